@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: setup demo up down test lint unit integration e2e generate bench soak
+
+$(READY): pyproject.toml constraints.txt
+	@echo "Installing gpugate and its Python dependencies into .venv"
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+setup: $(READY)
+
+demo: $(READY)
+	@$(BIN)/gpugate demo $(if $(SCENE),--scene "$$SCENE")
+
+up: $(READY)
+	@$(BIN)/gpugate sandbox up
+
+down: $(READY)
+	@$(BIN)/gpugate sandbox down
+
+test: lint unit integration e2e
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m tools.generate --check
+	$(BIN)/gpugate sandbox tool helm lint --strict charts/gpugate
+
+unit integration e2e: $(READY)
+	$(BIN)/pytest tests/$@
+
+generate: $(READY)
+	$(BIN)/python -m tools.generate

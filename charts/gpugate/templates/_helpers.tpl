@@ -1,0 +1,89 @@
+{{/*
+Objects have fixed names: taints, conditions and GpuNodes are cluster-wide, so a cluster has one gpugate.
+A helper that takes a component is called as: include "gpugate.labels" (list . "agent")
+*/}}
+
+{{- define "gpugate.selector" -}}
+app.kubernetes.io/name: gpugate
+app.kubernetes.io/component: {{ index . 1 }}
+{{- end }}
+
+{{- define "gpugate.labels" -}}
+{{- $root := index . 0 -}}
+{{ include "gpugate.selector" . }}
+app.kubernetes.io/instance: {{ $root.Release.Name }}
+app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ $root.Release.Service }}
+{{- end }}
+
+{{/* The metadata of a namespaced object that is named after its component. */}}
+{{- define "gpugate.metadata" -}}
+name: gpugate-{{ index . 1 }}
+namespace: {{ (index . 0).Release.Namespace }}
+labels:
+  {{- include "gpugate.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "gpugate.podMetadata" -}}
+{{- $root := index . 0 -}}
+labels:
+  {{- include "gpugate.labels" . | nindent 2 }}
+annotations:
+  # The services read their settings once, so a change must replace the pods.
+  checksum/settings: {{ toJson $root.Values | sha256sum }}
+  {{- with (get $root.Values (index . 1)).podAnnotations }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{/* What the three services' pod specs share. Tolerations and volumes are each one's own. */}}
+{{- define "gpugate.podSpec" -}}
+{{- $root := index . 0 -}}
+{{- $workload := get $root.Values (index . 1) -}}
+serviceAccountName: gpugate-{{ index . 1 }}
+priorityClassName: {{ $workload.priorityClassName | quote }}
+enableServiceLinks: false
+{{- with $workload.nodeSelector }}
+nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $root.Values.images.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* What their containers share. Each names its port 9400 `metrics`. */}}
+{{- define "gpugate.container" -}}
+{{- $root := index . 0 -}}
+name: {{ index . 1 }}
+image: {{ $root.Values.images.services | quote }}
+imagePullPolicy: {{ $root.Values.images.pullPolicy }}
+resources:
+  {{- toYaml (get $root.Values (index . 1)).resources | nindent 2 }}
+terminationMessagePolicy: FallbackToLogsOnError
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 1
+  timeoutSeconds: 5
+  failureThreshold: 120
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 2
+  timeoutSeconds: 5
+{{- end }}
+
+{{/* A container's securityContext at the `restricted` Pod Security level. */}}
+{{- define "gpugate.restricted" -}}
+runAsNonRoot: true
+readOnlyRootFilesystem: true
+allowPrivilegeEscalation: false
+capabilities: {drop: [ALL]}
+seccompProfile: {type: RuntimeDefault}
+{{- end }}

@@ -1,0 +1,26 @@
+"""A command group that imports a subcommand only when it is called, so that the checks start fast."""
+
+import importlib
+import pkgutil
+from typing import Any
+
+import click
+
+
+class LazyGroup(click.Group):
+    """Its subcommands are the `command` of each module in `package`."""
+
+    def __init__(self, *args: Any, package: str, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._package = package
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        modules = pkgutil.iter_modules(importlib.import_module(self._package).__path__)
+        return sorted(module.name.replace("_", "-") for module in modules)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = importlib.import_module(f"{self._package}.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        return command

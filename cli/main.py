@@ -1,0 +1,28 @@
+"""The entry point."""
+
+from typing import Any
+
+import click
+
+from cli.lazy import LazyGroup
+from gpugate import __version__
+from gpugate.core.errors import GpugateError, InputError
+from gpugate.core.names import EXIT_USAGE
+from gpugate.core.text import printable
+
+
+class Root(LazyGroup):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GpugateError as error:
+            failure = click.ClickException("\n".join(printable(x, 4000) for x in str(error).splitlines()))
+            if isinstance(error, InputError):
+                failure.exit_code = EXIT_USAGE  # type: ignore[misc]
+            raise failure from error
+
+
+@click.group(cls=Root, package="cli.commands", context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gpugate")
+def main() -> None:
+    """Keeps Kubernetes workloads off bad GPUs."""

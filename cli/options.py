@@ -1,0 +1,18 @@
+"""Options that several subcommands share."""
+
+import click
+
+values = click.option("--values", metavar="FILE", help="Settings, in the shape of the chart's values.")
+kubeconfig = click.option("--kubeconfig", metavar="FILE", help="As in kubectl.")
+context = click.option("--context", metavar="NAME", help="As in kubectl.")
+listen = click.option("--listen", metavar="ADDRESS", default="0.0.0.0", show_default=True, help="Bind here.")
+metrics_port = click.option(
+    "--metrics-port",
+    type=click.IntRange(1, 65535),
+    default=9400,
+    show_default=True,
+    help="Port of /metrics, /healthz and /readyz.",
+)
+output = click.option(
+    "-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True
+)

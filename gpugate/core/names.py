@@ -1,0 +1,60 @@
+"""The public names. Users' programs depend on each of these, so none may change."""
+
+from enum import StrEnum
+
+GROUP = "gpugate.io"
+API_VERSION = f"{GROUP}/v1alpha1"
+
+PREFLIGHT_LABEL = f"{GROUP}/preflight"
+PREFLIGHT_ENABLED = "enabled"
+CHECKS_ANNOTATION = f"{GROUP}/checks"
+# On every pod that was given checks, so that the controller can watch those alone.
+INJECTED_LABEL = f"{GROUP}/injected"
+
+NVML = "nvml"
+DCGM_DIAG = "dcgm-diag"
+NCCL_LOOPBACK = "nccl-loopback"
+CHECKS = (NVML, DCGM_DIAG, NCCL_LOOPBACK)
+CONTAINER_PREFIX = "gpugate-"
+
+EXIT_GO_AHEAD = 0
+EXIT_USAGE = 2
+EXIT_UNHEALTHY = 86
+EXIT_INCONCLUSIVE = 87
+
+UNHEALTHY_TAINT = f"{GROUP}/unhealthy"
+UNVERIFIED_TAINT = f"{GROUP}/unverified"
+HELD_LABEL = f"{GROUP}/held"
+HELD_SINCE_LABEL = f"{GROUP}/held-since"
+MANAGED_LABEL = f"{GROUP}/managed"
+
+
+class Condition(StrEnum):
+    """NodeCondition types: `True` is a fault, `False` checked and sound, `Unknown` cannot see."""
+
+    DEVICE = "GpuDeviceFault"
+    MEMORY = "GpuMemoryFault"
+    THERMAL = "GpuThermalFault"
+    POWER = "GpuPowerFault"
+    LINK = "GpuLinkFault"
+    XID = "GpuXidFault"
+    DCGM = "GpuDcgmFault"
+    RDMA_PORT = "RdmaPortFault"
+    PREFLIGHT = "GpuPreflightFault"
+
+
+# The controller writes the remaining one.
+AGENT_CONDITIONS = tuple(condition for condition in Condition if condition is not Condition.PREFLIGHT)
+
+
+class Mode(StrEnum):
+    """How far gpugate may go; each includes the one before."""
+
+    OBSERVE = "observe"
+    BLOCK = "block"
+    DRAIN = "drain"
+    REPAIR = "repair"
+
+    def allows(self, other: "Mode") -> bool:
+        order = list(Mode)
+        return order.index(self) >= order.index(other)

@@ -1,0 +1,20 @@
+"""What a check's container is told, as JSON in one environment variable."""
+
+from gpugate.core.record import Record
+from gpugate.core.settings.checks import CheckSettings
+from gpugate.core.settings.dcgm import DcgmSettings
+
+REQUEST_VARIABLE = "GPUGATE_REQUEST"
+NODE_IP_VARIABLE = "GPUGATE_NODE_IP"
+NODE_NAME_VARIABLE = "GPUGATE_NODE_NAME"
+
+
+class CheckRequest(Record):
+    checks: CheckSettings = CheckSettings()
+    dcgm: DcgmSettings = DcgmSettings()
+    gpus: int | None = None  # how many the container asked for; unknown with DRA
+    rdma: bool = False  # it was given RDMA resources
+    shared: bool = False  # its GPUs are known to be MIG slices or replicas
+    observe: bool = False  # never stop the pod
+    verifying: bool = False  # this is gpugate's own pod
+    inherited: tuple[str, ...] = ()  # names of the variables that came from the user's pod

@@ -1,0 +1,61 @@
+"""A check's result, as it travels in the container's termination message."""
+
+import json
+from typing import Annotated, Literal
+
+from pydantic import Field, ValidationError
+
+from gpugate.core.findings import Remedy, Verdict
+from gpugate.core.record import Record
+
+# The kubelet shares 12 KiB among all of a pod's containers.
+MAX_BYTES = 1023
+
+Uuids = Annotated[tuple[Annotated[str, Field(pattern=r"^[\w-]{1,64}$")], ...], Field(max_length=72)]
+
+
+class CheckResult(Record):
+    """Anyone who can create a pod can write one of these: a reader must treat it as a claim."""
+
+    v: Literal[1] = 1
+    check: str = Field(max_length=63)
+    verdict: Verdict
+    code: str = Field("", pattern=r"^[A-Za-z0-9]{0,63}$")
+    message: str = ""
+    remedy: Remedy = Remedy.NONE
+    gpus: Uuids = ()  # those that were tested
+    failed: Uuids = ()  # those at fault; empty when the check cannot tell which of `gpus` it is
+    seconds: float = Field(0, ge=0, allow_inf_nan=False)
+    busbw: float | None = Field(None, ge=0, allow_inf_nan=False)  # GB/s
+    floor: float | None = Field(None, ge=0, allow_inf_nan=False)
+
+    def encode(self) -> str:
+        """JSON within the size limit. UUIDs are abbreviated first (see `same_gpu`), then the message cut."""
+        fields = self.to_json()
+
+        def text() -> str:
+            return json.dumps(fields, separators=(",", ":"))
+
+        if len(text()) > MAX_BYTES:
+            for key in ("gpus", "failed"):
+                fields[key] = [uuid[:_ABBREVIATED] for uuid in fields[key]]
+        while (excess := len(text()) - MAX_BYTES) > 0 and fields["message"]:
+            fields["message"] = fields["message"][: -max(1, excess // 6)]
+        return text()
+
+    @classmethod
+    def decode(cls, message: str) -> "CheckResult | None":
+        """None for anything that is not a result, such as the output of a check that crashed."""
+        try:
+            return cls.model_validate_json(message)
+        except ValidationError:
+            return None
+
+
+_ABBREVIATED = len("GPU-12345678")
+
+
+def same_gpu(one: str, other: str) -> bool:
+    """Compares UUIDs of which either may have been abbreviated to fit in a result."""
+    short, long = sorted((one, other), key=len)
+    return short == long or (len(short) == _ABBREVIATED and long.startswith(short))

@@ -1,0 +1,70 @@
+"""The whole of the settings."""
+
+from typing import Literal
+
+import yaml
+from pydantic import ValidationError
+
+from gpugate import __version__
+from gpugate.core.errors import InputError
+from gpugate.core.names import Mode
+from gpugate.core.record import Json
+from gpugate.core.settings.agent import AgentSettings
+from gpugate.core.settings.base import Section, setting
+from gpugate.core.settings.checks import CheckSettings
+from gpugate.core.settings.controller import ControllerSettings
+from gpugate.core.settings.dcgm import DcgmSettings
+from gpugate.core.settings.injection import InjectionSettings
+from gpugate.core.settings.resources import ResourceNames
+from gpugate.core.settings.webhook import WebhookSettings
+from gpugate.core.text import printable
+
+
+class Images(Section):
+    services: str = setting(
+        f"gpugate:{__version__}", "Image of the webhook, agent and controller.", min_length=1
+    )
+    checks: str = setting(f"gpugate-checks:{__version__}", "Image of the checks.", min_length=1)
+    pull_policy: Literal["Always", "IfNotPresent", "Never"] = setting("IfNotPresent", "Pull policy of both.")
+    pull_secrets: list[str] = setting(
+        [], "Names of pull secrets. Each must exist in gpugate's namespace and in every opted-in one."
+    )
+
+
+class Settings(Section):
+    mode: Mode = setting(Mode.BLOCK, "How far gpugate may go: observe, block, drain or repair.")
+    log_level: Literal["debug", "info", "warning", "error"] = setting("info", "Log level of the services.")
+    host_root: str = setting("/", "The node's root folder, as the agent and repair Jobs mount it.")
+    images: Images = setting(Images, "The two images that the Dockerfile builds.")
+    resource_names: ResourceNames = setting(ResourceNames, "Which extended resources are GPUs and RDMA.")
+    dcgm: DcgmSettings = setting(DcgmSettings, "The DCGM hostengine, for the check and for the agent.")
+    checks: CheckSettings = setting(CheckSettings, "The preflight checks.")
+    injection: InjectionSettings = setting(InjectionSettings, "Which pods get which checks.")
+    webhook: WebhookSettings = setting(WebhookSettings, "The admission webhook.")
+    agent: AgentSettings = setting(AgentSettings, "The agent on each GPU node.")
+    controller: ControllerSettings = setting(ControllerSettings, "The controller.")
+    global_: Json = setting({}, "Set by Helm when this is a subchart; unused.", alias="global")
+
+
+def parse_settings(text: str, *, source: str) -> Settings:
+    """Reads YAML or JSON. Every problem is named, with its key, in one error."""
+    try:
+        return Settings.model_validate(_without_nulls(yaml.safe_load(text) or {}), by_name=False)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{source} is not valid YAML: {printable(str(error))}") from error
+    except ValidationError as error:
+        problems = [
+            printable(
+                f"{'.'.join(map(str, problem['loc'])) or 'top level'}: "
+                + ("unknown key" if problem["type"] == "extra_forbidden" else problem["msg"])
+            )
+            for problem in error.errors()
+        ]
+        raise InputError(f"{source}: " + "; ".join(problems)) from error
+
+
+def _without_nulls(value: object) -> object:
+    """Helm reads a key with no value as a key that is absent."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return value

@@ -1,0 +1,1 @@
+"""Readers, judges and policy tables for the hardware."""

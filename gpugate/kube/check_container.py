@@ -1,0 +1,42 @@
+"""The container that runs a check, for users' pods and for gpugate's own."""
+
+from gpugate.core import names
+from gpugate.core.record import Json
+from gpugate.core.request import NODE_IP_VARIABLE, NODE_NAME_VARIABLE, REQUEST_VARIABLE, CheckRequest
+from gpugate.core.settings.root import Images
+
+SHM_VOLUME = "gpugate-shm"
+
+
+def shm_volume(name: str = SHM_VOLUME) -> Json:
+    """NCCL can fail in the runtime's default /dev/shm of 64 MiB."""
+    return {"name": name, "emptyDir": {"medium": "Memory"}}
+
+
+def check_container(
+    check: str, request: CheckRequest, *, images: Images, resources: Json, shm: str = SHM_VOLUME
+) -> Json:
+    """A container that fits the `restricted` Pod Security level. `nccl-loopback` mounts the volume `shm`."""
+    # The kubelet expands $(NAME) in a value, and reads $$ as $.
+    encoded = request.model_dump_json(exclude_defaults=True).replace("$", "$$")
+    container: Json = {
+        "name": names.CONTAINER_PREFIX + check,
+        "image": images.checks,
+        "imagePullPolicy": images.pull_policy,
+        "command": ["gpugate", "preflight", check],
+        "env": [
+            {"name": REQUEST_VARIABLE, "value": encoded},
+            {"name": NODE_IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}},
+            {"name": NODE_NAME_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+        ],
+        "resources": resources,
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+            "runAsNonRoot": True,
+        },
+    }
+    if check == names.NCCL_LOOPBACK:
+        container["volumeMounts"] = [{"name": shm, "mountPath": "/dev/shm"}]
+    return container

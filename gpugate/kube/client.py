@@ -1,0 +1,219 @@
+"""A Kubernetes API client that speaks plain JSON and gives every call a time-out.
+
+The `kubernetes` package reads kubeconfig files for it. Its typed models are left out because they cost
+five times the memory on a large list, and a service in a pod never imports it at all.
+"""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import urllib3
+
+from gpugate import __version__
+from gpugate.core.errors import GpugateError, InputError
+from gpugate.core.record import Json
+
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+
+NODES = "/api/v1/nodes"
+PODS = "/api/v1/pods"
+NAMESPACES = "/api/v1/namespaces"
+GPUNODES = "/apis/gpugate.io/v1alpha1/gpunodes"
+
+TIMEOUT = 10.0
+_PAGE = 500
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+Query = Mapping[str, str | int]
+
+
+def namespaced(namespace: str, resource: str, name: str = "", *, group: str = "") -> str:
+    """The path of a collection or an object; `group` is for example `apps/v1`."""
+    root = f"/apis/{group}" if group else "/api/v1"
+    path = f"{root}/namespaces/{quote(namespace, safe='')}/{resource}"
+    return f"{path}/{quote(name, safe='')}" if name else path
+
+
+class ApiError(GpugateError):
+    """`status` is the HTTP status, or 0 when no answer came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    """Safe to share among threads. Nothing is retried: the caller knows whether a repeat is harmless."""
+
+    def __init__(
+        self, host: str, *, authorization: Callable[[], str | None], namespace: str = "default", **tls: Any
+    ) -> None:
+        self.host = host.rstrip("/")
+        self.namespace = namespace  # the pod's own, or the kubeconfig context's
+        self._authorization = authorization
+        self._pool = urllib3.PoolManager(maxsize=32, retries=False, **tls)
+
+    @classmethod
+    def connect(cls, kubeconfig: str | Path | None = None, context: str | None = None) -> "Api":
+        """Follows kubectl: the given file, then $KUBECONFIG, then the pod's account or ~/.kube/config."""
+        kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
+        if not kubeconfig and not context and (_SERVICE_ACCOUNT / "token").exists():
+            return cls._in_cluster()
+        return cls._from_kubeconfig(str(kubeconfig or Path.home() / ".kube/config"), context)
+
+    @classmethod
+    def _in_cluster(cls) -> "Api":
+        host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+        token, read_at = "", float("-inf")
+
+        def authorization() -> str:
+            nonlocal token, read_at
+            if time.monotonic() - read_at > 60:  # the kubelet rotates it
+                token, read_at = (_SERVICE_ACCOUNT / "token").read_text().strip(), time.monotonic()
+            return f"Bearer {token}"
+
+        return cls(
+            f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+            authorization=authorization,
+            namespace=(_SERVICE_ACCOUNT / "namespace").read_text().strip(),
+            ca_certs=str(_SERVICE_ACCOUNT / "ca.crt"),
+        )
+
+    @classmethod
+    def _from_kubeconfig(cls, path: str, context: str | None) -> "Api":
+        from kubernetes import client, config
+
+        found = client.Configuration()
+        try:
+            config.load_kube_config(path, context, client_configuration=found, persist_config=False)
+            contexts, current = config.list_kube_config_contexts(path)
+        except Exception as error:  # the loader lets YAML, key and type errors through
+            raise InputError(f"cannot use the kubeconfig {path}: {error}") from error
+        chosen = next((item for item in contexts if item["name"] == context), current)
+
+        def authorization() -> str | None:
+            # Asking again each time lets the library renew a token that an exec plugin issued.
+            return next((item["value"] for item in found.auth_settings().values()), None)
+
+        return cls(
+            found.host,
+            authorization=authorization,
+            namespace=chosen["context"].get("namespace", "default"),
+            ca_certs=found.ssl_ca_cert,
+            cert_file=found.cert_file,
+            key_file=found.key_file,
+            cert_reqs="CERT_REQUIRED" if found.verify_ssl else "CERT_NONE",
+            server_hostname=found.tls_server_name,
+        )
+
+    def get(self, path: str, query: Query | None = None, *, timeout: float = TIMEOUT) -> Json:
+        return self.request("GET", path, query=query, timeout=timeout)
+
+    def find(self, path: str, *, timeout: float = TIMEOUT) -> Json | None:
+        """The object, or None when it does not exist."""
+        try:
+            return self.get(path, timeout=timeout)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def create(self, path: str, body: Json, query: Query | None = None, *, timeout: float = TIMEOUT) -> Json:
+        return self.request("POST", path, body, query=query, timeout=timeout)
+
+    def replace(self, path: str, body: Json, *, timeout: float = TIMEOUT) -> Json:
+        return self.request("PUT", path, body, timeout=timeout)
+
+    def patch(self, path: str, body: object, kind: str = MERGE_PATCH, *, timeout: float = TIMEOUT) -> Json:
+        return self.request("PATCH", path, body, content_type=kind, timeout=timeout)
+
+    def delete(self, path: str, options: Json | None = None) -> None:
+        """An object that is already gone is no error."""
+        try:
+            self.request("DELETE", path, options)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    def pages(self, path: str, query: Query | None = None) -> Iterator[Json]:
+        """A list, a page at a time, so that a large one is never in memory at once."""
+        after: Query = {}
+        while True:
+            page = self.get(path, {"limit": _PAGE, **(query or {}), **after}, timeout=60)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            after = {"continue": token}
+
+    def items(self, path: str, query: Query | None = None) -> Iterator[Json]:
+        for page in self.pages(path, query):
+            yield from page["items"]
+
+    def watch(self, path: str, query: Query | None = None, *, seconds: int = 300) -> Iterator[Json]:
+        """Watch events, until the server ends the stream after `seconds`. An expired watch raises 410."""
+        query = {**(query or {}), "watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
+        response = self._send("GET", path, query=query, timeout=seconds + TIMEOUT, stream=True)
+        try:
+            for line in response:
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
+                yield event
+        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            raise ApiError(0, f"the watch on {path} broke: {error}") from error
+        finally:
+            response.close()
+            response.release_conn()
+
+    def request(self, method: str, path: str, body: object = None, **options: Any) -> Json:
+        answer: Json = json.loads(self._send(method, path, body, **options).data)
+        return answer
+
+    def text(self, path: str, query: Query | None = None) -> str:
+        """An answer that is not JSON, such as a log."""
+        return self._send("GET", path, query=query).data.decode(errors="replace")
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Query | None = None,
+        content_type: str = "application/json",
+        accept: str = "application/json, */*",
+        timeout: float = TIMEOUT,
+        stream: bool = False,
+    ) -> urllib3.BaseHTTPResponse:
+        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": f"gpugate/{__version__}"}
+        if authorization := self._authorization():
+            headers["Authorization"] = authorization
+        try:
+            response = self._pool.request(
+                method,
+                self.host + path + (f"?{urlencode(query)}" if query else ""),
+                body=None if body is None else json.dumps(body, separators=(",", ":")),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=min(timeout, TIMEOUT), read=timeout),
+                preload_content=not stream,
+            )
+            if response.status >= 300:
+                raise ApiError(response.status, f"{method} {path}: {_reason(response)}")
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise ApiError(0, f"no answer from the API server at {self.host}: {error}") from error
+        return response
+
+
+def _reason(response: urllib3.BaseHTTPResponse) -> str:
+    try:
+        return str(json.loads(response.data)["message"])
+    except (ValueError, KeyError, TypeError):
+        return f"HTTP {response.status} {response.data[:200].decode(errors='replace')}"

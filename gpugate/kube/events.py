@@ -1,0 +1,47 @@
+"""Kubernetes Events."""
+
+import logging
+import time
+from datetime import UTC, datetime
+
+from gpugate.core.record import Json
+from gpugate.core.text import printable
+from gpugate.kube.client import Api, ApiError, namespaced
+
+log = logging.getLogger(__name__)
+
+
+def timestamp(seconds: float) -> str:
+    """Epoch seconds as the API writes a time."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def epoch(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+def node_reference(name: str) -> Json:
+    # The name as the uid is the kubelet's own habit, and `kubectl describe node` looks for it.
+    return {"apiVersion": "v1", "kind": "Node", "name": name, "uid": name}
+
+
+def record_event(
+    api: Api, about: Json, *, reason: str, message: str, component: str, warning: bool = True
+) -> None:
+    """`about` is an ObjectReference. A failure is logged, not raised: no step may hang on its Event."""
+    now = timestamp(time.time())
+    event = {
+        "metadata": {"generateName": f"{about['name'][:200]}-"},
+        "involvedObject": about,
+        "reason": reason,
+        "message": printable(message),
+        "type": "Warning" if warning else "Normal",
+        "source": {"component": component},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    try:
+        api.create(namespaced(about.get("namespace", "default"), "events"), event)
+    except ApiError as error:
+        log.warning("event not recorded", extra={"reason": reason, "error": str(error)})

@@ -1,0 +1,110 @@
+"""A local copy of a collection, kept up to date by list and watch."""
+
+import logging
+import random
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from gpugate.core.record import Json
+from gpugate.kube.client import Api, ApiError, Query
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_MAX_BACKOFF = 5.0
+
+
+def key_of(obj: Json) -> str:
+    """`name`, or `namespace/name`."""
+    metadata = obj["metadata"]
+    return f"{metadata['namespace']}/{metadata['name']}" if "namespace" in metadata else str(metadata["name"])
+
+
+class Mirror(Generic[T]):
+    """Keeps `keep(object)` for each object, which should be the few fields that the reader needs.
+
+    `on_change(key, old, new)` runs in the mirror's thread, and only when the kept value changed.
+    An object for which `keep` returns None is left out. Outages and expired watches are ridden out.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        path: str,
+        *,
+        keep: Callable[[Json], T | None],
+        on_change: Callable[[str, T | None, T | None], None] = lambda key, old, new: None,
+        query: Query | None = None,
+    ) -> None:
+        self._api, self._path, self._query = api, path, dict(query or {})
+        self._keep, self._on_change = keep, on_change
+        self._items: dict[str, T] = {}
+        self._stopped = threading.Event()
+        self._version = ""
+        self.synced = threading.Event()  # set once the first list is complete
+
+    def start(self) -> "Mirror[T]":
+        threading.Thread(target=self._run, name=f"mirror {self._path}", daemon=True).start()
+        return self
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def get(self, key: str) -> T | None:
+        return self._items.get(key)
+
+    def snapshot(self) -> dict[str, T]:
+        return self._items.copy()
+
+    def _run(self) -> None:
+        backoff = 0.1
+        while not self._stopped.is_set():
+            try:
+                if not self._version:
+                    self._list()
+                    backoff = 0.1
+                self._watch()
+                backoff = 0.1
+            except ApiError as error:
+                # 504 is a version from the future, as after etcd was restored.
+                if error.status in (410, 504):
+                    self._version = ""
+                log.warning("watch interrupted", extra={"path": self._path, "error": str(error)})
+                backoff = min(backoff * 2, _MAX_BACKOFF)
+            self._stopped.wait(backoff * random.uniform(0.5, 1))
+
+    def _list(self) -> None:
+        gone = set(self._items)
+        for page in self._api.pages(self._path, self._query):
+            for obj in page["items"]:
+                gone.discard(key_of(obj))
+                self._store(key_of(obj), obj)
+        for key in gone:
+            self._store(key, None)
+        self._version = page["metadata"]["resourceVersion"]
+        self.synced.set()
+
+    def _watch(self) -> None:
+        query = {**self._query, "resourceVersion": self._version}
+        for event in self._api.watch(self._path, query, seconds=random.randint(120, 240)):
+            if self._stopped.is_set():
+                return
+            obj = event["object"]
+            self._version = obj["metadata"]["resourceVersion"]
+            if event["type"] != "BOOKMARK":
+                self._store(key_of(obj), None if event["type"] == "DELETED" else obj)
+
+    def _store(self, key: str, obj: Json | None) -> None:
+        try:
+            old, new = self._items.get(key), None if obj is None else self._keep(obj)
+            if new == old:
+                return
+            if new is None:
+                del self._items[key]
+            else:
+                self._items[key] = new
+            self._on_change(key, old, new)
+        except Exception:  # one odd object must not blind the reader to all the others
+            log.exception("cannot read an object", extra={"path": self._path, "key": key})

@@ -1,0 +1,1 @@
+"""The node-health monitor: an agent a node and one elected controller."""

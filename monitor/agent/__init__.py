@@ -1,0 +1,1 @@
+"""Watches one node's hardware and writes its conditions."""

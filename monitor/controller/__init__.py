@@ -1,0 +1,1 @@
+"""Writes taints and runs each node's life cycle."""

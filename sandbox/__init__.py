@@ -1,0 +1,1 @@
+"""The local cluster, the simulated hardware and the demo."""

@@ -1,0 +1,1 @@
+"""Tools for working on gpugate; not part of the distribution."""
