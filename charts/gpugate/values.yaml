@@ -31,7 +31,7 @@ resourceNames:
   # Globs for time-sliced and MPS replicas.
   shared:
   - nvidia.com/*.shared
-  # Globs for RDMA devices.
+  # Globs for RDMA devices. A name that matches here is never a GPU.
   rdma:
   - rdma/*
   - nvidia.com/mlnxnics
@@ -39,6 +39,12 @@ resourceNames:
   - nvidia.com/hostdev
   - networking.gke.io.networks/rdma-*
   - vpc.amazonaws.com/efa
+  # Globs for the DRA device classes of whole GPUs.
+  gpuClasses:
+  - gpu.nvidia.com
+  # Globs for the DRA device classes of MIG slices.
+  migClasses:
+  - mig.nvidia.com
 
 # The DCGM hostengine, for the check and for the agent.
 dcgm:
@@ -78,6 +84,37 @@ checks:
 injection:
   # Whether the checks go after or before the pod's own init containers.
   position: append
+  # Checks that a pod cannot opt out of.
+  mandatory: []
+  # Further checks, each with `name` and `container`; see docs/injection.md for the other keys.
+  custom: []
+  # By namespace name, overrides of `mode`, `checks`, `dcgm`, `position` and `mandatory`.
+  namespaces: {}
+  # Fabric settings that `nccl-loopback` takes from the GPU containers.
+  inherit:
+    # Globs for the names of variables.
+    env:
+    - NCCL_*
+    - FI_*
+    - UCX_*
+    # Globs for the names of mounted volumes.
+    mounts: []
+  # A check is left out of a pod whose memory limit is lower.
+  minMemory:
+    # For `nvml`.
+    nvml: 128Mi
+    # For `dcgm-diag`.
+    dcgmDiag: 128Mi
+    # For `nccl-loopback`.
+    ncclLoopback: 1Gi
+  # When a check whose image cannot be pulled is left out.
+  suspension:
+    # Suspend when so many pods of a namespace cannot pull a check's image.
+    pods: 3
+    # Or when one pod has been unable to for this long.
+    after: 1m
+    # Shortest suspension. It doubles, up to an hour, each time that the failures come back.
+    atLeast: 30s
 
 # The admission webhook.
 webhook:
@@ -89,12 +126,32 @@ webhook:
   tolerations: []
   # Further annotations for the pods.
   podAnnotations: {}
+  # Number of pods.
+  replicas: 2
+  # Processes in each pod.
+  workers: 2
+  # When no replica answers, GPU pods get in unchecked (`Ignore`) or are refused (`Fail`).
+  failurePolicy: Ignore
+  # How long the API server waits for an answer.
+  timeoutSeconds: 5
+  # The port in the pod, which the API server must be able to reach.
+  port: 8443
+  # The serving certificate.
+  tls:
+    # Who fills the Secret: gpugate itself, cert-manager, or you (`secret`).
+    source: gpugate
+    # The Secret with tls.crt, tls.key and ca.crt.
+    secretName: gpugate-webhook-tls
+    # Life of gpugate's own CA and certificate. Both are replaced after two thirds.
+    validity: 8760h
+    # The cert-manager issuer. When empty, the chart adds a self-signed one.
+    issuerRef: {}
   # Resources of the container.
   resources:
     limits:
       memory: 512Mi
     requests:
-      cpu: 20m
+      cpu: 100m
       memory: 128Mi
 
 # The agent on each GPU node.

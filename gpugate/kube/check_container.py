@@ -1,16 +1,37 @@
 """The container that runs a check, for users' pods and for gpugate's own."""
 
 from gpugate.core import names
+from gpugate.core.pods import CHECK_VARIABLE
 from gpugate.core.record import Json
 from gpugate.core.request import NODE_IP_VARIABLE, NODE_NAME_VARIABLE, REQUEST_VARIABLE, CheckRequest
 from gpugate.core.settings.root import Images
 
 SHM_VOLUME = "gpugate-shm"
+IMAGE_USER = 65532
 
 
 def shm_volume(name: str = SHM_VOLUME) -> Json:
     """NCCL can fail in the runtime's default /dev/shm of 64 MiB."""
     return {"name": name, "emptyDir": {"medium": "Memory"}}
+
+
+def check_environment(check: str) -> list[Json]:
+    """What every check is told, custom ones included."""
+    return [
+        {"name": CHECK_VARIABLE, "value": check},
+        {"name": NODE_IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}},
+        {"name": NODE_NAME_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+    ]
+
+
+def restricted() -> Json:
+    """A container's securityContext at the `restricted` Pod Security level."""
+    return {
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+        "runAsNonRoot": True,
+    }
 
 
 def check_container(
@@ -24,18 +45,9 @@ def check_container(
         "image": images.checks,
         "imagePullPolicy": images.pull_policy,
         "command": ["gpugate", "preflight", check],
-        "env": [
-            {"name": REQUEST_VARIABLE, "value": encoded},
-            {"name": NODE_IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}},
-            {"name": NODE_NAME_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
-        ],
+        "env": [{"name": REQUEST_VARIABLE, "value": encoded}, *check_environment(check)],
         "resources": resources,
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-            "runAsNonRoot": True,
-        },
+        "securityContext": restricted(),
     }
     if check == names.NCCL_LOOPBACK:
         container["volumeMounts"] = [{"name": shm, "mountPath": "/dev/shm"}]
