@@ -16,3 +16,17 @@ def cache_dir() -> Path:
     path = Path(os.environ.get("GPUGATE_CACHE") or default).absolute()
     path.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def run_dir() -> Path:
+    """The running sandbox's files. Removed when it ends."""
+    return cache_dir() / "run"
+
+
+def log_dir() -> Path:
+    """The logs of the latest sandbox. They outlive it, to explain a failure."""
+    return cache_dir() / "logs"
+
+
+def machine_dir(node: str) -> Path:
+    return run_dir() / "machines" / node

@@ -1,0 +1,15 @@
+import os
+
+import click
+
+from sandbox.paths import run_dir
+from sandbox.programs import tool
+
+
+@click.command("tool", context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.argument("name", type=click.Choice(["helm", "kubectl"]))
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def command(name: str, arguments: tuple[str, ...]) -> None:
+    """Run the sandbox's own helm or kubectl, with its kubeconfig."""
+    own = {"KUBECONFIG": str(run_dir() / "kubeconfig"), "KUBECACHEDIR": str(run_dir() / "kubectl")}
+    os.execve(tool(name), [name, *arguments], {**os.environ, **own})

@@ -1,0 +1,130 @@
+"""What every tier of the sandbox offers to the demo and the tests."""
+
+import json
+import os
+import secrets
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import ClassVar, Self
+
+import yaml
+
+from gpugate.core.record import Json
+from gpugate.kube.client import NAMESPACES, NODES, Api, namespaced
+from sandbox.hardware.machine import Machine
+from sandbox.paths import CHART, machine_dir, run_dir
+from sandbox.processes import Processes
+from sandbox.programs import COMPILER, install_debian, tool, tools_dir
+from sandbox.shell import run, wait_for
+
+NAMESPACE = "gpugate"
+GPU = "nvidia.com/gpu"
+RDMA = "rdma/ib"
+NODE_MODELS = {"h100": "h100", "a100": "a100"}
+
+
+def merged(base: Json, changes: Json) -> Json:
+    """As Helm merges values."""
+    result = dict(base)
+    for key, value in changes.items():
+        both_maps = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both_maps else value
+    return result
+
+
+def node_labels(name: str, machine: Machine) -> dict[str, str]:
+    """What GPU Feature Discovery would put on the node."""
+    state = machine.state()
+    return {
+        "kubernetes.io/hostname": name,
+        "kubernetes.io/os": "linux",
+        "nvidia.com/gpu.present": "true",
+        "nvidia.com/gpu.count": state["gpus"],
+        "nvidia.com/gpu.product": state["gpu.name"].replace(" ", "-"),
+    }
+
+
+class Cluster(ABC):
+    """Use it in a `with` block. Nothing of it outlives the process that started it."""
+
+    has_kubelets: ClassVar[bool]
+    api: Api
+    kubeconfig: Path
+
+    def __init__(self) -> None:
+        self.machines: dict[str, Machine] = {}
+
+    def __enter__(self) -> Self:
+        install_debian(COMPILER)
+        tools_dir()
+        self.processes = Processes()
+        try:
+            self._start()
+            # The agent is a privileged pod.
+            self.create_namespace(NAMESPACE, {"pod-security.kubernetes.io/enforce": "privileged"})
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.processes.close()
+
+    @abstractmethod
+    def _start(self) -> None: ...
+
+    @abstractmethod
+    def install(self, values: Json | None = None) -> None:
+        """Leaves all of gpugate running and ready, with the sandbox's values and these on top."""
+
+    def add_machine(self, name: str, model: str = "h100", gpus: int = 8) -> Machine:
+        self.machines[name] = Machine.create(machine_dir(name), model=model, gpus=gpus)
+        return self.machines[name]
+
+    def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
+        cache = f"--cache-dir={run_dir() / 'kubectl'}"
+        return run(tool("kubectl"), f"--kubeconfig={self.kubeconfig}", cache, *arguments, stdin=stdin)
+
+    def helm(self, *arguments: str | Path, values: Json | None = None) -> str:
+        env = {**os.environ, "KUBECONFIG": str(self.kubeconfig), "KUBECACHEDIR": str(run_dir() / "kubectl")}
+        given = [] if values is None else ["--values=-"]
+        command = [tool("helm"), f"--namespace={NAMESPACE}", *arguments, *given]
+        return run(*command, stdin=json.dumps(values), env=env)
+
+    def render(self, values: Json | None = None) -> list[Json]:
+        """The chart's objects, without its CRD and its hooks."""
+        text = self.helm("template", "gpugate", CHART, "--no-hooks", values=values or {})
+        return [document for document in yaml.safe_load_all(text) if document]
+
+    def apply(self, *objects: Json) -> None:
+        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        self.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", stdin=manifest)
+
+    def create_namespace(self, name: str | None = None, labels: dict[str, str] | None = None) -> str:
+        """Returns once pods can be created in it."""
+        name = name or f"test-{secrets.token_hex(3)}"
+        self.api.create(NAMESPACES, {"metadata": {"name": name, "labels": labels or {}}})
+        account = namespaced(name, "serviceaccounts", "default")
+        wait_for(f"the service account of {name}", lambda: self.api.find(account), every=0.05)
+        return name
+
+    def delete_namespace(self, name: str) -> None:
+        """Returns once its pods are gone; the namespace itself follows a little later."""
+        self.api.delete(f"{NAMESPACES}/{name}")  # from now on, no owner can re-create a pod
+        pods = namespaced(name, "pods")
+        self.api.request("DELETE", pods, {"gracePeriodSeconds": 1 if self.has_kubelets else 0})
+        wait_for(f"the pods of {name} to end", lambda: not self.api.get(pods)["items"], 90)
+
+    def node(self, name: str) -> Json:
+        return self.api.get(f"{NODES}/{name}")
+
+    def condition(self, node: str, kind: str) -> str | None:
+        """`True`, `False`, `Unknown`, or None when the node has no such condition."""
+        conditions = self.node(node)["status"].get("conditions", [])
+        return next((each["status"] for each in conditions if each["type"] == kind), None)
+
+    def taints(self, node: str) -> set[str]:
+        return {taint["key"] for taint in self.node(node)["spec"].get("taints", [])}

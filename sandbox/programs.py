@@ -1,0 +1,84 @@
+"""Installs the programs that the sandbox runs."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+import shutil
+from functools import cache
+from pathlib import Path
+
+from gpugate.core.errors import GpugateError
+from sandbox.paths import cache_dir
+from sandbox.shell import progress, run
+
+CONDA_PACKAGES = (
+    "kubernetes-server=1.34.3",
+    "kubernetes-node=1.34.3",
+    "kubernetes-client=1.34.3",
+    "kubernetes-helm=4.2",
+    "etcd=3.4",
+)
+CNI_PLUGINS = Path("/usr/lib/cni")
+
+# Each Debian package, with a program or a file that shows that it is there.
+COMPILER = {"gcc": "cc", "libc6-dev": "/usr/include/stdio.h"}
+FULL_TIER = {
+    "buildah": "buildah",
+    "conntrack": "conntrack",
+    "containerd": "containerd",
+    "containernetworking-plugins": f"{CNI_PLUGINS}/ptp",
+    "debian-archive-keyring": "/usr/share/keyrings/debian-archive-keyring.gpg",
+    "debootstrap": "debootstrap",
+    "iproute2": "ip",
+    "iptables": "iptables",
+    "runc": "runc",
+}
+
+
+@cache
+def tools_dir() -> Path:
+    """The folder of Kubernetes' programs, etcd and Helm, which are fetched on first use."""
+    prefix = cache_dir() / f"tools-{hashlib.sha256(repr(CONDA_PACKAGES).encode()).hexdigest()[:8]}"
+    with (cache_dir() / "tools.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "complete").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            with progress(f"Installing {', '.join(CONDA_PACKAGES)} from conda-forge into {prefix}"):
+                asyncio.run(_install_conda(prefix))
+            (prefix / "complete").touch()
+    return prefix / "bin"
+
+
+def tool(name: str) -> Path:
+    return tools_dir() / name
+
+
+async def _install_conda(prefix: Path) -> None:
+    import rattler
+
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            CONDA_PACKAGES,
+            gateway=rattler.Gateway(cache_dir=cache_dir() / "conda/index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=cache_dir() / "conda/packages", show_progress=False)
+    except Exception as error:  # rattler's errors have no common base
+        raise GpugateError(f"cannot install from conda-forge: {error}") from error
+
+
+def install_debian(packages: dict[str, str]) -> None:
+    missing = [
+        name for name, sign in packages.items() if not (shutil.which(sign) or os.access(sign, os.F_OK))
+    ]
+    if not missing:
+        return
+    if os.geteuid() != 0 or not shutil.which("apt-get"):
+        raise GpugateError(f"please install these first (Debian's names): {' '.join(missing)}")
+    env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
+    with progress(f"Installing {', '.join(missing)} with apt-get"):
+        # One unreachable source fails the update, though the packages may well come from another.
+        run("sh", "-c", "apt-get update || true", env=env)
+        run("apt-get", "install", "--yes", "--no-install-recommends", *missing, env=env, timeout=900)

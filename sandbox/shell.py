@@ -1,0 +1,72 @@
+"""Running a command, waiting for a state, and saying what is going on."""
+
+import shlex
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from rich.console import Console
+
+from gpugate.core.errors import GpugateError
+from gpugate.kube.client import ApiError
+
+T = TypeVar("T")
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+
+
+def run(
+    *command: str | Path, stdin: str = "", env: Mapping[str, str] | None = None, timeout: float = 300
+) -> str:
+    """Returns standard output. A failure's message holds the end of what the command printed."""
+    words = [str(word) for word in command]
+    try:
+        done = subprocess.run(words, input=stdin, env=env, capture_output=True, text=True, timeout=timeout)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise GpugateError(f"cannot run {words[0]}: {error}") from error
+    if done.returncode:
+        printed = done.stdout[-1500:] + done.stderr[-3000:]
+        raise GpugateError(f"`{shlex.join(words)[:400]}` exited with {done.returncode}:\n{printed}")
+    return done.stdout
+
+
+def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 60, *, every: float = 0.2) -> T:
+    """Polls until `probe` returns something true, and returns that. API errors count as "not yet"."""
+    deadline = time.monotonic() + timeout
+    while True:
+        cause = ""
+        try:
+            if found := probe():
+                return found
+        except ApiError as error:
+            cause = f" ({error})"
+        if time.monotonic() > deadline:
+            raise GpugateError(f"waited {timeout:g} s in vain for: {what}{cause}")
+        time.sleep(every)
+
+
+@contextmanager
+def progress(doing: str) -> Iterator[None]:
+    """Says what starts, spins meanwhile on a terminal, and says how long it took."""
+    console.print(f"{doing} ...", style="dim")
+    started = time.monotonic()
+    with console.status(""):
+        yield
+    console.print(f"  done in {time.monotonic() - started:.1f} s", style="dim")
+
+
+_given: set[int] = set()
+
+
+def free_port() -> int:
+    """Never the same twice, as a port stays free until its program has started."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port: int = server.getsockname()[1]
+        if port not in _given:
+            _given.add(port)
+            return port

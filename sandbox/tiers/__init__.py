@@ -1,0 +1,1 @@
+"""The kinds of cluster that the sandbox can start."""

@@ -1,0 +1,188 @@
+"""The control-plane tier: no kubelets, and gpugate as local processes. Any user can run it."""
+
+import itertools
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import urllib3
+
+from gpugate.core.record import Json
+from gpugate.kube.client import GPUNODES, NODES, namespaced
+from sandbox.cluster import GPU, NAMESPACE, NODE_MODELS, RDMA, Cluster, merged, node_labels
+from sandbox.control_plane import ControlPlane
+from sandbox.hardware.machine import Machine
+from sandbox.paths import CHART, run_dir
+from sandbox.processes import Process, python
+from sandbox.shell import free_port, progress, wait_for
+
+_WEBHOOK_CONFIGURATION = "MutatingWebhookConfiguration"
+_NEEDS_PODS = {"DaemonSet", "Deployment", "PodDisruptionBudget", "Service", _WEBHOOK_CONFIGURATION}
+
+
+@dataclass(frozen=True)
+class Service:
+    """One of gpugate's services, running under the chart's service account."""
+
+    process: Process
+    metrics_port: int
+    port: int  # where a webhook takes admissions
+
+    def fetch(self, path: str) -> str | None:
+        """A page of the metrics port, or None while it does not answer 200."""
+        try:
+            response = urllib3.request(
+                "GET", f"http://127.0.0.1:{self.metrics_port}{path}", retries=False, timeout=5
+            )
+        except urllib3.exceptions.HTTPError:
+            return None
+        return response.data.decode() if response.status == 200 else None
+
+    def wait_until_ready(self) -> None:
+        def ready() -> str | None:
+            self.process.require_running()
+            return self.fetch("/readyz")
+
+        wait_for(f"{self.process.name} to be ready", ready, every=0.1)
+
+
+class LocalCluster(Cluster):
+    has_kubelets = False
+
+    def _start(self) -> None:
+        self.services: list[Service] = []
+        self._serial = itertools.count(1)
+        # Nothing listens there unless a caller starts a hostengine, and no name is ever looked up.
+        self.values: Json = {"dcgm": {"addresses": ["127.0.0.1:1"]}}
+        with progress("Starting the control plane"):
+            self.control_plane = ControlPlane(self.processes, port=free_port())
+        self.api, self.kubeconfig = self.control_plane.api, self.control_plane.kubeconfig
+
+    def install(self, values: Json | None = None) -> None:
+        with progress("Applying the chart, and starting gpugate as local processes"):
+            self.reset()
+            self.apply_chart(values)
+            for name, model in NODE_MODELS.items():
+                self.add_node(name, machine=self.add_machine(name, model))
+                self.start_service("agent", values, node=name, wait=False)
+            self.start_service("controller", values, wait=False)
+            port = free_port()
+            self.route_webhook(port, values)
+            self.start_service("webhook", values, port=port, wait=False)
+            for service in self.services:
+                service.wait_until_ready()
+
+    def apply_chart(self, values: Json | None = None) -> None:
+        """All of the chart that needs no pod: the CRD, accounts, roles, policies and settings."""
+        self.kubectl("apply", "--server-side", f"--filename={CHART / 'crds'}")
+        objects = self.render(merged(self.values, values or {}))
+        self.apply(*(each for each in objects if each["kind"] not in _NEEDS_PODS))
+        wait_for("the GpuNode resource", lambda: self.api.find(GPUNODES))
+
+    def route_webhook(self, port: int, values: Json | None = None) -> None:
+        """Applies the chart's webhook configuration, and points its Service at a local port."""
+        metadata = {"name": "gpugate-webhook", "namespace": NAMESPACE}
+        spec = {"type": "ExternalName", "externalName": "localhost"}
+        configurations = [each for each in self.render(values) if each["kind"] == _WEBHOOK_CONFIGURATION]
+        for configuration in configurations:
+            for webhook in configuration["webhooks"]:
+                webhook["clientConfig"]["service"]["port"] = port
+        self.apply(
+            {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}, *configurations
+        )
+
+    def add_node(
+        self,
+        name: str,
+        *,
+        machine: Machine | None = None,
+        gpus: int = 8,
+        labels: dict[str, str] | None = None,
+        taints: Sequence[Json] = (),
+    ) -> Json:
+        """A Node that is Ready and can be scheduled onto, though nothing runs there."""
+        known = {"kubernetes.io/hostname": name, "nvidia.com/gpu.present": str(gpus > 0).lower()}
+        room = {"cpu": "128", "memory": "2Ti", "ephemeral-storage": "1Ti", "pods": "110"}
+        room |= {GPU: str(gpus), RDMA: "64"}
+        boot_id = machine.boot_id_file.read_text().strip() if machine else "first-boot"
+        node = {
+            "metadata": {
+                "name": name,
+                "labels": {**(node_labels(name, machine) if machine else known), **(labels or {})},
+            },
+            "spec": {"taints": list(taints)},
+            "status": {
+                "capacity": room,
+                "allocatable": room,
+                "conditions": [{"type": "Ready", "status": "True"}],
+                "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+                "nodeInfo": {"bootID": boot_id},
+            },
+        }
+        return self.api.create(NODES, node)
+
+    def account_kubeconfig(self, component: str, *, node: str | None = None, server: str = "") -> Path:
+        """Credentials of the chart's service account, bound to `node` as a pod's there would be."""
+        spec: Json = {"expirationSeconds": 30 * 86400}
+        if node:
+            spec["boundObjectRef"] = {"apiVersion": "v1", "kind": "Node", "name": node}
+        account = namespaced(NAMESPACE, "serviceaccounts", f"gpugate-{component}")
+        token = self.api.create(f"{account}/token", {"spec": spec})["status"]["token"]
+        path = run_dir() / f"{component}-{next(self._serial)}.kubeconfig"
+        plane = self.control_plane
+        return plane.pki.kubeconfig(path, server or plane.url, {"token": token}, NAMESPACE)
+
+    def start_service(
+        self,
+        component: str,
+        values: Json | None = None,
+        *,
+        node: str | None = None,
+        port: int | None = None,
+        kubeconfig: Path | None = None,
+        arguments: Sequence[str] = (),
+        wait: bool = True,
+    ) -> Service:
+        """An agent needs `node`, whose machine must exist. A webhook is called only after `route_webhook`."""
+        name, port, metrics_port = f"{component}-{next(self._serial)}", port or free_port(), free_port()
+        settings = run_dir() / f"{name}.yaml"
+        settings.write_text(json.dumps(merged(self.values, values or {})))
+        own = (
+            [f"--node={node}", f"--host-root={self.machines[node].root}"]
+            if node
+            else [f"--namespace={NAMESPACE}", *([f"--port={port}"] if component == "webhook" else [])]
+        )
+        command = python(
+            "cli",
+            component,
+            f"--values={settings}",
+            f"--kubeconfig={kubeconfig or self.account_kubeconfig(component, node=node)}",
+            "--listen=127.0.0.1",
+            f"--metrics-port={metrics_port}",
+            *own,
+            *arguments,
+        )
+        scratch = {"TMPDIR": str(run_dir())}  # a killed service cannot remove its own temporary files
+        service = Service(self.processes.spawn(name, command, scratch), metrics_port, port)
+        self.services.append(service)
+        if wait:
+            service.wait_until_ready()
+        return service
+
+    def reset(self) -> None:
+        """Ends every service, and removes the nodes and what the services keep in the cluster."""
+        while self.services:
+            self.services.pop().process.kill()
+        for collection in (
+            "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
+            namespaced(NAMESPACE, "leases", group="coordination.k8s.io/v1"),
+            namespaced(NAMESPACE, "jobs", group="batch/v1"),
+            namespaced(NAMESPACE, "pods"),
+            NODES,
+            GPUNODES,
+        ):
+            self.api.delete(collection, {"gracePeriodSeconds": 0, "propagationPolicy": "Background"})
+        while self.machines:
+            shutil.rmtree(self.machines.popitem()[1].root)

@@ -1,0 +1,20 @@
+import pytest
+
+from sandbox.tiers.local import LocalCluster
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    """For fixtures of a wider scope than one test, which call `reset()` themselves when they end."""
+    with LocalCluster() as cluster:
+        cluster.apply_chart()
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """A real control plane with the chart's CRD, roles and policies, but no node and no service yet."""
+    yield shared_cluster
+    for service in shared_cluster.services:  # pytest shows this only for a test that failed
+        print(f"--- {service.process.name}\n{service.process.log()[-3000:]}")
+    shared_cluster.reset()
