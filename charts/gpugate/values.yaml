@@ -182,6 +182,14 @@ controller:
   tolerations: []
   # Further annotations for the pods.
   podAnnotations: {}
+  # One is elected; the others stand by.
+  replicas: 2
+  # How long a standby waits for a leader that has fallen silent.
+  leaseDuration: 15s
+  # With no heartbeat for this long, a node's sound conditions become Unknown.
+  agentTimeout: 10m
+  # Lift every hold when the chart is uninstalled.
+  uninstallHook: true
   # Resources of the container.
   resources:
     limits:
@@ -189,6 +197,157 @@ controller:
     requests:
       cpu: 20m
       memory: 128Mi
+
+# Groups of nodes, each with `name`, `selector` and its own `mode` and `budgets`. The first match counts.
+pools: []
+
+# How much of the fleet, and of each pool, gpugate may take out of service.
+budgets:
+  # Most nodes that are tainted at once: a count, or a share of the GPU nodes.
+  held: 50%
+  # Most nodes that are draining or in repair at once.
+  disrupted: 10%
+
+# What follows a failed check in a user's pod.
+confirm:
+  # How long a node stays Suspect with no answer.
+  timeout: 15m
+  # Most nodes that are held on the word of users' pods alone.
+  maxSuspect: 10%
+  # The same, for the pods of any one namespace.
+  maxSuspectPerNamespace: 5%
+  # A workload is ignored after so many unconfirmed failures.
+  workloadStrikes: 2
+  # A namespace is ignored after so many unconfirmed failures.
+  namespaceStrikes: 5
+  # How long an unconfirmed failure is remembered.
+  window: 6h
+
+# How a faulty node is held.
+quarantine:
+  # Also cordon a held node.
+  cordon: false
+  # Other tools' NodeConditions to act on, each with `type`, `status` and `remedy`.
+  conditions: []
+  # How long a node waits for a fault to clear, or for a driver upgrade to end.
+  timeout: 24h
+  # A node that comes back within this time is held longer, and repaired further.
+  relapseWindow: 24h
+  # A fault on several nodes: no drain and no repair.
+  correlation:
+    # Conditions whose cause may lie outside the node.
+    conditions:
+    - GpuThermalFault
+    - GpuLinkFault
+    - RdmaPortFault
+    # On so many nodes, the same fault is one incident.
+    nodes: 3
+    # If it began on them within this time.
+    window: 5m
+
+# How work is moved off a held node, in the modes drain and repair.
+drain:
+  # How long a fault that may clear by itself only blocks.
+  evictAfter: 10m
+  # For pods with no `gpugate.io/drain` annotation on them or on their namespace.
+  policy: evict
+  # Longest wait for a pod to complete.
+  waitTimeout: 24h
+  # How long a pod may refuse eviction before a human is needed.
+  timeout: 1h
+  # How long past its grace period a drain waits for a terminating pod.
+  terminatingTimeout: 5m
+  # Then delete the pod by force, so that its owner replaces it.
+  forceDelete: true
+
+# The ladder of repairs, in the mode repair.
+repair:
+  # Conditions and finding codes that are never repaired. A reboot does not mend a cable.
+  never:
+  - RdmaPortFault
+  # The first rung: reset the faulty GPUs.
+  reset:
+    # Run by a Job, in a chroot of the node. Empty for no Job. `{gpus}` is the faulty GPUs' UUIDs; to reset
+    # all GPUs, its argument is left out.
+    command:
+    - nvidia-smi
+    - --gpu-reset
+    - --id={gpus}
+    # How long it may take.
+    timeout: 5m
+    # Most times on one node within `quarantine.relapseWindow`; 0 turns this rung off.
+    cap: 2
+    # Node labels that are turned from `true` for the time of a reset, to stop pods that hold the GPUs open.
+    pauseLabels:
+    - nvidia.com/gpu.deploy.device-plugin
+    - nvidia.com/gpu.deploy.gpu-feature-discovery
+    - nvidia.com/gpu.deploy.dcgm
+    - nvidia.com/gpu.deploy.dcgm-exporter
+  # The second rung: reboot the node.
+  reboot:
+    # Run by a Job, in a chroot of the node. Empty for no Job.
+    command:
+    - systemctl
+    - reboot
+    # A remediation template, used in place of the Job when it has a `kind`.
+    template:
+      # Its group and version.
+      apiVersion: ''
+      # Its kind, which ends in Template.
+      kind: ''
+      # Its namespace, where the remediation is created too.
+      namespace: ''
+      # Its name.
+      name: ''
+      # The remediation's resource name, if not its kind in lower case with an s.
+      plural: ''
+    # How long it may take.
+    timeout: 30m
+    # Most times on one node within `quarantine.relapseWindow`; 0 turns this rung off.
+    cap: 2
+  # The last rung: replace the machine. Off until it has a back end.
+  replace:
+    # Run by a Job, in a chroot of the node. Empty for no Job.
+    command: []
+    # A remediation template, used in place of the Job when it has a `kind`.
+    template:
+      # Its group and version.
+      apiVersion: ''
+      # Its kind, which ends in Template.
+      kind: ''
+      # Its namespace, where the remediation is created too.
+      namespace: ''
+      # Its name.
+      name: ''
+      # The remediation's resource name, if not its kind in lower case with an s.
+      plural: ''
+    # How long it may take.
+    timeout: 1h
+    # Most times on one node within `quarantine.relapseWindow`; 0 turns this rung off.
+    cap: 1
+    # Most replacements in the whole fleet in any hour.
+    perHour: 2
+
+# How a node proves itself before it is given back.
+verify:
+  # How long the conditions must stay sound. It doubles at each relapse.
+  hold: 2m
+  # How long after a repair its fault may still show.
+  settle: 3m
+  # How long verification may give no answer.
+  timeout: 30m
+  # Pause before checks that gave no answer are run again.
+  retryAfter: 1m
+  # Further resources for gpugate's own check pod, such as `rdma/ib: 1`, where the node has them.
+  resources: {}
+  # Its annotations, such as network attachments.
+  podAnnotations: {}
+  # Variables for its fabric checks, such as NCCL_IB_HCA.
+  env: {}
+  # Its RuntimeClass, where the NVIDIA runtime is not the default.
+  runtimeClassName: ''
+  # A ResourceClaimTemplate in gpugate's namespace, for nodes that offer GPUs only through DRA.
+  resourceClaimTemplate: ''
 
 # Set by Helm when this is a subchart; unused.
 global: {}

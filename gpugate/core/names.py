@@ -27,6 +27,23 @@ UNVERIFIED_TAINT = f"{GROUP}/unverified"
 HELD_LABEL = f"{GROUP}/held"
 HELD_SINCE_LABEL = f"{GROUP}/held-since"
 MANAGED_LABEL = f"{GROUP}/managed"
+# On a held node: which of the cordon and other tools' annotations gpugate set, and so may take away.
+OWNED_ANNOTATION = f"{GROUP}/owned"
+
+# On a pod or its namespace: `evict` or `wait`, and how long to wait.
+DRAIN_ANNOTATION = f"{GROUP}/drain"
+DRAIN_DEADLINE_ANNOTATION = f"{GROUP}/drain-deadline"
+
+# An operator's orders. The annotations are on a GpuNode; the chart does not manage the ConfigMap.
+RELEASE_ANNOTATION = f"{GROUP}/release"
+PAUSE_ANNOTATION = f"{GROUP}/pause"
+STATE_CONFIGMAP = "gpugate-state"
+
+# On the pods, Jobs and remediation resources that the controller creates.
+STEP_LABEL = f"{GROUP}/step"
+NODE_ANNOTATION = f"{GROUP}/node"
+
+DRIVER_UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
 
 
 class Condition(StrEnum):
@@ -58,3 +75,16 @@ class Mode(StrEnum):
     def allows(self, other: "Mode") -> bool:
         order = list(Mode)
         return order.index(self) >= order.index(other)
+
+
+class State(StrEnum):
+    """Where a node is in its life; see docs/lifecycle.md."""
+
+    HEALTHY = "Healthy"
+    SUSPECT = "Suspect"
+    DEFERRED = "Deferred"
+    QUARANTINED = "Quarantined"
+    DRAINING = "Draining"
+    REPAIRING = "Repairing"
+    VERIFYING = "Verifying"
+    NEEDS_HUMAN = "NeedsHuman"

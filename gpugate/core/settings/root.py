@@ -1,9 +1,10 @@
 """The whole of the settings."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 import yaml
-from pydantic import ValidationError
+from pydantic import ValidationError, field_validator
 
 from gpugate import __version__
 from gpugate.core.errors import InputError
@@ -13,6 +14,9 @@ from gpugate.core.settings.agent import AgentSettings
 from gpugate.core.settings.base import Section, setting
 from gpugate.core.settings.checks import CheckSettings
 from gpugate.core.settings.controller import ControllerSettings
+from gpugate.core.settings.controller_budgets import Budgets, Pool
+from gpugate.core.settings.controller_lifecycle import Confirm, Drain, Quarantine, Verify
+from gpugate.core.settings.controller_repair import Repair
 from gpugate.core.settings.dcgm import DcgmSettings
 from gpugate.core.settings.injection import InjectionSettings
 from gpugate.core.settings.resources import ResourceNames
@@ -43,7 +47,34 @@ class Settings(Section):
     webhook: WebhookSettings = setting(WebhookSettings, "The admission webhook.")
     agent: AgentSettings = setting(AgentSettings, "The agent on each GPU node.")
     controller: ControllerSettings = setting(ControllerSettings, "The controller.")
+    pools: list[Pool] = setting(
+        [],
+        "Groups of nodes, each with `name`, `selector` and its own `mode` and `budgets`. The first match counts.",
+    )
+    budgets: Budgets = setting(
+        Budgets, "How much of the fleet, and of each pool, gpugate may take out of service."
+    )
+    confirm: Confirm = setting(Confirm, "What follows a failed check in a user's pod.")
+    quarantine: Quarantine = setting(Quarantine, "How a faulty node is held.")
+    drain: Drain = setting(Drain, "How work is moved off a held node, in the modes drain and repair.")
+    repair: Repair = setting(Repair, "The ladder of repairs, in the mode repair.")
+    verify: Verify = setting(Verify, "How a node proves itself before it is given back.")
     global_: Json = setting({}, "Set by Helm when this is a subchart; unused.", alias="global")
+
+    @field_validator("pools")
+    @classmethod
+    def _pools_differ(cls, pools: list[Pool]) -> list[Pool]:
+        names = [pool.name for pool in pools]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two pools are named {repeated[0]}")
+        return pools
+
+    def pool_for(self, labels: Mapping[str, str]) -> Pool | None:
+        return next((pool for pool in self.pools if pool.selector.items() <= labels.items()), None)
+
+    def mode_for(self, labels: Mapping[str, str]) -> Mode:
+        pool = self.pool_for(labels)
+        return pool.mode if pool and pool.mode else self.mode
 
 
 def parse_settings(text: str, *, source: str) -> Settings:
