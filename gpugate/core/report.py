@@ -19,17 +19,21 @@ class ReportedPort(Record):
     link_layer: str = ""
     rate_gbps: float = 0
     active: bool = False
+    ignored: str = ""  # why it is not a data port, if it is not
 
 
 class ReportedFinding(Finding):
     since: float
     last_seen: float  # moves when the fault recurs, not at every poll
+    watch: str = ""
+    latched: bool = False  # it stays until a reset, a reboot or an acknowledgement, seen or not
 
 
 class ReportedWatch(Record):
     name: str
     armed: bool
     reason: str = ""
+    applicable: bool = True  # False if this node has nothing for it to watch, which needs no attention
 
 
 class Report(Record):
@@ -42,6 +46,8 @@ class Report(Record):
     ports: tuple[ReportedPort, ...] = ()
     findings: tuple[ReportedFinding, ...] = ()
     watches: tuple[ReportedWatch, ...] = ()
+    log_sequence: int | None = None  # the kernel log of this boot is judged up to this record
+    driver_released: bool = False  # the agent has let go of NVML
 
 
 class Acknowledgement(Record):
@@ -49,6 +55,7 @@ class Acknowledgement(Record):
 
     key: str
     through: float  # the finding's own `last_seen`, so that no two clocks are compared
+    accepted: bool = False  # a person released the node: the hardware as it is now becomes the baseline
 
 
 class AgentOrders(Record):

@@ -2,14 +2,19 @@
 
 import fcntl
 import os
+import re
 import shutil
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
+from gpugate.core.errors import GpugateError
 from sandbox.hardware import models
 from sandbox.hardware.build import built_standins
+from sandbox.hardware.sysfs import Sysfs, write
 
 Value = str | int | float | None
 
@@ -31,40 +36,83 @@ class Machine:
         self._state = self.libraries / "machine.state"
 
     @classmethod
-    def create(cls, root: Path, *, model: str = "h100", gpus: int = 8, ports: int = 8) -> "Machine":
+    def create(
+        cls, root: Path, *, model: str = "h100", gpus: int = 8, ports: int = 8, fabric: str = "infiniband"
+    ) -> "Machine":
+        """`fabric` is infiniband, roce or efa."""
         machine = cls(root)
         shutil.copytree(built_standins(), root, dirs_exist_ok=True)
         for folder in (machine.libraries, machine.kernel_log.parent, machine.boot_id_file.parent):
             folder.mkdir(parents=True, exist_ok=True)
         machine._state.touch()
-        machine.set({"name": root.name, "model": model, "gpus": gpus, "ports": ports})
+        machine.set({"name": root.name, "model": model, "gpus": gpus, "ports": ports, "fabric": fabric})
         machine.reboot()
         machine.restore()
         return machine
 
+    @property
+    def sysfs(self) -> Sysfs:
+        return Sysfs(self.root / "sys", self.state()["fabric"])
+
     def restore(self) -> None:
         """Makes all of the hardware as good as new, without a reboot."""
         with self._editing() as state:
-            identity = {key: state[key] for key in ("name", "model", "gpus", "ports")}
+            identity = {key: state[key] for key in ("name", "model", "gpus", "ports", "fabric")}
             state.clear()
             state.update(identity | {key: str(value) for key, value in models.sound_state(identity).items()})
+        sysfs = self.sysfs
+        for index in range(int(identity["gpus"])):
+            sysfs.add_gpu(index)
+        for index in range(int(identity["ports"])):
+            sysfs.add_adapter(index)
 
-    def reboot(self) -> None:
-        """What a reboot does to the hardware: a new boot id and an empty kernel log."""
-        self.boot_id_file.write_text(f"{uuid.uuid4()}\n")
+    def reboot(self, *, uptime: float = 3600) -> None:
+        """What a reboot does: a new boot id, an empty kernel log, and an end to the faults that it cures.
+
+        Simulated links need no time to train, so by default the machine claims to have been up for a while.
+        """
+        self._drop("reset:", "reboot:")
         self.kernel_log.write_text("")
+        write(self.root / "proc", {"stat": f"btime {int(time.time() - uptime)}"})
+        write(self.boot_id_file.parent, {self.boot_id_file.name: uuid.uuid4()})
+
+    def reset_gpus(self) -> None:
+        """Ends the faults that a reset cures. Like the real thing, it fails while a process uses NVML."""
+        with (self.libraries / "libnvidia-ml.so.1").open() as library:
+            try:
+                fcntl.flock(library, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise GpugateError("the GPUs are in use by another process") from error
+            self._drop("reset:")
+
+    def log(self, *messages: str, facility: int = 0) -> None:
+        """Appends warnings to the kernel log, as /dev/kmsg presents them."""
+        booted = int((self.root / "proc/stat").read_text().split()[1])
+        with self.kernel_log.open("a+b") as log:
+            fcntl.flock(log, fcntl.LOCK_EX)
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 8192))
+            earlier = re.findall(rb"^\d+,(\d+),", log.read(), re.MULTILINE)
+            microseconds = int((time.time() - booted) * 1e6)
+            for sequence, message in enumerate(messages, int(earlier[-1]) + 1 if earlier else 0):
+                text = message.replace("\\", "\\x5c").replace("\n", "\\x0a")
+                log.write(f"{facility << 3 | 4},{sequence},{microseconds},-;{text}\n".encode())
 
     def state(self) -> dict[str, str]:
-        return dict(line.split("=", 1) for line in self._state.read_text().splitlines())
+        stored = self._stored()
+        passing = {key.partition(":")[2]: value for key, value in stored.items() if ":" in key}
+        return {key: value for key, value in stored.items() if ":" not in key} | passing
 
-    def set(self, changes: Mapping[str, Value]) -> None:
-        """None removes a key."""
+    def set(self, changes: Mapping[str, Value], *, until: Literal["reset", "reboot"] | None = None) -> None:
+        """None removes a key. With `until`, the change hides the key's own value until that happens."""
         with self._editing() as state:
             for key, value in changes.items():
+                state.pop(f"reset:{key}", None)
+                state.pop(f"reboot:{key}", None)
+                stored = f"{until}:{key}" if until else key
                 if value is None:
-                    state.pop(key, None)
+                    state.pop(stored, None)
                 else:
-                    state[key] = str(value)
+                    state[stored] = str(value)
 
     def uuids(self) -> list[str]:
         state = self.state()
@@ -80,11 +128,19 @@ class Machine:
             "PATH": f"{self.programs}{os.pathsep}{os.environ['PATH']}",
         }
 
+    def _stored(self) -> dict[str, str]:
+        return dict(line.split("=", 1) for line in self._state.read_text().splitlines())
+
+    def _drop(self, *prefixes: str) -> None:
+        with self._editing() as state:
+            for key in [key for key in state if key.startswith(prefixes)]:
+                del state[key]
+
     @contextmanager
     def _editing(self) -> Iterator[dict[str, str]]:
         with self._state.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            state = self.state()
+            state = self._stored()
             yield state
             draft = self._state.with_suffix(".new")
             draft.write_text("".join(f"{key}={value}\n" for key, value in state.items()))

@@ -14,8 +14,17 @@
 #define MAX_VALUE 256
 
 static char state_anchor;
+/* Set this during a run of lookups, to spare each a look at the file. */
+static __thread int state_unchanged;
 
-/* Copies the value of `key` to `out` and returns 1, or returns 0. The file is read again when replaced. */
+static inline const char *state_library(void) {
+    Dl_info library;
+    dladdr(&state_anchor, &library);
+    return library.dli_fname;
+}
+
+/* Copies the value of `key` to `out` and returns 1, or returns 0. The file is read again when replaced.
+ * A line that lasts only until a reset or a reboot starts with `reset:` or `reboot:`, and wins. */
 static inline int state_lookup(const char *key, char out[MAX_VALUE]) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static char path[4096], *text;
@@ -25,13 +34,12 @@ static inline int state_lookup(const char *key, char out[MAX_VALUE]) {
 
     pthread_mutex_lock(&lock);
     if (!path[0]) {
-        Dl_info library;
-        dladdr(&state_anchor, &library);
-        int folder = strrchr(library.dli_fname, '/') - library.dli_fname;
-        snprintf(path, sizeof path, "%.*s/machine.state", folder, library.dli_fname);
+        const char *library = state_library();
+        snprintf(path, sizeof path, "%.*s/machine.state", (int)(strrchr(library, '/') - library), library);
     }
-    if (!stat(path, &now) && (now.st_ino != seen.st_ino || now.st_size != seen.st_size ||
-                              memcmp(&now.st_mtim, &seen.st_mtim, sizeof now.st_mtim))) {
+    if (!state_unchanged && !stat(path, &now) &&
+        (now.st_ino != seen.st_ino || now.st_size != seen.st_size ||
+         memcmp(&now.st_mtim, &seen.st_mtim, sizeof now.st_mtim))) {
         FILE *file = fopen(path, "re");
         if (file) {
             fstat(fileno(file), &seen);
@@ -41,8 +49,10 @@ static inline int state_lookup(const char *key, char out[MAX_VALUE]) {
             fclose(file);
         }
     }
-    int length = snprintf(needle, sizeof needle, "\n%s=", key);
-    const char *found = text ? strstr(text, needle) : NULL;
+    int length = snprintf(needle, sizeof needle, "%s=", key);
+    const char *found = NULL;
+    for (const char *at = text; at && (at = strstr(at, needle)); at += length)
+        if (at[-1] == ':' || (at[-1] == '\n' && !found)) found = at;
     if (found) snprintf(out, MAX_VALUE, "%.*s", (int)strcspn(found + length, "\n"), found + length);
     pthread_mutex_unlock(&lock);
     return found != NULL;
@@ -73,9 +83,11 @@ static inline int visible_gpus(int gpus[MAX_GPUS]) {
     const char *visible = getenv("NVIDIA_VISIBLE_DEVICES");
     char uuid[MAX_VALUE];
     int count = 0, total = state_number("gpus", 0);
-    for (int gpu = 0; gpu < total && gpu < MAX_GPUS; gpu++)
+    for (int gpu = 0; gpu < total && gpu < MAX_GPUS; gpu++) {
+        if (gpu_number(gpu, "missing", 0)) continue;
         if (!visible || !strcmp(visible, "all") || (gpu_lookup(gpu, "uuid", uuid) && strstr(visible, uuid)))
             gpus[count++] = gpu;
+    }
     return count;
 }
 #endif

@@ -1,0 +1,1 @@
+"""GPUs through NVML: `reader` makes `readings`, and `judges` turn those into findings."""

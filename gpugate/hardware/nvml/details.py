@@ -1,0 +1,86 @@
+"""The readings that cost more and change less: memory, links and fabric."""
+
+from ctypes import byref
+from typing import Any
+
+import pynvml
+
+from gpugate.hardware.nvml.calls import ask, fields
+from gpugate.hardware.nvml.readings import Fabric, Gpu, Link
+
+_RETIRED_SINGLE_BIT, _RETIRED_DOUBLE_BIT, _LINK_COUNT, _LINK_STATE = 29, 30, 91, 165
+# The field of each counter of a link. NVLink 5 has its own: receive errors and failed recoveries.
+_COUNTERS = {"replays": 161, "recoveries": 162, "crc_errors": 163}
+_NVLINK5_COUNTERS = {"crc_errors": 208, "recoveries": 214}
+_BLACKWELL = 10
+_REMOTE_KINDS = {0: "gpu", 2: "switch"}
+
+
+def pci_address(info: Any) -> str:
+    return f"{info.domain:04x}:{info.bus:02x}:{info.device:02x}.0"
+
+
+def read_details(handle: Any, gpu: Gpu) -> None:
+    gpu.mig = (ask(pynvml.nvmlDeviceGetMigMode, handle) or [0])[0] == 1
+    _read_memory(handle, gpu)
+    gpu.pcie_width = ask(pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle)
+    gpu.pcie_generation = ask(pynvml.nvmlDeviceGetMaxPcieLinkGeneration, handle)
+    gpu.pcie_replays = ask(pynvml.nvmlDeviceGetPcieReplayCounter, handle)
+    gpu.fabric = _fabric(handle)
+    gpu.links = _links(handle)
+
+
+def read_topology(handle: Any, gpu: Gpu) -> None:
+    for link in (link for link in gpu.links if link.up):
+        kind = ask(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, handle, link.index)
+        remote = ask(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link.index)
+        link.remote_kind = _REMOTE_KINDS.get(kind, "")
+        link.remote_pci = pci_address(remote) if remote else ""
+    processes = ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    gpu.processes = None if processes is None else [process.pid for process in processes]
+
+
+def _read_memory(handle: Any, gpu: Gpu) -> None:
+    gpu.uncorrected_errors = ask(
+        pynvml.nvmlDeviceGetTotalEccErrors,
+        handle,
+        pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
+        pynvml.NVML_VOLATILE_ECC,
+    )
+    if rows := ask(pynvml.nvmlDeviceGetRemappedRows, handle):
+        gpu.remap_pending, gpu.remap_failed = bool(rows[2]), bool(rows[3])
+    if repairs := ask(pynvml.nvmlDeviceGetRepairStatus, handle):
+        gpu.repair_pending = any(repairs)
+    sram = pynvml.c_nvmlEccSramErrorStatus_v1_t()
+    if ask(pynvml.nvmlDeviceGetSramEccErrorStatus, handle, byref(sram)) is not None:
+        gpu.sram_exceeded = bool(sram.bThresholdExceeded)
+    if (pending := ask(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, handle)) is not None:
+        gpu.retirement_pending = bool(pending)
+        retired = fields(handle, [_RETIRED_SINGLE_BIT, _RETIRED_DOUBLE_BIT])
+        gpu.retired_pages = sum(count or 0 for count in retired)
+
+
+def _fabric(handle: Any) -> Fabric | None:
+    for version in (pynvml.c_nvmlGpuFabricInfo_v3_t, pynvml.c_nvmlGpuFabricInfo_v2_t):
+        info = version()
+        if ask(pynvml.nvmlDeviceGetGpuFabricInfoV, handle, byref(info)) is not None:
+            summary = getattr(info, "healthSummary", 0)
+            return Fabric(info.state, info.status, info.healthMask, summary) if info.state else None
+    return None
+
+
+def _links(handle: Any) -> list[Link]:
+    indices = range(min(fields(handle, [_LINK_COUNT])[0] or 0, pynvml.NVML_NVLINK_MAX_LINKS))
+    architecture = ask(pynvml.nvmlDeviceGetArchitecture, handle) or 0
+    counters = _NVLINK5_COUNTERS if architecture >= _BLACKWELL else _COUNTERS
+    ids = (_LINK_STATE, *counters.values())
+    values = iter(fields(handle, [(each, index) for index in indices for each in ids]))
+    links = []
+    for index in indices:
+        state = next(values)
+        counts: dict[str, Any] = {name: next(values) or 0 for name in counters}
+        if state is None:  # only the field knows of sleep, but older drivers lack it
+            state = ask(pynvml.nvmlDeviceGetNvLinkState, handle, index)
+        if state is not None:
+            links.append(Link(index, up=state != 0, **counts))
+    return links

@@ -1,0 +1,199 @@
+"""What one snapshot says. The `nvml` check takes it as it is; the agent adds debounce and history."""
+
+from collections.abc import Iterator
+
+from gpugate.core.findings import Finding, Part, Remedy, Verdict
+from gpugate.core.names import Condition
+from gpugate.hardware.nvml.readings import DRIVER_ABSENT, ClockReason, Gpu, Snapshot, Status, status_name
+
+_ERRORS: dict[int, tuple[str, str, Remedy]] = {
+    Status.GPU_IS_LOST: ("GpuLost", "the GPU is lost", Remedy.REBOOT),
+    Status.UNKNOWN: ("GpuLost", "the GPU does not answer, though others do", Remedy.REBOOT),
+    Status.RESET_REQUIRED: ("ResetRequired", "the driver asks for a GPU reset", Remedy.RESET),
+    Status.INSUFFICIENT_POWER: ("BoardFault", "the GPU's power cables are not attached", Remedy.REPLACE),
+    Status.IRQ_ISSUE: ("BoardFault", "the GPU's interrupts do not arrive", Remedy.REBOOT),
+    Status.CORRUPTED_INFOROM: ("BoardFault", "the GPU's InfoROM is corrupt", Remedy.REPLACE),
+}
+# The driver's recovery actions, in NVML's field and in Xid 154 alike.
+RECOVERY_ACTIONS: dict[int, tuple[str, Remedy]] = {
+    1: ("a GPU reset", Remedy.RESET),
+    2: ("a reboot", Remedy.REBOOT),
+    3: ("peer-to-peer traffic to be drained", Remedy.WAIT),
+    4: ("a drain and a GPU reset", Remedy.RESET),
+    5: ("its IMEX domain to be recovered", Remedy.WAIT),
+    6: ("a bus reset", Remedy.REBOOT),
+    7: ("a system reboot", Remedy.REBOOT),
+}
+_RECOVERY_CODES = {Remedy.RESET: "ResetRequired", Remedy.REBOOT: "RebootRequired"}
+_FABRIC_COMPLETED = 3
+# Two bits each, by shift; 1 is yes, 2 is no and 0 is unsupported.
+_FABRIC_FLAGS = {0: "bandwidth is degraded", 4: "a route is unhealthy"}
+_THERMAL_REASONS = ClockReason.HARDWARE_THERMAL | ClockReason.SOFTWARE_THERMAL | ClockReason.HARDWARE_SLOWDOWN
+
+
+def judge_snapshot(snapshot: Snapshot) -> list[Finding]:
+    """Every judge of this module, for a detailed snapshot."""
+    findings = list(judge_devices(snapshot))
+    for gpu in snapshot.gpus:
+        if not gpu.error:
+            findings += [*judge_memory(gpu), *judge_thermal(gpu), *judge_power(gpu), *judge_fabric(gpu)]
+    return findings
+
+
+def part_of(gpu: Gpu) -> Part:
+    return Part(uuid=gpu.uuid or None, pci=gpu.pci or None, serial=gpu.serial or None)
+
+
+def fault(gpu: Gpu, condition: Condition, code: str, message: str, remedy: Remedy, evidence: str) -> Finding:
+    return Finding(
+        code=code,
+        verdict=Verdict.UNHEALTHY,
+        message=message,
+        condition=condition,
+        remedy=remedy,
+        part=part_of(gpu),
+        evidence=evidence,
+    )
+
+
+def unseen(gpu: Gpu, condition: Condition, code: str, message: str) -> Finding:
+    verdict = Verdict.INCONCLUSIVE
+    return Finding(code=code, verdict=verdict, message=message, condition=condition, part=part_of(gpu))
+
+
+def _remark(gpu: Gpu, condition: Condition, code: str, message: str, evidence: str) -> Finding:
+    remark = fault(gpu, condition, code, message, Remedy.NONE, evidence)
+    return remark.model_copy(update={"verdict": Verdict.HEALTHY})
+
+
+def judge_library(snapshot: Snapshot) -> Finding | None:
+    """Why the snapshot says nothing about any GPU, if that is so."""
+    if snapshot.error in DRIVER_ABSENT:
+        code, message = "DriverNotLoaded", "the NVIDIA driver is not loaded, or is being upgraded"
+    elif snapshot.error:
+        code, message = "NvmlFailed", "NVML does not start"
+    elif not snapshot.gpus:
+        code, message = "NoGpus", "NVML shows no GPU"
+    elif all(gpu.error == Status.UNKNOWN for gpu in snapshot.gpus):
+        code, message = "NvmlFailed", "no GPU answers; this container may have lost its access to the devices"
+    else:
+        return None
+    evidence = status_name(snapshot.error) if snapshot.error else ""
+    return Finding(code=code, verdict=Verdict.INCONCLUSIVE, message=message, evidence=evidence)
+
+
+def judge_devices(snapshot: Snapshot) -> Iterator[Finding]:
+    if snapshot.error in _ERRORS and snapshot.error != Status.UNKNOWN:
+        code, message, remedy = _ERRORS[snapshot.error]
+        evidence = f"NVML does not start: {status_name(snapshot.error)}"
+        yield fault(Gpu(0), Condition.DEVICE, code, message, remedy, evidence)
+    if blind := judge_library(snapshot):
+        yield blind.model_copy(update={"condition": Condition.DEVICE})
+        return
+    for gpu in snapshot.gpus:
+        evidence = f"GPU {gpu.index}: {status_name(gpu.error)}" if gpu.error else ""
+        if gpu.error in _ERRORS:
+            code, message, remedy = _ERRORS[gpu.error]
+            yield fault(gpu, Condition.DEVICE, code, message, remedy, evidence)
+        elif gpu.error:
+            yield unseen(gpu, Condition.DEVICE, "GpuUnreadable", f"cannot read {evidence}")
+        elif gpu.recovery_action:
+            yield _judge_recovery(gpu, gpu.recovery_action)
+
+
+def _judge_recovery(gpu: Gpu, action: int) -> Finding:
+    evidence = f"recovery action {action}"
+    if action not in RECOVERY_ACTIONS:
+        message = "the driver asks for a recovery action that gpugate does not know"
+        return _remark(gpu, Condition.DEVICE, "UnknownRecoveryAction", message, evidence)
+    wanted, remedy = RECOVERY_ACTIONS[action]
+    code = _RECOVERY_CODES.get(remedy, "RecoveryRequired")
+    return fault(gpu, Condition.DEVICE, code, f"the driver asks for {wanted}", remedy, evidence)
+
+
+def judge_memory(gpu: Gpu, *, retired_page_limit: int | None = None) -> Iterator[Finding]:
+    """Lifetime counts and corrected errors are history, and are not even read."""
+    worn = retired_page_limit is not None and (gpu.retired_pages or 0) >= retired_page_limit
+    replace, reset = Remedy.REPLACE, Remedy.RESET
+    signs = (
+        (gpu.remap_failed, "RowRemapFailed", "a bad memory row could not be remapped", replace),
+        (gpu.sram_exceeded, "SramThresholdExceeded", "SRAM errors are past NVIDIA's threshold", replace),
+        (worn, "RetiredPageLimit", f"{gpu.retired_pages} memory pages are retired", replace),
+        (gpu.uncorrected_errors, "UncorrectedEcc", "memory has uncorrected errors", reset),
+        (gpu.remap_pending, "RowRemapPending", "a bad memory row awaits remapping", reset),
+        (gpu.retirement_pending, "PageRetirementPending", "a bad memory page awaits retirement", reset),
+        (gpu.repair_pending, "RepairPending", "a memory channel or a TPC awaits repair", reset),
+    )
+    for present, code, message, remedy in signs:
+        if present:
+            evidence = f"uncorrected errors since the driver loaded: {gpu.uncorrected_errors or 0}"
+            yield fault(gpu, Condition.MEMORY, code, message, remedy, evidence)
+    if gpu.uncorrected_errors is None and gpu.remap_failed is None and gpu.retirement_pending is None:
+        yield unseen(gpu, Condition.MEMORY, "EccUnavailable", "the GPU reports no memory errors: ECC is off")
+
+
+def headroom(gpu: Gpu) -> int | None:
+    """Degrees left before hardware slowdown."""
+    if gpu.margin is not None and gpu.slowdown_margin is not None:
+        return gpu.margin - gpu.slowdown_margin
+    return _absolute_headroom(gpu)
+
+
+def _absolute_headroom(gpu: Gpu) -> int | None:
+    if gpu.temperature is None or not gpu.slowdown_temperature:
+        return None
+    return gpu.slowdown_temperature - gpu.temperature
+
+
+def judge_thermal(gpu: Gpu, *, warning_margin: int = 0, fault_margin: int = 0) -> Iterator[Finding]:
+    left, reasons = headroom(gpu), gpu.clock_reasons
+    if left is None and reasons is None:
+        yield unseen(gpu, Condition.THERMAL, "NoThermalLimit", "the GPU reports no limit and no slowdown")
+        return
+    # Some H100s report a margin of zero or less while cool. A GPU that is really there says so twice.
+    if gpu.margin is not None and gpu.margin <= 0 and reasons is not None and not reasons & _THERMAL_REASONS:
+        left = _absolute_headroom(gpu)
+    reasons = reasons or 0
+    facts = (
+        f"{gpu.temperature} C",
+        "" if left is None else f"{left} C of headroom",
+        f"clock events {reasons:#x}",
+    )
+    evidence = ", ".join(filter(None, facts))
+    if reasons & ClockReason.HARDWARE_THERMAL.value or (left is not None and left <= fault_margin):
+        yield fault(gpu, Condition.THERMAL, "ThermalSlowdown", "the GPU is too hot", Remedy.WAIT, evidence)
+    elif reasons & ClockReason.SOFTWARE_THERMAL.value or (left is not None and left <= warning_margin):
+        yield _remark(gpu, Condition.THERMAL, "ThermalWarning", "the GPU is near its thermal limit", evidence)
+
+
+def judge_power(gpu: Gpu) -> Iterator[Finding]:
+    reasons = gpu.clock_reasons
+    if reasons is None:
+        yield unseen(gpu, Condition.POWER, "NoClockEvents", "the GPU does not say why its clocks are low")
+    elif reasons & ClockReason.POWER_BRAKE.value:
+        message = "the power supply is braking the GPU"
+        yield fault(gpu, Condition.POWER, "PowerBrake", message, Remedy.WAIT, f"clock events {reasons:#x}")
+    elif reasons & ClockReason.HARDWARE_SLOWDOWN.value and not reasons & ClockReason.HARDWARE_THERMAL.value:
+        message, evidence = "the hardware has slowed the GPU's clocks", f"clock events {reasons:#x}"
+        yield fault(gpu, Condition.POWER, "HardwareSlowdown", message, Remedy.WAIT, evidence)
+
+
+def judge_fabric(gpu: Gpu) -> Iterator[Finding]:
+    fabric = gpu.fabric
+    if fabric is None:
+        return
+    if fabric.state != _FABRIC_COMPLETED:
+        message = "the GPU has not joined the NVLink fabric yet; is the fabric manager running?"
+        yield unseen(gpu, Condition.LINK, "FabricNotReady", message)
+        return
+    problems = [text for shift, text in _FABRIC_FLAGS.items() if fabric.health_mask >> shift & 3 == 1]
+    if fabric.status:
+        problems.append("the GPU could not register")
+    if fabric.health_mask >> 8 & 15 > 1:
+        problems.append("it is misconfigured")
+    if fabric.health_summary in (2, 3):
+        problems.append("it is unhealthy" if fabric.health_summary == 2 else "its capacity is limited")
+    if problems:
+        message = f"the NVLink fabric failed: {', '.join(problems)}"
+        evidence = f"status {fabric.status}, health mask {fabric.health_mask:#x}"
+        yield fault(gpu, Condition.LINK, "FabricFailed", message, Remedy.RESET, evidence)

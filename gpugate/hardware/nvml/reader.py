@@ -1,0 +1,141 @@
+"""Reads NVML. Any call can block for ever, so call this in a process that can be abandoned."""
+
+import ctypes
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from gpugate.hardware.nvml import details
+from gpugate.hardware.nvml.calls import ask, fields
+from gpugate.hardware.nvml.readings import DRIVER_ABSENT, Gpu, Snapshot, Status
+
+_SLOWDOWN_MARGIN, _RECOVERY_ACTION = 194, 230
+_MAX_EVENTS = 256
+
+# The newer replacements of these calls are missing from drivers that are still in use.
+warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"pynvml|gpugate\.hardware\.nvml")
+
+
+def read_snapshot() -> Snapshot:
+    """Everything about the GPUs that this process sees. A failure of NVML is in the result, not raised."""
+    reader = Reader()
+    try:
+        return reader.read(detailed=True, topology=True)
+    finally:
+        reader.close()
+
+
+class Reader:
+    """Keeps NVML open, and remembers who each GPU is, because a lost GPU no longer says."""
+
+    def __init__(self, library: str | None = None, *, listen: bool = False) -> None:
+        """`library` is a path, for when the loader would not find it. `listen` collects Xid events."""
+        self._library, self._listen = library, listen
+        self._open = False
+        self._identities: dict[int, dict[str, Any]] = {}
+        self._events: Any = None
+        self._listening: dict[int | None, int] = {}  # a handle's address to its GPU's index
+
+    def read(self, *, detailed: bool, topology: bool = False) -> Snapshot:
+        """`topology` adds the far end of each NVLink, and the compute processes."""
+        try:
+            self._start()
+            gpus = [self._gpu(index, detailed, topology) for index in range(pynvml.nvmlDeviceGetCount())]
+            absent = next((gpu.error for gpu in gpus if gpu.error in DRIVER_ABSENT), 0)
+            if absent:
+                return Snapshot(error=absent)
+            return Snapshot(gpus, pynvml.nvmlSystemGetDriverVersion(), detailed=detailed, xids=self._xids())
+        except pynvml.NVMLError as error:
+            return Snapshot(error=error.value)
+
+    def close(self) -> None:
+        if self._open:
+            _quietly(pynvml.nvmlShutdown)
+        self._open = False
+
+    def _start(self) -> None:
+        if self._open:
+            return
+        if self._library:
+            # pynvml asks for the library by its soname, and so gets this one. Its folder stays off the
+            # search path, because the host's libc is there too.
+            try:
+                ctypes.CDLL(self._library)
+            except OSError as error:
+                raise pynvml.NVMLError(Status.LIBRARY_NOT_FOUND.value) from error
+        pynvml.nvmlInit()
+        self._open = True
+        if self._listen:
+            self._events = _quietly(pynvml.nvmlEventSetCreate)
+
+    def _gpu(self, index: int, detailed: bool, topology: bool) -> Gpu:
+        gpu = Gpu(index, **self._identities.get(index, {}))
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            if index not in self._identities:
+                self._identities[index] = _identity(handle)
+                gpu = Gpu(index, **self._identities[index])
+                self._register(index, handle)
+            _read_vitals(handle, gpu)
+            if detailed:
+                details.read_details(handle, gpu)
+            if topology:
+                details.read_topology(handle, gpu)
+        except pynvml.NVMLError as error:
+            gpu.error = error.value
+        return gpu
+
+    def _register(self, index: int, handle: Any) -> None:
+        wanted = pynvml.nvmlEventTypeXidCriticalError
+        if self._events and (ask(pynvml.nvmlDeviceGetSupportedEventTypes, handle) or 0) & wanted:
+            try:
+                pynvml.nvmlDeviceRegisterEvents(handle, wanted, self._events)
+            except pynvml.NVMLError:
+                return
+            self._listening[_address(handle)] = index
+
+    def _xids(self) -> list[tuple[int, int]] | None:
+        if not self._listening:
+            return None
+        xids = set()
+        for _ in range(_MAX_EVENTS):
+            if (event := _quietly(pynvml.nvmlEventSetWait, self._events, 0)) is None:
+                break
+            if (index := self._listening.get(_address(event.device))) is not None:
+                xids.add((index, event.eventData))
+        return sorted(xids)
+
+
+def _identity(handle: Any) -> dict[str, Any]:
+    pci = ask(pynvml.nvmlDeviceGetPciInfo, handle)
+    return {
+        "uuid": pynvml.nvmlDeviceGetUUID(handle),
+        "name": ask(pynvml.nvmlDeviceGetName, handle) or "",
+        "serial": ask(pynvml.nvmlDeviceGetSerial, handle) or "",
+        "pci": details.pci_address(pci) if pci else "",
+        "slowdown_temperature": ask(
+            pynvml.nvmlDeviceGetTemperatureThreshold, handle, pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
+        ),
+    }
+
+
+def _read_vitals(handle: Any, gpu: Gpu) -> None:
+    gpu.temperature = ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU, vital=True)
+    gpu.margin = ask(pynvml.nvmlDeviceGetMarginTemperature, handle)
+    gpu.clock_reasons = ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
+    if gpu.clock_reasons is None:
+        gpu.clock_reasons = ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
+    gpu.slowdown_margin, gpu.recovery_action = fields(handle, [_SLOWDOWN_MARGIN, _RECOVERY_ACTION])
+
+
+def _address(handle: Any) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value
+
+
+def _quietly(call: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError:
+        return None

@@ -1,0 +1,98 @@
+"""What NVML said, with no judgement. None is a value that the GPU or the driver does not offer."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum, IntFlag
+
+
+class Status(IntEnum):
+    """The NVML return codes that decide something."""
+
+    UNINITIALIZED = 1
+    NO_PERMISSION = 4
+    INSUFFICIENT_POWER = 8
+    DRIVER_NOT_LOADED = 9
+    IRQ_ISSUE = 11
+    LIBRARY_NOT_FOUND = 12
+    CORRUPTED_INFOROM = 14
+    GPU_IS_LOST = 15
+    RESET_REQUIRED = 16
+    LIB_RM_VERSION_MISMATCH = 18
+    UNKNOWN = 999
+
+
+# These tell of a boot or a driver upgrade, not of hardware.
+DRIVER_ABSENT = frozenset(
+    {Status.UNINITIALIZED, Status.DRIVER_NOT_LOADED, Status.LIBRARY_NOT_FOUND, Status.LIB_RM_VERSION_MISMATCH}
+)
+
+
+def status_name(code: int) -> str:
+    return next((f"NVML_ERROR_{each.name}" for each in Status if each == code), f"NVML error {code}")
+
+
+class ClockReason(IntFlag):
+    HARDWARE_SLOWDOWN = 0x8
+    SOFTWARE_THERMAL = 0x20
+    HARDWARE_THERMAL = 0x40
+    POWER_BRAKE = 0x80
+
+
+@dataclass(slots=True)
+class Link:
+    """One NVLink."""
+
+    index: int
+    up: bool  # a link that sleeps to save power is up
+    replays: int = 0
+    recoveries: int = 0
+    crc_errors: int = 0
+    remote_kind: str = ""  # "gpu" or "switch"
+    remote_pci: str = ""
+
+
+@dataclass(slots=True)
+class Fabric:
+    state: int  # 1 not started, 2 in progress, 3 completed
+    status: int = 0  # an NVML code, once completed
+    health_mask: int = 0
+    health_summary: int = 0
+
+
+@dataclass(slots=True)
+class Gpu:
+    index: int
+    uuid: str = ""  # the identity is empty if the GPU was lost before it was first read
+    name: str = ""
+    pci: str = ""  # as sysfs spells it: 0000:9b:00.0
+    serial: str = ""
+    error: int = 0  # the NVML code that ended the reading of this GPU
+    temperature: int | None = None
+    slowdown_temperature: int | None = None
+    margin: int | None = None  # T.Limit, from Ada on: headroom, which falls as the GPU heats
+    slowdown_margin: int | None = None  # the margin at which it slows down: zero or negative
+    clock_reasons: int | None = None
+    recovery_action: int | None = None
+    # The rest is only in a detailed snapshot.
+    mig: bool = False
+    uncorrected_errors: int | None = None  # since the driver was loaded
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    repair_pending: bool | None = None
+    sram_exceeded: bool | None = None
+    retired_pages: int | None = None
+    retirement_pending: bool | None = None
+    pcie_width: int | None = None
+    pcie_generation: int | None = None  # the best that GPU and host share; the current one drops at idle
+    pcie_replays: int | None = None
+    fabric: Fabric | None = None
+    links: list[Link] = field(default_factory=list)
+    processes: list[int] | None = None  # pids of compute processes
+
+
+@dataclass(slots=True)
+class Snapshot:
+    gpus: list[Gpu] = field(default_factory=list)
+    driver_version: str = ""
+    error: int = 0  # the NVML code with which the library as a whole failed
+    detailed: bool = False
+    xids: list[tuple[int, int]] | None = None  # (GPU index, Xid) since the last snapshot, if listening

@@ -1,0 +1,1 @@
+"""InfiniBand, RoCE and EFA ports through sysfs."""

@@ -1,0 +1,167 @@
+"""Reads /sys/class/infiniband, or a copy of it. Each read is a live query, which can fail."""
+
+import errno
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpugate.core.text import decode
+
+DOWN, INIT, ARMED, ACTIVE, ACTIVE_DEFER = 1, 2, 3, 4, 5
+CARRIER_CHANGES = "carrier_changes"
+
+_PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_LAYERS = {"infiniband": "InfiniBand", "ethernet": "Ethernet"}
+_STATES = {"DOWN": DOWN, "INIT": INIT, "ARMED": ARMED, "ACTIVE": ACTIVE, "ACTIVE_DEFER": ACTIVE_DEFER}
+_SWITCH_MANAGEMENT = b"SMDL=SW_MNG"
+
+
+@dataclass(frozen=True, slots=True)
+class Adapter:
+    """What does not change while the device exists."""
+
+    name: str
+    pci: str = ""
+    model: str = ""
+    driver: str = ""
+    numa_node: int | None = None
+    interfaces: tuple[str, ...] = ()
+    virtual: bool = False  # an SR-IOV virtual function, seen from its host
+    manages_switches: bool = False  # marked as the NVSwitches' management adapter
+
+
+@dataclass(slots=True)
+class Port:
+    adapter: Adapter
+    number: int
+    state: int | None  # None if it cannot be read
+    physical: str = ""  # such as LinkUp or Polling
+    link_layer: str = ""  # InfiniBand, Ethernet, EFA or Unknown
+    rate_gbps: float = 0  # 0 unless active: a port that is down shows a meaningless rate
+    counters: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def active(self) -> bool:
+        return self.state in (ACTIVE, ACTIVE_DEFER)
+
+
+def read_ports(folder: Path) -> list[Port]:
+    """Every port, without counters. A folder that does not exist has none."""
+    return Reader(folder).ports()
+
+
+class Reader:
+    """For repeated reading: remembers the adapters, and which counters must not be read."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = str(folder)
+        self._adapters: dict[tuple[str, str], Adapter] = {}
+        self._forbidden: set[str] = set()
+
+    def ports(self) -> list[Port]:
+        known, self._adapters = self._adapters, {}
+        ports = []
+        for name in sorted(_entries(self._folder), key=_natural):
+            numbers = sorted(int(n) for n in _entries(f"{self._folder}/{name}/ports") if n.isdecimal())
+            identity = (name, _target(f"{self._folder}/{name}"))
+            adapter = known.get(identity)
+            # Network interfaces appear, and are renamed, a little after their adapter.
+            if adapter is None or adapter.interfaces != _interfaces(f"{self._folder}/{name}"):
+                adapter = _adapter(f"{self._folder}/{name}", name)
+            self._adapters[identity] = adapter
+            ports += [self._port(adapter, number) for number in numbers]
+        return ports
+
+    def read_counters(self, port: Port, names: Iterable[str]) -> None:
+        """Fills in those that can be read. `names` are paths below the port's folder."""
+        device = f"{self._folder}/{port.adapter.name}"
+        paths = {name.rpartition("/")[2]: f"{device}/ports/{port.number}/{name}" for name in names}
+        if port.link_layer == "Ethernet" and (interfaces := port.adapter.interfaces):
+            interface = interfaces[min(port.number, len(interfaces)) - 1]
+            paths[CARRIER_CHANGES] = f"{device}/device/net/{interface}/{CARRIER_CHANGES}"
+        for name, path in paths.items():
+            if path in self._forbidden:
+                continue
+            try:
+                port.counters[name] = int(_read(path))
+            except ValueError:  # "N/A (no PMA)"
+                continue
+            except OSError as error:
+                # Each read of a function that firmware restricts logs an error, which would flood the log.
+                if error.errno in (errno.EINVAL, errno.EOPNOTSUPP, errno.EACCES):
+                    self._forbidden.add(path)
+
+    def _port(self, adapter: Adapter, number: int) -> Port:
+        folder = f"{self._folder}/{adapter.name}/ports/{number}"
+        layer = _LAYERS.get(_text(f"{folder}/link_layer").lower(), "Unknown")
+        efa = adapter.driver == "efa" or (layer == "Unknown" and adapter.name.startswith(("efa", "rdmap")))
+        port = Port(adapter, number, _state(_text(f"{folder}/state")), link_layer="EFA" if efa else layer)
+        if not port.active:
+            port.physical = _text(f"{folder}/phys_state").rpartition(":")[2].strip()
+        elif rate := re.match(r"[0-9]{1,6}(\.[0-9]+)?", _text(f"{folder}/rate")):
+            port.rate_gbps = float(rate[0])
+        return port
+
+
+def _adapter(folder: str, name: str) -> Adapter:
+    address = Path(f"{folder}/device").resolve().name
+    numa_node = _text(f"{folder}/device/numa_node")
+    try:
+        product_data = _read(f"{folder}/device/vpd")
+    except OSError:
+        product_data = b""
+    return Adapter(
+        name=name,
+        pci=address if _PCI_ADDRESS.fullmatch(address) else "",
+        model=_text(f"{folder}/hca_type"),
+        driver=_target(f"{folder}/device/driver").rpartition("/")[2],
+        numa_node=int(numa_node) if numa_node.isdecimal() else None,
+        interfaces=_interfaces(folder),
+        virtual=os.path.lexists(f"{folder}/device/physfn"),
+        manages_switches=_SWITCH_MANAGEMENT in product_data,
+    )
+
+
+def _interfaces(folder: str) -> tuple[str, ...]:
+    return tuple(sorted(_entries(f"{folder}/device/net"), key=_natural))
+
+
+def _state(text: str) -> int | None:
+    number, _, name = text.partition(":")
+    return int(number) if number.isdecimal() and len(number) < 3 else _STATES.get((name or number).upper())
+
+
+def _natural(name: str) -> tuple[int, str]:
+    return len(name), name
+
+
+# These take strings, because pathlib would double the cost of a poll.
+def _read(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return os.read(descriptor, 4096)
+    finally:
+        os.close(descriptor)
+
+
+def _text(path: str) -> str:
+    try:
+        return decode(_read(path)).strip()
+    except OSError:
+        return ""
+
+
+def _entries(path: str) -> list[str]:
+    try:
+        return os.listdir(path)  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _target(path: str) -> str:
+    try:
+        return os.readlink(path)  # noqa: PTH115
+    except OSError:
+        return ""

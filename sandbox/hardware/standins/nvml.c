@@ -1,0 +1,260 @@
+/* Stands in for libnvidia-ml.so.1. A GPU key that the state lacks is a call that the model does not support.
+ * `gpu.N.error` fails every call on that GPU with an NVML code; `driver.error` fails all calls;
+ * `gpu.N.hang` and `driver.hang` block them for as long as they are set; `driver.crash` kills the caller. */
+#include "state.h"
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum { SUCCESS, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NOT_FOUND = 6, INSUFFICIENT_SIZE, TIMEOUT = 10 };
+typedef unsigned long long u64;
+typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } Pci;
+typedef struct { unsigned id, scope; long long time, latency; unsigned type, status; long long value; } Field;
+typedef struct { unsigned version; u64 counts[11]; unsigned exceeded; } Sram;
+typedef struct { unsigned version; char cluster[16]; unsigned status, clique, state, health; char summary; } Fabric;
+typedef struct { void *device; u64 type, data; unsigned gpu_instance, compute_instance; } Event;
+typedef struct { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; } Process;
+
+static char handles[MAX_GPUS];
+static int visible[MAX_GPUS], count, users, hold = -1;
+static int registered[MAX_GPUS], delivered[MAX_GPUS];
+
+static int driver_status(void) {
+    while (state_number("driver.hang", 0)) usleep(50000);
+    if (state_number("driver.crash", 0)) raise(SIGKILL);
+    return state_number("driver.error", 0);
+}
+
+static int gpu_status(int gpu) {
+    if (!users) return UNINITIALIZED;
+    int status = driver_status();
+    while (gpu_number(gpu, "hang", 0)) usleep(50000);
+    return status ? status : gpu_number(gpu, "error", 0);
+}
+
+#define ENTER int gpu = (char *)device - handles, status = gpu_status(gpu); if (status) return status
+#define HAS(key) (gpu_lookup(gpu, key, (char[MAX_VALUE]){0}))
+#define NUMBER(key) ((long long)gpu_number(gpu, key, 0))
+#define NEED(key) if (!HAS(key)) return NOT_SUPPORTED
+#define GETTER(name, type, key) int name(void *device, type *out) { ENTER; NEED(key); *out = NUMBER(key); return SUCCESS; }
+#define TEXT(name, key) int name(void *device, char *out, unsigned size) { \
+    ENTER; char text[MAX_VALUE]; if (!gpu_lookup(gpu, key, text)) return NOT_SUPPORTED; \
+    snprintf(out, size, "%s", text); return SUCCESS; }
+
+const char *nvmlErrorString(int code) { return "Simulated error"; }
+
+/* The lock stands for the open device files, which make a real GPU reset fail. */
+int nvmlInitWithFlags(unsigned flags) {
+    int status = driver_status();
+    if (status || users++) return status;
+    count = visible_gpus(visible);
+    flock(hold = open(state_library(), O_RDONLY | O_CLOEXEC), LOCK_SH);
+    return SUCCESS;
+}
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+int nvmlShutdown(void) {
+    if (!users) return UNINITIALIZED;
+    if (!--users) close(hold);
+    return SUCCESS;
+}
+
+int nvmlSystemGetDriverVersion(char *out, unsigned size) {
+    char text[MAX_VALUE] = "";
+    state_lookup("driver.version", text);
+    snprintf(out, size, "%s", text);
+    return driver_status();
+}
+int nvmlDeviceGetCount_v2(unsigned *out) { *out = count; return users ? driver_status() : UNINITIALIZED; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **out) {
+    if (index >= count) return INVALID_ARGUMENT;
+    *out = handles + visible[index];
+    return gpu_status(visible[index]);
+}
+int nvmlDeviceGetHandleByUUID(const char *wanted, void **out) {
+    char uuid[MAX_VALUE];
+    for (int index = 0; index < count; index++)
+        if (gpu_lookup(visible[index], "uuid", uuid) && !strcmp(uuid, wanted))
+            return nvmlDeviceGetHandleByIndex_v2(index, out);
+    return NOT_FOUND;
+}
+
+TEXT(nvmlDeviceGetUUID, "uuid")
+TEXT(nvmlDeviceGetName, "name")
+TEXT(nvmlDeviceGetSerial, "serial")
+GETTER(nvmlDeviceGetArchitecture, unsigned, "architecture")
+GETTER(nvmlDeviceGetCurrPcieLinkWidth, unsigned, "pcie_width")
+GETTER(nvmlDeviceGetMaxPcieLinkWidth, unsigned, "pcie_max_width")
+GETTER(nvmlDeviceGetCurrPcieLinkGeneration, unsigned, "pcie_generation")
+GETTER(nvmlDeviceGetMaxPcieLinkGeneration, unsigned, "pcie_max_generation")
+GETTER(nvmlDeviceGetPcieReplayCounter, unsigned, "pcie_replays")
+GETTER(nvmlDeviceGetRetiredPagesPendingStatus, unsigned, "retired_pending")
+GETTER(nvmlDeviceGetCurrentClocksThrottleReasons, u64, "clock_reasons")
+GETTER(nvmlDeviceGetSupportedEventTypes, u64, "event_types")
+
+int nvmlDeviceGetCurrentClocksEventReasons(void *device, u64 *out) {
+    return state_number("driver.old", 0) ? 13 : nvmlDeviceGetCurrentClocksThrottleReasons(device, out);
+}
+
+static int fill_pci(Pci *out, int bus) {
+    *out = (Pci){.bus = bus};
+    snprintf(out->legacy, sizeof out->legacy, "0000:%02X:00.0", bus & 255);
+    snprintf(out->bus_id, sizeof out->bus_id, "00000000:%02X:00.0", bus & 255);
+    return SUCCESS;
+}
+int nvmlDeviceGetPciInfo_v3(void *device, Pci *out) { ENTER; return fill_pci(out, NUMBER("bus")); }
+
+int nvmlDeviceGetMigMode(void *device, unsigned *now, unsigned *pending) {
+    ENTER; NEED("mig");
+    *now = *pending = NUMBER("mig");
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeMode(void *device, unsigned *out) { ENTER; *out = NUMBER("compute_mode"); return SUCCESS; }
+int nvmlDeviceGetMemoryInfo(void *device, u64 *out) {
+    ENTER;
+    out[0] = NUMBER("memory_mib") << 20, out[2] = NUMBER("memory_used_mib") << 20, out[1] = out[0] - out[2];
+    return SUCCESS;
+}
+
+/* `processes` counts the compute processes. */
+int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *size, Process *out) {
+    ENTER;
+    unsigned room = out ? *size : 0;
+    *size = NUMBER("processes");
+    if (room < *size) return INSUFFICIENT_SIZE;
+    for (unsigned i = 0; i < *size; i++) out[i] = (Process){4000 + i, 1 << 30, -1, -1};
+    return SUCCESS;
+}
+
+int nvmlDeviceGetTemperature(void *device, unsigned sensor, unsigned *out) {
+    ENTER; NEED("temperature");
+    *out = NUMBER("temperature");
+    return SUCCESS;
+}
+int nvmlDeviceGetTemperatureThreshold(void *device, unsigned which, unsigned *out) {
+    ENTER;
+    if (which != 1) return NOT_SUPPORTED;
+    NEED("slowdown_temperature");
+    *out = NUMBER("slowdown_temperature");
+    return SUCCESS;
+}
+/* T.Limit is the headroom to the maximum operating temperature. `margin` fakes a bad sensor. */
+int nvmlDeviceGetMarginTemperature(void *device, int *out) {
+    ENTER; NEED("slowdown_margin");
+    out[1] = HAS("margin") ? NUMBER("margin") : NUMBER("max_temperature") - NUMBER("temperature");
+    return SUCCESS;
+}
+
+int nvmlDeviceGetTotalEccErrors(void *device, unsigned uncorrected, unsigned lifetime, u64 *out) {
+    static const char *keys[] = {"ecc_corrected", "ecc_uncorrected", "ecc_corrected_lifetime", "ecc_uncorrected_lifetime"};
+    ENTER;
+    if (!NUMBER("ecc")) return NOT_SUPPORTED;
+    *out = NUMBER(keys[!!uncorrected + 2 * !!lifetime]);
+    return SUCCESS;
+}
+int nvmlDeviceGetSramEccErrorStatus(void *device, Sram *out) {
+    ENTER; NEED("sram_exceeded");
+    out->exceeded = NUMBER("sram_exceeded");
+    return SUCCESS;
+}
+int nvmlDeviceGetRemappedRows(void *device, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+    ENTER; NEED("remapped_rows");
+    if (NUMBER("mig")) return NOT_SUPPORTED;
+    *corrected = 0, *uncorrected = NUMBER("remapped_rows");
+    *pending = NUMBER("remap_pending"), *failed = NUMBER("remap_failed");
+    return SUCCESS;
+}
+int nvmlDeviceGetRepairStatus(void *device, unsigned *out) {
+    ENTER; NEED("repair_pending");
+    out[1] = NUMBER("repair_pending"), out[2] = 0;
+    return SUCCESS;
+}
+
+/* Tries link.L.key, then link.key. */
+static long long link_number(int gpu, unsigned link, const char *key, long long otherwise) {
+    char one[64], all[64];
+    snprintf(one, sizeof one, "link.%u.%s", link, key);
+    snprintf(all, sizeof all, "link.%s", key);
+    return gpu_number(gpu, one, gpu_number(gpu, all, otherwise));
+}
+#define NEED_LINK if (link >= NUMBER("nvlinks")) return NUMBER("nvlinks") ? INVALID_ARGUMENT : NOT_SUPPORTED
+
+int nvmlDeviceGetNvLinkState(void *device, unsigned link, unsigned *out) {
+    ENTER; NEED_LINK;
+    *out = link_number(gpu, link, "state", 1) == 1;
+    return SUCCESS;
+}
+/* `nvlink_peer` is the index of the GPU at the far end; without it, the links go to switches. */
+int nvmlDeviceGetNvLinkRemoteDeviceType(void *device, unsigned link, unsigned *out) {
+    ENTER; NEED_LINK;
+    *out = !link_number(gpu, link, "state", 1) ? 0xFF : gpu_number(gpu, "nvlink_peer", -1) < 0 ? 2 : 0;
+    return SUCCESS;
+}
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(void *device, unsigned link, Pci *out) {
+    ENTER; NEED_LINK;
+    if (!link_number(gpu, link, "state", 1)) return NOT_SUPPORTED;
+    int peer = gpu_number(gpu, "nvlink_peer", -1);
+    return fill_pci(out, peer < 0 ? 5 + link % 4 : gpu_number(peer, "bus", 0));
+}
+int nvmlDeviceGetGpuFabricInfoV(void *device, Fabric *out) {
+    ENTER;
+    out->state = NUMBER("fabric_state"), out->status = NUMBER("fabric_status"), out->health = NUMBER("fabric_health");
+    if (out->version >> 24 >= 3) out->summary = NUMBER("fabric_summary");
+    return SUCCESS;
+}
+
+static int read_field(int gpu, Field *field) {
+    unsigned link = field->scope;
+    const char *key = NULL;
+    field->type = 3;
+    switch (field->id) {
+    case 29: key = "retired_single_bit"; break;
+    case 30: key = "retired_double_bit"; break;
+    case 91: key = "nvlinks"; break;
+    case 194: key = "slowdown_margin", field->type = 5; break;
+    case 230: key = "recovery_action"; break;
+    case 165:
+        NEED_LINK;
+        field->value = link_number(gpu, link, "state", 1);
+        return state_number("driver.old", 0) ? NOT_SUPPORTED : SUCCESS;
+    case 161: key = "replays"; goto counter;
+    case 162: case 214: key = "recoveries"; goto counter;
+    case 163: case 208: key = "crc_errors";
+    counter:
+        NEED_LINK;
+        if ((field->id > 200) != (NUMBER("architecture") >= 10)) return NOT_SUPPORTED;
+        field->value = link_number(gpu, link, key, 0);
+        return SUCCESS;
+    default: return NOT_SUPPORTED;
+    }
+    NEED(key);
+    field->value = NUMBER(key);
+    return SUCCESS;
+}
+int nvmlDeviceGetFieldValues(void *device, int size, Field *fields) {
+    ENTER;
+    state_unchanged = 1;
+    for (int i = 0; i < size; i++) fields[i].status = read_field(gpu, fields + i);
+    state_unchanged = 0;
+    return SUCCESS;
+}
+
+/* Each rise of `xid_count` delivers one event that carries `xid`. */
+int nvmlEventSetCreate(void **out) { *out = registered; return SUCCESS; }
+int nvmlEventSetFree(void *set) { memset(registered, 0, sizeof registered); return SUCCESS; }
+int nvmlDeviceRegisterEvents(void *device, u64 types, void *set) {
+    ENTER;
+    if (types & ~NUMBER("event_types")) return NOT_SUPPORTED;
+    registered[gpu] = 1, delivered[gpu] = NUMBER("xid_count");
+    return SUCCESS;
+}
+int nvmlEventSetWait_v2(void *set, Event *out, unsigned milliseconds) {
+    for (int gpu = 0; gpu < MAX_GPUS; gpu++)
+        if (registered[gpu] && delivered[gpu] < NUMBER("xid_count")) {
+            delivered[gpu]++;
+            *out = (Event){handles + gpu, 8, NUMBER("xid"), -1, -1};
+            return SUCCESS;
+        }
+    return TIMEOUT;
+}

@@ -1,0 +1,111 @@
+"""The simulated /sys: PCI functions and RDMA adapters, linked as the kernel links them."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from sandbox.hardware.models import gpu_bus
+
+_COUNTERS = (
+    "link_downed",
+    "link_error_recovery",
+    "symbol_error",
+    "port_rcv_errors",
+    "local_link_integrity_errors",
+    "excessive_buffer_overrun_errors",
+    "port_xmit_discards",
+    "port_xmit_wait",
+)
+UP = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)"}
+# By fabric: the driver, PCI vendor, adapter type and link layer.
+_FABRICS = {
+    "infiniband": ("mlx5_core", "0x15b3", "MT4129", "InfiniBand"),
+    "roce": ("mlx5_core", "0x15b3", "MT4129", "Ethernet"),
+    "efa": ("efa", "0x1d0f", "", "Unknown"),
+}
+
+
+def gpu_address(index: int) -> str:
+    return f"0000:{gpu_bus(index):02x}:00.0"
+
+
+def adapter_address(index: int) -> str:
+    return f"0001:{0x10 + index:02x}:00.0"
+
+
+class Sysfs:
+    """Adapters are known by index, and each has one port."""
+
+    def __init__(self, root: Path, fabric: str) -> None:
+        self.root = root
+        self.fabric = fabric
+        self.infiniband = root / "class/infiniband"
+
+    def function(self, address: str) -> Path:
+        return self.root / "devices/pci0000:00" / address
+
+    def adapter_name(self, index: int) -> str:
+        return f"efa_{index}" if self.fabric == "efa" else f"mlx5_{index}"
+
+    def port(self, index: int) -> Path:
+        return self.function(adapter_address(index)) / "infiniband" / self.adapter_name(index) / "ports/1"
+
+    def carrier_changes(self, index: int) -> Path:
+        return self.function(adapter_address(index)) / f"net/eth{index}/carrier_changes"
+
+    def add_gpu(self, index: int, *, driver: str = "nvidia") -> None:
+        self._add_function(gpu_address(index), driver, {"vendor": "0x10de", "class": "0x030200"})
+
+    def remove_gpu(self, index: int) -> None:
+        self._remove_function(gpu_address(index))
+
+    def add_adapter(self, index: int, *, fabric: str | None = None) -> None:
+        """Adds it, or makes it as good as new."""
+        driver, vendor, kind, layer = _FABRICS[fabric or self.fabric]
+        function = self._add_function(adapter_address(index), driver, {"vendor": vendor, "class": "0x020700"})
+        adapter = self.port(index).parent.parent
+        write(adapter, {"hca_type": kind, "fw_ver": "28.41.1000"} if kind else {})
+        write(self.port(index), UP | {"link_layer": layer})
+        if driver != "efa":
+            write(self.port(index) / "counters", dict.fromkeys(_COUNTERS, 0))
+        if layer == "Ethernet":
+            write(self.carrier_changes(index).parent, {"carrier_changes": 1})
+        _link(adapter / "device", function)
+        _link(self.infiniband / adapter.name, adapter)
+
+    def remove_adapter(self, index: int) -> None:
+        (self.infiniband / self.adapter_name(index)).unlink(missing_ok=True)
+        self._remove_function(adapter_address(index))
+
+    def _add_function(self, address: str, driver: str, files: Mapping[str, object]) -> Path:
+        function = self.function(address)
+        write(function, {"numa_node": 0, **files})
+        (self.root / "bus/pci/drivers" / driver).mkdir(parents=True, exist_ok=True)
+        _link(function / "driver", self.root / "bus/pci/drivers" / driver)
+        _link(self.root / "bus/pci/devices" / address, function)
+        return function
+
+    def _remove_function(self, address: str) -> None:
+        (self.root / "bus/pci/devices" / address).unlink(missing_ok=True)
+        shutil.rmtree(self.function(address), ignore_errors=True)
+
+
+def write(folder: Path, files: Mapping[str, object]) -> None:
+    """A reader never sees half of a value, as with the kernel's own files."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, value in files.items():
+        draft = folder / f".{name}"
+        draft.write_text(f"{value}\n")
+        draft.replace(folder / name)
+
+
+def increase(counter: Path, by: int) -> None:
+    write(counter.parent, {counter.name: int(counter.read_text()) + by})
+
+
+def _link(link: Path, target: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    draft = link.parent.parent / ".link"
+    draft.symlink_to(os.path.relpath(target, link.parent))
+    draft.replace(link)
