@@ -1,0 +1,48 @@
+{{- $patterns := list }}
+{{- range concat .Values.resourceNames.gpu .Values.resourceNames.mig .Values.resourceNames.shared }}
+{{- $patterns = append $patterns (. | replace "." "[.]" | replace "*" ".*" | replace "?" ".") }}
+{{- end }}
+{{- $gpu := printf "name.matches('^(%s)$')" (join "|" $patterns) }}
+{{- $asks := printf "has(c.resources) && (has(c.resources.limits) && c.resources.limits.exists(name, %s) || has(c.resources.requests) && c.resources.requests.exists(name, %s))" $gpu $gpu }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: gpugate
+  labels:
+    {{- include "gpugate.labels" (list . "webhook") | nindent 4 }}
+webhooks:
+  - name: preflight.gpugate.io
+    admissionReviewVersions: [v1]
+    # The webhook writes the caBundle. Because the chart never names it, upgrades and re-applies keep it.
+    clientConfig:
+      service:
+        name: gpugate-webhook
+        namespace: {{ .Release.Namespace }}
+        path: /mutate
+        port: 443
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+        scope: Namespaced
+    namespaceSelector:
+      matchExpressions:
+        - key: gpugate.io/preflight
+          operator: In
+          values: [enabled]
+        # Whatever their labels, the pods that the webhook depends on must never depend on it.
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: {{ list "kube-system" .Release.Namespace | uniq | toJson }}
+    matchConditions:
+      - name: has-gpus-or-claims
+        expression: >-
+          object.spec.containers.exists(c, {{ $asks }})
+          || has(object.spec.initContainers) && object.spec.initContainers.exists(c, {{ $asks }})
+          || has(object.spec.resourceClaims) && size(object.spec.resourceClaims) > 0
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
+    timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+    sideEffects: None
+    # A later webhook may add a sidecar or a device, which changes what the checks must ask for.
+    reinvocationPolicy: IfNeeded

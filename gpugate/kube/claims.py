@@ -1,0 +1,107 @@
+"""Which of a pod's DRA claims are GPUs. A pod only names its claims, so they must be looked up."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import lru_cache
+
+from gpugate.core.record import Json
+from gpugate.core.settings.resources import ResourceNames, matches
+from gpugate.kube.client import Api, namespaced
+
+# By kind, the field of a pod's claim that names such an object.
+SOURCES = {"ResourceClaim": "resourceClaimName", "ResourceClaimTemplate": "resourceClaimTemplateName"}
+LOOKUP_SECONDS = 1.0
+_CACHE_SECONDS = 10
+_VERSIONS = ("v1", "v1beta2", "v1beta1")
+
+
+@dataclass(frozen=True)
+class Claim:
+    gpu_requests: frozenset[str]  # the names of its requests that are for GPUs
+    partial: bool  # other pods may be using those GPUs
+
+
+def read_claim(obj: Json, resources: ResourceNames) -> Claim:
+    """Reads a ResourceClaim or a ResourceClaimTemplate, of any API version."""
+    spec = obj["spec"]["spec"] if obj["kind"] == "ResourceClaimTemplate" else obj["spec"]
+    devices = spec.get("devices") or {}
+    gpus = set()
+    partial = bool((obj.get("status") or {}).get("reservedFor")) or any(
+        "sharing" in ((config.get("opaque") or {}).get("parameters") or {})
+        for config in devices.get("config") or ()
+    )
+    for request in devices.get("requests") or ():
+        for option in request.get("firstAvailable") or [request.get("exactly") or request]:
+            sliced = matches(option.get("deviceClassName", ""), resources.mig_classes)
+            if sliced or matches(option.get("deviceClassName", ""), resources.gpu_classes):
+                gpus.add(request["name"])
+                partial |= sliced or bool(option.get("adminAccess") or option.get("capacity"))
+    return Claim(frozenset(gpus), partial)
+
+
+def claim_sources(spec: Json) -> Iterator[tuple[str, str, str]]:
+    """For each of a pod's claims: its name in the pod, and the kind and name of the object behind it."""
+    for claim in spec.get("resourceClaims") or ():
+        for kind, field in SOURCES.items():
+            if claim.get(field):
+                yield claim["name"], kind, claim[field]
+
+
+def gpu_claims(containers: list[Json], claims: Mapping[str, Claim]) -> list[Json]:
+    """The entries of the containers' `resources.claims` that lead to GPUs, without overlaps."""
+    used = dict.fromkeys(
+        (entry["name"], entry.get("request"))
+        for container in containers
+        for entry in (container.get("resources") or {}).get("claims") or ()
+    )
+    found = []
+    for name, request in used:
+        gpus = claims[name].gpu_requests if name in claims else frozenset()
+        if not request and gpus:
+            found.append({"name": name})
+        elif request in gpus and (name, None) not in used:
+            found.append({"name": name, "request": request})
+    return found
+
+
+class ClaimLookup:
+    """Answers within `LOOKUP_SECONDS`. The pods of one large job share one call to the API server."""
+
+    def __init__(
+        self, api: Api, resources: ResourceNames, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._api, self._resources, self._clock = api, resources, clock
+        self._threads = ThreadPoolExecutor(8, "claim")
+        self._cached = lru_cache(maxsize=1024)(self._start)
+
+    def of(self, spec: Json, namespace: str) -> dict[str, Claim]:
+        """By their names in the pod. A claim that is missing, or was not read in time, is left out."""
+        calls = {name: self._call(namespace, kind, source) for name, kind, source in claim_sources(spec)}
+        if not calls:
+            return {}
+        wait(calls.values(), LOOKUP_SECONDS)
+        for call in calls.values():
+            call.cancel()  # if still queued, so that a slow API server builds no backlog
+        return {name: claim for name, call in calls.items() if (claim := _answer(call))}
+
+    def _call(self, namespace: str, kind: str, name: str) -> Future[Claim | None]:
+        call = self._cached(namespace, kind, name, self._clock() // _CACHE_SECONDS)
+        # A miss is asked again: a template is often applied just after the workload that uses it.
+        return self._start(namespace, kind, name) if call.done() and not _answer(call) else call
+
+    def _start(self, namespace: str, kind: str, name: str, period: float = 0) -> Future[Claim | None]:
+        """`period` only makes the cached answer expire."""
+        return self._threads.submit(self._fetch, namespace, f"{kind.lower()}s", name)
+
+    def _fetch(self, namespace: str, resource: str, name: str) -> Claim | None:
+        for version in _VERSIONS:
+            path = namespaced(namespace, resource, name, group=f"resource.k8s.io/{version}")
+            if found := self._api.find(path, timeout=LOOKUP_SECONDS):
+                return read_claim(found, self._resources)
+        return None
+
+
+def _answer(call: Future[Claim | None]) -> Claim | None:
+    return call.result() if call.done() and not call.cancelled() and not call.exception() else None

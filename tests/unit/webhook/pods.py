@@ -1,0 +1,86 @@
+"""Small pods, and the mutation as a client sees it."""
+
+import copy
+import json
+
+import jsonpatch
+
+from gpugate.core.pods import SKIPPED_ANNOTATION, annotations_of, check_containers, check_of
+from gpugate.core.request import REQUEST_VARIABLE, CheckRequest
+from gpugate.core.settings.root import parse_settings
+from webhook.mutation import Facts, mutate
+from webhook.patch import operations
+from webhook.policy import Policies
+
+GPU = "nvidia.com/gpu"
+RDMA = "rdma/ib"
+ALL = ["nvml", "dcgm-diag", "nccl-loopback"]
+NOW = 1_800_000_000.0
+IMAGE = "127.0.0.1:1/app"
+
+
+def container(name="app", limits=None, requests=None, claims=None, **fields):
+    stated = {"limits": limits, "requests": requests, "claims": claims}
+    return {"name": name, "image": IMAGE, "resources": {k: v for k, v in stated.items() if v}, **fields}
+
+
+def pod(*containers, annotations=None, **spec):
+    metadata = {"generateName": "pod-", **({"annotations": annotations} if annotations else {})}
+    containers = list(containers) or [container(limits={GPU: 8})]
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": {"containers": containers, **spec},
+    }
+
+
+def claim_object(name, *device_classes, kind="ResourceClaimTemplate", **devices):
+    requests = [
+        {"name": f"r{index}", "exactly": {"deviceClassName": each}}
+        for index, each in enumerate(device_classes)
+    ]
+    spec = {"devices": {"requests": requests, **devices}}
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": {"spec": spec} if kind == "ResourceClaimTemplate" else spec,
+    }
+
+
+def policies(values=None):
+    return Policies(parse_settings(json.dumps(values or {}), source="values"))
+
+
+def admit(original, values=None, *, namespace="team", now=NOW, **facts):
+    """Goes by way of the patch, and proves on the way that the original is left alone."""
+    before = copy.deepcopy(original)
+    mutation = mutate(original, policies(values).of(namespace), Facts(now, **facts))
+    patched = jsonpatch.apply_patch(
+        original, json.loads(json.dumps(list(operations(original, mutation.pod))))
+    )
+    assert original == before
+    assert patched == mutation.pod
+    return patched
+
+
+def checks(admitted):
+    return list(check_containers(admitted).values())
+
+
+def check(admitted, name):
+    (found,) = [each for each in admitted["spec"]["initContainers"] if check_of(each) == name]
+    return found
+
+
+def skipped(admitted):
+    return json.loads(annotations_of(admitted).get(SKIPPED_ANNOTATION, "{}"))
+
+
+def environment(each):
+    return {variable["name"]: variable.get("value") for variable in each["env"]}
+
+
+def request_of(each):
+    return CheckRequest.model_validate_json(environment(each)[REQUEST_VARIABLE])

@@ -1,0 +1,99 @@
+"""Keeps a pod that tolerates every taint off the nodes that gpugate holds.
+
+A restarting kubelet kills a running pod whose required affinity no longer matches, so "the node is not
+held" would turn a hold into an eviction. Each term therefore becomes two: the node is not held, or its
+hold began after this pod was admitted.
+"""
+
+from gpugate.core import names
+from gpugate.core.record import Json
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_NOT_HELD = {"key": names.HELD_SINCE_LABEL, "operator": "DoesNotExist"}
+# A time this recent is from the same admission, which the API server may repeat. An older one is a copy.
+_SAME_ADMISSION_MS = 30_000
+
+
+def with_hold_affinity(pod: Json, spec: Json, now: float) -> Json:
+    """`spec`, with the affinity if it needs it."""
+    tolerations = spec.get("tolerations") or ()
+    if not any(map(_is_blanket, tolerations)):
+        return spec
+    affinity = spec.get("affinity") or {}
+    node = affinity.get("nodeAffinity") or {}
+    required = node.get(_REQUIRED) or {}
+    terms, earlier = _own_terms(required.get("nodeSelectorTerms") or [])
+    if not _is_left_free(pod, spec):
+        admitted = int(now * 1000)
+        if earlier is not None and abs(admitted - earlier) <= _SAME_ADMISSION_MS:
+            admitted = earlier
+        terms = _guarded(terms, admitted)
+    elif earlier is None:
+        return spec
+    node = _with(node, _REQUIRED, _with(required, "nodeSelectorTerms", terms))
+    return _with(spec, "affinity", _with(affinity, "nodeAffinity", node))
+
+
+def _is_blanket(toleration: Json) -> bool:
+    return (
+        not toleration.get("key")
+        and toleration.get("operator") == "Exists"
+        and toleration.get("effect") in (None, "", "NoSchedule")
+    )
+
+
+def _is_left_free(pod: Json, spec: Json) -> bool:
+    owners = (pod.get("metadata") or {}).get("ownerReferences") or ()
+    return (
+        any(owner.get("kind") == "DaemonSet" for owner in owners)
+        or any(toleration.get("key") == names.UNHEALTHY_TAINT for toleration in spec["tolerations"])
+        # No taint stops a pod that names its node. The kubelet would fail it, and its owner make another.
+        or bool(spec.get("nodeName"))
+    )
+
+
+def _guarded(terms: list[Json], admitted: int) -> list[Json]:
+    held_later = {"key": names.HELD_SINCE_LABEL, "operator": "Gt", "values": [str(admitted)]}
+    if not terms:
+        return [{"matchExpressions": [each]} for each in (_NOT_HELD, held_later)]
+    guarded = []
+    for term in terms:
+        expressions = term.get("matchExpressions") or []
+        if expressions or term.get("matchFields"):
+            guarded += [term | {"matchExpressions": [*expressions, each]} for each in (_NOT_HELD, held_later)]
+        else:
+            guarded.append(term)  # an empty term matches no node, and must go on doing so
+    return guarded
+
+
+def _own_terms(terms: list[Json]) -> tuple[list[Json], int | None]:
+    """Undoes `_guarded`: the pod's own terms, and the time of the earlier admission if there was one."""
+    own, earlier, index = [], None, 0
+    while index < len(terms):
+        term, guard = _split(terms[index])
+        twin, later = _split(terms[index + 1]) if index + 1 < len(terms) else ({}, {})
+        stamp = str((later.get("values") or [""])[0])
+        if guard == _NOT_HELD and later.get("operator") == "Gt" and _is_time(stamp) and twin == term:
+            own += [term] if term else []
+            earlier, index = int(stamp), index + 2
+        else:
+            own.append(terms[index])
+            index += 1
+    return own, earlier
+
+
+def _is_time(text: str) -> bool:
+    return text.isdecimal() and len(text) < 20
+
+
+def _split(term: Json) -> tuple[Json, Json]:
+    """The term without its last expression about holds, and that expression."""
+    rest = list(term.get("matchExpressions") or ())
+    ours = [index for index, each in enumerate(rest) if each.get("key") == names.HELD_SINCE_LABEL]
+    guard = rest.pop(ours[-1]) if ours else {}
+    return _with(term, "matchExpressions", rest), guard
+
+
+def _with(parent: Json, key: str, value: object) -> Json:
+    """A copy with `key` set, or without it if the value is empty."""
+    return parent | {key: value} if value else {name: each for name, each in parent.items() if name != key}

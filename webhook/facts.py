@@ -1,0 +1,66 @@
+"""Gathers, from memory or within a second, what the mutation must know about the cluster."""
+
+import time
+from decimal import Decimal
+
+from gpugate.core.quantity import parse_quantity
+from gpugate.core.record import Json
+from gpugate.core.settings.resources import ResourceNames
+from gpugate.kube.claims import ClaimLookup
+from gpugate.kube.client import Api, namespaced
+from gpugate.kube.mirror import Mirror
+from gpugate.kube.suspensions import CONFIG_MAP, read_suspensions
+from webhook.mutation import Facts
+
+_SYNC_SECONDS = 2
+
+
+def device_maxima(limit_range: Json) -> list[tuple[str, Decimal]]:
+    """The most of each extended resource that a LimitRange allows one container."""
+    return [
+        (name, parse_quantity(amount))
+        for limit in limit_range["spec"].get("limits") or ()
+        if limit.get("type") == "Container"
+        for name, amount in (limit.get("max") or {}).items()
+        if "/" in name
+    ]
+
+
+def lowest(maxima: list[tuple[str, Decimal]]) -> dict[str, Decimal]:
+    return dict(sorted(maxima, reverse=True))
+
+
+class ClusterFacts:
+    def __init__(self, api: Api, namespace: str, resources: ResourceNames) -> None:
+        self._claims = ClaimLookup(api, resources)
+        self._suspensions_key = f"{namespace}/{CONFIG_MAP}"
+        self._suspensions = Mirror(
+            api,
+            namespaced(namespace, "configmaps"),
+            keep=read_suspensions,
+            query={"fieldSelector": f"metadata.name={CONFIG_MAP}"},
+        )
+        self._ceilings: dict[str, dict[str, Decimal]] = {}
+        self._limit_ranges = Mirror(
+            api, "/api/v1/limitranges", keep=lambda obj: device_maxima(obj) or None, on_change=self._index
+        )
+
+    def start(self) -> None:
+        """Waits only briefly: admitting without these facts is better than not admitting."""
+        for mirror in (self._suspensions.start(), self._limit_ranges.start()):
+            mirror.synced.wait(_SYNC_SECONDS)
+
+    def __call__(self, pod: Json, namespace: str) -> Facts:
+        suspensions = self._suspensions.get(self._suspensions_key) or ()
+        return Facts(
+            now=time.time(),
+            claims=self._claims.of(pod["spec"], namespace),
+            suspended=[each.image for each in suspensions if each.namespace == namespace],
+            ceilings=self._ceilings.get(namespace, {}),
+        )
+
+    def _index(self, key: str, old: object, new: object) -> None:
+        namespace = key.partition("/")[0]
+        ranges = self._limit_ranges.snapshot().items()
+        maxima = [pair for name, pairs in ranges if name.startswith(f"{namespace}/") for pair in pairs]
+        self._ceilings[namespace] = lowest(maxima)

@@ -1,0 +1,50 @@
+"""The fabric settings that a check takes from the pod's GPU containers."""
+
+import re
+from collections.abc import Container
+
+from gpugate.core.record import Json
+from gpugate.core.settings.resources import matches
+
+_REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
+_MOUNT_FIELDS = ("name", "mountPath", "subPath", "readOnly")
+
+
+def inherited_env(holders: list[Json], globs: list[str]) -> list[Json]:
+    """Where two containers differ, the first one counts."""
+    found: dict[str, Json] = {}
+    for container in holders:
+        own: dict[str, Json] = {}
+        defined: set[str] = set()
+        for variable in container.get("env") or ():
+            name = variable["name"]
+            # A value that is built from a variable which stays behind would arrive unexpanded.
+            if matches(name, globs) and not name.startswith("GPUGATE_"):
+                references = set(_REFERENCE.findall(str(variable.get("value", ""))))
+                if (references & defined) <= own.keys():
+                    own[name] = variable
+            defined.add(name)
+        found |= {name: variable for name, variable in own.items() if name not in found}
+    return list(found.values())
+
+
+def inherited_mounts(spec: Json, holders: list[Json], globs: list[str], taken: Container[str]) -> list[Json]:
+    """Never a volume with a service-account token, and none at the paths in `taken`."""
+    if not globs:
+        return []
+    allowed = {
+        volume["name"]
+        for volume in spec.get("volumes") or ()
+        if matches(volume["name"], globs) and not _has_token(volume)
+    }
+    found: dict[str, Json] = {}
+    for container in holders:
+        for mount in container.get("volumeMounts") or ():
+            path = mount["mountPath"].rstrip("/")
+            if mount["name"] in allowed and path not in taken and "subPathExpr" not in mount:
+                found.setdefault(path, {key: mount[key] for key in _MOUNT_FIELDS if key in mount})
+    return list(found.values())
+
+
+def _has_token(volume: Json) -> bool:
+    return any("serviceAccountToken" in each for each in (volume.get("projected") or {}).get("sources") or ())

@@ -1,0 +1,107 @@
+"""The mutation: a pure function of the pod, the settings, the time and a few facts about the cluster."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from gpugate.core import names
+from gpugate.core.pods import SKIPPED_ANNOTATION, annotations_of, is_mirror
+from gpugate.core.quantity import parse_quantity
+from gpugate.core.record import Json
+from gpugate.kube.claims import Claim, claim_sources
+from webhook.affinity import with_hold_affinity
+from webhook.containers import Builder, without_checks
+from webhook.needs import Needs, needs_of
+from webhook.policy import Check, Policy
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the pod cannot tell about itself."""
+
+    now: float
+    claims: Mapping[str, Claim] = field(default_factory=dict)  # by their names in the pod
+    suspended: Collection[str] = ()  # images that cannot be pulled in its namespace
+    ceilings: Mapping[str, Decimal] = field(default_factory=dict)  # its LimitRanges' maxima for a container
+
+
+@dataclass(frozen=True)
+class Mutation:
+    pod: Json  # shares every unchanged part with the original
+    checks: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # by check, the reason
+    warnings: list[str] = field(default_factory=list)
+
+
+def mutate(pod: Json, policy: Policy, facts: Facts) -> Mutation:
+    """Raises InputError when the pod must be refused."""
+    if is_mirror(pod):
+        return Mutation(pod)
+    spec = without_checks(pod["spec"])
+    warnings = [
+        f"gpugate could not read the {kind} {source}, so any GPUs that it gives are not checked"
+        for name, kind, source in claim_sources(spec)
+        if name not in facts.claims
+    ]
+    needs = needs_of(spec, policy, facts.claims)
+    if needs is None:
+        return Mutation(_marked(pod, spec, injected=False, skipped={}), warnings=warnings)
+
+    observe = policy.observes(spec.get("nodeSelector") or {})
+    chosen = policy.choose(annotations_of(pod).get(names.CHECKS_ANNOTATION))
+    skipped = {each.name: why for each in chosen if (why := _obstacle(each, spec, needs, facts, observe))}
+    checks = [check for check in chosen if check.name not in skipped]
+    if any(check.image in facts.suspended for check in chosen):
+        warnings.append("gpugate left out checks, because their image cannot be pulled in this namespace")
+    if checks:
+        spec = _with_checks(spec, checks, policy, Builder(spec, policy, needs, observe=observe))
+    spec = with_hold_affinity(pod, spec, facts.now)
+    mutated = _marked(pod, spec, injected=bool(checks), skipped=skipped)
+    return Mutation(mutated, [check.name for check in checks], skipped, warnings)
+
+
+def _obstacle(check: Check, spec: Json, needs: Needs, facts: Facts, observe: bool) -> str | None:
+    """Why the check does not apply to this pod."""
+    if (spec.get("os") or {}).get("name") == "windows":
+        return "the checks run only on Linux"
+    if not needs.gpus and not needs.claims:
+        return "only sidecars use GPUs, and they start before the checks unless injection.position is prepend"
+    if check.loads_gpu and needs.partial:
+        return "the GPU is a MIG slice or is shared, and this check would load a neighbour's GPU"
+    if needs.memory < parse_quantity(check.min_memory):
+        return f"the pod's memory limit is below the {check.min_memory} that this check needs"
+    for name, count in needs.devices(fabric=check.fabric).items():
+        if count > facts.ceilings.get(name, count):
+            return f"a LimitRange allows no single container all {count} of the pod's {name}"
+    if check.custom and observe:
+        return "the mode is observe, and a custom check could stop the pod"
+    if check.image in facts.suspended:
+        return "injection is suspended, because the check's image cannot be pulled in this namespace"
+    return None
+
+
+def _with_checks(spec: Json, checks: list[Check], policy: Policy, builder: Builder) -> Json:
+    ours, own = [builder.build(check) for check in checks], spec.get("initContainers") or []
+    spec = spec | {"initContainers": ours + own if policy.prepend else own + ours}
+    if builder.volumes:
+        spec["volumes"] = [*(spec.get("volumes") or ()), *builder.volumes.values()]
+    secrets = spec.get("imagePullSecrets") or []
+    wanted = ({"name": name} for name in dict.fromkeys(policy.settings.images.pull_secrets))
+    if missing := [secret for secret in wanted if secret not in secrets]:
+        spec["imagePullSecrets"] = secrets + missing
+    return spec
+
+
+def _marked(pod: Json, spec: Json, *, injected: bool, skipped: dict[str, str]) -> Json:
+    """Sets gpugate's label and annotation to what is true now, whatever the pod came with."""
+    metadata = pod.get("metadata") or {}
+    for section, key, value in (
+        ("labels", names.INJECTED_LABEL, "true" if injected else None),
+        ("annotations", SKIPPED_ANNOTATION, json.dumps(skipped) if skipped else None),
+    ):
+        entries = metadata.get(section) or {}
+        if entries.get(key) != value:
+            others = {name: each for name, each in entries.items() if name != key}
+            metadata = metadata | {section: others | {key: value} if value else others}
+    return pod | {"spec": spec} | ({"metadata": metadata} if metadata else {})

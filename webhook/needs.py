@@ -1,0 +1,109 @@
+"""What a check must ask for, to get the app's own devices and leave the pod's totals as they were."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from math import ceil
+
+from gpugate.core.pods import Amounts, effective_requests, requests_of, sidecars, total
+from gpugate.core.quantity import parse_quantity
+from gpugate.core.record import Json
+from gpugate.core.settings.resources import ResourceNames
+from gpugate.kube.claims import Claim, gpu_claims
+from webhook.policy import Policy
+
+_COPIED = ("cpu", "memory", "ephemeral-storage")
+_UNLIMITED = Decimal("Infinity")
+
+
+@dataclass(frozen=True)
+class Needs:
+    gpus: dict[str, int]
+    rdma: dict[str, int]
+    claims: list[Json]
+    partial: bool  # slices or replicas, whose GPU may be working for a neighbour
+    compute: dict[str, Json]  # `requests` and `limits` for cpu, memory and storage
+    memory: Decimal  # the limit that a check will run under
+    holders: list[Json]  # the containers that use the GPUs
+
+    def devices(self, *, fabric: bool) -> dict[str, int]:
+        return self.gpus | self.rdma if fabric else self.gpus
+
+    def resources(self, *, fabric: bool) -> Json:
+        devices = {name: str(count) for name, count in self.devices(fabric=fabric).items()}
+        resources = {key: self.compute[key] | devices for key in ("limits", "requests")}
+        return {key: value for key, value in {**resources, "claims": self.claims}.items() if value}
+
+
+def needs_of(spec: Json, policy: Policy, claims: Mapping[str, Claim]) -> Needs | None:
+    """None when no long-running container uses a GPU."""
+    kinds = policy.settings.resource_names
+    apps, beside = spec["containers"], sidecars(spec)
+    holders = [each for each in (*apps, *beside) if _has_gpu(each, kinds, claims)]
+    if not holders:
+        return None
+    devices = _devices(spec, prepend=policy.prepend)
+    gpus = {name: count for name, count in devices.items() if kinds.is_gpu(name)}
+    mirrored = gpu_claims(apps + beside if policy.prepend else apps, claims)
+    # A verbatim copy from one container keeps the QoS class, the quota and the LimitRange verdict; a sum
+    # or a fixed value does not.
+    donor = apps[0] if len(apps) == 1 else max(apps, key=lambda app: _size(app, holders, policy.most_memory))
+    stated = donor.get("resources") or {}
+    return Needs(
+        gpus=gpus,
+        rdma={name: count for name, count in devices.items() if kinds.is_rdma(name)},
+        claims=mirrored,
+        partial=any(map(kinds.is_partial, gpus))
+        or any(claims[entry["name"]].partial for entry in mirrored)
+        or _selects_shared_nodes(spec.get("nodeSelector") or {}),
+        compute={
+            key: {name: amount for name, amount in (stated.get(key) or {}).items() if name in _COPIED}
+            for key in ("limits", "requests")
+        },
+        memory=min(_memory_limit(donor), _memory_limit(spec)),
+        holders=holders,
+    )
+
+
+def _has_gpu(container: Json, kinds: ResourceNames, claims: Mapping[str, Claim]) -> bool:
+    asked = requests_of(container)
+    return any(n > 0 and kinds.is_gpu(name) for name, n in asked.items()) or bool(
+        gpu_claims([container], claims)
+    )
+
+
+def _devices(spec: Json, *, prepend: bool) -> dict[str, int]:
+    """The kubelet hands the devices of a finished init container to the containers after it.
+
+    A check that takes every device which is free at its turn therefore holds all that the app can get.
+    Before the pod's own init containers that is the pod's whole count; after them, less what sidecars hold.
+    """
+    taken: Amounts = {} if prepend else total(map(requests_of, sidecars(spec)))
+    wanted = total(map(requests_of, spec["containers"] + sidecars(spec) if prepend else spec["containers"]))
+    whole = effective_requests(spec) if spec.get("initContainers") else wanted
+    return {
+        name: ceil(whole[name] - taken.get(name, 0)) for name, n in wanted.items() if n > 0 and "/" in name
+    }
+
+
+def _size(container: Json, holders: list[Json], enough: Decimal) -> tuple[Decimal, Decimal, Decimal, bool]:
+    asked = requests_of(container)
+    room = min(_memory_limit(container), enough)
+    return room, asked.get("memory", Decimal()), asked.get("cpu", Decimal()), container in holders
+
+
+def _memory_limit(owner: Json) -> Decimal:
+    """Of a container, or of a whole pod. The kubelet reads zero as no limit."""
+    return parse_quantity(((owner.get("resources") or {}).get("limits") or {}).get("memory")) or _UNLIMITED
+
+
+def _selects_shared_nodes(selector: Mapping[str, str]) -> bool:
+    """Replicas and slices are often advertised as whole GPUs; the labels of their nodes give them away."""
+    product = str(selector.get("nvidia.com/gpu.product", ""))
+    return (
+        selector.get("nvidia.com/gpu.sharing-strategy", "none") != "none"
+        or "cloud.google.com/gke-gpu-sharing-strategy" in selector
+        or "cloud.google.com/gke-gpu-partition-size" in selector
+        or product.endswith("-SHARED")
+        or "-MIG-" in product
+    )

@@ -1,0 +1,123 @@
+"""The service. gunicorn's master keeps the certificate and serves the probes; its workers admit pods."""
+
+import gc
+import logging
+import socket
+import ssl
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from flask import Flask
+from gunicorn.app.base import BaseApplication
+from gunicorn.glogging import Logger
+
+from certs.keeper import Keeper
+from gpugate.core.errors import GpugateError
+from gpugate.core.settings.root import Settings
+from gpugate.kube.client import Api
+from gpugate.kube.probes import serve_probes
+from webhook.app import create_app
+from webhook.facts import ClusterFacts
+from webhook.metrics import Metrics, scraped_registry
+from webhook.policy import Policies
+from webhook.worker import ImpatientWorker
+
+log = logging.getLogger(__name__)
+
+
+class _Logger(Logger):  # type: ignore[misc]
+    def setup(self, cfg: Any) -> None:
+        """gunicorn's own lines go where all the others go."""
+        self.error_log.propagate = True
+
+
+class Server(BaseApplication):  # type: ignore[misc]
+    """Serves `load()` over TLS, with the key and certificate that are in the file `pem` at the time."""
+
+    def __init__(
+        self, load: Callable[[], Flask], *, bind: str, pem: Path, workers: int, **hooks: Any
+    ) -> None:
+        self._load = load
+        self._options = {
+            "bind": bind,
+            "workers": workers,
+            "worker_class": ImpatientWorker,
+            "threads": 256,  # made on demand; a stalled client holds one for a few seconds
+            # Longer than the API server's 90 s, so that it never writes to a connection that is closing.
+            "keepalive": 120,
+            "graceful_timeout": 10,
+            "certfile": str(pem),
+            "ssl_context": lambda config, default: _tls_context(pem, pem.stat().st_mtime_ns),
+            "worker_tmp_dir": str(pem.parent),
+            "control_socket_disable": True,
+            "logger_class": _Logger,
+            **hooks,
+        }
+        super().__init__()
+
+    def load_config(self) -> None:
+        for key, value in self._options.items():
+            self.cfg.set(key, value)
+
+    def load(self) -> Flask:
+        return self._load()
+
+
+@lru_cache(maxsize=1)
+def _tls_context(pem: Path, version: int) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.options |= getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)  # or a stalled client is not told why
+    context.load_cert_chain(pem)
+    return context
+
+
+def serve(
+    settings: Settings,
+    connect: Callable[[], Api],
+    *,
+    namespace: str,
+    listen: str,
+    port: int,
+    metrics_port: int,
+    scratch: Path,
+) -> None:
+    """Runs until SIGTERM. Each process calls `connect` for itself: connections do not survive a fork."""
+    pem, started = scratch / "tls.pem", scratch / "worker-started"
+    pem.touch(0o600)
+    keeper = Keeper(connect(), namespace, settings.webhook.tls, pem)
+    policies = Policies(settings)
+    listener = _listen(listen, port)
+    probes = serve_probes(
+        listen,
+        metrics_port,
+        registry=scraped_registry(lambda: keeper.expiry),
+        alive=lambda: True,  # the master replaces a worker that hangs
+        ready=lambda: keeper.usable() and started.exists(),
+    )
+
+    def load() -> Flask:
+        facts = ClusterFacts(connect(), namespace, settings.resource_names)
+        facts.start()
+        return create_app(policies, facts, Metrics(policies.of("").catalogue))
+
+    gc.freeze()  # the workers then share these pages with the master, and collect garbage faster
+    Server(
+        load,
+        bind=f"fd://{listener.detach()}",
+        pem=pem,
+        workers=settings.webhook.workers,
+        when_ready=lambda arbiter: keeper.start(),
+        post_fork=lambda arbiter, worker: probes.socket.close(),
+        post_worker_init=lambda worker: started.touch(),
+    ).run()
+
+
+def _listen(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        return socket.create_server((address, port), family=family, dualstack_ipv6=address == "::")
+    except OSError as error:
+        raise GpugateError(f"cannot listen on {address}:{port}: {error.strerror}") from error
