@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+TIER_FLAG = $(if $(TIER),--tier "$$TIER")
 
 .PHONY: setup demo up down test lint unit integration e2e generate bench soak
 
@@ -13,10 +14,10 @@ $(READY): pyproject.toml constraints.txt
 setup: $(READY)
 
 demo: $(READY)
-	@$(BIN)/gpugate demo $(if $(SCENE),--scene "$$SCENE")
+	@$(BIN)/gpugate demo $(TIER_FLAG) $(if $(SCENE),--scene "$$SCENE")
 
 up: $(READY)
-	@$(BIN)/gpugate sandbox up
+	@$(BIN)/gpugate sandbox up $(TIER_FLAG) $(if $(VALUES),--values "$$VALUES")
 
 down: $(READY)
 	@$(BIN)/gpugate sandbox down

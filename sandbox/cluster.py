@@ -9,10 +9,11 @@ from typing import ClassVar, Self
 
 import yaml
 
+from gpugate.core.errors import GpugateError
 from gpugate.core.record import Json
 from gpugate.kube.client import NAMESPACES, NODES, Api, namespaced
 from sandbox.hardware.machine import Machine
-from sandbox.paths import CHART, machine_dir, run_dir
+from sandbox.paths import CHART, log_dir, machines_dir, run_dir
 from sandbox.processes import Processes
 from sandbox.programs import COMPILER, install_debian, tool, tools_dir
 from sandbox.shell import run, wait_for
@@ -21,6 +22,16 @@ NAMESPACE = "gpugate"
 GPU = "nvidia.com/gpu"
 RDMA = "rdma/ib"
 NODE_MODELS = {"h100": "h100", "a100": "a100"}
+
+MODE_LABEL = "sandbox/mode"  # puts a node into `drain` or `repair` mode without a `helm upgrade`
+
+# Waits that are minutes in production are seconds here.
+QUICK_VALUES: Json = {
+    "verify": {"hold": "2s", "settle": "20s", "retryAfter": "3s"},
+    "quarantine": {"relapseWindow": 0},
+    "drain": {"evictAfter": "3s"},
+    "pools": [{"name": mode, "selector": {MODE_LABEL: mode}, "mode": mode} for mode in ("drain", "repair")],
+}
 
 
 def merged(base: Json, changes: Json) -> Json:
@@ -53,6 +64,7 @@ class Cluster(ABC):
 
     def __init__(self) -> None:
         self.machines: dict[str, Machine] = {}
+        self.installed: Json | None = None  # the values in force
 
     def __enter__(self) -> Self:
         install_debian(COMPILER)
@@ -77,11 +89,16 @@ class Cluster(ABC):
     def _start(self) -> None: ...
 
     @abstractmethod
+    def _install(self, values: Json) -> None: ...
+
     def install(self, values: Json | None = None) -> None:
-        """Leaves all of gpugate running and ready, with the sandbox's values and these on top."""
+        """Leaves all of gpugate ready, with these values on top of the sandbox's own."""
+        if (values or {}) != self.installed:
+            self._install(values or {})
+            self.installed = values or {}
 
     def add_machine(self, name: str, model: str = "h100", gpus: int = 8) -> Machine:
-        self.machines[name] = Machine.create(machine_dir(name), model=model, gpus=gpus)
+        self.machines[name] = Machine.create(machines_dir() / name, model=model, gpus=gpus)
         return self.machines[name]
 
     def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
@@ -117,6 +134,28 @@ class Cluster(ABC):
         pods = namespaced(name, "pods")
         self.api.request("DELETE", pods, {"gracePeriodSeconds": 1 if self.has_kubelets else 0})
         wait_for(f"the pods of {name} to end", lambda: not self.api.get(pods)["items"], 90)
+
+    def save_state(self) -> str:
+        """Writes what helps to explain a failure into the log folder, and returns it."""
+        queries = [
+            ["get", "nodes,gpunodes,pods", "--all-namespaces", "--output=wide"],
+            ["get", "events", "--all-namespaces", "--sort-by=.metadata.creationTimestamp"],
+            [
+                "logs",
+                f"--namespace={NAMESPACE}",
+                "--selector=app.kubernetes.io/name=gpugate",
+                "--tail=40",
+                "--prefix",
+            ],
+        ]
+        parts = []
+        for query in queries:
+            try:
+                parts.append(self.kubectl(*query)[-20_000:])
+            except GpugateError as error:
+                parts.append(str(error))
+        (log_dir() / "cluster.log").write_text(state := "\n".join(parts))
+        return state
 
     def node(self, name: str) -> Json:
         return self.api.get(f"{NODES}/{name}")

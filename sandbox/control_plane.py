@@ -6,7 +6,7 @@ from sandbox.paths import run_dir
 from sandbox.pki import Pki
 from sandbox.processes import Command, Process, Processes
 from sandbox.programs import tool
-from sandbox.shell import free_port, wait_for
+from sandbox.shell import free_port
 
 SERVICE_RANGE = "10.79.0.0/24"
 _KUBERNETES_SERVICE = "10.79.0.1"
@@ -36,11 +36,7 @@ class ControlPlane:
         self._start_controllers()
 
     def wait_until_ready(self) -> None:
-        def ready() -> bool:
-            self.apiserver.require_running()
-            return self.api.text("/readyz") == "ok"
-
-        wait_for("the API server to be ready", ready, 120)
+        self.apiserver.wait_until(lambda: self.api.text("/readyz") == "ok")
 
     def _spawn(self, name: str, values: Json) -> Process:
         return self._processes.spawn(name, [*self._inside, tool(name), *flags(values)])

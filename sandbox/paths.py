@@ -28,5 +28,5 @@ def log_dir() -> Path:
     return cache_dir() / "logs"
 
 
-def machine_dir(node: str) -> Path:
-    return run_dir() / "machines" / node
+def machines_dir() -> Path:
+    return run_dir() / "machines"

@@ -6,15 +6,15 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from gpugate.core.errors import GpugateError
 from sandbox import janitor
 from sandbox.paths import cache_dir, log_dir, run_dir
-from sandbox.shell import console
+from sandbox.shell import console, wait_for
 
 Command = Sequence[str | Path]
 
@@ -50,9 +50,17 @@ class Process:
     def log(self) -> str:
         return self.log_file.read_text(errors="replace")
 
-    def require_running(self) -> None:
-        if not self.running():
-            raise GpugateError(f"{self.name} has exited; the end of {self.log_file}:\n{self.log()[-2000:]}")
+    def wait_until(self, probe: Callable[[], object], timeout: float = 120) -> None:
+        """Waits for it to be ready, as `probe` tells; fails at once, with its log, if it exits."""
+
+        def ready() -> object:
+            if not self.running():
+                raise GpugateError(
+                    f"{self.name} has exited; the end of {self.log_file}:\n{self.log()[-2000:]}"
+                )
+            return probe()
+
+        wait_for(f"{self.name} to be ready (see {self.log_file})", ready, timeout, every=0.1)
 
     def stop(self, grace: float = 15) -> None:
         """SIGTERM, then SIGKILL for whatever is left."""
@@ -75,12 +83,23 @@ class Process:
         self.start()
 
 
+def _lock_file() -> TextIO:
+    return (cache_dir() / "sandbox.lock").open("w")
+
+
+def sweep_if_idle() -> None:
+    """Clears away what a crash left, unless a demo or a test is using the sandbox."""
+    with _lock_file() as lock, suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        janitor.sweep()
+
+
 class Processes:
     """Waits for any other sandbox to end, and clears away what a crash may have left."""
 
     def __init__(self) -> None:
         self._started: list[Process] = []
-        with (cache_dir() / "sandbox.lock").open("w") as lock:
+        with _lock_file() as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -2,24 +2,23 @@
 
 import pytest
 
-from gpugate.core import names
+from sandbox.stage import Stage
 
 
 @pytest.fixture
-def new_namespace(cluster):
-    """Makes namespaces, opted in unless told otherwise, whose pods are gone when the test ends."""
-    made = []
-
-    def make(*, opted_in=True, labels=None):
-        opt_in = {names.PREFLIGHT_LABEL: names.PREFLIGHT_ENABLED} if opted_in else {}
-        made.append(cluster.create_namespace(labels={**opt_in, **(labels or {})}))
-        return made[-1]
-
-    yield make
-    for name in made:
-        cluster.delete_namespace(name)
+def stage(cluster):
+    """The demo's helpers. The pods of the namespaces that it makes are gone when the test ends."""
+    stage = Stage(cluster)
+    yield stage
+    stage.delete_namespaces()
 
 
 @pytest.fixture
-def namespace(new_namespace):
-    return new_namespace()
+def new_namespace(stage):
+    return stage.namespace
+
+
+@pytest.fixture
+def namespace(stage):
+    """One that is opted in."""
+    return stage.namespace()

@@ -11,7 +11,7 @@ import urllib3
 
 from gpugate.core.record import Json
 from gpugate.kube.client import GPUNODES, NODES, namespaced
-from sandbox.cluster import GPU, NAMESPACE, NODE_MODELS, RDMA, Cluster, merged, node_labels
+from sandbox.cluster import GPU, NAMESPACE, NODE_MODELS, QUICK_VALUES, RDMA, Cluster, merged, node_labels
 from sandbox.control_plane import ControlPlane
 from sandbox.hardware.machine import Machine
 from sandbox.paths import CHART, run_dir
@@ -41,11 +41,7 @@ class Service:
         return response.data.decode() if response.status == 200 else None
 
     def wait_until_ready(self) -> None:
-        def ready() -> str | None:
-            self.process.require_running()
-            return self.fetch("/readyz")
-
-        wait_for(f"{self.process.name} to be ready", ready, every=0.1)
+        self.process.wait_until(lambda: self.fetch("/readyz"))
 
 
 class LocalCluster(Cluster):
@@ -55,12 +51,12 @@ class LocalCluster(Cluster):
         self.services: list[Service] = []
         self._serial = itertools.count(1)
         # Nothing listens there unless a caller starts a hostengine, and no name is ever looked up.
-        self.values: Json = {"dcgm": {"addresses": ["127.0.0.1:1"]}}
+        self.values: Json = {"dcgm": {"addresses": ["127.0.0.1:1"]}, **QUICK_VALUES}
         with progress("Starting the control plane"):
             self.control_plane = ControlPlane(self.processes, port=free_port())
         self.api, self.kubeconfig = self.control_plane.api, self.control_plane.kubeconfig
 
-    def install(self, values: Json | None = None) -> None:
+    def _install(self, values: Json) -> None:
         with progress("Applying the chart, and starting gpugate as local processes"):
             self.reset()
             self.apply_chart(values)
@@ -173,6 +169,7 @@ class LocalCluster(Cluster):
 
     def reset(self) -> None:
         """Ends every service, and removes the nodes and what the services keep in the cluster."""
+        self.installed = None
         while self.services:
             self.services.pop().process.kill()
         for collection in (

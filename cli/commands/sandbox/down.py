@@ -1,0 +1,9 @@
+import click
+
+from sandbox import background
+
+
+@click.command("down")
+def command() -> None:
+    """End the sandbox that `up` started."""
+    background.down()

@@ -1,0 +1,31 @@
+import shlex
+import sys
+from pathlib import Path
+
+import click
+
+from cli import options, sandboxing
+from cli.files import read_settings
+from sandbox import background, tiers
+from sandbox.paths import run_dir
+from sandbox.programs import tools_dir
+
+
+@click.command("up")
+@sandboxing.tier
+@options.values
+def command(tier: str | None, values: str | None) -> None:
+    """Start the cluster, install gpugate, and leave it running."""
+    given = read_settings(values).model_dump(mode="json", exclude_unset=True)
+    background.up(tiers.new_cluster(tier), given)
+    programs = shlex.quote(f"{Path(sys.executable).parent}:{tools_dir()}")
+    click.echo(f"""
+The sandbox is up. In any shell of this user:
+
+  export KUBECONFIG={shlex.quote(str(run_dir() / "kubeconfig"))}
+  export PATH={programs}:"$PATH"
+  kubectl get nodes,gpunodes
+  gpugate sandbox faults
+  gpugate sandbox inject overheat h100
+  gpugate sandbox clear overheat h100
+  gpugate sandbox down""")

@@ -1,0 +1,91 @@
+"""A sandbox that stays up after the command that started it has returned."""
+
+import fcntl
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from gpugate.core.errors import GpugateError
+from gpugate.core.record import Json
+from sandbox.cluster import Cluster
+from sandbox.paths import cache_dir, log_dir
+from sandbox.processes import sweep_if_idle
+from sandbox.shell import console, wait_for
+
+
+def _pid_file() -> Path:
+    return cache_dir() / "up.pid"
+
+
+def keeper() -> int | None:
+    """The process that keeps a sandbox up. Its lock, not its number, shows that it is still alive."""
+    with _pid_file().open("a+") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return int(wait_for("the sandbox's process id", _pid_file().read_text, 5))
+    return None
+
+
+def require_down() -> None:
+    if keeper():
+        raise GpugateError("a sandbox is up already; end it with `make down` or `gpugate sandbox down`")
+
+
+def up(cluster: Cluster, values: Json) -> None:
+    """Returns when gpugate is installed and ready."""
+    require_down()
+    ready, tell = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        os.close(ready)
+        _keep(cluster, values, tell)
+    os.close(tell)
+    try:
+        with os.fdopen(ready) as pipe:
+            answer = pipe.read()
+    except KeyboardInterrupt:
+        os.kill(pid, signal.SIGTERM)
+        os.waitpid(pid, 0)
+        raise
+    if answer != "ready":
+        raise GpugateError(answer or "the sandbox ended before it was ready")
+
+
+def _keep(cluster: Cluster, values: Json, tell: int) -> NoReturn:
+    os.setsid()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with _pid_file().open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.truncate(0)
+            print(os.getpid(), file=file, flush=True)
+            with cluster:
+                cluster.install(values)
+                _leave_terminal()
+                os.write(tell, b"ready")
+                os.close(tell)
+                while True:
+                    signal.pause()
+    except Exception as error:
+        os.write(tell, (str(error) or repr(error)).encode())
+    finally:
+        os._exit(0)
+
+
+def _leave_terminal() -> None:
+    """Whoever reads the command's output would otherwise wait for its end for ever."""
+    sys.stdout.flush()
+    with Path(os.devnull).open() as nothing, (log_dir() / "sandbox.log").open("a") as log:
+        for source, target in ((nothing, 0), (log, 1), (log, 2)):
+            os.dup2(source.fileno(), target)
+
+
+def down() -> None:
+    if pid := keeper():
+        os.kill(pid, signal.SIGTERM)
+        wait_for("the sandbox to end", lambda: not keeper(), 120)
+    sweep_if_idle()
+    console.print("The sandbox is down." if pid else "No sandbox was left up.")

@@ -1,0 +1,1 @@
+"""The nodes of the full tier: namespaces, a kubelet, and a device plugin each."""

@@ -1,0 +1,61 @@
+"""The configuration files of a node's daemons."""
+
+import json
+from pathlib import Path
+
+from gpugate.core.record import Json
+from sandbox import images
+from sandbox.nodes.network import node_address, pod_subnet
+from sandbox.pki import Pki
+from sandbox.programs import CNI_PLUGINS
+
+
+def write_containerd(folder: Path, number: int) -> Path:
+    (folder / "cni").mkdir()
+    addresses = {
+        "type": "host-local",
+        "ranges": [[{"subnet": pod_subnet(number)}]],
+        "routes": [{"dst": "0.0.0.0/0"}],
+    }
+    network = {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": addresses}]}
+    (folder / "cni/pods.conflist").write_text(json.dumps(network))
+    path = folder / "containerd.toml"
+    path.write_text(f"""\
+version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{images.BASE}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "{CNI_PLUGINS}"
+conf_dir = {json.dumps(str(folder / "cni"))}
+""")
+    return path
+
+
+def write_kubelet(folder: Path, name: str, number: int, pki: Pki) -> Path:
+    certificate, key = pki.issue(f"kubelet-{name}", f"CN={name}", node_address(number))
+    configuration: Json = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {"x509": {"clientCAFile": str(pki.ca)}},
+        "tlsCertFile": str(certificate),
+        "tlsPrivateKeyFile": str(key),
+        "cgroupDriver": "cgroupfs",
+        "failCgroupV1": False,
+        "failSwapOn": False,
+        "oomScoreAdj": 0,
+        "resolvConf": "",
+        "volumePluginDir": "/var/lib/kubelet/volume-plugins",
+        "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
+        "imageGCHighThresholdPercent": 100,
+        "localStorageCapacityIsolation": True,
+        # A node shows a new device plugin's resources only at its next status update.
+        "nodeStatusUpdateFrequency": "2s",
+    }
+    path = folder / "kubelet.json"
+    path.write_text(json.dumps(configuration))
+    return path

@@ -1,0 +1,122 @@
+"""Advertises a machine's GPUs and an RDMA resource, and gives each container its own, as NVIDIA's does.
+
+Usage: python -m sandbox.nodes.device_plugin MACHINE_DIR
+"""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+
+from sandbox.cluster import GPU, RDMA
+from sandbox.hardware.machine import Machine
+
+_SOCKETS = Path("/var/lib/kubelet/device-plugins")
+_LIBRARIES = "/usr/local/nvidia/lib64"
+
+# The messages of the kubelet's deviceplugin/v1beta1 API that are used here hold only strings and other
+# messages, so these two functions stand in for a protobuf compiler and its generated code.
+
+
+def encode(number: int, *parts: bytes | str) -> bytes:
+    """One length-delimited field."""
+    body = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
+    length, size = bytearray(), len(body)
+    while size > 0x7F:
+        length.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([number << 3 | 2, *length, size]) + body
+
+
+def decode(message: bytes) -> Iterator[bytes]:
+    """The values of a message whose only field is a repeated, length-delimited one."""
+    rest = iter(message)
+    for _tag in rest:
+        size = 0
+        for place, byte in enumerate(rest):
+            size |= (byte & 0x7F) << 7 * place
+            if byte < 0x80:
+                break
+        yield bytes(next(rest) for _ in range(size))
+
+
+def _grant(environment: dict[str, str], mounts: dict[str, Path]) -> bytes:
+    """A ContainerAllocateResponse."""
+    read_only = b"\x18\x01"
+    variables = [encode(1, encode(1, name), encode(2, value)) for name, value in environment.items()]
+    bound = [encode(2, encode(1, at), encode(2, str(source)), read_only) for at, source in mounts.items()]
+    return b"".join(variables + bound)
+
+
+def grant_gpus(machine: Machine, uuids: list[str]) -> bytes:
+    environment = {
+        "NVIDIA_VISIBLE_DEVICES": ",".join(uuids),
+        "LD_LIBRARY_PATH": _LIBRARIES,
+        "LD_PRELOAD": f"{_LIBRARIES}/libnccl.so.2",  # or the real library in the image would win
+    }
+    return _grant(environment, {_LIBRARIES: machine.libraries})
+
+
+def grant_rdma(machine: Machine, _: list[str]) -> bytes:
+    # Nothing can be created in sysfs, so the whole of /sys/class is covered.
+    return _grant({}, {"/sys/class": machine.root / "sys/class"})
+
+
+def serve(resource: str, devices: list[str], grant: Callable[[list[str]], bytes]) -> None:
+    """Registers again whenever the kubelet restarts, which it announces by deleting the socket."""
+
+    def list_and_watch(_: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
+        ended = threading.Event()
+        context.add_callback(ended.set)
+        yield b"".join(encode(1, encode(1, device), encode(2, "Healthy")) for device in devices)
+        ended.wait()
+
+    def allocate(request: bytes, _: grpc.ServicerContext) -> bytes:
+        wanted = ([device.decode() for device in decode(container)] for container in decode(request))
+        return b"".join(encode(1, grant(ids)) for ids in wanted)
+
+    methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+        "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(lambda request, context: b""),
+        "ListAndWatch": grpc.unary_stream_rpc_method_handler(list_and_watch),
+        "Allocate": grpc.unary_unary_rpc_method_handler(allocate),
+    }
+    socket = _SOCKETS / f"{resource.replace('/', '-')}.sock"
+    _SOCKETS.mkdir(parents=True, exist_ok=True)
+    while True:
+        service = grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", methods)
+        server = grpc.server(ThreadPoolExecutor(4), [service])
+        server.add_insecure_port(f"unix://{socket}")
+        server.start()
+        if _register(resource, socket):
+            while socket.exists():
+                time.sleep(0.5)
+        server.stop(0).wait()
+        time.sleep(0.3)
+
+
+def _register(resource: str, socket: Path) -> bool:
+    with grpc.insecure_channel(f"unix://{_SOCKETS}/kubelet.sock") as channel:
+        request = encode(1, "v1beta1") + encode(2, socket.name) + encode(3, resource)
+        register: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+        register = channel.unary_unary("/v1beta1.Registration/Register")
+        try:
+            register(request, timeout=10)
+        except grpc.RpcError:
+            return False
+    return True
+
+
+def main() -> None:
+    machine = Machine(Path(sys.argv[1]))
+    # Like the shared RDMA device plugin's, each unit is a token for all of the adapters.
+    rdma = (RDMA, [str(token) for token in range(64)], lambda ids: grant_rdma(machine, ids))
+    threading.Thread(target=serve, args=rdma, daemon=True).start()
+    serve(GPU, machine.uuids(), lambda uuids: grant_gpus(machine, uuids))
+
+
+if __name__ == "__main__":
+    main()

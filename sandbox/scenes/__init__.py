@@ -1,0 +1,24 @@
+"""The demo's scenes. Each module of this package lists its own in `SCENES`."""
+
+import importlib
+import pkgutil
+
+from gpugate.core.errors import InputError
+from sandbox.stage import Scene
+
+
+def all_scenes() -> list[Scene]:
+    """The gate's scenes first."""
+    modules = sorted(
+        (found.name for found in pkgutil.iter_modules(__path__)), key=lambda name: name != "gate"
+    )
+    return [scene for name in modules for scene in importlib.import_module(f"{__name__}.{name}").SCENES]
+
+
+def choose(name: str | None) -> list[Scene]:
+    """The scene of that name, or all of them."""
+    scenes = all_scenes()
+    if chosen := [scene for scene in scenes if name in (None, scene.name)]:
+        return chosen
+    listing = "".join(f"\n  {scene.name:<16}{scene.title}" for scene in scenes)
+    raise InputError(f"there is no scene {name!r}; the scenes are:{listing}")

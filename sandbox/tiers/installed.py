@@ -1,0 +1,55 @@
+"""What the tiers with kubelets share: the real chart, installed by Helm."""
+
+import json
+
+from gpugate.core.record import Json
+from gpugate.kube.client import namespaced
+from sandbox import images
+from sandbox.cluster import GPU, NAMESPACE, QUICK_VALUES, RDMA, Cluster, merged
+from sandbox.nodes.node import DCGM_PORT, HOST_ROOT
+from sandbox.paths import CHART
+from sandbox.shell import progress, wait_for
+
+VALUES: Json = {
+    "images": {"services": images.SERVICES, "checks": images.CHECKS},
+    "hostRoot": HOST_ROOT,
+    "dcgm": {"addresses": [f"{{nodeIP}}:{DCGM_PORT}"]},
+    **QUICK_VALUES,
+}
+
+
+class InstalledCluster(Cluster):
+    has_kubelets = True
+
+    def _install(self, values: Json) -> None:
+        doing = "helm install" if self.installed is None else "helm upgrade"
+        self.installed = None
+        with progress(f"Running {doing} --wait" + (f" with {json.dumps(values)}" if values else "")):
+            wait = ("--wait", "--timeout=4m")
+            self.helm("upgrade", "--install", "gpugate", CHART, *wait, values=merged(VALUES, values))
+            wait_for("the services' old pods to end", self._settled, 120)
+
+    def uninstall(self) -> str:
+        self.installed = None
+        return self.helm("uninstall", "gpugate", "--wait", "--timeout=3m")
+
+    def service_pods(self, component: str) -> list[Json]:
+        selector = {"labelSelector": f"app.kubernetes.io/component={component}"}
+        return list(self.api.items(namespaced(NAMESPACE, "pods"), selector))
+
+    def fetch(self, pod: Json, path: str = "/metrics") -> str:
+        """A page of a service pod's metrics port."""
+        return self.api.text(f"{namespaced(NAMESPACE, 'pods')}/{pod['metadata']['name']}:9400/proxy{path}")
+
+    def wait_for_node(self, name: str) -> None:
+        def ready() -> bool:
+            node = self.node(name)
+            offered = node["status"].get("allocatable", {})
+            barred = any(key.startswith("node.kubernetes.io/") for key in self.taints(name))
+            return all(offered.get(resource, "0") != "0" for resource in (GPU, RDMA)) and not barred
+
+        wait_for(f"node {name} to be ready and to offer its GPUs", ready, 120)
+
+    def _settled(self) -> bool:
+        pods = [pod for part in ("webhook", "agent", "controller") for pod in self.service_pods(part)]
+        return not any("deletionTimestamp" in pod["metadata"] for pod in pods)

@@ -1,0 +1,62 @@
+"""Pods for the demo and the tests, and ways to read what became of them."""
+
+from gpugate.core.record import Json
+from gpugate.core.result import CheckResult
+from sandbox.cluster import GPU, RDMA
+from sandbox.images import BASE
+
+
+def pod_spec(*, gpus: int = 2, rdma: bool = False, prefer: str | None = None, on: str | None = None) -> Json:
+    """A workload that prints which GPUs it was given, and then sleeps."""
+    limits = {name: str(count) for name, count in ((GPU, gpus), (RDMA, int(rdma))) if count}
+    spec: Json = {
+        "terminationGracePeriodSeconds": 1,
+        "containers": [
+            {
+                "name": "train",
+                "image": BASE,
+                "command": ["sh", "-c", 'echo "$NVIDIA_VISIBLE_DEVICES"; exec sleep infinity'],
+                "resources": {"limits": limits},
+            }
+        ],
+    }
+    if on:
+        spec["nodeSelector"] = {"kubernetes.io/hostname": on}
+    if prefer:
+        term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [prefer]}]}
+        wishes = [{"weight": 100, "preference": term}]
+        spec["affinity"] = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": wishes}}
+    return spec
+
+
+def deployment(name: str, spec: Json, replicas: int = 1) -> Json:
+    labels = {"app": name}
+    template = {"metadata": {"labels": labels}, "spec": spec}
+    return {
+        "metadata": {"name": name},
+        "spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template},
+    }
+
+
+def node_of(pod: Json) -> str | None:
+    node: str | None = pod["spec"].get("nodeName")
+    return node
+
+
+def is_running(pod: Json) -> bool:
+    return pod["status"].get("phase") == "Running" and "deletionTimestamp" not in pod["metadata"]
+
+
+def workload_has_started(pod: Json) -> bool:
+    """Now or ever. The kubelet also reports a container that never ran as terminated, but with no id."""
+    return any(status.get("containerID") for status in pod["status"].get("containerStatuses", []))
+
+
+def results(pod: Json) -> dict[str, CheckResult]:
+    """Each check's latest result, by the check's name."""
+    found = {}
+    for status in pod["status"].get("initContainerStatuses", []):
+        for state in ("lastState", "state"):
+            if result := CheckResult.decode(status.get(state, {}).get("terminated", {}).get("message", "")):
+                found[result.check] = result
+    return found

@@ -1,0 +1,36 @@
+import pytest
+
+from sandbox.stage import Stage
+from sandbox.tiers.full import FullCluster
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with FullCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def values():
+    """The Helm values that `cluster` is installed with; override it or parametrize it.
+
+    Each change costs a `helm upgrade`, so let the tests of a module share theirs.
+    """
+    return {}
+
+
+@pytest.fixture
+def cluster(shared_cluster, values):
+    """Real kubelets with the chart installed. Afterwards the hardware is sound and no node is held."""
+    shared_cluster.install(values)
+    yield shared_cluster
+    Stage(shared_cluster).tidy()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    cluster = item.funcargs.get("shared_cluster")
+    if report.failed and cluster:
+        report.sections.append(("the cluster", cluster.save_state()))
+    return report
