@@ -75,7 +75,9 @@ def build_images() -> Path:
     with progress("Exporting the images"):
         (layout / "index.json").unlink(missing_ok=True)
         for image in (BASE, SERVICES, CHECKS):
-            _buildah("push", "--disable-compression", image, f"oci:{layout}:{image}")
+            _buildah(
+                "push", "--compression-format=zstd", "--compression-level=1", image, f"oci:{layout}:{image}"
+            )
         _drop_unused_blobs(layout)
     stamp.write_text(digest)
     return layout

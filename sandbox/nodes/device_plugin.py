@@ -62,8 +62,9 @@ def grant_gpus(machine: Machine, uuids: list[str]) -> bytes:
 
 
 def grant_rdma(machine: Machine, _: list[str]) -> bytes:
-    # Nothing can be created in sysfs, so the whole of /sys/class is covered.
-    return _grant({}, {"/sys/class": machine.root / "sys/class"})
+    # Nothing can be created in sysfs, so folders that are there already are covered whole.
+    folders = [name for name in ("sys/class", "sys/devices/pci0000:00") if Path("/", name).exists()]
+    return _grant({}, {f"/{name}": machine.root / name for name in folders})
 
 
 def serve(resource: str, devices: list[str], grant: Callable[[list[str]], bytes]) -> None:

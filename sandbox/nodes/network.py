@@ -5,9 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from pathlib import Path
 
-from sandbox.paths import run_dir
 from sandbox.processes import Command, Processes, python
 from sandbox.shell import run
 
@@ -24,23 +22,19 @@ def pod_subnet(number: int) -> str:
 
 
 class Network:
-    """Network and mount namespaces, held by a process that forwards `port` from the machine's loopback."""
+    """A network namespace, held by a process that forwards `port` from the machine's loopback."""
 
     def __init__(self, processes: Processes) -> None:
         with socket.create_server(("127.0.0.1", 0), backlog=512) as door:
             self.port: int = door.getsockname()[1]
             holder = processes.spawn(
                 "network",
-                ["unshare", "--net", "--mount", *python(__name__, str(door.fileno()))],
+                ["unshare", "--net", *python(__name__, str(door.fileno()))],
                 pass_fds=[door.fileno()],
                 stdin=subprocess.PIPE,
             )
         holder.wait_until(lambda: "ready" in holder.log())
-        self.inside: Command = ["nsenter", f"--target={holder.pid}", "--net", "--mount"]
-        # The nodes' images live in memory: faster than a disk, and gone with the namespace.
-        self.storage: Path = run_dir() / "storage"
-        self.storage.mkdir()
-        run(*self.inside, "mount", "-t", "tmpfs", "tmpfs", self.storage)
+        self.inside: Command = ["nsenter", f"--target={holder.pid}", "--net"]
         run(*self.inside, "sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward")
         self._ip("link set lo up", "link add br0 address 02:00:00:00:00:01 type bridge")
         self._ip(f"address add {GATEWAY}/24 dev br0", "link set br0 up")

@@ -13,7 +13,6 @@ from sandbox.nodes.network import GATEWAY, Network, node_address
 from sandbox.paths import run_dir
 from sandbox.processes import Command, Process, Processes, python
 from sandbox.programs import tool
-from sandbox.shell import run
 
 HOST_ROOT = "/run/machine"  # where a node sees its Machine
 DCGM_PORT = 5555
@@ -41,6 +40,7 @@ class Node:
         self.daemons: dict[str, Process] = {}
         folder = run_dir() / "nodes" / name
         folder.mkdir(parents=True)
+        self.disk = folder / "disk"
         server = f"https://{GATEWAY}:{network.port}"
 
         def kubeconfig(program: str, subject: str) -> Path:
@@ -69,11 +69,10 @@ class Node:
         }
 
     def power_on(self) -> None:
-        """Up to containerd; `start_daemons` does the rest, once the images are there."""
         self._cgroups = cgroups.create(self.name)
         unshare = ["unshare", *_NAMESPACES, "--pid", "--fork", "--mount-proc", "--kill-child"]
         boot = [Path(__file__).with_name("boot.sh"), self.name, self.machine.root]
-        boot += [self._network.storage / self.name, *([] if cgroups.is_unified() else cgroups.hierarchies())]
+        boot += [self.disk, *([] if cgroups.is_unified() else cgroups.hierarchies())]
         self._init = init = self._processes.spawn(
             f"{self.name}-boot",
             [*_joining(self._cgroups), *self._network.inside, *unshare, "bash", *map(str, boot)],
@@ -92,12 +91,6 @@ class Node:
         containerd = self._spawn("containerd", self._containerd)
         socket = f"/proc/{init.pid}/root/run/containerd/containerd.sock"
         containerd.wait_until(lambda: os.access(socket, os.F_OK))
-
-    def import_images(self, layout: Path) -> None:
-        script = 'set -o pipefail; tar -C "$1" -c . | ctr --namespace k8s.io images import -'
-        run(*self.inside, "bash", "-c", script, "bash", layout, timeout=600)
-
-    def start_daemons(self) -> None:
         for name, command in self._commands.items():
             self._spawn(name, command)
 
@@ -109,7 +102,6 @@ class Node:
         self.machine.reboot_request.unlink(missing_ok=True)
         self.machine.reboot()
         self.power_on()
-        self.start_daemons()
 
     def _spawn(self, name: str, command: Command) -> Process:
         self.daemons[name] = self._processes.spawn(f"{self.name}-{name}", [*self.inside, *command])

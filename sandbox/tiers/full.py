@@ -3,13 +3,13 @@
 import os
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpugate.core.errors import GpugateError
 from sandbox.cluster import NODE_MODELS
 from sandbox.control_plane import ControlPlane
 from sandbox.images import build_images
+from sandbox.nodes.disk import copy_store, unpack
 from sandbox.nodes.network import GATEWAY, Network
 from sandbox.nodes.node import Node
 from sandbox.paths import PACKAGES_ROOT, cache_dir
@@ -36,21 +36,17 @@ class FullCluster(InstalledCluster):
 
     def _start(self) -> None:
         install_debian(FULL_TIER)
-        layout = build_images()
+        store = unpack(build_images(), self.processes)
         with progress("Starting the control plane"):
             self.network = network = Network(self.processes)
             plane = ControlPlane(self.processes, port=network.port, address=GATEWAY, inside=network.inside)
             self.control_plane, self.api, self.kubeconfig = plane, plane.api, plane.kubeconfig
-        for number, (name, model) in enumerate(NODE_MODELS.items(), start=1):
-            self.nodes[name] = Node(
-                name, number, self.add_machine(name, model), self.processes, network, plane
-            )
-            self.nodes[name].power_on()
-        with progress("Loading the images into each node"), ThreadPoolExecutor() as pool:
-            list(pool.map(lambda node: node.import_images(layout), self.nodes.values()))
-        with progress(f"Starting the nodes {' and '.join(self.nodes)}, with 8 simulated GPUs each"):
-            for node in self.nodes.values():
-                node.start_daemons()
+        with progress(f"Starting the nodes {' and '.join(NODE_MODELS)}, with 8 simulated GPUs each"):
+            for number, (name, model) in enumerate(NODE_MODELS.items(), start=1):
+                machine = self.add_machine(name, model)
+                node = self.nodes[name] = Node(name, number, machine, self.processes, network, plane)
+                copy_store(store, node.disk / "containerd")
+                node.power_on()
             for name in self.nodes:
                 self.wait_for_node(name)
         threading.Thread(target=self._serve_reboots, name="reboots", daemon=True).start()
