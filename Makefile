@@ -3,7 +3,8 @@ BIN := .venv/bin
 READY := .venv/.ready
 TIER_FLAG = $(if $(TIER),--tier "$$TIER")
 
-.PHONY: setup demo up down test lint unit integration e2e generate bench soak
+.NOTPARALLEL:
+.PHONY: setup demo up down test lint unit integration e2e package generate
 
 $(READY): pyproject.toml constraints.txt
 	@echo "Installing gpugate and its Python dependencies into .venv"
@@ -22,7 +23,7 @@ up: $(READY)
 down: $(READY)
 	@$(BIN)/gpugate sandbox down
 
-test: lint unit integration e2e
+test: lint unit integration e2e package
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -32,7 +33,7 @@ lint: $(READY)
 	$(BIN)/python -m tools.generate --check
 	$(BIN)/gpugate sandbox tool helm lint --strict charts/gpugate
 
-unit integration e2e: $(READY)
+unit integration e2e package: $(READY)
 	$(BIN)/pytest tests/$@
 
 generate: $(READY)
