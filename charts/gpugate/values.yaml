@@ -52,6 +52,14 @@ dcgm:
   addresses:
   - nvidia-dcgm.gpu-operator.svc:5555
   - '{nodeIP}:5555'
+  # How long each address gets to accept a connection.
+  connectTimeout: 1500ms
+  # Overrides of the policy by error id, such as `"50": {verdict: unhealthy, remedy: reset}`.
+  errors: {}
+  # Overrides of the policy for a failed health watch, such as `thermal: {verdict: healthy}`.
+  healthSystems: {}
+  # How long new health watches gather samples before they count.
+  healthWarmUp: 1m
 
 # The preflight checks.
 checks:
@@ -61,6 +69,8 @@ checks:
   nvml:
     # Run this check unless the pod chooses otherwise.
     enabled: true
+    # Deadline of the check.
+    timeout: 10s
   # The `dcgm-diag` check.
   dcgmDiag:
     # Run this check unless the pod chooses otherwise.
@@ -69,16 +79,28 @@ checks:
     level: 1
     # Diagnostic level when gpugate verifies a node.
     verifyLevel: 2
+    # Deadline of the check, waiting included. `auto` is 55s, 15m, 45m or 3h for levels 1 to 4.
+    timeout: auto
   # The `nccl-loopback` check.
   ncclLoopback:
     # Run this check unless the pod chooses otherwise.
     enabled: true
     # Size of the all-reduce, in MiB.
     sizeMib: 256
-    # Floor for the bus bandwidth, in GB/s.
+    # Floor for the bus bandwidth, in GB/s. `auto` goes by model, count, size and links.
     minBusbw: auto
+    # Floors that take precedence, by a glob of the GPU's name, such as `'*L40S*': 4`.
+    minBusbwByModel: {}
     # Check the sums only, not the speed.
     skipBandwidth: false
+    # The second pass, through the pod's RDMA adapters.
+    rdma:
+      # Run it when the pod has RDMA resources.
+      enabled: true
+      # Floor for the bus bandwidth, in GB/s. `auto` derives it from the port rate.
+      minBusbw: auto
+    # Deadline of the check, its repeats included.
+    timeout: 55s
 
 # Which pods get which checks.
 injection:

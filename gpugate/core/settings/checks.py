@@ -1,25 +1,55 @@
 """Settings of the preflight checks."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from gpugate.core.settings.base import Section, setting
+from pydantic import Field
+
+from gpugate.core import names
+from gpugate.core.settings.base import Duration, Section, setting
+
+Bandwidth = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Timeout = Annotated[Duration, Field(gt=0)]
+
+# Level 1 leaves room for eight pods in turn. The others are NVIDIA's upper bounds for 8 GPUs, with a margin.
+DCGM_LEVEL_SECONDS = {1: 55, 2: 15 * 60, 3: 45 * 60, 4: 180 * 60}
 
 
 class NvmlCheck(Section):
     enabled: bool = setting(True, "Run this check unless the pod chooses otherwise.")
+    timeout: Timeout = setting(10, "Deadline of the check.")
 
 
 class DcgmDiagCheck(Section):
     enabled: bool = setting(True, "Run this check unless the pod chooses otherwise.")
     level: int = setting(1, "Diagnostic level in users' pods.", ge=1, le=4)
     verify_level: int = setting(2, "Diagnostic level when gpugate verifies a node.", ge=1, le=4)
+    timeout: Literal["auto"] | Timeout = setting(
+        "auto", "Deadline of the check, waiting included. `auto` is 55s, 15m, 45m or 3h for levels 1 to 4."
+    )
+
+    def level_for(self, *, verifying: bool) -> int:
+        return self.verify_level if verifying else self.level
+
+
+class RdmaPass(Section):
+    enabled: bool = setting(True, "Run it when the pod has RDMA resources.")
+    min_busbw: Literal["auto"] | Bandwidth = setting(
+        "auto", "Floor for the bus bandwidth, in GB/s. `auto` derives it from the port rate."
+    )
 
 
 class NcclLoopbackCheck(Section):
     enabled: bool = setting(True, "Run this check unless the pod chooses otherwise.")
     size_mib: int = setting(256, "Size of the all-reduce, in MiB.", ge=1, le=16384)
-    min_busbw: Literal["auto"] | float = setting("auto", "Floor for the bus bandwidth, in GB/s.")
+    min_busbw: Literal["auto"] | Bandwidth = setting(
+        "auto", "Floor for the bus bandwidth, in GB/s. `auto` goes by model, count, size and links."
+    )
+    min_busbw_by_model: dict[str, Bandwidth] = setting(
+        {}, "Floors that take precedence, by a glob of the GPU's name, such as `'*L40S*': 4`."
+    )
     skip_bandwidth: bool = setting(False, "Check the sums only, not the speed.")
+    rdma: RdmaPass = setting(RdmaPass, "The second pass, through the pod's RDMA adapters.")
+    timeout: Timeout = setting(55, "Deadline of the check, its repeats included.")
 
 
 class CheckSettings(Section):
@@ -29,3 +59,11 @@ class CheckSettings(Section):
     nvml: NvmlCheck = setting(NvmlCheck, "The `nvml` check.")
     dcgm_diag: DcgmDiagCheck = setting(DcgmDiagCheck, "The `dcgm-diag` check.")
     nccl_loopback: NcclLoopbackCheck = setting(NcclLoopbackCheck, "The `nccl-loopback` check.")
+
+    def timeout(self, check: str, *, verifying: bool = False) -> float:
+        """Seconds within which a built-in check leaves its result."""
+        if check != names.DCGM_DIAG:
+            return self.nvml.timeout if check == names.NVML else self.nccl_loopback.timeout
+        diag = self.dcgm_diag
+        auto = DCGM_LEVEL_SECONDS[diag.level_for(verifying=verifying)]
+        return auto if diag.timeout == "auto" else diag.timeout

@@ -1,10 +1,33 @@
 """Settings of the DCGM hostengine."""
 
-from gpugate.core.settings.base import Section, setting
+from typing import Annotated
+
+from pydantic import Field
+
+from gpugate.core.findings import Remedy, Verdict
+from gpugate.core.settings.base import Duration, Section, setting
+
+_HOST = r"(\{nodeIP\}|\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9][A-Za-z0-9._-]{0,252})"
+Address = Annotated[str, Field(pattern=rf"^({_HOST}(:[0-9]{{1,5}})?|unix://[A-Za-z0-9._/-]+)$")]
+
+
+class DcgmRule(Section):
+    verdict: Verdict = setting(..., "`unhealthy` is a fault; `healthy` makes it a mere remark.")
+    remedy: Remedy = setting(Remedy.RESET, "What cures it, when it is a fault.")
 
 
 class DcgmSettings(Section):
-    addresses: list[str] = setting(
+    addresses: list[Address] = setting(
         ["nvidia-dcgm.gpu-operator.svc:5555", "{nodeIP}:5555"],
         "Hostengine addresses, tried in order. `{nodeIP}` stands for the node's address.",
     )
+    connect_timeout: Duration = setting(1.5, "How long each address gets to accept a connection.", gt=0)
+    errors: dict[int, DcgmRule] = setting(
+        {},
+        'Overrides of the policy by error id, such as `"50": {verdict: unhealthy, remedy: reset}`.',
+        json_schema_extra={"propertyNames": {"pattern": "^[0-9]+$"}},
+    )
+    health_systems: dict[str, DcgmRule] = setting(
+        {}, "Overrides of the policy for a failed health watch, such as `thermal: {verdict: healthy}`."
+    )
+    health_warm_up: Duration = setting(60, "How long new health watches gather samples before they count.")

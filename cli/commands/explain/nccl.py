@@ -1,0 +1,23 @@
+import math
+
+import click
+
+from cli import options
+from cli.files import read_text
+from cli.verdicts import finish
+from gpugate.core.errors import InputError
+
+
+@click.command("nccl")
+@click.argument("file")
+@click.option(
+    "--min-busbw", type=float, metavar="GBPS", help="The floor.  [default: by model, count and size]"
+)
+@options.output
+def command(file: str, min_busbw: float | None, output: str) -> None:
+    """Judge the output of all_reduce_perf, from FILE or from - (up to 32 MiB)."""
+    from gpugate.hardware.nccl.perf import judge_output
+
+    if min_busbw is not None and not 0 <= min_busbw < math.inf:
+        raise InputError(f"--min-busbw must be a number of GB/s, 0 or more, not {min_busbw}")
+    finish(judge_output(read_text(file, limit_mib=32), min_busbw), output)

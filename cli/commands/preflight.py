@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import click
+
+from gpugate.core import names
+
+_TERMINATION_LOG = Path("/dev/termination-log")
+
+
+@click.command("preflight")
+@click.argument("check", type=click.Choice(names.CHECKS))
+@click.option(
+    "--result-file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help=f"Write the result here.  [default: {_TERMINATION_LOG}, in a pod]",
+)
+@click.option(
+    "--rdma-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="/sys/class/infiniband",
+    show_default=True,
+    help="Where the RDMA ports' rates are read.",
+)
+def command(check: str, result_file: Path | None, rdma_dir: Path) -> None:
+    """Check this container's GPUs, with the settings in GPUGATE_REQUEST.
+
+    Exits 0 to let the pod go ahead, 86 if unhealthy, 87 if inconclusive where that is set to block.
+    """
+    from preflight.runner import run_check
+
+    if result_file is None and _TERMINATION_LOG.exists():
+        result_file = _TERMINATION_LOG
+    raise SystemExit(run_check(check, result_file=result_file, rdma_folder=rdma_dir))

@@ -1,0 +1,155 @@
+"""Runs `dcgmi` against this node's hostengine."""
+
+import os
+import re
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO
+from urllib.parse import urlsplit
+
+from gpugate.core.errors import GpugateError
+from gpugate.core.findings import Part
+from gpugate.core.settings.dcgm import DcgmSettings
+from gpugate.core.text import printable
+
+STOP_SECONDS = 5.0  # how long a signalled dcgmi gets to stop its remote run
+_DEFAULT_PORT = 5555
+_MOST_BYTES = 4 << 20
+_QUERY_SECONDS = 15
+_VERSION_MISMATCH = 244
+_DISCOVERY_ROW = re.compile(r"^\| *(\d*) *\| *(?:(PCI Bus ID|Device UUID): *(\S+))?", re.MULTILINE)
+
+
+class DcgmUnavailable(GpugateError):
+    """DCGM cannot be asked, which says nothing about the GPUs."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Hostengine:
+    address: str
+    gpus: Mapping[int, Part]  # by DCGM's id, which is not the index that a container sees
+
+
+def dcgmi(arguments: Sequence[str], *, timeout: float, stop: float = STOP_SECONDS) -> Answer:
+    """However the wait ends, dcgmi first gets SIGTERM: SIGKILL alone would leave the engine busy."""
+    with _scratch() as output, _scratch() as errors:
+        try:
+            process = subprocess.Popen(
+                ["dcgmi", *arguments], stdin=subprocess.DEVNULL, stdout=output, stderr=errors
+            )
+        except OSError as error:
+            raise DcgmUnavailable("DcgmiMissing", f"cannot run dcgmi: {error.strerror}") from error
+        try:
+            status = process.wait(max(timeout, 0))
+        except subprocess.TimeoutExpired as error:
+            raise DcgmUnavailable("TimedOut", f"`dcgmi {arguments[0]}` did not finish in time") from error
+        finally:
+            for end, patience in ((process.terminate, stop), (process.kill, 0.1)):
+                end()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(patience)
+        texts = [
+            os.pread(file.fileno(), _MOST_BYTES, 0).decode(errors="replace") for file in (output, errors)
+        ]
+    if status == _VERSION_MISMATCH:
+        raise DcgmUnavailable(
+            "DcgmVersionMismatch",
+            "dcgmi is newer than the hostengine: build the image with the engine's DCGM",
+        )
+    return Answer(status, "\n".join(texts))
+
+
+def _scratch() -> IO[bytes]:
+    """Needs no writable folder, and never blocks the writer as a full pipe would."""
+    return os.fdopen(os.memfd_create("dcgmi"), "r+b")
+
+
+def client_version(*, timeout: float) -> tuple[int, ...]:
+    """An unknown flag is fatal to dcgmi, so a version that cannot be read counts as the oldest."""
+    found = re.search(
+        r"version\W+(\d+)\.(\d+)\.(\d+)", dcgmi(["--version"], timeout=timeout, stop=0).text, re.I
+    )
+    return tuple(map(int, found.groups())) if found else (0,)
+
+
+def find_hostengine(
+    settings: DcgmSettings, *, node_ip: str, uuids: Collection[str] = (), timeout: float
+) -> Hostengine:
+    """The first address that answers and knows all of `uuids`; one that does not is another node's."""
+    deadline = time.monotonic() + timeout
+    code, reasons = "DcgmUnreachable", []
+    for address in _addresses(settings, node_ip):
+        if refusal := _refusal(address, min(settings.connect_timeout, deadline - time.monotonic())):
+            reasons.append(f"{address}: {refusal}")
+            continue
+        try:
+            patience = min(_QUERY_SECONDS, deadline - time.monotonic())
+            answer = dcgmi(["discovery", "-l", "--host", address], timeout=patience, stop=0)
+        except DcgmUnavailable as error:
+            code = error.code
+            reasons.append(f"{address}: {error}")
+            continue
+        gpus = read_discovery(answer.text)
+        missing = sorted(set(uuids) - {gpu.uuid for gpu in gpus.values()})
+        if answer.status == 0 and gpus and not missing:
+            return Hostengine(address, gpus)
+        if answer.status:
+            reasons.append(f"{address}: {printable(answer.text.strip(), 150)}")
+        else:
+            code = "DcgmGpuUnknown"
+            reasons.append(f"{address}: does not list {missing[0] if missing else 'any GPU'}")
+    raise DcgmUnavailable(code, f"no usable DCGM hostengine ({'; '.join(reasons) or 'no address is set'})")
+
+
+def read_discovery(text: str) -> dict[int, Part]:
+    """The tables of switches, adapters and CPUs also have ids, but no GPU's UUID."""
+    gpus, number, pci = {}, 0, None
+    for first_cell, key, value in _DISCOVERY_ROW.findall(text):
+        if first_cell:
+            number, pci = int(first_cell), None
+        if key == "PCI Bus ID":
+            pci = value[-len("0000:00:00.0") :].lower()
+        elif key and value.startswith("GPU-"):
+            gpus[number] = Part(uuid=value, pci=pci)
+    return gpus
+
+
+def _addresses(settings: DcgmSettings, node_ip: str) -> Iterator[str]:
+    for address in settings.addresses:
+        if node_ip or "{nodeIP}" not in address:
+            yield address.replace("{nodeIP}", f"[{node_ip}]" if ":" in node_ip else node_ip)
+
+
+def _refusal(address: str, timeout: float) -> str:
+    """Empty if the address accepts a connection. dcgmi itself would wait 5 s, and DNS much longer."""
+    if address.startswith("unix://"):
+        return ""
+    outcome = ["no answer"]
+
+    def connect() -> None:
+        try:
+            target = urlsplit(f"//{address}")
+            socket.create_connection((target.hostname, target.port or _DEFAULT_PORT), timeout).close()
+            outcome[0] = ""
+        except (OSError, ValueError) as error:
+            outcome[0] = getattr(error, "strerror", None) or str(error)
+
+    attempt = threading.Thread(target=connect, daemon=True)
+    attempt.start()
+    attempt.join(timeout)
+    return outcome[0]

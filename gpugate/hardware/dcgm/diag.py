@@ -1,0 +1,55 @@
+"""Runs DCGM's diagnostic on chosen GPUs, never on all of the node's."""
+
+import random
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from gpugate.core.findings import Part
+from gpugate.hardware.dcgm.dcgmi import STOP_SECONDS, DcgmUnavailable, client_version, dcgmi
+from gpugate.hardware.dcgm.output import Diagnosis, read_diagnosis
+
+_BUSY = (217, 222)  # up to DCGM 4.2, and since
+_FINISHED = (0, 205, 226)
+_RETRY_SECONDS = (0.2, 1.0)
+
+
+def diag_arguments(
+    address: str, gpus: Mapping[int, Part], *, level: int, version: tuple[int, ...], seconds: float
+) -> list[str]:
+    if not gpus:
+        raise ValueError("with no list, dcgmi would test every GPU of the node")
+    chosen = [str(part.uuid if version >= (4,) else number) for number, part in gpus.items()]
+    arguments = ["diag", "--host", address, "-r", str(level), "-i", ",".join(chosen), "-j"]
+    if version >= (3, 3, 8):
+        arguments += ["-t", str(max(1, int(seconds)))]
+    if version >= (4, 4, 2):
+        arguments.append("--enable-heartbeat")  # frees the engine even if this container is killed
+    return arguments
+
+
+def run_diag(
+    address: str, gpus: Mapping[int, Part], *, level: int, timeout: float, on_busy: Callable[[], None]
+) -> Diagnosis:
+    """An engine runs one diagnostic at a time and keeps no queue, so callers poll, each at its own pace."""
+    stop = min(STOP_SECONDS, timeout / 4)
+    deadline = time.monotonic() + timeout - stop
+    version = client_version(timeout=timeout - stop)
+    waiting = False
+    while True:
+        left = deadline - time.monotonic()
+        arguments = diag_arguments(address, gpus, level=level, version=version, seconds=left)
+        answer = dcgmi(arguments, timeout=left, stop=stop)
+        if answer.status not in _BUSY:
+            break
+        if not waiting:
+            waiting = True
+            on_busy()
+        pause = random.uniform(*_RETRY_SECONDS)
+        if time.monotonic() + pause + _RETRY_SECONDS[1] > deadline:
+            raise DcgmUnavailable("DcgmBusy", "DCGM was busy with other diagnostics until the deadline")
+        time.sleep(pause)
+    diagnosis = read_diagnosis(answer.text)
+    if answer.status in _FINISHED or diagnosis.not_run:
+        return diagnosis
+    return replace(diagnosis, not_run=f"dcgmi ended with status {answer.status}")

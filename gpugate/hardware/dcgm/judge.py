@@ -1,0 +1,80 @@
+"""Judges a DCGM diagnostic by its error ids: `Fail` alone also covers harmless settings."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from gpugate.core.findings import Finding, Part, Verdict
+from gpugate.core.names import Condition
+from gpugate.core.settings.dcgm import DcgmSettings
+from gpugate.core.text import printable
+from gpugate.hardware.dcgm.output import Diagnosis, Problem, TestResult
+from gpugate.hardware.dcgm.policy import rule_on_error
+
+
+def judge_diagnosis(diagnosis: Diagnosis, settings: DcgmSettings, gpus: Mapping[int, Part]) -> list[Finding]:
+    """`gpus` are those that were to be tested, by DCGM's id; empty if that is not known."""
+    if diagnosis.embedded:
+        return [_unknown("DcgmUnreachable", "dcgmi lost the hostengine and fell back to an embedded one")]
+    findings = [finding for result in diagnosis.results for finding in _judge_result(result, settings, gpus)]
+    if diagnosis.not_run:
+        findings.append(_unknown("DcgmNotRun", f"no diagnosis: {printable(diagnosis.not_run, 400)}"))
+    else:
+        findings.extend(_judge_coverage(diagnosis.results, gpus))
+    return list(dict.fromkeys(findings))
+
+
+def _unknown(code: str, message: str, part: Part | None = None) -> Finding:
+    return Finding(code=code, verdict=Verdict.INCONCLUSIVE, message=message, part=part or Part())
+
+
+def _judge_result(result: TestResult, settings: DcgmSettings, gpus: Mapping[int, Part]) -> Iterator[Finding]:
+    failed = result.status in ("fail", "warn")
+    for problem in result.problems or ((Problem(""),) if failed else ()):
+        ruling = rule_on_error(
+            problem.error_id,
+            test=result.test,
+            severity=problem.severity,
+            category=problem.category,
+            overrides=settings.errors,
+        )
+        # A skipped test gives its reason as a warning.
+        if not failed and ruling.verdict is not Verdict.UNHEALTHY:
+            continue
+        error = f" with error {problem.error_id}" if problem.error_id else ""
+        for gpu in _concerned(result, problem):
+            if gpus and gpu is not None and gpu not in gpus:
+                continue  # a neighbour's fault is not this pod's
+            where = "" if gpu is None or gpus else f" on GPU {gpu}"
+            yield Finding(
+                code=ruling.code,
+                verdict=ruling.verdict,
+                message=f"the {printable(result.test, 60)} test failed{where}{error}: {ruling.meaning}",
+                condition=Condition.DCGM,
+                remedy=ruling.remedy,
+                part=Part() if gpu is None else gpus.get(gpu, Part()),
+                evidence=printable(problem.text, 400),
+            )
+
+
+def _concerned(result: TestResult, problem: Problem) -> list[int | None]:
+    """Old versions list every GPU in one result, and DCGM 3 only the last error's; the text is exact."""
+    named = [int(number) for number in re.findall(r"\bGPU (\d{1,3})\b", problem.text)]
+    if len(set(named)) == 1 and (result.deployment or len(result.gpus) > 1):
+        return [named[0]]
+    return [*result.gpus[:64]] or [None]
+
+
+def _judge_coverage(results: tuple[TestResult, ...], gpus: Mapping[int, Part]) -> Iterator[Finding]:
+    ran = [result for result in results if result.status != "skip"]
+    skipped = printable(", ".join(dict.fromkeys(r.test for r in results if r.status == "skip")), 300)
+    if not ran:
+        yield _unknown("DcgmSkipped", f"DCGM skipped every test ({skipped})")
+    elif all(result.deployment for result in ran) and not all(result.deployment for result in results):
+        yield _unknown("DcgmSkipped", f"DCGM skipped every test of the hardware ({skipped})")
+    else:
+        if all(result.gpus for result in ran):
+            for gpu in sorted(gpus.keys() - {gpu for result in ran for gpu in result.gpus}):
+                yield _unknown("DcgmSkipped", "DCGM ran no test on this GPU", gpus[gpu])
+        names = printable(", ".join(dict.fromkeys(result.test for result in ran)), 300)
+        message = f"DCGM ran {names}" + (f"; it skipped {skipped}" if skipped else "")
+        yield Finding(code="DcgmRan", verdict=Verdict.HEALTHY, message=message)

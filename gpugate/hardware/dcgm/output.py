@@ -1,0 +1,131 @@
+"""Reads what `dcgmi diag -j` prints, from DCGM 2 to 4, into one shape."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpugate.core.record import Json
+
+_ROOTS = ("DCGM Diagnostic", "DCGM GPU Diagnostic")
+_OPENING = re.compile(r'\{[ \t]*(?:"|$)', re.MULTILINE)
+_MOST_OBJECTS = 1000
+_GPU_GROUP = 1
+_FALLBACK = "unable to establish a connection to the specified host"
+_REFUSAL = re.compile(r"(?:Error: |PARSE ERROR|GPU \d+'s MIG configuration).*")
+
+
+@dataclass(frozen=True)
+class Problem:
+    text: str
+    error_id: int | None = None
+    severity: int | None = None
+    category: int | None = None
+
+
+@dataclass(frozen=True)
+class TestResult:
+    test: str
+    deployment: bool  # it looks at software and counters, and puts no load on the GPU
+    status: str  # pass, fail, warn or skip
+    gpus: tuple[int, ...]  # DCGM's ids; empty when the result is tied to none
+    problems: tuple[Problem, ...] = ()
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    results: tuple[TestResult, ...] = ()
+    not_run: str = ""  # why the output holds no results, or not all of them
+    embedded: bool = False  # dcgmi could not connect, and started an engine of its own
+
+
+def read_diagnosis(text: str) -> Diagnosis:
+    results: list[TestResult] = []
+    not_run = ""
+    try:
+        for report in _reports(text):
+            not_run = not_run or str(report.get("runtime_error") or "").strip()
+            results.extend(_results(report))
+    except (ValueError, RecursionError):
+        not_run = "the JSON is cut short or damaged"
+    except (TypeError, AttributeError, OverflowError):
+        not_run = "the JSON is not laid out as dcgmi writes it"
+    if not results and not not_run:
+        not_run = _why_no_results(text)
+    return Diagnosis(tuple(results), not_run, embedded=_FALLBACK in text)
+
+
+def json_objects(text: str) -> Iterator[Json]:
+    """The objects among plain lines, with a log's prefix taken off. Raises ValueError for a broken one."""
+    if not (opening := _OPENING.search(text)):
+        return
+    start = text.rfind("\n", 0, opening.start()) + 1
+    # Time stamps differ from line to line, but only in their digits.
+    pieces = re.split(r"\d+", text[start : opening.start()].rstrip()[:500])
+    text = re.sub("^" + r"\d++".join(map(re.escape, pieces)), "", text[start:], flags=re.MULTILINE)
+    position = 0
+    for _ in range(_MOST_OBJECTS):
+        if not (opening := _OPENING.search(text, position)):
+            return
+        value, position = json.JSONDecoder(strict=False).raw_decode(text, opening.start())
+        yield value
+    raise ValueError("too many objects")
+
+
+def _reports(text: str) -> Iterator[Json]:
+    for document in json_objects(text):
+        for run in document.get("iterations") or [document]:
+            yield from (run[root] for root in _ROOTS if root in (run or ()))
+
+
+def _why_no_results(text: str) -> str:
+    if refusal := _REFUSAL.search(text):
+        return refusal[0].strip()
+    if re.search(r"\| Diagnostic +\| Result", text):
+        return "this is dcgmi's table, which has no error ids to judge by: run it again with -j"
+    if any(root in text for root in _ROOTS):
+        return "the report holds no test"
+    return "this is not the output of `dcgmi diag -j`" if text.strip() else "the output is empty"
+
+
+def _items(value: Any) -> list[Any]:
+    """Arrays are filled by index and can hold nulls; old versions write a lone string in place of one."""
+    return [item for item in (value if isinstance(value, list) else [value]) if item]
+
+
+def _results(report: Json) -> Iterator[TestResult]:
+    for category in _items(report.get("test_categories")):
+        deployment = category.get("category") == "Deployment"
+        for test in _items(category.get("tests")):
+            name = str(test.get("name", "unnamed"))
+            results = [_result(name, deployment, entry) for entry in _items(test.get("results"))]
+            yield from results
+            # The summary repeats each GPU's errors, and is the only place for those of no GPU.
+            summary = _result(name, deployment, test.get("test_summary") or {})
+            repeated = {problem.error_id for result in results for problem in result.problems}
+            own = tuple(problem for problem in summary.problems if problem.error_id not in repeated)
+            failed_alone = summary.status == "fail" and all(result.status != "fail" for result in results)
+            if own or failed_alone or not results:
+                yield TestResult(name, deployment, summary.status, (), own)
+
+
+def _result(test: str, deployment: bool, entry: Json) -> TestResult:
+    ids = next((entry[key] for key in ("entity_id", "gpu_id", "gpu_ids") if key in entry), "")
+    on_gpu = entry.get("entity_group_id", _GPU_GROUP) == _GPU_GROUP
+    status = str(entry.get("status", "")).lower()
+    return TestResult(
+        test,
+        deployment,
+        status if status in ("pass", "fail", "warn") else "skip",
+        tuple(int(number) for number in re.findall(r"\d+", str(ids))) if on_gpu else (),
+        tuple(_problem(warning, entry) for warning in _items(entry.get("warnings"))),
+    )
+
+
+def _problem(warning: Json | str, entry: Json) -> Problem:
+    # In 3.2 the message is a string, and its id stands beside it.
+    fields = {**entry, "warning": warning} if isinstance(warning, str) else warning
+    numbers = (fields.get(key) for key in ("error_id", "error_severity", "error_category"))
+    text = str(fields.get("warning") or fields.get("warnings") or "")
+    return Problem(text, *(None if number is None else int(number) for number in numbers))

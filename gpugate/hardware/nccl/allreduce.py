@@ -1,0 +1,160 @@
+"""An all-reduce among the GPUs of one process, through NVIDIA's bindings. Any call in it can hang."""
+
+import statistics
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cuda
+from nccl.bindings import nccl
+from numpy.typing import NDArray
+
+from gpugate.hardware.nccl.measurement import MIB, Measurement, bus_bandwidth
+
+# The input repeats one tile, so the host needs a few megabytes whatever the size of the test.
+_TILE = MIB
+_SUM, _FLOAT32, _IN_PROGRESS = 0, 7, 7
+_WARM_UP_ROUNDS = 2
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 20
+_TIMED_SECONDS = 0.5  # a collapsed link gets fewer rounds, which leaves time to find it
+
+
+class _CudaError(Exception):
+    pass
+
+
+def all_reduce(uuids: Sequence[str], size: int) -> Measurement:
+    """`size` is in bytes, and a whole number of MiB. After an error the process must not be used again."""
+    try:
+        ranks = [_prepare(gpu, size) for gpu in uuids]
+        comms = nccl.comm_init_all(len(ranks), [rank.device for rank in ranks])
+        warm = _time_rounds(ranks, comms, size, _WARM_UP_ROUNDS)[-1]
+        rounds = min(_MOST_ROUNDS, max(_FEWEST_ROUNDS, int(_TIMED_SECONDS / warm)))
+        # The median, because a pod's CPU limit can hold up the launch of a few rounds.
+        seconds = statistics.median(_time_rounds(ranks, comms, size, rounds))
+        expected = np.sum([_tile(gpu) for gpu in uuids], axis=0)
+        wrong = sum(_count_wrong(rank, expected, size) for rank in ranks)
+        for comm in comms:
+            nccl.comm_destroy(comm)
+        for rank in ranks:
+            _release(rank)
+    except _CudaError as error:
+        return Measurement(len(uuids), size, error=str(error))
+    except nccl.NCCLError as error:
+        return Measurement(len(uuids), size, error=f"{error} / {nccl.get_last_error(nccl.Comm(0))}")
+    return Measurement(len(uuids), size, bus_bandwidth(size, seconds, len(uuids)), wrong)
+
+
+@dataclass(frozen=True)
+class _Rank:
+    device: int
+    context: Any
+    stream: Any
+    send: int
+    receive: int
+
+
+def _ok(answer: tuple[Any, ...]) -> Any:
+    """The bindings return the status first, then the value if there is one."""
+    if answer[0] != cuda.CUresult.CUDA_SUCCESS:
+        text = cuda.cuGetErrorString(answer[0])[1] or b""
+        raise _CudaError(f"{answer[0].name}: {text.decode(errors='replace')}")
+    return answer[-1]
+
+
+@cache
+def _devices() -> dict[str, int]:
+    """CUDA numbers the GPUs in an order of its own."""
+    _ok(cuda.cuInit(0))
+    return {
+        f"GPU-{uuid.UUID(bytes=_ok(cuda.cuDeviceGetUuid(_ok(cuda.cuDeviceGet(number)))).bytes)}": number
+        for number in range(_ok(cuda.cuDeviceGetCount()))
+    }
+
+
+@cache
+def _tile(gpu: str) -> NDArray[np.float32]:
+    """Whole numbers that differ by GPU and by place, small enough to add exactly in any order."""
+    places = np.arange(_TILE // 4, dtype=np.uint32)
+    scrambled = places * np.uint32(2654435761) + np.uint32(int(gpu[-8:], 16))
+    return ((scrambled >> 15) + 1).astype(np.float32)
+
+
+def _prepare(gpu: str, size: int) -> _Rank:
+    if gpu not in _devices():
+        raise _CudaError(f"CUDA does not list {gpu}")
+    device = _devices()[gpu]
+    context = _ok(cuda.cuDevicePrimaryCtxRetain(_ok(cuda.cuDeviceGet(device))))
+    _ok(cuda.cuCtxSetCurrent(context))
+    send, receive = (int(_ok(cuda.cuMemAlloc(size))) for _ in range(2))
+    _fill(send, _tile(gpu), size)
+    _fill(receive, np.zeros_like(_tile(gpu)), size)  # an earlier run's sums must not pass for this one's
+    _ok(cuda.cuCtxSynchronize())
+    return _Rank(device, context, _ok(cuda.cuStreamCreate(0)), send, receive)
+
+
+def _fill(buffer: int, tile: NDArray[np.float32], size: int) -> None:
+    _ok(cuda.cuMemcpyHtoD(buffer, tile, _TILE))
+    filled = _TILE
+    while filled < size:
+        _ok(cuda.cuMemcpyDtoD(buffer + filled, buffer, min(filled, size - filled)))
+        filled *= 2
+
+
+def _time_rounds(ranks: Sequence[_Rank], comms: Any, size: int, rounds: int) -> list[float]:
+    """Each round's seconds on the first GPU's own clock: no rank can finish a round without all others."""
+    first = ranks[0]
+
+    def mark() -> Any:
+        _ok(cuda.cuCtxSetCurrent(first.context))
+        event = _ok(cuda.cuEventCreate(0))
+        _ok(cuda.cuEventRecord(event, first.stream))
+        return event
+
+    events = [mark()]
+    for _ in range(rounds):
+        nccl.group_start()
+        for rank, comm in zip(ranks, comms, strict=True):
+            nccl.all_reduce(rank.send, rank.receive, size // 4, _FLOAT32, _SUM, comm, int(rank.stream))
+        nccl.group_end()
+        events.append(mark())
+    _wait(ranks, comms)
+    seconds = [max(_ok(cuda.cuEventElapsedTime(*pair)) / 1e3, 1e-6) for pair in pairwise(events)]
+    for event in events:
+        _ok(cuda.cuEventDestroy(event))
+    return seconds
+
+
+def _wait(ranks: Sequence[_Rank], comms: Any) -> None:
+    """Polls, because after a network error the streams never finish."""
+    for rank in ranks:
+        while (answer := cuda.cuStreamQuery(rank.stream))[0] == cuda.CUresult.CUDA_ERROR_NOT_READY:
+            for comm in comms:
+                if (status := nccl.comm_get_async_error(comm)) != _IN_PROGRESS:
+                    nccl.check_status(status)
+            time.sleep(0.001)
+        _ok(answer)
+
+
+def _count_wrong(rank: _Rank, expected: NDArray[np.float32], size: int) -> int:
+    """Reads back every value."""
+    _ok(cuda.cuCtxSetCurrent(rank.context))
+    right, seen, wrong = expected.tobytes(), bytearray(_TILE), 0
+    for offset in range(0, size, _TILE):
+        _ok(cuda.cuMemcpyDtoH(seen, rank.receive + offset, _TILE))
+        if seen != right:
+            wrong += int(np.count_nonzero(np.frombuffer(seen, np.float32) != expected))
+    return wrong
+
+
+def _release(rank: _Rank) -> None:
+    """The context stays, as it is slow to make and the next subset may need it."""
+    _ok(cuda.cuCtxSetCurrent(rank.context))
+    _ok(cuda.cuMemFree(rank.send))
+    _ok(cuda.cuMemFree(rank.receive))
+    _ok(cuda.cuStreamDestroy(rank.stream))

@@ -1,0 +1,110 @@
+"""The least bus bandwidth that sound hardware reaches. Healthy figures span more than 30x."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from gpugate.core.settings.checks import NcclLoopbackCheck
+from gpugate.hardware.nccl.measurement import MIB
+
+# Measured GB/s at each of these sizes, from the ND_*_results.md files of Azure/AI-benchmarking-guide.
+# Below the first, latency decides the figure and it says little of the links.
+SIZES_MIB = (32, 64, 128, 256, 512, 1024, 4096)
+_A100 = (133, 167, 174, 214, 222, 228, 230)
+_H100 = (296, 362, 401, 423, 438, 466, 476)
+_GB200 = (423, 551, 574, 594, 619, 647, 673)
+
+# The part of one port's rate that counts as sound, with and without GPUDirect RDMA.
+RDMA_SHARE, RDMA_SHARE_THROUGH_HOST = 0.25, 0.1
+
+
+@dataclass(frozen=True)
+class Floor:
+    gbps: float | None  # None: the speed is not judged
+    basis: str  # where the figure comes from, or why there is none
+
+
+@dataclass(frozen=True)
+class Reference:
+    hardware: str
+    pattern: str
+    gpus: range
+    nvlinks: int  # a GPU, where the figure was measured; 0 for PCIe
+    peak: float  # GB/s at large sizes
+    share: float  # the part of it that is the floor: less where the source is thin
+    curve: tuple[int, ...]  # how the figure grows with size
+    source: str
+
+    def floor(self, size: int, nvlinks: int) -> float:
+        at = sum(size >= step * MIB for step in SIZES_MIB) - 1
+        present = min(1, nvlinks / self.nvlinks) if self.nvlinks else 1
+        return round(self.peak * self.share * present * self.curve[at] / self.curve[-1], 1)
+
+
+_GUIDE, _AZURE = "Azure/AI-benchmarking-guide", "Azure/azurehpc-health-checks"
+REFERENCES = (
+    Reference("A100 SXM", r"\bA100-SXM", range(8, 9), 12, 230, 0.75, _A100, _GUIDE),
+    Reference("A100 SXM", r"\bA100-SXM", range(2, 8), 12, 208, 0.7, _A100, "NVIDIA/nccl-tests issue 178"),
+    Reference("A100 PCIe, bridged", r"\bA100.*PCIe", range(2, 3), 12, 193, 0.7, _A100, _AZURE),
+    # NCCL can fall back from NVLS (480 GB/s on 8 GPUs) to a ring without a word, so the ring's figure counts.
+    Reference(
+        "H100, H200 SXM",
+        r"\bH100 .*HBM3|\bH200$",
+        range(2, 9),
+        18,
+        365,
+        0.75,
+        _H100,
+        "NVIDIA/nccl issue 1455",
+    ),
+    Reference("H100 NVL, bridged", r"\bH100 NVL", range(2, 3), 12, 208, 0.7, _H100, _AZURE),
+    Reference("H800 SXM", r"\bH800$", range(8, 9), 8, 215, 0.55, _H100, "NVIDIA/nccl issue 1374"),
+    Reference("B200", r"\bB200$", range(8, 9), 18, 830, 0.55, _GB200, "NVIDIA/nccl issue 1807"),
+    Reference("GB200", r"\bGB200$", range(4, 5), 18, 673, 0.75, _GB200, _GUIDE),
+    Reference("V100 SXM", r"\bV100-SXM", range(8, 9), 6, 110, 0.7, _A100, _AZURE),
+    # Over PCIe the CPU and the neighbours set the limit, so only a collapse can be told from a busy host.
+    Reference("A100 PCIe", r"\bA100.*PCIe", range(2, 9), 0, 20, 0.1, _A100, "NVIDIA/nccl-tests issue 178"),
+    Reference("RTX 5090", r"\bRTX 5090$", range(2, 9), 0, 28, 0.1, _A100, "NVIDIA/nccl issue 1639"),
+)
+
+
+def auto_floor(models: Sequence[str], size: int, nvlinks: int | None) -> Floor:
+    """`models` names each GPU. With `nvlinks` unknown, only a model that always has NVLink is judged."""
+    if size < SIZES_MIB[0] * MIB:
+        return Floor(None, f"sizes under {SIZES_MIB[0]} MiB measure latency")
+    if len(set(models)) != 1:
+        return Floor(None, "the GPUs are of different models" if models else "the GPUs' model is not known")
+    for reference in REFERENCES:
+        if nvlinks is None:
+            # Fewer than 8 may be part of a board whose links go straight to the other GPUs.
+            fits = reference.nvlinks > 0 and len(models) == reference.gpus[-1] > 2
+        else:
+            fits = bool(nvlinks) == bool(reference.nvlinks) and len(models) in reference.gpus
+        if fits and re.search(reference.pattern, models[0], re.IGNORECASE):
+            gbps = reference.floor(size, reference.nvlinks if nvlinks is None else nvlinks)
+            return Floor(gbps, f"for {len(models)} x {reference.hardware}")
+    links = "" if nvlinks is None else " over NVLink" if nvlinks else " over PCIe"
+    return Floor(None, f"there is no reference figure for {len(models)} x {models[0]}{links}")
+
+
+def chosen_floor(settings: NcclLoopbackCheck, models: Sequence[str], nvlinks: int) -> Floor:
+    if settings.skip_bandwidth:
+        return Floor(None, "skipBandwidth is set")
+    # Helm sorts a map's keys, so order cannot decide; the longest glob does.
+    for glob in sorted(settings.min_busbw_by_model, key=len, reverse=True):
+        if all(fnmatchcase(model.lower(), glob.lower()) for model in models):
+            return Floor(settings.min_busbw_by_model[glob], "set by minBusbwByModel")
+    if settings.min_busbw != "auto":
+        return Floor(settings.min_busbw, "set by minBusbw")
+    return auto_floor(models, settings.size_mib * MIB, nvlinks)
+
+
+def rdma_floor(rates_gbit: Sequence[float], gpus: int, size: int, *, gpudirect: bool) -> Floor:
+    """Every hop of the ring crosses a port, so GPUs that share a port share its rate."""
+    if not rates_gbit:
+        return Floor(None, "the port rate cannot be read")
+    if size < SIZES_MIB[0] * MIB:
+        return Floor(None, f"sizes under {SIZES_MIB[0]} MiB measure latency")
+    share = (RDMA_SHARE if gpudirect else RDMA_SHARE_THROUGH_HOST) * min(1, len(rates_gbit) / gpus)
+    return Floor(round(min(rates_gbit) / 8 * share, 2), f"for {min(rates_gbit):g} Gb/s ports")

@@ -1,0 +1,89 @@
+"""Judges an all-reduce, gpugate's own or `all_reduce_perf`'s."""
+
+import re
+
+from gpugate.core.findings import Finding, Remedy, Verdict
+from gpugate.core.text import printable
+from gpugate.hardware.nccl.floors import Floor
+from gpugate.hardware.nccl.measurement import MIB, Measurement
+
+SLOW = "BandwidthLow"
+
+# Errors that only hardware causes: the text, the code and the meaning.
+HARDWARE_ERRORS = (
+    ("uncorrectable ECC error", "UncorrectedEcc", "a GPU's memory has an uncorrectable error"),
+    ("uncorrectable NVLink error", "NvlinkError", "an NVLink has an uncorrectable error"),
+)
+# The others say nothing about the GPUs: a pattern, and the cause with its fix.
+OTHER_ERRORS = (
+    ("/dev/shm/nccl-", "/dev/shm is too small; mount an emptyDir with `medium: Memory` there"),
+    ("NVLink SHARP", "NVLS cannot be set up; restart the fabric manager, or set NCCL_NVLS_ENABLE=0"),
+    ("system not yet initialized", "the node's fabric manager is not ready"),
+    (
+        "driver version is insufficient|no kernel image",
+        "the driver or the GPU does not fit this CUDA version",
+    ),
+    ("no CUDA-capable device|Invalid number of GPUs", "CUDA does not see the GPUs that it was to use"),
+    (
+        "ibv_(reg_mr|create_cq|create_qp).*(allocate memory|not permitted)",
+        "memory cannot be locked; give the pod IPC_LOCK, or raise the container runtime's memlock limit",
+    ),
+    (
+        "Got completion|ibv_modify_qp",
+        "the adapters do not reach each other, as with isolated rails; if that is by design, turn off "
+        "checks.ncclLoopback.rdma",
+    ),
+    ("out of memory", "the GPUs have too little free memory for this size"),
+)
+
+
+def judge_measurement(measurement: Measurement, floor: Floor) -> list[Finding]:
+    sums = _judge_sums(measurement)
+    if measurement.error:
+        return [*([sums] if measurement.wrong else []), judge_error(measurement.error)]
+    findings = [sums, _judge_speed(measurement, floor)]
+    if {finding.code for finding in findings} == {"SumsNotChecked", "SpeedNotJudged"}:
+        message = "neither the sums nor the speed could be judged"
+        findings.append(Finding(code="NothingJudged", verdict=Verdict.INCONCLUSIVE, message=message))
+    return findings
+
+
+def judge_error(error: str) -> Finding:
+    evidence = printable(error, 300)
+    for text, code, meaning in HARDWARE_ERRORS:
+        if text in error:
+            return _fault(code, meaning).model_copy(update={"evidence": evidence})
+    cause = next((cause for pattern, cause in OTHER_ERRORS if re.search(pattern, error[:2000])), "")
+    return Finding(
+        code="NcclFailed",
+        verdict=Verdict.INCONCLUSIVE,
+        message=f"the all-reduce did not finish: {cause or evidence}",
+        evidence=evidence if cause else "",
+    )
+
+
+def _fault(code: str, message: str) -> Finding:
+    return Finding(code=code, verdict=Verdict.UNHEALTHY, message=message, remedy=Remedy.RESET)
+
+
+def _remark(code: str, message: str) -> Finding:
+    return Finding(code=code, verdict=Verdict.HEALTHY, message=message)
+
+
+def _judge_sums(measurement: Measurement) -> Finding:
+    if measurement.wrong is None:
+        return _remark("SumsNotChecked", "the sums were not checked")
+    if measurement.wrong:
+        return _fault("WrongSums", f"{measurement.wrong} of the sums came out wrong")
+    return _remark("SumsRight", "every sum is right")
+
+
+def _judge_speed(measurement: Measurement, floor: Floor) -> Finding:
+    if measurement.ranks == 1 or measurement.busbw is None:
+        return _remark("SpeedNotJudged", "speed was not judged: one GPU has no bus bandwidth")
+    figure = f"bus bandwidth {measurement.busbw:.1f} GB/s at {measurement.size / MIB:g} MiB"
+    if floor.gbps is None:
+        return _remark("SpeedNotJudged", f"{figure}; speed was not judged: {printable(floor.basis, 200)}")
+    if measurement.busbw < floor.gbps:
+        return _fault(SLOW, f"{figure} is below the floor of {floor.gbps:g} ({floor.basis})")
+    return _remark("BandwidthSound", f"{figure} meets the floor of {floor.gbps:g} ({floor.basis})")

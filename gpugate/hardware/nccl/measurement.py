@@ -1,0 +1,19 @@
+"""What one all-reduce showed, whoever ran it."""
+
+from dataclasses import dataclass
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Measurement:
+    ranks: int | None  # None: unknown, but more than one
+    size: int = 0  # bytes
+    busbw: float | None = None  # GB/s; None when no round finished
+    wrong: int | None = None  # values that came out wrong; None when they were not compared
+    error: str = ""  # why the run did not finish
+
+
+def bus_bandwidth(size: int, seconds: float, ranks: int) -> float:
+    """GB/s as nccl-tests defines it, so that figures from the two compare."""
+    return size / seconds / 1e9 * 2 * (ranks - 1) / ranks

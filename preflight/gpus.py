@@ -1,0 +1,77 @@
+"""Which GPUs are this pod's own, and whether it has them to itself."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpugate.core.findings import Verdict
+from gpugate.hardware.nvml.judges import judge_devices
+from gpugate.hardware.nvml.reader import read_snapshot
+from gpugate.hardware.nvml.readings import Gpu, Snapshot
+from preflight.run import NotTested, Run
+from preflight.worker import Worker, WorkerFailed
+
+_NVML_SECONDS = 15
+_UUID = re.compile(r"GPU-[0-9a-f-]{36}")
+
+
+def given_uuids() -> list[str]:
+    """What the device plugin gave. Empty where it names GPUs another way: by index, by mount or by CDI."""
+    return list(dict.fromkeys(_UUID.findall(os.environ.get("NVIDIA_VISIBLE_DEVICES", ""))))
+
+
+def given_count() -> int:
+    """How many distinct GPUs the runtime put into this container; 0 if that cannot be told."""
+    return len(given_uuids()) or len(list(Path("/dev").glob("nvidia[0-9]*")))
+
+
+def own_snapshot(run: Run) -> Snapshot:
+    """A container can see more than its own, as with an image that sets NVIDIA_VISIBLE_DEVICES=all."""
+    try:
+        with Worker() as worker:
+            snapshot = worker.call(read_snapshot, timeout=min(run.left, _NVML_SECONDS))
+    except WorkerFailed as error:
+        raise NotTested("NvmlFailed", f"NVML failed: {error}") from error
+    if given := given_uuids():
+        # A lost GPU has no UUID. It is ours only if one of ours is unaccounted for.
+        unaccounted = set(given) - {gpu.uuid for gpu in snapshot.gpus}
+        snapshot.gpus = [gpu for gpu in snapshot.gpus if gpu.uuid in given or (unaccounted and not gpu.uuid)]
+    asked = run.request.gpus
+    if asked is not None and len(snapshot.gpus) > asked:
+        message = (
+            f"the container sees {len(snapshot.gpus)} GPUs but asked for {asked}: its own cannot be told"
+        )
+        raise NotTested("TooManyGpus", message)
+    return snapshot
+
+
+def testable_gpus(run: Run) -> list[Gpu]:
+    """For the checks that go on to use the GPUs. A lost GPU is a fault here too: `nvml` may be turned off."""
+    snapshot = own_snapshot(run)
+    problems = [finding for finding in judge_devices(snapshot) if finding.verdict is not Verdict.HEALTHY]
+    if problems:
+        run.gpus = given_uuids() or [gpu.uuid for gpu in snapshot.gpus if gpu.uuid]
+        run.findings += problems
+        raise NotTested("GpuUnusable", "the test did not run")
+    return snapshot.gpus
+
+
+def sharing(run: Run, gpus: Sequence[Gpu]) -> str:
+    """Why load on these GPUs could reach a neighbour; empty if nothing says so.
+
+    A time-sliced pod can look like any other when it is admitted, so the node's own signs count too.
+    """
+    signs = (
+        (any(gpu.mig for gpu in gpus), "the GPU is a MIG slice"),
+        (run.request.shared, "the pod asked for a share of a GPU"),
+        ("CUDA_MPS_PIPE_DIRECTORY" in os.environ, "the GPU is shared through MPS"),
+        (0 < given_count() < (run.request.gpus or 0), "the pod's GPUs are time-sliced replicas"),
+        (any(gpu.processes for gpu in gpus), "another process is using the GPU"),
+    )
+    return next((reason for present, reason in signs if present), "")
+
+
+def describe(gpus: Sequence[Gpu]) -> str:
+    return " and ".join(f"{count} x {name or 'GPU'}" for name, count in Counter(g.name for g in gpus).items())

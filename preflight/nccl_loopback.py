@@ -1,0 +1,38 @@
+"""The `nccl-loopback` check: an all-reduce among the pod's GPUs, then again through its RDMA adapters."""
+
+import os
+import resource
+
+# numpy would start a thread for each core of the node, which takes time and makes forking unsafe.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+from gpugate.core.findings import Verdict
+from gpugate.hardware.nccl.topology import usable_nvlinks
+from gpugate.hardware.rdma.reader import read_ports
+from preflight.gpus import describe, sharing, testable_gpus
+from preflight.nccl_paths import Local, Rdma
+from preflight.nccl_trials import Trials
+from preflight.run import DoesNotApply, Run
+from preflight.worker import Worker
+
+
+def check(run: Run) -> None:
+    settings = run.request.checks.nccl_loopback
+    gpus = testable_gpus(run)
+    if reason := sharing(run, gpus):
+        raise DoesNotApply("SharedGpu", f"not tested, so as not to load a neighbour: {reason}")
+    run.gpus = [gpu.uuid for gpu in gpus]
+    links = "" if len(gpus) == 1 else ", joined by NVLink" if usable_nvlinks(gpus) else ", joined by PCIe"
+    run.say(f"Testing: an all-reduce of {settings.size_mib} MiB on {describe(gpus)}{links}")
+    local = Trials(run, Local(settings), gpus).conduct()
+    if local.verdict is not Verdict.HEALTHY or not (run.request.rdma and settings.rdma.enabled):
+        return
+    if len(gpus) == 1:
+        run.remark("RdmaNotTested", "RDMA not tested: a loopback needs two GPUs")
+        return
+    run.say("Testing: the same through the pod's RDMA adapters")
+    _, hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))
+    with Worker() as worker:
+        ports = worker.call(read_ports, run.rdma_folder, timeout=run.left)
+    Trials(run, Rdma(settings, ports), gpus).conduct()

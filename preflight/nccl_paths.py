@@ -1,0 +1,121 @@
+"""The two ways that an all-reduce can take: each has its own variables, floor and ways to go untested."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Protocol
+
+from gpugate.core.findings import Finding, Verdict
+from gpugate.core.settings.checks import NcclLoopbackCheck
+from gpugate.hardware.nccl.floors import Floor, auto_floor, chosen_floor, rdma_floor
+from gpugate.hardware.nccl.measurement import MIB
+from gpugate.hardware.nccl.topology import usable_nvlinks
+from gpugate.hardware.nvml.readings import Gpu
+from gpugate.hardware.rdma.reader import Port
+from preflight.worker import Changes
+
+_ALWAYS: Changes = {
+    "NCCL_DEBUG": "INFO",
+    "NCCL_DEBUG_SUBSYS": "INIT,NET",
+    "NCCL_DEBUG_FILE": None,
+    "NCCL_COMM_ID": None,  # it would have the check join the job's own ranks
+    "CUDA_VISIBLE_DEVICES": None,  # the check chooses its GPUs by UUID
+}
+# NCCL_NET is not forced: the name of the right network depends on the plugin. The log tells instead.
+_THROUGH_THE_NETWORK: Changes = {
+    **_ALWAYS,
+    "NCCL_P2P_DISABLE": "1",
+    "NCCL_SHM_DISABLE": "1",
+    "NCCL_NVLS_ENABLE": "0",
+    "NCCL_MNNVL_ENABLE": "0",
+    "NCCL_IB_TIMEOUT": "17",  # gives up on an unreachable adapter in 4 s, not 30
+}
+
+
+class NcclPath(Protocol):
+    variables: Changes
+
+    def doubtful(self, inherited: Sequence[str]) -> list[str]:
+        """The variables that a bad result must be repeated without."""
+
+    def floor(self, gpus: Sequence[Gpu], log: str) -> Floor: ...
+
+    def pair_floor(self, gpus: Sequence[Gpu], log: str) -> Floor:
+        """An operator's figure is for a whole pod, so pairs always go by the reference."""
+
+    def review(self, findings: list[Finding], log: str) -> list[Finding]: ...
+
+
+def _set(names: Sequence[str], forced: Changes) -> list[str]:
+    return sorted({name for name in names if name in os.environ} - forced.keys())
+
+
+class Local:
+    """NVLink or PCIe: whatever NCCL chooses within one node."""
+
+    variables = _ALWAYS
+
+    def __init__(self, settings: NcclLoopbackCheck) -> None:
+        self._settings = settings
+
+    def doubtful(self, inherited: Sequence[str]) -> list[str]:
+        return _set([*inherited, *(name for name in os.environ if name.startswith("NCCL_"))], self.variables)
+
+    def floor(self, gpus: Sequence[Gpu], log: str) -> Floor:
+        return chosen_floor(self._settings, [gpu.name for gpu in gpus], usable_nvlinks(gpus))
+
+    def pair_floor(self, gpus: Sequence[Gpu], log: str) -> Floor:
+        return auto_floor([gpu.name for gpu in gpus], self._settings.size_mib * MIB, usable_nvlinks(gpus))
+
+    def review(self, findings: list[Finding], log: str) -> list[Finding]:
+        return findings
+
+
+class Rdma:
+    """Out of one adapter and into another. By itself, a run on one node never touches them."""
+
+    variables = _THROUGH_THE_NETWORK
+
+    def __init__(self, settings: NcclLoopbackCheck, ports: Sequence[Port]) -> None:
+        self._settings = settings
+        self._ports = [port for port in ports if port.rate_gbps and not port.adapter.manages_switches]
+        self._listed: set[str] = set()
+
+    def doubtful(self, inherited: Sequence[str]) -> list[str]:
+        return _set(inherited, self.variables)  # the image's own settings are what make its plugin work
+
+    def floor(self, gpus: Sequence[Gpu], log: str) -> Floor:
+        if self._settings.skip_bandwidth:
+            return Floor(None, "skipBandwidth is set")
+        if self._settings.rdma.min_busbw != "auto":
+            return Floor(self._settings.rdma.min_busbw, "set by rdma.minBusbw")
+        return self.pair_floor(gpus, log)
+
+    def pair_floor(self, gpus: Sequence[Gpu], log: str) -> Floor:
+        # sysfs shows adapters that the pod was not given. NCCL lists those that it uses, once a process.
+        if listing := re.search(r"NET/IB : Using (.*)", log):
+            self._listed = set(re.findall(r"\[\d+\]([\w.-]+):\d", listing[1]))
+        rates = [p.rate_gbps for p in self._ports if not self._listed or p.adapter.name in self._listed]
+        return rdma_floor(rates, len(gpus), self._settings.size_mib * MIB, gpudirect="GDRDMA" in log)
+
+    def review(self, findings: list[Finding], log: str) -> list[Finding]:
+        network = re.search(r"Using network (.+)", log)
+        if failure := next((each for each in findings if each.verdict is Verdict.INCONCLUSIVE), None):
+            return [_not_tested(failure.message, failure.evidence)]
+        if network is None:
+            return [_not_tested("NCCL did not say which network it used")]
+        if network[1].strip() == "Socket":
+            efa = any(port.link_layer == "EFA" for port in self._ports)
+            fix = (
+                "add the aws-ofi-nccl plugin" if efa else "check /dev/infiniband, and add the fabric's plugin"
+            )
+            return [_not_tested(f"NCCL fell back to TCP sockets; {fix} to the check image")]
+        return [
+            each.model_copy(update={"code": f"Rdma{each.code}", "message": f"over RDMA, {each.message}"})
+            for each in findings
+        ]
+
+
+def _not_tested(cause: str, evidence: str = "") -> Finding:
+    message = f"RDMA not tested: {cause}"
+    return Finding(code="RdmaNotTested", verdict=Verdict.INCONCLUSIVE, message=message, evidence=evidence)

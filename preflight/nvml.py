@@ -1,0 +1,54 @@
+"""The `nvml` check: what the driver already knows about the pod's GPUs."""
+
+import time
+from collections.abc import Iterator
+
+from gpugate.core.findings import Finding, Part, Remedy, Verdict
+from gpugate.core.names import Condition
+from gpugate.hardware.nvml.judges import judge_library, judge_snapshot
+from gpugate.hardware.nvml.readings import Snapshot
+from preflight.gpus import describe, given_count, given_uuids, own_snapshot
+from preflight.run import Run
+
+_SECOND_LOOK_SECONDS = 0.3
+# A GPU that lacks a signal, as with ECC off, would otherwise be inconclusive for good.
+_NOT_OFFERED = ("EccUnavailable", "NoThermalLimit", "NoClockEvents")
+
+
+def check(run: Run) -> None:
+    snapshot = own_snapshot(run)
+    if any(finding.remedy is Remedy.WAIT for finding in judge_snapshot(snapshot)):
+        time.sleep(_SECOND_LOOK_SECONDS)  # a slowdown is read at an instant, and can be over in one
+        snapshot = own_snapshot(run)
+    run.say(f"Testing: the driver's view of {describe(snapshot.gpus) or 'the GPUs'}")
+    run.gpus = given_uuids() or [gpu.uuid for gpu in snapshot.gpus if gpu.uuid]
+    silent = [uuid for uuid in run.gpus if uuid not in {gpu.uuid for gpu in snapshot.gpus}]
+    for finding in judge_snapshot(snapshot):
+        if finding.code in _NOT_OFFERED:
+            finding = finding.model_copy(update={"verdict": Verdict.HEALTHY})
+        elif finding.verdict is Verdict.UNHEALTHY and finding.part == Part() and silent and snapshot.gpus:
+            finding = finding.model_copy(update={"part": Part(uuid=silent.pop(0))})
+        run.findings.append(finding)
+    if not judge_library(snapshot):
+        run.findings += _judge_count(run, snapshot, silent)
+
+
+def _judge_count(run: Run, snapshot: Snapshot, silent: list[str]) -> Iterator[Finding]:
+    seen, given = len(snapshot.gpus), given_count()
+    asked = run.request.gpus or given or seen
+    # Replicas and slices of one GPU appear once, and then the runtime has given fewer than were asked for.
+    sliced = run.request.shared or any(gpu.mig for gpu in snapshot.gpus)
+    expected = min(asked, given or (seen if sliced else asked))
+    if seen >= expected:
+        shares = f", which hold the {asked} shares that the pod asked for" if seen < asked else ""
+        yield Finding(code="GpusPresent", verdict=Verdict.HEALTHY, message=f"GPUs present: {seen}{shares}")
+        return
+    for part in [Part(uuid=uuid) for uuid in silent] or [Part()]:
+        yield Finding(
+            code="GpuMissing",
+            verdict=Verdict.UNHEALTHY,
+            message=f"the container sees {seen} of its {expected} GPUs",
+            condition=Condition.DEVICE,
+            remedy=Remedy.REBOOT,
+            part=part,
+        )

@@ -1,0 +1,42 @@
+"""One run of a check: what it was asked, the time that is left, and what it has found so far."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpugate.core.findings import Finding, Verdict
+from gpugate.core.request import CheckRequest
+
+
+class NotTested(Exception):
+    """Ends a check as inconclusive."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class DoesNotApply(NotTested):
+    """The pod starts whatever `onInconclusive` says, as it does when the webhook leaves a check out."""
+
+
+@dataclass
+class Run:
+    """A check records as it goes, so that a fault which it found still counts when time runs out."""
+
+    request: CheckRequest
+    deadline: float  # on the monotonic clock
+    say: Callable[[str], None]
+    rdma_folder: Path
+    findings: list[Finding] = field(default_factory=list)
+    gpus: list[str] = field(default_factory=list)  # those under test
+    busbw: float | None = None
+    floor: float | None = None
+
+    @property
+    def left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def remark(self, code: str, message: str) -> None:
+        self.findings.append(Finding(code=code, verdict=Verdict.HEALTHY, message=message))

@@ -1,0 +1,51 @@
+"""Faults that only a test under load or DCGM shows, and their harmless look-alikes."""
+
+from sandbox.hardware.faults import Fault
+from sandbox.hardware.machine import Machine, Value
+
+
+def _setting(name: str, summary: str, key: str, value: Value) -> Fault:
+    """In `key`, `{gpu}` is the chosen GPU and `{far}` the one two places on."""
+
+    def spelled(machine: Machine, gpu: int) -> str:
+        return key.format(gpu=gpu, far=(gpu + 2) % len(machine.uuids()))
+
+    return Fault(
+        name,
+        summary,
+        inject=lambda machine, gpu: machine.set({spelled(machine, gpu): value}),
+        clear=lambda machine, gpu: machine.set({spelled(machine, gpu): None}),
+    )
+
+
+_HEALTH = "gpu.{gpu}.dcgm_health"
+FAULTS = [
+    _setting("nvlink-slow", "NVLink bandwidth collapses between all GPUs", "nccl.nvlink_share", 0.05),
+    _setting("gpu-slow", "one GPU's NVLinks are slow to every partner", "gpu.{gpu}.nccl_share", 0.1),
+    _setting(
+        "link-slow", "the path from one GPU to the next but one is slow", "nccl.link.{gpu}.{far}.share", 0.1
+    ),
+    _setting("wrong-sums", "one GPU silently flips a bit of each result", "gpu.{gpu}.cuda_corrupts", 1),
+    _setting("nccl-hang", "an all-reduce never finishes (inconclusive)", "nccl.hang", "kernel"),
+    _setting("rdma-slow", "bandwidth through the RDMA adapters collapses", "nccl.rdma_share", 0.05),
+    _setting("rdma-no-memlock", "containers cannot lock memory (not a fault)", "nccl.rdma", "no-memlock"),
+    _setting("rdma-no-plugin", "NCCL falls back to sockets (not a fault)", "nccl.rdma", "no-plugin"),
+    _setting("rdma-isolated-rails", "adapters are out of reach (not a fault)", "nccl.rdma", "isolated-rails"),
+    _setting("dcgm-remap-failed", "DCGM's diagnostic fails one GPU at any level", "gpu.{gpu}.dcgm_error", 80),
+    _setting("dcgm-bad-memory", "DCGM's memory test fails one GPU, from level 2", "gpu.{gpu}.dcgm_error", 58),
+    _setting("persistence-off", "DCGM says Fail for a setting (not a fault)", "gpu.{gpu}.dcgm_error", 29),
+    _setting("dcgm-busy", "another diagnostic never ends (inconclusive)", "dcgm.busy", 1),
+    _setting("dcgm-down", "the hostengine does not answer (inconclusive)", "dcgm.down", "all"),
+    _setting(
+        "dcgm-health-failure",
+        "DCGM's memory watch fails one GPU",
+        _HEALTH,
+        "Failure|Memory system|Detected 1 volatile double-bit ECC error(s) in this GPU. Drain it and reset it.",
+    ),
+    _setting(
+        "dcgm-health-warning",
+        "DCGM warns of power capping (not a fault)",
+        _HEALTH,
+        "Warning|Power system|Detected clocks event due to power violation in this GPU.",
+    ),
+]

@@ -1,0 +1,1 @@
+"""A simulated DCGM hostengine, one a machine. The `dcgmi` stand-in is its client."""

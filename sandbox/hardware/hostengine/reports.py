@@ -1,0 +1,156 @@
+"""What dcgmi prints, in the layout of its major version.
+
+State: gpu.N.dcgm_error (an error id), dcgm.error (one tied to no GPU), dcgm.skip (all, or hardware),
+gpu.N.dcgm_health (`Failure` or `Warning`, the system and the text, parted by `|`).
+"""
+
+import json
+import textwrap
+from collections.abc import Mapping
+
+from gpugate.core.record import Json
+
+State = Mapping[str, str]
+Version = tuple[int, ...]
+
+# By level: the category, and the test's name in DCGM 4 and in DCGM 3.
+_TESTS = (
+    (1, "Deployment", "software", "Page Retirement/Row Remap"),
+    (2, "Hardware", "memory", "GPU Memory"),
+    (2, "Integration", "pcie", "PCIe"),
+    (3, "Stress", "targeted_stress", "Targeted Stress"),
+    (4, "Hardware", "memtest", "Memtest"),
+)
+# By error id: the test that finds it, its severity and category, and its text.
+_ERRORS = {
+    15: ("software", 2, 12, "Detected a fatal error on an NVSwitch"),
+    29: ("software", 5, 8, "Persistence mode for GPU {} is disabled."),
+    30: ("pcie", 4, 13, "Bandwidth of GPU {} in direction host to device is below the minimum"),
+    58: (
+        "memory",
+        2,
+        10,
+        "A memory mismatch was detected on GPU {}, but no error was reported by CUDA or NVML.",
+    ),
+    80: ("software", 6, 10, "GPU {} had uncorrectable memory errors and row remapping failed."),
+}
+_WARNINGS = (29,)  # DCGM 3 writes these as `Fail`, yet exits 0
+_RULE = "+--------+" + "-" * 70 + "+"
+
+
+def of_gpu(state: State, gpu: int, key: str) -> str:
+    return state.get(f"gpu.{gpu}.{key}", state.get(f"gpu.{key}", ""))
+
+
+def dcgm_ids(state: State) -> dict[int, int]:
+    """The machine's index for each DCGM id. They differ, so that code which confuses the two fails."""
+    count = int(state["gpus"])
+    return {number: (number + 1) % count for number in range(count)}
+
+
+def discovery(state: State) -> str:
+    def row(first: object, second: str) -> str:
+        return f"| {first!s:<7}| {second:<69}|"
+
+    lines = [f"{state['gpus']} GPUs found (Active).", _RULE, row("GPU ID", "Device Information"), _RULE]
+    for number, gpu in dcgm_ids(state).items():
+        lines += [
+            row(number, f"Name: {of_gpu(state, gpu, 'name')}"),
+            row("", f"PCI Bus ID: 00000000:{int(of_gpu(state, gpu, 'bus')):02X}:00.0"),
+            row("", f"Device UUID: {of_gpu(state, gpu, 'uuid')}"),
+            _RULE,
+        ]
+    return "\n".join([*lines, "2 NvSwitches found.", "| Switch ID |", "| 0         |", "| 1         |"])
+
+
+def _document(client: Version, body: Json) -> str:
+    root = "DCGM Diagnostic" if client >= (4,) else "DCGM GPU Diagnostic"
+    return json.dumps({root: body}, indent="\t", separators=(",", " : "), sort_keys=True)
+
+
+def runtime_error(client: Version, status: int, reason: str) -> str:
+    text = f"Error: Unable to complete diagnostic. Return: ({status}) : {reason}\n"
+    return _document(client, {"runtime_error": text, "version": ".".join(map(str, client))})
+
+
+def _warnings(error: str, test: str, number: int | None, key: str = "warning") -> list[Json]:
+    if not error or _ERRORS[int(error)][0] != test:
+        return []
+    _, severity, category, text = _ERRORS[int(error)]
+    return [
+        {
+            "error_id": int(error),
+            "error_severity": severity,
+            "error_category": category,
+            key: text.format(number),
+        }
+    ]
+
+
+def _entry(passed: str, warnings: list[Json], **identity: object) -> Json:
+    return (
+        {**identity, "status": "Fail", "warnings": warnings} if warnings else {**identity, "status": passed}
+    )
+
+
+def _test_v4(state: State, test: str, passed: str, errors: Mapping[int, str]) -> Json:
+    found = {number: _warnings(error, test, number) for number, error in errors.items()}
+    every = [each for some in found.values() for each in some]
+    return {
+        "results": [
+            _entry(passed, found[n], entity_group="GPU", entity_group_id=1, entity_id=n) for n in found
+        ],
+        "test_summary": _entry(passed, every + _warnings(state.get("dcgm.error", ""), test, None)),
+    }
+
+
+def _test_v3(test: str, passed: str, errors: Mapping[int, str]) -> Json:
+    if test != "software":
+        results: list[Json | None] = [None] * (max(errors) + 1)
+        for number, error in errors.items():
+            results[number] = _entry(passed, _warnings(error, test, number), gpu_id=str(number))
+        return {"results": results}
+    found = {n: some[0] for n, error in errors.items() if (some := _warnings(error, test, n, "warnings"))}
+    return {"results": [_entry(passed, list(found.values()), **({"gpu_id": max(found)} if found else {}))]}
+
+
+def diag(state: State, client: Version, level: int, gpus: list[int]) -> tuple[int, str]:
+    """The exit status and the JSON."""
+    errors = {
+        number: of_gpu(state, gpu, "dcgm_error") for number, gpu in dcgm_ids(state).items() if gpu in gpus
+    }
+    categories: dict[str, list[Json]] = {}
+    found = []
+    for since, category, test, old_name in _TESTS:
+        if since <= level:
+            passed = (
+                "Skip" if state.get("dcgm.skip") in ("all", "hardware" if since > 1 else "all") else "Pass"
+            )
+            if client >= (4,):
+                entry = {"name": test, **_test_v4(state, test, passed, errors)}
+            else:
+                entry = {"name": old_name, **_test_v3(test, passed, errors)}
+            categories.setdefault(category, []).append(entry)
+            found += [
+                int(e) for e in (*errors.values(), state.get("dcgm.error", "")) if _warnings(e, test, 0)
+            ]
+    counted = [error for error in found if client >= (4,) or error not in _WARNINGS]
+    status = -51 if any(_ERRORS[error][1] == 2 for error in counted) else -30 if counted else 0
+    body = {"test_categories": [{"category": name, "tests": tests} for name, tests in categories.items()]}
+    return status, _document(client, body)
+
+
+def health(state: State) -> str:
+    gpus: Json = {}
+    for number, gpu in dcgm_ids(state).items():
+        if incident := of_gpu(state, gpu, "dcgm_health"):
+            value, system, text = incident.split("|")
+            errors = {"children": {system: {"value": value, "overflow": textwrap.wrap(text, 54)}}}
+            gpus[str(number)] = {"value": value, "children": {"Errors": errors}}
+    values = {gpu["value"] for gpu in gpus.values()}
+    body: Json = {
+        "Overall Health": {"value": next((v for v in ("Failure", "Warning") if v in values), "Healthy")}
+    }
+    if gpus:
+        body["GPU"] = {"children": gpus}
+    return json.dumps({"body": body, "header": ["Health Monitor Report"]}, indent="\t")

@@ -1,0 +1,55 @@
+"""Runs `gpugate preflight` as a container would: its own process, on a simulated machine's GPUs."""
+
+import json
+import os
+import subprocess
+import sys
+import uuid
+from dataclasses import dataclass
+
+from gpugate.core.request import REQUEST_VARIABLE
+from gpugate.core.result import CheckResult
+
+NO_ENGINE = "127.0.0.1:1"
+
+
+@dataclass
+class Ended:
+    status: int
+    result: CheckResult
+    log: str
+
+    @property
+    def outcome(self):
+        return self.status, self.result.verdict, self.result.code
+
+
+class Container:
+    """`given` are the machine's GPUs that it gets. Further keywords go into the request."""
+
+    def __init__(self, machine, check, given=None, *, env=None, dcgm=None, **request):
+        given = list(range(len(machine.uuids())) if given is None else given)
+        request = {"gpus": len(given), "dcgm": {"addresses": [NO_ENGINE], **(dcgm or {})}, **request}
+        self.result_file = machine.root / f"result-{uuid.uuid4()}"
+        options = ["--result-file", self.result_file, "--rdma-dir", machine.sysfs.infiniband]
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "cli", "preflight", check, *options],
+            env={
+                **os.environ,
+                **machine.environment(given),
+                REQUEST_VARIABLE: json.dumps(request),
+                **(env or {}),
+            },
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def wait(self):
+        log, _ = self.process.communicate(timeout=120)
+        assert "Traceback" not in log
+        return Ended(self.process.returncode, CheckResult.decode(self.result_file.read_text()), log)
+
+
+def run(machine, check, given=None, **more):
+    return Container(machine, check, given, **more).wait()
