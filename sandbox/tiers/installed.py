@@ -13,7 +13,7 @@ from sandbox.shell import progress, wait_for
 VALUES: Json = {
     "images": {"services": images.SERVICES, "checks": images.CHECKS},
     "hostRoot": HOST_ROOT,
-    "dcgm": {"addresses": [f"{{nodeIP}}:{DCGM_PORT}"]},
+    "dcgm": {"addresses": [f"{{nodeIP}}:{DCGM_PORT}"], "healthWarmUp": 0},
     **QUICK_VALUES,
 }
 
