@@ -14,7 +14,7 @@ _NOT_HELD = {"key": names.HELD_SINCE_LABEL, "operator": "DoesNotExist"}
 _SAME_ADMISSION_MS = 30_000
 
 
-def with_hold_affinity(pod: Json, spec: Json, now: float) -> Json:
+def with_hold_affinity(spec: Json, now: float, *, daemon: bool) -> Json:
     """`spec`, with the affinity if it needs it."""
     tolerations = spec.get("tolerations") or ()
     if not any(map(_is_blanket, tolerations)):
@@ -23,7 +23,7 @@ def with_hold_affinity(pod: Json, spec: Json, now: float) -> Json:
     node = affinity.get("nodeAffinity") or {}
     required = node.get(_REQUIRED) or {}
     terms, earlier = _own_terms(required.get("nodeSelectorTerms") or [])
-    if not _is_left_free(pod, spec):
+    if not daemon and not _is_left_free(spec):
         admitted = int(now * 1000)
         if earlier is not None and abs(admitted - earlier) <= _SAME_ADMISSION_MS:
             admitted = earlier
@@ -42,11 +42,9 @@ def _is_blanket(toleration: Json) -> bool:
     )
 
 
-def _is_left_free(pod: Json, spec: Json) -> bool:
-    owners = (pod.get("metadata") or {}).get("ownerReferences") or ()
+def _is_left_free(spec: Json) -> bool:
     return (
-        any(owner.get("kind") == "DaemonSet" for owner in owners)
-        or any(toleration.get("key") == names.UNHEALTHY_TAINT for toleration in spec["tolerations"])
+        any(toleration.get("key") == names.UNHEALTHY_TAINT for toleration in spec["tolerations"])
         # No taint stops a pod that names its node. The kubelet would fail it, and its owner make another.
         or bool(spec.get("nodeName"))
     )

@@ -16,11 +16,11 @@ from werkzeug.exceptions import (
 )
 
 from gpugate.core.errors import InputError
+from gpugate.core.policy import Policies
 from gpugate.core.record import Json
 from webhook.metrics import Metrics, Outcome
 from webhook.mutation import Facts, Mutation, mutate
 from webhook.patch import operations
-from webhook.policy import Policies
 from webhook.shape import check_pod
 
 log = logging.getLogger(__name__)

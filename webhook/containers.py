@@ -4,6 +4,7 @@ from itertools import count
 
 from gpugate.core import names
 from gpugate.core.pods import check_of
+from gpugate.core.policy import Check, Policy
 from gpugate.core.record import Json
 from gpugate.core.request import CheckRequest
 from gpugate.core.settings.injection import CustomCheck
@@ -16,7 +17,6 @@ from gpugate.kube.check_container import (
 )
 from webhook.inherit import inherited_env, inherited_mounts
 from webhook.needs import Needs
-from webhook.policy import Check, Policy
 
 TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
 _SHM_PATH = "/dev/shm"

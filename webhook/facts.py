@@ -3,31 +3,16 @@
 import time
 from decimal import Decimal
 
-from gpugate.core.quantity import parse_quantity
 from gpugate.core.record import Json
 from gpugate.core.settings.resources import ResourceNames
 from gpugate.kube.claims import ClaimLookup
 from gpugate.kube.client import Api, namespaced
 from gpugate.kube.mirror import Mirror
 from gpugate.kube.suspensions import CONFIG_MAP, read_suspensions
+from webhook.ceilings import device_maxima, lowest
 from webhook.mutation import Facts
 
 _SYNC_SECONDS = 2
-
-
-def device_maxima(limit_range: Json) -> list[tuple[str, Decimal]]:
-    """The most of each extended resource that a LimitRange allows one container."""
-    return [
-        (name, parse_quantity(amount))
-        for limit in limit_range["spec"].get("limits") or ()
-        if limit.get("type") == "Container"
-        for name, amount in (limit.get("max") or {}).items()
-        if "/" in name
-    ]
-
-
-def lowest(maxima: list[tuple[str, Decimal]]) -> dict[str, Decimal]:
-    return dict(sorted(maxima, reverse=True))
 
 
 class ClusterFacts:

@@ -7,13 +7,13 @@ from decimal import Decimal
 
 from gpugate.core import names
 from gpugate.core.pods import SKIPPED_ANNOTATION, annotations_of, is_mirror
+from gpugate.core.policy import Check, Policy
 from gpugate.core.quantity import parse_quantity
 from gpugate.core.record import Json
 from gpugate.kube.claims import Claim, claim_sources
 from webhook.affinity import with_hold_affinity
 from webhook.containers import Builder, without_checks
 from webhook.needs import Needs, needs_of
-from webhook.policy import Check, Policy
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Facts:
     claims: Mapping[str, Claim] = field(default_factory=dict)  # by their names in the pod
     suspended: Collection[str] = ()  # images that cannot be pulled in its namespace
     ceilings: Mapping[str, Decimal] = field(default_factory=dict)  # its LimitRanges' maxima for a container
+    daemon: bool = False  # it is a DaemonSet's template, which names no owner
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,14 @@ def mutate(pod: Json, policy: Policy, facts: Facts) -> Mutation:
         warnings.append("gpugate left out checks, because their image cannot be pulled in this namespace")
     if checks:
         spec = _with_checks(spec, checks, policy, Builder(spec, policy, needs, observe=observe))
-    spec = with_hold_affinity(pod, spec, facts.now)
+    spec = with_hold_affinity(spec, facts.now, daemon=facts.daemon or _is_daemon(pod))
     mutated = _marked(pod, spec, injected=bool(checks), skipped=skipped)
     return Mutation(mutated, [check.name for check in checks], skipped, warnings)
+
+
+def _is_daemon(pod: Json) -> bool:
+    owners = (pod.get("metadata") or {}).get("ownerReferences") or ()
+    return any(owner.get("kind") == "DaemonSet" for owner in owners)
 
 
 def _obstacle(check: Check, spec: Json, needs: Needs, facts: Facts, observe: bool) -> str | None:

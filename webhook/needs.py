@@ -6,11 +6,10 @@ from decimal import Decimal
 from math import ceil
 
 from gpugate.core.pods import Amounts, effective_requests, requests_of, sidecars, total
+from gpugate.core.policy import Policy
 from gpugate.core.quantity import parse_quantity
 from gpugate.core.record import Json
-from gpugate.core.settings.resources import ResourceNames
-from gpugate.kube.claims import Claim, gpu_claims
-from webhook.policy import Policy
+from gpugate.kube.claims import Claim, gpu_claims, uses_gpu
 
 _COPIED = ("cpu", "memory", "ephemeral-storage")
 _UNLIMITED = Decimal("Infinity")
@@ -39,7 +38,7 @@ def needs_of(spec: Json, policy: Policy, claims: Mapping[str, Claim]) -> Needs |
     """None when no long-running container uses a GPU."""
     kinds = policy.settings.resource_names
     apps, beside = spec["containers"], sidecars(spec)
-    holders = [each for each in (*apps, *beside) if _has_gpu(each, kinds, claims)]
+    holders = [each for each in (*apps, *beside) if uses_gpu(each, kinds, claims)]
     if not holders:
         return None
     devices = _devices(spec, prepend=policy.prepend)
@@ -62,13 +61,6 @@ def needs_of(spec: Json, policy: Policy, claims: Mapping[str, Claim]) -> Needs |
         },
         memory=min(_memory_limit(donor), _memory_limit(spec)),
         holders=holders,
-    )
-
-
-def _has_gpu(container: Json, kinds: ResourceNames, claims: Mapping[str, Claim]) -> bool:
-    asked = requests_of(container)
-    return any(n > 0 and kinds.is_gpu(name) for name, n in asked.items()) or bool(
-        gpu_claims([container], claims)
     )
 
 

@@ -15,13 +15,13 @@ from gunicorn.glogging import Logger
 
 from certs.keeper import Keeper
 from gpugate.core.errors import GpugateError
+from gpugate.core.policy import Policies
 from gpugate.core.settings.root import Settings
 from gpugate.kube.client import Api
 from gpugate.kube.probes import serve_probes
 from webhook.app import create_app
 from webhook.facts import ClusterFacts
 from webhook.metrics import Metrics, scraped_registry
-from webhook.policy import Policies
 from webhook.worker import ImpatientWorker
 
 log = logging.getLogger(__name__)

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import lru_cache
 
+from gpugate.core.pods import requests_of
 from gpugate.core.record import Json
 from gpugate.core.settings.resources import ResourceNames, matches
 from gpugate.kube.client import Api, namespaced
@@ -64,6 +65,12 @@ def gpu_claims(containers: list[Json], claims: Mapping[str, Claim]) -> list[Json
         elif request in gpus and (name, None) not in used:
             found.append({"name": name, "request": request})
     return found
+
+
+def uses_gpu(container: Json, resources: ResourceNames, claims: Mapping[str, Claim]) -> bool:
+    """By an extended resource, or by a claim."""
+    counted = any(n > 0 and resources.is_gpu(name) for name, n in requests_of(container).items())
+    return counted or bool(gpu_claims([container], claims))
 
 
 class ClaimLookup:

@@ -74,7 +74,7 @@ class MinMemory(Section):
     nccl_loopback: Bytes = setting("1Gi", "For `nccl-loopback`.")
 
 
-class Suspension(Section):
+class SuspensionSettings(Section):
     pods: int = setting(3, "Suspend when so many pods of a namespace cannot pull a check's image.", ge=1)
     after: Duration = setting(60.0, "Or when one pod has been unable to for this long.")
     at_least: Duration = setting(
@@ -95,7 +95,9 @@ class InjectionSettings(Section):
     )
     inherit: Inherit = setting(Inherit, "Fabric settings that `nccl-loopback` takes from the GPU containers.")
     min_memory: MinMemory = setting(MinMemory, "A check is left out of a pod whose memory limit is lower.")
-    suspension: Suspension = setting(Suspension, "When a check whose image cannot be pulled is left out.")
+    suspension: SuspensionSettings = setting(
+        SuspensionSettings, "When a check whose image cannot be pulled is left out."
+    )
 
     @model_validator(mode="after")
     def _names_are_sound(self) -> Self:

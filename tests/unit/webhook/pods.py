@@ -6,11 +6,11 @@ import json
 import jsonpatch
 
 from gpugate.core.pods import SKIPPED_ANNOTATION, annotations_of, check_containers, check_of
+from gpugate.core.policy import Policies
 from gpugate.core.request import REQUEST_VARIABLE, CheckRequest
 from gpugate.core.settings.root import parse_settings
 from webhook.mutation import Facts, mutate
 from webhook.patch import operations
-from webhook.policy import Policies
 
 GPU = "nvidia.com/gpu"
 RDMA = "rdma/ib"

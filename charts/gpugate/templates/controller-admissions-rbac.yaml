@@ -1,0 +1,49 @@
+# What the controller needs to count pods that got in unchecked, and to suspend and resume injection.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpugate-controller-admissions
+  labels:
+    {{- include "gpugate.labels" (list . "controller") | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, create]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpugate-controller-admissions
+  labels:
+    {{- include "gpugate.labels" (list . "controller") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpugate-controller-admissions}
+subjects:
+  - {kind: ServiceAccount, name: gpugate-controller, namespace: {{ .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "gpugate.metadata" (list . "controller-admissions") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpugate-suspensions]
+    verbs: [get, update]
+  # The pod that tries an image.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "gpugate.metadata" (list . "controller-admissions") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpugate-controller-admissions}
+subjects:
+  - {kind: ServiceAccount, name: gpugate-controller, namespace: {{ .Release.Namespace }}}

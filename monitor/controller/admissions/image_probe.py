@@ -1,0 +1,49 @@
+"""A pod in gpugate's own namespace that finds out whether an image can be pulled again."""
+
+from hashlib import sha256
+
+from gpugate.core.record import Json
+from gpugate.core.settings.root import Images
+from gpugate.kube.check_container import IMAGE_USER, restricted
+from gpugate.kube.suspensions import Suspension
+from monitor.controller.admissions.sightings import CREATE_FAILURES
+
+LABELS = {"app.kubernetes.io/name": "gpugate", "app.kubernetes.io/component": "image-probe"}
+
+
+def probe_name(image: str) -> str:
+    return f"gpugate-image-probe-{sha256(image.encode()).hexdigest()[:10]}"
+
+
+def probe_pod(suspension: Suspension, images: Images, owner: Json) -> Json:
+    """It prefers the node where the pull failed, since other nodes may have the image already."""
+    on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [suspension.node]}]}
+    preferred = [{"weight": 100, "preference": on_node}] if suspension.node else []
+    small = {"cpu": "100m", "memory": "32Mi"}
+    container = {
+        "name": "probe",
+        "image": suspension.image,
+        "imagePullPolicy": images.pull_policy,
+        "command": ["true"],  # it need not exist: only the pull matters
+        "resources": {"limits": small, "requests": small | {"cpu": "1m"}},
+        "securityContext": restricted() | {"runAsUser": IMAGE_USER},
+    }
+    return {
+        "metadata": {"name": probe_name(suspension.image), "labels": LABELS, "ownerReferences": [owner]},
+        "spec": {
+            "containers": [container],
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "terminationGracePeriodSeconds": 1,
+            "imagePullSecrets": [{"name": name} for name in images.pull_secrets],
+            "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
+            "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}},
+        },
+    }
+
+
+def has_pulled(probe: Json) -> bool:
+    return any(
+        status.get("imageID") or status.get("state", {}).get("waiting", {}).get("reason") in CREATE_FAILURES
+        for status in probe["status"].get("containerStatuses", ())
+    )

@@ -1,0 +1,153 @@
+"""Follows the new pods of opted-in namespaces, and reports on each at most once."""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry
+
+from gpugate.core import names
+from gpugate.core.policy import Policies
+from gpugate.core.record import Json
+from gpugate.core.settings.root import Settings
+from gpugate.kube.claims import ClaimLookup
+from gpugate.kube.client import NAMESPACES, PODS, Api, ApiError, namespaced
+from gpugate.kube.events import epoch, record_event
+from gpugate.kube.mirror import Mirror, key_of
+from monitor.controller.admissions.metrics import Metrics
+from monitor.controller.admissions.sightings import (
+    Stuck,
+    is_unmarked,
+    opted_in_since,
+    stuck_check,
+    wants_checks,
+)
+from monitor.controller.admissions.suspender import COMPONENT, Suspender
+from monitor.controller.admissions.suspending import PullFailure
+
+log = logging.getLogger(__name__)
+
+# An Event is the record that a pod has been counted, and the API server keeps one for an hour.
+_RECENT = 3000
+_TICK = 1.0
+
+
+@dataclass(frozen=True)
+class _Trouble:
+    uid: str
+    stuck: Stuck | None  # None: the pod got in unchecked
+
+
+class Admissions:
+    """Only the leader calls `start`."""
+
+    def __init__(self, api: Api, settings: Settings, namespace: str, registry: CollectorRegistry) -> None:
+        self._api, self._policies = api, Policies(settings)
+        self._claims = ClaimLookup(api, settings.resource_names)
+        self._suspender = Suspender(api, settings, namespace)
+        self._metrics = Metrics(registry, self._policies.of("").catalogue)
+        self._failures: dict[str, PullFailure] = {}
+        self._stopped = threading.Event()
+        opted_in = (
+            f"{names.PREFLIGHT_LABEL}={names.PREFLIGHT_ENABLED},"
+            f"kubernetes.io/metadata.name notin (kube-system,{namespace})"
+        )
+        self._namespaces = Mirror(api, NAMESPACES, keep=opted_in_since, query={"labelSelector": opted_in})
+        # Every pod begins as Pending, and stays so while a check cannot start; few are at any one time.
+        self._pods = Mirror(
+            api,
+            PODS,
+            keep=self._trouble,
+            on_change=self._note,
+            query={"fieldSelector": "status.phase=Pending"},
+        )
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="admissions", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._namespaces.stop()
+        self._pods.stop()
+
+    def _run(self) -> None:
+        self._namespaces.start().synced.wait()
+        self._pods.start()
+        caught_up, busy = False, True
+        while not self._stopped.wait(_TICK):
+            try:
+                if not caught_up:
+                    self._catch_up()
+                    caught_up = True
+                failures = list(self._failures.copy().values())
+                if busy or failures:
+                    suspensions = self._suspender.reconcile(failures, time.time())
+                    self._metrics.suspended.set(len({each.namespace for each in suspensions}))
+                    busy = bool(suspensions)
+            except Exception:  # were this thread to end, a suspension would never begin or end
+                log.exception("cannot look after admissions")
+
+    def _catch_up(self) -> None:
+        """Finds the pods that got in, and started, while no controller was watching either."""
+        unlabelled = {"labelSelector": f"!{names.INJECTED_LABEL}", "fieldSelector": "status.phase!=Pending"}
+        for namespace in self._namespaces.snapshot():
+            for pod in self._api.items(namespaced(namespace, "pods"), unlabelled):
+                if trouble := self._trouble(pod):
+                    self._report(key_of(pod), trouble)
+
+    def _trouble(self, pod: Json) -> _Trouble | None:
+        metadata = pod["metadata"]
+        since = self._namespaces.get(metadata["namespace"])
+        if since is None or "deletionTimestamp" in metadata:
+            return None
+        policy = self._policies.of(metadata["namespace"])
+        if stuck := stuck_check(pod, policy):
+            return _Trouble(metadata["uid"], stuck)
+        if epoch(metadata["creationTimestamp"]) < max(since, time.time() - _RECENT) or not is_unmarked(pod):
+            return None
+        claims = self._claims.of(pod["spec"], metadata["namespace"])
+        return _Trouble(metadata["uid"], None) if wants_checks(pod, policy, claims) else None
+
+    def _note(self, key: str, old: _Trouble | None, new: _Trouble | None) -> None:
+        if new and new.stuck and new.stuck.pulling and new.stuck.image:
+            self._failures[key] = PullFailure(
+                key.partition("/")[0], new.stuck.image, new.stuck.node, time.time()
+            )
+        else:
+            self._failures.pop(key, None)
+        if new:
+            self._report(key, new)
+
+    def _report(self, key: str, trouble: _Trouble) -> None:
+        namespace, _, name = key.partition("/")
+        if stuck := trouble.stuck:
+            reason = "CheckCannotStart"
+            counter = self._metrics.start_failures.labels(
+                stuck.check, "image" if stuck.pulling else "container"
+            )
+            cause = "its image cannot be pulled" if stuck.pulling else "its container cannot be created"
+            message = (
+                f"The check {stuck.check} cannot start: {cause}. This says nothing about the node's GPUs."
+            )
+        else:
+            reason, counter = "AdmittedUnchecked", self._metrics.unchecked
+            message = "Its GPUs are not checked: gpugate's webhook did not answer, or could not read a claim."
+        if not self._has_event(namespace, trouble.uid, reason):
+            log.warning(message, extra={"pod": key})
+            about = {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "namespace": namespace,
+                "name": name,
+                "uid": trouble.uid,
+            }
+            counter.inc()
+            record_event(self._api, about, reason=reason, message=message, component=COMPONENT)
+
+    def _has_event(self, namespace: str, uid: str, reason: str) -> bool:
+        selector = {"fieldSelector": f"involvedObject.uid={uid},reason={reason}"}
+        try:
+            return bool(self._api.get(namespaced(namespace, "events"), selector)["items"])
+        except ApiError:  # better to count a pod twice than never
+            return False

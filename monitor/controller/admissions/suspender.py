@@ -1,0 +1,95 @@
+"""Writes suspensions down for the webhook, and ends them when a probe has pulled the image."""
+
+import logging
+
+from gpugate.core.policy import Policies
+from gpugate.core.record import Json
+from gpugate.core.settings.root import Settings
+from gpugate.kube.client import Api, namespaced
+from gpugate.kube.events import record_event
+from gpugate.kube.suspensions import CONFIG_MAP, Suspension, read_suspensions, suspensions_data
+from monitor.controller.admissions.image_probe import LABELS, has_pulled, probe_name, probe_pod
+from monitor.controller.admissions.suspending import Ended, PullFailure, to_suspend
+
+log = logging.getLogger(__name__)
+
+COMPONENT = "gpugate-controller"
+
+
+class Suspender:
+    def __init__(self, api: Api, settings: Settings, namespace: str) -> None:
+        self._api, self._settings = api, settings
+        self._path = namespaced(namespace, "configmaps", CONFIG_MAP)
+        self._pods = namespaced(namespace, "pods")
+        self._images = {check.image for check in Policies(settings).of("").catalogue.values()}
+        self._ended: dict[tuple[str, str], Ended] = {}
+
+    def reconcile(self, failures: list[PullFailure], now: float) -> tuple[Suspension, ...]:
+        """Returns the suspensions that are now in force."""
+        stored = self._api.get(self._path)
+        before = read_suspensions(stored)
+        selector = ",".join(f"{key}={value}" for key, value in LABELS.items())
+        probes = {
+            pod["metadata"]["name"]: pod for pod in self._api.items(self._pods, {"labelSelector": selector})
+        }
+        pulled = {name for name, pod in probes.items() if has_pulled(pod)}
+        due = [each for each in before if each.not_before <= now]
+        over = [each for each in before if each.image not in self._images]
+        over += [each for each in due if probe_name(each.image) in pulled and each not in over]
+        rules = self._settings.injection.suspension
+        begun = to_suspend(failures, before, self._ended.values(), rules, now)
+        after = (*(each for each in before if each not in over), *begun)
+        if after != before:
+            self._api.replace(self._path, stored | {"data": suspensions_data(after)})
+        for each in begun:
+            self._announce_start(each)
+        for each in over:
+            self._ended[each.namespace, each.image] = Ended(now, each)
+            self._announce_end(each)
+        self._tend_probes(probes, [each for each in due if each not in over], stored)
+        return after
+
+    def _tend_probes(self, probes: dict[str, Json], waiting: list[Suspension], stored: Json) -> None:
+        wanted = {probe_name(each.image): each for each in waiting}
+        for name, pod in probes.items():
+            if name not in wanted or pod["status"]["phase"] == "Failed":
+                self._api.delete(f"{self._pods}/{name}", {"gracePeriodSeconds": 0})
+        owner = {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "name": CONFIG_MAP,
+            "uid": stored["metadata"]["uid"],
+        }
+        for name in wanted.keys() - probes.keys():
+            self._api.create(self._pods, probe_pod(wanted[name], self._settings.images, owner))
+
+    def _announce_start(self, suspension: Suspension) -> None:
+        log.error("injection suspended", extra={"namespace": suspension.namespace, "image": suspension.image})
+        message = (
+            f"The image {suspension.image} cannot be pulled, so new GPU pods in this namespace start without "
+            "its checks until it can. Pods that already wait for it can be deleted and created again."
+        )
+        record_event(
+            self._api,
+            _reference(suspension),
+            reason="InjectionSuspended",
+            message=message,
+            component=COMPONENT,
+        )
+
+    def _announce_end(self, suspension: Suspension) -> None:
+        log.info("injection resumed", extra={"namespace": suspension.namespace, "image": suspension.image})
+        record_event(
+            self._api,
+            _reference(suspension),
+            reason="InjectionResumed",
+            message=f"The suspension for {suspension.image} is over: new GPU pods get their checks.",
+            component=COMPONENT,
+            warning=False,
+        )
+
+
+def _reference(suspension: Suspension) -> Json:
+    """Filed in the namespace itself, where its users will see it."""
+    name = suspension.namespace
+    return {"apiVersion": "v1", "kind": "Namespace", "name": name, "namespace": name}
