@@ -208,8 +208,8 @@ controller:
   replicas: 2
   # How long a standby waits for a leader that has fallen silent.
   leaseDuration: 15s
-  # With no heartbeat for this long, a node's sound conditions become Unknown.
-  agentTimeout: 10m
+  # With no heartbeat for this long, sound conditions become Unknown.
+  agentTimeout: 15m
   # Lift every hold when the chart is uninstalled.
   uninstallHook: true
   # Resources of the container.
@@ -220,7 +220,7 @@ controller:
       cpu: 20m
       memory: 128Mi
 
-# Groups of nodes, each with `name`, `selector` and its own `mode` and `budgets`. The first match counts.
+# Groups of nodes, each with `name`, `selector`, `mode` and `budgets`. The first match counts.
 pools: []
 
 # How much of the fleet, and of each pool, gpugate may take out of service.
@@ -284,9 +284,8 @@ drain:
 
 # The ladder of repairs, in the mode repair.
 repair:
-  # Conditions and finding codes that are never repaired. A reboot does not mend a cable.
-  never:
-  - RdmaPortFault
+  # Conditions and finding codes that are never repaired, whatever their remedy.
+  never: []
   # The first rung: reset the faulty GPUs.
   reset:
     # Run by a Job, in a chroot of the node. Empty for no Job. `{gpus}` is the faulty GPUs' UUIDs; to reset
@@ -299,7 +298,7 @@ repair:
     timeout: 5m
     # Most times on one node within `quarantine.relapseWindow`; 0 turns this rung off.
     cap: 2
-    # Node labels that are turned from `true` for the time of a reset, to stop pods that hold the GPUs open.
+    # Node labels that are turned off during a reset, to stop the pods that hold the GPUs open.
     pauseLabels:
     - nvidia.com/gpu.deploy.device-plugin
     - nvidia.com/gpu.deploy.gpu-feature-discovery

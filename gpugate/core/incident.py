@@ -57,6 +57,7 @@ class Attempt(Record):
     boot_id: str = ""
     gpus: tuple[str, ...] = ()  # those to reset; empty for all
     launched: bool = False  # its Job or resource has been seen, and is never created again
+    called_off: bool = False  # before it was launched
 
 
 class Shared(Record):
@@ -82,6 +83,10 @@ class Incident(Record):
     settling: bool = False  # just repaired or rebooted: the old fault may still show
     stalled: bool = False  # a deadline was missed: nothing more is tried until something changes
     free_gpus: int | None = None  # how many were free when checks last gave no answer
+
+    @property
+    def made(self) -> tuple[Attempt, ...]:
+        return tuple(attempt for attempt in self.attempts if not attempt.called_off)
 
 
 class Transition(Record):

@@ -22,6 +22,8 @@ STANDINS = {
     "cuda.c": f"{_LIBRARIES}/libcuda.so.1",
     "nccl.c": f"{_LIBRARIES}/libnccl.so.2",
     "dcgmi": f"{_PROGRAMS}/dcgmi",
+    "nvidia-smi.c": f"{_PROGRAMS}/nvidia-smi",
+    "systemctl.c": "usr/bin/systemctl",
 }
 
 

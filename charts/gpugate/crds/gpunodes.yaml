@@ -24,3 +24,11 @@ spec:
               description: Inventory, findings and armed watches, written by the node's agent.
               type: object
               x-kubernetes-preserve-unknown-fields: true
+      additionalPrinterColumns:
+        - {name: State, type: string, jsonPath: .spec.state}
+        - {name: Reason, type: string, jsonPath: .spec.reason}
+        - {name: Waiting for, type: string, jsonPath: .spec.waitingFor}
+        - {name: Model, type: string, jsonPath: ".status.gpus[0].model"}
+        - {name: Driver, type: string, jsonPath: .status.driverVersion, priority: 1}
+        - {name: Message, type: string, jsonPath: .spec.message, priority: 1}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}

@@ -10,7 +10,7 @@ class ControllerSettings(Workload):
         15.0, "How long a standby waits for a leader that has fallen silent.", ge=2
     )
     agent_timeout: Duration = setting(
-        600.0, "With no heartbeat for this long, a node's sound conditions become Unknown.", gt=0
+        900.0, "With no heartbeat for this long, sound conditions become Unknown.", gt=0
     )
     uninstall_hook: bool = setting(True, "Lift every hold when the chart is uninstalled.")
     resources: Json = setting(

@@ -5,7 +5,6 @@ from typing import Self
 from pydantic import model_validator
 
 from gpugate.core.findings import Remedy
-from gpugate.core.names import Condition
 from gpugate.core.settings.base import Duration, Section, setting
 
 LADDER = (Remedy.RESET, Remedy.REBOOT, Remedy.REPLACE)
@@ -51,7 +50,7 @@ class Reset(Section):
             f"nvidia.com/gpu.deploy.{operand}"
             for operand in ("device-plugin", "gpu-feature-discovery", "dcgm", "dcgm-exporter")
         ],
-        "Node labels that are turned from `true` for the time of a reset, to stop pods that hold the GPUs open.",
+        "Node labels that are turned off during a reset, to stop the pods that hold the GPUs open.",
     )
 
 
@@ -72,8 +71,7 @@ class Replace(Section):
 
 class Repair(Section):
     never: list[str] = setting(
-        [Condition.RDMA_PORT.value],
-        "Conditions and finding codes that are never repaired. A reboot does not mend a cable.",
+        [], "Conditions and finding codes that are never repaired, whatever their remedy."
     )
     reset: Reset = setting(Reset, "The first rung: reset the faulty GPUs.")
     reboot: Reboot = setting(Reboot, "The second rung: reboot the node.")

@@ -1,10 +1,10 @@
 """The whole of the settings."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, Self
 
 import yaml
-from pydantic import ValidationError, field_validator
+from pydantic import ValidationError, field_validator, model_validator
 
 from gpugate import __version__
 from gpugate.core.errors import InputError
@@ -49,7 +49,7 @@ class Settings(Section):
     controller: ControllerSettings = setting(ControllerSettings, "The controller.")
     pools: list[Pool] = setting(
         [],
-        "Groups of nodes, each with `name`, `selector` and its own `mode` and `budgets`. The first match counts.",
+        "Groups of nodes, each with `name`, `selector`, `mode` and `budgets`. The first match counts.",
     )
     budgets: Budgets = setting(
         Budgets, "How much of the fleet, and of each pool, gpugate may take out of service."
@@ -68,6 +68,12 @@ class Settings(Section):
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two pools are named {repeated[0]}")
         return pools
+
+    @model_validator(mode="after")
+    def _agents_are_heard(self) -> Self:
+        if self.controller.agent_timeout <= getattr(self.agent, "heartbeat", 0):
+            raise ValueError("controller.agentTimeout must be longer than agent.heartbeat")
+        return self
 
     def pool_for(self, labels: Mapping[str, str]) -> Pool | None:
         return next((pool for pool in self.pools if pool.selector.items() <= labels.items()), None)

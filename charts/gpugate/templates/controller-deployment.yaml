@@ -1,0 +1,45 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "gpugate.metadata" (list . "controller") | nindent 2 }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  selector:
+    matchLabels:
+      {{- include "gpugate.selector" (list . "controller") | nindent 6 }}
+  template:
+    metadata:
+      {{- include "gpugate.podMetadata" (list . "controller") | nindent 6 }}
+    spec:
+      {{- include "gpugate.podSpec" (list . "controller") | nindent 6 }}
+      tolerations:
+        # Were every node held, a controller that could not be scheduled could never release one.
+        - {key: gpugate.io/unhealthy, operator: Exists}
+        - {key: gpugate.io/unverified, operator: Exists}
+        {{- with .Values.controller.tolerations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions: [{key: gpugate.io/held, operator: DoesNotExist}]
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 50
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "gpugate.selector" (list . "controller") | nindent 20 }}
+      containers:
+        - {{- include "gpugate.container" (list . "controller") | nindent 10 }}
+          command: [gpugate, controller, --values=/etc/gpugate/values.yaml]
+          ports: [{name: metrics, containerPort: 9400}]
+          securityContext:
+            {{- include "gpugate.restricted" . | nindent 12 }}
+          volumeMounts: [{name: settings, mountPath: /etc/gpugate, readOnly: true}]
+      volumes:
+        - name: settings
+          configMap: {name: gpugate-settings}

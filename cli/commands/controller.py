@@ -1,0 +1,23 @@
+import click
+
+from cli import options
+from cli.files import read_settings
+from cli.logs import start_logging
+from gpugate.kube.client import Api
+from monitor.controller.service import serve
+
+
+@click.command()
+@options.values
+@options.kubeconfig
+@click.option("--namespace", metavar="NAME", help="gpugate's own namespace.  [default: the current one]")
+@options.listen
+@options.metrics_port
+def command(
+    values: str | None, kubeconfig: str | None, namespace: str | None, listen: str, metrics_port: int
+) -> None:
+    """Run the controller: hold, drain, repair and release faulty nodes."""
+    settings = read_settings(values)
+    start_logging(settings.log_level)
+    api = Api.connect(kubeconfig)
+    serve(api, settings, namespace or api.namespace, address=listen, port=metrics_port)

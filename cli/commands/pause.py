@@ -1,0 +1,20 @@
+import click
+
+from cli import options
+from gpugate.kube.client import Api
+from monitor.controller import orders
+
+
+@click.command()
+@click.argument("node", required=False)
+@click.option("--reason", default="", help="For the record.")
+@click.option("-n", "--namespace", default="gpugate", show_default=True, help="gpugate's own namespace.")
+@options.kubeconfig
+@options.context
+def command(
+    node: str | None, reason: str, namespace: str, kubeconfig: str | None, context: str | None
+) -> None:
+    """Freeze NODE, or the whole fleet: holds stay, and nothing new is tainted, evicted or repaired."""
+    api = Api.connect(kubeconfig, context)
+    changed = orders.set_pause(api, namespace, node, orders.new_order(api, reason), paused=True)
+    click.echo(f"{node or 'The fleet'} is {'paused' if changed else 'already paused'}.")

@@ -1,0 +1,17 @@
+from pathlib import Path
+
+import click
+
+from monitor.controller.recipe import run_recipe
+
+
+@click.command(hidden=True)
+@click.option("--host-root", type=click.Path(path_type=Path), required=True, help="The node's root folder.")
+@click.option("--boot-id", required=True, help="Run nothing unless the node still has this boot id.")
+@click.option(
+    "--retry-for", type=click.FloatRange(0), default=0, help="Seconds in which a failure is retried."
+)
+@click.argument("recipe", nargs=-1, required=True)
+def command(host_root: Path, boot_id: str, retry_for: float, recipe: tuple[str, ...]) -> None:
+    """Run a repair's command in a chroot of the node. The controller's Jobs call this."""
+    click.echo(run_recipe(recipe, host_root, boot_id=boot_id, retry_for=retry_for))

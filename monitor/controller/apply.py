@@ -1,0 +1,225 @@
+"""Carries out one decision's actions. It makes no choices of its own."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import assert_never
+
+from gpugate.core import names
+from gpugate.core.incident import Lifecycle
+from gpugate.core.record import Json
+from gpugate.core.settings.root import Settings
+from gpugate.kube.client import GPUNODES, JSON_PATCH, NODES, STRATEGIC_PATCH, Api, ApiError, namespaced
+from gpugate.kube.events import node_reference, record_event, timestamp
+from monitor.controller import manifests, orders
+from monitor.controller.plan import actions
+from monitor.controller.plan.fleet import REPLACEMENT_WINDOW
+from monitor.controller.plan.view import NodeCondition, Pod, View
+from monitor.controller.read import read_gpunode, read_owner
+
+log = logging.getLogger(__name__)
+
+COMPONENT = "gpugate-controller"
+CONFLICT = 409
+# The owners that gpugate may read, to find their own owners.
+_OWNERS = {"ReplicaSet": "apps/v1", "Deployment": "apps/v1", "StatefulSet": "apps/v1", "Job": "batch/v1"}
+_OWNER_DEPTH = 4
+
+
+class Applier:
+    """For one decision. Writes are made to the versions that it saw, or to those that it wrote itself."""
+
+    def __init__(
+        self, api: Api, settings: Settings, namespace: str, view: View, saved: Callable[[Lifecycle], None]
+    ) -> None:
+        self._api, self._settings, self._namespace, self._saved = api, settings, namespace, saved
+        self.view, self._name = view, view.node.name
+        self._node_version = view.node.version
+        self._rechecked = False
+        # Versions that are known to be out of date. Until the mirrors move past them, deciding is futile.
+        self.old_nodes: set[str] = set()
+        self.old_record: str | None = None
+
+    def apply(self, action: actions.Action) -> None:
+        match action:
+            case actions.PatchNode(patch):
+                self._patch_node("", patch)
+            case actions.SetConditions(conditions):
+                listed = [_condition(name, each) for name, each in conditions.items()]
+                self._patch_node("/status", {"status": {"conditions": listed}}, STRATEGIC_PATCH)
+            case actions.Save(spec):
+                self._save(spec)
+                self._saved(spec)
+            case actions.CountReplacement(step, at):
+                orders.count_replacement(self._api, self._namespace, step, at, keep=REPLACEMENT_WINDOW)
+            case actions.Tell():
+                self._tell(action)
+            case actions.Evict(pod, why):
+                self._evict(pod, why)
+            case actions.ForceDelete(pod):
+                self._recheck()
+                self._delete(_path(pod), pod.uid, gracePeriodSeconds=0)
+                message = (
+                    f"Pod {pod.name} was deleted by force: it did not end on the faulty node {self._name}"
+                )
+                self._tell(actions.Tell("ForceDeleted", message, pod=pod))
+            case actions.RunChecks():
+                pod_manifest = manifests.check_pod(action, self.view.node, self._settings)
+                self._create(namespaced(self._namespace, "pods"), pod_manifest)
+            case actions.StopChecks(pod):
+                self._delete(_path(pod), pod.uid)
+            case actions.StartRepair():
+                self._start_repair(action)
+            case actions.Delete(path, uid):
+                self._delete(path, uid, propagationPolicy="Background")
+            case _:
+                assert_never(action)
+
+    def _patch_node(self, subresource: str, patch: Json, *kind: str) -> None:
+        seen = self._node_version
+        body = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": seen}}
+        try:
+            node = self._api.patch(f"{NODES}/{self._name}{subresource}", body, *kind)
+        except ApiError as error:
+            if error.status in (404, CONFLICT):
+                self.old_nodes.add(seen)
+            raise
+        self._node_version = node["metadata"]["resourceVersion"]
+        if self._node_version != seen:
+            self.old_nodes.add(seen)
+
+    def _save(self, spec: Lifecycle) -> None:
+        record, path = self.view.record, f"{GPUNODES}/{self._name}"
+        owners, seen = manifests.owned_by(self.view.node), record.version if record else ""
+        try:
+            if record:
+                changes: Json = {"/metadata/resourceVersion": seen, "/metadata/ownerReferences": owners}
+                changes["/spec"] = spec.to_json()
+                patch = [{"op": "add", "path": key, "value": value} for key, value in changes.items()]
+                written = self._api.patch(path, patch, JSON_PATCH)
+            else:
+                if self.view.orphan:
+                    self._delete(path, self.view.orphan)
+                metadata = {"name": self._name, "ownerReferences": owners}
+                body = {"apiVersion": names.API_VERSION, "kind": "GpuNode", "metadata": metadata}
+                written = self._api.create(GPUNODES, {**body, "spec": spec.to_json()})
+        except ApiError as error:
+            if error.status == CONFLICT:
+                self.old_record = seen
+            raise
+        if written["metadata"]["resourceVersion"] != seen:
+            self.old_record = seen
+
+    def _recheck(self) -> None:
+        """A mirror can lag. Nothing is destroyed unless the API server still has what was decided on."""
+        if self._rechecked:
+            return
+        node = self._api.get(f"{NODES}/{self._name}")["metadata"]
+        record, seen = read_gpunode(self._api.get(f"{GPUNODES}/{self._name}")), self.view.record
+        if node["resourceVersion"] != self._node_version:
+            self.old_nodes.add(self._node_version)
+        if seen and record.version != seen.version:
+            self.old_record = seen.version
+        if self._node_version in self.old_nodes or self.old_record is not None:
+            raise ApiError(CONFLICT, f"{self._name} has changed since the decision")
+        if orders.fleet_state(self._api, self._namespace).pause:
+            self.old_nodes.add(self._node_version)  # so that the next decision waits for the mirrors
+            raise ApiError(CONFLICT, "the fleet has been paused since the decision")
+        self._rechecked = True
+
+    def _evict(self, pod: Pod, why: str) -> None:
+        self._recheck()
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        try:
+            self._api.create(f"{_path(pod)}/eviction", eviction)
+        except ApiError as error:
+            if error.status not in (404, CONFLICT):  # it is gone, or another pod has its name
+                raise
+        else:
+            self._tell(
+                actions.Tell("Evicted", f"Pod {pod.name} was evicted from node {self._name}: {why}", pod=pod)
+            )
+
+    def _start_repair(self, start: actions.StartRepair) -> None:
+        self._recheck()
+        node, template = self.view.node, self._settings.repair.template(start.attempt.rung)
+        if template:
+            found = self._api.get(manifests.template_path(template))
+            resource = manifests.remediation(start.step, node, template, found)
+            self._create(manifests.remediations_path(template), resource)
+        else:
+            job = manifests.repair_job(start.step, start.attempt, node, self._settings)
+            self._create(manifests.jobs_path(self._namespace), job)
+
+    def _create(self, path: str, body: Json) -> None:
+        """The name says which step it is, so one that already exists is that step, taken before."""
+        try:
+            self._api.create(path, body)
+        except ApiError as error:
+            if error.status != CONFLICT:
+                raise
+
+    def _delete(self, path: str, uid: str, **options: object) -> None:
+        """Leaves alone a newer object of the same name."""
+        try:
+            self._api.delete(path, {"preconditions": {"uid": uid}, **options})
+        except ApiError as error:
+            if error.status != CONFLICT:
+                raise
+
+    def _tell(self, tell: actions.Tell) -> None:
+        log.info(tell.message, extra={"node": self._name, "reason": tell.reason})
+        for about in self._audience(tell.pod) if tell.pod else [node_reference(self._name)]:
+            record_event(
+                self._api,
+                about,
+                reason=tell.reason,
+                message=tell.message,
+                component=COMPONENT,
+                warning=tell.warning,
+            )
+
+    def _audience(self, pod: Pod) -> list[Json]:
+        """The pod, and its top-level owner, which will still be there when the pod and its log are gone."""
+        about = {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "namespace": pod.namespace,
+            "name": pod.name,
+            "uid": pod.uid,
+        }
+        if (top := pod.owner) is None:
+            return [about]
+        for _ in range(_OWNER_DEPTH):
+            if _OWNERS.get(top.kind) != top.api_version:
+                break
+            path = namespaced(pod.namespace, f"{top.kind.lower()}s", top.name, group=top.api_version)
+            try:
+                above = read_owner(self._api.get(path))
+            except ApiError:
+                break
+            if above is None:
+                break
+            top = above
+        owner = {"apiVersion": top.api_version, "kind": top.kind, "name": top.name, "uid": top.uid}
+        return [about, {**about, **owner}]
+
+
+def _path(pod: Pod) -> str:
+    return namespaced(pod.namespace, "pods", pod.name)
+
+
+def _condition(name: str, condition: NodeCondition) -> Json:
+    return {
+        "type": name,
+        "status": condition.status,
+        "reason": condition.reason,
+        "message": condition.message,
+        "lastTransitionTime": timestamp(condition.since),
+        "lastHeartbeatTime": timestamp(time.time()),
+    }

@@ -1,0 +1,145 @@
+"""The controller's Prometheus metrics. A standby reports only that it does not lead."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gpugate.core import names
+from gpugate.core.findings import Verdict
+from gpugate.core.incident import Lifecycle
+from gpugate.core.names import State
+from gpugate.core.settings.controller_repair import LADDER
+from gpugate.core.settings.root import Settings
+from monitor.controller.plan.actions import Action
+from monitor.controller.plan.fleet import FLEET, Kind
+from monitor.controller.plan.planner import Planner
+from monitor.controller.plan.view import Pod
+from monitor.controller.world import World
+
+NO_RESULT = "no_result"
+_OTHER_CHECK = "other"  # a pod can call its check anything
+
+
+class Metrics(Collector):
+    def __init__(self, settings: Settings, registry: CollectorRegistry) -> None:
+        self._settings = settings
+        self._source: tuple[Planner, World] | None = None
+        self._checks = {*names.CHECKS, *(each.name for each in settings.injection.custom)}
+        self.leader = Gauge("gpugate_controller_leader", "1 on the elected controller.", registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"gpugate_{name}", text, labels, registry=registry)
+
+        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(f"gpugate_{name}", text, labels, buckets=buckets, registry=registry)
+
+        self._verdicts = counter("checks_total", "Checks that ended.", "check", "verdict", "origin")
+        self._transitions = counter("transitions_total", "Entries into a state.", "state")
+        self._repairs = counter("repairs_total", "Repairs that were started.", "rung")
+        self._actions = counter("controller_actions_total", "Writes and steps.", "action", "outcome")
+        self._durations = histogram(
+            "check_duration_seconds", "Time in a check.", (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900), "check"
+        )
+        self._bandwidth = histogram(
+            "check_bus_bandwidth_bytes_per_second",
+            "Bus bandwidth that checks measured.",
+            tuple(gb * 1e9 for gb in (5, 10, 25, 50, 100, 150, 200, 250, 300, 400, 500, 700, 900)),
+        )
+        self._to_block = histogram(
+            "time_to_block_seconds",
+            "From a condition's change, which has whole seconds only, to the hold.",
+            (1, 2, 5, 10, 30, 60, 300, 3600),
+        )
+        self._to_recover = histogram(
+            "time_to_recover_seconds",
+            "From the hold to the release.",
+            (10, 60, 300, 900, 1800, 3600, 4 * 3600, 86400, 7 * 86400),
+        )
+        self._start_at_zero()
+        registry.register(self)
+
+    def _start_at_zero(self) -> None:
+        for check in (*self._checks, _OTHER_CHECK):
+            self._durations.labels(check)
+            for verdict in (*Verdict, NO_RESULT):
+                for origin in ("workload", "gpugate"):
+                    self._verdicts.labels(check, verdict, origin)
+        for state in State:
+            self._transitions.labels(state)
+        for rung in LADDER:
+            self._repairs.labels(rung)
+        for action in get_args(Action):
+            for outcome in ("done", "failed"):
+                self._actions.labels(action.__name__, outcome)
+
+    def count_checks(self, old: Pod | None, new: Pod) -> None:
+        earlier = old.outcomes if old and old.uid == new.uid else ()
+        for outcome in new.outcomes:
+            if outcome in earlier:
+                continue
+            check = outcome.check if outcome.check in self._checks else _OTHER_CHECK
+            self._verdicts.labels(
+                check, outcome.verdict or NO_RESULT, "gpugate" if new.step else "workload"
+            ).inc()
+            if outcome.verdict:
+                self._durations.labels(check).observe(outcome.seconds)
+            if outcome.busbw is not None:
+                self._bandwidth.observe(outcome.busbw * 1e9)
+
+    def count_action(self, action: Action, *, failed: bool) -> None:
+        self._actions.labels(type(action).__name__, "failed" if failed else "done").inc()
+
+    def count_transitions(self, old: Lifecycle, new: Lifecycle) -> None:
+        if new.state is old.state:
+            return
+        self._transitions.labels(new.state).inc()
+        was_held = old.incident.held_since if old.incident else None
+        if new.incident is None:
+            if was_held is not None:
+                self._to_recover.observe(new.since - was_held)
+        elif new.state is State.REPAIRING:
+            self._repairs.labels(new.incident.attempts[-1].rung).inc()
+        elif was_held is None and new.incident.held_since is not None:
+            onset = min(
+                (fault.since for fault in new.incident.faults if fault.since), default=new.incident.opened
+            )
+            self._to_block.observe(max(0, new.incident.held_since - onset))
+
+    def report_on(self, planner: Planner, world: World) -> None:
+        self._source = planner, world
+
+    def collect(self) -> Iterator[Metric]:
+        if self._source is None:
+            return
+        planner, world = self._source
+        fleet, counts = planner.fleet, dict(planner.fleet.counts)
+        states = GaugeMetricFamily("gpugate_nodes", "GPU nodes in each state.", labels=["state"])
+        for state in State:
+            states.add_metric([state], counts.get((Kind.STATE, state), 0))
+        labels = ["budget", "pool"]
+        limits = GaugeMetricFamily("gpugate_budget_limit_nodes", "The fleet's has no pool.", labels=labels)
+        used = GaugeMetricFamily("gpugate_budget_used_nodes", "Nodes that count against it.", labels=labels)
+        for pool in (None, *self._settings.pools):
+            scope = pool.name if pool else FLEET
+            for kind in (Kind.HELD, Kind.DISRUPTED):
+                limits.add_metric([kind, scope], fleet.limit(kind, pool))
+                used.add_metric([kind, scope], counts.get((kind, scope), 0))
+        waiting = GaugeMetricFamily(
+            "gpugate_budget_waiting_nodes", "Nodes that wait for room.", labels=["budget"]
+        )
+        tally = Tally(planner.waiting.copy().values())
+        for kind in (Kind.HELD, Kind.DISRUPTED, Kind.SUSPECT):
+            waiting.add_metric([kind], tally[kind])
+        yield from (states, limits, used, waiting)
+        shared = sum(count for (kind, _), count in counts.items() if kind is Kind.SHARED)
+        yield GaugeMetricFamily("gpugate_correlated_nodes", "Nodes with a fault that others share.", shared)
+        yield GaugeMetricFamily(
+            "gpugate_silent_agents", "GPU nodes with no heartbeat.", world.silent_agents()
+        )
+        yield GaugeMetricFamily(
+            "gpugate_paused", "1 while the fleet is paused.", world.state.pause is not None
+        )

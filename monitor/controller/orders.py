@@ -1,0 +1,118 @@
+"""An operator's orders, and the fleet's state that no single GpuNode can hold.
+
+Both are kept outside the objects that the chart manages, so that no upgrade or GitOps sync undoes them.
+"""
+
+import getpass
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from gpugate.core import names
+from gpugate.core.errors import InputError
+from gpugate.core.incident import Order
+from gpugate.core.record import Json
+from gpugate.core.text import printable
+from gpugate.kube.client import GPUNODES, Api, ApiError, namespaced
+from gpugate.kube.events import node_reference, record_event
+
+_PAUSE, _RESUME, _REPLACED = "pause", "resume", "replaced."
+_COMPONENT = "gpugate"
+
+
+@dataclass(frozen=True)
+class FleetState:
+    pause: Order | None = None
+    replacements: Mapping[str, float] = field(default_factory=dict)  # by step
+
+    @classmethod
+    def read(cls, configmap: Json) -> "FleetState":
+        data = configmap.get("data", {})
+        replacements = {
+            key.removeprefix(_REPLACED): float(at)
+            for key, at in data.items()
+            if key.startswith(_REPLACED) and at.isdecimal()
+        }
+        return cls(Order.decode(data.get(_PAUSE)), replacements)
+
+
+def fleet_state(api: Api, namespace: str) -> FleetState:
+    return FleetState.read(api.find(namespaced(namespace, "configmaps", names.STATE_CONFIGMAP)) or {})
+
+
+def _write_state(api: Api, namespace: str, data: Mapping[str, str | None]) -> Json:
+    path = namespaced(namespace, "configmaps", names.STATE_CONFIGMAP)
+    if api.find(path) is None:
+        try:
+            api.create(namespaced(namespace, "configmaps"), {"metadata": {"name": names.STATE_CONFIGMAP}})
+        except ApiError as error:
+            if error.status != 409:
+                raise
+    return api.patch(path, {"data": data})
+
+
+def count_replacement(api: Api, namespace: str, step: str, at: float, *, keep: float) -> None:
+    earlier = fleet_state(api, namespace).replacements
+    expired = {_REPLACED + name: None for name, when in earlier.items() if when < at - keep}
+    _write_state(api, namespace, {**expired, _REPLACED + step: str(int(at) + 1)})
+
+
+def new_order(api: Api, reason: str) -> Order:
+    """Signed with the name under which the cluster knows the caller."""
+    try:
+        review = api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+        by = review["status"]["userInfo"]["username"]
+    except ApiError as error:
+        if not error.status:
+            raise
+        by = getpass.getuser()
+    return Order(at=time.time(), by=printable(by, 100), reason=printable(reason, 200))
+
+
+def get_gpunode(api: Api, node: str) -> Json:
+    found = api.find(_path(node)) if node.strip(".") else None
+    if found is None:
+        raise InputError(f"gpugate knows no node {node!r}; `kubectl get gpunodes` lists those that it does")
+    return found
+
+
+def _path(node: str) -> str:
+    return f"{GPUNODES}/{quote(node, safe='')}"
+
+
+def release(api: Api, gpunode: Json, order: Order) -> None:
+    annotations = {names.RELEASE_ANNOTATION: order.model_dump_json()}
+    api.patch(_path(gpunode["metadata"]["name"]), {"metadata": {"annotations": annotations}})
+
+
+def set_pause(api: Api, namespace: str, node: str | None, order: Order, *, paused: bool) -> bool:
+    """Of one node, or else of the fleet. Says whether that changed anything."""
+    if node is None:
+        return _set_fleet_pause(api, namespace, order, paused=paused)
+    if (names.PAUSE_ANNOTATION in get_gpunode(api, node)["metadata"].get("annotations", {})) == paused:
+        return False
+    annotations = {names.PAUSE_ANNOTATION: order.model_dump_json() if paused else None}
+    api.patch(_path(node), {"metadata": {"annotations": annotations}})
+    _record(api, node_reference(node), order, paused=paused)
+    return True
+
+
+def _set_fleet_pause(api: Api, namespace: str, order: Order, *, paused: bool) -> bool:
+    if api.find(namespaced(namespace, "configmaps", "gpugate-settings")) is None:
+        raise InputError(
+            f"gpugate is not installed in the namespace {namespace!r}; name its namespace with -n"
+        )
+    if (fleet_state(api, namespace).pause is not None) == paused:
+        return False
+    text = order.model_dump_json()
+    state = _write_state(api, namespace, {_PAUSE: text} if paused else {_PAUSE: None, _RESUME: text})
+    about = {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": names.STATE_CONFIGMAP}
+    _record(api, {**about, "uid": state["metadata"]["uid"]}, order, paused=paused)
+    return True
+
+
+def _record(api: Api, about: Json, order: Order, *, paused: bool) -> None:
+    reason = "Paused" if paused else "Unpaused"
+    message = f"{'paused' if paused else 'resumed'} {order}"
+    record_event(api, about, reason=reason, message=message, component=_COMPONENT, warning=paused)

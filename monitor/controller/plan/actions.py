@@ -1,0 +1,85 @@
+"""What a decision can ask for. Actions are taken in order, and a failed write drops those after it."""
+
+from dataclasses import dataclass
+
+from gpugate.core.incident import Attempt, Lifecycle
+from gpugate.core.record import Json
+from monitor.controller.plan.view import NodeCondition, Pod
+
+
+@dataclass(frozen=True)
+class PatchNode:
+    """A merge patch, which applies only to the Node as it was seen."""
+
+    patch: Json
+
+
+@dataclass(frozen=True)
+class SetConditions:
+    conditions: dict[str, NodeCondition]
+
+
+@dataclass(frozen=True)
+class Save:
+    """Writes the spec, only to the GpuNode as it was seen, or creates the GpuNode."""
+
+    spec: Lifecycle
+
+
+@dataclass(frozen=True)
+class CountReplacement:
+    """Adds to the fleet's hourly count, which must outlive the node that is replaced."""
+
+    step: str
+    at: float
+
+
+@dataclass(frozen=True)
+class Tell:
+    """An Event on the node or, given a pod, on that pod and on its top-level owner."""
+
+    reason: str
+    message: str
+    warning: bool = True
+    pod: Pod | None = None
+
+
+@dataclass(frozen=True)
+class Evict:
+    pod: Pod
+    why: str
+
+
+@dataclass(frozen=True)
+class ForceDelete:
+    pod: Pod
+
+
+@dataclass(frozen=True)
+class RunChecks:
+    step: str
+    checks: tuple[str, ...]
+    gpus: int
+    thorough: bool
+
+
+@dataclass(frozen=True)
+class StopChecks:
+    pod: Pod
+
+
+@dataclass(frozen=True)
+class StartRepair:
+    step: str
+    attempt: Attempt
+
+
+@dataclass(frozen=True)
+class Delete:
+    path: str
+    uid: str
+
+
+# Steps follow from a spec that is already recorded. Each may be repeated, and none depends on another.
+Step = Evict | ForceDelete | RunChecks | StopChecks | StartRepair | Delete
+Action = PatchNode | SetConditions | Save | CountReplacement | Tell | Step

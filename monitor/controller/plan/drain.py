@@ -1,0 +1,84 @@
+"""Which pods must leave a held node, and when."""
+
+from gpugate.core.findings import Remedy
+from gpugate.core.incident import FailedCheck, Fault
+from gpugate.core.names import Mode
+from monitor.controller.plan.actions import Evict, ForceDelete
+from monitor.controller.plan.case import Case, describe
+from monitor.controller.plan.view import DrainWish, Pod
+
+
+def own_causes(case: Case) -> list[Fault | FailedCheck]:
+    """The standing faults, less those that are put down to a cause outside the node."""
+    shared = case.incident.shared
+    if shared is None:
+        return case.standing
+    condition = shared.signature.partition("/")[0]
+    # A check that fails meanwhile most likely shows the same fault from another side.
+    return [
+        each for each in case.faults if each.condition != condition and not case.fleet.is_widespread(each)
+    ]
+
+
+def is_due(case: Case) -> bool:
+    causes = own_causes(case)
+    if not causes or not case.mode.allows(Mode.DRAIN):
+        return False
+    lasting = any(cause.remedy is not Remedy.WAIT for cause in causes)
+    return lasting or case.passed((case.incident.held_since or 0) + case.settings.drain.evict_after)
+
+
+def _in_scope(case: Case, rung: Remedy | None) -> list[Pod]:
+    everything = rung in (Remedy.REBOOT, Remedy.REPLACE)
+    began = int(case.incident.drain_began or case.now + 1)  # the API's times are whole seconds
+    return [
+        pod
+        for pod in case.view.pods
+        if not pod.finished
+        and not pod.pinned
+        # An evicted pod that tolerates the taint may come straight back. Chasing it would never end.
+        and (pod.uses_gpus or (everything and not (pod.tolerant and pod.created >= began)))
+    ]
+
+
+def _is_hung(case: Case, pod: Pod) -> bool:
+    return pod.gone_by is not None and case.passed(pod.gone_by + case.settings.drain.terminating_timeout)
+
+
+def remaining(case: Case, rung: Remedy | None) -> list[Pod]:
+    """The pods that stand in the way of this repair; with none, those that use GPUs."""
+    return [pod for pod in _in_scope(case, rung) if not _is_hung(case, pod)]
+
+
+def delete_hung_pods(case: Case, rung: Remedy | None) -> None:
+    """A process that is stuck in a dead GPU's driver never exits, and its owner waits for it."""
+    if case.settings.drain.force_delete:
+        case.steps += [ForceDelete(p) for p in _in_scope(case, rung) if _is_hung(case, p) and not p.forced]
+
+
+def _evict_at(case: Case, pod: Pod) -> float:
+    """A pod's own annotations come before its namespace's, and none can outlast `drain.waitTimeout`."""
+    settings, began = case.settings.drain, case.incident.drain_began or case.now
+    wishes = (pod.wish or DrainWish(), case.view.namespace_wishes.get(pod.namespace, DrainWish()))
+    if next((each.policy for each in wishes if each.policy), settings.policy) == "evict":
+        return began
+    deadline = next((each.deadline for each in wishes if each.deadline is not None), settings.wait_timeout)
+    return began + min(deadline, settings.wait_timeout)
+
+
+def empty(case: Case, rung: Remedy | None) -> bool:
+    """Evicts the pods whose time has come, and says whether none is left."""
+    delete_hung_pods(case, rung)
+    pods = remaining(case, rung)
+    why = describe(case.standing[0]) if case.standing else "the node is being repaired"
+    case.steps += [Evict(p, why) for p in pods if p.gone_by is None and case.passed(_evict_at(case, p))]
+    return not pods
+
+
+def overdue(case: Case, rung: Remedy | None) -> Pod | None:
+    """A pod that has refused eviction for too long, as a disruption budget can make it."""
+    for pod in remaining(case, rung):
+        deadline = max(_evict_at(case, pod), case.spec.since) + case.settings.drain.timeout
+        if pod.gone_by is None and case.passed(deadline):
+            return pod
+    return None

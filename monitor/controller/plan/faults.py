@@ -1,0 +1,102 @@
+"""Which faults a node has now. A condition says that there is one; the agent's report says what it is."""
+
+from collections.abc import Iterable
+
+from gpugate.core.findings import Remedy
+from gpugate.core.incident import Fault, Waiver
+from gpugate.core.names import AGENT_CONDITIONS
+from gpugate.core.report import Acknowledgement, ReportedFinding
+from gpugate.core.settings.root import Settings
+from gpugate.core.text import printable
+from monitor.controller.plan.view import NodeCondition, View
+
+_KEPT_FAULTS = 16
+_KEPT_ACKNOWLEDGEMENTS = 64
+
+
+def raised_conditions(view: View, settings: Settings) -> dict[str, NodeCondition]:
+    bad = dict.fromkeys(map(str, AGENT_CONDITIONS), "True")
+    bad |= {rule.type: rule.status for rule in settings.quarantine.conditions}
+    return {name: each for name, each in view.node.conditions.items() if bad.get(name) == each.status}
+
+
+def active_faults(view: View, settings: Settings) -> tuple[Fault, ...]:
+    """Worst first, and without those that an operator waived."""
+    found = [
+        fault
+        for name, condition in raised_conditions(view, settings).items()
+        for fault in _faults_behind(name, condition, view, settings)
+    ]
+    return tuple(sorted(found, key=lambda fault: -fault.remedy.rank))
+
+
+def _faults_behind(name: str, condition: NodeCondition, view: View, settings: Settings) -> list[Fault]:
+    findings = [each for each in (view.record.findings if view.record else ()) if each.condition == name]
+    if Waiver(condition=name, since=condition.since) in view.spec.waivers:
+        through = {each.key: each.through for each in view.spec.acknowledged}
+        findings = [each for each in findings if each.last_seen > through.get(each.key, -1)]
+    elif not findings:
+        # The report follows the condition by a moment. Until then only the mildest remedy is safe.
+        remedy = next((r.remedy for r in settings.quarantine.conditions if r.type == name), Remedy.WAIT)
+        code, message = condition.reason or name, condition.message or f"{name} is {condition.status}"
+        return [Fault(condition=name, code=code, message=message, remedy=remedy, since=condition.since)]
+    return [
+        Fault(
+            condition=name,
+            code=each.code,
+            message=printable(each.message, 300),
+            remedy=each.remedy,
+            since=condition.since,
+            key=each.key,
+            part=each.part,
+            evidence=printable(each.evidence, 500),
+        )
+        for each in findings
+    ]
+
+
+def has_cleared(fault: Fault, view: View, settings: Settings) -> bool:
+    """For a fault that is no longer active. A condition that cannot see clears nothing."""
+    condition = view.node.conditions.get(fault.condition)
+    if condition is None:
+        return True
+    if fault.condition in AGENT_CONDITIONS:
+        return condition.status != "Unknown"
+    watched = any(rule.type == fault.condition for rule in settings.quarantine.conditions)
+    return not watched or condition.status != "Unknown"
+
+
+def with_new(known: tuple[Fault, ...], active: tuple[Fault, ...]) -> tuple[Fault, ...]:
+    """The first sighting of each fault is its evidence. A finding takes the place of a bare condition."""
+    merged: dict[str, Fault] = {}
+    for fault in (*known, *active):
+        merged.setdefault(fault.key or fault.condition, fault)
+    described = {fault.condition for fault in merged.values() if fault.key}
+    kept = [fault for fault in merged.values() if fault.key or fault.condition not in described]
+    return tuple(sorted(kept, key=lambda fault: -fault.remedy.rank)[:_KEPT_FAULTS])
+
+
+def after_reset(view: View, gpus: tuple[str, ...]) -> tuple[Acknowledgement, ...]:
+    """The spec's acknowledgements, with those of the findings that resetting these GPUs has dealt with."""
+    findings = view.record.findings if view.record else ()
+    cured = [
+        each for each in findings if each.remedy is Remedy.RESET and (not gpus or each.part.uuid in gpus)
+    ]
+    return _acknowledging(view, cured, accepted=False)
+
+
+def after_release(view: View) -> tuple[Acknowledgement, ...]:
+    """The operator accepts the node as it is."""
+    return _acknowledging(view, view.record.findings if view.record else (), accepted=True)
+
+
+def _acknowledging(
+    view: View, findings: Iterable[ReportedFinding], *, accepted: bool
+) -> tuple[Acknowledgement, ...]:
+    new = [Acknowledgement(key=each.key, through=each.last_seen, accepted=accepted) for each in findings]
+    old = [each for each in view.spec.acknowledged if all(each.key != other.key for other in new)]
+    return (*old, *new)[-max(_KEPT_ACKNOWLEDGEMENTS, len(new)) :]
+
+
+def signature(fault: Fault) -> str:
+    return f"{fault.condition}/{fault.code}"

@@ -1,0 +1,144 @@
+"""All that a decision knows of one node. Each class keeps little: a large fleet has very many of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpugate.core.findings import Verdict
+from gpugate.core.incident import Lifecycle, Order
+from gpugate.core.record import Json
+from gpugate.core.report import ReportedFinding
+from gpugate.core.result import CheckResult
+from gpugate.core.settings.controller_budgets import Pool
+
+
+class NodeCondition(NamedTuple):
+    status: str
+    since: float = 0
+    reason: str = ""
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """Of its labels, annotations and conditions, only those that gpugate reads."""
+
+    name: str
+    uid: str
+    version: str
+    pool: Pool | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Json, ...] = ()
+    cordoned: bool = False
+    conditions: Mapping[str, NodeCondition] = field(default_factory=dict)
+    allocatable: Mapping[str, int] = field(default_factory=dict)  # extended resources
+    gpu_resource: str = ""  # the one through which it offers the most GPUs
+    boot_id: str = ""
+    has_gpus: bool = True
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint["key"] == key for taint in self.taints)
+
+
+@dataclass(frozen=True, slots=True)
+class GpuNode:
+    uid: str
+    version: str
+    node_uid: str
+    spec_json: str = "{}"  # parsed when it is needed: as models, the histories would fill the memory
+    release: Order | None = None
+    pause: Order | None = None
+    heartbeat: float = 0
+    boot_id: str = ""
+    driver_version: str = ""
+    driver_released: bool = False
+    gpus: tuple[str, ...] = ()
+    findings: tuple[ReportedFinding, ...] = ()  # the unhealthy ones
+
+
+class Outcome(NamedTuple):
+    """How a check's container last ended."""
+
+    check: str
+    finished: float
+    exit_code: int
+    verdict: Verdict | None  # None when it died with no result
+    seconds: float = 0
+    busbw: float | None = None
+    result: CheckResult | None = None  # kept only for a failure, and for gpugate's own pods
+
+
+class Owner(NamedTuple):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+
+class DrainWish(NamedTuple):
+    """What the annotations of a pod or a namespace ask for."""
+
+    policy: str | None = None
+    deadline: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    node: str
+    created: float = 0
+    owner: Owner | None = None
+    gpus: tuple[tuple[str, int], ...] = ()  # resource and count
+    uses_gpus: bool = False  # by those resources, or through DRA
+    pinned: bool = False  # a DaemonSet's or a mirror pod
+    tolerant: bool = False  # the taint does not keep it away
+    scheduled: bool = True
+    finished: bool = False
+    gone_by: float | None = None  # it is terminating, and its grace period ends then
+    forced: bool = False  # it was deleted with no grace, and only a finalizer keeps it
+    wish: DrainWish | None = None
+    outcomes: tuple[Outcome, ...] = ()
+    step: str = ""  # set on gpugate's own pods
+
+    @property
+    def failure(self) -> Outcome | None:
+        return next((each for each in self.outcomes if each.verdict is Verdict.UNHEALTHY), None)
+
+    def passed_since(self, time: float) -> bool:
+        return not self.failure and any(
+            each.verdict is Verdict.HEALTHY and each.finished > time for each in self.outcomes
+        )
+
+    @property
+    def workload(self) -> str:
+        return self.owner.uid if self.owner else self.uid
+
+
+@dataclass(frozen=True, slots=True)
+class RepairWork:
+    """A Job or a remediation resource that gpugate created."""
+
+    path: str
+    uid: str
+    node: str
+    step: str
+    succeeded: bool | None = None  # None until a Job has ended; always None for a resource
+    deleting: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    node: Node
+    record: GpuNode | None = None
+    spec: Lifecycle = field(default_factory=Lifecycle)
+    pods: tuple[Pod, ...] = ()  # users'
+    check_pods: tuple[Pod, ...] = ()
+    repairs: tuple[RepairWork, ...] = ()
+    namespace_wishes: Mapping[str, DrainWish] = field(default_factory=dict)
+    pause: Order | None = None  # of the node, or of the fleet
+    heard: float = 0  # when the agent's heartbeat last changed, by the controller's clock
+    orphan: str = ""  # the uid of a GpuNode that an earlier Node of this name left behind
+    retiring: bool = False  # gpugate is being uninstalled

@@ -1,0 +1,67 @@
+"""Lifts every hold before gpugate is uninstalled, as nothing would do it afterwards."""
+
+import threading
+import time
+from dataclasses import replace
+
+from gpugate.core import names
+from gpugate.core.errors import GpugateError
+from gpugate.core.settings.root import Settings
+from gpugate.kube.client import Api, ApiError, namespaced
+from gpugate.kube.election import Election
+from monitor.controller.apply import Applier
+from monitor.controller.plan.decide import decide
+from monitor.controller.plan.fleet import Fleet
+from monitor.controller.service import LEASE
+from monitor.controller.world import World
+
+
+def retire(api: Api, settings: Settings, namespace: str, *, timeout: float) -> list[str]:
+    """Returns the nodes that were held. Any that still is after `timeout` is named in an error."""
+    deadline, expired = time.monotonic() + timeout, threading.Event()
+    timer = threading.Timer(timeout, expired.set)
+    timer.daemon = True
+    timer.start()
+    deployment = namespaced(namespace, "deployments", "gpugate-controller", group="apps/v1")
+    if api.find(f"{deployment}/scale"):
+        api.patch(f"{deployment}/scale", {"spec": {"replicas": 0}})
+    world = World(api, settings, namespace, changed=lambda name: None)
+    world.start()
+    if not world.wait_until_synced(timeout):
+        raise GpugateError("cannot list the nodes, so none was released")
+    election = Election(api, namespace, LEASE, duration=settings.controller.lease_duration)
+    if not election.acquire(expired):
+        raise GpugateError(f"a controller is still running. Still held: {', '.join(_held(world)) or 'none'}")
+    held, cause = _held(world), ""
+    while time.monotonic() < deadline:
+        settled = True
+        for name in world.nodes.snapshot():
+            try:
+                settled &= _let_go(api, settings, namespace, world, name)
+            except ApiError as error:
+                settled, cause = False, f" ({error})"
+        if settled:
+            election.resign()
+            return held
+        time.sleep(0.2)
+    raise GpugateError(f"not everything was undone{cause}. Still held: {', '.join(_held(world)) or 'none'}")
+
+
+def _held(world: World) -> list[str]:
+    return sorted(
+        name
+        for name, node in world.nodes.snapshot().items()
+        if names.HELD_LABEL in node.labels or node.has_taint(names.UNVERIFIED_TAINT)
+    )
+
+
+def _let_go(api: Api, settings: Settings, namespace: str, world: World, name: str) -> bool:
+    """Treats the node as one that gpugate does not manage. Says whether nothing was left to do."""
+    if (view := world.look(name)) is None:
+        return True
+    view = replace(view, retiring=True, pause=None, heard=time.time())
+    actions = decide(view, Fleet(settings), settings, time.time()).actions
+    applier = Applier(api, settings, namespace, view, saved=lambda spec: None)
+    for action in actions:
+        applier.apply(action)
+    return not actions

@@ -1,0 +1,154 @@
+"""The cluster as the controller sees it: a mirror of each collection, indexed by node."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from gpugate.core import names
+from gpugate.core.incident import Lifecycle
+from gpugate.core.settings.controller_repair import LADDER
+from gpugate.core.settings.root import Settings
+from gpugate.kube.client import GPUNODES, NAMESPACES, NODES, PODS, Api, namespaced
+from gpugate.kube.mirror import Mirror
+from monitor.controller import read
+from monitor.controller.manifests import jobs_path, remediations_path
+from monitor.controller.orders import FleetState
+from monitor.controller.plan.view import GpuNode, Pod, RepairWork, View
+
+T = TypeVar("T", Pod, RepairWork)
+
+
+class _ByNode(Generic[T]):
+    """Each node's objects are replaced as a whole, so that another thread can read them with no lock."""
+
+    def __init__(self, changed: Callable[[str], None]) -> None:
+        self._items: dict[str, dict[str, T]] = {}
+        self._changed = changed
+
+    def on(self, node: str) -> tuple[T, ...]:
+        return tuple(self._items.get(node, {}).values())
+
+    def update(self, key: str, old: T | None, new: T | None) -> None:
+        for node in {each.node for each in (old, new) if each}:
+            items = {name: each for name, each in self._items.get(node, {}).items() if name != key}
+            if new and new.node == node:
+                items[key] = new
+            if items:
+                self._items[node] = items
+            else:
+                self._items.pop(node, None)
+            self._changed(node)
+
+
+class World:
+    """Calls `changed` with a node's name whenever anything in that node's view has changed."""
+
+    def __init__(
+        self,
+        api: Api,
+        settings: Settings,
+        namespace: str,
+        *,
+        changed: Callable[[str], None],
+        pod_changed: Callable[[Pod | None, Pod], None] = lambda old, new: None,
+    ) -> None:
+        self._changed, self._pod_changed = changed, pod_changed
+        self._started = time.time()
+        self._agent_timeout = settings.controller.agent_timeout
+        self._heard: dict[str, float] = {}
+        self._pods_by_node: _ByNode[Pod] = _ByNode(changed)
+        self._repairs: list[_ByNode[RepairWork]] = []
+        self.nodes = Mirror(
+            api,
+            NODES,
+            keep=partial(read.read_node, settings=settings),
+            on_change=lambda name, old, new: changed(name),
+        )
+        self.records = Mirror(api, GPUNODES, keep=read.read_gpunode, on_change=self._on_record)
+        self._pods = Mirror(
+            api,
+            PODS,
+            keep=partial(read.read_pod, settings=settings, own_namespace=namespace),
+            on_change=self._on_pod,
+        )
+        self._wishes = Mirror(api, NAMESPACES, keep=read.read_wish, on_change=self._on_wish)
+        self._state = Mirror(
+            api,
+            namespaced(namespace, "configmaps"),
+            query={"fieldSelector": f"metadata.name={names.STATE_CONFIGMAP}"},
+            keep=FleetState.read,
+            on_change=self._on_state,
+        )
+        self._state_key = f"{namespace}/{names.STATE_CONFIGMAP}"
+        self._needed: list[Mirror[Any]] = [self.nodes, self.records, self._pods, self._wishes, self._state]
+        self._needed.append(self._mirror_repairs(api, jobs_path(namespace), job=True))
+        # A remediation's CRD may not be installed yet, and that must not stop nodes from being held.
+        paths = {remediations_path(found) for rung in LADDER if (found := settings.repair.template(rung))}
+        self._optional = [self._mirror_repairs(api, path, job=False) for path in paths]
+
+    def _mirror_repairs(self, api: Api, path: str, *, job: bool) -> Mirror[RepairWork]:
+        self._repairs.append(_ByNode(self._changed))
+        keep = partial(read.read_repair, collection=path, job=job)
+        query = {"labelSelector": names.STEP_LABEL}
+        return Mirror(api, path, keep=keep, on_change=self._repairs[-1].update, query=query)
+
+    def start(self) -> None:
+        self._started = time.time()
+        for mirror in (*self._needed, *self._optional):
+            mirror.start()
+
+    def wait_until_synced(self, timeout: float) -> bool:
+        return all(mirror.synced.wait(timeout) for mirror in self._needed)
+
+    @property
+    def state(self) -> FleetState:
+        return self._state.get(self._state_key) or FleetState()
+
+    def silent_agents(self) -> int:
+        deadline = time.time() - self._agent_timeout
+        return sum(heard < deadline for heard in self._heard.copy().values())
+
+    def look(self, name: str) -> View | None:
+        """None for a node that is gone, or that has no GPUs."""
+        node, record = self.nodes.get(name), self.records.get(name)
+        if node is None or not (record or node.has_gpus):
+            return None
+        if record and record.node_uid not in ("", node.uid):
+            # It belongs to an earlier Node of this name, and says nothing about this one.
+            return View(node=node, heard=time.time(), pause=self.state.pause, orphan=record.uid)
+        pods = self._pods_by_node.on(name)
+        wishes = {pod.namespace: wish for pod in pods if (wish := self._wishes.get(pod.namespace))}
+        return View(
+            node=node,
+            record=record,
+            spec=read.read_spec(record.spec_json) if record else Lifecycle(),
+            pods=tuple(pod for pod in pods if not pod.step),
+            check_pods=tuple(pod for pod in pods if pod.step),
+            repairs=tuple(each for index in self._repairs for each in index.on(name)),
+            namespace_wishes=wishes,
+            pause=(record and record.pause) or self.state.pause,
+            heard=self._heard.get(name, self._started),
+        )
+
+    def _on_record(self, name: str, old: GpuNode | None, new: GpuNode | None) -> None:
+        if new is None:
+            self._heard.pop(name, None)
+        elif old is None or old.heartbeat != new.heartbeat:
+            self._heard[name] = time.time()
+        self._changed(name)
+
+    def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        self._pods_by_node.update(key, old, new)
+        if new and self._pods.synced.is_set():
+            self._pod_changed(old, new)
+
+    def _on_wish(self, namespace: str, old: object, new: object) -> None:
+        for name, node in self.nodes.snapshot().items():
+            if names.HELD_LABEL in node.labels:
+                self._changed(name)
+
+    def _on_state(self, key: str, old: FleetState | None, new: FleetState | None) -> None:
+        if (old and old.pause) != (new and new.pause):
+            for name in self.nodes.snapshot():
+                self._changed(name)

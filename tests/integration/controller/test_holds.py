@@ -1,0 +1,92 @@
+import time
+
+from gpugate.core import names
+from gpugate.core.names import Condition
+from gpugate.kube.client import GPUNODES, NODES, namespaced
+from sandbox.shell import wait_for
+from sandbox.workloads import deployment
+from tests.integration.controller.rig import gpu_pod, uuids
+
+FOREIGN = {"key": "example.com/maintenance", "effect": "NoSchedule"}
+
+
+def test_a_fault_is_held_and_let_go_and_what_others_set_stays(cluster, rig):
+    cluster.add_node("cpu", gpus=0)
+    rig.start("a", "b", values={"quarantine": {"cordon": True}, "budgets": {"held": 2}})
+    cluster.api.patch(f"{NODES}/b", {"spec": {"unschedulable": True, "taints": [FOREIGN]}})
+
+    for node in "ab":
+        rig.fail(node, "wait", Condition.THERMAL)
+        held_since = rig.reaches(node, "Quarantined").incident.held_since
+        found = cluster.node(node)
+        assert names.UNHEALTHY_TAINT in cluster.taints(node)
+        assert found["spec"]["unschedulable"]
+        assert found["metadata"]["labels"][names.HELD_SINCE_LABEL] == str(round(held_since * 1000))
+    assert rig.metric('gpugate_nodes{state="Quarantined"}') == 2
+    for node in "ab":
+        rig.recover(node, Condition.THERMAL)
+        rig.reaches(node, "Healthy")
+
+    assert cluster.node("a")["spec"] == {}
+    assert cluster.node("b")["spec"] == {"unschedulable": True, "taints": [FOREIGN]}
+    assert rig.reasons("a") == ["FaultFound", "FaultCleared", "Recovered"]
+    assert set(rig.reasons("a")) <= set(rig.events("default", "Node", "a"))
+    assert cluster.api.find(f"{GPUNODES}/cpu") is None
+    assert rig.metric("gpugate_time_to_recover_seconds_count") == 2
+
+
+def test_a_failed_check_evicts_its_pod_tells_the_deployment_and_is_confirmed(cluster, rig, namespace):
+    rig.start("a", "b")
+    neighbour = rig.create_pod(namespace, "neighbour", gpu_pod(3, node="a"))
+    spec = {**gpu_pod(2, checked=True), "nodeSelector": {"kubernetes.io/hostname": "a"}}
+    cluster.api.create(namespaced(namespace, "deployments", group="apps/v1"), deployment("train", spec))
+    query = {"labelSelector": "app=train", "fieldSelector": "spec.nodeName=a"}
+    [pod] = wait_for("the pod", lambda: list(cluster.api.items(namespaced(namespace, "pods"), query)))
+
+    rig.fail_check(pod, uuids("a")[3:5])
+    rig.reaches("a", "Suspect")
+    rig.finish_eviction(pod)
+    assert cluster.condition("a", Condition.PREFLIGHT) == "True"
+    [container] = rig.own_pod("a")["spec"]["containers"]
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": "5"}
+    rig.answer_checks("a", "unhealthy")
+
+    assert rig.reaches("a", "NeedsHuman").reason == "RepairNotAllowed"
+    assert rig.reasons("a")[:2] == ["CheckFailed", "CheckConfirmed"]
+    assert not rig.is_leaving(neighbour)
+    assert {"PreflightFailed", "Evicted"} <= set(rig.events(namespace, "Deployment", "train"))
+    for origin in ("workload", "gpugate"):
+        assert (
+            rig.metric(f'gpugate_checks_total{{check="nccl-loopback",origin="{origin}",verdict="unhealthy"}}')
+            == 1
+        )
+    assert rig.metric("gpugate_check_bus_bandwidth_bytes_per_second_sum") == 9e9
+
+
+def test_a_new_node_keeps_its_taint_until_it_has_passed(cluster, rig):
+    rig.start()
+    cluster.add_node("new", taints=[{"key": names.UNVERIFIED_TAINT, "effect": "NoSchedule"}])
+
+    rig.own_pod("new")
+    assert cluster.taints("new") == {names.UNVERIFIED_TAINT}
+    rig.answer_checks("new")
+
+    wait_for("the taint to go", lambda: not cluster.taints("new"))
+    wait_for("the condition", lambda: cluster.condition("new", Condition.PREFLIGHT) == "False")
+
+
+def test_a_sound_fleet_causes_no_writes(cluster, rig):
+    rig.start(*(f"n{index}" for index in range(6)))
+
+    def versions():
+        return [
+            each["metadata"]["resourceVersion"]
+            for path in (NODES, GPUNODES)
+            for each in cluster.api.items(path)
+        ]
+
+    before = versions()
+    time.sleep(1)
+
+    assert versions() == before
+    assert rig.metric('gpugate_controller_actions_total{action="Save",outcome="done"}') == 6
