@@ -1,0 +1,81 @@
+"""Telling that a pod got in unchecked or that a check is stuck, and deciding on suspensions."""
+
+import pytest
+
+from gpugate.core import names
+from gpugate.core.settings.injection import SuspensionSettings
+from monitor.controller.admissions.sightings import Stuck, is_unmarked, stuck_check, wants_checks
+from monitor.controller.admissions.suspending import Ended, PullFailure, to_suspend
+from tests.unit.webhook.pods import GPU, admit, check, container, pod, policies
+
+POLICY = policies().of("team")
+RULES = SuspensionSettings(pods=3, after=60, at_least=30)
+
+
+def choosing(text):
+    return pod(annotations={names.CHECKS_ANNOTATION: text})
+
+
+@pytest.mark.parametrize(
+    ("found", "unchecked"),
+    [
+        (pod(), True),
+        (choosing("misspelt"), True),
+        (pod(initContainers=[container("gpugate-nvml")]), True),
+        (admit(pod()), False),
+        (admit(pod(container(limits={GPU: 1, "memory": "1Mi"}))), False),
+        (choosing(""), False),
+        (pod(container()), False),
+    ],
+)
+def test_a_pod_is_unchecked_only_if_the_webhook_would_have_marked_it(found, unchecked):
+    assert (is_unmarked(found) and wants_checks(found, POLICY, {})) == unchecked
+
+
+def waiting(reason, name="gpugate-nvml"):
+    admitted = admit(pod(initContainers=[container("own")], nodeName="n"))
+    return admitted | {
+        "status": {"initContainerStatuses": [{"name": name, "state": {"waiting": {"reason": reason}}}]}
+    }
+
+
+def test_only_a_check_that_cannot_start_is_stuck():
+    image = POLICY.settings.images.checks
+
+    assert stuck_check(waiting("ImagePullBackOff"), POLICY) == Stuck("nvml", True, image, "n")
+    assert stuck_check(waiting("CreateContainerError"), POLICY) == Stuck("nvml", False, image, "n")
+    assert stuck_check(waiting("CrashLoopBackOff"), POLICY) is None
+    assert stuck_check(waiting("ErrImagePull", "own"), POLICY) is None
+
+
+def test_an_image_that_the_tenant_swapped_in_cannot_suspend_anything():
+    swapped = waiting("ErrImagePull")
+    check(swapped, "nvml")["image"] = "missing"
+
+    assert stuck_check(swapped, POLICY).image is None
+
+
+def failures(count, namespace="a", since=100):
+    return [PullFailure(namespace, "image", "node", since)] * count
+
+
+def suspended(found, now, current=(), ended=()):
+    return [each.namespace for each in to_suspend(found, current, ended, RULES, now)]
+
+
+def test_a_namespace_is_suspended_by_its_own_many_or_lasting_failures():
+    assert suspended(failures(2) + failures(2, "b"), now=159) == []
+    assert suspended(failures(3) + failures(2, "b"), now=101) == ["a"]
+    assert suspended(failures(1), now=160) == ["a"]
+
+
+def test_pods_that_were_stuck_before_do_not_suspend_again_and_new_ones_do_for_longer():
+    (first,) = to_suspend(failures(3), [], [], RULES, 100)
+    ended = [Ended(200, first)]
+
+    assert suspended(failures(3), now=150, current=[first]) == []
+    assert suspended(failures(3), now=300, ended=ended) == []
+    (soon,), (much_later,) = (
+        to_suspend(failures(3, since=201), [], ended, RULES, now) for now in (300, 9000)
+    )
+    assert [each.not_before - each.since for each in (first, soon, much_later)] == [30, 60, 30]
