@@ -12,6 +12,7 @@ from gpugate.core.settings.root import Settings
 from gpugate.kube.client import Api
 from gpugate.kube.election import Election
 from gpugate.kube.probes import serve_probes
+from monitor.controller.admissions import Admissions
 from monitor.controller.engine import Engine
 from monitor.controller.metrics import Metrics
 
@@ -31,6 +32,7 @@ def serve(api: Api, settings: Settings, namespace: str, *, address: str, port: i
     metrics = Metrics(settings, registry)
     election = Election(api, namespace, LEASE, duration=settings.controller.lease_duration)
     engine = Engine(api, settings, namespace, metrics, leading=election.leading)
+    admissions = Admissions(api, settings, namespace, registry)
     loop = threading.Thread(target=engine.run, name="decisions", daemon=True)
 
     def alive() -> bool:
@@ -44,6 +46,7 @@ def serve(api: Api, settings: Settings, namespace: str, *, address: str, port: i
     metrics.leader.set(1)
     engine.last_turn = time.monotonic()
     loop.start()
+    admissions.start()
     while not stop.wait(election.interval):
         if not loop.is_alive():
             election.resign()
