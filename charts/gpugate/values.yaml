@@ -179,11 +179,13 @@ webhook:
 # The agent on each GPU node.
 agent:
   # PriorityClass of the pods.
-  priorityClassName: system-cluster-critical
-  # Node selector of the pods.
-  nodeSelector: {}
-  # Tolerations of the pods.
-  tolerations: []
+  priorityClassName: system-node-critical
+  # Node selector of the pods. Helm merges maps: to drop the default key, set it to null.
+  nodeSelector:
+    nvidia.com/gpu.present: 'true'
+  # Tolerations of the pods. The agent must stay on a node that is held.
+  tolerations:
+  - operator: Exists
   # Further annotations for the pods.
   podAnnotations: {}
   # Resources of the container.
@@ -193,6 +195,137 @@ agent:
     requests:
       cpu: 20m
       memory: 128Mi
+  # Confine each agent to its own node's conditions and report. Needs Kubernetes 1.30.
+  admissionPolicy: true
+  # Time between writes when nothing changes. Keep it well below `controller.agentTimeout`.
+  heartbeat: 3m
+  # The same remark on the same part is one Event in this time.
+  eventInterval: 1h
+  # After a boot or a driver load, GPUs, links and ports get this long to come up.
+  bootGrace: 5m
+  # A watch whose reading of sysfs, the kernel log or DCGM takes longer is blind.
+  readDeadline: 90s
+  # How the GPUs are read.
+  nvml:
+    # Folders of the host in which the driver may be installed, tried in order.
+    driverRoots:
+    - /run/nvidia/driver
+    - /home/kubernetes/bin/nvidia
+    - /
+    # Time between readings of presence, temperature and clocks.
+    interval: 1s
+    # Time between readings of memory, links and fabric.
+    detailInterval: 10s
+    # NVML has hung if a reading takes longer.
+    deadline: 1m
+    # Time between attempts to load a driver that does not work yet.
+    retry: 5s
+  # `GpuDeviceFault`.
+  device:
+    # How long a GPU must be lost, or the driver ask for a recovery.
+    debounce: 2s
+    # How long NVML must show fewer GPUs than expected.
+    missingDebounce: 20s
+    # Every node has at least this many GPUs. The PCI bus and earlier readings always count.
+    expectedGpus: 0
+  # `GpuMemoryFault`.
+  memory:
+    # How long a memory fault must be reported.
+    debounce: 0s
+    # With this many retired pages, a GPU is worn out.
+    retiredPageLimit: 63
+  # `GpuThermalFault`.
+  thermal:
+    # How long a GPU must be too hot.
+    debounce: 3s
+    # How long it must then be cool.
+    recovery: 10s
+    # Too hot is this many degrees below the slowdown limit, or hotter.
+    faultMargin: 0
+    # This many degrees below the limit, there is a warning Event.
+    warningMargin: 5
+  # `GpuPowerFault`.
+  power:
+    # How long a power brake or a hardware slowdown must last.
+    debounce: 10s
+    # How long the GPU must then run freely.
+    recovery: 30s
+  # `GpuLinkFault`.
+  link:
+    # How long a link must be down or narrow, or the fabric have failed.
+    debounce: 30s
+    # How long all must then be well.
+    recovery: 30s
+    # How long a GPU with live links may take to join the fabric.
+    fabricTimeout: 10m
+    # Every GPU has at least this many lanes. A GPU's own earlier width always counts.
+    minPcieWidth: 0
+    # The time over which errors are counted.
+    errorWindow: 1m
+    # How long a count must stay over its limit. If longer than the window, one burst is no fault.
+    errorDebounce: 90s
+    # CRC or receive errors that one NVLink may have in the window.
+    maxCrcErrors: 6000
+    # Replays that one NVLink may have in the window.
+    maxReplays: 6000
+    # Recoveries that one NVLink may have in the window.
+    maxRecoveries: 0
+    # Scales DCGM's limit on PCIe replays, which is 31 a minute for 16 lanes of Gen5.
+    pcieReplayFactor: 1.0
+  # `GpuXidFault`, and other faults in the log.
+  kernelLog:
+    # Overrides by Xid: `ignore`, or the remedy of a fault. See faults.md.
+    xids: {}
+    # The same for NVSwitch SXids.
+    sxids: {}
+    # The same for the other lines that gpugate knows, by reason.
+    builtin: {}
+    # Further rules, each with `name`, `pattern`, `condition`, `remedy` and optionally `message`.
+    rules: []
+    # A fault whose remedy is `wait` clears this long after its line.
+    quietPeriod: 10m
+    # On a node's very first start, older lines are skipped: a reset may have cured them.
+    lookback: 15m
+    # Also judge lines that user space wrote, as in a drill.
+    acceptUserLines: false
+  # `GpuDcgmFault`. The policy is under `dcgm`.
+  dcgm:
+    # Time between two health checks.
+    interval: 30s
+    # How long DCGM must report a failure.
+    debounce: 30s
+    # How long it must then report none.
+    recovery: 30s
+  # `RdmaPortFault`.
+  rdma:
+    # Time between readings.
+    interval: 5s
+    # How long a port must be down, stuck, slow or gone.
+    debounce: 30s
+    # How long it must then be well.
+    recovery: 30s
+    # The data adapters, as patterns of names or PCI addresses (`mlx5_[0-7]`). Empty: work it out.
+    devices: []
+    # Adapters never to judge, as the same kind of patterns.
+    ignoreDevices: []
+    # Every node has at least this many active data ports.
+    minActivePorts: 0
+    # Every data port is at least this fast.
+    minRateGbps: 0.0
+    # A port that drops this often within the window is flapping.
+    flaps: 3
+    # That window, and the calm that clears the fault.
+    flapWindow: 30m
+    # How much each counter may rise within the error window. No other error counter is read.
+    maxErrors:
+      excessive_buffer_overrun_errors: 1
+      link_error_recovery: 10
+      local_link_integrity_errors: 1
+      no_completion_cmds: 0
+      port_rcv_errors: 120
+      symbol_error: 120
+    # That window, and the calm that clears the fault.
+    errorWindow: 1h
 
 # The controller.
 controller:

@@ -10,6 +10,7 @@ State = dict[str, str | int]
 
 _EVERY: State = {
     "temperature": 33,
+    "power_milliwatts": 68_000,
     "clock_reasons": 0x1,
     "ecc": 1,
     "recovery_action": 0,

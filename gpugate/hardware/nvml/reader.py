@@ -123,6 +123,7 @@ def _identity(handle: Any) -> dict[str, Any]:
 
 def _read_vitals(handle: Any, gpu: Gpu) -> None:
     gpu.temperature = ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU, vital=True)
+    gpu.power_milliwatts = ask(pynvml.nvmlDeviceGetPowerUsage, handle)
     gpu.margin = ask(pynvml.nvmlDeviceGetMarginTemperature, handle)
     gpu.clock_reasons = ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
     if gpu.clock_reasons is None:

@@ -70,6 +70,7 @@ class Gpu:
     slowdown_temperature: int | None = None
     margin: int | None = None  # T.Limit, from Ada on: headroom, which falls as the GPU heats
     slowdown_margin: int | None = None  # the margin at which it slows down: zero or negative
+    power_milliwatts: int | None = None
     clock_reasons: int | None = None
     recovery_action: int | None = None
     # The rest is only in a detailed snapshot.

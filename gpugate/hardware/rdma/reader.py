@@ -43,6 +43,11 @@ class Port:
     counters: dict[str, int] = field(default_factory=dict)
 
     @property
+    def key(self) -> str:
+        """Names can change from boot to boot; addresses seldom do."""
+        return f"{self.adapter.pci or self.adapter.name}/{self.number}"
+
+    @property
     def active(self) -> bool:
         return self.state in (ACTIVE, ACTIVE_DEFER)
 
@@ -58,7 +63,7 @@ class Reader:
     def __init__(self, folder: Path) -> None:
         self._folder = str(folder)
         self._adapters: dict[tuple[str, str], Adapter] = {}
-        self._forbidden: set[str] = set()
+        self._counters: dict[tuple[Adapter, int], dict[str, str]] = {}
 
     def ports(self) -> list[Port]:
         known, self._adapters = self._adapters, {}
@@ -72,18 +77,15 @@ class Reader:
                 adapter = _adapter(f"{self._folder}/{name}", name)
             self._adapters[identity] = adapter
             ports += [self._port(adapter, number) for number in numbers]
+        present = set(self._adapters.values())
+        self._counters = {key: paths for key, paths in self._counters.items() if key[0] in present}
         return ports
 
     def read_counters(self, port: Port, names: Iterable[str]) -> None:
-        """Fills in those that can be read. `names` are paths below the port's folder."""
-        device = f"{self._folder}/{port.adapter.name}"
-        paths = {name.rpartition("/")[2]: f"{device}/ports/{port.number}/{name}" for name in names}
-        if port.link_layer == "Ethernet" and (interfaces := port.adapter.interfaces):
-            interface = interfaces[min(port.number, len(interfaces)) - 1]
-            paths[CARRIER_CHANGES] = f"{device}/device/net/{interface}/{CARRIER_CHANGES}"
-        for name, path in paths.items():
-            if path in self._forbidden:
-                continue
+        """Fills in those that can be read, and for RoCE the changes of its carrier."""
+        if (paths := self._counters.get((port.adapter, port.number))) is None:
+            paths = self._counters[port.adapter, port.number] = self._find_counters(port, names)
+        for name, path in list(paths.items()):
             try:
                 port.counters[name] = int(_read(path))
             except ValueError:  # "N/A (no PMA)"
@@ -91,7 +93,17 @@ class Reader:
             except OSError as error:
                 # Each read of a function that firmware restricts logs an error, which would flood the log.
                 if error.errno in (errno.EINVAL, errno.EOPNOTSUPP, errno.EACCES):
-                    self._forbidden.add(path)
+                    del paths[name]
+
+    def _find_counters(self, port: Port, names: Iterable[str]) -> dict[str, str]:
+        device = Path(self._folder, port.adapter.name)
+        own = device / f"ports/{port.number}"
+        folders = (device / "hw_counters", own / "hw_counters", own / "counters")
+        paths = {name: str(each / name) for name in names for each in folders if (each / name).exists()}
+        if port.link_layer == "Ethernet" and (interfaces := port.adapter.interfaces):
+            interface = interfaces[min(port.number, len(interfaces)) - 1]
+            paths[CARRIER_CHANGES] = f"{device}/device/net/{interface}/{CARRIER_CHANGES}"
+        return paths
 
     def _port(self, adapter: Adapter, number: int) -> Port:
         folder = f"{self._folder}/{adapter.name}/ports/{number}"

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/file.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { SUCCESS, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NOT_FOUND = 6, INSUFFICIENT_SIZE, TIMEOUT = 10 };
@@ -82,15 +83,31 @@ int nvmlDeviceGetHandleByUUID(const char *wanted, void **out) {
 TEXT(nvmlDeviceGetUUID, "uuid")
 TEXT(nvmlDeviceGetName, "name")
 TEXT(nvmlDeviceGetSerial, "serial")
+GETTER(nvmlDeviceGetPowerUsage, unsigned, "power_milliwatts")
 GETTER(nvmlDeviceGetArchitecture, unsigned, "architecture")
 GETTER(nvmlDeviceGetCurrPcieLinkWidth, unsigned, "pcie_width")
 GETTER(nvmlDeviceGetMaxPcieLinkWidth, unsigned, "pcie_max_width")
 GETTER(nvmlDeviceGetCurrPcieLinkGeneration, unsigned, "pcie_generation")
 GETTER(nvmlDeviceGetMaxPcieLinkGeneration, unsigned, "pcie_max_generation")
-GETTER(nvmlDeviceGetPcieReplayCounter, unsigned, "pcie_replays")
 GETTER(nvmlDeviceGetRetiredPagesPendingStatus, unsigned, "retired_pending")
 GETTER(nvmlDeviceGetCurrentClocksThrottleReasons, u64, "clock_reasons")
 GETTER(nvmlDeviceGetSupportedEventTypes, u64, "event_types")
+
+/* What a counter has gained that rises by `rate` each second. */
+static long long gained(double rate) {
+    static double first;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    double seconds = now.tv_sec + now.tv_nsec / 1e9;
+    if (!first) first = seconds;
+    return rate * (seconds - first);
+}
+
+int nvmlDeviceGetPcieReplayCounter(void *device, unsigned *out) {
+    ENTER; NEED("pcie_replays");
+    *out = NUMBER("pcie_replays") + gained(NUMBER("pcie_replays_rate"));
+    return SUCCESS;
+}
 
 int nvmlDeviceGetCurrentClocksEventReasons(void *device, u64 *out) {
     return state_number("driver.old", 0) ? 13 : nvmlDeviceGetCurrentClocksThrottleReasons(device, out);
@@ -225,6 +242,7 @@ static int read_field(int gpu, Field *field) {
         NEED_LINK;
         if ((field->id > 200) != (NUMBER("architecture") >= 10)) return NOT_SUPPORTED;
         field->value = link_number(gpu, link, key, 0);
+        if (!strcmp(key, "crc_errors")) field->value += gained(link_number(gpu, link, "crc_errors_rate", 0));
         return SUCCESS;
     default: return NOT_SUPPORTED;
     }

@@ -1,0 +1,54 @@
+import os
+from pathlib import Path
+
+import click
+
+from cli import options
+from cli.files import read_settings
+from cli.logs import start_logging
+from cli.verdicts import finish
+from gpugate.core.request import NODE_NAME_VARIABLE
+from gpugate.kube.client import Api
+from monitor.agent.host import Host
+from monitor.agent.once import look_once
+from monitor.agent.service import Agent
+
+
+@click.command("agent")
+@options.values
+@options.kubeconfig
+@click.option("--node", metavar="NAME", help=f"This node's name.  [default: ${NODE_NAME_VARIABLE}]")
+@click.option(
+    "--host-root",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    default="/",
+    show_default=True,
+    help="Where the node's root folder is mounted.",
+)
+@options.listen
+@options.metrics_port
+@click.option("--once", is_flag=True, help="Print this machine's findings and exit 0, 86 or 87. No cluster.")
+@options.output
+def command(
+    values: str | None,
+    kubeconfig: str | None,
+    node: str | None,
+    host_root: Path,
+    listen: str,
+    metrics_port: int,
+    once: bool,
+    output: str,
+) -> None:
+    """Watch this node's GPUs and RDMA ports, and publish its conditions."""
+    settings, host = read_settings(values), Host(host_root)
+    if once:
+        start_logging("error")
+        findings, report = look_once(settings, host)
+        inventory = report.to_json()
+        finish(findings, output, **{key: inventory[key] for key in ("gpus", "ports", "watches")})
+    node = node or os.environ.get(NODE_NAME_VARIABLE)
+    if not node:
+        raise click.UsageError("name the node with --node, or use --once")
+    start_logging(settings.log_level)
+    Agent(settings, host, Api.connect(kubeconfig), node).serve(listen, metrics_port)

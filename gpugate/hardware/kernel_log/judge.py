@@ -1,0 +1,143 @@
+"""What the kernel's messages say about GPUs, switches and adapters."""
+
+import re
+from collections.abc import Iterator
+
+from gpugate.core.findings import Finding, Part, Remedy, Verdict
+from gpugate.core.names import Condition
+from gpugate.core.settings.agent_log import Action, KernelLogSettings
+from gpugate.core.text import printable
+from gpugate.hardware.cures import Cure
+from gpugate.hardware.kernel_log import policy
+from gpugate.hardware.kernel_log.policy import PCI
+from gpugate.hardware.nvml.judges import RECOVERY_ACTIONS
+
+_SPEAKERS = ("nvrm:", "nvidia-nvswitch", "mlx5_core ")
+_XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{PCI}[^)]*\): (?P<xid>\d{{1,5}})\b", re.IGNORECASE)
+_SXID = re.compile(
+    rf"nvidia-nvswitch\d*: SXid \(PCI:{PCI}\): (?P<sxid>\d{{1,6}}), *(?P<word>[\w-]+)", re.IGNORECASE
+)
+_FALLEN = re.compile(
+    rf"NVRM: (?:GPU (?:at )?|The NVIDIA GPU )(?:PCI:)?{PCI}.*fallen off the bus", re.IGNORECASE | re.DOTALL
+)
+_FALLEN_START = re.compile(rf"NVRM: The NVIDIA GPU {PCI}", re.IGNORECASE)
+_FALLEN_END = re.compile(r"NVRM: (?:GPU has )?fallen off the bus", re.IGNORECASE)
+_UUID = re.compile(rf"NVRM: GPU at (?:PCI:)?{PCI}: (?P<uuid>GPU-[0-9a-f-]{{36}})", re.IGNORECASE)
+_SERIAL = re.compile(r"NVRM: GPU Board Serial Number: (\w{1,30})", re.IGNORECASE)
+# Both are longer than a process name can be, so the name that the line quotes cannot imitate them.
+_FATAL = re.compile(r" Fatal +XC[01] +i\d+ +Link ", re.IGNORECASE)
+_RECOVERY = re.compile(r"recovery action changed from 0x([0-9a-f]+) .*?to 0x([0-9a-f]+)", re.IGNORECASE)
+_ALWAYS_FATAL = frozenset(policy.numbers(policy.ALWAYS_FATAL_SXIDS))
+_MOST_GPUS = 64
+
+
+def pci_address(text: str) -> str:
+    """As sysfs spells it. Xid lines leave the function out."""
+    domain, bus, rest = text.lower().split(":")
+    return f"{int(domain, 16):04x}:{bus}:{rest if '.' in rest else rest + '.0'}"
+
+
+class LogJudge:
+    """Takes messages in order, as some of them only make sense after an earlier one."""
+
+    def __init__(self, settings: KernelLogSettings) -> None:
+        self._settings = settings
+        self._rules = [(rule, re.compile(rule.pattern)) for rule in settings.rules]
+        self._gpus: dict[str, Part] = {}
+        self._last_named = ""  # the GPU that the next line may go on about
+
+    def judge(self, text: str) -> Iterator[Finding | Cure]:
+        for rule, pattern in self._rules:
+            if found := pattern.search(text):
+                message = rule.message or f"the kernel log matches the rule {rule.name}"
+                yield _finding(rule.name, rule.condition, message, rule.remedy, self._part(found), text)
+        if not text[:16].lower().startswith(_SPEAKERS):
+            return
+        if found := _XID.match(text):
+            yield from judge_xid(int(found["xid"]), self._part(found), text, self._settings)
+        elif found := _SXID.match(text):
+            yield from self._sxid(found, text)
+        elif found := _FALLEN.match(text):
+            yield from judge_xid(policy.FALLEN_OFF_BUS, self._part(found), text, self._settings)
+        elif _FALLEN_END.match(text):
+            yield from judge_xid(policy.FALLEN_OFF_BUS, self._gpu(self._last_named), text, self._settings)
+        else:
+            self._learn(text)
+            yield from self._other(text)
+
+    def _sxid(self, found: re.Match[str], text: str) -> Iterator[Finding]:
+        sxid, word = int(found["sxid"]), found["word"].lower()
+        if word in ("severity", "data") and sxid not in _ALWAYS_FATAL:  # more about the same event
+            return
+        default = policy.SXID_REMEDY if word == "fatal" or sxid in _ALWAYS_FATAL else None
+        remedy = _overridden(default, self._settings.sxids.get(sxid))
+        code, kind = ("FatalSxid", "a fatal") if remedy else ("Sxid", "a non-fatal")
+        message = f"SXid {sxid}: {kind} NVSwitch error"
+        yield _finding(code, Condition.LINK, message, remedy, self._part(found), text)
+
+    def _other(self, text: str) -> Iterator[Finding]:
+        overrides = {str(code): action for code, action in self._settings.builtin.items()}
+        for line in policy.LINE_POLICIES:
+            if found := line.pattern.match(text):
+                remedy = _overridden(line.remedy, overrides.get(line.code))
+                yield _finding(line.code, line.condition, line.meaning, remedy, self._part(found), text)
+
+    def _learn(self, text: str) -> None:
+        if found := _FALLEN_START.match(text):
+            self._last_named = pci_address(found["pci"])
+        elif (found := _UUID.match(text)) and len(self._gpus) < _MOST_GPUS:
+            self._last_named = pci = pci_address(found["pci"])
+            self._gpus[pci] = Part(pci=pci, uuid=found["uuid"])
+        elif (found := _SERIAL.match(text)) and (gpu := self._gpus.get(self._last_named)):
+            self._gpus[self._last_named] = gpu.model_copy(update={"serial": found[1]})
+
+    def _part(self, found: re.Match[str]) -> Part:
+        address = found.groupdict().get("pci") or ""
+        return self._gpu(pci_address(address) if re.fullmatch(PCI, address, re.IGNORECASE) else "")
+
+    def _gpu(self, pci: str) -> Part:
+        return self._gpus.get(pci) or Part(pci=pci or None)
+
+
+def judge_xid(xid: int, part: Part, text: str, settings: KernelLogSettings) -> Iterator[Finding | Cure]:
+    """`text` is the whole line, which tells the severity of some Xids."""
+    known, override = policy.XIDS.get(xid), settings.xids.get(xid)
+    meaning, remedy = (known.meaning, known.remedy) if known else ("gpugate does not know this code", None)
+    code = f"Xid{xid}" if known or override else "UnknownXid"
+    if known is policy.NVLINK5 and not _FATAL.search(text):
+        meaning, remedy = "an NVLink error that is not marked fatal", None
+    if xid == policy.RECOVERY_ACTION and (change := _RECOVERY.search(text)):
+        before, after = int(change[1], 16), int(change[2], 16)
+        if after in RECOVERY_ACTIONS:
+            wanted, remedy = RECOVERY_ACTIONS[after]
+            meaning = f"the driver asks for {wanted}"
+        elif not after:
+            meaning, override = "the driver no longer asks for a recovery", None
+            yield recovered(part.pci or "", before)
+    yield _finding(code, Condition.XID, f"Xid {xid}: {meaning}", _overridden(remedy, override), part, text)
+
+
+def recovered(pci: str, action: int) -> Cure:
+    """The driver withdraws its request for a reset only when the GPU has been reset."""
+    was_reset = action in RECOVERY_ACTIONS and RECOVERY_ACTIONS[action][1] is Remedy.RESET
+    return Cure(pci, f"Xid{policy.RECOVERY_ACTION}", Remedy.RESET if was_reset else None)
+
+
+def _overridden(remedy: Remedy | None, action: Action | None) -> Remedy | None:
+    if action is None:
+        return remedy
+    return None if action == "ignore" else Remedy(action)
+
+
+def _finding(
+    code: str, condition: Condition, message: str, remedy: Remedy | None, part: Part, text: str
+) -> Finding:
+    return Finding(
+        code=code,
+        verdict=Verdict.HEALTHY if remedy is None else Verdict.UNHEALTHY,
+        message=message,
+        condition=condition,
+        remedy=remedy or Remedy.NONE,
+        part=part,
+        evidence=printable(text, 300),
+    )

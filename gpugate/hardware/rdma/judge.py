@@ -1,0 +1,95 @@
+"""What one look at the data ports says. The agent adds what it remembers of them."""
+
+from collections.abc import Iterator, Sequence
+
+from gpugate.core.findings import Finding, Part, Remedy, Verdict
+from gpugate.core.names import Condition
+from gpugate.core.settings.agent_rdma import RdmaSettings
+from gpugate.hardware.rdma.reader import ARMED, INIT, Port
+from gpugate.hardware.rdma.roles import ignored_ports
+
+_CEILINGS = {
+    "link_downed": 255,
+    "link_error_recovery": 255,
+    "symbol_error": 65535,
+    "port_rcv_errors": 65535,
+    "local_link_integrity_errors": 15,
+    "excessive_buffer_overrun_errors": 15,
+}
+
+
+def part_of(port: Port) -> Part:
+    return Part(device=port.adapter.name, port=port.number, pci=port.adapter.pci or None)
+
+
+def port_finding(
+    part: Part, code: str, message: str, evidence: str = "", verdict: Verdict = Verdict.UNHEALTHY
+) -> Finding:
+    """No reboot mends a cable or a switch, and a port often comes back by itself."""
+    return Finding(
+        code=code,
+        verdict=verdict,
+        message=message,
+        condition=Condition.RDMA_PORT,
+        remedy=Remedy.WAIT if verdict is Verdict.UNHEALTHY else Remedy.NONE,
+        part=part,
+        evidence=evidence,
+    )
+
+
+def judge_copy(ports: Sequence[Port], settings: RdmaSettings) -> list[Finding]:
+    """With no history, a port that is down cannot be told from one that was never cabled."""
+    ignored = ignored_ports(ports, settings)
+    data = [port for port in ports if port.key not in ignored]
+    findings = list(judge_count(data, settings))
+    for port in ports:
+        if port.key in ignored:
+            message = f"not judged: {ignored[port.key]}"
+            findings.append(port_finding(part_of(port), "PortIgnored", message, verdict=Verdict.HEALTHY))
+        elif found := list(
+            judge_port(port, expected_rate=max(peers_rate(port, data), settings.min_rate_gbps))
+        ):
+            findings += found
+        elif not port.active:
+            message = "the port is down; it may never have been cabled"
+            findings.append(
+                port_finding(part_of(port), "PortUnused", message, port.physical, Verdict.HEALTHY)
+            )
+    if not any(port.active for port in data):
+        message = "no data port is active" if ports else "there is no RDMA device with a port here"
+        findings.append(port_finding(Part(), "NoActivePorts", message, verdict=Verdict.INCONCLUSIVE))
+    return findings
+
+
+def judge_port(port: Port, *, expected_rate: float) -> Iterator[Finding]:
+    if port.state is None:
+        message = "the port's state cannot be read"
+        yield port_finding(part_of(port), "PortUnreadable", message, verdict=Verdict.INCONCLUSIVE)
+    elif port.state in (INIT, ARMED):
+        message = "the link is up, but no subnet manager has configured the port"
+        evidence = f"{'INIT' if port.state == INIT else 'ARMED'}, {port.physical}"
+        yield port_finding(part_of(port), "PortStuckInInit", message, evidence)
+    elif 0 < port.rate_gbps < expected_rate:
+        evidence = f"{port.rate_gbps:g} Gb/s, not {expected_rate:g}"
+        yield port_finding(part_of(port), "PortSlow", "the port is slower than it should be", evidence)
+    if full := [name for name, value in port.counters.items() if value == _CEILINGS.get(name)]:
+        message = "counters are at their maximum, and show nothing more until they are reset"
+        yield port_finding(part_of(port), "CounterSaturated", message, ", ".join(full), Verdict.HEALTHY)
+
+
+def judge_count(data: Sequence[Port], settings: RdmaSettings) -> Iterator[Finding]:
+    active = sum(port.active for port in data)
+    if active < settings.min_active_ports and all(port.state is not None for port in data):
+        evidence = f"{active} active, not {settings.min_active_ports}"
+        yield port_finding(Part(), "TooFewPorts", "too few data ports are active", evidence)
+
+
+def peers_rate(port: Port, data: Sequence[Port]) -> float:
+    """The best rate that a quarter of the ports of its kind reach: one fast port sets no standard."""
+    rates = sorted(each.rate_gbps for each in data if each.rate_gbps and _kind(each) == _kind(port))
+    return rates[len(rates) * 3 // 4] if rates else 0
+
+
+def _kind(port: Port) -> tuple[str, str, bool]:
+    adapter = port.adapter
+    return port.link_layer, adapter.model or adapter.name[:4], "bond" in adapter.name

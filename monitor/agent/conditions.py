@@ -1,0 +1,59 @@
+"""From faults and blind spots to the node's conditions."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from gpugate.core.findings import Finding, Remedy
+from gpugate.core.names import Condition
+from gpugate.core.text import printable
+
+NOTHING_TO_WATCH = "NothingToWatch"
+_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A condition, without its times."""
+
+    status: str
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Sight:
+    """How well one watch sees."""
+
+    conditions: Collection[Condition]
+    standby: bool
+    unseen: Sequence[Finding] | None  # None until it has looked
+
+
+def describe(finding: Finding) -> str:
+    part = finding.part
+    more = [
+        text for text in (part.pci, part.serial and f"serial {part.serial}") if text and text != str(part)
+    ]
+    name = f"{part} ({', '.join(more)})" if more else str(part)
+    evidence = f" [{finding.evidence}]" if finding.evidence else ""
+    remedy = "" if finding.remedy is Remedy.NONE else f"; remedy: {finding.remedy}"
+    return ("" if name == "node" else f"{name}: ") + finding.message + evidence + remedy
+
+
+def read_condition(faults: Sequence[Finding], sights: Sequence[Sight]) -> Reading | None:
+    """For one condition's faults and watches. None while a watch has yet to look."""
+    if faults:
+        return Reading("True", faults[0].code, _summary(faults))
+    main = [sight for sight in sights if not sight.standby]
+    if any(sight.unseen is None for sight in main):
+        return None
+    unseen = [finding for sight in main for finding in sight.unseen or ()]
+    if unseen and not any(sight.standby and sight.unseen == [] for sight in sights):
+        return Reading("Unknown", unseen[0].code, _summary(unseen))
+    return Reading("False", "Healthy", "checked, and no fault was found")
+
+
+def _summary(findings: Sequence[Finding]) -> str:
+    texts = list(dict.fromkeys(printable(describe(finding), 500) for finding in findings))
+    rest = [f"and {len(texts) - _SHOWN} more"] if len(texts) > _SHOWN else []
+    return " | ".join(texts[:_SHOWN] + rest)

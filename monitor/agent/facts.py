@@ -1,0 +1,32 @@
+"""What the watches know of the node, and share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gpugate.core.findings import Part
+from gpugate.core.report import ReportedGpu, ReportedPort
+from gpugate.hardware.nvml.readings import Gpu
+from monitor.agent.host import Boot
+
+
+@dataclass
+class Facts:
+    """Each field has one writer, which replaces it whole, so that other threads need no lock to read it."""
+
+    boot: Boot = field(default_factory=Boot)
+    driver_version: str = ""
+    driver_released: bool = False
+    driver_absent_at: float = 0  # when the driver was last found absent
+    gpus: tuple[ReportedGpu, ...] = ()  # with those that are missing
+    ports: tuple[ReportedPort, ...] = ()  # likewise
+    details: Sequence[Gpu] = ()  # from the last detailed snapshot
+    log_readable: bool = True
+    log_sequence: int | None = None
+
+    def identify(self, part: Part) -> Part:
+        """Completes a part that is known only by its address."""
+        if gpu := next((gpu for gpu in self.gpus if gpu.pci == part.pci), None):
+            return Part(uuid=gpu.uuid, pci=gpu.pci, serial=gpu.serial or None)
+        if port := next((port for port in self.ports if port.pci == part.pci), None):
+            return Part(device=port.device, pci=port.pci)
+        return part

@@ -1,0 +1,138 @@
+"""The node's own files, as they appear under the folder where its root is mounted."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+_LIBRARY = "libnvidia-ml.so.1"
+_LIBRARY_FOLDERS = (
+    "usr/lib64",
+    f"usr/lib/{os.uname().machine}-linux-gnu",
+    "lib64",
+    "usr/lib",
+    "usr/local/lib",
+    "usr/local/glibc/usr/lib",
+)
+_MOST_LINKS = 40
+
+
+@dataclass(frozen=True)
+class Boot:
+    id: str = ""
+    time: float = 0
+
+
+@dataclass(frozen=True)
+class BusGpu:
+    pci: str
+    numa_node: int | None = None
+    lent: bool = False  # bound to another driver, as for a virtual machine
+
+
+class Host:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.kernel_log = root / "dev/kmsg"
+        self.infiniband = root / "sys/class/infiniband"
+        self.state_file = root / "var/lib/gpugate/agent.json"
+        self.release_request = root / "run/gpugate/release-driver"
+        self._pci = root / "sys/bus/pci/devices"
+        self._boot_id = root / "proc/sys/kernel/random/boot_id"
+        self._boot: Boot | None = None
+
+    def boot(self) -> Boot:
+        boot_id = _text(self._boot_id)
+        if self._boot is None or (boot_id and boot_id != self._boot.id):
+            lines = (line.split() for line in _text(self.root / "proc/stat").splitlines())
+            self._boot = Boot(boot_id, next((float(line[1]) for line in lines if line[:1] == ["btime"]), 0))
+        return self._boot
+
+    def pci_addresses(self) -> frozenset[str]:
+        try:
+            return frozenset(os.listdir(self._pci))  # noqa: PTH208 (a large node has hundreds)
+        except OSError:
+            return frozenset()
+
+    def pci_driver(self, address: str) -> str:
+        try:
+            return (self._pci / address / "driver").readlink().name
+        except OSError:
+            return ""
+
+    def bus_gpus(self) -> list[BusGpu]:
+        return [gpu for address in sorted(self.pci_addresses()) if (gpu := self._bus_gpu(address))]
+
+    def _bus_gpu(self, address: str) -> BusGpu | None:
+        if _text(f"{self._pci}/{address}/vendor") != "0x10de":
+            return None
+        folder, driver = self._pci / address, self.pci_driver(address)
+        kind, numa_node = _text(folder / "class")[:6], _text(folder / "numa_node")
+        # A display card that the driver has not taken may be too old for it, and only run the console.
+        if (kind != "0x0302" and (kind != "0x0300" or not driver)) or (folder / "physfn").is_symlink():
+            return None
+        return BusGpu(
+            address, int(numa_node) if numa_node.isdecimal() else None, driver not in ("", "nvidia")
+        )
+
+    def default_route_interfaces(self) -> set[str]:
+        """With the members of a bond, bridge or VLAN. Process 1 has the host's network; the agent has not."""
+        routes = (line.split() for line in _text(self.root / "proc/1/net/route").splitlines())
+        pending = [route[0] for route in routes if route[1:2] == route[7:8] == ["00000000"]]
+        routes = (line.split() for line in _text(self.root / "proc/1/net/ipv6_route").splitlines())
+        pending += [route[-1] for route in routes if route[:2] == ["0" * 32, "00"]]
+        found: set[str] = set()
+        while pending:
+            if (interface := pending.pop()) not in found:
+                found.add(interface)
+                lower = (self.root / "sys/class/net" / interface).glob("lower_*")
+                pending += [link.name.removeprefix("lower_") for link in lower]
+        return found
+
+    def find_driver(self, driver_roots: Iterable[str]) -> tuple[Path, Path] | None:
+        """The driver's root, and NVML in it."""
+        for name in driver_roots:
+            driver = resolve(self.root, name)
+            for folder in _LIBRARY_FOLDERS if driver.is_dir() else ():
+                # A link made in a driver container is absolute within it; one made on the host, within that.
+                for base, path in ((driver, folder), (self.root, f"{name}/{folder}")):
+                    if (library := resolve(base, f"{path}/{_LIBRARY}")).is_file():
+                        return driver, library
+        return None
+
+
+def resolve(root: Path, path: str) -> Path:
+    """Follows links as a process whose root is `root` would: an absolute one must not lead out of it."""
+    current, pending, links = root, list(reversed(PurePosixPath("/", path).parts)), 0
+    while pending and links < _MOST_LINKS:
+        name = pending.pop()
+        if name.startswith("/"):
+            current = root
+        elif name == "..":
+            current = root if current == root else current.parent
+        elif (current / name).is_symlink():
+            pending += reversed((current / name).readlink().parts)
+            links += 1
+        else:
+            current /= name
+    return current
+
+
+def link_device_nodes(sources: Iterable[Path], own: Path = Path("/dev")) -> None:
+    """A container has only the device nodes that existed when it started, and NVML looks in /dev."""
+    for folder in sources:
+        for node in folder.glob("nvidia*"):
+            link = own / node.name
+            if (node.is_char_device() or node.is_dir()) and not link.exists():
+                with suppress(OSError):  # NVML will say so if it needs the node
+                    link.unlink(missing_ok=True)
+                    link.symlink_to(node)
+
+
+def _text(path: Path | str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return file.readall().decode(errors="replace").strip()
+    except OSError:
+        return ""

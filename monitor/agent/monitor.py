@@ -1,0 +1,178 @@
+"""Runs readings through the watches and the ledger. It is given the time, and does no I/O."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpugate.core.findings import Finding, Verdict
+from gpugate.core.names import AGENT_CONDITIONS, Condition
+from gpugate.core.report import Acknowledgement, Report, ReportedWatch
+from gpugate.core.settings.root import Settings
+from gpugate.core.text import printable
+from gpugate.hardware.cures import Cure
+from monitor.agent.conditions import NOTHING_TO_WATCH, Reading, Sight, describe, read_condition
+from monitor.agent.facts import Facts
+from monitor.agent.host import Boot
+from monitor.agent.ledger import Hold, Ledger
+from monitor.agent.state import State
+from monitor.agent.watches import WATCHES
+from monitor.agent.watches.base import Watch, blind
+
+log = logging.getLogger(__name__)
+
+
+class Monitor:
+    """Each source calls it from its own thread. Watches judge outside the lock, so none delays another."""
+
+    def __init__(self, settings: Settings, boot: Boot, state: State | None, *, debounce: bool = True) -> None:
+        saved = state or State()
+        self.facts = Facts(
+            boot=replace(boot, id=saved.report.boot_id or boot.id),
+            driver_version=saved.report.driver_version,
+            gpus=saved.report.gpus,
+            ports=saved.report.ports,
+            log_sequence=saved.report.log_sequence,
+        )
+        self._watches = {
+            kind.name: kind(settings, self.facts, dict(saved.baselines.get(kind.name, {})))
+            for kind in WATCHES
+        }
+        self._debounce = debounce
+        self._ledger = Ledger()
+        self._unseen: dict[str, list[Finding]] = {}
+        self._decided: set[Condition] = set()
+        self._lock = threading.Lock()
+        self._mark: object = None
+        self.on_change: Callable[[], None] = lambda: None
+        self.on_remark: Callable[[Finding], None] = lambda remark: None
+        self.readings: dict[str, Any] = {}  # the latest of each source
+        for fault in saved.report.findings:
+            if watch := self._watches.get(fault.watch):
+                self._ledger.restore(fault, watch.hold(fault))
+        self.note_boot(boot)
+
+    def note_boot(self, boot: Boot) -> None:
+        with self._lock:
+            if boot.id != self.facts.boot.id:
+                self.facts.boot, self.facts.log_sequence = boot, -1
+                self._ledger.rebooted()
+        self._announce()
+
+    def observe(self, source: str, reading: Any, now: float) -> None:
+        self.readings[source] = reading
+        for watch in self._of(source):
+            try:
+                if not watch.wants(reading):
+                    continue
+                while watch.accepted:
+                    watch.accept(watch.accepted.pop())
+                outcomes = list(watch.judge(reading, now))
+            except Exception as error:
+                log.exception("a watch failed", extra={"watch": watch.name})
+                outcomes = [blind("WatchFailed", f"the {watch.name} watch failed: {error!r}")]
+            self._record(watch, outcomes, now)
+            watch.recorded(reading)
+        self._announce()
+
+    def lose_sight(self, source: str, why: Finding, now: float) -> None:
+        for watch in self._of(source):
+            self._record(watch, [why], now)
+        self._announce()
+
+    def acknowledge(self, orders: Iterable[Acknowledgement]) -> None:
+        with self._lock:
+            for order in orders:
+                for fault in self._ledger.acknowledge(order):
+                    if order.accepted:
+                        self._watches[fault.watch].accepted.append(fault)
+        self._announce()
+
+    def conditions(self) -> dict[Condition, Reading]:
+        """A condition is left out until there is an answer, so that a restart leaves it as it was."""
+        with self._lock:
+            faults, suspicions = self._ledger.faults(), self._ledger.suspicions()
+            sights = [
+                Sight(w.conditions, w.standby, self._unseen.get(w.name)) for w in self._watches.values()
+            ]
+            # A log that has not been read yet may hold a fault of any condition.
+            read = all(watch.name in self._unseen for watch in self._watches.values() if watch.raises_others)
+            readings: dict[Condition, Reading] = {}
+            for condition in AGENT_CONDITIONS:
+                reading = read_condition(
+                    [fault for fault in faults if fault.condition is condition],
+                    [sight for sight in sights if condition in sight.conditions],
+                )
+                unsure = not read or any(each.condition is condition for each in suspicions)
+                if reading and (reading.status != "False" or condition in self._decided or not unsure):
+                    readings[condition] = reading
+            self._decided |= readings.keys()
+            return readings
+
+    def unseen(self) -> list[Finding]:
+        """Why each watch that is blind is so, unless a standby sees for it."""
+        unknown = {name for name, reading in self.conditions().items() if reading.status != "False"}
+        watches = (w for w in self._watches.values() if not w.standby and unknown & set(w.conditions))
+        return [finding for watch in watches for finding in self._unseen.get(watch.name, ())]
+
+    def state(self, now: float) -> State:
+        with self._lock:
+            report = Report(
+                heartbeat=now,
+                boot_id=self.facts.boot.id,
+                driver_version=self.facts.driver_version,
+                driver_released=self.facts.driver_released,
+                log_sequence=self.facts.log_sequence,
+                gpus=self.facts.gpus,
+                ports=self.facts.ports,
+                findings=tuple(self._ledger.faults()),
+                watches=tuple(_reported(name, self._unseen.get(name)) for name in self._watches),
+            )
+        return State(report=report, baselines={name: w.baseline.copy() for name, w in self._watches.items()})
+
+    def _of(self, source: str) -> list[Watch[Any]]:
+        return [watch for watch in self._watches.values() if watch.source == source]
+
+    def _record(self, watch: Watch[Any], outcomes: Sequence[Finding | Cure], now: float) -> None:
+        unseen, remarks = [], []
+        with self._lock:
+            for outcome in outcomes:
+                if isinstance(outcome, Cure):
+                    self._ledger.cure(outcome)
+                elif outcome.verdict is Verdict.UNHEALTHY:
+                    self._ledger.see(watch.name, outcome, self._hold(watch, outcome), now)
+                elif outcome.verdict is Verdict.INCONCLUSIVE:
+                    unseen.append(outcome)
+                else:
+                    remarks.append(outcome)
+            # Where there is nothing to watch, there is no fault to keep either.
+            self._ledger.sweep(
+                watch.name, [each.part for each in unseen if each.code != NOTHING_TO_WATCH], now
+            )
+            self._unseen[watch.name] = unseen
+        for remark in remarks:
+            self.on_remark(remark)
+
+    def _hold(self, watch: Watch[Any], finding: Finding) -> Hold:
+        return watch.hold(finding) if self._debounce else replace(watch.hold(finding), debounce=0)
+
+    def _announce(self) -> None:
+        with self._lock:
+            facts = self.facts
+            mark = (
+                (self._ledger.revision, len(self._ledger.suspicions()), self._unseen.copy()),
+                (facts.boot, facts.driver_version, facts.driver_released, facts.gpus, facts.ports),
+            )
+            changed, self._mark = mark != self._mark, mark
+        if changed:
+            self.on_change()
+
+
+def _reported(name: str, unseen: list[Finding] | None) -> ReportedWatch:
+    if unseen is None:
+        return ReportedWatch(name=name, armed=False, reason="it has not looked yet")
+    if not unseen:
+        return ReportedWatch(name=name, armed=True)
+    reason = printable(describe(unseen[0]), 400)
+    return ReportedWatch(name=name, armed=False, reason=reason, applicable=unseen[0].code != NOTHING_TO_WATCH)

@@ -1,0 +1,58 @@
+"""The one writer of the agent's NodeConditions.
+
+- It patches by condition type, and so never touches anyone else's.
+- It writes when the Node differs from what the watches say, whoever changed it, and at the heartbeat.
+- `lastTransitionTime` moves only with the status, also across restarts.
+- A condition for which the watches have no answer yet is left as it is.
+"""
+
+import time
+
+from gpugate.core.names import AGENT_CONDITIONS
+from gpugate.core.record import Json
+from gpugate.kube.client import NODES, STRATEGIC_PATCH, Api
+from gpugate.kube.events import timestamp
+from monitor.agent.monitor import Monitor
+from monitor.agent.publish.loop import Allowance, Writer
+
+_COMPARED = ("status", "reason", "message")
+
+
+def own_conditions(node: Json) -> dict[str, Json]:
+    return {
+        each["type"]: {key: each.get(key) for key in (*_COMPARED, "lastTransitionTime")}
+        for each in node.get("status", {}).get("conditions", [])
+        if each["type"] in AGENT_CONDITIONS
+    }
+
+
+class ConditionWriter(Writer):
+    name = "conditions"
+
+    def __init__(self, api: Api, node: str, monitor: Monitor, *, heartbeat: float) -> None:
+        super().__init__(heartbeat=heartbeat, allowance=Allowance(burst=20, interval=1))
+        self._api, self._path, self._monitor = api, f"{NODES}/{node}/status", monitor
+        self._published: dict[str, Json] | None = None
+
+    def saw(self, conditions: dict[str, Json] | None) -> None:
+        """What the Node holds; None if there is no such Node."""
+        self._published = conditions
+        self.wake.set()
+
+    def write(self, *, beat: bool) -> bool:
+        if (published := self._published) is None:
+            return False
+        now, changed, conditions = timestamp(time.time()), False, []
+        for name, reading in self._monitor.conditions().items():
+            old, new = published.get(name, {}), {key: getattr(reading, key) for key in _COMPARED}
+            changed |= any(old.get(key) != value for key, value in new.items())
+            since = old.get("lastTransitionTime") if old.get("status") == reading.status else None
+            conditions.append(
+                {"type": name, **new, "lastHeartbeatTime": now, "lastTransitionTime": since or now}
+            )
+        if not conditions or not (changed or beat):
+            return False
+        node = self._api.patch(self._path, {"status": {"conditions": conditions}}, STRATEGIC_PATCH)
+        if self._published is published:  # else the watch has already brought this, or something newer
+            self._published = own_conditions(node)
+        return True

@@ -1,0 +1,71 @@
+"""The pace of a writer."""
+
+import logging
+import random
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+
+from gpugate.kube.client import ApiError
+
+log = logging.getLogger(__name__)
+
+_LONGEST_BACKOFF = 5.0
+
+
+class Allowance:
+    """A burst at once, and after that one in every `interval`."""
+
+    def __init__(self, burst: int, interval: float) -> None:
+        self._burst, self._interval = burst, interval
+        self._spent_until = float("-inf")
+
+    def delay(self, now: float) -> float:
+        return max(0.0, self._spent_until - (self._burst - 1) * self._interval - now)
+
+    def spend(self, now: float) -> None:
+        self._spent_until = max(self._spent_until, now) + self._interval
+
+
+class Writer(ABC):
+    """Writes the present state when woken, never a backlog, and tries again until it is through."""
+
+    name: str
+
+    def __init__(self, *, heartbeat: float, allowance: Allowance) -> None:
+        self.wake = threading.Event()
+        self.outcomes = Counter({"ok": 0, "error": 0})
+        self._heartbeat, self._allowance = heartbeat, allowance
+        self._stopped = threading.Event()
+        self.thread = threading.Thread(target=self._run, name=self.name, daemon=True)
+
+    @abstractmethod
+    def write(self, *, beat: bool) -> bool:
+        """Writes if something has changed or `beat` is set, and says whether it wrote."""
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self.wake.set()
+
+    def _run(self) -> None:
+        beat_at, backoff = 0.0, 0.1
+        while not self._stopped.wait(self._allowance.delay(time.monotonic())):
+            self.wake.clear()
+            beat = time.monotonic() >= beat_at
+            try:
+                wrote = self.write(beat=beat)
+            except (ApiError, OSError) as error:
+                self.outcomes["error"] += 1
+                if backoff < _LONGEST_BACKOFF:
+                    log.warning("not written yet", extra={"what": self.name, "error": str(error)})
+                backoff = min(2 * backoff, _LONGEST_BACKOFF)
+                self._stopped.wait(backoff * random.uniform(0.5, 1))
+                continue
+            backoff = 0.1
+            if wrote:
+                self.outcomes["ok"] += 1
+                self._allowance.spend(time.monotonic())
+            if wrote or beat:  # the jitter spreads out a fleet that started together
+                beat_at = time.monotonic() + self._heartbeat * random.uniform(0.8, 1)
+            self.wake.wait(max(0.0, beat_at - time.monotonic()))

@@ -1,0 +1,37 @@
+"""What the sources hand to the watches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpugate.core.findings import Finding
+from gpugate.hardware.kernel_log.formats import Record
+from gpugate.hardware.nvml.readings import Snapshot
+from gpugate.hardware.rdma.reader import Port
+from monitor.agent.host import BusGpu
+
+NVML, KERNEL_LOG, RDMA, DCGM = "nvml", "kernel-log", "rdma", "dcgm"
+NVML_HUNG, DRIVER_RELEASED = "NvmlHung", "DriverReleased"
+
+
+@dataclass(frozen=True)
+class GpuReading:
+    snapshot: Snapshot = field(default_factory=Snapshot)
+    bus: Sequence[BusGpu] = ()
+    failure: Finding | None = None  # why NVML gave no snapshot
+
+
+@dataclass(frozen=True)
+class LogReading:
+    records: Sequence[Record] = ()
+    sequence: int | None = None  # of the last record, whether or not it is to be judged
+    overruns: int = 0  # since the log was opened
+    caught_up: bool = True
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class PortReading:
+    ports: Sequence[Port]
+    ignored: Mapping[str, str] = field(default_factory=dict)  # by key, the reason
+    # The driver of each known adapter that is on the PCI bus but shows no port.
+    idle_functions: Mapping[str, str] = field(default_factory=dict)

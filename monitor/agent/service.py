@@ -1,0 +1,115 @@
+"""The agent as it runs on a node."""
+
+import logging
+import signal
+import threading
+import time
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+
+from gpugate.core.errors import GpugateError
+from gpugate.core.settings.root import Settings
+from gpugate.kube.client import GPUNODES, NODES, Api
+from gpugate.kube.mirror import Mirror
+from gpugate.kube.probes import serve_probes
+from monitor.agent.host import Host
+from monitor.agent.metrics import AgentMetrics
+from monitor.agent.monitor import Monitor
+from monitor.agent.orders import view_gpunode, view_node
+from monitor.agent.publish.conditions import ConditionWriter
+from monitor.agent.publish.events import EventWriter
+from monitor.agent.publish.report import ReportWriter, StateWriter
+from monitor.agent.runner import Runner
+from monitor.agent.state import State, load_state, newest
+
+log = logging.getLogger(__name__)
+
+_TICK = 2.0
+_PATIENCE = 3.0  # for the API server at start-up, if there is a saved state to go on with
+
+
+class Agent:
+    def __init__(self, settings: Settings, host: Host, api: Api, node: str) -> None:
+        self._settings, self._host, self._api, self._name = settings, host, api, node
+        self._stopped, self._running, self._told = threading.Event(), threading.Event(), threading.Event()
+        own = {"fieldSelector": f"metadata.name={node}"}
+        self._nodes = Mirror(api, NODES, keep=view_node, on_change=lambda *_: self._told.set(), query=own)
+        self._gpunodes = Mirror(
+            api, GPUNODES, keep=view_gpunode, on_change=lambda *_: self._told.set(), query=own
+        )
+
+    def serve(self, address: str, port: int) -> None:
+        """Until SIGTERM. It is ready without a driver: saying that there is none is part of its job."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: threading.Thread(target=self._stop).start())
+        registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        serve_probes(address, port, registry=registry, alive=lambda: True, ready=self._ready)
+        log_since = time.time() - self._settings.agent.kernel_log.lookback
+        self._nodes.start()
+        self._gpunodes.start()
+        state = self._recover()
+        if not self._stopped.is_set():
+            monitor = Monitor(self._settings, self._host.boot(), state)
+            self._run(monitor, Runner(self._settings, self._host, monitor, log_since=log_since), registry)
+
+    def _stop(self) -> None:
+        self._stopped.set()
+        self._told.set()
+
+    def _ready(self) -> bool:
+        return self._running.is_set() and self._nodes.get(self._name) is not None
+
+    def _recover(self) -> State | None:
+        state = load_state(self._host.state_file)
+        if state and state.node != self._name:  # it came with a disk image of another machine
+            state = None
+        # With no file, only the report knows which faults stand, and nothing could be published anyway.
+        give_up = time.monotonic() + (_PATIENCE if state else float("inf"))
+        for mirror in (self._gpunodes, self._nodes):
+            while not mirror.synced.wait(0.2) and not self._stopped.is_set() and time.monotonic() < give_up:
+                pass
+        if self._nodes.synced.is_set() and not self._nodes.get(self._name):
+            log.warning("the cluster has no such node yet", extra={"node": self._name})
+        gpunode = self._gpunodes.get(self._name)
+        return newest(state, gpunode.report if gpunode else None)
+
+    def _run(self, monitor: Monitor, runner: Runner, registry: CollectorRegistry) -> None:
+        api, name, settings = self._api, self._name, self._settings.agent
+        conditions = ConditionWriter(api, name, monitor, heartbeat=settings.heartbeat)
+        report = ReportWriter(api, name, monitor, heartbeat=settings.heartbeat)
+        events = EventWriter(api, name, monitor, interval=settings.event_interval)
+        saver = StateWriter(self._host.state_file, name, monitor)
+        writers = (conditions, report, saver, events)
+        registry.register(AgentMetrics(monitor, writers))
+
+        def wake() -> None:
+            for writer in writers:
+                writer.wake.set()
+
+        def obey() -> None:
+            node, gpunode = self._nodes.get(name), self._gpunodes.get(name)
+            ordered = "a GPU is to be reset" if gpunode and gpunode.orders.release_driver else ""
+            runner.nvml.release(ordered or (node.release_reason if node else ""))
+            monitor.acknowledge(gpunode.orders.acknowledged if gpunode else ())
+            conditions.saw(node.conditions if node else None)
+            report.saw(gpunode.uid if gpunode else None)
+
+        monitor.on_change, monitor.on_remark = wake, events.remark
+        obey()
+        runner.start()
+        for writer in writers:
+            writer.thread.start()
+        self._running.set()
+        log.info("watching", extra={"node": name})
+        while not self._stopped.is_set():
+            if self._told.wait(_TICK):
+                self._told.clear()
+                obey()
+            runner.check_deadlines()
+            if not (runner.alive() and all(writer.thread.is_alive() for writer in writers)):
+                raise GpugateError("a thread of the agent has ended; see the log above")
+        runner.stop()
+        for writer in writers:
+            writer.stop()
+        saver.finish()

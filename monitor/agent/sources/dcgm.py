@@ -1,0 +1,27 @@
+"""Asks the node's DCGM hostengine for its health."""
+
+import os
+
+from gpugate.core.request import NODE_IP_VARIABLE
+from gpugate.core.settings.root import Settings
+from gpugate.hardware.dcgm.health import HealthReader, HealthReading
+from monitor.agent.facts import Facts
+from monitor.agent.readings import DCGM
+from monitor.agent.sources.base import Source
+
+
+class DcgmSource(Source):
+    name = DCGM
+
+    def __init__(self, settings: Settings, facts: Facts) -> None:
+        super().__init__(interval=settings.agent.dcgm.interval, deadline=settings.agent.read_deadline)
+        # The name of a Service means nothing outside a pod, so it is not even looked up there.
+        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+        addresses = [address for address in settings.dcgm.addresses if in_pod or ".svc" not in address]
+        dcgm = settings.dcgm.model_copy(update={"addresses": addresses})
+        self._reader = HealthReader(dcgm, node_ip=os.environ.get(NODE_IP_VARIABLE, ""))
+        self._facts = facts
+
+    def read(self) -> HealthReading:
+        # One GPU is enough to tell this node's engine from another's.
+        return self._reader.read([gpu.uuid for gpu in self._facts.gpus[:1]])

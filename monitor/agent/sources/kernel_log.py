@@ -1,0 +1,70 @@
+"""Follows the kernel log from where the agent left off."""
+
+import time
+from collections.abc import Callable
+
+from gpugate.core.settings.agent import AgentSettings
+from gpugate.hardware.kernel_log.formats import Record
+from gpugate.hardware.kernel_log.reader import LogReader
+from monitor.agent.facts import Facts
+from monitor.agent.host import Boot, Host
+from monitor.agent.readings import KERNEL_LOG, LogReading
+from monitor.agent.sources.base import Source
+
+_IDLE = 2.0  # with no new line, this often the watch learns that the log is still readable
+
+
+class KernelLogSource(Source):
+    name = KERNEL_LOG
+
+    def __init__(
+        self,
+        settings: AgentSettings,
+        host: Host,
+        facts: Facts,
+        *,
+        on_boot: Callable[[Boot], None],
+        since: float,
+    ) -> None:
+        """If `facts` has no position in the log, what was logged before the time `since` is skipped."""
+        super().__init__(interval=_IDLE, deadline=settings.read_deadline)
+        self._host, self._facts, self._on_boot, self._since = host, facts, on_boot, since
+        self._reader: LogReader | None = None
+        self._is_new: Callable[[Record], bool] | None = None  # for the records that were there on opening
+
+    def read(self) -> LogReading:
+        if (boot := self._host.boot()).id != self._facts.boot.id:
+            self.close()
+            self._on_boot(boot)
+        try:
+            reader = self._reader = self._reader or self._open(boot)
+            records = reader.read()
+        except OSError as error:
+            self.close()
+            return LogReading(error=f"cannot read the host's /dev/kmsg: {error.strerror}")
+        sequence = records[-1].sequence if records else None
+        if self._is_new:
+            # Until it has passed the old position, the reader must not move it back.
+            sequence = max((n for n in (sequence, self._facts.log_sequence) if n is not None), default=-1)
+            records = list(filter(self._is_new, records))
+        if reader.caught_up:
+            self._is_new = None
+        return LogReading(records, sequence, reader.overruns, reader.caught_up)
+
+    def wait(self) -> None:
+        if self._reader:
+            self._reader.wait(_IDLE)
+        else:
+            time.sleep(_IDLE)
+
+    def close(self) -> None:
+        reader, self._reader = self._reader, None
+        if reader:
+            reader.close()
+
+    def _open(self, boot: Boot) -> LogReader:
+        if (judged := self._facts.log_sequence) is None:
+            self._is_new = lambda record: boot.time + record.uptime >= self._since
+        else:
+            self._is_new = lambda record: record.sequence > judged
+        return LogReader(self._host.kernel_log)

@@ -1,0 +1,84 @@
+"""What a watch is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import ClassVar, Generic, TypeVar
+
+from gpugate.core.findings import Finding, Verdict
+from gpugate.core.names import Condition
+from gpugate.core.settings.root import Settings
+from gpugate.hardware.cures import Cure
+from gpugate.hardware.nvml.judges import judge_library, unseen
+from gpugate.hardware.nvml.readings import Gpu
+from monitor.agent.facts import Facts
+from monitor.agent.ledger import Hold
+from monitor.agent.readings import NVML, GpuReading
+
+R = TypeVar("R")
+
+
+def blind(code: str, message: str) -> Finding:
+    """The watch can see nothing at all."""
+    return Finding(code=code, verdict=Verdict.INCONCLUSIVE, message=message)
+
+
+class Watch(ABC, Generic[R]):
+    """It does no I/O, and is only ever called from its source's thread."""
+
+    name: ClassVar[str]
+    source: ClassVar[str]
+    conditions: ClassVar[tuple[Condition, ...]]  # those that are Unknown while it is blind
+    standby: ClassVar[bool] = False  # it sees for the conditions' other watches while they are blind
+    raises_others: ClassVar[bool] = False  # its faults may belong to any condition
+
+    def __init__(self, settings: Settings, facts: Facts, baseline: dict[str, float]) -> None:
+        self.settings, self.facts = settings, facts
+        self.baseline = baseline  # outlives restarts and reboots
+        self.accepted: list[Finding] = []  # for `accept`, before the next reading
+        self.start()
+
+    def start(self) -> None:
+        """Sets up what the watch remembers from one reading to the next."""
+
+    def wants(self, reading: R) -> bool:
+        return True
+
+    @abstractmethod
+    def judge(self, reading: R, now: float) -> Iterable[Finding | Cure]:
+        """Faults, what cannot be seen, and remarks."""
+
+    @abstractmethod
+    def hold(self, fault: Finding) -> Hold: ...
+
+    def recorded(self, reading: R) -> None:
+        """The ledger now has what `judge` found in this reading."""
+
+    def accept(self, fault: Finding) -> None:
+        """A person has said that the hardware is meant to be as it is now."""
+
+
+class GpuWatch(Watch[GpuReading]):
+    """Judges each GPU that can be read."""
+
+    source = NVML
+    detailed: ClassVar[bool] = False
+
+    def wants(self, reading: GpuReading) -> bool:
+        return reading.snapshot.detailed or not self.detailed or not reading.snapshot.gpus
+
+    def judge(self, reading: GpuReading, now: float) -> Iterator[Finding | Cure]:
+        if why := reading.failure or judge_library(reading.snapshot):
+            yield why
+            return
+        readable = [gpu for gpu in reading.snapshot.gpus if not gpu.error]
+        for gpu in readable:
+            yield from self.judge_gpu(gpu, readable, now)
+        absent = [gpu for gpu in reading.snapshot.gpus if gpu.error]
+        if len(self.facts.gpus) > len(readable):
+            present = {gpu.uuid for gpu in readable}
+            absent = [Gpu(0, each.uuid, pci=each.pci) for each in self.facts.gpus if each.uuid not in present]
+        for gpu in absent:
+            yield unseen(gpu, self.conditions[0], "GpuUnreadable", "the GPU cannot be read")
+
+    @abstractmethod
+    def judge_gpu(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterable[Finding]: ...

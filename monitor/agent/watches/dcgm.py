@@ -1,0 +1,34 @@
+"""DCGM's own health watches."""
+
+from gpugate.core.findings import Finding
+from gpugate.core.names import Condition
+from gpugate.hardware.dcgm.health import HealthReading, judge_health
+from monitor.agent.conditions import NOTHING_TO_WATCH
+from monitor.agent.ledger import Hold
+from monitor.agent.readings import DCGM
+from monitor.agent.watches.base import Watch, blind
+
+_ANSWERED = "answered"
+
+
+class DcgmWatch(Watch[HealthReading]):
+    """Its baseline says whether a hostengine has ever answered: most clusters have none, and that is fine."""
+
+    name = "dcgm"
+    source = DCGM
+    conditions = (Condition.DCGM,)
+
+    def judge(self, reading: HealthReading, now: float) -> list[Finding]:
+        if not self.settings.dcgm.addresses:
+            return [blind(NOTHING_TO_WATCH, "no DCGM hostengine is configured")]
+        if reading.blind is None or reading.blind.code != "DcgmUnreachable":
+            self.baseline[_ANSWERED] = 1
+        elif _ANSWERED not in self.baseline:
+            return [blind(NOTHING_TO_WATCH, str(reading.blind))]
+        return [
+            finding.model_copy(update={"part": self.facts.identify(finding.part)})
+            for finding in judge_health(reading, self.settings.dcgm)
+        ]
+
+    def hold(self, fault: Finding) -> Hold:
+        return Hold(self.settings.agent.dcgm.debounce, self.settings.agent.dcgm.recovery)

@@ -1,0 +1,86 @@
+"""Faults that are announced once, in the kernel log or by an NVML event, and so are latched."""
+
+from collections.abc import Iterator
+
+from gpugate.core.findings import Finding, Remedy, Verdict
+from gpugate.core.names import Condition
+from gpugate.hardware.cures import Cure
+from gpugate.hardware.kernel_log.formats import KERNEL
+from gpugate.hardware.kernel_log.judge import LogJudge, judge_xid
+from gpugate.hardware.nvml.judges import judge_library, part_of
+from monitor.agent.conditions import NOTHING_TO_WATCH
+from monitor.agent.ledger import Hold
+from monitor.agent.readings import KERNEL_LOG, NVML, GpuReading, LogReading
+from monitor.agent.watches.base import Watch, blind
+
+
+class KernelLogWatch(Watch[LogReading]):
+    name = "kernel-log"
+    source = KERNEL_LOG
+    conditions = (Condition.XID,)
+    raises_others = True
+
+    def start(self) -> None:
+        self._judge = LogJudge(self.settings.agent.kernel_log)
+        self._overruns = 0
+        self._caught_up = False
+
+    def judge(self, reading: LogReading, now: float) -> Iterator[Finding | Cure]:
+        self.facts.log_readable = not reading.error
+        self._caught_up |= reading.caught_up
+        if reading.error:
+            yield blind("KernelLogUnreadable", reading.error)
+        elif not self._caught_up:
+            yield blind("KernelLogBacklog", "the kernel log is still being read")
+        if reading.overruns > self._overruns:
+            message = "the kernel overwrote lines of its log before they were read"
+            yield Finding(code="KernelLogOverrun", verdict=Verdict.HEALTHY, message=message)
+        self._overruns = reading.overruns
+        anyone = self.settings.agent.kernel_log.accept_user_lines
+        seen: set[tuple[object, ...]] = set()
+        for record in (record for record in reading.records if record.facility == KERNEL or anyone):
+            for outcome in self._judge.judge(record.text):
+                if isinstance(outcome, Cure):
+                    seen.clear()
+                    yield outcome
+                elif (kind := (outcome.code, outcome.verdict, outcome.remedy, outcome.part.pci)) not in seen:
+                    seen.add(kind)
+                    yield self._placed(outcome)
+
+    def recorded(self, reading: LogReading) -> None:
+        # Only now: a position that was saved ahead of its faults would lose them in a restart.
+        if reading.sequence is not None:
+            self.facts.log_sequence = reading.sequence
+
+    def hold(self, fault: Finding) -> Hold:
+        return Hold(recovery=self.settings.agent.kernel_log.quiet_period, latched=True)
+
+    def _placed(self, finding: Finding) -> Finding:
+        ports = [port for port in self.facts.ports if port.pci == finding.part.pci]
+        harmless = finding.condition is Condition.RDMA_PORT and ports and all(port.ignored for port in ports)
+        demoted = {"verdict": Verdict.HEALTHY, "remedy": Remedy.NONE} if harmless else {}
+        return finding.model_copy(update={"part": self.facts.identify(finding.part), **demoted})
+
+
+class XidEventWatch(Watch[GpuReading]):
+    """NVML's events carry only the number, and nothing about switches or adapters."""
+
+    name = "xid-events"
+    source = NVML
+    conditions = (Condition.XID,)
+    standby = True
+
+    def judge(self, reading: GpuReading, now: float) -> Iterator[Finding | Cure]:
+        snapshot = reading.snapshot
+        if why := reading.failure or judge_library(snapshot):
+            yield why
+        elif snapshot.xids is None:
+            code = NOTHING_TO_WATCH if self.facts.log_readable else "NoXidEvents"
+            yield blind(code, "NVML offers no Xid events here")
+        elif not self.facts.log_readable:
+            for index, xid in snapshot.xids:
+                part, evidence = part_of(snapshot.gpus[index]), f"NVML event: Xid {xid}"
+                yield from judge_xid(xid, part, evidence, self.settings.agent.kernel_log)
+
+    def hold(self, fault: Finding) -> Hold:
+        return Hold(recovery=self.settings.agent.kernel_log.quiet_period, latched=True)

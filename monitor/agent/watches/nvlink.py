@@ -1,0 +1,91 @@
+"""NVLinks that are down or erring, and the fabric that they form."""
+
+from collections.abc import Iterator
+
+from gpugate.core.findings import Finding, Remedy
+from gpugate.core.names import Condition
+from gpugate.hardware.nvml.judges import fault, judge_fabric, unseen
+from gpugate.hardware.nvml.readings import Gpu
+from monitor.agent.ledger import Hold
+from monitor.agent.watches.base import GpuWatch
+from monitor.agent.watches.rates import Rates
+
+_DOWN, _ERRING, _NOT_JOINED = "NvLinkDown", "NvLinkErrors", "FabricTimeout"
+_FEWEST_SWITCHED_LINKS = 12
+
+
+class NvLinkWatch(GpuWatch):
+    """Its baseline is the most links that each GPU has had up."""
+
+    name = "nvlink"
+    conditions = (Condition.LINK,)
+    detailed = True
+
+    def start(self) -> None:
+        self._errors = Rates(self.settings.agent.link.error_window)
+        self._complete_at: dict[str, float] = {}
+
+    def judge_gpu(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterator[Finding]:
+        if gpu.mig:  # it turns the links off
+            return
+        yield from self._judge_count(gpu, readable, now)
+        yield from self._judge_errors(gpu, now)
+        for finding in judge_fabric(gpu):
+            yield finding
+            if finding.code == "FabricNotReady" and _up(gpu):
+                message = "the GPU does not join the NVLink fabric; is the fabric manager running?"
+                yield fault(gpu, Condition.LINK, _NOT_JOINED, message, Remedy.WAIT, "")
+
+    def hold(self, fault: Finding) -> Hold:
+        limits = self.settings.agent.link
+        special = {_ERRING: limits.error_debounce, _NOT_JOINED: limits.fabric_timeout}
+        # After a restart it takes a whole window to know the error rate again.
+        recovery = limits.recovery + (limits.error_window if fault.code == _ERRING else 0)
+        return Hold(special.get(fault.code, limits.debounce), recovery)
+
+    def accept(self, fault: Finding) -> None:
+        if fault.code == _DOWN:
+            self.baseline |= {f"{fault.part.uuid}": 0, f"{fault.part.uuid}/unlike-peers": 1}
+
+    def _judge_count(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterator[Finding]:
+        if not gpu.links:
+            return
+        expected = self.baseline[gpu.uuid] = max(self.baseline.get(gpu.uuid, 0), _up(gpu))
+        if _on_baseboard(gpu) and f"{gpu.uuid}/unlike-peers" not in self.baseline:
+            expected = max(expected, *(_up(peer) for peer in readable if peer.name == gpu.name))
+        started = max(self.facts.boot.time, self.facts.driver_absent_at)
+        if _up(gpu) >= expected:
+            if expected:
+                self._complete_at[gpu.uuid] = now
+        elif self._complete_at.get(gpu.uuid, 0) <= started and now - started < self.settings.agent.boot_grace:
+            yield unseen(gpu, Condition.LINK, "LinksTraining", "the NVLinks are still coming up")
+        else:
+            down = ", ".join(str(link.index) for link in gpu.links if not link.up)
+            evidence = f"{_up(gpu)} of {expected:g} links up; down: {down}"
+            yield fault(gpu, Condition.LINK, _DOWN, "an NVLink is down", Remedy.RESET, evidence)
+
+    def _judge_errors(self, gpu: Gpu, now: float) -> Iterator[Finding]:
+        limits = self.settings.agent.link
+        excesses = []
+        for link in gpu.links:
+            for name, value, limit in (
+                ("CRC errors", link.crc_errors, limits.max_crc_errors),
+                ("replays", link.replays, limits.max_replays),
+                ("recoveries", link.recoveries, limits.max_recoveries),
+            ):
+                key = (gpu.uuid, link.index, name)
+                self._errors.update(key, value, now)
+                if (total := self._errors.total(key, now)) > limit:
+                    excesses.append(f"link {link.index}: {total} {name}")
+        if excesses:
+            evidence = f"{', '.join(excesses[:4])} in {limits.error_window:g} s"
+            yield fault(gpu, Condition.LINK, _ERRING, "an NVLink keeps having errors", Remedy.RESET, evidence)
+
+
+def _up(gpu: Gpu) -> int:
+    return sum(link.up for link in gpu.links)
+
+
+def _on_baseboard(gpu: Gpu) -> bool:
+    """There all GPUs are wired alike. Bridged cards, and slices of an older cube mesh, are not."""
+    return len(gpu.links) >= _FEWEST_SWITCHED_LINKS and (gpu.fabric is not None or "SXM" in gpu.name)

@@ -1,0 +1,52 @@
+"""PCIe links that have narrowed, or that keep replaying."""
+
+import math
+from collections.abc import Iterator
+
+from gpugate.core.findings import Finding, Remedy
+from gpugate.core.names import Condition
+from gpugate.hardware.nvml.judges import fault
+from gpugate.hardware.nvml.readings import Gpu
+from monitor.agent.ledger import Hold
+from monitor.agent.watches.base import GpuWatch
+from monitor.agent.watches.rates import Rates
+
+_NARROW, _REPLAYS = "PcieWidthReduced", "PcieReplays"
+_GEN3_REPLAYS = 0.48  # a lane a minute, as DCGM allows; it doubles with each generation
+
+
+class PcieWatch(GpuWatch):
+    """Its baseline is each GPU's best width, not its maximum: sound cloud cards run at half of that."""
+
+    name = "pcie"
+    conditions = (Condition.LINK,)
+    detailed = True
+
+    def start(self) -> None:
+        self._replays = Rates(self.settings.agent.link.error_window)
+
+    def judge_gpu(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterator[Finding]:
+        limits = self.settings.agent.link
+        if gpu.pcie_width:
+            best = self.baseline[gpu.uuid] = max(self.baseline.get(gpu.uuid, 0), gpu.pcie_width)
+            if gpu.pcie_width < (expected := max(best, limits.min_pcie_width)):
+                evidence = f"x{gpu.pcie_width}, not x{expected:g}"
+                yield fault(gpu, Condition.LINK, _NARROW, "the PCIe link is narrow", Remedy.REBOOT, evidence)
+        if gpu.pcie_replays is not None:
+            self._replays.update(gpu.uuid, gpu.pcie_replays, now)
+            a_minute = (gpu.pcie_width or 16) * _GEN3_REPLAYS * 2 ** max((gpu.pcie_generation or 5) - 3, 0)
+            limit = math.ceil(a_minute * limits.pcie_replay_factor * limits.error_window / 60)
+            if (total := self._replays.total(gpu.uuid, now)) > limit:
+                message = "the PCIe link keeps replaying"
+                evidence = f"{total} replays in {limits.error_window:g} s; the limit is {limit}"
+                yield fault(gpu, Condition.LINK, _REPLAYS, message, Remedy.REBOOT, evidence)
+
+    def hold(self, fault: Finding) -> Hold:
+        limits = self.settings.agent.link
+        if fault.code == _REPLAYS:
+            return Hold(limits.error_debounce, limits.recovery + limits.error_window)
+        return Hold(limits.debounce, limits.recovery)
+
+    def accept(self, fault: Finding) -> None:
+        if fault.code == _NARROW:
+            self.baseline.pop(fault.part.uuid or "", None)

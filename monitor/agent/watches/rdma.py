@@ -1,0 +1,109 @@
+"""RDMA ports that are down, stuck, slow or gone. This watch also keeps their inventory."""
+
+from collections.abc import Iterator
+
+from gpugate.core.findings import Finding, Part, Verdict
+from gpugate.core.names import Condition
+from gpugate.core.report import ReportedPort
+from gpugate.hardware.rdma.judge import judge_count, judge_port, part_of, peers_rate, port_finding
+from gpugate.hardware.rdma.reader import DOWN, Port
+from gpugate.hardware.rdma.roles import exclusion
+from monitor.agent.conditions import NOTHING_TO_WATCH
+from monitor.agent.ledger import Hold
+from monitor.agent.readings import RDMA, PortReading
+from monitor.agent.watches.base import Watch, blind
+
+_ACCEPTED = "/accepted"
+
+
+def port_key(port: Part | ReportedPort) -> str:
+    return f"{port.pci or port.device}/{port.port}"
+
+
+class PortWatch(Watch[PortReading]):
+    """Its baseline is the best rate of each data port that has ever been active, and so is cabled."""
+
+    name = "rdma"
+    source = RDMA
+    conditions = (Condition.RDMA_PORT,)
+
+    def start(self) -> None:
+        self._active_in: dict[str, str] = {}  # the boot in which each port was last seen active
+
+    def judge(self, reading: PortReading, now: float) -> Iterator[Finding]:
+        limits = self.settings.agent.rdma
+        data = [port for port in reading.ports if port.key not in reading.ignored]
+        gone = self._take_inventory(reading, data)
+        if gone and not reading.ports and all(port.pci in reading.idle_functions for port in gone):
+            yield blind("RdmaDriverNotLoaded", "the adapters are there, but their driver shows no port")
+            return
+        findings = [finding for port in data for finding in self._judge_port(port, data)]
+        for port in gone:
+            part = Part(device=port.device, port=port.port, pci=port.pci or None)
+            evidence = "on the PCI bus, with no port" if port.pci in reading.idle_functions else ""
+            findings.append(port_finding(part, "PortVanished", "the adapter has vanished", evidence))
+        findings += judge_count(data, limits)
+        booting = now - self.facts.boot.time < self.settings.agent.boot_grace
+        for finding in findings:
+            came_up = self._active_in.get(port_key(finding.part)) == self.facts.boot.id
+            if booting and not came_up and finding.verdict is Verdict.UNHEALTHY:
+                message = "the port is still coming up"
+                yield port_finding(finding.part, "PortsTraining", message, verdict=Verdict.INCONCLUSIVE)
+            else:
+                yield finding
+        if not findings and not any(port.active for port in data):
+            yield blind(NOTHING_TO_WATCH, "this node has no RDMA data port in use")
+
+    def hold(self, fault: Finding) -> Hold:
+        return Hold(self.settings.agent.rdma.debounce, self.settings.agent.rdma.recovery)
+
+    def accept(self, fault: Finding) -> None:
+        if fault.part.device:
+            self.baseline.pop(port_key(fault.part), None)
+            self.baseline[port_key(fault.part) + _ACCEPTED] = 1
+
+    def _judge_port(self, port: Port, data: list[Port]) -> Iterator[Finding]:
+        accepted = port.key + _ACCEPTED in self.baseline
+        if accepted and port.key not in self.baseline:  # it has not been active since
+            return
+        expected = max(
+            self.baseline.get(port.key, 0),
+            0 if accepted else peers_rate(port, data),
+            self.settings.agent.rdma.min_rate_gbps,
+        )
+        yield from judge_port(port, expected_rate=expected)
+        if port.state is not None and port.state <= DOWN and port.key in self.baseline:
+            yield port_finding(part_of(port), "PortDown", "the port is down", port.physical)
+
+    def _take_inventory(self, reading: PortReading, data: list[Port]) -> list[ReportedPort]:
+        """Returns the data ports that were in use and are no longer there."""
+        newcomers = sum(port.active and port.key not in self.baseline for port in data)
+        for port in (port for port in data if port.active):
+            self.baseline[port.key] = max(self.baseline.get(port.key, 0), port.rate_gbps)
+            self._active_in[port.key] = self.facts.boot.id
+        for key in reading.ignored:
+            self.baseline.pop(key, None)
+        here = {port.key for port in reading.ports}
+        gone = [
+            port.model_copy(update={"active": False, "rate_gbps": 0.0})
+            for port in self.facts.ports
+            if port_key(port) in self.baseline
+            and port_key(port) not in here
+            and reading.idle_functions.get(port.pci) != "vfio-pci"  # lent to a virtual machine
+            and not exclusion(port.device, port.pci, self.settings.agent.rdma)
+        ]
+        gone = gone[newcomers:]  # a cloud machine can come back with its adapters at other addresses
+        self.facts.ports = (*(_reported(p, reading.ignored.get(p.key, "")) for p in reading.ports), *gone)
+        return gone
+
+
+def _reported(port: Port, ignored: str) -> ReportedPort:
+    return ReportedPort(
+        device=port.adapter.name,
+        port=port.number,
+        pci=port.adapter.pci,
+        link_layer=port.link_layer,
+        rate_gbps=port.rate_gbps,
+        active=port.active,
+        ignored=ignored,
+    )

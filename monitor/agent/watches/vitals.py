@@ -1,0 +1,45 @@
+"""Memory, heat and power: one snapshot tells all, and only the timing is the agent's."""
+
+from collections.abc import Iterable
+
+from gpugate.core.findings import Finding
+from gpugate.core.names import Condition
+from gpugate.hardware.nvml.judges import judge_memory, judge_power, judge_thermal
+from gpugate.hardware.nvml.readings import Gpu
+from monitor.agent.ledger import Hold
+from monitor.agent.watches.base import GpuWatch
+
+
+class MemoryWatch(GpuWatch):
+    name = "memory"
+    conditions = (Condition.MEMORY,)
+    detailed = True
+
+    def judge_gpu(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterable[Finding]:
+        return judge_memory(gpu, retired_page_limit=self.settings.agent.memory.retired_page_limit)
+
+    def hold(self, fault: Finding) -> Hold:
+        return Hold(self.settings.agent.memory.debounce)
+
+
+class ThermalWatch(GpuWatch):
+    name = "thermal"
+    conditions = (Condition.THERMAL,)
+
+    def judge_gpu(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterable[Finding]:
+        limits = self.settings.agent.thermal
+        return judge_thermal(gpu, warning_margin=limits.warning_margin, fault_margin=limits.fault_margin)
+
+    def hold(self, fault: Finding) -> Hold:
+        return Hold(self.settings.agent.thermal.debounce, self.settings.agent.thermal.recovery)
+
+
+class PowerWatch(GpuWatch):
+    name = "power"
+    conditions = (Condition.POWER,)
+
+    def judge_gpu(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterable[Finding]:
+        return judge_power(gpu)
+
+    def hold(self, fault: Finding) -> Hold:
+        return Hold(self.settings.agent.power.debounce, self.settings.agent.power.recovery)

@@ -1,0 +1,91 @@
+"""Faults that the kernel log announces. A line cannot be taken back: the agent's latch outlasts `clear`."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from sandbox.hardware.faults import Fault
+from sandbox.hardware.machine import Machine, Value
+from sandbox.hardware.sysfs import adapter_address, gpu_address
+
+_NVLINK5 = "XC0 i0 Link 03 (0x00000002 0x00000000 0x00000000 0x00000000 0x00000000 0x00000000)"
+_SWITCH = "nvidia-nvswitch1: SXid (PCI:0000:06:00.0):"
+
+
+def xid_line(gpu: int, xid: int, text: str) -> str:
+    return f"NVRM: Xid (PCI:{gpu_address(gpu)[:-2]}): {xid}, {text}"
+
+
+def _xid(
+    name: str,
+    summary: str,
+    xid: int,
+    text: str,
+    state: Mapping[str, Value] = {},
+    until: Literal["reset", "reboot"] | None = None,
+) -> Fault:
+    def inject(machine: Machine, gpu: int) -> None:
+        count = int(machine.state().get(f"gpu.{gpu}.xid_count", 0))
+        machine.log(xid_line(gpu, xid, text))
+        machine.set({f"gpu.{gpu}.xid": xid, f"gpu.{gpu}.xid_count": count + 1})
+        machine.set({f"gpu.{gpu}.{key}": value for key, value in state.items()}, until=until)
+
+    return Fault(
+        name, summary, inject, lambda machine, gpu: machine.set({f"gpu.{gpu}.{k}": None for k in state})
+    )
+
+
+def _lines(name: str, summary: str, *lines: str) -> Fault:
+    def inject(machine: Machine, index: int) -> None:
+        machine.log(*(line.format(gpu=gpu_address(index), adapter=adapter_address(index)) for line in lines))
+
+    return Fault(name, summary, inject, lambda machine, index: None)
+
+
+def _recovery(machine: Machine, gpu: int, *, asking: bool) -> None:
+    actions = ["0x0 (None)", "0x1 (GPU Reset Required)"]
+    before, after = actions if asking else reversed(actions)
+    machine.log(xid_line(gpu, 154, f"GPU recovery action changed from {before} to {after}"))
+    machine.set({f"gpu.{gpu}.recovery_action": 1 if asking else None}, until="reset")
+
+
+FAULTS = [
+    _xid(
+        "xid-79",
+        "a GPU falls off the bus, until a reboot",
+        79,
+        "GPU has fallen off the bus.",
+        {"error": 15},
+        "reboot",
+    ),
+    _xid("xid-48", "a double-bit error, until a reset", 48, "DBE (0, 1)", {"ecc_uncorrected": 1}, "reset"),
+    _xid(
+        "xid-119", "the GPU's firmware times out; a reset cures it", 119, "Timeout waiting for RPC from GSP!"
+    ),
+    _xid("xid-149", "a fatal NVLink 5 error; a reset cures it", 149, f"NETIR_INT  Fatal   {_NVLINK5}"),
+    Fault(
+        "xid-154",
+        "the driver announces that a GPU needs a reset",
+        lambda machine, gpu: _recovery(machine, gpu, asking=True),
+        lambda machine, gpu: _recovery(machine, gpu, asking=False),
+    ),
+    _xid("xid-13", "harmless: an application's exception", 13, "pid=4242, name=train, Graphics Exception"),
+    _xid("xid-nonfatal", "harmless: a non-fatal NVLink 5 error", 145, f"RLW_RXPIPE Nonfatal {_NVLINK5}"),
+    _xid("xid-unknown", "harmless: an Xid that is in no catalog", 250, "something new"),
+    _lines(
+        "fallen-off-bus",
+        "a GPU falls off the bus with no Xid; a reboot cures it",
+        "NVRM: The NVIDIA GPU {gpu}\nNVRM: (PCI ID: 10de:2330) installed in this system has\n"
+        "NVRM: fallen off the bus and is not responding to commands.",
+    ),
+    _lines(
+        "sxid-fatal", "an NVSwitch fails; a reboot cures it", f"{_SWITCH} 20034, Fatal, Link 7 LTSSM Fault Up"
+    ),
+    _lines(
+        "sxid-nonfatal", "harmless: an NVSwitch's remark", f"{_SWITCH} 12028, Non-fatal, Link 7 PRIV error"
+    ),
+    _lines(
+        "mlx5-dead",
+        "an adapter's firmware dies; a reboot cures it",
+        "mlx5_core {adapter}: poll_health:971:(pid 0): device's health compromised - reached miss count",
+    ),
+]
