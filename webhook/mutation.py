@@ -4,11 +4,11 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from math import ceil
 
 from gpugate.core import names
 from gpugate.core.pods import SKIPPED_ANNOTATION, annotations_of, is_mirror
 from gpugate.core.policy import Check, Policy
-from gpugate.core.quantity import parse_quantity
 from gpugate.core.record import Json
 from gpugate.kube.claims import Claim, claim_sources
 from webhook.affinity import with_hold_affinity
@@ -75,8 +75,8 @@ def _obstacle(check: Check, spec: Json, needs: Needs, facts: Facts, observe: boo
         return "only sidecars use GPUs, and they start before the checks unless injection.position is prepend"
     if check.loads_gpu and needs.partial:
         return "the GPU is a MIG slice or is shared, and this check would load a neighbour's GPU"
-    if needs.memory < parse_quantity(check.min_memory):
-        return f"the pod's memory limit is below the {check.min_memory} that this check needs"
+    if needs.memory < (needed := check.memory_for(sum(needs.gpus.values()))):
+        return f"the pod's memory limit is below the {ceil(needed / 2**20)}Mi that this check needs"
     for name, count in needs.devices(fabric=check.fabric).items():
         if count > facts.ceilings.get(name, count):
             return f"a LimitRange allows no single container all {count} of the pod's {name}"

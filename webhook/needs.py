@@ -46,7 +46,8 @@ def needs_of(spec: Json, policy: Policy, claims: Mapping[str, Claim]) -> Needs |
     mirrored = gpu_claims(apps + beside if policy.prepend else apps, claims)
     # A verbatim copy from one container keeps the QoS class, the quota and the LimitRange verdict; a sum
     # or a fixed value does not.
-    donor = apps[0] if len(apps) == 1 else max(apps, key=lambda app: _size(app, holders, policy.most_memory))
+    enough = max(check.memory_for(sum(gpus.values())) for check in policy.catalogue.values())
+    donor = apps[0] if len(apps) == 1 else max(apps, key=lambda app: _size(app, holders, enough))
     stated = donor.get("resources") or {}
     return Needs(
         gpus=gpus,

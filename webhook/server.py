@@ -1,4 +1,4 @@
-"""The service. gunicorn's master keeps the certificate and serves the probes; its workers admit pods."""
+"""The service. gunicorn's workers admit pods; one more process keeps the certificate and serves probes."""
 
 import gc
 import logging
@@ -90,29 +90,49 @@ def serve(
     keeper = Keeper(connect(), namespace, settings.webhook.tls, pem)
     policies = Policies(settings)
     listener = _listen(listen, port)
-    probes = serve_probes(
-        listen,
-        metrics_port,
-        registry=scraped_registry(lambda: keeper.expiry),
-        alive=lambda: True,  # the master replaces a worker that hangs
-        ready=lambda: keeper.usable() and started.exists(),
-    )
+    _listen(listen, metrics_port).close()  # to fail here, where the error reaches the user
+
+    def keep_house() -> None:
+        listener.close()
+        keeper.start()
+        serve_probes(
+            listen,
+            metrics_port,
+            registry=scraped_registry(lambda: keeper.expiry),
+            alive=lambda: True,  # this process ends with the master, which replaces a worker that hangs
+            ready=lambda: keeper.usable() and started.exists(),
+        )
 
     def load() -> Flask:
         facts = ClusterFacts(connect(), namespace, settings.resource_names)
         facts.start()
         return create_app(policies, facts, Metrics(policies.of("").catalogue))
 
-    gc.freeze()  # the workers then share these pages with the master, and collect garbage faster
+    gc.freeze()  # the other processes then share these pages with the master, and collect garbage faster
+    _in_own_process(keep_house)
     Server(
         load,
         bind=f"fd://{listener.detach()}",
         pem=pem,
         workers=settings.webhook.workers,
-        when_ready=lambda arbiter: keeper.start(),
-        post_fork=lambda arbiter, worker: probes.socket.close(),
         post_worker_init=lambda worker: started.touch(),
     ).run()
+
+
+def _in_own_process(start_threads: Callable[[], None]) -> None:
+    """The master must have no threads: a worker forked while one holds a lock of OpenSSL's would hang."""
+    ended, alive = os.pipe()
+    if os.fork():
+        os.close(ended)
+        return
+    try:
+        os.close(alive)
+        start_threads()
+        os.read(ended, 1)  # returns when the master and its workers are gone
+    except Exception:
+        log.exception("cannot keep the certificate or serve the probes")
+    finally:
+        os._exit(0)
 
 
 def _listen(address: str, port: int) -> socket.socket:

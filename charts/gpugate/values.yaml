@@ -129,6 +129,8 @@ injection:
     dcgmDiag: 128Mi
     # For `nccl-loopback`.
     ncclLoopback: 1Gi
+    # For `nccl-loopback`, times the GPUs, if that is more.
+    ncclLoopbackPerGpu: 512Mi
   # When a check whose image cannot be pulled is left out.
   suspension:
     # Suspend when so many pods of a namespace cannot pull a check's image.

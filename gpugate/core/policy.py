@@ -22,10 +22,14 @@ class Check:
     name: str
     image: str
     enabled: bool
-    loads_gpu: bool
-    fabric: bool  # it gets RDMA resources, fabric settings and a /dev/shm
-    min_memory: str
+    min_memory: Decimal
+    memory_per_gpu: Decimal = Decimal()
+    loads_gpu: bool = True
+    fabric: bool = False  # it gets RDMA resources, fabric settings and a /dev/shm
     custom: CustomCheck | None = None
+
+    def memory_for(self, gpus: int) -> Decimal:
+        return max(self.min_memory, self.memory_per_gpu * gpus)
 
 
 class Policy:
@@ -38,7 +42,6 @@ class Policy:
         self.prepend = (own.position or settings.injection.position) == "prepend"
         self.mandatory = settings.injection.mandatory if own.mandatory is None else own.mandatory
         self.catalogue = {check.name: check for check in self._catalogue()}
-        self.most_memory: Decimal = max(parse_quantity(each.min_memory) for each in self.catalogue.values())
         self._mode = own.mode
 
     def observes(self, node_selector: Mapping[str, str]) -> bool:
@@ -60,17 +63,29 @@ class Policy:
 
     def _catalogue(self) -> list[Check]:
         image, memory = self.settings.images.checks, self.settings.injection.min_memory
-        built_in = (
-            (names.NVML, self.checks.nvml.enabled, memory.nvml),
-            (names.DCGM_DIAG, self.checks.dcgm_diag.enabled, memory.dcgm_diag),
-            (names.NCCL_LOOPBACK, self.checks.nccl_loopback.enabled, memory.nccl_loopback),
-        )
         return [
-            Check(name, image, enabled, name != names.NVML, name == names.NCCL_LOOPBACK, min_memory)
-            for name, enabled, min_memory in built_in
-        ] + [
-            Check(c.name, c.container["image"], c.enabled, c.loads_gpu, c.fabric, c.min_memory, custom=c)
-            for c in self.settings.injection.custom
+            Check(names.NVML, image, self.checks.nvml.enabled, parse_quantity(memory.nvml), loads_gpu=False),
+            Check(names.DCGM_DIAG, image, self.checks.dcgm_diag.enabled, parse_quantity(memory.dcgm_diag)),
+            Check(
+                names.NCCL_LOOPBACK,
+                image,
+                self.checks.nccl_loopback.enabled,
+                parse_quantity(memory.nccl_loopback),
+                memory_per_gpu=parse_quantity(memory.nccl_loopback_per_gpu),
+                fabric=True,
+            ),
+            *(
+                Check(
+                    custom.name,
+                    custom.container["image"],
+                    custom.enabled,
+                    parse_quantity(custom.min_memory),
+                    loads_gpu=custom.loads_gpu,
+                    fabric=custom.fabric,
+                    custom=custom,
+                )
+                for custom in self.settings.injection.custom
+            ),
         ]
 
 

@@ -30,6 +30,7 @@ def serve(api: Api, settings: Settings, namespace: str, *, address: str, port: i
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     metrics = Metrics(settings, registry)
+    admissions = Admissions(api, settings, namespace, registry)
     election = Election(api, namespace, LEASE, duration=settings.controller.lease_duration)
     engine = Engine(api, settings, namespace, metrics, leading=election.leading)
     admissions = Admissions(api, settings, namespace, registry)

@@ -1,4 +1,4 @@
-# What the controller needs to count pods that got in unchecked, and to suspend and resume injection.
+# What the controller needs, beyond its other roles, to count pods that got in unchecked, and to suspend and resume injection.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -6,12 +6,10 @@ metadata:
   labels:
     {{- include "gpugate.labels" (list . "controller") | nindent 4 }}
 rules:
-  - apiGroups: [""]
-    resources: [namespaces, pods]
-    verbs: [list, watch]
+  # To count a pod only once.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list, create]
+    verbs: [list]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates]
     verbs: [get]
@@ -35,10 +33,6 @@ rules:
     resources: [configmaps]
     resourceNames: [gpugate-suspensions]
     verbs: [get, update]
-  # The pod that tries an image.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

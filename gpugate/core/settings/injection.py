@@ -72,6 +72,7 @@ class MinMemory(Section):
     nvml: Bytes = setting("128Mi", "For `nvml`.")
     dcgm_diag: Bytes = setting("128Mi", "For `dcgm-diag`.")
     nccl_loopback: Bytes = setting("1Gi", "For `nccl-loopback`.")
+    nccl_loopback_per_gpu: Bytes = setting("512Mi", "For `nccl-loopback`, times the GPUs, if that is more.")
 
 
 class SuspensionSettings(Section):

@@ -48,7 +48,6 @@ class Admissions:
         self._suspender = Suspender(api, settings, namespace)
         self._metrics = Metrics(registry, self._policies.of("").catalogue)
         self._failures: dict[str, PullFailure] = {}
-        self._stopped = threading.Event()
         opted_in = (
             f"{names.PREFLIGHT_LABEL}={names.PREFLIGHT_ENABLED},"
             f"kubernetes.io/metadata.name notin (kube-system,{namespace})"
@@ -66,16 +65,12 @@ class Admissions:
     def start(self) -> None:
         threading.Thread(target=self._run, name="admissions", daemon=True).start()
 
-    def stop(self) -> None:
-        self._stopped.set()
-        self._namespaces.stop()
-        self._pods.stop()
-
     def _run(self) -> None:
         self._namespaces.start().synced.wait()
         self._pods.start()
         caught_up, busy = False, True
-        while not self._stopped.wait(_TICK):
+        while True:
+            time.sleep(_TICK)
             try:
                 if not caught_up:
                     self._catch_up()

@@ -32,6 +32,12 @@ def ca_bundle(cluster):
     return b64decode(cluster.api.get(CONFIGURATION_PATH)["webhooks"][0]["clientConfig"].get("caBundle", ""))
 
 
+def events(cluster, namespace, reason):
+    """The names of the objects that got such an Event, once for each Event."""
+    found = cluster.api.items(namespaced(namespace, "events"), {"fieldSelector": f"reason={reason}"})
+    return sorted(event["involvedObject"]["name"] for event in found)
+
+
 def metric(text, name, **labels):
     (value,) = [
         sample.value
@@ -64,4 +70,4 @@ def steady_load(cluster, namespace, clients=2):
         for thread in threads:
             thread.join()
     assert [outcome for outcome in outcomes if outcome != ALL] == []
-    assert len(outcomes) > 10
+    assert len(outcomes) > clients

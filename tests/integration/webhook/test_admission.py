@@ -1,6 +1,9 @@
 """Server-side dry runs: the real API server calls the webhook, and then judges what came back."""
 
 import json
+import os
+import re
+import signal
 import socket
 import ssl
 import time
@@ -109,11 +112,12 @@ def test_any_pod_keeps_its_qos_class_and_its_quota_and_limit_range_verdicts(clus
         for inside, outside in pairs:
             expected = verdict(cluster, outside, manifest)
             assert verdict(cluster, inside, manifest) == expected
-            seen.add(expected)
+            seen.add((inside, expected))
 
     same_verdicts()
-    assert {"Burstable", 403} <= seen
-    assert 422 not in seen
+    free, limited = ({each for home, each in seen if home == inside} for inside, _ in pairs)
+    assert free == {"BestEffort", "Burstable", "Guaranteed"}
+    assert {"Burstable", 403} <= limited
 
 
 def test_a_quota_is_charged_the_same(cluster, new_namespace):
@@ -221,6 +225,22 @@ def test_admissions_are_counted_across_workers_but_dry_runs_leave_no_trace(clust
     assert injected() == before + 20
     expiry = metric(webhook.fetch("/metrics"), "gpugate_webhook_certificate_expiry_timestamp_seconds")
     assert expiry > time.time() + 100 * 86400
+
+
+def test_workers_that_are_killed_are_replaced_and_the_counts_go_on(cluster, webhook, namespace):
+    def calls():
+        return metric(webhook.fetch("/metrics"), "gpugate_admission_duration_seconds_count")
+
+    def workers():
+        return [int(pid) for pid in re.findall(r"Booting worker with pid: (\d+)", webhook.process.log())]
+
+    before, old = calls(), workers()
+    for pid in old:
+        os.kill(pid, signal.SIGKILL)
+    wait_for("new workers", lambda: len(workers()) == 2 * len(old))
+
+    assert checks(dry_run(cluster, namespace, pod())) == ALL
+    assert calls() == before + 1
 
 
 def connect(cluster, webhook):

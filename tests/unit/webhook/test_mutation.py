@@ -112,14 +112,17 @@ def test_a_small_helper_does_not_cramp_the_checks_of_an_unlimited_app():
 
 
 @pytest.mark.parametrize(
-    "original",
-    [pod(container(limits={GPU: 1, "memory": "512Mi"})), pod(resources={"limits": {"memory": "512Mi"}})],
+    ("original", "needed"),
+    [
+        (pod(container(limits={GPU: 1, "memory": "512Mi"})), "1024Mi"),
+        (pod(resources={"limits": {"memory": "3Gi"}}), "4096Mi"),
+    ],
 )
-def test_a_check_that_the_memory_limit_cannot_hold_is_left_out(original):
+def test_a_check_that_the_memory_limit_cannot_hold_is_left_out(original, needed):
     admitted = admit(original)
 
     assert checks(admitted) == ["nvml", "dcgm-diag"]
-    assert "below the 1Gi" in skipped(admitted)["nccl-loopback"]
+    assert f"below the {needed}" in skipped(admitted)["nccl-loopback"]
 
 
 @pytest.mark.parametrize(
