@@ -1,0 +1,253 @@
+"""A fleet in memory for the pure planner. A node is decided only when it changed or asked to be woken."""
+
+import itertools
+import math
+from dataclasses import replace
+
+from gpugate.core import names
+from gpugate.core.findings import Part, Verdict
+from gpugate.core.incident import Lifecycle, Order
+from gpugate.core.names import Condition
+from gpugate.core.report import ReportedFinding
+from gpugate.core.result import CheckResult
+from gpugate.core.settings.root import Settings
+from monitor.controller.plan import actions
+from monitor.controller.plan.planner import Planner
+from monitor.controller.plan.view import GpuNode, Node, NodeCondition, Outcome, Owner, Pod, RepairWork, View
+
+GPU = "nvidia.com/gpu"
+GPUS = tuple(f"GPU-{index}" for index in range(4))
+MINUTE, HOUR = 60, 3600
+UNVERIFIED = {"key": names.UNVERIFIED_TAINT, "effect": "NoSchedule"}
+
+
+def patched(present, changes):
+    return {key: value for key, value in {**present, **changes}.items() if value is not None}
+
+
+def outcome(check, verdict, at, gpus=GPUS, **fields):
+    result = CheckResult(check=check, verdict=verdict, gpus=gpus, **{"remedy": "reset", **fields})
+    code = names.EXIT_UNHEALTHY if verdict == "unhealthy" else 0
+    return Outcome(check, at, code, Verdict(verdict), result=result)
+
+
+class Model:
+    def __init__(self, nodes=10, **values):
+        self.now, self.serial = 1_000_000.0, itertools.count(1)
+        self.views, self.taken, self.replacements, self.runs = {}, [], {}, {}
+        self.dirty, self.wakes, self.protected, self.silent = set(), {}, set(), set()
+        self.configure(**values)
+        for index in range(nodes):
+            self.add_node(f"n{index}")
+
+    def configure(self, **values):
+        self.settings = Settings.model_validate(values)
+        self.restart()
+
+    def restart(self):
+        self.planner = Planner(self.settings, self.look)
+        self.planner.fleet.replacements = dict(self.replacements)
+        self.dirty, self.wakes = set(self.views), {}
+
+    def look(self, name):
+        view = self.views.get(name)
+        return view if view is None or name in self.silent else replace(view, heard=self.now)
+
+    def add_node(self, name, pool=None, **fields):
+        conditions = {str(each): NodeCondition("False") for each in names.AGENT_CONDITIONS}
+        fields = {"conditions": conditions, "allocatable": {GPU: len(GPUS)}, "gpu_resource": GPU, **fields}
+        node = Node(name, f"uid-{next(self.serial)}", "1", self.settings.pool_for({"pool": pool}), **fields)
+        record = GpuNode("record", "1", node.uid, boot_id="boot-0", gpus=GPUS, driver_released=True)
+        self.views[name] = View(node, record, heard=self.now)
+        self.dirty.add(name)
+
+    def remove_node(self, name):
+        del self.views[name]
+        self.dirty.add(name)
+
+    def edit(self, name, **changes):
+        self.views[name] = replace(self.views[name], **changes)
+        self.dirty.add(name)
+
+    def edit_node(self, name, **changes):
+        self.edit(name, node=replace(self.views[name].node, **changes))
+
+    def edit_record(self, name, **changes):
+        self.edit(name, record=replace(self.views[name].record, version=str(next(self.serial)), **changes))
+
+    def edit_pod(self, pod, **changes):
+        """With no changes, the pod is gone."""
+        key = "check_pods" if pod.step else "pods"
+        pods = getattr(self.views[pod.node], key)
+        others = [each for each in pods if each.uid != pod.uid]
+        edited = [replace(each, **changes) for each in pods if each.uid == pod.uid and changes]
+        self.edit(pod.node, **{key: (*others, *edited)})
+
+    # What agents, kubelets, users and operators do.
+
+    def set_condition(self, name, condition, status):
+        conditions = self.views[name].node.conditions
+        if condition not in conditions or conditions[condition].status != status:
+            self.now += 0.001
+            self.edit_node(name, conditions={**conditions, str(condition): NodeCondition(status, self.now)})
+
+    def fail(self, name, remedy="reboot", condition=Condition.XID, code="Broken", gpu=GPUS[0]):
+        self.set_condition(name, condition, "True")
+        self.now += 0.001
+        finding = ReportedFinding(
+            code=code,
+            verdict="unhealthy",
+            message="it broke",
+            evidence="the log line",
+            condition=condition,
+            remedy=remedy,
+            part=Part(uuid=gpu),
+            since=self.now,
+            last_seen=self.now,
+        )
+        others = [each for each in self.views[name].record.findings if each.key != finding.key]
+        self.edit_record(name, findings=(*others, finding))
+
+    def heat(self, name):
+        self.fail(name, "wait", Condition.THERMAL, "Hot")
+
+    def recover(self, name):
+        for condition in names.AGENT_CONDITIONS:
+            self.set_condition(name, condition, "False")
+        self.edit_record(name, findings=())
+
+    def reboot(self, name):
+        self.edit_record(name, boot_id=f"boot-{next(self.serial)}")
+
+    def label(self, name, key, value):
+        self.edit_node(name, labels=patched(self.views[name].node.labels, {key: value}))
+
+    def release(self, name):
+        self.now += 0.001
+        self.edit_record(name, release=Order(at=self.now, by="ops", reason="cable swapped"))
+
+    def pause(self, paused=True):
+        for name in self.views:
+            self.edit(name, pause=Order(by="ops") if paused else None)
+
+    def add_pod(self, node, gpus=1, namespace="team", workload="train", **fields):
+        name = f"pod-{next(self.serial)}"
+        owner = Owner("apps/v1", "ReplicaSet", workload, workload) if workload else None
+        fields = {"created": self.now - 5, "uses_gpus": bool(gpus), **fields}
+        pod = Pod(namespace, name, name, node, owner=owner, gpus=((GPU, gpus),), **fields)
+        self.edit(node, pods=(*self.views[node].pods, pod))
+        return pod
+
+    def claim(self, node, gpus=GPUS[:1], check=names.NCCL_LOOPBACK, code="", **pod):
+        failure = outcome(check, "unhealthy", self.now, gpus, code=code)
+        return self.add_pod(node, max(1, len(gpus)), outcomes=(failure,), **pod)
+
+    def end_pods(self, name):
+        for pod in self.views[name].pods:
+            if pod.gone_by:
+                self.edit_pod(pod)
+
+    def answer(self, name, verdict="healthy", gpus=GPUS, only=None, **fields):
+        """Ends gpugate's pod. With `only`, the other checks pass."""
+        [pod] = self.views[name].check_pods
+        outcomes = tuple(
+            outcome(check, verdict if only in (None, check) else "healthy", self.now, gpus, **fields)
+            for check in self.runs[pod.step].checks
+        )
+        self.edit_pod(pod, finished=True, outcomes=outcomes)
+
+    def end_job(self, name, succeeded=True):
+        repairs = self.views[name].repairs
+        self.edit(name, repairs=(*repairs[:-1], replace(repairs[-1], succeeded=succeeded)))
+
+    # The controller.
+
+    def turn(self, crash_after=math.inf):
+        changed, self.dirty = self.dirty | {name for name, at in self.wakes.items() if at <= self.now}, set()
+        self.wakes = {name: at for name, at in self.wakes.items() if at > self.now}
+        for view, decision in self.planner.plan(sorted(changed), self.now):
+            assert decision.wake > self.now
+            refused = any(isinstance(each, actions.Evict) for each in decision.actions)
+            self.wakes[view.node.name] = min(decision.wake, self.now + MINUTE if refused else math.inf)
+            for action in decision.actions:
+                if (crash_after := crash_after - 1) < 0:
+                    self.restart()
+                    return
+                self.apply(view.node.name, action)
+
+    def settle(self):
+        for _ in range(40):
+            self.turn()
+            if not self.dirty:
+                return
+        raise AssertionError(f"the controller never comes to rest on {self.dirty}")
+
+    def wait(self, seconds=0):
+        end = self.now + seconds
+        self.settle()
+        while (wake := min(self.wakes.values(), default=math.inf)) <= end:
+            self.now = max(self.now, wake)
+            self.settle()
+        self.now = end
+
+    def apply(self, name, action):
+        view = self.views[name]
+        self.taken.append((name, action))
+        match action:
+            case actions.PatchNode(patch):
+                metadata, spec, node = patch.get("metadata", {}), patch.get("spec", {}), view.node
+                self.edit_node(
+                    name,
+                    labels=patched(node.labels, metadata.get("labels", {})),
+                    annotations=patched(node.annotations, metadata.get("annotations", {})),
+                    taints=tuple(spec.get("taints", node.taints)),
+                    cordoned=bool(spec.get("unschedulable", node.cordoned)),
+                )
+            case actions.SetConditions(conditions):
+                self.edit_node(name, conditions={**view.node.conditions, **conditions})
+            case actions.Save(spec):
+                self.edit(name, spec=Lifecycle.model_validate(spec.to_json()))
+                self.edit_record(name)
+            case actions.CountReplacement(step, at):
+                self.replacements[step] = at
+            case actions.Evict(pod) if pod.uid not in self.protected:
+                self.edit_pod(pod, gone_by=self.now + 30)
+            case actions.ForceDelete(pod) | actions.StopChecks(pod):
+                self.edit_pod(pod)
+            case actions.RunChecks(step):
+                self.runs[step] = action
+                self.edit(name, check_pods=(*view.check_pods, Pod("gpugate", step, step, name, step=step)))
+            case actions.StartRepair(step):
+                self.edit(name, repairs=(*view.repairs, RepairWork(step, step, name, step)))
+            case actions.Delete(path):
+                self.edit(name, repairs=tuple(each for each in view.repairs if each.path != path))
+
+    # What came of it. Each of these first lets the controller finish.
+
+    def spec(self, name="n0"):
+        self.settle()
+        return self.views[name].spec
+
+    def state(self, name="n0"):
+        return self.spec(name).state
+
+    def node(self, name="n0"):
+        self.settle()
+        return self.views[name].node
+
+    def held(self):
+        self.settle()
+        return {name for name, view in self.views.items() if view.node.has_taint(names.UNHEALTHY_TAINT)}
+
+    def done(self, kind):
+        self.settle()
+        return [action for _, action in self.taken if isinstance(action, kind)]
+
+    def evicted(self):
+        return {each.pod.name for each in self.done(actions.Evict)}
+
+    def repairs(self):
+        return [each.attempt.rung for each in self.done(actions.StartRepair)]
+
+    def told(self, reason):
+        return [each for each in self.done(actions.Tell) if each.reason == reason]

@@ -1,0 +1,148 @@
+import pytest
+
+from gpugate.core.errors import InputError
+from gpugate.core.names import Condition
+from gpugate.core.settings.controller_budgets import allowance
+from gpugate.core.settings.root import parse_settings
+from tests.unit.controller.model import HOUR, MINUTE, Model
+
+
+@pytest.mark.parametrize(
+    ("limit", "nodes", "expected"),
+    [("50%", 0, 1), ("50%", 1, 1), ("50%", 2, 1), ("50%", 5, 2), ("10%", 19, 1), ("29%", 100, 29), (3, 2, 3)],
+)
+def test_a_share_is_rounded_down_but_never_to_nothing(limit, nodes, expected):
+    assert allowance(limit, nodes) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("budgets: {held: 0}", "budgets.held"),
+        ("budgets: {held: 150%}", "budgets.held"),
+        ("budgets: {disrupted: true}", "budgets.disrupted"),
+        ("pools: [{name: a, selector: {}}]", "pools.0.selector"),
+        ("pools: [{name: a, selector: {x: y}}, {name: a, selector: {x: z}}]", "two pools are named a"),
+        ("repair: {reboot: {template: {kind: FooTemplate}}}", "a template needs apiVersion"),
+        ("repair: {reboot: {template: {kind: Foo}}}", "repair.reboot.template.kind"),
+        ("quarantine: {conditions: [{type: GpuXidFault}]}", "gpugate's own condition"),
+    ],
+)
+def test_a_wrong_setting_is_named(text, named):
+    with pytest.raises(InputError, match=named):
+        parse_settings(text, source="values.yaml")
+
+
+@pytest.mark.parametrize(("nodes", "held", "repairs"), [(0, 0, 0), (1, 1, 1), (2, 1, 1), (25, 12, 2)])
+def test_a_fault_on_every_node_stops_at_the_budgets(nodes, held, repairs):
+    model = Model(nodes, mode="repair")
+    for name in model.views:
+        model.fail(name)
+
+    assert (len(model.held()), len(model.repairs())) == (held, repairs)
+
+
+def test_waiting_nodes_get_room_worst_first_with_no_reset():
+    model = Model(4, budgets={"held": 1})
+    for name, remedy in (("n0", "wait"), ("n1", "wait"), ("n2", "replace"), ("n3", "reset")):
+        model.fail(name, remedy)
+        model.wait(1)
+    order = []
+
+    while held := model.held():
+        order += held
+        model.release(*held)
+
+    assert order == ["n0", "n2", "n3", "n1"]
+
+
+def test_a_deferred_node_whose_fault_clears_is_healthy_at_once():
+    model = Model(2)
+    model.heat("n0")
+    model.heat("n1")
+    assert model.state("n1") == "Deferred"
+
+    model.recover("n1")
+
+    assert model.state("n1") == "Healthy"
+
+
+def test_a_pool_has_its_own_share_within_the_fleets():
+    model = Model(16, pools=[{"name": "a", "selector": {"pool": "a"}}])
+    for index in range(4):
+        model.add_node(f"a{index}", "a")
+        model.fail(f"a{index}")
+    model.fail("n0")
+
+    assert model.held() == {"a0", "a1", "n0"}
+    assert model.spec("a3").waiting_for == "room in budgets.held of the pool a"
+
+
+def test_a_fleet_that_grows_has_room_for_more_and_a_deleted_node_frees_its_place():
+    model = Model(3)
+    for name in model.views:
+        model.fail(name)
+    assert model.held() == {"n0"}
+
+    model.add_node("n3")
+    assert model.held() == {"n0", "n1"}
+    model.add_node("n4")
+    model.remove_node("n0")
+    assert model.held() == {"n1", "n2"}
+
+
+def test_the_same_fault_on_several_nodes_blocks_alerts_once_and_neither_drains_nor_repairs():
+    model = Model(mode="repair")
+    for name in ("n0", "n1", "n2", "n3"):
+        model.add_pod(name)
+        model.heat(name)
+        model.wait(MINUTE)
+    model.restart()
+    model.wait(5 * HOUR)
+
+    assert len(model.held()) == 4
+    assert len(model.told("CorrelatedFault")) == 1
+    assert (model.evicted(), model.repairs()) == (set(), [])
+
+
+def test_a_drain_stops_once_its_fault_turns_out_to_be_shared():
+    model = Model(mode="repair", drain={"policy": "wait"})
+    model.add_pod("n0")
+    model.fail("n0", "reset", Condition.LINK)
+    assert model.state() == "Draining"
+
+    for name in ("n1", "n2"):
+        model.fail(name, "reset", Condition.LINK)
+    model.wait(HOUR)
+
+    assert (model.spec().reason, model.repairs()) == ("DrainStopped", [])
+
+
+def test_the_last_node_of_a_shared_fault_is_drained_only_after_a_further_window():
+    model = Model(mode="drain")
+    pod = model.add_pod("n0")
+    for name in ("n0", "n1", "n2"):
+        model.heat(name)
+    model.wait(HOUR)
+    model.recover("n1")
+    model.recover("n2")
+
+    model.wait(5 * MINUTE - 1)
+    assert model.evicted() == set()
+    model.wait(2)
+    assert model.evicted() == {pod.name}
+
+
+def test_faults_far_apart_in_time_and_a_nodes_own_fault_are_still_acted_on():
+    model = Model(mode="repair")
+    for name in ("n0", "n1", "n2"):
+        model.heat(name)
+    model.wait(HOUR)
+    late = model.add_pod("n3")
+
+    model.heat("n3")
+    model.wait(11 * MINUTE)
+    model.end_pods("n3")
+    model.fail("n0", "reboot")
+
+    assert (model.evicted(), model.repairs()) == ({late.name}, ["reboot"])

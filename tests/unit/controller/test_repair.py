@@ -1,0 +1,191 @@
+import pytest
+
+from gpugate.core import names
+from gpugate.core.names import Condition
+from monitor.controller.plan import actions
+from monitor.controller.plan.marks import AUTOSCALER_ANNOTATIONS, PAUSED_OPERAND
+from tests.unit.controller.model import GPUS, HOUR, MINUTE, Model
+
+REPLACE = {"replace": {"command": ["replace"]}}
+PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
+
+
+def cure(model, name="n0"):
+    model.settle()
+    model.end_job(name)
+    if model.repairs()[-1] != "reset":
+        model.reboot(name)
+    model.settle()
+    model.recover(name)
+    model.wait(20 * MINUTE)
+
+
+def test_a_reset_frees_the_driver_names_its_gpu_and_acknowledges_only_what_it_cures():
+    model = Model(mode="repair")
+    model.label("n0", PLUGIN, "true")
+    model.edit_record("n0", driver_released=False)
+    model.fail("n0", "reset", gpu=GPUS[2])
+    model.heat("n0")
+    assert (model.spec().release_driver, model.repairs()) == (True, [])
+    assert model.node().labels[PLUGIN] == PAUSED_OPERAND
+
+    model.edit_record("n0", driver_released=True)
+    assert model.done(actions.StartRepair)[0].attempt.gpus == (GPUS[2],)
+    model.end_job("n0")
+
+    assert [(each.key, each.accepted) for each in model.spec().acknowledged] == [
+        ("GpuXidFault/Broken/GPU-2", False)
+    ]
+    assert (model.spec().release_driver, model.node().labels[PLUGIN]) == (False, "true")
+
+
+def test_a_repaired_node_returns_only_after_its_own_checks_and_autoscalers_keep_off_meanwhile():
+    model = Model(mode="repair")
+    model.fail("n0")
+    cure(model)
+    assert model.state() == "Verifying"
+    assert set(AUTOSCALER_ANNOTATIONS) <= model.node().annotations.keys()
+    assert model.done(actions.RunChecks)[0].thorough
+
+    model.answer("n0", "inconclusive", only=names.DCGM_DIAG)
+
+    assert (model.spec().reason, model.node().annotations, model.held()) == ("Verified", {}, set())
+
+
+@pytest.mark.parametrize("answer", [{"verdict": "inconclusive", "only": names.NVML}, {"gpus": GPUS[1:]}])
+def test_checks_that_prove_nothing_neither_release_nor_escalate(answer):
+    model = Model(mode="repair", repair=REPLACE)
+    model.fail("n0")
+    cure(model)
+
+    model.answer("n0", **answer)
+    model.wait(48 * HOUR)
+
+    assert (model.spec().reason, model.repairs()) == ("VerifyOverdue", ["reboot"])
+
+
+def test_each_rung_is_tried_once_however_it_fails_and_then_a_human_is_needed():
+    model = Model(mode="repair", repair=REPLACE)
+    model.fail("n0", "reset")
+    model.settle()
+    model.end_job("n0", succeeded=False)
+    cure(model)
+    model.answer("n0", "unhealthy")
+    model.wait(48 * HOUR)
+
+    assert model.repairs() == ["reset", "reboot", "replace"]
+    assert (model.state(), model.spec().reason) == ("NeedsHuman", "LadderUsedUp")
+
+
+def test_a_fault_that_outlasts_a_reset_gets_a_reboot():
+    model = Model(mode="repair")
+    model.fail("n0", "reset")
+    model.settle()
+    model.end_job("n0")
+
+    model.wait(3 * MINUTE - 1)
+    assert model.repairs() == ["reset"]
+    model.wait(2)
+    assert model.repairs() == ["reset", "reboot"]
+
+
+def test_a_reboot_is_known_by_its_boot_id_and_its_job_is_never_made_twice():
+    model = Model(mode="repair")
+    model.fail("n0")
+    model.settle()
+    model.end_job("n0")
+    assert model.state() == "Repairing"
+
+    model.edit("n0", repairs=())
+    model.restart()
+    assert model.repairs() == ["reboot"]
+    model.reboot("n0")
+    assert model.state() == "Verifying"
+
+
+def test_a_node_that_keeps_coming_back_climbs_the_ladder_until_the_window_has_passed():
+    model = Model(mode="repair")
+    for pause in (0, 0, 0, 25 * HOUR):
+        model.wait(pause)
+        model.fail("n0", "reset")
+        cure(model)
+        model.answer("n0")
+        assert model.state() == "Healthy"
+
+    assert model.repairs() == ["reset", "reset", "reboot", "reset"]
+
+
+def test_the_hourly_cap_on_replacements_outlives_the_nodes_and_the_controller():
+    model = Model(mode="repair", repair=REPLACE, budgets={"disrupted": 5})
+    for name in ("n0", "n1", "n2"):
+        model.fail(name, "replace")
+    assert len(model.repairs()) == 2
+    model.remove_node("n0")
+    model.remove_node("n1")
+    model.restart()
+
+    model.wait(HOUR - 1)
+    assert model.spec("n2").waiting_for == "room in repair.replace.perHour"
+    model.wait(2)
+    assert len(model.repairs()) == 3
+
+
+def test_no_repair_or_verification_runs_during_a_driver_upgrade():
+    model = Model(mode="repair")
+    model.label("n0", names.DRIVER_UPGRADE_LABEL, "pod-restart-required")
+    model.fail("n0")
+    model.wait(HOUR)
+    assert model.repairs() == []
+    model.label("n0", names.DRIVER_UPGRADE_LABEL, "upgrade-done")
+    cure(model)
+
+    model.label("n0", names.DRIVER_UPGRADE_LABEL, "drain-required")
+    model.wait(5 * HOUR)
+
+    assert (model.state(), model.views["n0"].check_pods) == ("Verifying", ())
+    model.label("n0", names.DRIVER_UPGRADE_LABEL, "upgrade-done")
+    model.settle()
+    model.answer("n0")
+    assert model.state() == "Healthy"
+
+
+@pytest.mark.parametrize(("remedy", "never"), [("wait", []), ("none", []), ("reboot", ["RdmaPortFault"])])
+def test_a_port_that_is_down_is_never_rebooted_however_long_or_often(remedy, never):
+    model = Model(mode="repair", repair={"never": never})
+    for _ in range(4):
+        model.recover("n0")
+        model.wait(MINUTE)
+        model.fail("n0", remedy, Condition.RDMA_PORT, gpu=None)
+        model.wait(HOUR)
+    model.wait(48 * HOUR)
+
+    assert (model.state(), model.repairs()) == ("NeedsHuman", [])
+
+
+def test_raising_the_mode_takes_up_a_node_that_waited_for_a_human():
+    model = Model()
+    model.fail("n0")
+    assert model.state() == "NeedsHuman"
+
+    model.configure(mode="repair")
+
+    assert model.repairs() == ["reboot"]
+
+
+def test_a_reboot_by_hand_has_a_failed_check_verified():
+    model = Model()
+    model.claim("n0", finished=True)
+    model.settle()
+    model.answer("n0", "unhealthy")
+    model.wait(HOUR)
+    assert model.state() == "NeedsHuman"
+
+    model.reboot("n0")
+    model.wait(3 * MINUTE)
+    model.answer("n0", "inconclusive", only=names.NCCL_LOOPBACK)
+    model.wait(2 * MINUTE)
+    assert model.state() == "Verifying"
+    model.answer("n0")
+
+    assert model.state() == "Healthy"
+    assert model.node().conditions[Condition.PREFLIGHT].status == "False"
