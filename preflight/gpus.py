@@ -3,17 +3,24 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
+
+import pynvml
 
 from gpugate.core.findings import Verdict
+from gpugate.hardware.nvml.calls import ask
 from gpugate.hardware.nvml.judges import judge_devices
 from gpugate.hardware.nvml.reader import read_snapshot
 from gpugate.hardware.nvml.readings import Gpu, Snapshot
 from preflight.run import NotTested, Run
 from preflight.worker import Worker, WorkerFailed
 
+T = TypeVar("T")
+
 _NVML_SECONDS = 15
+_IDLE_BYTES = 2 << 30  # the driver keeps some hundreds of MiB for itself
 _UUID = re.compile(r"GPU-[0-9a-f-]{36}")
 
 
@@ -29,11 +36,7 @@ def given_count() -> int:
 
 def own_snapshot(run: Run) -> Snapshot:
     """A container can see more than its own, as with an image that sets NVIDIA_VISIBLE_DEVICES=all."""
-    try:
-        with Worker() as worker:
-            snapshot = worker.call(read_snapshot, timeout=min(run.left, _NVML_SECONDS))
-    except WorkerFailed as error:
-        raise NotTested("NvmlFailed", f"NVML failed: {error}") from error
+    snapshot = _ask_nvml(run, read_snapshot)
     if given := given_uuids():
         # A lost GPU has no UUID. It is ours only if one of ours is unaccounted for.
         unaccounted = set(given) - {gpu.uuid for gpu in snapshot.gpus}
@@ -70,7 +73,27 @@ def sharing(run: Run, gpus: Sequence[Gpu]) -> str:
         (0 < given_count() < (run.request.gpus or 0), "the pod's GPUs are time-sliced replicas"),
         (any(gpu.processes for gpu in gpus), "another process is using the GPU"),
     )
-    return next((reason for present, reason in signs if present), "")
+    if reason := next((reason for present, reason in signs if present), ""):
+        return reason
+    # NVML may hide the processes of other containers, but not the memory that they hold.
+    used = _ask_nvml(run, _most_memory_used, {gpu.index for gpu in gpus})
+    return f"{used >> 30} GiB of the GPU's memory is in use" if used > _IDLE_BYTES else ""
+
+
+def _most_memory_used(indices: set[int]) -> int:
+    pynvml.nvmlInit()
+    handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in indices]
+    return max(
+        memory.used if (memory := ask(pynvml.nvmlDeviceGetMemoryInfo, each)) else 0 for each in handles
+    )
+
+
+def _ask_nvml(run: Run, function: Callable[..., T], *arguments: object) -> T:
+    try:
+        with Worker() as worker:
+            return worker.call(function, *arguments, timeout=min(run.left, _NVML_SECONDS))
+    except WorkerFailed as error:
+        raise NotTested("NvmlFailed", f"NVML failed: {error}") from error
 
 
 def describe(gpus: Sequence[Gpu]) -> str:

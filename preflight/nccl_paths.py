@@ -5,9 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Protocol
 
-from gpugate.core.findings import Finding, Verdict
+from gpugate.core.findings import Finding, Verdict, overall
 from gpugate.core.settings.checks import NcclLoopbackCheck
 from gpugate.hardware.nccl.floors import Floor, auto_floor, chosen_floor, rdma_floor
+from gpugate.hardware.nccl.judge import SLOW
 from gpugate.hardware.nccl.measurement import MIB
 from gpugate.hardware.nccl.topology import usable_nvlinks
 from gpugate.hardware.nvml.readings import Gpu
@@ -30,6 +31,7 @@ _THROUGH_THE_NETWORK: Changes = {
     "NCCL_MNNVL_ENABLE": "0",
     "NCCL_IB_TIMEOUT": "17",  # gives up on an unreachable adapter in 4 s, not 30
 }
+_SOCKETS = re.compile(r"Using network Socket|Selected provider is (tcp|sockets)", re.IGNORECASE)
 
 
 class NcclPath(Protocol):
@@ -95,25 +97,29 @@ class Rdma:
         # sysfs shows adapters that the pod was not given. NCCL lists those that it uses, once a process.
         if listing := re.search(r"NET/IB : Using (.*)", log):
             self._listed = set(re.findall(r"\[\d+\]([\w.-]+):\d", listing[1]))
-        rates = [p.rate_gbps for p in self._ports if not self._listed or p.adapter.name in self._listed]
+        rates = [port.rate_gbps for port in self._ports if port.adapter.name in self._listed]
+        rates = rates or sorted(port.rate_gbps for port in self._ports)[:1]  # it has at least the slowest
         return rdma_floor(rates, len(gpus), self._settings.size_mib * MIB, gpudirect="GDRDMA" in log)
 
     def review(self, findings: list[Finding], log: str) -> list[Finding]:
-        network = re.search(r"Using network (.+)", log)
-        if failure := next((each for each in findings if each.verdict is Verdict.INCONCLUSIVE), None):
-            return [_not_tested(failure.message, failure.evidence)]
-        if network is None:
-            return [_not_tested("NCCL did not say which network it used")]
-        if network[1].strip() == "Socket":
-            efa = any(port.link_layer == "EFA" for port in self._ports)
-            fix = (
-                "add the aws-ofi-nccl plugin" if efa else "check /dev/infiniband, and add the fabric's plugin"
-            )
-            return [_not_tested(f"NCCL fell back to TCP sockets; {fix} to the check image")]
-        return [
+        findings = [
             each.model_copy(update={"code": f"Rdma{each.code}", "message": f"over RDMA, {each.message}"})
+            if each.verdict is not Verdict.INCONCLUSIVE
+            else _not_tested(each.message, each.evidence)
             for each in findings
         ]
+        if overall(findings) is Verdict.INCONCLUSIVE or not (doubt := self._why_not_rdma(log)):
+            return findings
+        # Wrong sums are wrong on any network, but the speed of sockets says nothing.
+        faults = [f for f in findings if f.verdict is Verdict.UNHEALTHY and not f.code.endswith(SLOW)]
+        return [*faults, _not_tested(doubt)]
+
+    def _why_not_rdma(self, log: str) -> str:
+        if not _SOCKETS.search(log):
+            return "" if "Using network " in log else "NCCL did not say which network it used"
+        if any(port.link_layer == "EFA" for port in self._ports):
+            return "NCCL fell back to TCP sockets; add the EFA plugin (aws-ofi-nccl) to the check image"
+        return "NCCL fell back to TCP sockets; it needs /dev/infiniband, and the fabric's plugin in the image"
 
 
 def _not_tested(cause: str, evidence: str = "") -> Finding:

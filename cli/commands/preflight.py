@@ -1,3 +1,5 @@
+import gc
+import os
 from pathlib import Path
 
 import click
@@ -26,8 +28,12 @@ def command(check: str, result_file: Path | None, rdma_dir: Path) -> None:
 
     Exits 0 to let the pod go ahead, 86 if unhealthy, 87 if inconclusive where that is set to block.
     """
+    # Every pod waits for this short-lived process, so it skips the work that only a long life repays:
+    # collecting cycles, searching for pydantic's plugins, and tearing the interpreter down.
+    gc.disable()
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
     from preflight.runner import run_check
 
     if result_file is None and _TERMINATION_LOG.exists():
         result_file = _TERMINATION_LOG
-    raise SystemExit(run_check(check, result_file=result_file, rdma_folder=rdma_dir))
+    os._exit(run_check(check, result_file=result_file, rdma_folder=rdma_dir))

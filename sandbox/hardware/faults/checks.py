@@ -40,7 +40,7 @@ FAULTS = [
         "dcgm-health-failure",
         "DCGM's memory watch fails one GPU",
         _HEALTH,
-        "Failure|Memory system|Detected 1 volatile double-bit ECC error(s) in this GPU. Drain it and reset it.",
+        "Failure|Memory system|Detected 1 volatile double-bit ECC error(s) in this GPU. Drain it now.",
     ),
     _setting(
         "dcgm-health-warning",

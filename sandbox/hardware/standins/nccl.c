@@ -5,7 +5,8 @@
  *
  * State: nccl.nvlink_share, gpu.N.nccl_share, nccl.link.A.B.share, nccl.rdma_share, gpu.N.nccl_rdma_share
  * (the part of the healthy speed that is left), nccl.slow_communicators (the first so many are slow),
- * nccl.hang (init, kernel), nccl.init (shm, nvls, crash), nccl.flood, nccl.rdma (see `connect_network`). */
+ * nccl.hang (init, kernel), nccl.init (shm, nvls, crash), nccl.flood, nccl.adapters, nccl.rdma (no-plugin,
+ * efa-plugin, no-memlock, isolated-rails, no-gpudirect). */
 #include "state.h"
 #include <stdint.h>
 #include <unistd.h>
@@ -73,7 +74,19 @@ static double nvlink_peak(const Group *group) {
     return peak * share;
 }
 
-static int has_rdma(void) { return state_number("ports", 0) && !env.no_ib && !state_is("nccl.rdma", "no-plugin"); }
+/* A pod may be given fewer adapters than sysfs shows. */
+static int adapters(void) { return state_number("nccl.adapters", state_number("ports", 0)); }
+
+static int has_rdma(void) {
+    if (state_is("fabric", "efa")) return state_is("nccl.rdma", "efa-plugin");
+    return adapters() && !env.no_ib && !state_is("nccl.rdma", "no-plugin");
+}
+
+static void list_adapters(void) {
+    char line[1024] = "NET/IB : Using";
+    for (int at = 0; at < adapters() && at < 32; at++) sprintf(line + strlen(line), " [%d]mlx5_%d:1/IB", at, at);
+    info(has_rdma() && !state_is("fabric", "efa") ? line : "NET/IB : No device found.");
+}
 
 static int connect_network(Group *group) {
     if (!has_rdma()) return info("Channel 00/0 : 0[0] -> 1[1] [send] via NET/Socket/0"), group->busbw = 2, OK;
@@ -85,13 +98,13 @@ static int connect_network(Group *group) {
                 : "Channel 00/0 : 0[0] -> 1[1] [send] via NET/IB/0");
     double port = 400 / 8.0;
     double share = least(state_number("nccl.rdma_share", 1), least_share(group, "nccl_rdma_share"));
-    group->busbw = port * (direct ? 0.85 : 0.2) * share * least(1, state_number("ports", 0) / group->ranks);
+    group->busbw = port * (direct ? 0.85 : 0.2) * share * least(1, (double)adapters() / group->ranks);
     return OK;
 }
 
 static int connect_group(Group *group) {
-    if (!has_rdma()) info("NET/IB : No device found.");
-    info(has_rdma() ? "Using network IB" : "Using network Socket");
+    if (!communicators++) list_adapters();
+    info(!has_rdma() ? "Using network Socket" : state_is("fabric", "efa") ? "Using network Libfabric" : "Using network IB");
     if (group->ranks == 1) return OK;
     if (state_is("nccl.init", "shm"))
         return warn(SYSTEM_ERROR, "Error while creating shared memory segment /dev/shm/nccl-Ab12Cd (size 9637888)");
@@ -101,7 +114,7 @@ static int connect_group(Group *group) {
     double nvlink = env.no_p2p ? 0 : nvlink_peak(group);
     info(nvlink ? "Channel 00/0 : 0[0] -> 1[1] via P2P/direct pointer" : "Channel 00 : 0[0] -> 1[1] via SHM/direct");
     group->busbw = nvlink ? nvlink : 18;
-    if (communicators++ < state_number("nccl.slow_communicators", 0)) group->busbw /= 10;
+    if (communicators <= state_number("nccl.slow_communicators", 0)) group->busbw /= 10;
     return OK;
 }
 

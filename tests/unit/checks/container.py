@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 from gpugate.core.request import REQUEST_VARIABLE
 from gpugate.core.result import CheckResult
+from sandbox.paths import cache_dir
 
 NO_ENGINE = "127.0.0.1:1"
+COMPILE_ONCE = {"PYTHONPYCACHEPREFIX": str(cache_dir() / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Container:
             [sys.executable, "-m", "cli", "preflight", check, *options],
             env={
                 **os.environ,
+                **COMPILE_ONCE,
                 **machine.environment(given),
                 REQUEST_VARIABLE: json.dumps(request),
                 **(env or {}),

@@ -1,0 +1,152 @@
+import json
+
+import pytest
+
+from tests.unit.checks.explain import SAVED, explain, invoke
+
+GIB = 1 << 30
+HEADER = "#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong"
+LOG = "pod-a:12:12 [0] NCCL INFO Connected all rings 1 2 3 4"
+
+
+def row(size, busbw, wrong="0", root="-1"):
+    half = f"  3112.30  {busbw / 1.75 or 800:.2f}  {busbw:.2f}  {wrong}"
+    return f"  {size}  {size // 4}  float  sum  {root}{half}{half}"
+
+
+def output(*rows, gpus=8, model="NVIDIA H100 80GB HBM3", hosts=1, header=HEADER, footer="0 OK"):
+    ranks = [
+        f"#  Rank  {n} Group  0 Pid  12 on  pod-{n % hosts} device  {n} [0000:18:00] {model}"
+        for n in range(gpus)
+    ]
+    end = [f"# Out of bounds values : {footer}", "# Avg bus bandwidth    : 12.3"] if footer else []
+    return "\n".join(["# nThread 1 nGpus 1 minBytes 8 maxBytes 1073741824", *ranks, header, *rows, *end, ""])
+
+
+SOUND = output(row(8, 0), row(1 << 20, 44), row(GIB, 466))
+
+
+def test_the_largest_size_is_judged_not_the_average():
+    verdict, said = explain("nccl", SOUND)
+    assert verdict == "healthy" and "466.0 GB/s at 1024 MiB meets the floor" in said
+    assert explain("nccl", SOUND, "--min-busbw", "467")[0] == "unhealthy"
+    assert explain("nccl", output(row(GIB, 40)))[0] == "unhealthy"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        output(row(GIB, 9), model="NVIDIA L40S"),
+        output(row(GIB, 20), gpus=2, model="NVIDIA A100-PCIE-40GB"),
+        output(row(GIB, 45), hosts=2),
+        output(row(1 << 20, 20)),
+        output(row(GIB, 45), gpus=0),
+    ],
+    ids=["unknown-model", "links-unknown", "two-nodes", "small", "no-ranks"],
+)
+def test_speed_is_not_judged_without_a_reference(text):
+    verdict, said = explain("nccl", text)
+    assert verdict == "healthy" and "speed was not judged" in said
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_one_gpu_has_no_bus_bandwidth_to_fail(gpus):
+    assert explain("nccl", output(row(GIB, 0), gpus=gpus), "--min-busbw", "100")[0] == "healthy"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        output(row(8, 0, wrong="1.04858e+06"), row(GIB, 466)),
+        output(row(GIB, 466, wrong="7"), footer=""),
+        output(row(GIB, 466), footer="2 FAILED"),
+    ],
+    ids=["small-size", "cut-short", "footer"],
+)
+def test_wrong_sums_are_unhealthy_at_any_speed(text):
+    verdict, said = explain("nccl", text)
+    assert verdict == "unhealthy" and "WrongSums" in said
+
+
+def test_the_old_layouts_rounding_error_is_no_wrong_sum():
+    header = HEADER.replace("#wrong", "error").replace("root", "")
+    assert explain("nccl", output(row(GIB, 466, "2e-07", root=""), header=header))[0] == "healthy"
+
+
+def test_unchecked_sums_are_said_and_with_unjudged_speed_nothing_is_known():
+    verdict, said = explain("nccl", output(row(GIB, 466, "N/A")))
+    assert verdict == "healthy" and "sums were not checked" in said
+    assert explain("nccl", output(row(GIB, 466, "N/A"), model="Novel"))[0] == "inconclusive"
+
+
+def test_further_columns_do_not_shift_the_figures():
+    header = HEADER.replace("#wrong", "#wrong i_min i_max") + " timestamp"
+    wide = (
+        f"  {GIB}  1  float  sum  -1" + "  3112.3  266.0  466.0  0  3100  3200" * 2 + "  2026-01-02 03:04:05"
+    )
+    assert explain("nccl", output(wide, header=header)) == explain("nccl", SOUND)
+
+
+@pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
+def test_a_saved_copy_whose_row_a_log_line_splits_reads_like_the_original(saved):
+    half = "  3112.30  266.00  466.00  0"
+    split = f"  {GIB}  1  float  sum  -1{LOG}\n{half}{LOG}\n{half}"
+    assert explain("nccl", saved(output(row(8, 0), split))) == explain("nccl", SOUND)
+
+
+def test_each_of_several_runs_is_judged():
+    assert explain("nccl", output(row(GIB, 40)) + SOUND)[0] == "unhealthy"
+
+
+def test_no_beginning_of_a_slow_run_is_a_verdict():
+    text = output(row(GIB, 40))
+    assert {explain("nccl", text[:end])[0] for end in range(0, text.index(" OK"), 13)} == {"inconclusive"}
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict", "cause"),
+    [
+        (
+            "a: Test CUDA failure common.cu:9 'uncorrectable ECC error encountered'",
+            "unhealthy",
+            "UncorrectedEcc",
+        ),
+        ("a: Test CUDA failure common.cu:9 'system not yet initialized'", "inconclusive", "fabric manager"),
+        ("a: Test CUDA failure common.cu:9 'out of memory'", "inconclusive", "free memory"),
+        ("a: Test timeout (60s) common.cu:9", "inconclusive", "timeout"),
+        ("Invalid number of GPUs: 8 requested but only 4 were found.", "inconclusive", "does not see"),
+        (
+            "a:1:1 [0] shm.cc:7 NCCL WARN failed to extend /dev/shm/nccl-x\na: Test NCCL failure c.cu:9",
+            "inconclusive",
+            "/dev/shm is too small",
+        ),
+    ],
+)
+def test_only_an_error_that_hardware_causes_is_a_fault(line, verdict, cause):
+    found, said = explain("nccl", output(row(GIB, 466), line, footer=""))
+    assert found == verdict and cause in said
+
+
+@pytest.mark.parametrize(
+    "text", ["", "hello", "\0\xff" * 99, "# Collective test starting: all_gather_perf\n" + SOUND]
+)
+def test_foreign_text_is_inconclusive(text):
+    verdict, said = explain("nccl", text)
+    assert verdict == "inconclusive" and "NcclNotRun" in said
+
+
+@pytest.mark.parametrize(("okay", "verdict"), [("true", "healthy"), ("false", "unhealthy")])
+def test_the_json_reports_booleans_are_strings_and_its_secrets_stay_there(okay, verdict):
+    half = {"time": 3112.3, "alg_bw": 266, "bus_bw": 466, "nwrong": 0}
+    results = [{"size": GIB, "out_of_place": half, "in_place": half}]
+    text = json.dumps(
+        {"env": ["KEY=secret"], "results": results, "out_of_bounds": {"count": 0, "okay": okay}}
+    )
+    found, said = explain("nccl", text, "--min-busbw", "400")
+    assert found == verdict and "secret" not in said
+    assert explain("nccl", text[:-9])[0] == "inconclusive"
+
+
+@pytest.mark.parametrize("floor", ["-1", "nan", "inf", "fast"])
+def test_a_floor_that_is_no_bandwidth_is_a_usage_error(floor):
+    assert invoke("nccl", "-", "--min-busbw", floor, text=SOUND).exit_code == 2
