@@ -7,9 +7,9 @@ TIER_FLAG = $(if $(TIER),--tier "$$TIER")
 .PHONY: setup demo up down test lint unit integration e2e package generate
 
 $(READY): pyproject.toml constraints.txt
-	@echo "Installing gpugate and its Python dependencies into .venv"
+	@echo "Installing gpugate and its Python dependencies into .venv (about a minute)"
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@
 
 setup: $(READY)

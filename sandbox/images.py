@@ -62,7 +62,7 @@ def build_images() -> Path:
         if stamp.exists() and stamp.read_text() == digest:
             return layout
         stamp.unlink(missing_ok=True)
-        layout.mkdir(parents=True, exist_ok=True)
+        layout.parent.mkdir(exist_ok=True)
         if BASE not in _buildah("images", "--format={{.Name}}:{{.Tag}}"):
             with progress(f"Making a Debian {_SUITE} base image with debootstrap (once; about 90 s)"):
                 _build_base()
@@ -73,12 +73,7 @@ def build_images() -> Path:
                 arguments = (f"--build-arg=BASE_IMAGE={BASE}", f"--build-arg=DCGM_IMAGE={DCGM}")
                 _buildah("build", "--layers", f"--target={target}", f"--tag={tag}", *arguments, context)
     with progress("Exporting the images"):
-        (layout / "index.json").unlink(missing_ok=True)
-        for image in (BASE, SERVICES, CHECKS):
-            _buildah(
-                "push", "--compression-format=zstd", "--compression-level=1", image, f"oci:{layout}:{image}"
-            )
-        _drop_unused_blobs(layout)
+        _export(layout)
     stamp.write_text(digest)
     return layout
 
@@ -125,14 +120,27 @@ def _build_base() -> None:
         _buildah("build", f"--tag={BASE}", folder)
 
 
-def _drop_unused_blobs(layout: Path) -> None:
-    blobs = layout / "blobs/sha256"
-    used = set()
-    for entry in json.loads((layout / "index.json").read_text())["manifests"]:
-        manifest = json.loads((blobs / entry["digest"].partition(":")[2]).read_text())
-        used |= {
-            each["digest"].partition(":")[2] for each in (entry, manifest["config"], *manifest["layers"])
-        }
-    for blob in blobs.iterdir():
-        if blob.name not in used:
-            blob.unlink()
+def _export(layout: Path) -> None:
+    """buildah can write this layout too, but only with compression, which takes most of a minute."""
+    blobs, pushed = layout / "blobs/sha256", layout.with_name("pushed")
+    shutil.rmtree(layout, ignore_errors=True)
+    blobs.mkdir(parents=True)
+    manifests = []
+    for image in (BASE, SERVICES, CHECKS):
+        shutil.rmtree(pushed, ignore_errors=True)
+        _buildah("push", "--disable-compression", image, f"dir:{pushed}")
+        manifest = (pushed / "manifest.json").read_bytes()
+        digest = hashlib.sha256(manifest).hexdigest()
+        (blobs / digest).write_bytes(manifest)
+        for blob in pushed.glob("?" * len(digest)):
+            blob.replace(blobs / blob.name)
+        manifests.append(
+            {
+                "mediaType": "application/vnd.oci.image.manifest.v1+json",
+                "digest": f"sha256:{digest}",
+                "size": len(manifest),
+                "annotations": {"io.containerd.image.name": image},
+            }
+        )
+    (layout / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}))
+    (layout / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": manifests}))
