@@ -3,6 +3,7 @@
 from gpugate.core import names
 from gpugate.core.findings import Verdict
 from gpugate.core.names import Condition
+from gpugate.core.pods import SKIPPED_ANNOTATION
 from gpugate.core.record import Json
 from gpugate.kube.client import namespaced
 from gpugate.kube.mirror import Mirror
@@ -23,6 +24,7 @@ def preflight(stage: Stage) -> None:
     pod = stage.create_pod(team, "train", pod_spec(gpus=4, rdma=True))
     limits = {each["name"]: each["resources"]["limits"] for each in pod["spec"].get("initContainers", [])}
     containers = [names.CONTAINER_PREFIX + check for check in names.CHECKS]
+    stage.quote(pod["metadata"].get("annotations", {}).get(SKIPPED_ANNOTATION, ""))
     stage.check(f"it got the init containers {', '.join(containers)}", list(limits) == containers)
     stage.check("each asks for the pod's 4 GPUs", all(each.get(GPU) == "4" for each in limits.values()))
     stage.check("the NCCL check asks for its RDMA device too", limits[containers[-1]].get(RDMA) == "1")
