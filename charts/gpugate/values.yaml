@@ -505,5 +505,59 @@ verify:
   # A ResourceClaimTemplate in gpugate's namespace, for nodes that offer GPUs only through DRA.
   resourceClaimTemplate: ''
 
+# Prometheus and Grafana.
+metrics:
+  # Create PodMonitors: `true`, `false`, or `auto` for whenever the cluster has their CRD.
+  monitors: auto
+  # Labels by which your Prometheus selects monitors and rules, such as `release: prometheus`.
+  labels: {}
+  # Time between scrapes, from 1s to 2m.
+  interval: 30s
+  # Deadline of a scrape, from 1s up to the interval.
+  scrapeTimeout: 10s
+  # The alert rules.
+  alerts:
+    # Create the alert rules along with the monitors.
+    enabled: true
+    # Names of alerts to leave out.
+    disabled: []
+    # Further labels on every alert, for routing.
+    labels: {}
+    # Where your copy of the runbook is; alerts link into it.
+    runbookUrl: docs/runbook.md
+  # The Grafana dashboard.
+  dashboard:
+    # Create a ConfigMap that holds the dashboard.
+    enabled: true
+    # Its labels, which Grafana's sidecar seeks.
+    labels:
+      grafana_dashboard: '1'
+    # Its annotations, such as the one that names a folder.
+    annotations: {}
+
+# Who may reach the services.
+networkPolicy:
+  # Create a NetworkPolicy for each of the three services.
+  enabled: false
+  # Peers that may read metrics: by default every pod; when empty, none.
+  metricsFrom:
+  - namespaceSelector: {}
+  # Peers that may call the webhook; when empty, all. Every API server must be among them.
+  webhookFrom: []
+  # Egress rules, which must allow the API server, DNS and DCGM. When empty, egress is left alone.
+  egress: []
+
+# Pulling the check image before any pod waits for it.
+prepull:
+  # Run a DaemonSet that keeps the check image on every node with an agent.
+  enabled: false
+  # Resources of its container, which only sleeps.
+  resources:
+    limits:
+      memory: 32Mi
+    requests:
+      cpu: 1m
+      memory: 8Mi
+
 # Set by Helm when this is a subchart; unused.
 global: {}

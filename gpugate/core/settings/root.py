@@ -18,7 +18,9 @@ from gpugate.core.settings.controller_budgets import Budgets, Pool
 from gpugate.core.settings.controller_lifecycle import Confirm, Drain, Quarantine, Verify
 from gpugate.core.settings.controller_repair import Repair
 from gpugate.core.settings.dcgm import DcgmSettings
+from gpugate.core.settings.extras import NetworkPolicy, Prepull
 from gpugate.core.settings.injection import InjectionSettings
+from gpugate.core.settings.metrics import MetricsSettings
 from gpugate.core.settings.resources import ResourceNames
 from gpugate.core.settings.webhook import WebhookSettings
 from gpugate.core.text import printable
@@ -59,6 +61,9 @@ class Settings(Section):
     drain: Drain = setting(Drain, "How work is moved off a held node, in the modes drain and repair.")
     repair: Repair = setting(Repair, "The ladder of repairs, in the mode repair.")
     verify: Verify = setting(Verify, "How a node proves itself before it is given back.")
+    metrics: MetricsSettings = setting(MetricsSettings, "Prometheus and Grafana.")
+    network_policy: NetworkPolicy = setting(NetworkPolicy, "Who may reach the services.")
+    prepull: Prepull = setting(Prepull, "Pulling the check image before any pod waits for it.")
     global_: Json = setting({}, "Set by Helm when this is a subchart; unused.", alias="global")
 
     @field_validator("pools")

@@ -1,0 +1,151 @@
+# A plain Prometheus rule file. Each alert has a section in docs/runbook.md.
+# `max` counts once while two controllers overlap, and keeps an alert the same across a change of leader.
+groups:
+  - name: gpugate
+    rules:
+      # The fleet
+
+      - alert: GpugateNodeHeld
+        expr: max by (node) (gpugate_node_state{state!~"Healthy|Deferred"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: GPU node {{ $labels.node }} is held and gets no new work.
+          description: Run `gpugate why {{ $labels.node }}`.
+
+      - alert: GpugateNodeNeedsHuman
+        expr: max by (node) (gpugate_node_state{state="NeedsHuman"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: gpugate can do no more for GPU node {{ $labels.node }}.
+          description: It stays held until someone acts. Run `gpugate why {{ $labels.node }}`.
+
+      - alert: GpugateFaultyNodeInService
+        expr: max by (node) (gpugate_node_state{state="Deferred"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: GPU node {{ $labels.node }} is faulty and still gets work.
+          description: The mode or a budget keeps gpugate from holding it. Run `gpugate why {{ $labels.node }}`.
+
+      - alert: GpugateCorrelatedFault
+        expr: max(gpugate_correlated_nodes) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The same fault is on {{ $value }} GPU nodes.
+          description: Suspect a switch or the cooling. These nodes are neither drained nor repaired.
+
+      - alert: GpugateBudgetSpent
+        expr: max by (budget) (gpugate_budget_waiting_nodes) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The budget `{{ $labels.budget }}` is spent, and {{ $value }} nodes wait.
+          description: Run `gpugate status`.
+
+      - alert: GpugatePaused
+        expr: max(gpugate_paused) == 1
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: gpugate has been paused for four hours.
+          description: No faulty node is held until `gpugate resume`.
+
+      # What gpugate cannot see
+
+      - alert: GpugateWatchBlind
+        expr: max by (node, watch) (gpugate_watch_armed == 0 and gpugate_watch_applicable == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The watch `{{ $labels.watch }}` on {{ $labels.node }} cannot see.
+          description: Its faults go unnoticed. Run `gpugate why {{ $labels.node }}`.
+
+      - alert: GpugateAgentSilent
+        expr: max(gpugate_silent_agents) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The agents of {{ $value }} GPU nodes send no heartbeat.
+          description: Nothing watches those nodes. Run `gpugate doctor`.
+
+      - alert: GpugateNoGpus
+        expr: max(gpugate_controller_leader) == 1 unless sum(gpugate_fleet_gpus) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: gpugate counts no GPU in this cluster.
+          description: Run `gpugate doctor`.
+
+      # The gate
+
+      - alert: GpugatePodsAdmittedUnchecked
+        expr: sum(increase(gpugate_unchecked_pods_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: GPU pods were admitted without their checks.
+          description: The API server got no answer from the webhook. Run `gpugate doctor`.
+
+      - alert: GpugateChecksNotStarting
+        expr: sum by (check, cause) (increase(gpugate_check_start_failures_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.cause }} of the check `{{ $labels.check }}` keeps GPU pods from starting.
+          description: See the Events of those pods.
+
+      - alert: GpugateInjectionSuspended
+        expr: max(gpugate_injection_suspended_namespaces) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: New pods of {{ $value }} namespaces start without a check.
+          description: Its image cannot be pulled there.
+
+      - alert: GpugateChecksInconclusive
+        expr: |-
+          (sum by (check) (increase(gpugate_checks_total{verdict=~"inconclusive|no_result"}[1h])) >= 5)
+          / sum by (check) (increase(gpugate_checks_total[1h])) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The check `{{ $labels.check }}` could not tell in {{ $value | humanizePercentage }} of its runs.
+          description: It protects few pods. Its log in one of them gives the cause.
+
+      - alert: GpugateCertificateExpiring
+        expr: min(gpugate_webhook_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook's certificate is missing, or expires within a week.
+          description: Without it, no pod gets checks.
+
+      # The alerts above are silent when their data is missing. These say so.
+
+      - alert: GpugateNoLeader
+        expr: absent(gpugate_controller_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller is known to lead.
+          description: Either no node is being held or released, or the alerts about the fleet are blind.
+
+      - alert: GpugateNotScraped
+        expr: |-
+          absent(up{job="gpugate-webhook"})
+          or absent(up{job="gpugate-agent"})
+          or absent(up{job="gpugate-controller"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus has no target for {{ $labels.job }}.
+          description: It has no pod, or Prometheus does not select its monitor.
+
+      - alert: GpugateScrapeFailing
+        expr: count by (job) (up{job=~"gpugate-(webhook|agent|controller)"} == 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus cannot scrape {{ $value }} pods of {{ $labels.job }}.
+          description: Its page of targets gives the error.

@@ -1,0 +1,37 @@
+{{- $metrics := .Values.metrics }}
+{{- $interval := include "gpugate.milliseconds" $metrics.interval | int64 }}
+{{- $timeout := include "gpugate.milliseconds" $metrics.scrapeTimeout | int64 }}
+{{- /* Refused with or without monitors, since the CRD may come later. */}}
+{{- if or (lt $interval 1000) (gt $interval 120000) }}
+{{- fail (printf "metrics.interval (%v) must be from 1s to 2m: with longer gaps, series go stale and alerts cannot fire" $metrics.interval) }}
+{{- end }}
+{{- if lt $timeout 1000 }}
+{{- fail (printf "metrics.scrapeTimeout (%v) must be at least 1s" $metrics.scrapeTimeout) }}
+{{- end }}
+{{- if gt $timeout $interval }}
+{{- fail (printf "metrics.scrapeTimeout (%v) must not be above metrics.interval (%v): Prometheus would scrape nothing" $metrics.scrapeTimeout $metrics.interval) }}
+{{- end }}
+{{- if include "gpugate.monitored" (list . "PodMonitor") }}
+{{- range $component := list "webhook" "agent" "controller" }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- include "gpugate.metadataWith" (list $ $component $metrics.labels) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpugate.selector" (list $ $component) | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+      interval: {{ $interval }}ms
+      scrapeTimeout: {{ $timeout }}ms
+      relabelings:
+        # The alerts and the dashboard select by this name, whatever the namespace.
+        - {action: replace, targetLabel: job, replacement: gpugate-{{ $component }}}
+        {{- if eq $component "agent" }}
+        # Only here: in the controller's series, `node` is the node that they are about.
+        - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
+        {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,48 @@
+{{- if .Values.prepull.enabled }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "gpugate.metadata" (list . "prepull") | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpugate.selector" (list . "prepull") | nindent 6 }}
+  updateStrategy:
+    # It serves nothing, so only the load on the registry limits the pace.
+    rollingUpdate: {maxUnavailable: 25%}
+  template:
+    metadata:
+      labels:
+        {{- include "gpugate.labels" (list . "prepull") | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 1
+      {{- with .Values.agent.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.agent.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.images.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      containers:
+        # It keeps running, because the kubelet may collect an image that no container uses.
+        - name: sleep
+          image: {{ .Values.images.checks | quote }}
+          imagePullPolicy: {{ .Values.images.pullPolicy }}
+          command: [sleep, infinity]
+          env:
+            # With no GPU, it needs no driver and stands in the way of no reset.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+          resources:
+            {{- toYaml .Values.prepull.resources | nindent 12 }}
+          securityContext:
+            {{- include "gpugate.restricted" . | nindent 12 }}
+{{- end }}

@@ -1,0 +1,43 @@
+"""Settings of the monitors, the alerts and the dashboard. Only the chart acts on them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from gpugate.core.settings.base import Duration, Section, format_duration, setting
+
+# Prometheus forgets a series after five minutes, which must leave room for a lost scrape.
+ScrapeTime = Annotated[Duration, Field(ge=1, le=120)]
+
+
+class Alerts(Section):
+    enabled: bool = setting(True, "Create the alert rules along with the monitors.")
+    disabled: list[str] = setting([], "Names of alerts to leave out.")
+    labels: dict[str, str] = setting({}, "Further labels on every alert, for routing.")
+    runbook_url: str = setting("docs/runbook.md", "Where your copy of the runbook is; alerts link into it.")
+
+
+class Dashboard(Section):
+    enabled: bool = setting(True, "Create a ConfigMap that holds the dashboard.")
+    labels: dict[str, str] = setting({"grafana_dashboard": "1"}, "Its labels, which Grafana's sidecar seeks.")
+    annotations: dict[str, str] = setting({}, "Its annotations, such as the one that names a folder.")
+
+
+class MetricsSettings(Section):
+    monitors: Literal["auto"] | bool = setting(
+        "auto", "Create PodMonitors: `true`, `false`, or `auto` for whenever the cluster has their CRD."
+    )
+    labels: dict[str, str] = setting(
+        {}, "Labels by which your Prometheus selects monitors and rules, such as `release: prometheus`."
+    )
+    interval: ScrapeTime = setting(30.0, "Time between scrapes, from 1s to 2m.")
+    scrape_timeout: ScrapeTime = setting(10.0, "Deadline of a scrape, from 1s up to the interval.")
+    alerts: Alerts = setting(Alerts, "The alert rules.")
+    dashboard: Dashboard = setting(Dashboard, "The Grafana dashboard.")
+
+    @model_validator(mode="after")
+    def _timeout_fits(self) -> Self:
+        if self.scrape_timeout > self.interval:
+            timeout, interval = format_duration(self.scrape_timeout), format_duration(self.interval)
+            raise ValueError(f"scrapeTimeout ({timeout}) must not be above interval ({interval})")
+        return self

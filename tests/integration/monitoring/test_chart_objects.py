@@ -1,0 +1,71 @@
+"""The chart's optional objects, before a real API server."""
+
+import json
+
+import pytest
+import yaml
+
+from gpugate.core.errors import GpugateError
+from sandbox.cluster import NAMESPACE
+from sandbox.paths import CHART
+from sandbox.shell import wait_for
+from tests.unit.monitoring.programs import of_kind
+
+GROUP = "monitoring.coreos.com"
+KINDS = ("PodMonitor", "PrometheusRule")
+
+
+def definition(kind):
+    plural = f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+def install(cluster, values=None):
+    """The objects that `helm install` would create here."""
+    flags = ("--dry-run=server", "--take-ownership", "--output=json")
+    release = json.loads(cluster.helm("install", "gpugate", CHART, *flags, values=values or {}))
+    return [each for each in yaml.safe_load_all(release["manifest"]) if each]
+
+
+def test_monitors_and_rules_appear_once_the_cluster_has_their_crds(cluster):
+    assert not [each for each in install(cluster) if each["kind"] in KINDS]
+    cluster.apply(*map(definition, KINDS))
+    try:
+        wait_for("the CRDs to be served", lambda: len(cluster.api.get(f"/apis/{GROUP}/v1")["resources"]) == 2)
+        objects = install(cluster)
+    finally:
+        cluster.kubectl("delete", "crd", *(definition(kind)["metadata"]["name"] for kind in KINDS))
+    assert [len(of_kind(objects, kind)) for kind in KINDS] == [3, 1]
+
+
+def test_a_scrape_timeout_above_the_interval_is_refused_at_install(cluster):
+    with pytest.raises(GpugateError, match=r"metrics\.scrapeTimeout \(25s\) must not be above"):
+        install(cluster, {"metrics": {"interval": "15s", "scrapeTimeout": "25s"}})
+
+
+def test_each_policy_is_valid_and_opens_the_ports_of_its_service(cluster):
+    objects = cluster.render({"networkPolicy": {"enabled": True}, "prepull": {"enabled": True}})
+    policies = of_kind(objects, "NetworkPolicy")
+    workloads = of_kind(objects, "Deployment") | of_kind(objects, "DaemonSet")
+    manifest = yaml.safe_dump_all([*policies.values(), workloads["gpugate-prepull"]])
+    cluster.kubectl("create", "--dry-run=server", f"--namespace={NAMESPACE}", "--filename=-", stdin=manifest)
+
+    assert len(policies) == 3
+    for name, policy in policies.items():
+        selector = policy["spec"]["podSelector"]["matchLabels"].items()
+        pods = {each: workload["spec"]["template"] for each, workload in workloads.items()}
+        assert [each for each, pod in pods.items() if selector <= pod["metadata"]["labels"].items()] == [name]
+        (container,) = pods[name]["spec"]["containers"]
+        opened = {port["port"] for rule in policy["spec"]["ingress"] for port in rule["ports"]}
+        assert opened == {port["containerPort"] for port in container["ports"]}

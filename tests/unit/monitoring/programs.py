@@ -1,0 +1,68 @@
+"""Debian's Prometheus, and the chart as Helm renders it with no cluster."""
+
+import fcntl
+import json
+import os
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import yaml
+
+from sandbox.paths import CHART, cache_dir
+from sandbox.programs import tool
+from sandbox.shell import run
+
+OPERATOR = [f"--api-versions=monitoring.coreos.com/v1/{kind}" for kind in ("PodMonitor", "PrometheusRule")]
+
+
+@cache
+def program(name):
+    """`prometheus` or `promtool`. The package is only unpacked: installing it would start a service."""
+    target = cache_dir() / "prometheus" / name
+    target.parent.mkdir(exist_ok=True)
+    with (target.parent / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        # From Debian 13 on, promtool is a package of its own.
+        for package in ("prometheus", "promtool"):
+            if not target.exists():
+                _unpack(package, target.parent)
+    return target
+
+
+def _unpack(package, folder):
+    script = """
+        cd "$1"
+        apt-get download "$2" || { apt-get update; apt-get download "$2"; }
+        dpkg-deb --extract ./*.deb .
+    """
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        run("sh", "-c", script, "sh", scratch, package)
+        for binary in Path(scratch, "usr/bin").iterdir():
+            binary.replace(folder / binary.name)
+
+
+def render(values=None, *flags):
+    command = [tool("helm"), "template", "gpugate", CHART, "--namespace=gpugate", "--values=-", *flags]
+    text = run(*command, stdin=json.dumps(values or {}), env={**os.environ, "KUBECONFIG": os.devnull})
+    return [each for each in yaml.load_all(text, yaml.CSafeLoader) if each]
+
+
+def of_kind(objects, kind):
+    return {each["metadata"]["name"]: each for each in objects if each["kind"] == kind}
+
+
+def dashboard_in(objects):
+    return json.loads(of_kind(objects, "ConfigMap")["gpugate-dashboard"]["data"]["gpugate.json"])
+
+
+def queries(dashboard, **variables):
+    """Every query by its panel's title, with the variables filled in as Grafana would."""
+    found = {}
+    for panel in dashboard["panels"]:
+        for target in panel.get("targets", []):
+            query = target["expr"]
+            for name, value in variables.items():
+                query = query.replace(f"${name}", value)
+            found.setdefault(panel["title"], []).append(query)
+    return found

@@ -1,0 +1,212 @@
+"""The rendered rules under `promtool test rules`. Series have one sample a minute."""
+
+import json
+import re
+
+import pytest
+
+from sandbox.paths import PROJECT
+from sandbox.shell import run
+from tests.unit.monitoring.programs import dashboard_in, of_kind, program, queries
+
+LEADER, STANDBY = 'instance="a"', 'instance="b"'
+DAY = 86400
+
+STANDBY_ALONE = {
+    f'up{{job="gpugate-controller",{STANDBY}}}': "1x300",
+    f"gpugate_controller_leader{{{STANDBY}}}": "0x300",
+    f"gpugate_injection_suspended_namespaces{{{STANDBY}}}": "0x300",
+    f"gpugate_unchecked_pods_total{{{STANDBY}}}": "0x300",
+    f'gpugate_repairs_total{{rung="reset",{STANDBY}}}': "0x300",
+    f'gpugate_check_start_failures_total{{check="nvml",cause="image",{STANDBY}}}': "0x300",
+    f'gpugate_checks_total{{check="nvml",verdict="healthy",{STANDBY}}}': "0x300",
+}
+
+
+def state(name, instance=LEADER):
+    return f'gpugate_node_state{{node="n1",state="{name}",{instance}}}'
+
+
+def checks(verdict):
+    return f'gpugate_checks_total{{check="nvml",verdict="{verdict}",{LEADER}}}'
+
+
+def watch(gauge, name="xid"):
+    return f'gpugate_watch_{gauge}{{node="n1",watch="{name}"}}'
+
+
+def led(name, labels=""):
+    return f"gpugate_{name}{{{labels}{LEADER}}}"
+
+
+def up(component, instance=LEADER):
+    return f'up{{job="gpugate-{component}",{instance}}}'
+
+
+EXPIRY = "gpugate_webhook_certificate_expiry_timestamp_seconds{%s}"
+START_FAILURES = led("check_start_failures_total", 'check="nvml",cause="image",')
+WAITING = led("budget_waiting_nodes", 'budget="held",')
+GPUS = led("fleet_gpus", 'model="H100",')
+
+SOUND = {
+    **STANDBY_ALONE,
+    **{up(component): "1x300" for component in ("webhook", "agent", "controller")},
+    led("controller_leader"): "1x300",
+    GPUS: "8x300",
+    state("Healthy"): "1x300",
+    WAITING: "0x300",
+    led("correlated_nodes"): "0x300",
+    led("paused"): "0x300",
+    led("silent_agents"): "0x300",
+    led("unchecked_pods_total"): "3x300",
+    led("injection_suspended_namespaces"): "0x300",
+    START_FAILURES: "3x300",
+    checks("healthy"): "0+1x300",
+    watch("armed"): "1x300",
+    watch("applicable"): "1x300",
+    watch("armed", "rdma"): "0x300",
+    watch("applicable", "rdma"): "0x300",
+    EXPIRY % LEADER: f"{90 * DAY}x300",
+}
+
+HELD = 'NodeHeld node="n1"'
+# What differs from a sound fleet (None: no such series), a minute, and all that fires then.
+CASES = {
+    "a sound fleet": ({}, 299, []),
+    "a short hold": ({state("Suspect"): "1x3 stale"}, 6, []),
+    "a hold through several states": (
+        {state("Quarantined"): "1x2 stale", state("Draining"): "_x3 1x9"},
+        6,
+        [HELD],
+    ),
+    "a hold across a change of leader": (
+        {state("Quarantined"): "1x4 stale", state("Quarantined", STANDBY): "_x3 1x9"},
+        6,
+        [HELD],
+    ),
+    "a node for a human": ({state("NeedsHuman"): "1x9"}, 6, [HELD, 'NodeNeedsHuman node="n1"']),
+    "a fault beyond the budget": (
+        {state("Deferred"): "1x9", WAITING: "1x9"},
+        6,
+        ['FaultyNodeInService node="n1"', 'BudgetSpent budget="held"'],
+    ),
+    "a shared fault": ({led("correlated_nodes"): "3x9"}, 2, ["CorrelatedFault"]),
+    "a pause for maintenance": ({led("paused"): "1x300"}, 120, []),
+    "a forgotten pause": ({led("paused"): "1x300"}, 241, ["Paused"]),
+    "a driver upgrade": ({watch("armed"): "0x10 1x20"}, 16, []),
+    "a blind watch": ({watch("armed"): "0x20"}, 16, ['WatchBlind node="n1",watch="xid"']),
+    "a silent agent": ({led("silent_agents"): "1x9"}, 6, ["AgentSilent"]),
+    "zero GPUs": ({GPUS: "0x20"}, 16, ["NoGpus"]),
+    "no capacity at all": ({GPUS: None}, 16, ["NoGpus"]),
+    "one unchecked pod": ({led("unchecked_pods_total"): "0 0 1x30"}, 3, ["PodsAdmittedUnchecked"]),
+    "one unchecked pod long ago": ({led("unchecked_pods_total"): "0 0 1x30"}, 20, []),
+    "a restart that resets counters": ({led("unchecked_pods_total"): "3 3 0x9"}, 4, []),
+    "an image that cannot be pulled": (
+        {START_FAILURES: "0 3x9", led("injection_suspended_namespaces"): "0 1x9"},
+        3,
+        ['ChecksNotStarting check="nvml",cause="image"', "InjectionSuspended"],
+    ),
+    "mostly inconclusive": ({checks("inconclusive"): "0+2x60"}, 30, ['ChecksInconclusive check="nvml"']),
+    "mostly killed": ({checks("no_result"): "0+2x60"}, 30, ['ChecksInconclusive check="nvml"']),
+    "sometimes inconclusive": ({checks("inconclusive"): "0+0.5x60"}, 30, []),
+    "two runs, both inconclusive": ({checks("healthy"): "0x60", checks("inconclusive"): "0 2x60"}, 30, []),
+    "one replica with an old certificate": ({EXPIRY % STANDBY: f"{6 * DAY}x20"}, 16, ["CertificateExpiring"]),
+    "no certificate": ({EXPIRY % LEADER: "0x20"}, 16, ["CertificateExpiring"]),
+    "a quick election": ({led("controller_leader"): "1 0 0 1x9"}, 7, []),
+    "only standbys": ({led("controller_leader"): "0x30"}, 20, ["NoLeader"]),
+    "a failing scrape": ({up("agent"): "0x20"}, 11, ['ScrapeFailing job="gpugate-agent"']),
+    "nothing scraped": (
+        dict.fromkeys(SOUND),
+        20,
+        ["NoLeader", *(f'NotScraped job="gpugate-{each}"' for each in ("webhook", "agent", "controller"))],
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def rule_file(chart):
+    return of_kind(chart, "PrometheusRule")["gpugate-alerts"]["spec"]
+
+
+@pytest.fixture(scope="module")
+def alerts(rule_file):
+    return [rule["alert"] for rule in rule_file["groups"][0]["rules"]]
+
+
+def promtool_test(folder, rule_file, tests):
+    (folder / "rules.json").write_text(json.dumps(rule_file))
+    (folder / "test.json").write_text(json.dumps({"rule_files": ["rules.json"], "tests": tests}))
+    return run(program("promtool"), "test", "rules", folder / "test.json")
+
+
+def scenario(series, minute, expectations):
+    """`expectations` maps each query to its samples: their values by their labels."""
+    return {
+        "interval": "1m",
+        "input_series": [{"series": name, "values": values} for name, values in series.items() if values],
+        "promql_expr_test": [
+            {
+                "expr": query,
+                "eval_time": f"{minute}m",
+                "exp_samples": [{"labels": labels, "value": value} for labels, value in samples.items()],
+            }
+            for query, samples in expectations.items()
+        ],
+    }
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_just_the_right_alerts_fire(case, rule_file, tmp_path):
+    changes, minute, expected = CASES[case]
+    firing = {
+        f'{{alertname="Gpugate{name}",{labels}}}': 1
+        for name, _, labels in (each.partition(" ") for each in expected)
+    }
+    query = 'count without (alertstate, severity) (ALERTS{alertstate="firing"})'
+    test = scenario({**SOUND, **changes}, minute, {query: firing})
+    assert "SUCCESS" in promtool_test(tmp_path, rule_file, [test])
+
+
+def test_an_alert_names_its_node_and_links_to_the_runbook(rule_file, tmp_path):
+    expected = {
+        "exp_labels": {"severity": "warning", "node": "n1"},
+        "exp_annotations": {
+            "summary": "GPU node n1 is held and gets no new work.",
+            "description": "Run `gpugate why n1`.",
+            "runbook_url": "docs/runbook.md#gpugatenodeheld",
+        },
+    }
+    test = scenario({state("Draining"): "1x9"}, 6, {})
+    test["alert_rule_test"] = [{"eval_time": "6m", "alertname": "GpugateNodeHeld", "exp_alerts": [expected]}]
+    assert "SUCCESS" in promtool_test(tmp_path, rule_file, [test])
+
+
+def test_every_alert_fires_in_some_case(alerts):
+    fired = {"Gpugate" + each.split()[0] for _, _, expected in CASES.values() for each in expected}
+    assert fired == set(alerts)
+
+
+def test_the_runbook_has_a_section_for_each_alert(alerts):
+    assert re.findall(r"^### (\w+)$", (PROJECT / "docs/runbook.md").read_text(), re.MULTILINE) == alerts
+
+
+@pytest.fixture(scope="module")
+def panels(chart):
+    return queries(dashboard_in(chart), node="n1", __rate_interval="5m")
+
+
+def test_no_panel_reads_zero_when_its_data_is_missing(panels, rule_file, tmp_path):
+    empty = {query: {} for each in panels.values() for query in each}
+    (scrapes,) = panels["Failing scrapes"]
+    tests = [scenario({}, 9, empty), scenario(STANDBY_ALONE, 9, {**empty, scrapes: {"{}": 0}})]
+    assert "SUCCESS" in promtool_test(tmp_path, rule_file, tests)
+
+
+def test_panels_count_once_while_two_controllers_claim_to_lead(panels, rule_file, tmp_path):
+    series = {f"gpugate_controller_leader{{{each}}}": "1x9" for each in (LEADER, STANDBY)} | {
+        f'gpugate_fleet_gpus{{model="{model}",{each}}}': "8x9"
+        for model in ("A100", "H100")
+        for each in (LEADER, STANDBY)
+    }
+    (gpus,) = panels["GPUs"]
+    assert "SUCCESS" in promtool_test(tmp_path, rule_file, [scenario(series, 5, {gpus: {"{}": 16}})])

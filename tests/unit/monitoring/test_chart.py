@@ -1,0 +1,107 @@
+import json
+
+import pytest
+
+from gpugate.core.errors import GpugateError, InputError
+from gpugate.core.settings.root import parse_settings
+from tests.unit.monitoring.programs import OPERATOR, of_kind, render
+
+SERVICES = {"gpugate-webhook", "gpugate-agent", "gpugate-controller"}
+
+
+def operator_objects(objects):
+    return [each for each in objects if each["apiVersion"] == "monitoring.coreos.com/v1"]
+
+
+def rules_in(objects):
+    (group,) = of_kind(objects, "PrometheusRule")["gpugate-alerts"]["spec"]["groups"]
+    return {rule["alert"]: rule for rule in group["rules"]}
+
+
+def test_by_default_there_are_monitors_and_rules_but_no_policy_and_no_prepull(chart):
+    assert set(of_kind(chart, "PodMonitor")) == SERVICES
+    assert rules_in(chart)
+    assert not of_kind(chart, "NetworkPolicy")
+    assert "gpugate-prepull" not in of_kind(chart, "DaemonSet")
+
+
+@pytest.mark.parametrize(
+    ("monitors", "flags", "count"), [("auto", [], 0), (True, [], 4), (False, OPERATOR, 0)]
+)
+def test_monitors_follow_the_crds_unless_told_otherwise(monitors, flags, count):
+    assert len(operator_objects(render({"metrics": {"monitors": monitors}}, *flags))) == count
+
+
+def test_labels_and_links_reach_monitors_rules_and_dashboard():
+    labels = {"release": "true", "app.kubernetes.io/instance": "stack"}
+    alerts = {"labels": {"team": "gpu"}, "runbookUrl": "/wiki/gpu", "disabled": ["GpugatePaused"]}
+    dashboard = {"labels": {"grafana_dashboard": None, "board": "1"}, "annotations": {"folder": "a: b"}}
+    objects = render({"metrics": {"labels": labels, "alerts": alerts, "dashboard": dashboard}}, *OPERATOR)
+
+    selected = [labels.items() <= each["metadata"]["labels"].items() for each in operator_objects(objects)]
+    assert selected == [True] * 4
+    rules = rules_in(objects)
+    assert "GpugatePaused" not in rules
+    assert rules["GpugateNodeHeld"]["labels"] == {"severity": "warning", "team": "gpu"}
+    assert rules["GpugateNodeHeld"]["annotations"]["runbook_url"] == "/wiki/gpu#gpugatenodeheld"
+    metadata = of_kind(objects, "ConfigMap")["gpugate-dashboard"]["metadata"]
+    assert metadata["labels"]["board"] == "1"
+    assert "grafana_dashboard" not in metadata["labels"]
+    assert metadata["annotations"] == {"folder": "a: b"}
+
+
+def test_a_misspelt_alert_is_refused():
+    with pytest.raises(GpugateError, match=r'no alert "NodeHeld"; there are GpugateNodeHeld,'):
+        render({"metrics": {"alerts": {"disabled": ["NodeHeld"]}}})
+
+
+@pytest.mark.parametrize(
+    ("interval", "timeout", "rendered"),
+    [("1m30s", 90, ("90000ms", "90000ms")), ("1.5m", "1500ms", ("90000ms", "1500ms"))],
+)
+def test_any_spelling_of_a_duration_becomes_one_that_prometheus_reads(interval, timeout, rendered):
+    values = {"metrics": {"interval": interval, "scrapeTimeout": timeout}}
+    (endpoint,) = of_kind(render(values, *OPERATOR), "PodMonitor")["gpugate-agent"]["spec"][
+        "podMetricsEndpoints"
+    ]
+    assert (endpoint["interval"], endpoint["scrapeTimeout"]) == rendered
+    assert parse_settings(json.dumps(values), source="values").metrics.interval == 90
+
+
+@pytest.mark.parametrize(
+    ("metrics", "cause"),
+    [
+        ({"scrapeTimeout": "1m"}, r"scrapeTimeout \(1m\) must not be above .*interval \(30s\)"),
+        ({"interval": 5}, r"scrapeTimeout \(10s\) must not be above .*interval \(5s?\)"),
+        ({"interval": "30", "scrapeTimeout": "30001ms"}, "must not be above"),
+        ({"interval": "10m"}, "metrics.interval"),
+        ({"scrapeTimeout": 0}, "metrics.scrapeTimeout"),
+    ],
+)
+def test_helm_and_the_services_refuse_the_same_scrape_times(metrics, cause):
+    with pytest.raises(GpugateError, match=cause):
+        render({"metrics": metrics})
+    with pytest.raises(InputError, match=cause):
+        parse_settings(json.dumps({"metrics": metrics}), source="values")
+
+
+def test_policies_open_the_webhook_to_all_and_metrics_to_pods():
+    objects = render({"networkPolicy": {"enabled": True}, "webhook": {"port": 10250}})
+    policies = {name: each["spec"] for name, each in of_kind(objects, "NetworkPolicy").items()}
+    metrics = {"ports": [{"port": 9400}], "from": [{"namespaceSelector": {}}]}
+    assert {name: spec["ingress"] for name, spec in policies.items()} == {
+        "gpugate-webhook": [metrics, {"ports": [{"port": 10250}]}],
+        "gpugate-agent": [metrics],
+        "gpugate-controller": [metrics],
+    }
+    assert all(spec["policyTypes"] == ["Ingress"] for spec in policies.values())
+
+
+def test_no_peers_for_metrics_closes_the_port_instead_of_opening_it():
+    peers, egress = [{"ipBlock": {"cidr": "10.77.0.0/24"}}], [{"ports": [{"port": 443}]}]
+    policy = {"enabled": True, "metricsFrom": [], "webhookFrom": peers, "egress": egress}
+    policies = of_kind(render({"networkPolicy": policy}), "NetworkPolicy")
+    agent, webhook = policies["gpugate-agent"]["spec"], policies["gpugate-webhook"]["spec"]
+    assert "ingress" not in agent
+    assert (agent["policyTypes"], agent["egress"]) == (["Ingress", "Egress"], egress)
+    assert webhook["ingress"] == [{"ports": [{"port": 8443}], "from": peers}]
