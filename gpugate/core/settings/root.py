@@ -76,7 +76,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _agents_are_heard(self) -> Self:
-        if self.controller.agent_timeout <= getattr(self.agent, "heartbeat", 0):
+        if self.controller.agent_timeout <= self.agent.heartbeat:
             raise ValueError("controller.agentTimeout must be longer than agent.heartbeat")
         return self
 

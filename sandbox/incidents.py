@@ -1,0 +1,57 @@
+"""Reads a node's incident from the cluster, for the scenes and the tests."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpugate.core.incident import Lifecycle, Transition
+from gpugate.core.record import Json
+from gpugate.kube.client import GPUNODES, NODES
+from sandbox.cluster import MODE_LABEL, Cluster
+from sandbox.stage import Stage
+from sandbox.workloads import is_running, node_of
+
+
+def lifecycle(cluster: Cluster, node: str) -> Lifecycle:
+    return Lifecycle.model_validate(cluster.api.get(f"{GPUNODES}/{node}")["spec"])
+
+
+class History:
+    """What has happened to a node since this object was made. A state may be too brief to be polled."""
+
+    def __init__(self, cluster: Cluster, node: str) -> None:
+        self._cluster, self._node = cluster, node
+        self._after = max((entry.at for entry in lifecycle(cluster, node).history), default=0)
+
+    def entries(self) -> list[Transition]:
+        return [entry for entry in lifecycle(self._cluster, self._node).history if entry.at > self._after]
+
+    def reasons(self) -> list[str]:
+        return [entry.reason for entry in self.entries()]
+
+    def find(self, reason: str) -> Transition | None:
+        return next((entry for entry in self.entries() if entry.reason == reason), None)
+
+    def __str__(self) -> str:
+        return "\n".join(f"{entry.state:<12}{entry.message}" for entry in self.entries())
+
+
+@contextmanager
+def in_mode(cluster: Cluster, mode: str, *nodes: str) -> Iterator[None]:
+    """Puts nodes into the sandbox's pool for that mode."""
+
+    def label(value: str | None) -> None:
+        for node in nodes:
+            cluster.api.patch(f"{NODES}/{node}", {"metadata": {"labels": {MODE_LABEL: value}}})
+
+    label(mode)
+    try:
+        yield
+    finally:
+        label(None)
+
+
+def running_on(stage: Stage, namespace: str, node: str, app: str = "train") -> Json | None:
+    def wanted(pod: Json) -> bool:
+        return is_running(pod) and node_of(pod) == node and pod["metadata"]["labels"]["app"] == app
+
+    return stage.find_pod(namespace, wanted)

@@ -1,0 +1,99 @@
+"""From a fault to the node's return, with nobody awake."""
+
+from gpugate.core.names import Condition
+from gpugate.core.record import Json
+from gpugate.kube.client import namespaced
+from sandbox.incidents import History, in_mode, running_on
+from sandbox.shell import wait_for
+from sandbox.stage import Scene, Stage
+from sandbox.workloads import pod_spec
+
+
+def _start_training(stage: Stage) -> tuple[str, Json]:
+    namespace = stage.namespace(opted_in=False)
+    stage.deploy(namespace, "train", pod_spec(prefer="h100"))
+    return namespace, wait_for("a workload on h100", lambda: running_on(stage, namespace, "h100"))
+
+
+def _expect_move(stage: Stage, namespace: str, old: Json) -> None:
+    def evicted() -> bool:
+        events = stage.cluster.api.items(namespaced(namespace, "events"), {"fieldSelector": "reason=Evicted"})
+        name = old["metadata"]["name"]
+        return any(
+            each["involvedObject"]["kind"] == "Deployment" and name in each["message"] for each in events
+        )
+
+    stage.expect("the running pod is evicted, and its Deployment is told why", evicted)
+    new = stage.expect("a pod of that Deployment runs on a100", lambda: running_on(stage, namespace, "a100"))
+    stage.check("it is a new pod", new["metadata"]["uid"] != old["metadata"]["uid"])
+
+
+def hot_gpu_drain(stage: Stage) -> None:
+    cluster = stage.cluster
+    with in_mode(cluster, "drain", "h100"):
+        namespace, pod = _start_training(stage)
+        history = History(cluster, "h100")
+        stage.act("In the mode drain, heat a GPU of h100 while a Deployment's pod runs there")
+        stage.inject("overheat", "h100")
+        stage.expect("h100 is tainted", lambda: stage.is_held("h100"))
+        _expect_move(stage, namespace, pod)
+        stage.act("Let the GPU cool")
+        stage.clear("overheat", "h100")
+        stage.expect(
+            "h100 is back in service", lambda: history.find("Recovered") and not stage.is_held("h100")
+        )
+        stage.quote(str(history))
+
+
+def xid_reboot(stage: Stage) -> None:
+    cluster, boot_id = stage.cluster, stage.cluster.machines["h100"].boot_id_file
+    with in_mode(cluster, "repair", "h100"):
+        namespace, pod = _start_training(stage)
+        history, before = History(cluster, "h100"), boot_id.read_text()
+        stage.act("In the mode repair, let a GPU of h100 fall off the bus (Xid 79) under a running pod")
+        stage.inject("xid-79", "h100", 2)
+        stage.expect("h100 is tainted", lambda: stage.is_held("h100"))
+        _expect_move(stage, namespace, pod)
+        stage.expect("h100 is empty, and a Job is to reboot it", lambda: history.find("RebootStarted"))
+        stage.expect("it has a new boot id", lambda: boot_id.read_text() != before)
+        stage.expect("gpugate's own pod has verified it", lambda: history.find("Verified"), 180)
+        stage.expect("the taint is gone", lambda: not stage.is_held("h100"))
+        stage.check(f"{Condition.XID}=False", cluster.condition("h100", Condition.XID) == "False")
+        stage.check("it was rebooted once", history.reasons().count("RebootStarted") == 1)
+        stage.quote(str(history))
+
+
+def flapping_port(stage: Stage) -> None:
+    cluster, boot_id = stage.cluster, stage.cluster.machines["h100"].boot_id_file
+
+    def port_fault(status: str) -> bool:
+        return cluster.condition("h100", Condition.RDMA_PORT) == status
+
+    with in_mode(cluster, "repair", "h100"):
+        namespace, pod = _start_training(stage)
+        history, before = History(cluster, "h100"), boot_id.read_text()
+        stage.act("In the mode repair, make an InfiniBand port of h100 flap under a running pod")
+        stage.inject("flapping-port", "h100", 1)
+        stage.expect(f"{Condition.RDMA_PORT}=True", lambda: port_fault("True"))
+        held = stage.expect("h100 is tainted", lambda: stage.is_held("h100") and history.entries())[0]
+        drain = stage.expect("a drain begins", lambda: history.find("DrainStarted"))
+        stage.check(f"but only after {drain.at - held.at:.0f} s, in case it passed", drain.at - held.at >= 3)
+        _expect_move(stage, namespace, pod)
+        stage.expect("the node then only waits", lambda: history.find("Drained"))
+        stage.act("Change the cable, and run `gpugate release h100`")
+        stage.clear("flapping-port", "h100", 1)
+        stage.gpugate("release", "h100", "--reason=new cable")
+        stage.expect(
+            "the fault is cleared and the taint is gone",
+            lambda: port_fault("False") and not stage.is_held("h100"),
+        )
+        repaired = any(entry.state == "Repairing" for entry in history.entries())
+        stage.check("h100 was never reset or rebooted", not repaired and boot_id.read_text() == before)
+        stage.quote(str(history))
+
+
+SCENES = [
+    Scene("hot-gpu-drain", "Work moves off a hot GPU, and the node returns when it is cool", hot_gpu_drain),
+    Scene("xid-reboot", "A lost GPU goes through drain, reboot, verification and release", xid_reboot),
+    Scene("flapping-port", "A flapping port blocks, then drains, and never causes a reboot", flapping_port),
+]
