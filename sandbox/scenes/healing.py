@@ -75,9 +75,10 @@ def flapping_port(stage: Stage) -> None:
         stage.act("In the mode repair, make an InfiniBand port of h100 flap under a running pod")
         stage.inject("flapping-port", "h100", 1)
         stage.expect(f"{Condition.RDMA_PORT}=True", lambda: port_fault("True"))
-        held = stage.expect("h100 is tainted", lambda: stage.is_held("h100") and history.entries())[0]
+        stage.expect("h100 is tainted", lambda: stage.is_held("h100"))
         drain = stage.expect("a drain begins", lambda: history.find("DrainStarted"))
-        stage.check(f"but only after {drain.at - held.at:.0f} s, in case it passed", drain.at - held.at >= 3)
+        waited = drain.at - history.entries()[0].at
+        stage.check(f"but only after {waited:.0f} s (drain.evictAfter), in case the fault passed", waited >= 3)
         _expect_move(stage, namespace, pod)
         stage.expect("the node then only waits", lambda: history.find("Drained"))
         stage.act("Change the cable, and run `gpugate release h100`")

@@ -1,0 +1,101 @@
+import pytest
+from click.testing import CliRunner
+
+from cli.main import main
+from gpugate.core import names
+from sandbox.shell import wait_for
+
+
+@pytest.fixture
+def gpugate(cluster):
+    def run(*arguments, kubeconfig=cluster.kubeconfig):
+        result = CliRunner().invoke(main, [*arguments, f"--kubeconfig={kubeconfig}"], catch_exceptions=False)
+        return result.exit_code, result.output
+
+    return run
+
+
+def test_a_release_is_recorded_with_who_and_why(cluster, rig, gpugate):
+    rig.start("a")
+    assert gpugate("release", "a") == (0, "a is not held.\n")
+    rig.fail("a", "reboot")
+    rig.reaches("a", "NeedsHuman")
+
+    status, output = gpugate("release", "a", "--reason=swapped \x1b[31mthe GPU")
+
+    assert (status, output.splitlines()[-1]) == (0, "a is released.")
+    assert cluster.taints("a") == set()
+    assert rig.spec("a").history[-1].message == "released by admin: swapped  [31mthe GPU"
+    assert [each.accepted for each in rig.spec("a").acknowledged] == [True]
+
+
+def test_a_release_with_no_controller_says_so_and_is_carried_out_later(rig, gpugate):
+    rig.start("a")
+    rig.fail("a", "wait")
+    rig.reaches("a", "Quarantined")
+    rig.controller.process.kill()
+
+    status, output = gpugate("release", "a", "--timeout=0.2")
+
+    assert status == 1
+    assert "no controller has carried it out" in output
+    rig.crash_and_restart()
+    assert rig.reaches("a", "Healthy").reason == "Released"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (("release", "nowhere"), "knows no node 'nowhere'"),
+        (("release", "a/status"), "knows no node"),
+        (("pause", ""), "knows no node"),
+        (("resume", ".."), "knows no node"),
+        (("pause", "-n", "default"), "not installed in the namespace 'default'"),
+    ],
+)
+def test_a_wrong_name_is_a_usage_error(gpugate, arguments, named):
+    status, output = gpugate(*arguments)
+
+    assert status == names.EXIT_USAGE
+    assert named in output
+
+
+def test_a_pause_outlives_an_upgrade_of_the_chart_and_each_has_its_own_resume(cluster, rig, gpugate):
+    rig.start("a", "b", values={"budgets": {"held": 2}})
+    assert gpugate("pause", "--reason=firmware day") == (0, "The fleet is paused.\n")
+    assert gpugate("pause") == (0, "The fleet is already paused.\n")
+    gpugate("pause", "b")
+    cluster.apply_chart()
+    wait_for("the pause to be seen", lambda: rig.metric("gpugate_paused"))
+    for node in "ab":
+        rig.fail(node, "wait")
+    rig.crash_and_restart()
+    assert cluster.taints("a") == set()
+
+    gpugate("resume")
+    rig.reaches("a", "Quarantined")
+    assert cluster.taints("b") == set()
+    gpugate("resume", "b")
+    rig.reaches("b", "Quarantined")
+    assert rig.events("gpugate", "ConfigMap", names.STATE_CONFIGMAP) == {
+        "Paused": "paused by admin: firmware day",
+        "Unpaused": "resumed by admin",
+    }
+
+
+def test_retiring_lifts_every_hold_or_names_those_that_are_left(cluster, rig, gpugate):
+    rig.start("a", "b", values={"quarantine": {"cordon": True}})
+    cluster.add_node("new", taints=[{"key": names.UNVERIFIED_TAINT, "effect": "NoSchedule"}])
+    rig.fail("a", "wait")
+    rig.reaches("a", "Quarantined")
+    account = cluster.account_kubeconfig("controller")
+
+    status, output = gpugate("retire", "--timeout=1", kubeconfig=account)
+    assert status == 1
+    assert "Still held: a, new" in output
+
+    rig.controller.process.stop()
+    status, output = gpugate("retire", kubeconfig=account)
+
+    assert (status, output.splitlines()[0]) == (0, "a is no longer held, but has not been verified.")
+    assert not any(cluster.node(name)["spec"] for name in ("a", "b", "new"))
