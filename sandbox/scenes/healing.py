@@ -78,7 +78,9 @@ def flapping_port(stage: Stage) -> None:
         stage.expect("h100 is tainted", lambda: stage.is_held("h100"))
         drain = stage.expect("a drain begins", lambda: history.find("DrainStarted"))
         waited = drain.at - history.entries()[0].at
-        stage.check(f"but only after {waited:.0f} s (drain.evictAfter), in case the fault passed", waited >= 3)
+        stage.check(
+            f"but only after {waited:.0f} s (drain.evictAfter), in case the fault passed", waited >= 3
+        )
         _expect_move(stage, namespace, pod)
         stage.expect("the node then only waits", lambda: history.find("Drained"))
         stage.act("Change the cable, and run `gpugate release h100`")

@@ -1,0 +1,6 @@
+# kubectl patch nicclusterpolicy nic-cluster-policy --type=merge --patch-file=nic-cluster-policy-patch.yaml
+# The patch replaces the list: add any tolerations of your own.
+spec:
+  tolerations:
+    - {key: gpugate.io/unhealthy, operator: Exists, effect: NoSchedule}
+    - {key: gpugate.io/unverified, operator: Exists, effect: NoSchedule}
