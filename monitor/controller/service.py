@@ -33,7 +33,6 @@ def serve(api: Api, settings: Settings, namespace: str, *, address: str, port: i
     admissions = Admissions(api, settings, namespace, registry)
     election = Election(api, namespace, LEASE, duration=settings.controller.lease_duration)
     engine = Engine(api, settings, namespace, metrics, leading=election.leading)
-    admissions = Admissions(api, settings, namespace, registry)
     loop = threading.Thread(target=engine.run, name="decisions", daemon=True)
 
     def alive() -> bool:
