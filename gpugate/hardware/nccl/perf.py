@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from gpugate.core.errors import InputError
 from gpugate.core.findings import Finding, Verdict
 from gpugate.core.record import Json
 from gpugate.hardware.nccl.floors import Floor, auto_floor
@@ -19,13 +20,15 @@ _RANK = re.compile(r"Rank +(\d{1,6}) .{0,40}?\bon +(\S+) device +\d+ \[[^]]{0,20
 _ROW = re.compile(
     r"(?<![\d.])(\d{1,15})\s+\d{1,15}\s+[a-z]\w{1,9}\s+(?:sum|prod|min|max|avg|mulsum)\b(?:\s+-1\b)?"
 )
-_NCCL_LOG = re.compile(r"(?:[A-Za-z][\w.-]{0,80})?:\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN|TRACE)")
+_NCCL_LOG = re.compile(r":\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN|TRACE)")
+_HOST_NAME = re.compile(r"[A-Za-z][\w.-]*$")
 _NUMBER = re.compile(r"\d[\d.]*(?:e[+-]?\d+)?|N/A|-?nan|inf")
 _FOOTER = re.compile(r"Out of bounds values *: *(\d{1,15}) +(OK|FAILED)")
 _FAILURE = re.compile(r"(?:Test )?(?:NCCL|CUDA|Cuda) failure.*|Test timeout.*|Invalid number of GPUs.*")
 _COLLECTIVE = re.compile(r"Collective test starting: (\w+)")
 _HALF = 4  # time, algbw, busbw and #wrong; once out of place, once in place
 _LONGEST_LINE = 2000
+_MOST_RUNS = 1000
 
 
 @dataclass(frozen=True)
@@ -86,16 +89,18 @@ def read_runs(text: str) -> list[PerfRun]:
     if (other := _COLLECTIVE.search(text)) and not other[1].startswith("all_reduce"):
         return []
     blocks: list[list[str]] = [[]]
-    for line in text.splitlines():
+    for line in filter(str.strip, text.splitlines()):
         if _BANNER.search(line := line[:_LONGEST_LINE]):
             blocks.append([])
+            if len(blocks) > _MOST_RUNS + 1:
+                raise InputError(f"the output is over the limit of {_MOST_RUNS} runs")
         blocks[-1].append(line)
     before, *runs = map(_from_table, blocks)
     return runs if before == PerfRun() else [before, *runs]
 
 
 def _from_table(lines: Sequence[str]) -> PerfRun:
-    text = "\n".join(_NCCL_LOG.split(line)[0] for line in lines)
+    text = "\n".join(map(_before_log, lines))
     ranks = {rank: (host, model.strip()) for rank, host, model in _RANK.findall(text)}
     footers = [max(int(count), verdict == "FAILED") for count, verdict in _FOOTER.findall(text)]
     failure = _FAILURE.search(text)
@@ -107,6 +112,14 @@ def _from_table(lines: Sequence[str]) -> PerfRun:
         sum(footers) if footers else None,
         " /".join([failure[0].strip(), *warnings[:3]]) if failure else "",
     )
+
+
+def _before_log(line: str) -> str:
+    """NCCL's log shares the output, and starts with the host's name wherever the row has got to."""
+    if not (log := _NCCL_LOG.search(line)):
+        return line
+    host = _HOST_NAME.search(line, max(0, log.start() - 64), log.start())
+    return line[: (host or log).start()]
 
 
 def _rows(lines: Sequence[str]) -> Iterator[Row]:

@@ -150,3 +150,8 @@ def test_the_json_reports_booleans_are_strings_and_its_secrets_stay_there(okay, 
 @pytest.mark.parametrize("floor", ["-1", "nan", "inf", "fast"])
 def test_a_floor_that_is_no_bandwidth_is_a_usage_error(floor):
     assert invoke("nccl", "-", "--min-busbw", floor, text=SOUND).exit_code == 2
+
+
+def test_too_many_runs_are_refused():
+    refused = invoke("nccl", "-", text="# nThread 1 nGpus 1\n" * 1001)
+    assert refused.exit_code == 2 and "limit of 1000 runs" in refused.stderr
