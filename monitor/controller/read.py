@@ -17,6 +17,7 @@ from gpugate.core.report import Report
 from gpugate.core.result import CheckResult
 from gpugate.core.settings.base import parse_duration
 from gpugate.core.settings.root import Settings
+from gpugate.core.supply import read_inventory, read_supply
 from gpugate.core.text import printable
 from gpugate.kube.events import epoch
 from monitor.controller.plan.marks import AUTOSCALER_ANNOTATIONS
@@ -76,6 +77,7 @@ def read_node(node: Json, settings: Settings) -> Node:
         allocatable=allocatable,
         gpu_resource=max(gpu_resources, key=allocatable.__getitem__, default=""),
         boot_id=status.get("nodeInfo", {}).get("bootID", ""),
+        supply=read_supply(node, settings.resource_names),
         has_gpus=(
             any(allocatable[name] for name in gpu_resources)
             or labels.get(_GPU_PRESENT) == "true"
@@ -107,6 +109,7 @@ def read_gpunode(gpunode: Json) -> GpuNode:
         version=metadata["resourceVersion"],
         node_uid=next((each["uid"] for each in owners if each["kind"] == "Node"), ""),
         spec_json=json.dumps(gpunode.get("spec", {}), separators=(",", ":")),
+        state=sys.intern(str(gpunode.get("spec", {}).get("state", names.State.HEALTHY))),
         release=Order.decode(annotations.get(names.RELEASE_ANNOTATION)),
         pause=Order.decode(annotations.get(names.PAUSE_ANNOTATION)),
         heartbeat=report.heartbeat,
@@ -114,6 +117,7 @@ def read_gpunode(gpunode: Json) -> GpuNode:
         driver_version=report.driver_version,
         driver_released=report.driver_released,
         gpus=tuple(gpu.uuid for gpu in report.gpus),
+        inventory=read_inventory(report.gpus),
         findings=tuple(each for each in report.findings if each.verdict is Verdict.UNHEALTHY),
     )
 

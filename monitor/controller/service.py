@@ -13,6 +13,7 @@ from gpugate.kube.client import Api
 from gpugate.kube.election import Election
 from gpugate.kube.probes import serve_probes
 from monitor.controller.admissions import Admissions
+from monitor.controller.capacity_metrics import CapacityMetrics
 from monitor.controller.engine import Engine
 from monitor.controller.metrics import Metrics
 
@@ -30,9 +31,10 @@ def serve(api: Api, settings: Settings, namespace: str, *, address: str, port: i
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     metrics = Metrics(settings, registry)
-    admissions = Admissions(api, settings, namespace, registry)
     election = Election(api, namespace, LEASE, duration=settings.controller.lease_duration)
     engine = Engine(api, settings, namespace, metrics, leading=election.leading)
+    admissions = Admissions(api, settings, namespace, registry)
+    capacity = CapacityMetrics(api, engine.world, registry)
     loop = threading.Thread(target=engine.run, name="decisions", daemon=True)
 
     def alive() -> bool:
@@ -47,6 +49,7 @@ def serve(api: Api, settings: Settings, namespace: str, *, address: str, port: i
     engine.last_turn = time.monotonic()
     loop.start()
     admissions.start()
+    capacity.start()
     while not stop.wait(election.interval):
         if not loop.is_alive():
             election.resign()

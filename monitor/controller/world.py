@@ -66,7 +66,7 @@ class World:
             on_change=lambda name, old, new: changed(name),
         )
         self.records = Mirror(api, GPUNODES, keep=read.read_gpunode, on_change=self._on_record)
-        self._pods = Mirror(
+        self.pods = Mirror(
             api,
             PODS,
             keep=partial(read.read_pod, settings=settings, own_namespace=namespace),
@@ -81,7 +81,7 @@ class World:
             on_change=self._on_state,
         )
         self._state_key = f"{namespace}/{names.STATE_CONFIGMAP}"
-        self._needed: list[Mirror[Any]] = [self.nodes, self.records, self._pods, self._wishes, self._state]
+        self._needed: list[Mirror[Any]] = [self.nodes, self.records, self.pods, self._wishes, self._state]
         self._needed.append(self._mirror_repairs(api, jobs_path(namespace), job=True))
         # A remediation's CRD may not be installed yet, and that must not stop nodes from being held.
         paths = {remediations_path(found) for rung in LADDER if (found := settings.repair.template(rung))}
@@ -140,7 +140,7 @@ class World:
 
     def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
         self._pods_by_node.update(key, old, new)
-        if new and self._pods.synced.is_set():
+        if new and self.pods.synced.is_set():
             self._pod_changed(old, new)
 
     def _on_wish(self, namespace: str, old: object, new: object) -> None:

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from gpugate.core.findings import Verdict
 from gpugate.core.incident import Lifecycle, Order
+from gpugate.core.names import State
 from gpugate.core.record import Json
 from gpugate.core.report import ReportedFinding
 from gpugate.core.result import CheckResult
 from gpugate.core.settings.controller_budgets import Pool
+from gpugate.core.supply import Inventory, Supply
 
 
 class NodeCondition(NamedTuple):
@@ -36,6 +38,7 @@ class Node:
     gpu_resource: str = ""  # the one through which it offers the most GPUs
     boot_id: str = ""
     has_gpus: bool = True
+    supply: Supply = field(default_factory=Supply)
 
     def has_taint(self, key: str) -> bool:
         return any(taint["key"] == key for taint in self.taints)
@@ -47,6 +50,7 @@ class GpuNode:
     version: str
     node_uid: str
     spec_json: str = "{}"  # parsed when it is needed: as models, the histories would fill the memory
+    state: str = State.HEALTHY
     release: Order | None = None
     pause: Order | None = None
     heartbeat: float = 0
@@ -54,6 +58,7 @@ class GpuNode:
     driver_version: str = ""
     driver_released: bool = False
     gpus: tuple[str, ...] = ()
+    inventory: Inventory = field(default_factory=Inventory)
     findings: tuple[ReportedFinding, ...] = ()  # the unhealthy ones
 
 

@@ -1,0 +1,19 @@
+# What `gpugate status`, `why NODE` and `doctor` read. It is bound to nobody: bind it to your operators.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpugate-viewer
+  labels:
+    {{- include "gpugate.labels" (list . "viewer") | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods, namespaces, events], verbs: [get, list, watch]}
+  - {apiGroups: [gpugate.io], resources: [gpunodes], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpugate-settings, gpugate-state], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpugate-controller], verbs: [get]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+  - {apiGroups: [monitoring.coreos.com], resources: [podmonitors, servicemonitors], verbs: [list]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [gpugate]
+    verbs: [get]

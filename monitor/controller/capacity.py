@@ -1,0 +1,53 @@
+"""The fleet's capacity, from the same objects whether the controller counts it or `gpugate status` does."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from gpugate.core.capacity import Capacity, count_node
+from gpugate.core.supply import DRA_DRIVER, Device, DeviceId, Inventory, Supply
+from gpugate.kube.client import Api
+from monitor.controller.plan.view import GpuNode, Node, Pod
+
+SLICE_QUERY = {"fieldSelector": f"spec.driver={DRA_DRIVER}"}
+_DRA_GROUP = "/apis/resource.k8s.io"
+
+
+def dra_root(api: Api) -> str | None:
+    """The path of the DRA API, or None where the cluster serves none."""
+    group = api.find(_DRA_GROUP)
+    return f"{_DRA_GROUP}/{group['preferredVersion']['version']}" if group else None
+
+
+def count_fleet(
+    nodes: Mapping[str, Node],
+    records: Mapping[str, GpuNode],
+    pods: Iterable[Pod],
+    slices: Iterable[tuple[str, tuple[Device, ...]]],
+    claims: Iterable[tuple[DeviceId, ...]],
+) -> dict[str, Capacity]:
+    """By name, for every GPU node."""
+    requests: dict[str, dict[str, int]] = defaultdict(dict)
+    for pod in pods:
+        for resource, count in pod.gpus if pod.scheduled and not pod.finished else ():
+            requests[pod.node][resource] = requests[pod.node].get(resource, 0) + count
+    devices: dict[str, list[Device]] = defaultdict(list)
+    for name, offered in slices:
+        devices[name] += offered
+    claimed = {device for claim in claims for device in claim}
+
+    counted = {}
+    for name, node in nodes.items():
+        record = records.get(name)
+        inventory = record.inventory if record and record.node_uid in ("", node.uid) else Inventory()
+        if name in devices:
+            counted[name] = count_node(node.supply, inventory, requests[name], devices[name], claimed)
+        elif record or node.has_gpus or any(offer.capacity for offer in node.supply.offers):
+            counted[name] = _count_alike(node.supply, inventory, tuple(requests[name].items()))
+    return counted
+
+
+@lru_cache(maxsize=1024)
+def _count_alike(supply: Supply, inventory: Inventory, requests: tuple[tuple[str, int], ...]) -> Capacity:
+    """A large fleet has few kinds of node, so a scrape does little arithmetic."""
+    return count_node(supply, inventory, dict(requests))
