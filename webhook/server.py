@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import socket
 import ssl
 from collections.abc import Callable
