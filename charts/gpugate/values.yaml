@@ -401,6 +401,8 @@ quarantine:
     nodes: 3
     # If it began on them within this time.
     window: 5m
+    # How long such a fault that needs a repair only blocks, in case other nodes get it too.
+    delay: 1m
 
 # How work is moved off a held node, in the modes drain and repair.
 drain:
@@ -490,7 +492,7 @@ verify:
   hold: 2m
   # How long after a repair its fault may still show.
   settle: 3m
-  # How long verification may give no answer.
+  # How long verification may give no answer, besides the checks' own time.
   timeout: 30m
   # Pause before checks that gave no answer are run again.
   retryAfter: 1m

@@ -7,7 +7,7 @@ from gpugate.core.settings.base import Duration, Workload, setting
 class ControllerSettings(Workload):
     replicas: int = setting(2, "One is elected; the others stand by.", ge=1)
     lease_duration: Duration = setting(
-        15.0, "How long a standby waits for a leader that has fallen silent.", ge=2
+        15.0, "How long a standby waits for a leader that has fallen silent.", gt=1
     )
     agent_timeout: Duration = setting(
         900.0, "With no heartbeat for this long, sound conditions become Unknown.", gt=0

@@ -42,6 +42,9 @@ class Correlation(Section):
     )
     nodes: int = setting(3, "On so many nodes, the same fault is one incident.", ge=2)
     window: Duration = setting(5 * MINUTE, "If it began on them within this time.")
+    delay: Duration = setting(
+        MINUTE, "How long such a fault that needs a repair only blocks, in case other nodes get it too."
+    )
 
 
 class Quarantine(Section):
@@ -76,7 +79,9 @@ class Verify(Section):
         2 * MINUTE, "How long the conditions must stay sound. It doubles at each relapse."
     )
     settle: Duration = setting(3 * MINUTE, "How long after a repair its fault may still show.")
-    timeout: Duration = setting(30 * MINUTE, "How long verification may give no answer.", gt=0)
+    timeout: Duration = setting(
+        30 * MINUTE, "How long verification may give no answer, besides the checks' own time.", gt=0
+    )
     retry_after: Duration = setting(MINUTE, "Pause before checks that gave no answer are run again.", gt=0)
     resources: Json = setting(
         {}, "Further resources for gpugate's own check pod, such as `rdma/ib: 1`, where the node has them."

@@ -43,7 +43,7 @@ class Reset(Section):
         ["nvidia-smi", "--gpu-reset", "--id={gpus}"],
         f"{_COMMAND} `{{gpus}}` is the faulty GPUs' UUIDs; to reset all GPUs, its argument is left out.",
     )
-    timeout: Duration = setting(300.0, _TIMEOUT, ge=1)
+    timeout: Duration = setting(300.0, _TIMEOUT, gt=1)
     cap: int = setting(2, _CAP, ge=0, le=10)
     pause_labels: list[str] = setting(
         [
@@ -57,14 +57,14 @@ class Reset(Section):
 class Reboot(Section):
     command: list[str] = setting(["systemctl", "reboot"], _COMMAND)
     template: Template = setting(Template, _TEMPLATE)
-    timeout: Duration = setting(1800.0, _TIMEOUT, ge=1)
+    timeout: Duration = setting(1800.0, _TIMEOUT, gt=1)
     cap: int = setting(2, _CAP, ge=0, le=10)
 
 
 class Replace(Section):
     command: list[str] = setting([], _COMMAND)
     template: Template = setting(Template, _TEMPLATE)
-    timeout: Duration = setting(3600.0, _TIMEOUT, ge=1)
+    timeout: Duration = setting(3600.0, _TIMEOUT, gt=1)
     cap: int = setting(1, _CAP, ge=0, le=10)
     per_hour: int = setting(2, "Most replacements in the whole fleet in any hour.", ge=1)
 

@@ -24,8 +24,14 @@ def is_due(case: Case) -> bool:
     causes = own_causes(case)
     if not causes or not case.mode.allows(Mode.DRAIN):
         return False
-    lasting = any(cause.remedy is not Remedy.WAIT for cause in causes)
-    return lasting or case.passed((case.incident.held_since or 0) + case.settings.drain.evict_after)
+    return case.passed((case.incident.held_since or 0) + min(_patience(case, each) for each in causes))
+
+
+def _patience(case: Case, cause: Fault | FailedCheck) -> float:
+    if cause.remedy is Remedy.WAIT:
+        return case.settings.drain.evict_after
+    rule = case.settings.quarantine.correlation
+    return rule.delay if isinstance(cause, Fault) and cause.condition in rule.conditions else 0
 
 
 def _in_scope(case: Case, rung: Remedy | None) -> list[Pod]:

@@ -22,12 +22,15 @@ def healthy(case: Case, claim: FailedCheck | None) -> None:
 
 
 def deferred(case: Case) -> None:
+    # Where gpugate may run no check, nothing else would ever clear one that failed.
+    if not case.managed or (not case.may_act and case.boot_id != case.incident.boot_id):
+        case.note(failed_check=None, boot_id=case.boot_id)
     claim = case.incident.failed_check
     if case.standing:
         quarantine(case)
     elif not case.sound:
         case.wait("the agent to see whether the fault has cleared")
-    elif claim and case.managed and claims.claimant(case, claim) and claims.is_trusted(case, claim):
+    elif claim and claims.claimant(case, claim) and claims.is_trusted(case, claim):
         _suspect(case, claim)
     else:
         case.close("Cleared", "the fault is gone, and the node was not held")

@@ -1,7 +1,7 @@
 """The states in which a held node waits or is emptied: Quarantined, Draining and NeedsHuman."""
 
 from gpugate.core.findings import Remedy
-from gpugate.core.names import State
+from gpugate.core.names import Mode, State
 from gpugate.core.settings.base import format_duration
 from monitor.controller.plan import drain, ladder, own_checks
 from monitor.controller.plan.case import Case, describe, within
@@ -44,6 +44,8 @@ def quarantined(case: Case) -> None:
             case.note(drain_began=case.incident.drain_began or case.now)
             purpose = f"for a {rung}" if rung else "of its GPU pods"
             case.move(State.DRAINING, "DrainStarted", f"emptying the node {purpose}: {describe(causes[0])}")
+    elif _may_drain_later(case):
+        case.wait("other nodes to show the same fault, before a drain")
     elif ladder.next_rung(case):
         if case.upgrading:  # a wait for the hourly cap ends by itself
             _limit_wait(case, "the driver upgrade did not end")
@@ -51,6 +53,11 @@ def quarantined(case: Case) -> None:
         case.move(State.NEEDS_HUMAN, *ladder.why_no_rung(case))
     else:
         _wait_to_clear(case)
+
+
+def _may_drain_later(case: Case) -> bool:
+    lasting = any(cause.remedy is not Remedy.WAIT for cause in drain.own_causes(case))
+    return lasting and case.mode.allows(Mode.DRAIN) and not drain.is_due(case)
 
 
 def _wait_to_clear(case: Case) -> None:

@@ -53,9 +53,15 @@ def verifying(case: Case) -> None:
     elif pod := own_checks.run_checks(case, _checks(case), thorough=incident.held_since is not None):
         _judge(case, pod)
         return
-    if case.passed(case.spec.since + _hold_time(case) + settings.timeout):
+    running = _longest_run(case) if case.wanted else 0
+    if case.passed(case.spec.since + _hold_time(case) + settings.timeout + running):
         why = own_checks.no_answer(case)
         case.give_up("VerifyOverdue", f"the node could not be verified {within(settings.timeout)}: {why}")
+
+
+def _longest_run(case: Case) -> float:
+    built_in = [check for check in _checks(case) if check in names.CHECKS]
+    return sum(case.settings.checks.timeout(check, verifying=True) for check in built_in)
 
 
 def _checks(case: Case) -> tuple[str, ...]:

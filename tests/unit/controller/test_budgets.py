@@ -105,10 +105,23 @@ def test_the_same_fault_on_several_nodes_blocks_alerts_once_and_neither_drains_n
     assert (model.evicted(), model.repairs()) == (set(), [])
 
 
+@pytest.mark.parametrize("mode", ["drain", "repair"])
+def test_the_first_node_to_see_a_failing_switch_is_not_drained_before_the_others_report(mode):
+    model = Model(mode=mode)
+    for name in ("n0", "n1", "n2"):
+        model.add_pod(name)
+        model.fail(name, "reset", Condition.LINK)
+        model.wait(20)
+    model.wait(HOUR)
+
+    assert (len(model.held()), model.evicted(), model.repairs()) == (3, set(), [])
+
+
 def test_a_drain_stops_once_its_fault_turns_out_to_be_shared():
     model = Model(mode="repair", drain={"policy": "wait"})
     model.add_pod("n0")
     model.fail("n0", "reset", Condition.LINK)
+    model.wait(MINUTE + 1)
     assert model.state() == "Draining"
 
     for name in ("n1", "n2"):

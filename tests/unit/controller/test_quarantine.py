@@ -116,6 +116,20 @@ def test_opting_a_node_out_lifts_its_hold_and_stops_its_repair():
     assert model.views["n0"].repairs == ()
 
 
+def test_a_confirmed_failure_is_forgotten_after_a_reboot_once_the_mode_is_observe():
+    model = Model()
+    model.claim("n0", finished=True)
+    model.settle()
+    model.answer("n0", "unhealthy")
+    model.settle()
+    model.configure(mode="observe")
+    assert (model.state(), model.held()) == ("Deferred", set())
+
+    model.reboot("n0")
+
+    assert model.state() == "Healthy"
+
+
 def test_a_taint_that_someone_set_by_hand_stays():
     model = Model()
     model.edit_node("n0", taints=({"key": names.UNHEALTHY_TAINT, "effect": "NoSchedule"},))

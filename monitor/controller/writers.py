@@ -1,0 +1,123 @@
+"""The threads that carry decisions out. Taints have threads of their own, so that nothing delays one."""
+
+import itertools
+import logging
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from gpugate.kube.client import ApiError
+from monitor.controller.apply import CONFLICT, Applier
+from monitor.controller.metrics import Metrics
+from monitor.controller.plan import actions
+
+log = logging.getLogger(__name__)
+
+_TAINTING_THREADS, _OTHER_THREADS = 16, 8
+# While taints keep coming, other writes stand back, so as not to compete for the API server.
+_LULL, _LONGEST_WAIT = 0.05, 3.0
+
+
+@dataclass
+class Memory:
+    """What keeps one node's steps, and complaints about them, from being repeated."""
+
+    taken: dict[actions.Step, float] = field(default_factory=dict)
+    refused: set[actions.Step] = field(default_factory=set)
+
+
+@dataclass
+class Task:
+    """One decision. If it ends with actions left, a write has failed."""
+
+    applier: Applier
+    left: deque[actions.Action]
+    memory: Memory
+    ended: float | None = None
+
+
+class Writers:
+    def __init__(self, metrics: Metrics, *, leading: Callable[[], bool], done: Callable[[str], None]) -> None:
+        self._metrics, self._leading, self._done = metrics, leading, done
+        self._taints: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        self._others: queue.PriorityQueue[tuple[bool, int, Task]] = queue.PriorityQueue()
+        self._serial = itertools.count()
+        self._last_taint = 0.0
+
+    def start(self) -> None:
+        for source in [self._next_taint] * _TAINTING_THREADS + [self._next_other] * _OTHER_THREADS:
+            threading.Thread(target=self._work, args=[source], name="writer", daemon=True).start()
+
+    def submit(self, task: Task) -> None:
+        action = task.left[0]
+        if isinstance(action, actions.PatchNode) and "taints" in action.patch.get("spec", {}):
+            self._taints.put(task)
+        else:
+            # A new installation has a record to create for every node, and none of them is pressing.
+            routine = isinstance(action, actions.Save) and not action.spec.history
+            self._others.put((routine, next(self._serial), task))
+
+    def _next_taint(self) -> Task:
+        task = self._taints.get()
+        self._last_taint = time.monotonic()
+        return task
+
+    def _next_other(self) -> Task:
+        task, deadline = self._others.get()[-1], time.monotonic() + _LONGEST_WAIT
+        while time.monotonic() < deadline and (
+            time.monotonic() < self._last_taint + _LULL or not self._taints.empty()
+        ):
+            time.sleep(_LULL)
+        return task
+
+    def _work(self, next_task: Callable[[], Task]) -> None:
+        while (task := next_task()) and self._leading():
+            if self._take(task, task.left[0]):
+                task.left.popleft()
+                if task.left:
+                    self.submit(task)
+                    continue
+            task.ended = time.time()
+            self._done(task.applier.view.node.name)
+
+    def _take(self, task: Task, action: actions.Action) -> bool:
+        """Says whether the task may go on."""
+        try:
+            task.applier.apply(action)
+        except Exception as error:  # a writer must outlive whatever one node's objects hold
+            if isinstance(error, ApiError) and error.status == CONFLICT:
+                task.left.clear()  # the mirrors will bring the newer object, and with it a new decision
+                return False
+            self._report(task, action, error)
+            if not isinstance(action, actions.Step):
+                return False
+        else:
+            self._metrics.count_action(action, failed=False)
+        if isinstance(action, actions.Step):
+            task.memory.taken[action] = time.time()
+        return True
+
+    def _report(self, task: Task, action: actions.Action, error: Exception) -> None:
+        node = task.applier.view.node.name
+        self._metrics.count_action(action, failed=True)
+        if isinstance(action, actions.Step) and isinstance(error, ApiError) and error.status:
+            if action in task.memory.refused:
+                return
+            task.memory.refused.add(action)
+            task.left.extend(_complaint(action, node, error))
+        extra = {"node": node, "action": type(action).__name__, "error": str(error)}
+        log.warning("action failed", extra=extra, exc_info=not isinstance(error, ApiError))
+
+
+def _complaint(step: actions.Step, node: str, error: ApiError) -> list[actions.Tell]:
+    match step:
+        case actions.Evict(pod):
+            return [actions.Tell("EvictionRefused", f"Pod {pod.name} must leave {node}: {error}", pod=pod)]
+        case actions.RunChecks():
+            return [actions.Tell("ChecksNotStarted", str(error))]
+        case actions.StartRepair():
+            return [actions.Tell("RepairNotStarted", str(error))]
+    return []
