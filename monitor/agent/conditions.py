@@ -8,6 +8,7 @@ from gpugate.core.names import Condition
 from gpugate.core.text import printable
 
 NOTHING_TO_WATCH = "NothingToWatch"
+NOT_YET = "NotYet"  # the watch's first look is not over
 _SHOWN = 3
 
 

@@ -11,6 +11,7 @@ _LIBRARY_FOLDERS = (
     "usr/lib64",
     f"usr/lib/{os.uname().machine}-linux-gnu",
     "lib64",
+    "lib",
     "usr/lib",
     "usr/local/lib",
     "usr/local/glibc/usr/lib",
@@ -91,7 +92,7 @@ class Host:
         return found
 
     def find_driver(self, driver_roots: Iterable[str]) -> tuple[Path, Path] | None:
-        """The driver's root, and NVML in it."""
+        """The driver's root, and NVML in it; or else NVML on this process's own library path."""
         for name in driver_roots:
             driver = resolve(self.root, name)
             for folder in _LIBRARY_FOLDERS if driver.is_dir() else ():
@@ -99,7 +100,9 @@ class Host:
                 for base, path in ((driver, folder), (self.root, f"{name}/{folder}")):
                     if (library := resolve(base, f"{path}/{_LIBRARY}")).is_file():
                         return driver, library
-        return None
+        folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+        libraries = (Path(folder, _LIBRARY).absolute() for folder in folders)
+        return next(((self.root, library) for library in libraries if library.is_file()), None)
 
 
 def resolve(root: Path, path: str) -> Path:

@@ -8,11 +8,11 @@ from typing import Any
 
 from gpugate.core.findings import Finding, Verdict
 from gpugate.core.names import AGENT_CONDITIONS, Condition
-from gpugate.core.report import Acknowledgement, Report, ReportedWatch
+from gpugate.core.report import Acknowledgement, Report, ReportedFinding, ReportedWatch
 from gpugate.core.settings.root import Settings
 from gpugate.core.text import printable
 from gpugate.hardware.cures import Cure
-from monitor.agent.conditions import NOTHING_TO_WATCH, Reading, Sight, describe, read_condition
+from monitor.agent.conditions import NOT_YET, NOTHING_TO_WATCH, Reading, Sight, describe, read_condition
 from monitor.agent.facts import Facts
 from monitor.agent.host import Boot
 from monitor.agent.ledger import Hold, Ledger
@@ -89,6 +89,10 @@ class Monitor:
                         self._watches[fault.watch].accepted.append(fault)
         self._announce()
 
+    def faults(self) -> list[ReportedFinding]:
+        with self._lock:
+            return self._ledger.faults()
+
     def conditions(self) -> dict[Condition, Reading]:
         """A condition is left out until there is an answer, so that a restart leaves it as it was."""
         with self._lock:
@@ -150,7 +154,8 @@ class Monitor:
             self._ledger.sweep(
                 watch.name, [each.part for each in unseen if each.code != NOTHING_TO_WATCH], now
             )
-            self._unseen[watch.name] = unseen
+            if not any(each.code == NOT_YET for each in unseen):
+                self._unseen[watch.name] = unseen
         for remark in remarks:
             self.on_remark(remark)
 

@@ -8,13 +8,12 @@ from gpugate.core.settings.root import Settings
 from monitor.agent.conditions import NOTHING_TO_WATCH
 from monitor.agent.host import Host
 from monitor.agent.monitor import Monitor
-from monitor.agent.readings import KERNEL_LOG
+from monitor.agent.readings import KERNEL_LOG, LogReading
 from monitor.agent.runner import Runner, now
 from monitor.agent.sources.base import Source
 from monitor.agent.state import load_state
 
 _MOST_REMARKS = 100
-_MOST_BATCHES = 1000  # of the log, which a flood would keep from ever ending
 
 
 def look_once(settings: Settings, host: Host) -> tuple[list[Finding], Report]:
@@ -23,13 +22,12 @@ def look_once(settings: Settings, host: Host) -> tuple[list[Finding], Report]:
 
     def keep(remark: Finding) -> None:
         if len(remarks) < _MOST_REMARKS:
-            remarks.setdefault(remark.key, remark)
+            remarks.setdefault(remark.key + remark.message, remark)
 
     def read(source: Source) -> None:
-        for _ in range(_MOST_BATCHES):
+        runner.step(source)
+        while source.name == KERNEL_LOG and monitor.readings.get(KERNEL_LOG, LogReading()).replaying:
             runner.step(source)
-            if source.name != KERNEL_LOG or getattr(monitor.readings.get(KERNEL_LOG), "caught_up", True):
-                break
         source.close()
 
     monitor.on_remark = keep

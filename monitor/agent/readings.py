@@ -25,7 +25,7 @@ class LogReading:
     records: Sequence[Record] = ()
     sequence: int | None = None  # of the last record, whether or not it is to be judged
     overruns: int = 0  # since the log was opened
-    caught_up: bool = True
+    replaying: bool = False  # more of what the log held when it was opened is to come
     error: str = ""
 
 

@@ -35,13 +35,13 @@ class EventWriter(Writer):
         self._lock = threading.Lock()
 
     def remark(self, finding: Finding) -> None:
-        now = time.monotonic()
+        now, key = time.monotonic(), finding.key + finding.message
         with self._lock:
-            if now < self._remarked.get(finding.key, now) or self._for_remarks.delay(now):
+            if now < self._remarked.get(key, now) or self._for_remarks.delay(now):
                 return
             self._for_remarks.spend(now)
-            self._remarked.pop(finding.key, None)
-            self._remarked[finding.key] = now + self._interval
+            self._remarked.pop(key, None)
+            self._remarked[key] = now + self._interval
             if len(self._remarked) > _MOST_REMEMBERED:
                 del self._remarked[next(iter(self._remarked))]
             self._remarks.append(finding)
@@ -74,5 +74,5 @@ class EventWriter(Writer):
         return bool(events)
 
     def _current(self) -> dict[tuple[str, str, float], ReportedFinding]:
-        faults = self._monitor.state(0).report.findings
+        faults = self._monitor.faults()
         return {(each.code, each.part.pci or str(each.part), each.since): each for each in faults}

@@ -11,6 +11,7 @@ from monitor.agent.host import Boot, Host
 from monitor.agent.readings import KERNEL_LOG, LogReading
 from monitor.agent.sources.base import Source
 
+_LONGEST_REPLAY = 500  # batches; in a flood the reader may never reach the end
 _IDLE = 2.0  # with no new line, this often the watch learns that the log is still readable
 
 
@@ -30,6 +31,7 @@ class KernelLogSource(Source):
         super().__init__(interval=_IDLE, deadline=settings.read_deadline)
         self._host, self._facts, self._on_boot, self._since = host, facts, on_boot, since
         self._reader: LogReader | None = None
+        self._batches = 0
         self._is_new: Callable[[Record], bool] | None = None  # for the records that were there on opening
 
     def read(self) -> LogReading:
@@ -47,9 +49,11 @@ class KernelLogSource(Source):
             # Until it has passed the old position, the reader must not move it back.
             sequence = max((n for n in (sequence, self._facts.log_sequence) if n is not None), default=-1)
             records = list(filter(self._is_new, records))
+        self._batches += 1
         if reader.caught_up:
             self._is_new = None
-        return LogReading(records, sequence, reader.overruns, reader.caught_up)
+        replaying = self._is_new is not None and self._batches < _LONGEST_REPLAY
+        return LogReading(records, sequence, reader.overruns, replaying)
 
     def wait(self) -> None:
         if self._reader:
@@ -67,4 +71,5 @@ class KernelLogSource(Source):
             self._is_new = lambda record: boot.time + record.uptime >= self._since
         else:
             self._is_new = lambda record: record.sequence > judged
+        self._batches = 0
         return LogReader(self._host.kernel_log)

@@ -56,6 +56,7 @@ class NvmlSource(Source):
         self._settings, self._host = settings.nvml, host
         self._worker: _Worker | None = None
         self._stuck: _Worker | None = None
+        self._stuck_since = 0.0
         self._failed, self._retry_at = GpuReading(), 0.0
         self._detail_at = 0.0
         self._backoff = self._settings.retry
@@ -72,7 +73,10 @@ class NvmlSource(Source):
         if self._worker and (self._why_release() or self._worker.outdated()):
             self.close()
         if self._stuck and not self._stuck.end():
-            return GpuReading(failure=blind(NVML_HUNG, "a process is stuck in the NVIDIA driver"))
+            # Closing the GPUs can take many seconds on a sound node that has no persistence daemon.
+            hung = time.monotonic() - self._stuck_since > self._settings.deadline
+            message = "the process that read NVML has not left the driver"
+            return GpuReading(failure=blind(NVML_HUNG if hung else "NvmlClosing", message))
         self._stuck = None
         if reason := self._why_release():
             self._retry_at, self._backoff = 0, self._settings.retry
@@ -95,7 +99,7 @@ class NvmlSource(Source):
     def close(self) -> None:
         worker, self._worker = self._worker, None
         if worker and not worker.end():
-            self._stuck = worker
+            self._stuck, self._stuck_since = worker, time.monotonic()
 
     def _why_release(self) -> str:
         requested = self._host.release_request.exists()
@@ -105,7 +109,8 @@ class NvmlSource(Source):
         if not (found := self._host.find_driver(self._settings.driver_roots)):
             return None
         driver_root, library = found
-        link_device_nodes([driver_root / "dev", self._host.root / "dev"])
+        if self._host.root != Path("/"):
+            link_device_nodes([driver_root / "dev", self._host.root / "dev"])
         self._detail_at = 0
         return _Worker(library)
 

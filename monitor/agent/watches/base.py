@@ -73,11 +73,12 @@ class GpuWatch(Watch[GpuReading]):
         readable = [gpu for gpu in reading.snapshot.gpus if not gpu.error]
         for gpu in readable:
             yield from self.judge_gpu(gpu, readable, now)
-        absent = [gpu for gpu in reading.snapshot.gpus if gpu.error]
-        if len(self.facts.gpus) > len(readable):
-            present = {gpu.uuid for gpu in readable}
-            absent = [Gpu(0, each.uuid, pci=each.pci) for each in self.facts.gpus if each.uuid not in present]
-        for gpu in absent:
+        present = {gpu.pci for gpu in readable}
+        absent = {gpu.pci: Gpu(0, gpu.uuid, pci=gpu.pci) for gpu in self.facts.gpus if gpu.pci not in present}
+        if len(absent) < len(reading.snapshot.gpus) - len(readable):  # one was lost before it had a name
+            unnamed = [gpu.pci for gpu in reading.bus if not gpu.lent and gpu.pci not in present]
+            absent = {pci: Gpu(0, pci=pci) for pci in unnamed or [""]} | absent
+        for gpu in absent.values():
             yield unseen(gpu, self.conditions[0], "GpuUnreadable", "the GPU cannot be read")
 
     @abstractmethod

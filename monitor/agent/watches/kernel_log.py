@@ -8,7 +8,7 @@ from gpugate.hardware.cures import Cure
 from gpugate.hardware.kernel_log.formats import KERNEL
 from gpugate.hardware.kernel_log.judge import LogJudge, judge_xid
 from gpugate.hardware.nvml.judges import judge_library, part_of
-from monitor.agent.conditions import NOTHING_TO_WATCH
+from monitor.agent.conditions import NOT_YET, NOTHING_TO_WATCH
 from monitor.agent.ledger import Hold
 from monitor.agent.readings import KERNEL_LOG, NVML, GpuReading, LogReading
 from monitor.agent.watches.base import Watch, blind
@@ -23,15 +23,13 @@ class KernelLogWatch(Watch[LogReading]):
     def start(self) -> None:
         self._judge = LogJudge(self.settings.agent.kernel_log)
         self._overruns = 0
-        self._caught_up = False
 
     def judge(self, reading: LogReading, now: float) -> Iterator[Finding | Cure]:
         self.facts.log_readable = not reading.error
-        self._caught_up |= reading.caught_up
         if reading.error:
             yield blind("KernelLogUnreadable", reading.error)
-        elif not self._caught_up:
-            yield blind("KernelLogBacklog", "the kernel log is still being read")
+        elif reading.replaying:
+            yield blind(NOT_YET, "the kernel log is still being read")
         if reading.overruns > self._overruns:
             message = "the kernel overwrote lines of its log before they were read"
             yield Finding(code="KernelLogOverrun", verdict=Verdict.HEALTHY, message=message)
@@ -43,7 +41,7 @@ class KernelLogWatch(Watch[LogReading]):
                 if isinstance(outcome, Cure):
                     seen.clear()
                     yield outcome
-                elif (kind := (outcome.code, outcome.verdict, outcome.remedy, outcome.part.pci)) not in seen:
+                elif (kind := (outcome.code, outcome.message, outcome.part.pci)) not in seen:
                     seen.add(kind)
                     yield self._placed(outcome)
 

@@ -48,8 +48,8 @@ class NvLinkWatch(GpuWatch):
             self.baseline |= {f"{fault.part.uuid}": 0, f"{fault.part.uuid}/unlike-peers": 1}
 
     def _judge_count(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterator[Finding]:
-        if not gpu.links:
-            return
+        if not gpu.links or (not _on_baseboard(gpu) and any(peer.mig for peer in readable)):
+            return  # MIG on the card at the other end of a bridge takes these links down too
         expected = self.baseline[gpu.uuid] = max(self.baseline.get(gpu.uuid, 0), _up(gpu))
         if _on_baseboard(gpu) and f"{gpu.uuid}/unlike-peers" not in self.baseline:
             expected = max(expected, *(_up(peer) for peer in readable if peer.name == gpu.name))

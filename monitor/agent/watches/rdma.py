@@ -77,7 +77,7 @@ class PortWatch(Watch[PortReading]):
 
     def _take_inventory(self, reading: PortReading, data: list[Port]) -> list[ReportedPort]:
         """Returns the data ports that were in use and are no longer there."""
-        newcomers = sum(port.active and port.key not in self.baseline for port in data)
+        newcomers = len({port.key for port in data} - {port_key(port) for port in self.facts.ports})
         for port in (port for port in data if port.active):
             self.baseline[port.key] = max(self.baseline.get(port.key, 0), port.rate_gbps)
             self._active_in[port.key] = self.facts.boot.id

@@ -1,0 +1,185 @@
+"""The agent on a real API server, with its default settings, 8 GPUs and 8 ports: latency, memory and CPU."""
+
+import base64
+import json
+import os
+import queue
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import yaml
+
+from gpugate.core.names import Condition
+from gpugate.core.report import Report
+from gpugate.core.settings.agent import AgentSettings
+from gpugate.kube.client import GPUNODES, NODES, STRATEGIC_PATCH, ApiError
+from sandbox.hardware.faults import fault
+from sandbox.hardware.faults.kernel_log import xid_line
+from sandbox.paths import run_dir
+from sandbox.processes import Process
+from sandbox.shell import free_port, wait_for
+from sandbox.tiers.local import LocalCluster
+
+NODE = "h100"
+_ROUNDS = 15
+_IDLE_SECONDS = 30
+_FLOOD_SECONDS, _FLOOD_RATE = 10, 10_000
+# In a pod the agent uses its service account, and never loads the large library that reads kubeconfig files.
+_AS_IN_A_POD = """
+import pathlib, sys
+from cli.main import main
+from gpugate.kube import client
+client._SERVICE_ACCOUNT = pathlib.Path(sys.argv.pop(1))
+main()
+"""
+
+
+class Bench:
+    def __init__(self, cluster: LocalCluster) -> None:
+        self.cluster, self.machine = cluster, cluster.add_machine(NODE)
+        cluster.add_node(NODE, machine=self.machine)
+        cluster.api.create(
+            GPUNODES, {"apiVersion": "gpugate.io/v1alpha1", "kind": "GpuNode", "metadata": {"name": NODE}}
+        )
+        self.agent = self._start_agent()
+        wait_for("the agent", lambda: cluster.condition(NODE, Condition.LINK) == "False")
+        self._seen: queue.Queue[tuple[float, dict[str, str]]] = queue.Queue()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _start_agent(self) -> Process:
+        config = yaml.safe_load(self.cluster.account_kubeconfig("agent", node=NODE).read_text())
+        server, account = config["clusters"][0]["cluster"], run_dir() / "account"
+        account.mkdir()
+        (account / "token").write_text(config["users"][0]["user"]["token"])
+        (account / "namespace").write_text("gpugate")
+        (account / "ca.crt").write_bytes(base64.b64decode(server["certificate-authority-data"]))
+        (account / "values.yaml").write_text(json.dumps(self.cluster.values))
+        url = urlsplit(server["server"])
+        env = {
+            "KUBERNETES_SERVICE_HOST": f"{url.hostname}",
+            "KUBERNETES_SERVICE_PORT": f"{url.port}",
+            "KUBECONFIG": "",
+        }
+        options = [
+            f"--node={NODE}",
+            f"--host-root={self.machine.root}",
+            f"--values={account / 'values.yaml'}",
+        ]
+        options += ["--listen=127.0.0.1", f"--metrics-port={free_port()}"]
+        return self.cluster.processes.spawn(
+            "agent", [sys.executable, "-c", _AS_IN_A_POD, account, "agent", *options], env
+        )
+
+    def _watch(self) -> None:
+        with suppress(ApiError):  # the cluster ends
+            for event in self.cluster.api.watch(NODES, seconds=900):
+                conditions = event["object"].get("status", {}).get("conditions", [])
+                self._seen.put((time.monotonic(), {each["type"]: each["status"] for each in conditions}))
+
+    def time_until(self, condition: str, status: str, action: Callable[[], object]) -> float:
+        """Seconds from the start of the action until a watcher sees the status."""
+        started = time.monotonic()
+        action()
+        while True:
+            at, statuses = self._seen.get(timeout=120)
+            if at > started and statuses.get(condition) == status:
+                return at - started
+
+    def acknowledge(self) -> None:
+        path, api = f"{GPUNODES}/{NODE}", self.cluster.api
+        findings = wait_for("the report", lambda: Report.model_validate(api.get(path)["status"]).findings)
+        api.patch(
+            path, {"spec": {"acknowledged": [{"key": f.key, "through": f.last_seen} for f in findings]}}
+        )
+
+    def patch(self, status: str) -> None:
+        body = {"status": {"conditions": [{"type": "Floor", "status": status}]}}
+        self.cluster.api.patch(f"{NODES}/{NODE}/status", body, STRATEGIC_PATCH)
+
+    def _processes(self) -> list[Path]:
+        own = Path(f"/proc/{self.agent.pid}")
+        children = [pid for task in own.glob("task/*/children") for pid in task.read_text().split()]
+        return [own, *(Path("/proc", pid) for pid in children)]
+
+    def memory_mb(self, kind: str = "Pss:") -> float:
+        lines = [
+            line for each in self._processes() for line in (each / "smaps_rollup").read_text().splitlines()
+        ]
+        return sum(int(line.split()[1]) for line in lines if line.startswith(kind)) * 1024 / 1e6
+
+    def cpu_percent(self, during: Callable[[], object]) -> float:
+        def used() -> float:
+            fields = [(each / "stat").read_text().rpartition(")")[2].split() for each in self._processes()]
+            return sum(int(ticks) for each in fields for ticks in each[11:15]) / os.sysconf("SC_CLK_TCK")
+
+        before, started = used(), time.monotonic()
+        during()
+        return 100 * (used() - before) / (time.monotonic() - started)
+
+    def flood(self) -> None:
+        lines = [
+            xid_line(n % 8, 13, f"pid={n}, name=train, Graphics Exception") for n in range(_FLOOD_RATE // 20)
+        ]
+        started = time.monotonic()
+        for round_ in range(1, 20 * _FLOOD_SECONDS + 1):
+            self.machine.log(*lines)
+            time.sleep(max(0, started + round_ / 20 - time.monotonic()))
+
+
+def _log_latency(bench: Bench) -> dict[str, float]:
+    agent, floor = [], []
+    for _ in range(_ROUNDS):
+        agent.append(
+            bench.time_until(Condition.XID, "True", lambda: bench.machine.log(xid_line(0, 119, "Timeout")))
+        )
+        bench.time_until(Condition.XID, "False", bench.acknowledge)
+        time.sleep(1)
+        floor.append(bench.time_until("Floor", "True", lambda: bench.patch("True")))
+        bench.patch("False")
+        time.sleep(1)  # within the agent's allowance of writes
+    took, least = statistics.median(agent), statistics.median(floor)
+    return {
+        "xid_to_condition_ms": 1000 * took,
+        "bare_patch_ms": 1000 * least,
+        "xid_latency_ratio": took / least,
+    }
+
+
+def _polled_latency(bench: Bench) -> dict[str, float]:
+    """Over debounce plus one poll, so at most about 1."""
+    limits = AgentSettings()
+    cases = {
+        "overheat": (Condition.THERMAL, limits.thermal.debounce + limits.nvml.interval),
+        "ecc-uncorrected": (Condition.MEMORY, limits.memory.debounce + limits.nvml.detail_interval),
+        "port-down": (Condition.RDMA_PORT, limits.rdma.debounce + limits.rdma.interval),
+    }
+    ratios = {}
+    for name, (condition, bound) in cases.items():
+        took = bench.time_until(condition, "True", partial(fault(name).inject, bench.machine, 1))
+        ratios[f"{name.replace('-', '_')}_latency_ratio"] = took / bound
+    return ratios
+
+
+def measure() -> dict[str, float]:
+    with LocalCluster() as cluster:
+        cluster.apply_chart()
+        bench = Bench(cluster)
+        figures = {"agent_cpu_percent": bench.cpu_percent(lambda: time.sleep(_IDLE_SECONDS))}
+        figures |= {"agent_pss_mb": bench.memory_mb(), "agent_rss_mb": bench.memory_mb("Rss:")}
+        figures |= _log_latency(bench)
+        figures["flood_cpu_percent"] = bench.cpu_percent(bench.flood)
+        fatal = partial(bench.machine.log, xid_line(3, 62, "halted"))
+        figures["flood_xid_to_condition_ms"] = 1000 * bench.time_until(Condition.XID, "True", fatal)
+        figures["flood_pss_mb"] = bench.memory_mb()
+        return figures | _polled_latency(bench)
+
+
+if __name__ == "__main__":
+    print(json.dumps({key: round(value, 2) for key, value in measure().items()}, indent=2))

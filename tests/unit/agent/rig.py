@@ -1,0 +1,89 @@
+"""The agent's own sources and watches on a simulated machine, under a clock that the test turns."""
+
+import time
+
+from gpugate.core.report import Acknowledgement
+from gpugate.core.settings.root import Settings
+from monitor.agent.host import Host
+from monitor.agent.monitor import Monitor
+from monitor.agent.runner import Runner
+from monitor.agent.state import State
+from sandbox.cluster import merged
+from sandbox.hardware.faults import fault
+
+# These two run on the real clock.
+EVERY_TIME = {"dcgm": {"addresses": []}, "agent": {"nvml": {"detailInterval": 1e-6, "retry": 1e-6}}}
+
+
+class Rig:
+    def __init__(self, machine, values):
+        self.machine, self.now, self.remarks = machine, time.time(), []
+        self.settings = Settings.model_validate(merged(EVERY_TIME, values))
+        self.start(None)
+
+    def start(self, state):
+        host = Host(self.machine.root)
+        self.monitor = Monitor(self.settings, host.boot(), state)
+        self.monitor.on_remark = self.remarks.append
+        since = time.time() - self.settings.agent.kernel_log.lookback
+        self.runner = Runner(self.settings, host, self.monitor, log_since=since)
+
+    def stop(self):
+        for source in self.runner.sources:
+            source.close()
+
+    def restart(self):
+        saved = self.monitor.state(self.now).model_dump_json()
+        self.stop()
+        self.start(State.model_validate_json(saved))
+
+    def reboot(self, uptime=3600):
+        self.machine.reboot(uptime=uptime - (self.now - time.time()))
+        self.restart()
+
+    def reset_gpus(self):
+        """As the controller does it."""
+        self.runner.nvml.release("a reset")
+        self.poll()
+        self.machine.reset_gpus()
+        self.acknowledge()
+        self.runner.nvml.release("")
+
+    def acknowledge(self, accepted=False):
+        self.monitor.acknowledge(
+            Acknowledgement(key=each.key, through=each.last_seen, accepted=accepted) for each in self.faults()
+        )
+
+    def poll(self, after=1):
+        self.now += after
+        for source in self.runner.sources:
+            self.monitor.observe(source.name, source.read(), self.now)
+        return self
+
+    def wait(self, seconds):
+        """A poll now, and one when that much time has passed."""
+        return self.poll().poll(seconds)
+
+    def inject(self, name, index=2):
+        fault(name).inject(self.machine, index)
+        return self
+
+    def clear(self, name, index=2):
+        fault(name).clear(self.machine, index)
+        return self
+
+    def faults(self):
+        return self.report().findings
+
+    def codes(self):
+        return sorted(each.code for each in self.faults())
+
+    def report(self):
+        return self.monitor.state(self.now).report
+
+    def status(self, condition):
+        reading = self.monitor.conditions().get(condition)
+        return reading and reading.status
+
+    def reason(self, condition):
+        return self.monitor.conditions()[condition].reason
