@@ -23,7 +23,6 @@ class NvLinkWatch(GpuWatch):
 
     def start(self) -> None:
         self._errors = Rates(self.settings.agent.link.error_window)
-        self._complete_at: dict[str, float] = {}
 
     def judge_gpu(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterator[Finding]:
         if gpu.mig:  # it turns the links off
@@ -53,11 +52,9 @@ class NvLinkWatch(GpuWatch):
         expected = self.baseline[gpu.uuid] = max(self.baseline.get(gpu.uuid, 0), _up(gpu))
         if _on_baseboard(gpu) and f"{gpu.uuid}/unlike-peers" not in self.baseline:
             expected = max(expected, *(_up(peer) for peer in readable if peer.name == gpu.name))
-        started = max(self.facts.boot.time, self.facts.driver_absent_at)
         if _up(gpu) >= expected:
-            if expected:
-                self._complete_at[gpu.uuid] = now
-        elif self._complete_at.get(gpu.uuid, 0) <= started and now - started < self.settings.agent.boot_grace:
+            return
+        if now - max(self.facts.boot.time, self.facts.driver_absent_at) < self.settings.agent.boot_grace:
             yield unseen(gpu, Condition.LINK, "LinksTraining", "the NVLinks are still coming up")
         else:
             down = ", ".join(str(link.index) for link in gpu.links if not link.up)
