@@ -26,10 +26,20 @@ NODE_MODELS = {"h100": "h100", "a100": "a100"}
 MODE_LABEL = "sandbox/mode"  # puts a node into `drain` or `repair` mode without a `helm upgrade`
 
 # Waits that are minutes in production are seconds here.
+_BRIEFLY = {"debounce": "3s", "recovery": "3s"}
 QUICK_VALUES: Json = {
     "verify": {"hold": "2s", "settle": "20s", "retryAfter": "3s"},
     "quarantine": {"relapseWindow": 0},
     "drain": {"evictAfter": "3s"},
+    "agent": {
+        "nvml": {"detailInterval": "2s", "retry": "1s"},
+        "thermal": {"recovery": "3s"},
+        "power": _BRIEFLY,
+        "device": {"missingDebounce": "3s"},
+        "link": {**_BRIEFLY, "errorWindow": "5s", "errorDebounce": "8s", "fabricTimeout": "10s"},
+        "dcgm": {"interval": "5s", "debounce": 0, "recovery": 0},
+        "rdma": {**_BRIEFLY, "interval": "1s", "flapWindow": "10s", "errorWindow": "10s"},
+    },
     "pools": [{"name": mode, "selector": {MODE_LABEL: mode}, "mode": mode} for mode in ("drain", "repair")],
 }
 

@@ -121,26 +121,27 @@ def _build_base() -> None:
 
 
 def _export(layout: Path) -> None:
-    """buildah can write this layout too, but only with compression, which takes most of a minute."""
-    blobs, pushed = layout / "blobs/sha256", layout.with_name("pushed")
-    shutil.rmtree(layout, ignore_errors=True)
-    blobs.mkdir(parents=True)
-    manifests = []
-    for image in (BASE, SERVICES, CHECKS):
-        shutil.rmtree(pushed, ignore_errors=True)
-        _buildah("push", "--disable-compression", image, f"dir:{pushed}")
-        manifest = (pushed / "manifest.json").read_bytes()
-        digest = hashlib.sha256(manifest).hexdigest()
-        (blobs / digest).write_bytes(manifest)
-        for blob in pushed.glob("?" * len(digest)):
-            blob.replace(blobs / blob.name)
-        manifests.append(
-            {
-                "mediaType": "application/vnd.oci.image.manifest.v1+json",
-                "digest": f"sha256:{digest}",
-                "size": len(manifest),
-                "annotations": {"io.containerd.image.name": image},
-            }
-        )
-    (layout / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}))
-    (layout / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": manifests}))
+    blobs = layout / "blobs/sha256"
+    blobs.mkdir(parents=True, exist_ok=True)
+    (layout / "index.json").unlink(missing_ok=True)
+    for image in (BASE, CHECKS, SERVICES):
+        layers = json.loads(_buildah("inspect", "--type=image", image))["OCIv1"]["rootfs"]["diff_ids"]
+        # buildah compresses each layer that the layout lacks, which takes a minute for the large ones and
+        # hides from it next time that they are there. So those are first put there as they are.
+        if not all((blobs / _hex(layer)).exists() for layer in layers[:-1] or layers):
+            with tempfile.TemporaryDirectory(dir=layout.parent) as folder:
+                _buildah("push", "--disable-compression", image, f"dir:{folder}")
+                for name in map(_hex, layers):
+                    Path(folder, name).replace(blobs / name)
+        _buildah("push", image, f"oci:{layout}:{image}")
+    used = set()
+    for entry in json.loads((layout / "index.json").read_text())["manifests"]:
+        manifest = json.loads((blobs / _hex(entry["digest"])).read_text())
+        used |= {_hex(each["digest"]) for each in (entry, manifest["config"], *manifest["layers"])}
+    for blob in blobs.iterdir():
+        if blob.name not in used:
+            blob.unlink()
+
+
+def _hex(digest: str) -> str:
+    return digest.removeprefix("sha256:")

@@ -25,7 +25,7 @@ class InstalledCluster(Cluster):
         doing = "helm install" if self.installed is None else "helm upgrade"
         self.installed = None
         with progress(f"Running {doing} --wait" + (f" with {json.dumps(values)}" if values else "")):
-            wait = ("--wait", "--timeout=4m")
+            wait = ("--wait", "--timeout=150s")
             self.helm("upgrade", "--install", "gpugate", CHART, *wait, values=merged(VALUES, values))
             wait_for("the services' old pods to end", self._settled, 120)
 

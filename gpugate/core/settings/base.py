@@ -1,9 +1,18 @@
 """The building blocks of the settings."""
 
+import math
 import re
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    WithJsonSchema,
+)
 from pydantic.alias_generators import to_camel
 
 from gpugate.core.record import Json
@@ -30,9 +39,16 @@ def format_duration(seconds: float) -> str:
     return f"{round(seconds * 1000)}ms" if seconds else "0s"
 
 
+def _not_negative(seconds: float) -> float:
+    """Not `Field(ge=0)`, which would override the higher bound of a setting that has one."""
+    if not 0 <= seconds < math.inf:
+        raise ValueError("a duration must be finite and not negative")
+    return seconds
+
+
 Duration = Annotated[
     float,
-    Field(ge=0, allow_inf_nan=False),
+    AfterValidator(_not_negative),
     BeforeValidator(parse_duration),
     PlainSerializer(format_duration, when_used="json"),
     WithJsonSchema(

@@ -30,6 +30,8 @@ def test_a_partial_file_keeps_the_other_defaults():
         ("log_level: info", "log_level: unknown key"),
         ("checks: {dcgmDiag: {level: 9}}", "checks.dcgmDiag.level"),
         ("mode: destroy", "'observe', 'block', 'drain' or 'repair'"),
+        ("drain: {evictAfter: -1}", "not negative"),
+        ("controller: {leaseDuration: 1ms}", "controller.leaseDuration"),
         ("- a list", "top level"),
         ("mode: [", "not valid YAML"),
     ],
