@@ -115,10 +115,9 @@ class Monitor:
             return readings
 
     def unseen(self) -> list[Finding]:
-        """Why each watch that is blind is so, unless a standby sees for it."""
-        unknown = {name for name, reading in self.conditions().items() if reading.status != "False"}
-        watches = (w for w in self._watches.values() if not w.standby and unknown & set(w.conditions))
-        return [finding for watch in watches for finding in self._unseen.get(watch.name, ())]
+        """Why each watch that is blind is so. A standby is left out: it knows nothing of the past."""
+        names = [name for name, watch in self._watches.items() if not watch.standby]
+        return [finding for name in names for finding in self._unseen.get(name, ())]
 
     def state(self, now: float) -> State:
         with self._lock:

@@ -9,6 +9,8 @@ from monitor.agent.facts import Facts
 from monitor.agent.readings import DCGM
 from monitor.agent.sources.base import Source
 
+_UNTIL_GPUS = 1.0
+
 
 class DcgmSource(Source):
     name = DCGM
@@ -20,8 +22,10 @@ class DcgmSource(Source):
         addresses = [address for address in settings.dcgm.addresses if in_pod or ".svc" not in address]
         dcgm = settings.dcgm.model_copy(update={"addresses": addresses})
         self._reader = HealthReader(dcgm, node_ip=os.environ.get(NODE_IP_VARIABLE, ""))
-        self._facts = facts
+        self._facts, self._pace = facts, self.interval
 
-    def read(self) -> HealthReading:
-        # One GPU is enough to tell this node's engine from another's.
-        return self._reader.read([gpu.uuid for gpu in self._facts.gpus[:1]])
+    def read(self) -> HealthReading | None:
+        """None until a GPU is known, by which to tell this node's engine from another's."""
+        uuids = [gpu.uuid for gpu in self._facts.gpus[:1]]
+        self.interval = self._pace if uuids else min(self._pace, _UNTIL_GPUS)
+        return self._reader.read(uuids) if uuids else None

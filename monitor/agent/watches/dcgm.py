@@ -11,16 +11,18 @@ from monitor.agent.watches.base import Watch, blind
 _ANSWERED = "answered"
 
 
-class DcgmWatch(Watch[HealthReading]):
+class DcgmWatch(Watch[HealthReading | None]):
     """Its baseline says whether a hostengine has ever answered: most clusters have none, and that is fine."""
 
     name = "dcgm"
     source = DCGM
     conditions = (Condition.DCGM,)
 
-    def judge(self, reading: HealthReading, now: float) -> list[Finding]:
+    def judge(self, reading: HealthReading | None, now: float) -> list[Finding]:
         if not self.settings.dcgm.addresses:
             return [blind(NOTHING_TO_WATCH, "no DCGM hostengine is configured")]
+        if reading is None:
+            return [blind("NoGpus", "DCGM is not asked before NVML has shown a GPU")]
         if reading.blind is None or reading.blind.code != "DcgmUnreachable":
             self.baseline[_ANSWERED] = 1
         elif _ANSWERED not in self.baseline:

@@ -31,7 +31,7 @@ class NvLinkWatch(GpuWatch):
         yield from self._judge_errors(gpu, now)
         for finding in judge_fabric(gpu):
             yield finding
-            if finding.code == "FabricNotReady" and _up(gpu):
+            if finding.code == "FabricNotReady" and _up(gpu) and not self._training(now):
                 message = "the GPU does not join the NVLink fabric; is the fabric manager running?"
                 yield fault(gpu, Condition.LINK, _NOT_JOINED, message, Remedy.WAIT, "")
 
@@ -46,6 +46,9 @@ class NvLinkWatch(GpuWatch):
         if fault.code == _DOWN:
             self.baseline |= {f"{fault.part.uuid}": 0, f"{fault.part.uuid}/unlike-peers": 1}
 
+    def _training(self, now: float) -> bool:
+        return now - max(self.facts.boot.time, self.facts.driver_absent_at) < self.settings.agent.boot_grace
+
     def _judge_count(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterator[Finding]:
         if not gpu.links or (not _on_baseboard(gpu) and any(peer.mig for peer in readable)):
             return  # MIG on the card at the other end of a bridge takes these links down too
@@ -54,7 +57,7 @@ class NvLinkWatch(GpuWatch):
             expected = max(expected, *(_up(peer) for peer in readable if peer.name == gpu.name))
         if _up(gpu) >= expected:
             return
-        if now - max(self.facts.boot.time, self.facts.driver_absent_at) < self.settings.agent.boot_grace:
+        if self._training(now):
             yield unseen(gpu, Condition.LINK, "LinksTraining", "the NVLinks are still coming up")
         else:
             down = ", ".join(str(link.index) for link in gpu.links if not link.up)

@@ -40,6 +40,7 @@ def test_an_idle_agent_writes_only_to_mend_what_others_undid(node, cluster):
     cluster.api.patch(f"{NODES}/{node.name}/status", {"status": {"conditions": [foreign]}}, STRATEGIC_PATCH)
     node.start()
     wait_for("a full report", lambda: sum(watch.armed for watch in node.report().watches) == 10)
+    node.expect("GpuDcgmFault", "Unknown", "NothingToWatch")
     time.sleep(0.5)
     before = (node.metric(WRITES % "conditions"), node.metric(WRITES % "report"))
     node.machine.set({"gpu.temperature": 60})

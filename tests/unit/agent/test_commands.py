@@ -273,3 +273,12 @@ def test_once_prints_the_findings_and_changes_nothing(new_machine, values):
         {"ThermalSlowdown", "Xid119", "PortStuckInInit"},
     )
     assert not (machine.root / "var").exists()
+
+
+def test_once_is_inconclusive_when_it_cannot_read_the_log(new_machine, values):
+    machine = new_machine()
+    machine.kernel_log.unlink()
+
+    status, findings = run("agent", "--once", f"--host-root={machine.root}", values())
+
+    assert (status, findings[0]["code"]) == (87, "KernelLogUnreadable")

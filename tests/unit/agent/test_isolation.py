@@ -186,3 +186,9 @@ def test_a_long_log_is_read_to_its_end_before_anything_is_called_sound(new_rig):
 
     assert (rig.poll().status(XID), rig.status(RDMA)) == (None, None)
     assert (rig.poll().status(XID), rig.status(RDMA)) == ("False", "True")
+
+
+def test_dcgm_is_not_asked_until_a_gpu_is_known_to_tell_its_engine_by(new_rig):
+    rig = new_rig(dcgm={"addresses": ["127.0.0.1:1"]}).inject("driver-unloaded")
+
+    assert rig.poll().reason(DCGM) == "NoGpus"
