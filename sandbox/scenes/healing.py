@@ -1,6 +1,10 @@
 """From a fault to the node's return, with nobody awake."""
 
-from gpugate.core.names import Condition
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpugate.core.names import HELD_SINCE_LABEL, Condition
 from gpugate.core.record import Json
 from gpugate.kube.client import namespaced
 from sandbox.incidents import History, in_mode, running_on
@@ -63,35 +67,47 @@ def xid_reboot(stage: Stage) -> None:
         stage.quote(str(history))
 
 
+@contextmanager
+def _flapping(stage: Stage) -> Iterator[None]:
+    """The sandbox's agent forgets a flap within seconds, so the port has to keep dropping."""
+    mended = threading.Event()
+
+    def flap() -> None:
+        while not mended.is_set():
+            stage.inject("flapping-port", "h100", 1)
+            mended.wait(2)
+
+    cable = threading.Thread(target=flap)
+    cable.start()
+    try:
+        yield
+    finally:
+        mended.set()
+        cable.join()
+
+
 def flapping_port(stage: Stage) -> None:
     cluster, boot_id = stage.cluster, stage.cluster.machines["h100"].boot_id_file
-
-    def port_fault(status: str) -> bool:
-        return cluster.condition("h100", Condition.RDMA_PORT) == status
-
     with in_mode(cluster, "repair", "h100"):
         namespace, pod = _start_training(stage)
         history, before = History(cluster, "h100"), boot_id.read_text()
         stage.act("In the mode repair, make an InfiniBand port of h100 flap under a running pod")
-        stage.inject("flapping-port", "h100", 1)
-        stage.expect(f"{Condition.RDMA_PORT}=True", lambda: port_fault("True"))
-        stage.expect("h100 is tainted", lambda: stage.is_held("h100"))
-        drain = stage.expect("a drain begins", lambda: history.find("DrainStarted"))
-        waited = drain.at - history.entries()[0].at
-        stage.check(
-            f"but only after {waited:.0f} s (drain.evictAfter), in case the fault passed", waited >= 3
-        )
-        _expect_move(stage, namespace, pod)
-        stage.expect("the node then only waits", lambda: history.find("Drained"))
-        stage.act("Change the cable, and run `gpugate release h100`")
-        stage.clear("flapping-port", "h100", 1)
-        stage.gpugate("release", "h100", "--reason=new cable")
+        with _flapping(stage):
+            port = Condition.RDMA_PORT
+            stage.expect(f"{port}=True", lambda: cluster.condition("h100", port) == "True")
+            stage.expect("h100 is tainted", lambda: stage.is_held("h100"))
+            held_ms = int(cluster.node("h100")["metadata"]["labels"][HELD_SINCE_LABEL])
+            waited = stage.expect("a drain begins", lambda: history.find("DrainStarted")).at - held_ms / 1000
+            stage.check(f"but only after {waited:.0f} s (drain.evictAfter), in case it passed", waited > 2.9)
+            _expect_move(stage, namespace, pod)
+            stage.expect("the node then only waits", lambda: history.find("Drained"))
+        stage.act("Change the cable")
         stage.expect(
-            "the fault is cleared and the taint is gone",
-            lambda: port_fault("False") and not stage.is_held("h100"),
+            "h100 returns once the port has been calm",
+            lambda: history.find("Recovered") and not stage.is_held("h100"),
         )
         repaired = any(entry.state == "Repairing" for entry in history.entries())
-        stage.check("h100 was never reset or rebooted", not repaired and boot_id.read_text() == before)
+        stage.check("it was never reset or rebooted", not repaired and boot_id.read_text() == before)
         stage.quote(str(history))
 
 

@@ -12,8 +12,9 @@ _CONSIDERED = 64
 _KEPT_STRIKES = 16
 
 
-def failed_check(outcome: Outcome, **origin: object) -> FailedCheck:
-    fields: dict[str, object] = {"check": outcome.check, **origin}
+def failed_check(pod: Pod, outcome: Outcome) -> FailedCheck:
+    fields: dict[str, object] = {"check": outcome.check, "confirmed": bool(pod.step)}
+    fields |= {"namespace": pod.namespace, "pod": pod.name, "pod_uid": pod.uid, "workload": pod.workload}
     if result := outcome.result:
         fields |= {"code": result.code, "message": printable(result.message, 300), "remedy": result.remedy}
         fields["gpus"] = result.failed or result.gpus
@@ -35,9 +36,7 @@ def take_new_claim(case: Case) -> FailedCheck | None:
         case.update(seen_pods=tuple(pod.uid for pod, _ in failing))
     believed = None
     for pod, outcome in new:
-        claim = failed_check(
-            outcome, namespace=pod.namespace, pod=pod.name, pod_uid=pod.uid, workload=pod.workload
-        )
+        claim = failed_check(pod, outcome)
         trusted = is_trusted(case, claim)
         account = (
             f"In pod {pod.name} on node {case.node.name}, {describe(claim)}. {_advice(case, pod, trusted)}"

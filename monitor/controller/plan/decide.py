@@ -171,10 +171,12 @@ def _actions(case: Case, *, frozen: bool) -> list[Action]:
 
 
 def _leftovers(case: Case, *, frozen: bool) -> list[Action]:
-    """A Job that has ended is left to expire, so that its log can be read."""
+    """For their logs, the pod that confirmed a failure is kept, and an ended Job is left to expire."""
     if frozen and case.view.pause:
         return []
-    pods = [pod for pod in case.view.check_pods if pod.step != case.wanted and pod.gone_by is None]
+    failed = case.spec.incident.failed_check if case.spec.incident else None
+    kept = {case.wanted, failed.pod if failed and failed.confirmed else ""}
+    pods = [pod for pod in case.view.check_pods if pod.step not in kept and pod.gone_by is None]
     repairs = [
         each
         for each in case.view.repairs

@@ -73,7 +73,7 @@ def _checks(case: Case) -> tuple[str, ...]:
 
 def _judge(case: Case, pod: Pod) -> None:
     if pod.failure:
-        case.note(failed_check=claims.failed_check(pod.failure, confirmed=True))
+        case.note(failed_check=claims.failed_check(pod, pod.failure))
         quarantine(case, "VerifyFailed")
     elif doubt := _doubt(case, pod):
         own_checks.try_again(case, doubt)

@@ -147,9 +147,12 @@ class Model:
             if pod.gone_by:
                 self.edit_pod(pod)
 
+    def unfinished_checks(self, name):
+        return [pod for pod in self.views[name].check_pods if not pod.finished]
+
     def answer(self, name, verdict="healthy", gpus=GPUS, only=None, **fields):
         """Ends gpugate's pod. With `only`, the other checks pass."""
-        [pod] = self.views[name].check_pods
+        [pod] = self.unfinished_checks(name)
         outcomes = tuple(
             outcome(check, verdict if only in (None, check) else "healthy", self.now, gpus, **fields)
             for check in self.runs[pod.step].checks

@@ -53,7 +53,9 @@ def test_a_pass_on_other_gpus_does_not_count_and_a_freed_gpu_is_tested_at_once()
     model.edit_pod(bare)
     assert [run.gpus for run in model.done(actions.RunChecks)] == [3, 4]
     model.answer("n0", "unhealthy")
-    assert model.spec().incident.failed_check.confirmed
+    failed = model.spec().incident.failed_check
+    assert failed.confirmed
+    assert [pod.name for pod in model.views["n0"].check_pods] == [failed.pod]  # kept for its log
 
 
 def test_with_no_answer_the_node_is_given_back_once_and_then_needs_a_human():

@@ -179,7 +179,7 @@ class Fleet(RuleBasedStateMachine):
     def work(self, name, cures):
         model, view = self.model, self.model.views[name]
         model.end_pods(name)
-        if len(view.check_pods) == 1 and not view.check_pods[0].finished:
+        if len(model.unfinished_checks(name)) == 1:
             model.answer(name, "unhealthy" if name in model.bad_gpus else "healthy", GPUS)
         if view.repairs and view.repairs[-1].succeeded is None:
             model.end_job(name)
@@ -220,6 +220,7 @@ class Fleet(RuleBasedStateMachine):
         for name in NODES:
             node = model.node(name)
             assert model.state(name) is State.HEALTHY
+            assert model.views[name].check_pods == ()
             assert node.cordoned == (name in model.foreign)
             assert len(node.taints) == len(node.annotations) == (name in model.foreign)
             assert node.labels.keys() <= {names.MANAGED_LABEL}
