@@ -4,7 +4,7 @@ READY := .venv/.ready
 TIER_FLAG = $(if $(TIER),--tier "$$TIER")
 
 .NOTPARALLEL:
-.PHONY: setup demo up down test lint unit integration e2e package generate
+.PHONY: setup demo up down test lint unit integration e2e package generate bench soak
 
 $(READY): pyproject.toml constraints.txt
 	@echo "Installing gpugate and its Python dependencies into .venv (about a minute)"
@@ -38,3 +38,9 @@ unit integration e2e package: $(READY)
 
 generate: $(READY)
 	$(BIN)/python -m tools.generate
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ONLY)
+
+soak: $(READY)
+	$(BIN)/python -m benchmarks.soak $(if $(SEED),--seed "$$SEED")

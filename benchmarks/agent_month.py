@@ -43,10 +43,10 @@ class Node:
 
     def power_on(self, boot: Boot) -> None:
         self.boot, self.sequence, self.driver_error = boot, 0, 0
-        vitals = {"temperature": 33, "margin": 54, "slowdown_margin": -2, "clock_reasons": 1}
         sound = Gpu(0, name="H100", recovery_action=0, uncorrected_errors=0, pcie_width=16, pcie_replays=0)
+        sound = replace(sound, temperature=33, margin=54, slowdown_margin=-2, clock_reasons=1)
         self.gpus = [
-            replace(sound, index=n, uuid=f"GPU-{n}", pci=f"0000:1{n}:00.0", fabric=Fabric(3), **vitals)
+            replace(sound, index=n, uuid=f"GPU-{n}", pci=f"0000:1{n}:00.0", fabric=Fabric(3))
             for n in range(8)
         ]
         for gpu in self.gpus:

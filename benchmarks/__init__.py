@@ -1,0 +1,1 @@
+"""Speed and memory, each beside its floor; see docs/performance.md."""

@@ -1,0 +1,75 @@
+"""Runs the benchmarks, prints each figure beside its target, and writes build/bench.json."""
+
+import json
+import operator
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+from rich.table import Table
+
+from benchmarks import admission, agent, agent_month, check_startup, controller, pipeline
+from sandbox.shell import console, progress
+
+OUTPUT = Path("build/bench.json")
+_AT_MOST, _AT_LEAST = ("at most", operator.le), ("at least", operator.ge)
+TARGETS = {
+    "admission_latency_ratio": (_AT_MOST, 1.3),
+    "admission_throughput_ratio": (_AT_LEAST, 0.7),
+    "xid_to_taint_ms": (_AT_MOST, 100),
+    "heat_to_replacement_s": (_AT_MOST, 12),
+    "preflight_overhead_s": (_AT_MOST, 4),
+    "burst_ratio": (_AT_MOST, 2),
+    "controller_rss_mb": (_AT_MOST, 250),
+    "controller_growth_ratio": (_AT_MOST, 12),
+    "agent_pss_mb": (_AT_MOST, 80),
+    "agent_cpu_percent": (_AT_MOST, 1),
+    "xid_to_condition_ms": (_AT_MOST, 50),
+    "nvml_s": (_AT_MOST, 0.5),
+    "dcgm_diag_s": (_AT_MOST, 0.5),
+    "nccl_loopback_s": (_AT_MOST, 0.5),
+}
+
+
+def _controller_and_growth() -> dict[str, float]:
+    small, large = controller.measure(controller.FLEET // 10), controller.measure()
+    return large | {"controller_growth_ratio": large["controller_cpu_s"] / small["controller_cpu_s"]}
+
+
+BENCHMARKS: dict[str, Callable[[], dict[str, float]]] = {
+    "admission": admission.measure,
+    "checks": check_startup.measure,
+    "agent": agent.measure,
+    "month": agent_month.measure,
+    "pipeline": pipeline.measure,
+    "controller": _controller_and_growth,
+}
+
+
+def _table(figures: dict[str, float]) -> Table:
+    table = Table("Figure", "Measured", "Target", "", box=None)
+    for key, value in figures.items():
+        if key in TARGETS:
+            (words, holds), bound = TARGETS[key]
+            met = holds(value, bound)
+            judged = (f"{words} {bound}", "met" if met else "MISSED")
+            table.add_row(key, f"{value:g}", *judged, style="bold green" if met else "bold red")
+        else:
+            table.add_row(key, f"{value:g}")
+    return table
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+def main(names: tuple[str, ...]) -> None:
+    """Runs NAMES, or all. A missed target is shown, and is no error: timings depend on the machine."""
+    figures: dict[str, float] = {}
+    OUTPUT.parent.mkdir(exist_ok=True)
+    for name in names or BENCHMARKS:
+        with progress(f"Benchmark: {name}"):
+            figures |= {key: round(value, 3) for key, value in BENCHMARKS[name]().items()}
+        OUTPUT.write_text(json.dumps(figures, indent=2) + "\n")
+    console.print(_table(figures))
+
+
+main()

@@ -1,0 +1,1 @@
+"""A long run of random faults and failures; see docs/performance.md."""
