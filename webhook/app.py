@@ -9,7 +9,6 @@ from flask import Flask, Response, request
 from pydantic_core import from_json, to_json
 from werkzeug.exceptions import (
     BadRequest,
-    ClientDisconnected,
     HTTPException,
     RequestEntityTooLarge,
     RequestTimeout,
@@ -27,13 +26,12 @@ log = logging.getLogger(__name__)
 
 # The API server takes 3 MiB from its client, and adds defaults and managed fields.
 MAX_BODY_MIB = 6
+_INCOMPLETE = "the body did not arrive in full and in time"
 _REVIEW = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
 
 
 def create_app(policies: Policies, facts: Callable[[Json, str], Facts], metrics: Metrics) -> Flask:
     app = Flask(__name__, static_folder=None)
-    # One byte more, since a chunked body is cut at this limit without an error.
-    app.config["MAX_CONTENT_LENGTH"] = (MAX_BODY_MIB << 20) + 1
 
     @app.post("/mutate")
     def admit() -> Response:
@@ -73,16 +71,15 @@ def create_app(policies: Policies, facts: Callable[[Json, str], Facts], metrics:
 
 
 def _read_body() -> bytes:
+    limit, stated = MAX_BODY_MIB << 20, request.content_length or 0  # a chunked body states no length
     try:
-        body = request.get_data(cache=False)
-        if len(body) > MAX_BODY_MIB << 20:
-            raise RequestEntityTooLarge
-        if len(body) < (request.content_length or 0):
-            raise ClientDisconnected
-    except RequestEntityTooLarge as error:
-        raise RequestEntityTooLarge(f"the body is over the limit of {MAX_BODY_MIB} MiB") from error
-    except (ClientDisconnected, OSError) as error:
-        raise RequestTimeout("the body did not arrive in full and in time") from error
+        body = request.input_stream.read(limit + 1) if stated <= limit else b""
+    except OSError as error:
+        raise RequestTimeout(_INCOMPLETE) from error
+    if max(stated, len(body)) > limit:
+        raise RequestEntityTooLarge(f"the body is over the limit of {MAX_BODY_MIB} MiB")
+    if len(body) < stated:
+        raise RequestTimeout(_INCOMPLETE)
     return body
 
 

@@ -1,5 +1,6 @@
 """Builds the init containers and volumes of one pod's checks, and takes out those of an earlier admission."""
 
+from functools import lru_cache
 from itertools import count
 
 from gpugate.core import names
@@ -56,12 +57,12 @@ class Builder:
         inherit = self._policy.settings.injection.inherit
         env = inherited_env(self._needs.holders, inherit.env) if check.fabric else []
         container = self._custom(check.custom) if check.custom else self._built_in(check, env)
-        mounts = self._own_mounts(check, container.get("volumeMounts", []))
+        mounts = self._without_token(container.get("volumeMounts", []))
         if check.fabric:
             taken = {TOKEN_PATH, *(mount["mountPath"] for mount in mounts)}
             mounts += inherited_mounts(self._spec, self._needs.holders, inherit.mounts, taken)
-        stated = {variable["name"] for variable in container["env"]}
-        container["env"] += [variable for variable in env if variable["name"] not in stated]
+            stated = {variable["name"] for variable in container["env"]}
+            container["env"] = container["env"] + [each for each in env if each["name"] not in stated]
         container["name"] = _unique(names.CONTAINER_PREFIX + check.name, self._container_names)
         if mounts:
             container["volumeMounts"] = mounts
@@ -70,23 +71,16 @@ class Builder:
     def _built_in(self, check: Check, inherited: list[Json]) -> Json:
         needs = self._needs
         rdma = check.fabric and bool(needs.rdma)
-        request = CheckRequest(
-            checks=self._policy.checks,
-            dcgm=self._policy.dcgm,
-            gpus=None if needs.claims else sum(needs.gpus.values()),
-            rdma=rdma,
-            shared=needs.partial,
-            observe=self._observe,
-            inherited=tuple(variable["name"] for variable in inherited),
-        )
-        container = check_container(
-            check.name,
-            request,
-            images=self._policy.settings.images,
-            resources=needs.resources(fabric=check.fabric),
-            shm=self._volume("shm", shm_volume()) if check.fabric else "",
-        )
-        container["securityContext"] = self._security(rdma=rdma)
+        gpus = None if needs.claims else sum(needs.gpus.values())
+        variables = tuple(variable["name"] for variable in inherited)
+        container = _template(
+            self._policy, check.name, gpus, rdma, needs.partial, self._observe, variables
+        ) | {
+            "resources": needs.resources(fabric=check.fabric),
+            "securityContext": self._security(rdma=rdma),
+        }
+        if check.fabric:
+            container["volumeMounts"] = [self._shm_mount()]
         return container
 
     def _custom(self, custom: CustomCheck) -> Json:
@@ -97,7 +91,7 @@ class Builder:
             for mount in given.get("volumeMounts", ())
         ]
         if custom.fabric and all(mount["mountPath"] != _SHM_PATH for mount in mounts):
-            mounts.append({"name": self._volume("shm", shm_volume()), "mountPath": _SHM_PATH})
+            mounts.append(self._shm_mount())
         # Any image may be given, and one whose user is root would not start as non-root.
         security = {"runAsUser": self._pod_security().get("runAsUser") or IMAGE_USER}
         return {
@@ -108,7 +102,10 @@ class Builder:
             **({"volumeMounts": mounts} if mounts else {}),
         }
 
-    def _own_mounts(self, check: Check, mounts: list[Json]) -> list[Json]:
+    def _shm_mount(self) -> Json:
+        return {"name": self._volume("shm", shm_volume()), "mountPath": _SHM_PATH}
+
+    def _without_token(self, mounts: list[Json]) -> list[Json]:
         # The API server runs its ServiceAccount plugin again after the webhooks. That mounts the pod's
         # token in every container, unless something else is mounted at its path.
         if self._spec.get("automountServiceAccountToken") is False or any(
@@ -139,6 +136,29 @@ class Builder:
             name = _unique(names.CONTAINER_PREFIX + purpose, self._volume_names)
             self.volumes[purpose] = source | {"name": name}
         return str(self.volumes[purpose]["name"])
+
+
+@lru_cache(maxsize=64)
+def _template(
+    policy: Policy,
+    check: str,
+    gpus: int | None,
+    rdma: bool,
+    shared: bool,
+    observe: bool,
+    inherited: tuple[str, ...],
+) -> Json:
+    """Cached, because encoding the settings is a fifth of an admission. Callers must not change it."""
+    request = CheckRequest(
+        checks=policy.checks,
+        dcgm=policy.dcgm,
+        gpus=gpus,
+        rdma=rdma,
+        shared=shared,
+        observe=observe,
+        inherited=inherited,
+    )
+    return check_container(check, request, images=policy.settings.images, resources={})
 
 
 def _may_lock_memory(container: Json) -> bool:

@@ -7,6 +7,8 @@ from gpugate.core.record import Json
 from gpugate.core.settings.resources import matches
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
+# The names travel to the check in one variable, and Linux starts no program with one over 128 KiB.
+_MAX_VARIABLES = _MAX_NAME = 256
 _MOUNT_FIELDS = ("name", "mountPath", "subPath", "readOnly")
 
 
@@ -19,13 +21,13 @@ def inherited_env(holders: list[Json], globs: list[str]) -> list[Json]:
         for variable in container.get("env") or ():
             name = variable["name"]
             # A value that is built from a variable which stays behind would arrive unexpanded.
-            if matches(name, globs) and not name.startswith("GPUGATE_"):
+            if matches(name, globs) and not name.startswith("GPUGATE_") and len(name) <= _MAX_NAME:
                 references = set(_REFERENCE.findall(str(variable.get("value", ""))))
                 if (references & defined) <= own.keys():
                     own[name] = variable
             defined.add(name)
         found |= {name: variable for name, variable in own.items() if name not in found}
-    return list(found.values())
+    return list(found.values())[:_MAX_VARIABLES]
 
 
 def inherited_mounts(spec: Json, holders: list[Json], globs: list[str], taken: Container[str]) -> list[Json]:

@@ -10,9 +10,9 @@ SHM_VOLUME = "gpugate-shm"
 IMAGE_USER = 65532
 
 
-def shm_volume(name: str = SHM_VOLUME) -> Json:
+def shm_volume() -> Json:
     """NCCL can fail in the runtime's default /dev/shm of 64 MiB."""
-    return {"name": name, "emptyDir": {"medium": "Memory"}}
+    return {"name": SHM_VOLUME, "emptyDir": {"medium": "Memory"}}
 
 
 def check_environment(check: str) -> list[Json]:
@@ -34,10 +34,8 @@ def restricted() -> Json:
     }
 
 
-def check_container(
-    check: str, request: CheckRequest, *, images: Images, resources: Json, shm: str = SHM_VOLUME
-) -> Json:
-    """A container that fits the `restricted` Pod Security level. `nccl-loopback` mounts the volume `shm`."""
+def check_container(check: str, request: CheckRequest, *, images: Images, resources: Json) -> Json:
+    """A container that fits the `restricted` Pod Security level. `nccl-loopback` mounts `shm_volume()`."""
     # The kubelet expands $(NAME) in a value, and reads $$ as $.
     encoded = request.model_dump_json(exclude_defaults=True).replace("$", "$$")
     container: Json = {
@@ -50,5 +48,5 @@ def check_container(
         "securityContext": restricted(),
     }
     if check == names.NCCL_LOOPBACK:
-        container["volumeMounts"] = [{"name": shm, "mountPath": "/dev/shm"}]
+        container["volumeMounts"] = [{"name": SHM_VOLUME, "mountPath": "/dev/shm"}]
     return container
