@@ -1,4 +1,7 @@
+import os
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -39,3 +42,9 @@ def new_engine():
 @pytest.fixture
 def engine(machine, new_engine):
     return new_engine(machine)
+
+
+@pytest.fixture(autouse=True)
+def this_python_first(monkeypatch):
+    """The `dcgmi` stand-in starts many times, and a version manager's `python3` is slow to."""
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

@@ -1,5 +1,7 @@
 import os
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -166,3 +168,14 @@ def test_an_empty_list_never_becomes_all_gpus():
 def test_an_address_cannot_be_a_flag_or_a_command(address):
     with pytest.raises(ValueError, match="pattern"):
         DcgmSettings(addresses=[address])
+
+
+def test_a_killed_client_frees_the_engine_where_it_can_send_heartbeats(machine, engine):
+    machine.set({"dcgm.seconds": 600})
+    own = {0: Part(uuid=machine.uuids()[0])}
+    arguments = diag_arguments(engine.address, own, level=2, version=(4, 6, 0), seconds=600)
+    with subprocess.Popen([sys.executable, machine.programs / "dcgmi", *arguments]) as client:
+        wait_for("the run", engine.running.locked, every=0.02)
+        client.kill()
+    wait_for("a free engine", lambda: not engine.running.locked(), 10, every=0.02)
+    assert engine.runs == [(2, [0])]

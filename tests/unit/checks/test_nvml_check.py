@@ -1,5 +1,10 @@
 import pytest
 
+from gpugate.core.findings import overall
+from gpugate.core.request import CheckRequest
+from gpugate.hardware.nvml.readings import Gpu, Snapshot
+from preflight import nvml
+from preflight.run import Run
 from tests.unit.checks.container import run
 
 
@@ -67,3 +72,13 @@ def test_a_container_that_sees_the_whole_node_judges_none_of_it(machine):
     machine.set({"gpu.0.remap_failed": 1})
     ended = run(machine, "nvml", [3], env={"NVIDIA_VISIBLE_DEVICES": "all"})
     assert ended.outcome == (0, "inconclusive", "TooManyGpus")
+
+
+def test_a_slowdown_that_is_over_at_the_second_look_does_not_count(monkeypatch):
+    readings = iter(Snapshot([Gpu(0, uuid="GPU-a", clock_reasons=reasons)]) for reasons in (0x80, 0x1))
+    monkeypatch.setattr(nvml, "own_snapshot", lambda _: next(readings))
+    monkeypatch.setattr(nvml, "given_count", lambda: 1)
+    check = Run(CheckRequest(gpus=1), deadline=0, say=print, rdma_folder=None)
+    nvml.check(check)
+    assert overall(check.findings) == "healthy"
+    assert next(readings, None) is None

@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 from gpugate.core import names
+from gpugate.core.errors import InputError
 from gpugate.core.findings import Verdict
 from gpugate.core.request import REQUEST_VARIABLE, CheckRequest
 from gpugate.core.result import MAX_BYTES, CheckResult, same_gpu
 from gpugate.core.settings.checks import CheckSettings
+from gpugate.core.settings.root import parse_settings
 from preflight.runner import exit_status
 from preflight.worker import Worker, WorkerFailed
 from sandbox.shell import wait_for
@@ -121,3 +123,23 @@ def test_a_worker_is_replaced_after_a_call_fails(call, cause):
             worker.call(*call, timeout=0.1 if cause == "no answer" else 30)
         assert worker.call(os.getenv, "WORKER_MARK", timeout=30) == "set"
     assert "WORKER_MARK" not in os.environ
+
+
+def test_every_setting_survives_the_trip_into_the_container():
+    settings = parse_settings(
+        """
+        checks:
+          dcgmDiag: {timeout: 1m30s}
+          ncclLoopback: {minBusbw: 12.5, minBusbwByModel: {"*L4": 3}, rdma: {minBusbw: 7}, timeout: 1.5}
+        dcgm: {addresses: ["unix:///run/dcgm.sock"], errors: {50: {verdict: unhealthy}}}
+        """,
+        source="values",
+    )
+    request = CheckRequest(checks=settings.checks, dcgm=settings.dcgm)
+    assert CheckRequest.model_validate_json(request.model_dump_json(exclude_defaults=True)) == request
+
+
+@pytest.mark.parametrize("values", ["{minBusbw: -1}", "{minBusbw: .nan}", "{timeout: 0s}", "{sizeMib: 0}"])
+def test_a_setting_that_could_never_work_is_refused_by_name(values):
+    with pytest.raises(InputError, match=r"checks\.ncclLoopback\." + values[1:].partition(":")[0]):
+        parse_settings(f"checks: {{ncclLoopback: {values}}}", source="values")
