@@ -12,7 +12,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpugate-settings, gpugate-state], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpugate-controller], verbs: [get]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
-  - {apiGroups: [monitoring.coreos.com], resources: [podmonitors, servicemonitors], verbs: [list]}
+  - {apiGroups: [monitoring.coreos.com], resources: [podmonitors], verbs: [list]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [gpugate]

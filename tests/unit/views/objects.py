@@ -95,7 +95,7 @@ def held(name, state="Quarantined", cause=None, **fields):
     cause = cause or finding()
     taints = [] if state == "Deferred" else [names.UNHEALTHY_TAINT]
     return (
-        node(name, taints=taints, **{cause.condition: "True"}),
+        node(name, taints=taints, **{str(cause.condition): "True"}),
         gpunode(name, report(findings=[cause]), lifecycle(state, cause, **fields)),
     )
 

@@ -1,0 +1,37 @@
+import click
+
+from cli import options
+from cli.doctor.examine import Examination
+from cli.doctor.monitoring import Prometheus
+from cli.doctor.render import render
+from cli.files import read_text
+from cli.views import terminal
+from cli.views.installation import namespace_option
+from gpugate.kube.client import Api
+
+
+@click.command()
+@click.option("--prometheus", metavar="URL", help="Also prove that this Prometheus has gpugate's metrics.")
+@click.option("--prometheus-token-file", "token_file", metavar="FILE", help="A bearer token for it.")
+@namespace_option
+@options.output
+@options.kubeconfig
+@options.context
+def command(
+    prometheus: str | None,
+    token_file: str | None,
+    namespace: str,
+    output: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Prove that the installation works, and say how to fix what does not. Exits with 1 on a failure."""
+    token = read_text(token_file, limit_mib=1).strip() if token_file else ""
+    source = None if prometheus is None else Prometheus(prometheus, token)
+    console = terminal.open_console()
+    diagnosis = Examination(Api.connect(kubeconfig, context), namespace, source).run()
+    if output == "json":
+        terminal.show_json(diagnosis)
+    else:
+        terminal.show(console, render(diagnosis))
+    raise SystemExit(0 if diagnosis.ok else 1)

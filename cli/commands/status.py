@@ -1,0 +1,70 @@
+import time
+from contextlib import suppress
+
+import click
+
+from cli import options
+from cli.status import watch as watching
+from cli.status.render import ROWS, render
+from cli.status.summary import Status, fleet_warnings, summarise
+from cli.views import fleet, terminal
+from cli.views.installation import controller_lease, installed_settings, namespace_option
+from gpugate.kube.client import Api, ApiError
+from monitor.controller.orders import fleet_state
+
+
+@click.command()
+@click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
+@click.option("-A", "--all", "every", is_flag=True, help=f"List every node, not at most {ROWS}.")
+@click.option("-l", "--selector", default="", metavar="LABELS", help="Only these nodes, as in kubectl.")
+@namespace_option
+@options.output
+@options.kubeconfig
+@options.context
+def command(
+    watch: bool,
+    every: bool,
+    selector: str,
+    namespace: str,
+    output: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Show the fleet at a glance, faults first."""
+    api, console = Api.connect(kubeconfig, context), terminal.open_console()
+    settings = installed_settings(api, namespace)
+    sources = fleet.sources(api, settings, selector=selector)
+
+    def warnings() -> list[str]:
+        return fleet_warnings(
+            controller_lease(api, namespace), fleet_state(api, namespace).pause, time.time()
+        )
+
+    def show(status: Status) -> None:
+        if output == "json":
+            terminal.show_json(status)
+        else:
+            rows, unicode = None if every else ROWS, not console.options.ascii_only
+            terminal.show(
+                console, render(status, now=time.time(), width=console.width, rows=rows, unicode=unicode)
+            )
+
+    if not watch:
+        show(summarise(fleet.read_once(api, sources), settings, warnings(), time.time()))
+        return
+    warnings()  # a missing right is an error now; later, a failure is only a warning
+    members = fleet.follow(api, sources)
+
+    def look() -> Status:
+        try:
+            found = warnings()
+        except ApiError:
+            found = ["The API server does not answer: what follows may be out of date."]
+        return summarise(members(), settings, found, time.time())
+
+    with suppress(KeyboardInterrupt):
+        if output == "text" and console.is_terminal and not every:
+            watching.redraw(console, watching.looks(look))
+        for status in watching.changes(watching.looks(look)):
+            show(status)
+            click.echo()

@@ -1,0 +1,39 @@
+import time
+
+import click
+
+from cli import options
+from cli.views import terminal
+from cli.views.installation import DEFAULT_NAMESPACE
+from cli.why import gather
+from cli.why.render import render
+from gpugate.kube.client import Api
+
+
+@click.command()
+@click.argument("subject", nargs=-1, required=True, metavar="NODE|pod/NAME|job/NAME")
+@click.option(
+    "-n",
+    "--namespace",
+    help=f"The workload's (default: the context's); for a node, gpugate's (default: {DEFAULT_NAMESPACE}).",
+)
+@options.output
+@options.kubeconfig
+@options.context
+def command(
+    subject: tuple[str, ...], namespace: str | None, output: str, kubeconfig: str | None, context: str | None
+) -> None:
+    """Explain a node or a workload: what is wrong, what happens next, what you can do.
+
+    It also takes deployment/NAME and statefulset/NAME. For a workload, a namespace user's rights are enough.
+    """
+    kind, name = gather.parse_subject(subject)
+    api, console = Api.connect(kubeconfig, context), terminal.open_console()
+    if kind == gather.NODE:
+        account = gather.about_node(api, name, namespace or DEFAULT_NAMESPACE, time.time())
+    else:
+        account = gather.about_workload(api, kind, name, namespace or api.namespace)
+    if output == "json":
+        terminal.show_json(account)
+    else:
+        terminal.show(console, render(account, time.time()))

@@ -1,0 +1,1 @@
+"""`gpugate doctor`: proves that an installation works."""

@@ -1,0 +1,157 @@
+"""Reads the cluster for each check. It changes nothing: its only write is a dry run."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+from certs.keeper import CONFIGURATION, CONFIGURATIONS
+from cli.doctor import admission, monitoring, nodes
+from cli.doctor.result import Diagnosis, Outcome, Result, failed, ok, skipped, warning
+from cli.doctor.tolerations import judge_tolerations
+from cli.views import fleet
+from cli.views.installation import FORBIDDEN, controller_lease, if_allowed, installed_settings
+from gpugate.core import names
+from gpugate.core.errors import GpugateError
+from gpugate.core.record import Json
+from gpugate.kube.client import NAMESPACES, Api, ApiError, namespaced
+from gpugate.kube.mirror import key_of
+from monitor.controller.orders import fleet_state
+
+_NAMESPACES_TRIED = 20
+_ADMISSION_TIMEOUT = 40.0  # longer than any webhook may take
+_AGENTS = {"labelSelector": "app.kubernetes.io/name=gpugate,app.kubernetes.io/component=agent"}
+
+
+class Examination:
+    def __init__(self, api: Api, namespace: str, prometheus: monitoring.Prometheus | None) -> None:
+        self._api, self._namespace, self._prometheus = api, namespace, prometheus
+        self._settings = installed_settings(api, namespace)
+
+    def run(self) -> Diagnosis:
+        checks: dict[str, Callable[[], Result]] = {
+            "injection": self._injection,
+            "certificate": self._certificate,
+            "controller": self._controller,
+            "agents": self._agents,
+            "watches": lambda: nodes.judge_watches(self._fleet),
+            "gpus": lambda: nodes.judge_gpus(self._fleet),
+            "dcgm": lambda: nodes.judge_dcgm(self._fleet, self._settings),
+            "tolerations": self._tolerations,
+            "monitors": self._monitors,
+            "scraping": self._scraping,
+        }
+        results = {name: _attempt(check) for name, check in checks.items()}
+        return Diagnosis(
+            ok=all(each.outcome is not Outcome.FAILED for each in results.values()), checks=results
+        )
+
+    @cached_property
+    def _fleet(self) -> list[fleet.Member]:
+        return fleet.read_once(self._api, fleet.sources(self._api, self._settings, usage=False))
+
+    @cached_property
+    def _daemon_sets(self) -> list[Json]:
+        return list(self._api.items("/apis/apps/v1/daemonsets"))
+
+    def _injection(self) -> Result:
+        listed = self._api.items(
+            NAMESPACES, {"labelSelector": f"{names.PREFLIGHT_LABEL}={names.PREFLIGHT_ENABLED}"}
+        )
+        active = (each["metadata"]["name"] for each in listed if each["status"]["phase"] == "Active")
+        opted_in = [name for name in active if name not in ("kube-system", self._namespace)]
+        with ThreadPoolExecutor(_NAMESPACES_TRIED) as threads:  # a webhook that is down costs its time-out
+            answers = dict(
+                zip(opted_in, threads.map(self._dry_run, opted_in[:_NAMESPACES_TRIED]), strict=False)
+            )
+        return admission.judge_injection(answers, len(opted_in), self._settings, self._namespace)
+
+    def _dry_run(self, namespace: str) -> Json | str:
+        pod = admission.probe_pod(self._settings)
+        try:
+            return self._api.create(
+                namespaced(namespace, "pods"), pod, {"dryRun": "All"}, timeout=_ADMISSION_TIMEOUT
+            )
+        except ApiError as error:
+            return str(error).removeprefix(f"POST {namespaced(namespace, 'pods')}: ")
+
+    def _certificate(self) -> Result:
+        tls = self._settings.webhook.tls
+        configuration = self._api.find(f"{CONFIGURATIONS}/{CONFIGURATION}")
+        secret = if_allowed(
+            lambda: self._api.find(namespaced(self._namespace, "secrets", tls.secret_name)) or {}
+        )
+        return admission.judge_certificate(configuration, secret, tls, self._namespace, time.time())
+
+    def _controller(self) -> Result:
+        if not self._lease_is_renewed():
+            return failed(
+                "none is leading, so no node is held or released",
+                fix=f"see `kubectl -n {self._namespace} logs deployment/gpugate-controller`",
+            )
+        if pause := fleet_state(self._api, self._namespace).pause:
+            return warning(f"the fleet is paused {pause}", fix="gpugate resume")
+        return ok(f"one is leading, in the mode {self._settings.mode}")
+
+    def _lease_is_renewed(self) -> bool:
+        """Waits to see it happen, which needs no two clocks to agree."""
+        first = controller_lease(self._api, self._namespace)
+        deadline = time.monotonic() + first.get("leaseDurationSeconds", 0)
+        while time.monotonic() < deadline:
+            time.sleep(0.2)
+            lease = controller_lease(self._api, self._namespace)
+            if lease.get("holderIdentity") and lease != first:
+                return True
+        return False
+
+    def _agents(self) -> Result:
+        running = None
+        if any(key_of(each) == f"{self._namespace}/gpugate-agent" for each in self._daemon_sets):
+            pods = self._api.items(namespaced(self._namespace, "pods"), _AGENTS)
+            running = {pod["spec"].get("nodeName") for pod in pods if _is_ready(pod)}
+        return nodes.judge_agents(self._fleet, running, self._settings, self._namespace, time.time())
+
+    def _tolerations(self) -> Result:
+        in_use = any(each.node.has_taint(names.UNVERIFIED_TAINT) for each in self._fleet)
+        return judge_tolerations(self._daemon_sets, unverified_in_use=in_use)
+
+    def _monitors(self) -> Result:
+        listed = self._api.find(namespaced(self._namespace, "podmonitors", group="monitoring.coreos.com/v1"))
+        monitors = {each["metadata"]["name"] for each in listed["items"]} if listed else None
+        return monitoring.judge_monitors(monitors, self._settings.metrics)
+
+    def _scraping(self) -> Result:
+        if self._prometheus is None:
+            return skipped("give --prometheus URL to prove that the metrics arrive")
+        try:
+            scraped = self._prometheus.read()
+        except GpugateError as error:
+            return failed(
+                str(error),
+                fix="give an address that this machine reaches, as with `kubectl port-forward`, "
+                "and --prometheus-token-file if it needs one",
+            )
+        agents = sum(bool(each.record.heartbeat) for each in self._fleet)
+        return monitoring.judge_scrapes(
+            scraped, agents=agents, gpus=sum(each.capacity.gpus.total for each in self._fleet)
+        )
+
+
+def _attempt(check: Callable[[], Result]) -> Result:
+    """What could not be looked at is not proven, so it fails."""
+    try:
+        return check()
+    except ApiError as error:
+        fixes = {
+            FORBIDDEN: "bind the ClusterRole gpugate-viewer to yourself",
+            404: "put the chart's CRD back: `kubectl apply -f charts/gpugate/crds`",
+        }
+        return failed(
+            f"not proven: {error}", fix=fixes.get(error.status, "try again when the API server answers")
+        )
+
+
+def _is_ready(pod: Json) -> bool:
+    return any(
+        (each["type"], each["status"]) == ("Ready", "True") for each in pod["status"].get("conditions", ())
+    )

@@ -1,0 +1,155 @@
+"""Whether gpugate sees every GPU."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from cli.doctor.result import Result, failed, ok, skipped, warning
+from cli.views.fleet import Member
+from cli.views.terminal import age, counted, some
+from gpugate.core.names import Condition
+from gpugate.core.settings.root import Settings
+from gpugate.core.supply import REPLICAS_LABEL
+
+_DCGM = "dcgm"
+_WARMING_UP = "DcgmWarmingUp"
+_NO_REPORTS = "no agent has reported"
+
+
+def judge_agents(
+    fleet: Sequence[Member], running: Collection[str] | None, settings: Settings, namespace: str, now: float
+) -> Result:
+    """`running` names the nodes with a ready agent pod, and is None where the agents are not pods."""
+    if not fleet:
+        return failed(
+            "no node advertises a GPU or has the label nvidia.com/gpu.present=true",
+            fix="install NVIDIA's device plugin or DRA driver; for other resource names, "
+            "set resourceNames.gpu",
+        )
+
+    def trouble(member: Member) -> str:
+        if not member.record.heartbeat:
+            return "no agent has ever reported"
+        if running is not None and member.node.name not in running:
+            return "no agent pod is ready"
+        silent = member.is_silent(settings, now)
+        return f"silent for over {age(settings.controller.agent_timeout)}" if silent else ""
+
+    troubles = [(each.node.name, why) for each in fleet if (why := trouble(each))]
+    if not troubles:
+        return ok(f"one reports from {_each_of(fleet)}")
+    selector = ",".join(f"{key}={value}" for key, value in settings.agent.node_selector.items())
+    return failed(
+        f"no working agent on {len(troubles):,} of {counted(len(fleet), 'GPU node')}",
+        _grouped(troubles),
+        fix=f"see that the nodes match agent.nodeSelector ({selector or 'empty'}) and agent.tolerations, "
+        "and that "
+        f"Pod Security allows privileged pods: `kubectl -n {namespace} describe daemonset gpugate-agent`",
+    )
+
+
+def judge_watches(fleet: Sequence[Member]) -> Result:
+    if not (reporting := _reporting(fleet)):
+        return skipped(_NO_REPORTS)
+    # A reset makes the agent let go of the driver.
+    blind = [
+        (member.node.name, f"{', '.join(watches)}: {reason}")
+        for member in reporting
+        if not member.record.driver_released
+        for reason, watches in _by_text(
+            (each.name, each.reason) for each in member.unarmed if each.applicable and each.name != _DCGM
+        ).items()
+    ]
+    if not blind:
+        return ok(f"all that apply are armed on {_each_of(reporting)}")
+    return failed(
+        f"some are blind on {counted(len(dict(blind)), 'node')}",
+        _grouped(blind),
+        fix="remove the cause named above. The agent needs the driver loaded, "
+        "and the node's root at hostRoot",
+    )
+
+
+def judge_gpus(fleet: Sequence[Member]) -> Result:
+    if not (reporting := _reporting(fleet)):
+        return skipped(_NO_REPORTS)
+    # On a node with a fault, a missing GPU is what gpugate has found, not what it fails at.
+    sound = [each for each in reporting if not (each.spec.incident and each.spec.incident.faults)]
+    if not sound:
+        return skipped("every node has a fault")
+    unequal, doubtful = [], []
+    for member in sound:
+        inventory, capacity, supply = member.record.inventory, member.capacity, member.node.supply
+        units = sum(offer.capacity for offer in supply.offers if not offer.shared)
+        if not inventory.gpus or inventory.gpus != capacity.advertised:
+            unequal.append((member.node.name, f"{inventory.gpus} seen, {capacity.advertised:g} advertised"))
+        elif units > inventory.gpus and not (inventory.mig or supply.replicas):
+            doubtful.append((member.node.name, f"{inventory.gpus} seen, {units} advertised"))
+    if unequal:
+        return failed(
+            f"the agent and Kubernetes disagree on {counted(len(unequal), 'node')}",
+            _grouped(unequal),
+            fix="if fewer are advertised, see the device plugin's or DRA driver's log on that node; "
+            "if fewer are seen, run `nvidia-smi` there",
+        )
+    if doubtful:
+        return warning(
+            "more are advertised than seen, which is taken to be time-slicing",
+            _grouped(doubtful),
+            fix=f"if it is, label the nodes {REPLICAS_LABEL}=N; if not, GPUs are missing",
+        )
+    seen, faulty = sum(each.record.inventory.gpus for each in sound), len(reporting) - len(sound)
+    return ok(
+        f"{seen:,} seen, {seen:,} advertised"
+        + (f"; {counted(faulty, 'node')} with a fault left out" if faulty else "")
+    )
+
+
+def judge_dcgm(fleet: Sequence[Member], settings: Settings) -> Result:
+    if not (reporting := _reporting(fleet)):
+        return skipped(_NO_REPORTS)
+    unarmed = {
+        member.node.name: watch
+        for member in reporting
+        for watch in member.unarmed
+        if watch.name == _DCGM and not _is_warming_up(member)
+    }
+    if not unarmed:
+        return ok(f"a hostengine answers on {_each_of(reporting)}")
+    if not settings.checks.dcgm_diag.enabled and not any(each.applicable for each in unarmed.values()):
+        return skipped(
+            f"dcgm-diag is off, and {len(unarmed):,} of {counted(len(reporting), 'node')} never had a "
+            "hostengine"
+        )
+    return failed(
+        f"no use on {len(unarmed):,} of {counted(len(reporting), 'node')}, "
+        "where dcgm-diag can give no answer",
+        _grouped((name, watch.reason) for name, watch in unarmed.items()),
+        fix="run a hostengine on each node (the GPU Operator's dcgm.enabled=true) and list it in "
+        "dcgm.addresses; "
+        "or do without: checks.dcgmDiag.enabled=false and dcgm.addresses=[]",
+    )
+
+
+def _is_warming_up(member: Member) -> bool:
+    condition = member.node.conditions.get(Condition.DCGM)
+    return condition is not None and condition.reason == _WARMING_UP
+
+
+def _reporting(fleet: Sequence[Member]) -> list[Member]:
+    return [each for each in fleet if each.record.heartbeat]
+
+
+def _each_of(fleet: Sequence[Member]) -> str:
+    return fleet[0].node.name if len(fleet) == 1 else f"each of {len(fleet):,} nodes"
+
+
+def _by_text(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for name, text in pairs:
+        groups[text].append(name)
+    return groups
+
+
+def _grouped(troubles: Iterable[tuple[str, str]]) -> list[str]:
+    """One line for all the nodes with the same trouble."""
+    return [f"{some(nodes)}: {text}" for text, nodes in _by_text(troubles).items()]

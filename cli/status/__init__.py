@@ -1,0 +1,1 @@
+"""`gpugate status`: the fleet at a glance."""

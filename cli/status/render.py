@@ -1,0 +1,176 @@
+"""A `Status` as text. It reads without colour, and its length does not grow with the fleet."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
+from rich.console import Group
+from rich.text import Text
+
+from cli.status.summary import NodeStatus, Status
+from cli.views.terminal import age, counted, number, plain
+from gpugate.core.capacity import Count
+from gpugate.core.names import State
+from gpugate.core.supply import Standing
+
+ROWS = 20
+_GROUPS = 5
+_MOST_CELLS = 16
+_GAP = "  "
+_ROOM_FOR_WHY = 36
+
+
+class Mark(NamedTuple):
+    meaning: str
+    glyph: str
+    ascii: str
+    style: str
+
+
+_FAULT = Mark("fault", "✗", "X", "bold red")
+_ALLOCATED = Mark("allocated", "■", "#", "cyan")
+_FREE = Mark("free", "□", "o", "green")
+_IDLE = Mark("unavailable", "·", ".", "yellow")
+_UNSEEN = Mark("unseen", "?", "?", "yellow")
+_BLIND = ("NoAgent", "AgentSilent", "WatchBlind")
+_URGENT = (State.NEEDS_HUMAN, State.DEFERRED)
+
+Row = list[Text]
+
+
+def render(status: Status, *, now: float, width: int, rows: int | None = ROWS, unicode: bool = True) -> Group:
+    """At most `rows` nodes are listed. Sound ones are listed only if all of them fit."""
+    nodes, troubled = status.nodes, [each for each in status.nodes if each.reason]
+    shown = nodes if rows is None or len(nodes) <= rows else troubled[:rows]
+    blocks = [[_headline(status, len(troubled)), *(plain(each, "bold yellow") for each in status.warnings)]]
+    if shown:
+        blocks.append([*_node_table(shown, now, width, unicode), *_left_out(nodes, troubled, len(shown))])
+    if nodes:
+        blocks.append(_model_table(status, width))
+    if shown:
+        blocks.append([_footer(shown, unicode)])
+    return Group(*[line for block in blocks for line in (Text(), *block)][1:])
+
+
+def _headline(status: Status, troubled: int) -> Text:
+    if not status.nodes:
+        return Text("No GPU node was found. If that is wrong, run `gpugate doctor`.", "bold yellow")
+    size = f"{counted(status.gpus.total, 'GPU')} on {counted(len(status.nodes), 'node')}: "
+    if troubled:
+        verdict = Text(f"{counted(troubled, 'node')} to look at", "bold yellow")
+    else:
+        verdict = Text("no fault is known", "bold") if status.warnings else Text("all healthy", "bold green")
+    modes = "".join(f"; pool {pool}: {mode}" for pool, mode in status.pool_modes.items())
+    return Text.assemble((size, "bold"), verdict, plain(f"  (mode {status.mode}{modes})", "dim"))
+
+
+def _marks(node: NodeStatus) -> list[Mark]:
+    """Faults are in their places. The API does not say which GPUs a pod has, so use fills from the left."""
+    gpus = node.gpus
+    allocated = min(gpus.total, math.ceil(gpus.allocated))
+    free = min(gpus.total - allocated, math.floor(gpus.free))
+    marks = [_ALLOCATED] * allocated + [_FREE] * free + [_IDLE] * (gpus.total - allocated - free)
+    if node.standing is Standing.UNKNOWN:
+        marks[allocated:] = [_UNSEEN] * (gpus.total - allocated)
+    return [_FAULT if index in node.faulty_gpus else mark for index, mark in enumerate(marks)]
+
+
+def _glyph(mark: Mark, unicode: bool) -> tuple[str, str]:
+    return mark.glyph if unicode else mark.ascii, mark.style
+
+
+def _grid(node: NodeStatus, unicode: bool) -> Text:
+    marks = _marks(node)
+    grid = Text.assemble(*(_glyph(mark, unicode) for mark in marks[:_MOST_CELLS]))
+    return grid.append(f"+{len(marks) - _MOST_CELLS}", "dim") if len(marks) > _MOST_CELLS else grid
+
+
+def _label(node: NodeStatus) -> str:
+    """A node with no incident is not called healthy unless it is seen to be."""
+    if node.state is not State.HEALTHY:
+        return node.state
+    return (Standing.UNKNOWN if node.reason in _BLIND else node.standing).capitalize()
+
+
+def _state(node: NodeStatus) -> Text:
+    urgent = node.state in _URGENT or node.standing is Standing.FAULTY
+    flags = ",paused" * node.paused + ",cordoned" * node.cordoned
+    return Text.assemble(
+        (_label(node), "bold red" if urgent else "yellow" if node.reason else "green"), flags
+    )
+
+
+def _short(model: str) -> Text:
+    return plain(model.replace("NVIDIA-", ""))
+
+
+def _node_table(nodes: Sequence[NodeStatus], now: float, width: int, unicode: bool) -> list[Text]:
+    cells = {
+        "NODE": [plain(each.name, "bold" if each.reason else "") for each in nodes],
+        "GPUS": [_grid(each, unicode) for each in nodes],
+        "MODEL": [_short(each.model) for each in nodes],
+        "STATE": [_state(each) for each in nodes],
+    }
+    if any(each.since for each in nodes):
+        cells["FOR"] = [Text(age(now - each.since) if each.since else "") for each in nodes]
+    if any(each.reason for each in nodes):
+        if width - sum(max(map(len, column)) + len(_GAP) for column in cells.values()) < _ROOM_FOR_WHY:
+            del cells["MODEL"]
+        cells["WHY"] = [plain(each.message) for each in nodes]
+    return _aligned(
+        list(cells), [list(row) for row in zip(*cells.values(), strict=True)], width, unicode=unicode
+    )
+
+
+def _left_out(nodes: Sequence[NodeStatus], troubled: Sequence[NodeStatus], shown: int) -> Iterator[Text]:
+    groups = Counter((_label(each), each.reason) for each in troubled[shown:])
+    for (label, reason), size in list(groups.items())[:_GROUPS]:
+        yield plain(f"+ {size:,} {label} ({reason})", "yellow")
+    if others := sum(list(groups.values())[_GROUPS:]):
+        yield Text(f"+ {others:,} with other troubles", "yellow")
+    if shown < len(nodes):
+        yield Text(f"+ {len(nodes) - len(troubled):,} Healthy; --all lists every node", "dim")
+
+
+def _model_table(status: Status, width: int) -> list[Text]:
+    # The rarer two would only be columns of zeros.
+    fields = [
+        name for name in Count._fields if name not in ("faulty", "unknown") or getattr(status.gpus, name)
+    ]
+
+    def row(name: Text, nodes: int, gpus: Count) -> Row:
+        values = (nodes, *(getattr(gpus, field) for field in fields))
+        return [name, *(Text(number(value), "" if value else "dim") for value in values)]
+
+    rows = [row(_short(each.model), each.nodes, each.gpus) for each in status.models]
+    if len(rows) > 1:
+        rows.append(row(Text("all", "bold"), len(status.nodes), status.gpus))
+    return _aligned(["MODEL", "NODES", "GPUS", *map(str.upper, fields[1:])], rows, width, figures=True)
+
+
+def _aligned(
+    header: list[str], body: list[Row], width: int, *, figures: bool = False, unicode: bool = False
+) -> list[Text]:
+    """One line a row, cut at `width`. A rich Table would take seconds over 5,000 rows."""
+    rows = [[Text(title, "dim") for title in header], *body]
+    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        for index, (cell, room) in enumerate(zip(row, widths, strict=True)):
+            cell.align("right" if figures and index else "left", room)
+        line = Text(_GAP).join(row)
+        line.rstrip()
+        line.truncate(width, overflow="ellipsis" if unicode else "crop")
+        lines.append(line)
+    return lines
+
+
+def _footer(nodes: Sequence[NodeStatus], unicode: bool) -> Text:
+    used = {mark for node in nodes for mark in _marks(node)}
+    marks = [mark for mark in (_FAULT, _ALLOCATED, _FREE, _IDLE, _UNSEEN) if mark in used]
+    parts = [Text.assemble(_glyph(mark, unicode), (f" {mark.meaning}", "dim")) for mark in marks]
+    if nodes[0].reason:
+        parts.append(Text.assemble(("  More: ", "dim"), plain(f"gpugate why {nodes[0].name}")))
+    return Text(_GAP).join(parts)

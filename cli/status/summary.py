@@ -1,0 +1,147 @@
+"""What `gpugate status` says. These records are also its JSON, so keys may only be added."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import PlainSerializer, SkipValidation
+
+from cli.views.causes import causes
+from cli.views.fleet import Member
+from gpugate.core import names
+from gpugate.core.capacity import Count, add, by_model
+from gpugate.core.incident import Order
+from gpugate.core.names import Mode, State
+from gpugate.core.record import Json, Record
+from gpugate.core.settings.root import Settings
+from gpugate.core.supply import Standing
+from gpugate.kube.events import epoch
+
+Gpus = Annotated[Count, SkipValidation, PlainSerializer(lambda count: count._asdict())]
+
+_CLOCK_SLACK = 60.0
+_URGENCY = (
+    State.NEEDS_HUMAN,
+    State.DEFERRED,
+    State.QUARANTINED,
+    State.DRAINING,
+    State.REPAIRING,
+    State.SUSPECT,
+    State.VERIFYING,
+    State.HEALTHY,
+)
+_STANDINGS = (Standing.FAULTY, Standing.HELD, Standing.UNKNOWN, Standing.HEALTHY)
+
+
+class NodeStatus(Record):
+    name: str
+    model: str
+    state: State
+    standing: Standing
+    gpus: Gpus
+    since: float | None = None  # when the incident began, in epoch seconds
+    reason: str = ""  # CamelCase; empty for a node that needs no attention
+    message: str = ""
+    faulty_gpus: tuple[int, ...] = ()
+    paused: bool = False
+    cordoned: bool = False
+
+
+class ModelStatus(Record):
+    model: str
+    nodes: int
+    gpus: Gpus
+
+
+class Status(Record):
+    v: Literal[1] = 1
+    mode: Mode
+    pool_modes: dict[str, Mode]  # of the pools that have a mode of their own, and nodes
+    warnings: tuple[str, ...]
+    gpus: Gpus
+    models: tuple[ModelStatus, ...]
+    nodes: tuple[NodeStatus, ...]  # faults first
+
+
+def summarise(fleet: Sequence[Member], settings: Settings, warnings: Sequence[str], now: float) -> Status:
+    capacities = [each.capacity for each in fleet]
+    sizes = Counter(each.model for each in capacities)
+    pools = (each.node.pool for each in fleet)
+    return Status(
+        mode=settings.mode,
+        pool_modes={pool.name: pool.mode for pool in pools if pool and pool.mode},
+        warnings=tuple(warnings),
+        gpus=add(each.gpus for each in capacities),
+        models=tuple(
+            ModelStatus(model=model, nodes=sizes[model], gpus=gpus)
+            for model, gpus in by_model(capacities).items()
+        ),
+        nodes=tuple(sorted((_node(each, settings, now) for each in fleet), key=_urgency)),
+    )
+
+
+def fleet_warnings(lease: Json, pause: Order | None, now: float) -> list[str]:
+    warnings = [f"The fleet is paused {pause}. `gpugate resume` ends that."] if pause else []
+    deadline = epoch(lease["renewTime"]) + lease["leaseDurationSeconds"] if lease.get("holderIdentity") else 0
+    if now > deadline + _CLOCK_SLACK:
+        warnings.append("No controller is leading: no node is being held or released. Run `gpugate doctor`.")
+    return warnings
+
+
+def _urgency(node: NodeStatus) -> tuple[int, int, bool, float, str]:
+    return (
+        _URGENCY.index(node.state),
+        _STANDINGS.index(node.standing),
+        not node.reason,
+        node.since or 0,
+        node.name,
+    )
+
+
+def _node(member: Member, settings: Settings, now: float) -> NodeStatus:
+    node, spec = member.node, member.spec
+    found = causes(node, member.record, spec)
+    if found:
+        more = f" (+{len(found) - 1})" if len(found) > 1 else ""
+        reason, message = found[0].code, ("" if found[0].present else "cleared: ") + found[0].text + more
+    elif spec.incident:
+        reason, message = spec.reason, spec.message
+    else:
+        reason, message = _remark(member, settings, now)
+    return NodeStatus(
+        name=node.name,
+        model=member.capacity.model,
+        state=spec.state,
+        standing=node.supply.standing,
+        gpus=member.capacity.gpus,
+        since=spec.incident.opened if spec.incident else None,
+        reason=reason,
+        message=message,
+        faulty_gpus=tuple(sorted({gpu for cause in found if cause.present for gpu in cause.gpus})),
+        paused=member.record.pause is not None,
+        cordoned=node.cordoned,
+    )
+
+
+def _remark(member: Member, settings: Settings, now: float) -> tuple[str, str]:
+    """Why a node with no fault still deserves a look."""
+    node, capacity = member.node, member.capacity
+    if node.supply.standing is Standing.HELD:
+        taint = names.UNHEALTHY_TAINT if node.has_taint(names.UNHEALTHY_TAINT) else names.UNVERIFIED_TAINT
+        return "Tainted", f"it has the taint {taint}, but no incident"
+    if not node.supply.ready:
+        return "NodeNotReady", "the node is not ready"
+    if not member.record.heartbeat:
+        return "NoAgent", "no agent has reported from it"
+    if member.is_silent(settings, now):
+        return "AgentSilent", "its agent is silent"
+    if blind := [each for each in member.unarmed if each.applicable]:
+        return "WatchBlind", f"blind ({', '.join(each.name for each in blind)}): {blind[0].reason}"
+    if node.supply.standing is Standing.UNKNOWN:
+        return "NotSeen", f"{names.Condition.DEVICE} does not say that its GPUs are sound"
+    if capacity.advertised < capacity.gpus.total:
+        return (
+            "NotOffered",
+            f"Kubernetes is offered {capacity.advertised:g} of its {capacity.gpus.total} GPUs",
+        )
+    return "", ""

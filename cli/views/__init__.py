@@ -1,0 +1,1 @@
+"""What `status`, `why` and `doctor` share."""

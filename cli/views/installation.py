@@ -1,0 +1,52 @@
+"""What gpugate keeps in its own namespace."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import click
+
+from gpugate import __version__
+from gpugate.core.errors import GpugateError, InputError
+from gpugate.core.record import Json
+from gpugate.core.settings.root import Settings, parse_settings
+from gpugate.kube.client import Api, ApiError, namespaced
+
+T = TypeVar("T")
+
+DEFAULT_NAMESPACE = "gpugate"
+FORBIDDEN = 403
+
+namespace_option = click.option(
+    "-n", "--namespace", default=DEFAULT_NAMESPACE, show_default=True, help="gpugate's own namespace."
+)
+
+
+def installed_settings(api: Api, namespace: str) -> Settings:
+    found = api.find(namespaced(namespace, "configmaps", "gpugate-settings"))
+    if found is None:
+        raise InputError(
+            f"gpugate is not installed in the namespace {namespace!r}; name its namespace with -n"
+        )
+    try:
+        return parse_settings(
+            found.get("data", {}).get("values.yaml", ""), source="the ConfigMap gpugate-settings"
+        )
+    except InputError as error:
+        chart = found["metadata"].get("labels", {}).get("app.kubernetes.io/version", "unknown")
+        raise GpugateError(f"{error} (this command is version {__version__}, the chart {chart})") from error
+
+
+def controller_lease(api: Api, namespace: str) -> Json:
+    """Its `spec`, which is empty if no controller has ever led."""
+    lease = api.find(namespaced(namespace, "leases", "gpugate-controller", group="coordination.k8s.io/v1"))
+    return lease["spec"] if lease else {}
+
+
+def if_allowed(read: Callable[[], T]) -> T | None:
+    """For what adds to an answer, but takes rights that the reader may not have."""
+    try:
+        return read()
+    except ApiError as error:
+        if error.status != FORBIDDEN:
+            raise
+        return None

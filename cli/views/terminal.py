@@ -1,0 +1,75 @@
+"""Text for people. All that comes from the cluster goes through `plain`."""
+
+import json
+import logging
+from collections.abc import Sequence
+
+import click
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from gpugate.core.record import Record
+from gpugate.core.text import printable
+
+_PIPE_WIDTH = 100_000  # so that `grep` finds a message on one line, and whole
+_NAMED = 3
+
+
+def open_console() -> Console:
+    # The readers that the views share with the services log what they pass over.
+    logging.getLogger().addHandler(logging.NullHandler())
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    return console
+
+
+def show(console: Console, content: RenderableType) -> None:
+    """Without the spaces that pad a table's last column, and whatever the terminal's encoding."""
+    with console.capture() as capture:
+        console.print(content)
+    text = "\n".join(line.rstrip() for line in capture.get().splitlines())
+    click.echo(text.encode(console.encoding, "replace").decode(console.encoding), color=True)
+
+
+def show_json(record: Record) -> None:
+    click.echo(json.dumps(record.to_json(), indent=2))
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def columns(*rows: Sequence[Text | str], indent: int = 0) -> RenderableType:
+    """Aligned, with only the last column wrapped."""
+    table = Table.grid(padding=(0, 2))
+    for _ in rows[0][1:]:
+        table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return Padding(table, (0, 0, 0, indent), expand=False)
+
+
+def age(seconds: float) -> str:
+    """As kubectl writes one."""
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{max(0, int(seconds))}s"
+
+
+def number(value: float) -> str:
+    return f"{value:,.1f}".removesuffix(".0")
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{number(count)} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[str]) -> str:
+    """`a, b, c and 97 more`."""
+    rest = len(names) - _NAMED
+    return ", ".join(names[:_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")

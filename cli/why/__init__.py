@@ -1,0 +1,1 @@
+"""`gpugate why`: the story of one node or workload."""

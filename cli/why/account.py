@@ -1,0 +1,54 @@
+"""What `gpugate why` says. These records are also its JSON, so keys may only be added."""
+
+from typing import Literal
+
+from gpugate.core.findings import Verdict
+from gpugate.core.record import Json, Record
+from gpugate.kube.events import epoch
+
+TIMELINE_LENGTH = 20
+
+
+class Point(Record):
+    """One thing that is wrong, that cannot be seen, or that was found sound."""
+
+    verdict: Verdict
+    text: str
+    evidence: tuple[str, ...] = ()
+
+
+class Moment(Record):
+    at: float  # epoch seconds
+    reason: str
+    message: str
+
+
+class Advice(Record):
+    text: str
+    command: str = ""
+
+
+class Account(Record):
+    v: Literal[1] = 1
+    subject: str  # kind/name
+    verdict: Verdict
+    summary: str
+    findings: tuple[Point, ...] = ()
+    timeline: tuple[Moment, ...] = ()  # oldest first
+    next: tuple[str, ...] = ()
+    advice: tuple[Advice, ...] = ()
+
+
+def moment_of(event: Json) -> Moment:
+    stamp = event.get("lastTimestamp") or event.get("eventTime") or event["metadata"]["creationTimestamp"]
+    return Moment(at=epoch(stamp), reason=event.get("reason", ""), message=event.get("message", ""))
+
+
+def timeline(*moments: Moment) -> tuple[Moment, ...]:
+    """A pod and its owner get the same Event, perhaps a second apart."""
+    kept: list[Moment] = []
+    for moment in sorted(moments, key=lambda each: each.at):
+        recent = (each for each in kept[-TIMELINE_LENGTH:] if moment.at - each.at <= 2)
+        if all((each.reason, each.message) != (moment.reason, moment.message) for each in recent):
+            kept.append(moment)
+    return tuple(kept[-TIMELINE_LENGTH:])

@@ -1,0 +1,137 @@
+"""Reads what an account needs. For a workload, all of it lies in the workload's own namespace."""
+
+import re
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from cli.status.summary import fleet_warnings
+from cli.views.installation import controller_lease, if_allowed, installed_settings
+from cli.why.account import Account
+from cli.why.node import explain_node
+from cli.why.outlook import NodeFacts
+from cli.why.workload import explain_gone, explain_pod, explain_workload
+from gpugate.core import names
+from gpugate.core.errors import InputError
+from gpugate.core.record import Json
+from gpugate.core.report import Report
+from gpugate.core.settings.root import Settings
+from gpugate.kube.client import GPUNODES, NAMESPACES, NODES, PODS, Api, namespaced
+from monitor.controller import read
+from monitor.controller.orders import fleet_state
+
+NODE = "Node"
+# By kind: its API group, and kubectl's short name.
+_KINDS = {
+    NODE: ("", "no"),
+    "Pod": ("", "po"),
+    "Job": ("batch/v1", "job"),
+    "Deployment": ("apps/v1", "deploy"),
+    "StatefulSet": ("apps/v1", "sts"),
+}
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+_OPERATORS = {
+    "In": "{key} in ({values})",
+    "NotIn": "{key} notin ({values})",
+    "Exists": "{key}",
+    "DoesNotExist": "!{key}",
+}
+
+
+def parse_subject(words: tuple[str, ...]) -> tuple[str, str]:
+    """The kind and the name, from `NAME`, `KIND/NAME` or `KIND NAME`."""
+    given, _, name = "/".join(words).strip().lower().rpartition("/")
+    spelling = given.partition(".")[0] if "/" not in given else given
+    for kind, (_, short) in _KINDS.items():
+        if (spelling or "node") in (kind.lower(), f"{kind.lower()}s", short):
+            if not _NAME.fullmatch(name):
+                raise InputError(f"{name[:80]!r} is not the name of a {kind.lower()}")
+            return kind, name
+    raise InputError(
+        f"cannot explain a {given[:80]!r}: give NODE, or pod/, job/, deployment/ or statefulset/NAME"
+    )
+
+
+def about_node(api: Api, name: str, own_namespace: str, now: float) -> Account:
+    found = api.find(f"{NODES}/{name}")
+    if found is None:
+        raise InputError(f"there is no node {name!r}; for a workload, write pod/NAME or job/NAME")
+    settings = if_allowed(lambda: installed_settings(api, own_namespace))
+    node = read.read_node(found, settings or Settings())
+    gpunode = api.find(f"{GPUNODES}/{name}")
+    if gpunode is None and not node.has_gpus:
+        raise InputError(f"the node {name} has no GPUs that gpugate knows of")
+    if gpunode is None or read.read_gpunode(gpunode).node_uid not in ("", node.uid):
+        gpunode = {"metadata": {"name": name, "uid": "", "resourceVersion": ""}}
+    record, report = read.read_gpunode(gpunode), Report()
+    with suppress(ValidationError):  # then it is told as a node with no agent
+        report = Report.model_validate(gpunode.get("status", {}))
+    facts = NodeFacts(
+        node,
+        record,
+        read.read_spec(record.spec_json),
+        report,
+        settings,
+        pause=record.pause or if_allowed(lambda: fleet_state(api, own_namespace).pause),
+        warnings=if_allowed(lambda: fleet_warnings(controller_lease(api, own_namespace), None, now)) or (),
+        pods=if_allowed(lambda: _gpu_pods(api, name, settings or Settings())) or (),
+    )
+    events = _events(api, "default", f"involvedObject.kind=Node,involvedObject.name={name}")
+    return explain_node(facts, [each for each in events if _is_ours(each)], now)
+
+
+def _gpu_pods(api: Api, node: str, settings: Settings) -> list[str]:
+    listed = api.items(PODS, {"fieldSelector": f"spec.nodeName={node}"})
+    pods = (read.read_pod(each, settings, own_namespace="") for each in listed)
+    return [f"{pod.namespace}/{pod.name}" for pod in pods if pod and pod.uses_gpus and not pod.finished]
+
+
+def about_workload(api: Api, kind: str, name: str, namespace: str) -> Account:
+    if not _NAME.fullmatch(namespace):
+        raise InputError(f"{namespace[:80]!r} is not the name of a namespace")
+    found = api.find(namespaced(namespace, f"{kind.lower()}s", name, group=_KINDS[kind][0]))
+    own = _events(api, namespace, f"involvedObject.kind={kind},involvedObject.name={name}")
+    events = [each for each in own if _is_ours(each) or each.get("reason") == "FailedCreate"]
+    if found is None:
+        if not events:
+            raise InputError(
+                f"there is no {kind.lower()} {name!r} in the namespace {namespace!r}; "
+                "name its namespace with -n"
+            )
+        return explain_gone(kind, name, events)
+    events = [each for each in events if each["involvedObject"].get("uid") == found["metadata"]["uid"]]
+    home = if_allowed(lambda: api.get(f"{NAMESPACES}/{namespace}"))
+    opted_in = (
+        home["metadata"]["labels"].get(names.PREFLIGHT_LABEL) == names.PREFLIGHT_ENABLED if home else None
+    )
+    if kind == "Pod":
+        return explain_pod(found, events, opted_in=opted_in)
+    query = {"labelSelector": label_selector(found["spec"]["selector"])}
+    pods = list(api.items(namespaced(namespace, "pods"), query))
+    uids = {pod["metadata"]["uid"] for pod in pods}
+    # gpugate tells a pod's top-level owner, which for a CronJob's or a JobSet's Job is not the Job.
+    owners = {each["uid"] for each in found["metadata"].get("ownerReferences", ())}
+    for event in _events(api, namespace, "source=gpugate-controller"):
+        about = event["involvedObject"].get("uid")
+        if about in uids or (about in owners and f" {name}-" in event.get("message", "")):
+            events.append(event)
+    return explain_workload(kind, name, pods, events, opted_in=opted_in)
+
+
+def label_selector(selector: Json) -> str:
+    terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
+    for each in selector.get("matchExpressions", ()):
+        terms.append(
+            _OPERATORS[each["operator"]].format(key=each["key"], values=",".join(each.get("values", ())))
+        )
+    return ",".join(terms)
+
+
+def _events(api: Api, namespace: str, fields: str) -> list[Json]:
+    return (
+        if_allowed(lambda: list(api.items(namespaced(namespace, "events"), {"fieldSelector": fields}))) or []
+    )
+
+
+def _is_ours(event: Json) -> bool:
+    return str(event.get("source", {}).get("component", "")).startswith("gpugate")

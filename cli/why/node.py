@@ -1,0 +1,116 @@
+"""The story of a node."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from cli.views.causes import Cause, causes
+from cli.views.terminal import age, counted
+from cli.why import outlook
+from cli.why.account import Account, Moment, Point, moment_of, timeline
+from cli.why.outlook import NodeFacts
+from gpugate.core.findings import Part, Remedy, Verdict
+from gpugate.core.names import State
+from gpugate.core.record import Json
+from gpugate.core.report import Report, ReportedGpu
+from gpugate.core.supply import Standing
+
+
+def explain_node(facts: NodeFacts, events: Sequence[Json], now: float) -> Account:
+    node, spec = facts.node, facts.spec
+    found = causes(node, facts.record, spec)
+    blind = list(_blind_spots(facts, now))
+    if spec.state is State.VERIFYING and not any(cause.present for cause in found):
+        verdict = Verdict.INCONCLUSIVE
+    elif found or spec.incident or node.supply.standing is Standing.HELD:
+        verdict = Verdict.UNHEALTHY
+    else:
+        verdict = Verdict.INCONCLUSIVE if blind else Verdict.HEALTHY
+    return Account(
+        subject=f"node/{node.name}",
+        verdict=verdict,
+        summary=_summary(facts, verdict, now),
+        findings=(*(_point(cause, facts.report) for cause in found), *blind, *_sound(facts, verdict, now)),
+        timeline=_timeline(facts, events),
+        next=tuple(outlook.what_follows(facts, found, now)),
+        advice=tuple(outlook.advice(facts, found, blind=bool(blind))),
+    )
+
+
+def _summary(facts: NodeFacts, verdict: Verdict, now: float) -> str:
+    name, spec, held = facts.node.name, facts.spec, facts.node.supply.standing is Standing.HELD
+    hold = "it takes no new pods" if held else "it is not held, so pods can still land on it"
+    if spec.incident:
+        state = "needs a human" if spec.state is State.NEEDS_HUMAN else f"is {spec.state}"
+        return f"Node {name} {state} (for {age(now - spec.since)}): {hold}."
+    if verdict is Verdict.UNHEALTHY:
+        return f"Node {name} has {'a taint of gpugate but no incident' if held else 'a fault'}: {hold}."
+    if verdict is Verdict.INCONCLUSIVE:
+        return f"Node {name} shows no fault, but gpugate cannot see all of it."
+    return f"Node {name} is healthy."
+
+
+def _point(cause: Cause, report: Report) -> Point:
+    remedy = "" if cause.remedy is Remedy.NONE else f", remedy: {cause.remedy}"
+    evidence = (cause.evidence, _identity(cause.part, report), f"{cause.source}: {cause.code}{remedy}")
+    return Point(
+        verdict=Verdict.UNHEALTHY if cause.present else Verdict.HEALTHY,
+        text=cause.text if cause.present else f"cleared: {cause.text}",
+        evidence=tuple(filter(None, evidence)),
+    )
+
+
+def _identity(part: Part | None, report: Report) -> str:
+    """What a ticket for the part needs."""
+    if part is None:
+        return ""
+    gpu: ReportedGpu | Part = next((each for each in report.gpus if each.uuid == part.uuid), part)
+    pci, serial = part.pci or gpu.pci, part.serial or gpu.serial
+    return ", ".join(filter(None, (part.uuid, pci and f"PCI {pci}", serial and f"serial {serial}")))
+
+
+def _blind_spots(facts: NodeFacts, now: float) -> Iterator[Point]:
+    report, texts = facts.report, []
+    if not facts.node.supply.ready:
+        texts.append("the node is not ready")
+    if not report.heartbeat:
+        texts.append("no agent has reported from this node")
+    elif now - report.heartbeat > facts.agent_timeout:
+        texts.append(f"its agent has been silent for {age(now - report.heartbeat)}")
+    watches = defaultdict(list)
+    for watch in report.watches:
+        if watch.applicable and not watch.armed:
+            watches[watch.reason].append(watch.name)
+    texts += [f"not watching {', '.join(names)}: {reason}" for reason, names in watches.items()]
+    if not texts and facts.node.supply.standing is Standing.UNKNOWN:
+        texts.append("its conditions do not say that its GPUs are sound")
+    return (Point(verdict=Verdict.INCONCLUSIVE, text=text) for text in texts)
+
+
+def _sound(facts: NodeFacts, verdict: Verdict, now: float) -> Iterator[Point]:
+    report = facts.report
+    if verdict is Verdict.HEALTHY:
+        armed = ", ".join(each.name for each in report.watches if each.armed)
+        idle = (f"not watching {each.name}: {each.reason}" for each in report.watches if not each.armed)
+        model = f" ({facts.record.inventory.model}), driver {report.driver_version}"
+        yield Point(
+            verdict=verdict,
+            text=counted(len(report.gpus), "GPU") + model,
+            evidence=(
+                f"watching {armed}",
+                *idle,
+                f"the agent last reported {age(now - report.heartbeat)} ago",
+            ),
+        )
+
+
+def _timeline(facts: NodeFacts, events: Sequence[Json]) -> tuple[Moment, ...]:
+    """Events expire, so the history comes from the GpuNode. They add what it does not record."""
+    history = facts.spec.history
+    recorded = {each.reason for each in history}
+    return timeline(
+        *(
+            Moment(at=each.at, reason=each.reason, message=f"{each.state}: {each.message}")
+            for each in history
+        ),
+        *(moment_of(each) for each in events if each.get("reason") not in recorded),
+    )

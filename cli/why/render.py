@@ -1,0 +1,49 @@
+"""An `Account` as text."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from cli.views.terminal import age, columns, plain
+from cli.why.account import Account
+from gpugate.core.findings import Verdict
+
+_TAGS = {
+    Verdict.UNHEALTHY: ("fault", "bold red"),
+    Verdict.INCONCLUSIVE: ("unknown", "bold yellow"),
+    Verdict.HEALTHY: ("ok", "bold green"),
+}
+
+
+def render(account: Account, now: float) -> Group:
+    parts: list[RenderableType] = [plain(account.summary, _TAGS[account.verdict][1])]
+    for title, body in _sections(account, now):
+        parts += [Text(), Text(title, "bold"), body]
+    return Group(*parts)
+
+
+def _sections(account: Account, now: float) -> Iterator[tuple[str, RenderableType]]:
+    if account.findings:
+        rows = []
+        for point in account.findings:
+            rows.append((Text(*_TAGS[point.verdict]), plain(point.text)))
+            rows += [(Text(), plain(line, "dim")) for line in point.evidence]
+        yield "Findings", columns(*rows, indent=2)
+    if account.timeline:
+        ages = [f"{age(now - each.at):>4} ago" for each in account.timeline]
+        moments = [
+            (Text(ago, "dim"), plain(each.reason[:40]), plain(each.message))
+            for ago, each in zip(ages, account.timeline, strict=True)
+        ]
+        yield "Timeline", columns(*moments, indent=2)
+    if account.next:
+        yield "What happens next", columns(*([plain(line)] for line in account.next), indent=2)
+    if account.advice:
+        lines: list[RenderableType] = []
+        for advice in account.advice:
+            lines.append(columns([plain(advice.text)], indent=2))
+            if advice.command:
+                lines.append(Padding(plain(advice.command, "cyan"), (0, 0, 0, 4), expand=False))
+        yield "What you can do", Group(*lines)

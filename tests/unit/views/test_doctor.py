@@ -1,0 +1,168 @@
+"""The cases that tests/integration/views/test_doctor.py does not break for real."""
+
+from base64 import b64encode
+
+import pytest
+
+from certs.issue import issue
+from cli.doctor import admission, monitoring, nodes
+from cli.doctor.monitoring import JOBS, Prometheus, Scraped
+from cli.doctor.render import render
+from cli.doctor.result import Diagnosis, failed, ok
+from cli.doctor.tolerations import judge_tolerations
+from gpugate.core import names
+from gpugate.core.errors import GpugateError, InputError
+from gpugate.core.report import ReportedWatch
+from gpugate.core.settings.metrics import MetricsSettings
+from gpugate.core.settings.root import Settings
+from gpugate.core.settings.webhook import TlsSettings
+from tests.unit.views.fleets import SETTINGS, fleet_of, sound, text_of
+from tests.unit.views.objects import GPU, NOW, container, held, pod, report
+
+DAY = 86400
+INJECTED = pod(
+    {GPU: 1}, init=[container("gpugate-nvml", {}, env=[{"name": "GPUGATE_CHECK", "value": "nvml"}])]
+)
+SUSPENDED = {"spec": {}, "metadata": {"annotations": {"gpugate.io/skipped": '{"nvml": "cannot be pulled"}'}}}
+
+
+def says(result):
+    return f"{result.outcome}: {result.message} {' '.join(result.details)}"
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [
+        (INJECTED, "ok: a dry-run pod got nvml in 2 of 30 opted-in namespaces"),
+        (
+            "exceeded quota",
+            "warning: a dry-run pod got nvml in 1 of 30 opted-in namespaces b: exceeded quota",
+        ),
+        ('failed calling webhook "preflight.gpugate.io"', "failed: the webhook call fails"),
+        (SUSPENDED, 'failed: every check is left out in b b: {"nvml": "cannot be pulled"}'),
+    ],
+)
+def test_one_namespace_that_works_does_not_hide_another(other, expected):
+    assert expected in says(admission.judge_injection({"a": INJECTED, "b": other}, 30, SETTINGS, "gpugate"))
+
+
+@pytest.mark.parametrize(
+    ("host", "days", "spoilt", "expected"),
+    [
+        ("gpugate", 90, "", "ok: trusted"),
+        ("gpugate", 5, "", "warning: it expires in"),
+        ("other", 90, "", "failed: it is not for gpugate-webhook.gpugate.svc"),
+        ("gpugate", 90, "tls.key", "failed: the Secret gpugate-webhook-tls is of no use: it has no tls.key"),
+        ("gpugate", 90, "ca.crt", "failed: the API server has no CA"),
+    ],
+)
+def test_a_certificate_is_judged(host, days, spoilt, expected):
+    files = issue([f"gpugate-webhook.{host}.svc"], now=NOW, validity=days * DAY).files()
+    data = {name: "" if name == spoilt else b64encode(content).decode() for name, content in files.items()}
+    configuration = {"webhooks": [{"clientConfig": {"caBundle": data["ca.crt"]}}]}
+    result = admission.judge_certificate(
+        configuration, {"data": data}, TlsSettings(source="secret"), "gpugate", NOW
+    )
+    assert expected in says(result)
+
+
+def test_agents_fail_when_silent_or_not_ready_and_when_there_is_no_gpu_node():
+    fleet = fleet_of(sound("a"), sound("b"), sound("c", report(heartbeat=NOW - DAY)))
+    result = nodes.judge_agents(fleet, {"a", "c"}, SETTINGS, "gpugate", NOW)
+    assert result.details == ("b: no agent pod is ready", "c: silent for over 15m")
+    assert nodes.judge_agents([], None, SETTINGS, "gpugate", NOW).outcome == "failed"
+
+
+def test_nodes_with_one_trouble_share_one_line():
+    fleet = fleet_of(
+        *(sound(f"n{i}", report(blind={"device": "no driver", "xid": "no driver"})) for i in range(9))
+    )
+    assert nodes.judge_watches(fleet).details == ("n0, n1, n2 and 6 more: device, xid: no driver",)
+
+
+@pytest.mark.parametrize(
+    ("pair", "expected"),
+    [
+        (
+            sound("n1", report(7)),
+            "failed: the agent and Kubernetes disagree on 1 node n1: 7 seen, 8 advertised",
+        ),
+        (sound("n1", report(0), offers={GPU: 0}), "failed"),
+        (sound("n1", report(4)), "warning: more are advertised than seen"),
+        (
+            sound("n1", offers={GPU: 32}, labels={"nvidia.com/gpu.replicas": "4"}),
+            "ok: 16 seen, 16 advertised",
+        ),
+        (sound("n1", report(mig=8), offers={"nvidia.com/mig-3g.40gb": 16}), "ok: 16 seen"),
+        (held("n1"), "ok: 8 seen, 8 advertised; 1 node with a fault left out"),
+    ],
+)
+def test_gpus_seen_are_compared_with_gpus_advertised(pair, expected):
+    assert expected in says(nodes.judge_gpus(fleet_of(sound("a"), pair)))
+
+
+def test_a_cluster_may_do_without_dcgm_only_if_its_check_is_off():
+    absent = ReportedWatch(name="dcgm", armed=False, applicable=False, reason="no answer")
+    fleet = fleet_of(sound("a", report().model_copy(update={"watches": (absent,)})))
+    assert nodes.judge_dcgm(fleet, SETTINGS).outcome == "failed"
+    assert nodes.judge_dcgm(fleet, Settings(checks={"dcgmDiag": {"enabled": False}})).outcome == "skipped"
+    assert nodes.judge_watches(fleet).outcome == "ok"
+
+
+@pytest.mark.parametrize(
+    ("image", "toleration", "in_use", "outcome"),
+    [
+        ("nvidia/driver", {"operator": "Exists"}, True, "ok"),
+        ("nvidia/driver", {"operator": "Exists", "effect": "NoExecute"}, False, "failed"),
+        ("nvidia/driver", {"key": names.UNHEALTHY_TAINT, "value": "true"}, False, "failed"),
+        ("nvidia/driver", {"key": names.UNHEALTHY_TAINT}, False, "warning"),
+        ("nvidia/driver", {"key": names.UNHEALTHY_TAINT}, True, "failed"),
+        ("log-shipper", {"key": "other"}, True, "ok"),
+    ],
+)
+def test_tolerations_are_read_as_the_scheduler_reads_them(image, toleration, in_use, outcome):
+    spec = {"containers": [{"image": image}], "tolerations": [toleration]}
+    daemon_set = {"metadata": {"name": "x", "namespace": "y"}, "spec": {"template": {"spec": spec}}}
+    assert judge_tolerations([daemon_set], unverified_in_use=in_use).outcome == outcome
+
+
+@pytest.mark.parametrize(("setting", "outcome"), [("auto", "warning"), (True, "failed"), (False, "skipped")])
+def test_a_cluster_with_no_operator_is_judged_by_what_was_asked_for(setting, outcome):
+    assert monitoring.judge_monitors(None, MetricsSettings(monitors=setting)).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("scraped", "expected"),
+    [
+        (Scraped({}, {}, None), "no target in the job gpugate-webhook"),
+        (Scraped(dict.fromkeys(JOBS, 1), {}, 16), "scrapes 1 of 2 agents"),
+        (Scraped(dict.fromkeys(JOBS, 2), {}, None), "no count of the GPUs"),
+        (Scraped(dict.fromkeys(JOBS, 2), {}, 0), "has 0 GPUs, and the cluster has 16"),
+    ],
+)
+def test_green_targets_with_no_numbers_fail(scraped, expected):
+    result = monitoring.judge_scrapes(scraped, agents=2, gpus=16)
+    assert (result.outcome, expected in result.message) == ("failed", True)
+
+
+@pytest.mark.parametrize("address", ["", "ftp://127.0.0.1", "http://127.0.0.1:port"])
+def test_an_address_that_is_none_is_refused(address):
+    with pytest.raises(InputError, match="--prometheus"):
+        Prometheus(address)
+
+
+def test_an_error_does_not_quote_the_password():
+    with pytest.raises(GpugateError, match=r"no answer from http://127\.0\.0\.1:1:") as caught:
+        Prometheus("http://user:hunter2@127.0.0.1:1/").read()
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_failure_is_shown_with_its_fix_and_a_bounded_list():
+    checks = {"gpus": ok("8 seen"), "agents": failed("none", [f"n{i}" for i in range(50)], fix="start one")}
+    lines = [line.strip() for line in text_of(render(Diagnosis(ok=False, checks=checks))).splitlines()]
+    assert lines[-4:] == [
+        "and 45 more; -o json lists them",
+        "Fix: start one",
+        "",
+        "gpugate needs fixing: 1 passed, 1 failed.",
+    ]

@@ -1,0 +1,128 @@
+from dataclasses import replace
+
+import pytest
+
+from cli.status.render import render
+from cli.status.summary import fleet_warnings, summarise
+from cli.status.watch import changes
+from gpugate.core import names
+from gpugate.core.incident import Order
+from gpugate.kube.events import timestamp
+from tests.unit.views.fleets import SETTINGS, fleet_of, sound, text_of
+from tests.unit.views.objects import GPU, NOW, finding, gpunode, held, lifecycle, node, pod, report
+
+
+def status_of(*pairs, pods=(), warnings=()):
+    return summarise(fleet_of(*pairs, pods=pods), SETTINGS, warnings, NOW)
+
+
+def shown(status, width=100, **options):
+    return text_of(render(status, now=NOW, width=width, **options), width)
+
+
+def large_fleet():
+    kinds = fleet_of(held("a", "NeedsHuman"), held("b"), sound("c"))
+    picks = [kinds[0]] * 3 + [kinds[1]] * 497 + [kinds[2]] * 4500
+    fleet = [
+        replace(each, node=replace(each.node, name=f"gpu-{4999 - i:04}")) for i, each in enumerate(picks)
+    ]
+    return summarise(fleet, SETTINGS, (), NOW)
+
+
+def test_two_nodes_are_a_grid_with_the_fault_first():
+    assert shown(status_of(sound("a1"), held("z9"), pods=[pod({GPU: 3}, "a1")])).splitlines() == [
+        "16 GPUs on 2 nodes: 1 node to look at  (mode block)",
+        "",
+        "NODE  GPUS      MODEL           STATE        FOR  WHY",
+        "z9    ···✗····  H100-80GB-HBM3  Quarantined  3m   GPU 3: slowed by heat at 96 C",
+        "a1    ■■■□□□□□  H100-80GB-HBM3  Healthy",
+        "",
+        "MODEL           NODES  GPUS  HEALTHY  HELD  ALLOCATED  FREE",
+        "H100-80GB-HBM3      2    16        8     8          3     5",
+        "",
+        "✗ fault  ■ allocated  □ free  · unavailable    More: gpugate why z9",
+    ]
+
+
+def test_five_thousand_nodes_fit_a_screen_and_none_goes_uncounted():
+    status = large_fleet()
+    lines = shown(status, width=80).splitlines()
+    assert len(lines) <= 32
+    assert lines[0].startswith("40,000 GPUs on 5,000 nodes: 500 nodes to look at")
+    assert [line.split()[2] for line in lines[3:7]] == ["NeedsHuman"] * 3 + ["Quarantined"]
+    assert "+ 480 Quarantined (ThermalSlowdown)" in lines
+    assert "+ 4,500 Healthy; --all lists every node" in lines
+    assert len(status.to_json()["nodes"]) == 5000
+
+
+def test_sound_nodes_are_summed_up_unless_all_are_asked_for():
+    status = status_of(*(sound(f"node-{i}") for i in range(30)))
+    assert "all healthy" in shown(status)
+    assert (shown(status).count("node-"), shown(status, rows=None).count("node-")) == (0, 30)
+
+
+@pytest.mark.parametrize(
+    ("pair", "reason", "label"),
+    [
+        ((node(GpuDeviceFault=None), None), "NoAgent", "Unknown"),
+        (sound("n1", report(heartbeat=NOW - 3600), GpuDeviceFault="Unknown"), "AgentSilent", "Unknown"),
+        (sound("n1", report(heartbeat=NOW - 3600)), "AgentSilent", "Unknown"),
+        (sound("n1", Ready="Unknown"), "NodeNotReady", "Unknown"),
+        (sound("n1", report(blind={"xid": "no log"})), "WatchBlind", "Unknown"),
+        (sound("n1", allocatable={GPU: 6}), "NotOffered", "Healthy"),
+        (sound("n1", taints=[names.UNHEALTHY_TAINT]), "Tainted", "Held"),
+        (sound("n1", GpuXidFault="True"), "GpuXidFault", "Faulty"),
+        (held("n1", "Deferred"), "ThermalSlowdown", "Deferred"),
+    ],
+)
+def test_a_fleet_that_is_blind_or_faulty_is_never_all_healthy(pair, reason, label):
+    status = status_of(sound("a"), pair)
+    assert status.nodes[0].reason == reason
+    assert shown(status).splitlines()[3].split()[3] == label
+    assert "all healthy" not in shown(status)
+
+
+def test_a_fault_that_has_cleared_no_longer_marks_its_gpu():
+    pair = (
+        node(taints=[names.UNHEALTHY_TAINT], GpuThermalFault="False"),
+        gpunode(spec=lifecycle("Verifying", finding())),
+    )
+    (only,) = status_of(pair).nodes
+    assert (only.faulty_gpus, only.message) == ((), "cleared: GPU 3: slowed by heat at 96 C")
+
+
+def test_the_record_of_an_earlier_node_of_that_name_is_passed_over():
+    _, record = held("n1")
+    record["metadata"]["ownerReferences"] = [{"kind": "Node", "uid": "earlier"}]
+    assert status_of((node(), record)).nodes[0].reason == "NoAgent"
+
+
+def test_a_lapsed_lease_and_a_pause_are_warnings():
+    lease = {"holderIdentity": "a", "renewTime": timestamp(NOW), "leaseDurationSeconds": 15}
+    assert fleet_warnings(lease, None, NOW + 20) == []
+    warnings = fleet_warnings(lease, Order(by="ops", reason="upgrade"), NOW + 600)
+    text = shown(status_of(sound("a"), warnings=warnings))
+    assert "paused by ops: upgrade" in text
+    assert "No controller is leading" in text
+    assert "all healthy" not in text
+
+
+def test_json_keeps_every_count_at_zero():
+    zeros = dict.fromkeys(("total", "healthy", "held", "faulty", "unknown", "allocated", "free"), 0)
+    assert status_of().to_json()["gpus"] == zeros
+    assert status_of(sound("a")).to_json()["nodes"][0]["gpus"] == zeros | {
+        "total": 8,
+        "healthy": 8,
+        "free": 8,
+    }
+
+
+def test_text_from_hardware_stays_text_and_a_plain_terminal_gets_ascii():
+    text = shown(status_of(held("n1", cause=finding(message="\x1b[2J[bold]hot\nline"))), unicode=False)
+    assert "...X....  H100-80GB-HBM3  Quarantined  3m   GPU 3:  [2J[bold]hot line" in text
+    assert text.isascii()
+
+
+def test_a_watch_repeats_nothing():
+    one, other = status_of(sound("a")), status_of(held("a"))
+    assert list(changes(iter([one, status_of(sound("a")), other, one]))) == [one, other, one]

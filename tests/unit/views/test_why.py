@@ -1,0 +1,251 @@
+import json
+
+import pytest
+
+from cli.why.gather import label_selector, parse_subject
+from cli.why.node import explain_node
+from cli.why.outlook import NodeFacts
+from cli.why.render import render
+from cli.why.workload import explain_pod, explain_workload
+from gpugate.core import names
+from gpugate.core.errors import InputError
+from gpugate.core.incident import Attempt, FailedCheck, Lifecycle, Order, Shared, Waiver
+from gpugate.core.report import Report
+from gpugate.core.result import CheckResult
+from gpugate.core.settings.root import Settings
+from gpugate.kube.events import timestamp
+from monitor.controller import read
+from tests.unit.views.fleets import SETTINGS, sound, text_of
+from tests.unit.views.objects import (
+    GPU,
+    NOW,
+    container,
+    finding,
+    gpunode,
+    held,
+    lifecycle,
+    node,
+    pod,
+    report,
+    uuid,
+)
+
+LOST = CheckResult(
+    check="nvml", verdict="unhealthy", code="GpuLost", message="a GPU is lost", failed=[uuid(1)]
+)
+PASSED = CheckResult(check="nvml", verdict="healthy")
+BUSY = CheckResult(check="nvml", verdict="inconclusive", message="the driver is busy")
+
+
+def told(account):
+    return text_of(render(account, NOW))
+
+
+def about_node(pair, *, settings=SETTINGS, events=(), **facts):
+    the_node, record = pair
+    spec, status = Lifecycle.model_validate(record["spec"]), Report.model_validate(record["status"])
+    known = NodeFacts(
+        read.read_node(the_node, SETTINGS), read.read_gpunode(record), spec, status, settings, **facts
+    )
+    return explain_node(known, events, NOW)
+
+
+def event(reason, message="", *, uid="uid-train", ago=10):
+    return {
+        "reason": reason,
+        "message": message,
+        "lastTimestamp": timestamp(NOW - ago),
+        "involvedObject": {"uid": uid},
+    }
+
+
+def ended(result, code=0, **fields):
+    message = result.encode() if result else "Traceback"
+    return {"terminated": {"exitCode": code, "message": message, "finishedAt": timestamp(NOW - 30), **fields}}
+
+
+def checked(state, *, last=None, owner=None, name="train", phase="Pending", on="n1"):
+    check = container("gpugate-nvml", {GPU: 1}, env=[{"name": "GPUGATE_CHECK", "value": "nvml"}])
+    found = pod({GPU: 1}, on, name=name, init=[check], phase=phase)
+    found["status"]["initContainerStatuses"] = [
+        {"name": "gpugate-nvml", "state": state, "lastState": last or {}}
+    ]
+    found["metadata"]["ownerReferences"] = [{"kind": owner, "controller": True}] if owner else []
+    return found
+
+
+def test_a_held_node_is_told_from_evidence_to_advice():
+    events = [
+        event("FaultFound", "a copy of the history"),
+        event("Xid13", "an application's exception", ago=900),
+    ]
+    account = about_node(held("n1", waiting_for="the fault to clear"), events=events, pods=["team/train"])
+    assert [each.reason for each in account.timeline] == ["Xid13", "FaultFound"]
+    for text in (
+        "Node n1 is Quarantined (for 3m): it takes no new pods.",
+        "fault  GPU 3: slowed by heat at 96 C",
+        f"{uuid(3)}, PCI 0000:03:00.0, serial 1653",
+        "waiting for the fault to clear",
+        "Running pods are left alone (mode block)",
+        "If it is still Quarantined in",
+        "GPU pods on the node: team/train",
+        "gpugate release n1",
+    ):
+        assert text in told(account)
+
+
+def in_incident(state, **changes):
+    the_node, record = held("n1", state, finding(remedy="reboot"))
+    record["spec"]["incident"] |= changes
+    return the_node, record
+
+
+CLAIM = FailedCheck(check="nvml", gpus=[uuid(2)], namespace="team", pod="train", remedy="replace")
+HOLD = [names.UNHEALTHY_TAINT]
+WAIVED = Lifecycle(waivers=[Waiver(condition="GpuXidFault", since=0)])
+
+
+@pytest.mark.parametrize(
+    ("pair", "verdict", "text"),
+    [
+        (sound("n1"), "healthy", "watching device, xid, dcgm"),
+        (sound("n1", report(blind={"xid": "no log"})), "inconclusive", "not watching xid: no log"),
+        (sound("n1", report(heartbeat=NOW - 7200)), "inconclusive", "silent for 2h"),
+        (sound("n1", Report()), "inconclusive", "gpugate doctor"),
+        (sound("n1", taints=HOLD), "unhealthy", "kubectl taint node n1"),
+        ((node(GpuXidFault="True"), gpunode(spec=WAIVED)), "unhealthy", "released in spite of"),
+        (held("n1", "Deferred", reason="Observing"), "unhealthy", "kubectl cordon n1"),
+        (in_incident("NeedsHuman"), "unhealthy", "then reboot the node"),
+        (in_incident("Draining"), "unhealthy", "Its pods are evicted"),
+        (
+            in_incident("Repairing", attempts=[Attempt(rung="reboot", at=NOW).to_json()]),
+            "unhealthy",
+            "still Repairing in",
+        ),
+        (in_incident("Quarantined", shared=Shared(signature="x").to_json()), "unhealthy", "common cause"),
+        (
+            (node(taints=HOLD), gpunode(spec=lifecycle("Suspect", failed_check=CLAIM))),
+            "unhealthy",
+            "team/train, unconfirmed",
+        ),
+        (
+            (node(taints=HOLD), gpunode(spec=lifecycle("Verifying", finding()))),
+            "inconclusive",
+            "cleared: GPU 3",
+        ),
+    ],
+)
+def test_each_state_of_a_node_has_its_own_story(pair, verdict, text):
+    account = about_node(pair)
+    assert (account.verdict, text in told(account)) == (verdict, True), told(account)
+
+
+def test_a_users_claim_never_advises_a_replacement():
+    assert "replace" not in told(
+        about_node((node(taints=HOLD), gpunode(spec=lifecycle("Suspect", failed_check=CLAIM))))
+    )
+
+
+def test_what_follows_depends_on_the_mode_and_on_a_pause():
+    assert "GPU pods are evicted" in told(about_node(held("n1"), settings=Settings(mode="drain")))
+    assert "mode" not in told(about_node(held("n1"), settings=None))
+    assert about_node(held("n1"), pause=Order(by="ops")).next == (
+        "Nothing, until `gpugate resume`: it is paused by ops.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("the_pod", "verdict", "text"),
+    [
+        (
+            checked(ended(PASSED), phase="Running"),
+            "healthy",
+            "passed its GPU checks on node n1, and is Running",
+        ),
+        (checked(ended(PASSED), phase="Failed"), "healthy", "gpugate why n1"),
+        (checked({"running": {}}), "inconclusive", "is being checked"),
+        (checked(ended(LOST, 86)), "unhealthy", "kubectl delete pod train -n team"),
+        (
+            checked({"waiting": {"reason": "CrashLoopBackOff"}}, last=ended(LOST, 86), owner="Job"),
+            "unhealthy",
+            "is evicted; its Job",
+        ),
+        (checked(ended(LOST), phase="Running"), "unhealthy", "was let through"),
+        (checked(ended(BUSY), phase="Running"), "inconclusive", "nvml could not tell: the driver is busy"),
+        (checked(ended(BUSY, 87)), "inconclusive", "is held up"),
+        (checked(ended(None, 137, reason="OOMKilled")), "inconclusive", "no result: OOMKilled"),
+        (
+            checked({"waiting": {"reason": "ImagePullBackOff"}}),
+            "inconclusive",
+            "nvml cannot start: ImagePullBackOff",
+        ),
+        (pod({GPU: 1}), "inconclusive", "kubectl label namespace team"),
+        (pod({}), "inconclusive", "asks for no GPU"),
+    ],
+)
+def test_each_state_of_a_pod_has_its_own_story(the_pod, verdict, text):
+    account = explain_pod(the_pod, [], opted_in=False)
+    assert (account.verdict, text in told(account)) == (verdict, True), told(account)
+
+
+def test_a_pod_that_waits_for_held_nodes_is_told_so():
+    waiting = checked({}, on=None)
+    message = f"0/2 nodes are available: 2 node(s) had untolerated taint {{{names.UNHEALTHY_TAINT}: }}"
+    waiting["status"]["conditions"] = [{"type": "PodScheduled", "status": "False", "message": message}]
+    account = explain_pod(waiting, [], opted_in=True)
+    assert [point.text for point in account.findings] == [f"the scheduler says: {message}"]
+    assert "gpugate holds nodes" in account.next[0]
+
+
+def test_events_say_what_the_pod_cannot():
+    ignored = explain_pod(checked(ended(LOST, 86)), [event("PreflightFailureIgnored")], opted_in=True)
+    assert "the pod's own settings" in told(ignored)
+    assert (
+        "evicted from node n1"
+        in explain_pod(checked(ended(PASSED)), [event("Evicted")], opted_in=True).summary
+    )
+
+
+@pytest.mark.parametrize(
+    ("annotation", "findings"), [(json.dumps({"nvml": "\x1b[2Jwhy"}), 1), ("[1", 0), ("7", 0)]
+)
+def test_an_annotation_that_anyone_can_write_does_no_harm(annotation, findings):
+    the_pod = pod({GPU: 1})
+    the_pod["metadata"]["annotations"] = {"gpugate.io/skipped": annotation}
+    account = explain_pod(the_pod, [], opted_in=True)
+    assert (len(account.findings), "\x1b" in told(account)) == (findings, False)
+
+
+def test_a_large_job_leads_with_its_one_bad_pod():
+    pods = [checked(ended(PASSED), name=f"train-{i}") for i in range(511)] + [
+        checked(ended(LOST, 86), owner="Job")
+    ]
+    twice = [event("PreflightFailed", "on n1"), event("PreflightFailed", "on n1", uid="job", ago=9)]
+    account = explain_workload("Job", "train", pods, twice, opted_in=True)
+    assert account.summary == "Job train has 1 pod on bad GPUs, 511 pods on GPUs that passed."
+    assert f"at fault: {uuid(1)}" in account.findings[0].evidence
+    assert (len(account.findings), len(account.timeline)) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("words", "subject"),
+    [
+        (["ip-10-0-0-1.internal"], ("Node", "ip-10-0-0-1.internal")),
+        (["Pods/train"], ("Pod", "train")),
+        (["job.batch/train"], ("Job", "train")),
+        (["deploy", "serve"], ("Deployment", "serve")),
+    ],
+)
+def test_subjects_are_spelled_as_in_kubectl(words, subject):
+    assert parse_subject(tuple(words)) == subject
+
+
+@pytest.mark.parametrize("subject", ["", "pod/", "pod/..", "pod/a/b", "secret/x", "a?watch=1", "x" * 300])
+def test_a_subject_that_is_no_name_is_refused(subject):
+    with pytest.raises(InputError):
+        parse_subject((subject,))
+
+
+def test_a_selector_keeps_its_expressions():
+    terms = [{"key": "b", "operator": "In", "values": ["1", "2"]}, {"key": "c", "operator": "DoesNotExist"}]
+    assert label_selector({"matchLabels": {"a": "0"}, "matchExpressions": terms}) == "a=0,b in (1,2),!c"
