@@ -46,8 +46,11 @@ class Election:
 
     def renew(self) -> bool:
         """Call it every `interval`. Once it returns False, the process must not act again."""
+        deadline = self._leads_until
         if self.leading():
-            self._try(max(0.05, min(self._duration / 3, self._leads_until - time.monotonic())))
+            self._try(max(0.05, min(self._duration / 3, deadline - time.monotonic())))
+        if time.monotonic() >= deadline:  # even if a late renewal got through: work has stopped by now
+            self._leads_until = -math.inf
         return self.leading()
 
     def resign(self) -> None:

@@ -89,8 +89,9 @@ class Applier:
             self.old_nodes.add(seen)
 
     def _save(self, spec: Lifecycle) -> None:
-        record, path = self.view.record, f"{GPUNODES}/{self._name}"
-        owners, seen = manifests.owned_by(self.view.node), record.version if record else ""
+        record, orphan, path = self.view.record, self.view.orphan, f"{GPUNODES}/{self._name}"
+        owners = manifests.owned_by(self.view.node)
+        seen = existing.version if (existing := record or orphan) else ""
         try:
             if record:
                 changes: Json = {"/metadata/resourceVersion": seen, "/metadata/ownerReferences": owners}
@@ -98,8 +99,8 @@ class Applier:
                 patch = [{"op": "add", "path": key, "value": value} for key, value in changes.items()]
                 written = self._api.patch(path, patch, JSON_PATCH)
             else:
-                if self.view.orphan:
-                    self._delete(path, self.view.orphan)
+                if orphan:
+                    self._delete(path, orphan.uid)
                 metadata = {"name": self._name, "ownerReferences": owners}
                 body = {"apiVersion": names.API_VERSION, "kind": "GpuNode", "metadata": metadata}
                 written = self._api.create(GPUNODES, {**body, "spec": spec.to_json()})

@@ -116,7 +116,7 @@ class World:
             return None
         if record and record.node_uid not in ("", node.uid):
             # It belongs to an earlier Node of this name, and says nothing about this one.
-            return View(node=node, heard=time.time(), pause=self.state.pause, orphan=record.uid)
+            return View(node=node, heard=time.time(), pause=self.state.pause, orphan=record)
         pods = self._pods_by_node.on(name)
         wishes = {pod.namespace: wish for pod in pods if (wish := self._wishes.get(pod.namespace))}
         return View(

@@ -35,6 +35,10 @@ _HANDLERS: dict[State, Callable[[Case], None]] = {
     State.VERIFYING: verify.verifying,
     State.NEEDS_HUMAN: held.needs_human,
 }
+_CORRELATED = (
+    "{} began on several nodes at once. They are not drained or repaired: look for a common cause, "
+    "such as a switch or cooling."
+)
 _USES_THE_DRIVER = (State.SUSPECT, State.REPAIRING, State.VERIFYING)
 
 
@@ -99,23 +103,21 @@ def _take_note(case: Case) -> None:
         driver_version=incident.driver_version or (record.driver_version if record else ""),
         sound_since=(incident.sound_since or case.now) if case.sound else None,
     )
-    shared = incident.shared
-    if widespread := next((fault for fault in case.faults if case.fleet.is_widespread(fault)), None):
+    _note_sharing(case)
+
+
+def _note_sharing(case: Case) -> None:
+    shared, window = case.incident.shared, case.settings.quarantine.correlation.window
+    if widespread := next(filter(case.fleet.is_widespread, case.faults), None):
         name = signature(widespread)
         case.note(shared=Shared(signature=name))
-        if (shared is None or shared.signature != name) and not case.fleet.others(
-            (Kind.SHARED, name), case.node
-        ):
-            message = f"{name} began on several nodes at once. They are not drained or repaired: look for a "
-            case.remark(
-                "CorrelatedFault", message + "common cause, such as a switch or cooling.", warning=True
-            )
+        known = (shared and shared.signature == name) or case.fleet.others((Kind.SHARED, name), case.node)
+        if not known:
+            case.remark("CorrelatedFault", _CORRELATED.format(name), warning=True)
     elif shared and shared.lapsed is None:
         case.note(shared=Shared(signature=shared.signature, lapsed=case.now))
-    # The last nodes to recover from a common cause get some time before the fault counts as their own.
-    elif (
-        shared and shared.lapsed and case.passed(shared.lapsed + case.settings.quarantine.correlation.window)
-    ):
+    elif shared and shared.lapsed and case.passed(shared.lapsed + window):
+        # The last nodes to recover from a common cause had this long before the fault counts as their own.
         case.note(shared=None)
 
 

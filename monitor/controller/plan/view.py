@@ -145,5 +145,5 @@ class View:
     namespace_wishes: Mapping[str, DrainWish] = field(default_factory=dict)
     pause: Order | None = None  # of the node, or of the fleet
     heard: float = 0  # when the agent's heartbeat last changed, by the controller's clock
-    orphan: str = ""  # the uid of a GpuNode that an earlier Node of this name left behind
+    orphan: GpuNode | None = None  # left behind by an earlier Node of this name
     retiring: bool = False  # gpugate is being uninstalled
