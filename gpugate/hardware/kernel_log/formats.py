@@ -52,7 +52,7 @@ def saved_message(line: str) -> tuple[bool, str] | None:
     """Whether the kernel wrote this line of a saved log, and its text; None if the form is unknown."""
     if line.startswith("{"):
         return _journal_json(line)
-    line = _COLOUR.sub("", line[:_LONGEST]).strip()
+    line = _COLOUR.sub("", line[:_LONGEST]).replace("\N{NO-BREAK SPACE}", " ").strip()
     if found := _strip_prefix(line):
         return found
     lead = _LEAD.match(line)

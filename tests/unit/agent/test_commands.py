@@ -78,6 +78,10 @@ def test_every_saved_form_is_read(form):
     )
 
 
+def test_a_line_copied_from_a_web_page_reads_like_a_clean_one():
+    assert explain(f"[ 1.0] {XID}".replace(" ", "\N{NO-BREAK SPACE}")) == explain(XID)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_like_a_clean_one(encoding):
     assert explain(f"[1.0] {XID}\r\n\r\n".encode(encoding)) == explain(f"[1.0] {XID}")
