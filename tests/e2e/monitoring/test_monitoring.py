@@ -103,8 +103,7 @@ def test_the_metrics_pass_promtool_and_are_all_documented(cluster):
     for page in wait_for("a controller to lead", pages):
         run(program("promtool"), "check", "metrics", stdin=page)
         exported.update(re.findall(rf"^# TYPE ({METRIC})(?<!_created) ", page, re.MULTILINE))
-    rows = re.findall(r"^\|(.*?)\|", (PROJECT / "docs/metrics.md").read_text(), re.MULTILINE)
-    assert set(re.findall(METRIC, " ".join(rows))) == exported
+    assert set(re.findall(METRIC, (PROJECT / "docs/metrics.md").read_text())) == exported
 
 
 def test_prepull_keeps_the_check_image_running_on_each_gpu_node(cluster, objects):
