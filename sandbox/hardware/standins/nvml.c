@@ -233,8 +233,9 @@ static int read_field(int gpu, Field *field) {
     case 230: key = "recovery_action"; break;
     case 165:
         NEED_LINK;
+        if (state_number("driver.old", 0)) return NOT_SUPPORTED;
         field->value = link_number(gpu, link, "state", 1);
-        return state_number("driver.old", 0) ? NOT_SUPPORTED : SUCCESS;
+        return SUCCESS;
     case 161: key = "replays"; goto counter;
     case 162: case 214: key = "recoveries"; goto counter;
     case 163: case 208: key = "crc_errors";
