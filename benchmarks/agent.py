@@ -6,20 +6,21 @@ import os
 import queue
 import statistics
 import sys
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import yaml
 
+from gpugate.core.errors import GpugateError
 from gpugate.core.names import Condition
+from gpugate.core.record import Json
 from gpugate.core.report import Report
 from gpugate.core.settings.agent import AgentSettings
-from gpugate.kube.client import GPUNODES, NODES, STRATEGIC_PATCH, ApiError
+from gpugate.kube.client import GPUNODES, NODES, STRATEGIC_PATCH
+from gpugate.kube.mirror import Mirror
 from sandbox.hardware.faults import fault
 from sandbox.hardware.faults.kernel_log import xid_line
 from sandbox.paths import run_dir
@@ -41,6 +42,10 @@ main()
 """
 
 
+def _statuses(node: Json) -> dict[str, str]:
+    return {each["type"]: each["status"] for each in node["status"]["conditions"]}
+
+
 class Bench:
     def __init__(self, cluster: LocalCluster) -> None:
         self.cluster, self.machine = cluster, cluster.add_machine(NODE)
@@ -51,7 +56,7 @@ class Bench:
         self.agent = self._start_agent()
         wait_for("the agent", lambda: cluster.condition(NODE, Condition.LINK) == "False")
         self._seen: queue.Queue[tuple[float, dict[str, str]]] = queue.Queue()
-        threading.Thread(target=self._watch, daemon=True).start()
+        self.nodes = Mirror(cluster.api, NODES, keep=_statuses, on_change=self._saw).start()
 
     def _start_agent(self) -> Process:
         config = yaml.safe_load(self.cluster.account_kubeconfig("agent", node=NODE).read_text())
@@ -77,18 +82,18 @@ class Bench:
             "agent", [sys.executable, "-c", _AS_IN_A_POD, account, "agent", *options], env
         )
 
-    def _watch(self) -> None:
-        with suppress(ApiError):  # the cluster ends
-            for event in self.cluster.api.watch(NODES, seconds=900):
-                conditions = event["object"].get("status", {}).get("conditions", [])
-                self._seen.put((time.monotonic(), {each["type"]: each["status"] for each in conditions}))
+    def _saw(self, key: str, old: object, statuses: dict[str, str] | None) -> None:
+        self._seen.put((time.monotonic(), statuses or {}))
 
     def time_until(self, condition: str, status: str, action: Callable[[], object]) -> float:
         """Seconds from the start of the action until a watcher sees the status."""
         started = time.monotonic()
         action()
         while True:
-            at, statuses = self._seen.get(timeout=120)
+            try:
+                at, statuses = self._seen.get(timeout=60)
+            except queue.Empty:
+                raise GpugateError(f"{condition} did not become {status}:\n{self.agent.log()}") from None
             if at > started and statuses.get(condition) == status:
                 return at - started
 
@@ -178,7 +183,9 @@ def measure() -> dict[str, float]:
         fatal = partial(bench.machine.log, xid_line(3, 62, "halted"))
         figures["flood_xid_to_condition_ms"] = 1000 * bench.time_until(Condition.XID, "True", fatal)
         figures["flood_pss_mb"] = bench.memory_mb()
-        return figures | _polled_latency(bench)
+        figures |= _polled_latency(bench)
+        bench.nodes.stop()
+        return figures
 
 
 if __name__ == "__main__":
