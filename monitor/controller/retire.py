@@ -18,33 +18,46 @@ from monitor.controller.world import World
 
 def retire(api: Api, settings: Settings, namespace: str, *, timeout: float) -> list[str]:
     """Returns the nodes that were held. Any that still is after `timeout` is named in an error."""
-    deadline, expired = time.monotonic() + timeout, threading.Event()
+    scale = namespaced(namespace, "deployments", "gpugate-controller", group="apps/v1") + "/scale"
+    if api.find(scale):
+        api.patch(scale, {"spec": {"replicas": 0}})
+    world, expired = World(api, settings, namespace, changed=lambda name: None), threading.Event()
     timer = threading.Timer(timeout, expired.set)
-    timer.daemon = True
     timer.start()
-    deployment = namespaced(namespace, "deployments", "gpugate-controller", group="apps/v1")
-    if api.find(f"{deployment}/scale"):
-        api.patch(f"{deployment}/scale", {"spec": {"replicas": 0}})
-    world = World(api, settings, namespace, changed=lambda name: None)
     world.start()
-    if not world.wait_until_synced(timeout):
-        raise GpugateError("cannot list the nodes, so none was released")
+    try:
+        if not world.wait_until_synced(timeout):
+            raise GpugateError("cannot list the nodes, so none was released")
+        return _release_all(api, settings, namespace, world, expired)
+    finally:
+        timer.cancel()
+        world.stop()
+
+
+def _release_all(
+    api: Api, settings: Settings, namespace: str, world: World, expired: threading.Event
+) -> list[str]:
     election = Election(api, namespace, LEASE, duration=settings.controller.lease_duration)
     if not election.acquire(expired):
-        raise GpugateError(f"a controller is still running. Still held: {', '.join(_held(world)) or 'none'}")
-    held, cause = _held(world), ""
-    while time.monotonic() < deadline:
+        raise _failure("a controller is still running", world)
+    held, cause = _held(world), "time ran out"
+    while not expired.wait(0.2):
         settled = True
         for name in world.nodes.snapshot():
             try:
                 settled &= _let_go(api, settings, namespace, world, name)
             except ApiError as error:
-                settled, cause = False, f" ({error})"
+                settled, cause = False, str(error)
         if settled:
             election.resign()
             return held
-        time.sleep(0.2)
-    raise GpugateError(f"not everything was undone{cause}. Still held: {', '.join(_held(world)) or 'none'}")
+    raise _failure(cause, world)
+
+
+def _failure(cause: str, world: World) -> GpugateError:
+    return GpugateError(
+        f"not everything was undone: {cause}. Still held: {', '.join(_held(world)) or 'none'}"
+    )
 
 
 def _held(world: World) -> list[str]:

@@ -98,6 +98,10 @@ class World:
         for mirror in (*self._needed, *self._optional):
             mirror.start()
 
+    def stop(self) -> None:
+        for mirror in (*self._needed, *self._optional):
+            mirror.stop()
+
     def wait_until_synced(self, timeout: float) -> bool:
         return all(mirror.synced.wait(timeout) for mirror in self._needed)
 
