@@ -1,9 +1,13 @@
 """What gpugate keeps in its own namespace."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import getitem
 from typing import TypeVar
 
 import click
+import yaml
+from pydantic import ValidationError
 
 from gpugate import __version__
 from gpugate.core.errors import GpugateError, InputError
@@ -15,6 +19,7 @@ T = TypeVar("T")
 
 DEFAULT_NAMESPACE = "gpugate"
 FORBIDDEN = 403
+_SOURCE = "the ConfigMap gpugate-settings"
 
 namespace_option = click.option(
     "-n", "--namespace", default=DEFAULT_NAMESPACE, show_default=True, help="gpugate's own namespace."
@@ -28,12 +33,24 @@ def installed_settings(api: Api, namespace: str) -> Settings:
             f"gpugate is not installed in the namespace {namespace!r}; name its namespace with -n"
         )
     try:
-        return parse_settings(
-            found.get("data", {}).get("values.yaml", ""), source="the ConfigMap gpugate-settings"
-        )
+        return parse_known_settings(found.get("data", {}).get("values.yaml", ""))
     except InputError as error:
         chart = found["metadata"].get("labels", {}).get("app.kubernetes.io/version", "unknown")
         raise GpugateError(f"{error} (this command is version {__version__}, the chart {chart})") from error
+
+
+def parse_known_settings(text: str) -> Settings:
+    """Passes over unknown keys: the command on a laptop is often older or newer than the chart."""
+    try:
+        return parse_settings(text, source=_SOURCE)
+    except InputError as error:
+        if not isinstance(error.__cause__, ValidationError):
+            raise
+        problems = error.__cause__.errors()
+    values = yaml.safe_load(text)
+    for *path, key in (each["loc"] for each in problems if each["type"] == "extra_forbidden"):
+        del reduce(getitem, path, values)[key]
+    return parse_settings(yaml.safe_dump(values), source=_SOURCE)
 
 
 def controller_lease(api: Api, namespace: str) -> Json:

@@ -1,5 +1,6 @@
 """What `gpugate why` says. These records are also its JSON, so keys may only be added."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from gpugate.core.findings import Verdict
@@ -39,7 +40,13 @@ class Account(Record):
     advice: tuple[Advice, ...] = ()
 
 
-def moment_of(event: Json) -> Moment:
+def moments_of(events: Iterable[Json]) -> list[Moment]:
+    """Their times have whole seconds only, so they are put in the order in which they were stored."""
+    stored = sorted(events, key=lambda each: each.get("metadata", {}).get("resourceVersion", "").zfill(20))
+    return [_moment(each) for each in stored]
+
+
+def _moment(event: Json) -> Moment:
     stamp = event.get("lastTimestamp") or event.get("eventTime") or event["metadata"]["creationTimestamp"]
     return Moment(at=epoch(stamp), reason=event.get("reason", ""), message=event.get("message", ""))
 

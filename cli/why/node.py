@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from cli.views.causes import Cause, causes
 from cli.views.terminal import age, counted
 from cli.why import outlook
-from cli.why.account import Account, Moment, Point, moment_of, timeline
+from cli.why.account import Account, Moment, Point, moments_of, timeline
 from cli.why.outlook import NodeFacts
 from gpugate.core.findings import Part, Remedy, Verdict
 from gpugate.core.names import State
@@ -112,5 +112,5 @@ def _timeline(facts: NodeFacts, events: Sequence[Json]) -> tuple[Moment, ...]:
             Moment(at=each.at, reason=each.reason, message=f"{each.state}: {each.message}")
             for each in history
         ),
-        *(moment_of(each) for each in events if each.get("reason") not in recorded),
+        *moments_of(each for each in events if each.get("reason") not in recorded),
     )

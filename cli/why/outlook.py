@@ -24,6 +24,11 @@ _DEFERRED = {
     "NotManaged": f"Nothing: the node has the label {names.MANAGED_LABEL}=false.",
     "BudgetSpent": "gpugate holds it as soon as the budget has room, worst node first.",
 }
+_OVERDUE = {
+    State.SUSPECT: "it is given back unconfirmed; if that has happened before, it needs a human",
+    State.REPAIRING: "the repair counts as failed",
+    State.QUARANTINED: "it needs a human",
+}
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ def what_follows(facts: NodeFacts, causes: Sequence[Cause], now: float) -> Itera
             yield f"gpugate is waiting for {spec.waiting_for}."
         yield _next_step(facts)
         if (deadline := _deadline(facts)) is not None and deadline > now:
-            yield f"If it is still {spec.state} in {age(deadline - now)}, gpugate stops waiting."
+            yield f"If it is still {spec.state} in {age(deadline - now)}, {_OVERDUE[spec.state]}."
     if facts.pods:
         yield f"GPU pods on the node: {some(facts.pods)}."
 

@@ -136,7 +136,7 @@ def _outcome(check: str, ended: Json) -> Point:
     code, result = ended["exitCode"], CheckResult.decode(ended.get("message", ""))
     if result and result.code != _KILLED:
         text = f"{check} {_WORDS[result.verdict]}" + (f": {result.message}" if result.message else "")
-        evidence = () if result.verdict is Verdict.HEALTHY else tuple(_evidence(result))
+        evidence = () if result.verdict is Verdict.HEALTHY else tuple(filter(None, _evidence(result)))
         return Point(verdict=result.verdict, text=text, evidence=evidence)
     if code == names.EXIT_UNHEALTHY or (code == names.EXIT_GO_AHEAD and check not in names.CHECKS):
         verdict = Verdict.UNHEALTHY if code else Verdict.HEALTHY
@@ -149,9 +149,9 @@ def _evidence(result: CheckResult) -> Iterator[str]:
     if result.failed:
         yield f"at fault: {', '.join(result.failed)}"
     floor = f", floor {result.floor:g}" if result.floor else ""
-    bandwidth = "" if result.busbw is None else f"; bus bandwidth {result.busbw:g} GB/s{floor}"
+    bandwidth = "" if result.busbw is None else f"bus bandwidth {result.busbw:g} GB/s{floor}"
     tested = f"{counted(len(result.gpus), 'GPU')} tested in {result.seconds:.1f} s"
-    yield f"{result.code or 'no code'}; {tested}{bandwidth}"
+    yield "; ".join(filter(None, (result.code, tested if result.gpus else "", bandwidth)))
 
 
 def _skipped(pod: Json) -> list[Point]:

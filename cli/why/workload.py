@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cli.views.terminal import counted
-from cli.why.account import Account, Point, moment_of, timeline
+from cli.why.account import Account, Point, moments_of, timeline
 from cli.why.pod import PodStory, tell_pod
 from gpugate.core.findings import Verdict
 from gpugate.core.record import Json
@@ -21,7 +21,7 @@ def explain_pod(pod: Json, events: Sequence[Json], *, opted_in: bool | None) -> 
         verdict=story.verdict,
         summary=f"Pod {story.name} {story.state}.",
         findings=tuple(story.findings),
-        timeline=timeline(*story.moments, *map(moment_of, events)),
+        timeline=timeline(*story.moments, *moments_of(events)),
         next=tuple(story.next),
         advice=tuple(story.advice),
     )
@@ -32,7 +32,7 @@ def explain_gone(kind: str, name: str, events: Sequence[Json]) -> Account:
         subject=f"{kind.lower()}/{name}",
         verdict=Verdict.UNHEALTHY if _harmed(events) else Verdict.INCONCLUSIVE,
         summary=f"{kind} {name} is gone. Its Events, which expire, say what happened.",
-        timeline=timeline(*map(moment_of, events)),
+        timeline=timeline(*moments_of(events)),
     )
 
 
@@ -59,7 +59,7 @@ def explain_workload(
         verdict=verdict,
         summary=f"{kind} {name} has {_tally(stories)}.{earlier}",
         findings=(*map(_point, stories[:_TOLD]), *rest),
-        timeline=timeline(*map(moment_of, events)),
+        timeline=timeline(*moments_of(events)),
         next=tuple(stories[0].next) if stories else (),
         advice=tuple(stories[0].advice) if stories else (),
     )

@@ -5,7 +5,9 @@ import pytest
 from cli.status.render import render
 from cli.status.summary import fleet_warnings, summarise
 from cli.status.watch import changes
+from cli.views.installation import parse_known_settings
 from gpugate.core import names
+from gpugate.core.errors import InputError
 from gpugate.core.incident import Order
 from gpugate.kube.events import timestamp
 from tests.unit.views.fleets import SETTINGS, fleet_of, sound, text_of
@@ -126,3 +128,11 @@ def test_text_from_hardware_stays_text_and_a_plain_terminal_gets_ascii():
 def test_a_watch_repeats_nothing():
     one, other = status_of(sound("a")), status_of(held("a"))
     assert list(changes(iter([one, status_of(sound("a")), other, one]))) == [one, other, one]
+
+
+def test_settings_of_another_release_are_read_as_far_as_they_are_known():
+    text = "mode: drain\nnovelty: 1\npools: [{name: a, selector: {a: b}, novelty: {x: 1}}]"
+    settings = parse_known_settings(text)
+    assert (settings.mode, settings.pools[0].name) == ("drain", "a")
+    with pytest.raises(InputError, match="mode"):
+        parse_known_settings("mode: novel")
