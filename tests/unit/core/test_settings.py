@@ -37,7 +37,7 @@ def test_a_partial_file_keeps_the_other_defaults():
     ],
 )
 def test_a_wrong_setting_is_named(text, named):
-    with pytest.raises(InputError, match="mine.yaml") as error:
+    with pytest.raises(InputError, match=r"mine\.yaml") as error:
         parse_settings(text, source="mine.yaml")
 
     assert named in str(error.value)
