@@ -14,6 +14,12 @@ from sandbox.shell import progress, run
 _CONFIG = """\
 version = 2
 disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
+
+# Collected only after the import: during it, a layer of a replaced image may be about to be used again.
+[plugins."io.containerd.gc.v1.scheduler"]
+startup_delay = "24h"
+deletion_threshold = 1000000
+mutation_threshold = 1000000
 """
 # The paths of a unix socket are short, so this containerd too gets a /run of its own.
 _START = 'mount -t tmpfs tmpfs /run && exec containerd --config "$1" --root "$2"'
@@ -43,6 +49,7 @@ def unpack(layout: Path, processes: Processes) -> Path:
         inside = ("nsenter", f"--target={containerd.pid}", "--mount")
         files = "\n".join(["oci-layout", "index.json", *new])
         run(*inside, "bash", "-c", _IMPORT, "bash", layout, stdin=files, timeout=900)
+        run(*inside, "sh", "-c", "ctr leases create --id collect && ctr leases delete --sync collect")
         containerd.stop()
     stamp.write_text(index)
     return store
