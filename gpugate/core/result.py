@@ -11,7 +11,7 @@ from gpugate.core.record import Record
 # The kubelet shares 12 KiB among all of a pod's containers.
 MAX_BYTES = 1023
 
-Uuids = Annotated[tuple[Annotated[str, Field(pattern=r"^[\w-]{1,64}$")], ...], Field(max_length=72)]
+Uuids = Annotated[tuple[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")], ...], Field(max_length=72)]
 
 
 class CheckResult(Record):
