@@ -5,45 +5,53 @@ The floor is prometheus-client writing out the same series with nothing to count
 
 import json
 import time
-from dataclasses import replace
-from types import SimpleNamespace
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from prometheus_client import generate_latest
+from prometheus_client import Metric, generate_latest
 
-from gpugate.core.settings.root import Settings
-from monitor.controller import read
+from gpugate.core.supply import Inventory, Offer, Standing, Supply
 from monitor.controller.capacity import count_fleet
 from monitor.controller.capacity_metrics import gauges, state_gauge
-from tests.unit.views import objects
+from monitor.controller.plan.view import GpuNode, Node, Pod
 
 NODES = 5000
 PODS_A_NODE = 4
 ROUNDS = 5
 
 
-def _least_cpu(work) -> float:
+@dataclass
+class _Source:
+    metrics: Callable[[], list[Metric]]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics()
+
+
+def _least_cpu(source: _Source) -> float:
     def once() -> float:
         started = time.process_time()
-        work()
+        generate_latest(source)
         return time.process_time() - started
 
     return min(once() for _ in range(ROUNDS))
 
 
 def measure() -> dict[str, float]:
-    settings, names = Settings(), [f"gpu-{index:04}" for index in range(NODES)]
-    nodes = {name: read.read_node(objects.node(name), settings) for name in names}
-    records = {name: read.read_gpunode(objects.gpunode(name)) for name in names}
-    pod = read.read_pod(objects.pod({objects.GPU: 2}), settings, "gpugate")
-    pods = [replace(pod, node=name) for name in names for _ in range(PODS_A_NODE)]
+    names, gpus = [f"gpu-{index:04}" for index in range(NODES)], "nvidia.com/gpu"
+    supply = Supply(Standing.HEALTHY, ready=True, schedulable=True, offers=(Offer(gpus, 8, 8),))
+    inventory = Inventory(8, model="NVIDIA-H100-80GB-HBM3")
+    nodes = {name: Node(name, name, "1", supply=supply) for name in names}
+    records = {name: GpuNode(name, "1", name, inventory=inventory) for name in names}
+    pods = [Pod("team", "train", "", name, gpus=((gpus, 2),)) for name in names for _ in range(PODS_A_NODE)]
 
-    def collect() -> list:
+    def collect() -> list[Metric]:
         counted = count_fleet(nodes, records, pods, (), ())
         return [*gauges(counted), state_gauge(counted, records)]
 
     ready = collect()
-    scrape = _least_cpu(lambda: generate_latest(SimpleNamespace(collect=collect)))
-    floor = _least_cpu(lambda: generate_latest(SimpleNamespace(collect=lambda: ready)))
+    scrape = _least_cpu(_Source(collect))
+    floor = _least_cpu(_Source(lambda: ready))
     return {
         "capacity_series": sum(len(each.samples) for each in ready),
         "capacity_scrape_cpu_s": round(scrape, 3),

@@ -13,6 +13,7 @@ from gpugate.core.supply import REPLICAS_LABEL
 _DCGM = "dcgm"
 _WARMING_UP = "DcgmWarmingUp"
 _NO_REPORTS = "no agent has reported"
+_ALL_FAULTY = "every node has a fault"
 
 
 def judge_agents(
@@ -50,17 +51,17 @@ def judge_agents(
 def judge_watches(fleet: Sequence[Member]) -> Result:
     if not (reporting := _reporting(fleet)):
         return skipped(_NO_REPORTS)
-    # A reset makes the agent let go of the driver.
+    if not (sound := _without_faults(reporting)):
+        return skipped(_ALL_FAULTY)
     blind = [
         (member.node.name, f"{', '.join(watches)}: {reason}")
-        for member in reporting
-        if not member.record.driver_released
+        for member in sound
         for reason, watches in _by_text(
             (each.name, each.reason) for each in member.unarmed if each.applicable and each.name != _DCGM
         ).items()
     ]
     if not blind:
-        return ok(f"all that apply are armed on {_each_of(reporting)}")
+        return ok(f"all that apply are armed on {_each_of(sound)}{_left_out(reporting, sound)}")
     return failed(
         f"some are blind on {counted(len(dict(blind)), 'node')}",
         _grouped(blind),
@@ -72,10 +73,8 @@ def judge_watches(fleet: Sequence[Member]) -> Result:
 def judge_gpus(fleet: Sequence[Member]) -> Result:
     if not (reporting := _reporting(fleet)):
         return skipped(_NO_REPORTS)
-    # On a node with a fault, a missing GPU is what gpugate has found, not what it fails at.
-    sound = [each for each in reporting if not (each.spec.incident and each.spec.incident.faults)]
-    if not sound:
-        return skipped("every node has a fault")
+    if not (sound := _without_faults(reporting)):
+        return skipped(_ALL_FAULTY)
     unequal, doubtful = [], []
     for member in sound:
         inventory, capacity, supply = member.record.inventory, member.capacity, member.node.supply
@@ -97,11 +96,8 @@ def judge_gpus(fleet: Sequence[Member]) -> Result:
             _grouped(doubtful),
             fix=f"if it is, label the nodes {REPLICAS_LABEL}=N; if not, GPUs are missing",
         )
-    seen, faulty = sum(each.record.inventory.gpus for each in sound), len(reporting) - len(sound)
-    return ok(
-        f"{seen:,} seen, {seen:,} advertised"
-        + (f"; {counted(faulty, 'node')} with a fault left out" if faulty else "")
-    )
+    seen = sum(each.record.inventory.gpus for each in sound)
+    return ok(f"{seen:,} seen, {seen:,} advertised{_left_out(reporting, sound)}")
 
 
 def judge_dcgm(fleet: Sequence[Member], settings: Settings) -> Result:
@@ -121,7 +117,7 @@ def judge_dcgm(fleet: Sequence[Member], settings: Settings) -> Result:
             "hostengine"
         )
     return failed(
-        f"no use on {len(unarmed):,} of {counted(len(reporting), 'node')}, "
+        f"not working on {len(unarmed):,} of {counted(len(reporting), 'node')}, "
         "where dcgm-diag can give no answer",
         _grouped((name, watch.reason) for name, watch in unarmed.items()),
         fix="run a hostengine on each node (the GPU Operator's dcgm.enabled=true) and list it in "
@@ -137,6 +133,16 @@ def _is_warming_up(member: Member) -> bool:
 
 def _reporting(fleet: Sequence[Member]) -> list[Member]:
     return [each for each in fleet if each.record.heartbeat]
+
+
+def _without_faults(fleet: Sequence[Member]) -> list[Member]:
+    """A GPU that is lost, or is being reset, cannot be seen. That is gpugate at work, not gpugate broken."""
+    return [each for each in fleet if not (each.spec.incident and each.spec.incident.faults)]
+
+
+def _left_out(fleet: Sequence[Member], sound: Sequence[Member]) -> str:
+    faulty = len(fleet) - len(sound)
+    return f"; {counted(faulty, 'node')} with a fault left out" if faulty else ""
 
 
 def _each_of(fleet: Sequence[Member]) -> str:

@@ -74,16 +74,20 @@ def about_node(api: Api, name: str, own_namespace: str, now: float) -> Account:
         settings,
         pause=record.pause or if_allowed(lambda: fleet_state(api, own_namespace).pause),
         warnings=if_allowed(lambda: fleet_warnings(controller_lease(api, own_namespace), None, now)) or (),
-        pods=if_allowed(lambda: _gpu_pods(api, name, settings or Settings())) or (),
+        pods=if_allowed(lambda: _gpu_pods(api, name, settings or Settings(), own_namespace)) or (),
     )
     events = _events(api, "default", f"involvedObject.kind=Node,involvedObject.name={name}")
     return explain_node(facts, [each for each in events if _is_ours(each)], now)
 
 
-def _gpu_pods(api: Api, node: str, settings: Settings) -> list[str]:
+def _gpu_pods(api: Api, node: str, settings: Settings, own_namespace: str) -> list[str]:
     listed = api.items(PODS, {"fieldSelector": f"spec.nodeName={node}"})
-    pods = (read.read_pod(each, settings, own_namespace="") for each in listed)
-    return [f"{pod.namespace}/{pod.name}" for pod in pods if pod and pod.uses_gpus and not pod.finished]
+    pods = (read.read_pod(each, settings, own_namespace) for each in listed)
+    return [
+        f"{pod.namespace}/{pod.name}"
+        for pod in pods
+        if pod and pod.uses_gpus and not (pod.finished or pod.step)
+    ]
 
 
 def about_workload(api: Api, kind: str, name: str, namespace: str) -> Account:

@@ -1,5 +1,6 @@
 """The story of a node."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -13,6 +14,8 @@ from gpugate.core.names import State
 from gpugate.core.record import Json
 from gpugate.core.report import Report, ReportedGpu
 from gpugate.core.supply import Standing
+
+_NAMED_GPU = re.compile(r"(GPU-[0-9a-f-]{36})( \([^()]*\))?")  # with its address and serial
 
 
 def explain_node(facts: NodeFacts, events: Sequence[Json], now: float) -> Account:
@@ -79,7 +82,7 @@ def _blind_spots(facts: NodeFacts, now: float) -> Iterator[Point]:
     watches = defaultdict(list)
     for watch in report.watches:
         if watch.applicable and not watch.armed:
-            watches[watch.reason].append(watch.name)
+            watches[_by_index(watch.reason, report)].append(watch.name)
     texts += [f"not watching {', '.join(names)}: {reason}" for reason, names in watches.items()]
     if not texts and facts.node.supply.standing is Standing.UNKNOWN:
         texts.append("its conditions do not say that its GPUs are sound")
@@ -107,10 +110,19 @@ def _timeline(facts: NodeFacts, events: Sequence[Json]) -> tuple[Moment, ...]:
     """Events expire, so the history comes from the GpuNode. They add what it does not record."""
     history = facts.spec.history
     recorded = {each.reason for each in history}
-    return timeline(
+    moments = timeline(
         *(
             Moment(at=each.at, reason=each.reason, message=f"{each.state}: {each.message}")
             for each in history
         ),
         *moments_of(each for each in events if each.get("reason") not in recorded),
     )
+    return tuple(
+        each.model_copy(update={"message": _by_index(each.message, facts.report)}) for each in moments
+    )
+
+
+def _by_index(text: str, report: Report) -> str:
+    """`GPU 5`, as in the findings. One that has left the node keeps its UUID."""
+    names = {gpu.uuid: f"GPU {index}" for index, gpu in enumerate(report.gpus)}
+    return _NAMED_GPU.sub(lambda match: names.get(match[1], match[0]), text)

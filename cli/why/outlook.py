@@ -67,7 +67,7 @@ def what_follows(facts: NodeFacts, causes: Sequence[Cause], now: float) -> Itera
         )
     else:
         if spec.waiting_for and spec.state is not State.NEEDS_HUMAN:
-            yield f"gpugate is waiting for {spec.waiting_for}."
+            yield f"The node is waiting for {spec.waiting_for}."
         yield _next_step(facts)
         if (deadline := _deadline(facts)) is not None and deadline > now:
             yield f"If it is still {spec.state} in {age(deadline - now)}, {_OVERDUE[spec.state]}."
@@ -150,5 +150,6 @@ def advice(facts: NodeFacts, causes: Sequence[Cause], *, blind: bool) -> Iterato
             text="gpugate lifts only its own holds. To lift this one:",
             command=f"kubectl taint node {name} {names.UNHEALTHY_TAINT}-",
         )
-    if blind:
+    # A GPU that is lost cannot be seen, and nothing is wrong with gpugate then.
+    if blind and not facts.record.findings:
         yield Advice(text="Find out why gpugate cannot see, and how to fix it:", command="gpugate doctor")

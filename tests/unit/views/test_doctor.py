@@ -166,3 +166,10 @@ def test_a_failure_is_shown_with_its_fix_and_a_bounded_list():
         "",
         "gpugate needs fixing: 1 passed, 1 failed.",
     ]
+
+
+def test_watches_that_a_known_fault_blinds_do_not_fail():
+    the_node, record = held("lost")
+    record["status"] = report(blind={"device": "the GPU cannot be read"}).to_json()
+    result = nodes.judge_watches(fleet_of(sound("a"), (the_node, record)))
+    assert says(result).startswith("ok: all that apply are armed on a; 1 node with a fault left out")

@@ -249,3 +249,13 @@ def test_a_subject_that_is_no_name_is_refused(subject):
 def test_a_selector_keeps_its_expressions():
     terms = [{"key": "b", "operator": "In", "values": ["1", "2"]}, {"key": "c", "operator": "DoesNotExist"}]
     assert label_selector({"matchLabels": {"a": "0"}, "matchExpressions": terms}) == "a=0,b in (1,2),!c"
+
+
+def test_a_lost_gpu_is_named_by_its_index_and_is_no_case_for_doctor():
+    lost = finding(code="GpuLost", remedy="reboot")
+    status = report(findings=[lost], blind={"device": f"{uuid(3)} (0000:03:00.0): it cannot be read"})
+    events = [event("GpuLost", f"{uuid(3)} and {uuid(99)}")]
+    text = told(about_node((node(), gpunode(status=status)), events=events))
+    assert "not watching device: GPU 3: it cannot be read" in text
+    assert f"GPU 3 and {uuid(99)}" in text
+    assert "doctor" not in text

@@ -1,0 +1,242 @@
+"""One working installation, in which each test breaks one thing and mends it again."""
+
+import json
+import os
+import time
+from base64 import b64encode
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from certs.issue import issue
+from gpugate.core import names
+from gpugate.kube.client import GPUNODES, NAMESPACES, NODES, namespaced
+from sandbox.cluster import GPU, NAMESPACE
+from sandbox.hardware.faults import fault
+from sandbox.paths import run_dir
+from sandbox.processes import python
+from sandbox.shell import free_port, wait_for
+from tests.integration.views.commands import as_json, gpugate, user_with
+from tests.integration.webhook.serving import CONFIGURATION_PATH, HOST, SECRET_PATH
+from tests.unit.monitoring.programs import program
+
+POD_MONITORS = "podmonitors.monitoring.coreos.com"
+
+
+@pytest.fixture(scope="module")
+def site(shared_cluster):
+    cluster, address, port = shared_cluster, f"127.0.0.1:{free_port()}", free_port()
+    machine = cluster.add_machine("h100")
+    cluster.add_node("h100", machine=machine)
+    engine = cluster.processes.spawn(
+        "hostengine", python("sandbox.hardware.hostengine", machine.root, f"--listen={address}")
+    )
+    values = {
+        "dcgm": {"addresses": [address], "healthWarmUp": 0},
+        "agent": {"dcgm": {"interval": 1}, "nvml": {"retry": 1}},
+        "controller": {"leaseDuration": 5},
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", f"{machine.programs}{os.pathsep}{os.environ['PATH']}")
+        agent = cluster.start_service("agent", values, node="h100", wait=False)
+    cluster.route_webhook(port)
+    site = SimpleNamespace(
+        cluster=cluster,
+        api=cluster.api,
+        machine=machine,
+        agent=agent,
+        controller=cluster.start_service("controller", values, wait=False),
+        webhook=cluster.start_service("webhook", values, port=port),
+        team=cluster.create_namespace(labels={names.PREFLIGHT_LABEL: names.PREFLIGHT_ENABLED}),
+    )
+    try:
+        until_failing(site)
+        yield site
+    finally:
+        engine.kill()
+        cluster.delete_namespace(site.team)
+        cluster.reset()
+
+
+def checks(site, *flags):
+    return as_json(site.cluster.kubeconfig, "doctor", *flags)["checks"]
+
+
+def until_failing(site, *expected, flags=()):
+    """Waits until these checks fail, and no others. Returns what the first of them says."""
+    deadline = time.monotonic() + 40
+    while True:
+        found = checks(site, *flags)
+        failures = {name: each for name, each in found.items() if each["outcome"] == "failed"}
+        if set(failures) == set(expected) or time.monotonic() > deadline:
+            break
+    assert set(failures) == set(expected), json.dumps(found, indent=1)
+    assert all(each["fix"] for each in failures.values())
+    return " ".join([found[expected[0]]["message"], *found[expected[0]]["details"]]) if expected else ""
+
+
+@contextmanager
+def stopped(service):
+    service.process.kill()
+    try:
+        yield
+    finally:
+        service.process.start()
+        service.wait_until_ready()
+
+
+def test_a_working_installation_passes_and_is_left_as_it_was(site):
+    result = gpugate(site.cluster.kubeconfig, "doctor")
+    assert result.exit_code == 0
+    assert "a dry-run pod got nvml, dcgm-diag, nccl-loopback" in result.output
+    assert "8 seen, 8 advertised" in result.output
+    assert "\x1b" not in result.output
+    assert site.api.get(namespaced(site.team, "pods"))["items"] == []
+
+
+def test_injection_fails_when_no_namespace_has_opted_in(site):
+    def label(value):
+        site.api.patch(f"{NAMESPACES}/{site.team}", {"metadata": {"labels": {names.PREFLIGHT_LABEL: value}}})
+
+    label(None)
+    result = gpugate(site.cluster.kubeconfig, "doctor")
+    label(names.PREFLIGHT_ENABLED)
+    assert result.exit_code == 1
+    assert "no namespace has opted in" in result.output
+    assert "Fix: kubectl label namespace" in result.output
+
+
+def test_a_dead_webhook_and_its_spoilt_certificate_fail(site):
+    def store(identity):
+        data = {name: b64encode(content).decode() for name, content in identity.files().items()}
+        site.api.patch(SECRET_PATH, {"data": data})
+
+    with stopped(site.webhook):
+        assert f"would run unchecked in {site.team}" in until_failing(site, "injection")
+        store(issue([HOST], now=time.time(), validity=10**7))
+        assert "does not trust" in until_failing(site, "certificate", "injection")
+        store(issue([HOST], now=time.time() - 10**6, validity=1000))
+        assert "expired" in until_failing(site, "certificate", "injection")
+    until_failing(site)
+
+
+def test_a_missing_webhook_configuration_fails(site):
+    site.api.delete(CONFIGURATION_PATH)
+    assert "no MutatingWebhookConfiguration" in until_failing(site, "certificate", "injection")
+    site.cluster.route_webhook(site.webhook.port)
+    until_failing(site)
+
+
+def test_a_gpu_node_without_an_agent_fails(site):
+    site.cluster.add_node("forgotten")
+    assert "forgotten: no agent has ever reported" in until_failing(site, "agents")
+    site.api.delete(f"{NODES}/forgotten")
+    site.api.delete(f"{GPUNODES}/forgotten")
+
+
+@pytest.mark.parametrize(("name", "check"), [("dcgm-down", "dcgm"), ("driver-unloaded", "watches")])
+def test_an_agent_that_cannot_see_fails(site, name, check):
+    fault(name).inject(site.machine, 0)
+    try:
+        assert "h100: " in until_failing(site, check)
+    finally:
+        fault(name).clear(site.machine, 0)
+    until_failing(site)
+
+
+def test_fewer_gpus_advertised_than_seen_fails(site):
+    def advertise(count):
+        site.api.patch(f"{NODES}/h100/status", {"status": {"allocatable": {GPU: str(count)}}})
+
+    advertise(7)
+    assert "h100: 8 seen, 7 advertised" in until_failing(site, "gpus")
+    advertise(8)
+
+
+def test_a_driver_that_does_not_tolerate_the_taints_fails(site):
+    spec = {"nodeSelector": {"no": "node"}, "containers": [{"name": "driver", "image": "127.0.0.1:1/driver"}]}
+    labels, name = {"app": "driver"}, "nvidia-driver-daemonset"
+    template = {"metadata": {"labels": labels}, "spec": spec}
+    path = namespaced(site.team, "daemonsets", group="apps/v1")
+    site.api.create(
+        path,
+        {"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": template}},
+    )
+    assert f"{site.team}/{name}" in until_failing(site, "tolerations")
+    tolerations = [
+        {"key": key, "operator": "Exists"} for key in (names.UNHEALTHY_TAINT, names.UNVERIFIED_TAINT)
+    ]
+    site.api.patch(f"{path}/{name}", {"spec": {"template": {"spec": {"tolerations": tolerations}}}})
+    assert "tolerated by 1 DaemonSet" in checks(site)["tolerations"]["message"]
+
+
+def test_monitors_fail_when_the_operator_came_after_the_chart(site):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": POD_MONITORS.partition(".")[2],
+        "scope": "Namespaced",
+        "names": {"kind": "PodMonitor", "plural": "podmonitors"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    site.api.create(
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+        {"metadata": {"name": POD_MONITORS}, "spec": spec},
+    )
+    try:
+        assert "no PodMonitor gpugate-webhook" in until_failing(site, "monitors")
+        for each in site.cluster.render({"metrics": {"monitors": True}}):
+            if each["kind"] == "PodMonitor":
+                site.api.create(namespaced(NAMESPACE, "podmonitors", group=each["apiVersion"]), each)
+        assert checks(site)["monitors"]["outcome"] == "ok"
+    finally:
+        site.cluster.kubectl("delete", "crd", POD_MONITORS)
+
+
+def test_scraping_is_proven_by_a_real_prometheus(site):
+    address, targets = f"127.0.0.1:{free_port()}", run_dir() / "targets.json"
+    flags = [f"--prometheus={address}"]
+
+    def scrape(**ports):
+        groups = [
+            {"targets": [f"127.0.0.1:{port}"], "labels": {"job": f"gpugate-{job}"}}
+            for job, port in ports.items()
+        ]
+        targets.write_text(json.dumps(groups))
+
+    assert "no answer from" in until_failing(site, "scraping", flags=flags)
+    ports = {job: getattr(site, job).metrics_port for job in ("agent", "controller", "webhook")}
+    scrape(**ports | {"agent": 1})
+    jobs = [{"job_name": "all", "scrape_interval": "1s", "file_sd_configs": [{"files": [str(targets)]}]}]
+    (config := run_dir() / "doctor-prometheus.json").write_text(json.dumps({"scrape_configs": jobs}))
+    options = [
+        f"--config.file={config}",
+        f"--storage.tsdb.path={run_dir() / 'tsdb'}",
+        f"--web.listen-address={address}",
+    ]
+    prometheus = site.cluster.processes.spawn("prometheus", [program("prometheus"), *options])
+    try:
+        wait_for(
+            "a target that is down",
+            lambda: "gpugate-agent: 1 down" in until_failing(site, "scraping", flags=flags),
+        )
+        scrape(**ports)
+        until_failing(site, flags=flags)
+        assert "3 targets and counts 8 GPUs" in gpugate(site.cluster.kubeconfig, "doctor", *flags).output
+    finally:
+        prometheus.kill()
+
+
+def test_the_viewer_role_reads_all_but_the_secret_and_cannot_prove_injection(site):
+    viewer = user_with(site.cluster, "gpugate-viewer")
+    found = as_json(viewer, "doctor")["checks"]
+    assert [name for name, each in found.items() if each["outcome"] == "failed"] == ["injection"]
+    assert "not proven" in found["injection"]["message"]
+    assert found["certificate"]["outcome"] == "warning"
+    assert "all healthy" in gpugate(viewer, "status").output
+    assert "Node h100 is healthy." in gpugate(viewer, "why", "h100").output
+
+
+def test_a_dead_controller_fails(site):
+    with stopped(site.controller):
+        assert "none is leading" in until_failing(site, "controller")
