@@ -65,7 +65,7 @@ class Bench:
         (account / "token").write_text(config["users"][0]["user"]["token"])
         (account / "namespace").write_text("gpugate")
         (account / "ca.crt").write_bytes(base64.b64decode(server["certificate-authority-data"]))
-        (account / "values.yaml").write_text(json.dumps(self.cluster.values))
+        (account / "values.yaml").write_text(json.dumps({"dcgm": {"addresses": ["127.0.0.1:1"]}}))
         url = urlsplit(server["server"])
         env = {
             "KUBERNETES_SERVICE_HOST": f"{url.hostname}",

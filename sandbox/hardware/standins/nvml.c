@@ -21,8 +21,16 @@ static char handles[MAX_GPUS];
 static int visible[MAX_GPUS], count, users, hold = -1;
 static int registered[MAX_GPUS], delivered[MAX_GPUS];
 
+/* One look at the file serves a whole call, so that the stand-in adds little to the agent's CPU time. */
+static double fresh_number(const char *key) {
+    state_unchanged = 0;
+    double value = state_number(key, 0);
+    state_unchanged = 1;
+    return value;
+}
+
 static int driver_status(void) {
-    while (state_number("driver.hang", 0)) usleep(50000);
+    while (fresh_number("driver.hang")) usleep(50000);
     if (state_number("driver.crash", 0)) raise(SIGKILL);
     return state_number("driver.error", 0);
 }
@@ -30,7 +38,7 @@ static int driver_status(void) {
 static int gpu_status(int gpu) {
     if (!users) return UNINITIALIZED;
     int status = driver_status();
-    while (gpu_number(gpu, "hang", 0)) usleep(50000);
+    for (; gpu_number(gpu, "hang", 0); status = driver_status()) usleep(50000);
     return status ? status : gpu_number(gpu, "error", 0);
 }
 
@@ -62,9 +70,10 @@ int nvmlShutdown(void) {
 
 int nvmlSystemGetDriverVersion(char *out, unsigned size) {
     char text[MAX_VALUE] = "";
+    int status = driver_status();
     state_lookup("driver.version", text);
     snprintf(out, size, "%s", text);
-    return driver_status();
+    return status;
 }
 int nvmlDeviceGetCount_v2(unsigned *out) { *out = count; return users ? driver_status() : UNINITIALIZED; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **out) {
@@ -110,7 +119,7 @@ int nvmlDeviceGetPcieReplayCounter(void *device, unsigned *out) {
 }
 
 int nvmlDeviceGetCurrentClocksEventReasons(void *device, u64 *out) {
-    return state_number("driver.old", 0) ? 13 : nvmlDeviceGetCurrentClocksThrottleReasons(device, out);
+    return fresh_number("driver.old") ? 13 : nvmlDeviceGetCurrentClocksThrottleReasons(device, out);
 }
 
 static int fill_pci(Pci *out, int bus) {
@@ -253,9 +262,7 @@ static int read_field(int gpu, Field *field) {
 }
 int nvmlDeviceGetFieldValues(void *device, int size, Field *fields) {
     ENTER;
-    state_unchanged = 1;
     for (int i = 0; i < size; i++) fields[i].status = read_field(gpu, fields + i);
-    state_unchanged = 0;
     return SUCCESS;
 }
 
@@ -269,6 +276,8 @@ int nvmlDeviceRegisterEvents(void *device, u64 types, void *set) {
     return SUCCESS;
 }
 int nvmlEventSetWait_v2(void *set, Event *out, unsigned milliseconds) {
+    int status = driver_status();
+    if (status) return status;
     for (int gpu = 0; gpu < MAX_GPUS; gpu++)
         if (registered[gpu] && delivered[gpu] < NUMBER("xid_count")) {
             delivered[gpu]++;
