@@ -1,0 +1,39 @@
+import json
+import os
+import sys
+from pathlib import Path
+
+from sandbox.paths import run_dir
+from sandbox.programs import tool
+from sandbox.shell import run, wait_for
+from sandbox.workloads import pod_spec, results
+from tests.integration.views.commands import as_json, gpugate, user_with
+
+
+def test_doctor_passes_on_the_installed_chart_as_a_kubectl_plugin(cluster, namespace):
+    wait_for("every check to pass", lambda: as_json(cluster.kubeconfig, "doctor")["ok"], 60)
+    env = {
+        **os.environ,
+        "PATH": str(Path(sys.executable).parent),
+        "KUBECONFIG": str(cluster.kubeconfig),
+        "KUBECACHEDIR": str(run_dir() / "kubectl"),
+    }
+    checks = json.loads(run(tool("kubectl"), "gpugate", "doctor", "-n", "gpugate", "-o", "json", env=env))[
+        "checks"
+    ]
+    assert [name for name, each in checks.items() if each["outcome"] != "ok"] == ["monitors", "scraping"]
+    assert checks["gpus"]["message"] == "16 seen, 16 advertised"
+
+
+def test_a_real_failure_is_told_to_the_researcher_and_to_the_operator(cluster, stage, namespace):
+    stage.inject("wrong-sums", "h100", 3)
+    stage.create_pod(namespace, "train", pod_spec(gpus=8, on="h100"))
+    wait_for("the check to end", lambda: results(stage.pod(namespace, "train")).get("nccl-loopback"), 90)
+    wait_for("the hold", lambda: stage.is_held("h100"))
+
+    told = gpugate(user_with(cluster, "view", namespace), "why", "pod/train").output
+    assert "did not start: a GPU check failed on node h100" in told
+    assert f"at fault: {cluster.machines['h100'].uuids()[3]}" in told
+    assert f"kubectl delete pod train -n {namespace}" in told
+    assert "h100  ■■■✗■■■■" in gpugate(cluster.kubeconfig, "status").output
+    assert "GPU 3: nccl-loopback failed" in gpugate(cluster.kubeconfig, "why", "h100").output
