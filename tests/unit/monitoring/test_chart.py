@@ -105,3 +105,15 @@ def test_no_peers_for_metrics_closes_the_port_instead_of_opening_it():
     assert "ingress" not in agent
     assert (agent["policyTypes"], agent["egress"]) == (["Ingress", "Egress"], egress)
     assert webhook["ingress"] == [{"ports": [{"port": 8443}], "from": peers}]
+
+
+def test_only_on_gke_a_quota_admits_the_services_priority_classes(chart):
+    objects = render({}, "--kube-version=1.34.1-gke.1000")
+
+    (quota,) = of_kind(objects, "ResourceQuota").values()
+    (scope,) = quota["spec"]["scopeSelector"]["matchExpressions"]
+    services = {**of_kind(objects, "Deployment"), **of_kind(objects, "DaemonSet")}.values()
+    assert {each["spec"]["template"]["spec"]["priorityClassName"] for each in services} == set(
+        scope["values"]
+    )
+    assert not of_kind(chart, "ResourceQuota")

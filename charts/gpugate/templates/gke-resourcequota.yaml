@@ -1,0 +1,12 @@
+{{- if contains "-gke" .Capabilities.KubeVersion.GitVersion }}
+# GKE refuses pods of these priority classes in a namespace with no quota for them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  {{- include "gpugate.metadata" (list . "critical-pods") | nindent 2 }}
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+{{- end }}
