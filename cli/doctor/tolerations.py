@@ -14,6 +14,8 @@ _STACK = re.compile(
     r"nvidia|dcgm|gpu-feature-discovery|node-feature-discovery|nfd-worker|mofed|doca-driver|mellanox"
     r"|rdma|sriov-device-plugin|efa-k8s-device-plugin|gpugate-agent"
 )
+# NVIDIA's registry also has frameworks, such as nvidia/pytorch, so an image's folder alone says nothing.
+_STACK_IMAGE = re.compile(r"nvidia/(driver|gpu-operator|k8s|cloud-native|mellanox)")
 _FIX = "add {{key: {taint}, operator: Exists}} to their tolerations; examples/tolerations/ has the values"
 
 
@@ -41,7 +43,9 @@ def judge_tolerations(daemon_sets: Iterable[Json], *, unverified_in_use: bool) -
 
 def _is_of_stack(daemon_set: Json) -> bool:
     images = (each.get("image", "") for each in daemon_set["spec"]["template"]["spec"]["containers"])
-    return any(map(_STACK.search, (daemon_set["metadata"]["name"], *images)))
+    return bool(_STACK.search(daemon_set["metadata"]["name"])) or any(
+        _STACK_IMAGE.search(image) or _STACK.search(image.rpartition("/")[2]) for image in images
+    )
 
 
 def _tolerates(pod_spec: Json, taint: str) -> bool:

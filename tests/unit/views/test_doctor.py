@@ -118,6 +118,9 @@ def test_a_cluster_may_do_without_dcgm_only_if_its_check_is_off():
         ("nvidia/driver", {"key": names.UNHEALTHY_TAINT}, False, "warning"),
         ("nvidia/driver", {"key": names.UNHEALTHY_TAINT}, True, "failed"),
         ("log-shipper", {"key": "other"}, True, "ok"),
+        ("mirror/nvidia/pytorch:25.01-py3", {"key": "other"}, True, "ok"),
+        ("mirror/nvidia/k8s-device-plugin:v0.17", {"key": "other"}, True, "failed"),
+        ("mirror/dcgm-exporter:4", {"key": "other"}, True, "failed"),
     ],
 )
 def test_tolerations_are_read_as_the_scheduler_reads_them(image, toleration, in_use, outcome):
