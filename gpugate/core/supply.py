@@ -11,6 +11,7 @@ from gpugate.core import names
 from gpugate.core.quantity import parse_quantity
 from gpugate.core.record import Json
 from gpugate.core.report import ReportedGpu
+from gpugate.core.settings.controller_lifecycle import ForeignCondition
 from gpugate.core.settings.resources import ResourceNames, matches
 from gpugate.core.text import printable
 
@@ -76,13 +77,14 @@ class Device(NamedTuple):
     model: str = ""
 
 
-def read_supply(node: Json, resources: ResourceNames) -> Supply:
+def read_supply(node: Json, resources: ResourceNames, foreign: Sequence[ForeignCondition]) -> Supply:
     labels, spec, status = node["metadata"].get("labels", {}), node.get("spec", {}), node.get("status", {})
     conditions = {each["type"]: each["status"] for each in status.get("conditions", ())}
     ready, product = conditions.get("Ready") == "True", labels.get(_PRODUCT_LABEL, "")
+    foreign_fault = any(conditions.get(rule.type) == rule.status for rule in foreign)
     if any(taint["key"] in _HOLDS for taint in spec.get("taints", ())):
         standing = Standing.HELD
-    elif any(conditions.get(name) == "True" for name in _CONDITIONS):
+    elif foreign_fault or any(conditions.get(name) == "True" for name in _CONDITIONS):
         standing = Standing.FAULTY
     else:
         seen = ready and conditions.get(names.Condition.DEVICE) == "False"

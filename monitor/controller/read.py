@@ -77,7 +77,7 @@ def read_node(node: Json, settings: Settings) -> Node:
         allocatable=allocatable,
         gpu_resource=max(gpu_resources, key=allocatable.__getitem__, default=""),
         boot_id=status.get("nodeInfo", {}).get("bootID", ""),
-        supply=read_supply(node, settings.resource_names),
+        supply=read_supply(node, settings.resource_names, settings.quarantine.conditions),
         has_gpus=(
             any(allocatable[name] for name in gpu_resources)
             or labels.get(_GPU_PRESENT) == "true"

@@ -50,6 +50,14 @@ def test_a_nodes_gpus_follow_its_standing(the_node, expected):
     assert fleet(the_node, report(), [pod({GPU: 2})])["n1"].gpus == expected
 
 
+@pytest.mark.parametrize(
+    ("status", "standing"), [("False", "faulty"), ("True", "healthy"), (None, "healthy")]
+)
+def test_another_tools_condition_that_gpugate_acts_on_is_a_fault(status, standing):
+    settings = Settings(quarantine={"conditions": [{"type": "StorageReady", "status": "False"}]})
+    assert read.read_node(node(StorageReady=status), settings).supply.standing == standing
+
+
 def test_init_containers_are_not_counted_twice_but_sidecars_add():
     checks = [container(f"check-{i}", {GPU: 4}) for i in range(3)]
     assert usage(node(), report(), [pod({GPU: 4}, init=checks)]) == (8, 4, 4)
