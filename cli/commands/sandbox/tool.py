@@ -2,6 +2,7 @@ import os
 
 import click
 
+from cli.sandboxing import require_sandbox
 from sandbox.paths import run_dir
 from sandbox.programs import tool
 
@@ -11,5 +12,7 @@ from sandbox.programs import tool
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def command(name: str, arguments: tuple[str, ...]) -> None:
     """Run the sandbox's own helm or kubectl, with its kubeconfig."""
+    if name == "kubectl":  # with no kubeconfig it would call whatever listens on localhost:8080
+        require_sandbox()
     own = {"KUBECONFIG": str(run_dir() / "kubeconfig"), "KUBECACHEDIR": str(run_dir() / "kubectl")}
     os.execve(tool(name), [name, *arguments], {**os.environ, **own})

@@ -27,5 +27,6 @@ The sandbox is up. In any shell of this user:
   kubectl get nodes,gpunodes
   gpugate sandbox faults
   gpugate sandbox inject overheat h100
+  gpugate status
   gpugate sandbox clear overheat h100
   gpugate sandbox down""")

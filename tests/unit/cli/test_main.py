@@ -34,6 +34,15 @@ def test_a_fault_that_cannot_be_injected_says_what_to_do(fault, told):
     assert told in result.stderr
 
 
+def test_kubectl_is_not_run_without_a_sandbox(monkeypatch):
+    monkeypatch.setattr("cli.commands.sandbox.tool.tool", lambda name: pytest.fail(f"{name} was to be run"))
+
+    result = CliRunner().invoke(main, ["sandbox", "tool", "kubectl", "get", "nodes"])
+
+    assert result.exit_code == 1
+    assert "make up" in result.stderr
+
+
 def test_a_file_past_the_limit_is_refused(tmp_path):
     (tmp_path / "big").write_bytes(b"x" * (MIB + 1))
 
