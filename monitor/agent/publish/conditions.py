@@ -33,11 +33,13 @@ class ConditionWriter(Writer):
         super().__init__(heartbeat=heartbeat, allowance=Allowance(burst=20, interval=1))
         self._api, self._path, self._monitor = api, f"{NODES}/{node}/status", monitor
         self._published: dict[str, Json] | None = None
+        self._seen: dict[str, Json] | None = None
 
     def saw(self, conditions: dict[str, Json] | None) -> None:
         """What the Node holds; None if there is no such Node."""
-        self._published = conditions
-        self.wake.set()
+        if conditions is not self._seen:  # the same view again may be older than this writer's last patch
+            self._published = self._seen = conditions
+            self.wake.set()
 
     def write(self, *, beat: bool) -> bool:
         if (published := self._published) is None:

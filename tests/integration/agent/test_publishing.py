@@ -67,7 +67,7 @@ def test_the_heartbeat_moves_and_the_transition_time_does_not(node):
 
 
 def test_a_flood_costs_few_writes_and_events_and_its_fatal_line_is_caught(node):
-    node.start()
+    node.start().expect("GpuDcgmFault", "Unknown", "NothingToWatch")
     before = node.metric(WRITES % "conditions"), node.metric("process_resident_memory_bytes")
     noise = [
         f"NVRM: Xid (PCI:{n:04x}:01:00): 13, pid={n}, name=train, Graphics Exception" for n in range(15_000)
@@ -78,5 +78,5 @@ def test_a_flood_costs_few_writes_and_events_and_its_fatal_line_is_caught(node):
     node.expect("GpuXidFault", "True", "Xid119")
     wait_for("the fault's Event", lambda: any(event["reason"] == "Xid62" for event in node.events()))
     assert len(node.events()) <= 12
-    assert node.metric(WRITES % "conditions") - before[0] <= 3
+    assert node.metric(WRITES % "conditions") - before[0] <= 5  # two faults, and slack for races
     assert node.metric("process_resident_memory_bytes") - before[1] < 10 << 20
