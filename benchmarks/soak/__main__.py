@@ -58,6 +58,7 @@ class Soak:
             self._episode(chance)
         for thread in threads:
             thread.join()
+        self.witness.stop()
         return self._verdict() | before | self._memory("end")
 
     def _repeat(self, step: Callable[[random.Random], None], every: float, until: float) -> None:

@@ -32,13 +32,18 @@ class Witness:
         self.holds: list[Span] = []
         self.starts: dict[str, Start] = {}
         self._nodes = Mirror(api, NODES, keep=_held_since, on_change=self._on_hold).start()
-        Mirror(api, namespaced(namespace, "pods"), keep=self._on_pod).start()
+        self._pods: Mirror[Json] = Mirror(api, namespaced(namespace, "pods"), keep=self._on_pod).start()
 
     def is_held(self, node: str) -> bool:
         return self._nodes.get(node) is not None
 
-    def held_at(self, node: str, moment: float) -> bool:
-        return any(hold.covers(node, moment) for hold in self.holds)
+    def held_at(self, node: str, second: float) -> bool:
+        """The API cuts its times to whole seconds, so this asks whether all of that second was in a hold."""
+        return any(hold.covers(node, second) and hold.covers(node, second + 1) for hold in self.holds)
+
+    def stop(self) -> None:
+        self._nodes.stop()
+        self._pods.stop()
 
     def _on_hold(self, node: str, old: float | None, new: float | None) -> None:
         for hold in self.holds:
@@ -48,7 +53,6 @@ class Witness:
             self.holds.append(Span(node, new))
 
     def _on_pod(self, pod: Json) -> None:
-        """The API's times are cut to whole seconds, so an event in the hold's first second is not counted."""
         for status in pod["status"].get("containerStatuses", []):
             state = status["state"].get("running") or status["state"].get("terminated") or {}
             if status.get("containerID") and state.get("startedAt"):

@@ -68,6 +68,8 @@ class Mirror(Generic[T]):
                 self._watch()
                 backoff = 0.1
             except ApiError as error:
+                if self._stopped.is_set():
+                    return
                 # 504 is a version from the future, as after etcd was restored.
                 if error.status in (410, 504):
                     self._version = ""
