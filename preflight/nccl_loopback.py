@@ -10,7 +10,7 @@ from gpugate.core.findings import Verdict
 from gpugate.hardware.nccl.topology import usable_nvlinks
 from gpugate.hardware.rdma.reader import read_ports
 from preflight.gpus import describe, sharing, testable_gpus
-from preflight.nccl_paths import Local, Rdma
+from preflight.nccl_paths import Local, Rdma, cpu_limit
 from preflight.nccl_trials import Trials
 from preflight.run import DoesNotApply, Run
 from preflight.worker import Worker
@@ -35,4 +35,5 @@ def check(run: Run) -> None:
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))
     with Worker() as worker:
         ports = worker.call(read_ports, run.rdma_folder, timeout=run.left)
-    Trials(run, Rdma(settings, ports), gpus).conduct()
+    cpus = cpu_limit(run.rdma_folder / "../../fs/cgroup")  # in the same sysfs
+    Trials(run, Rdma(settings, ports, gpus=len(gpus), cpus=cpus), gpus).conduct()

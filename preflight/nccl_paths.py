@@ -1,8 +1,11 @@
 """The two ways that an all-reduce can take: each has its own variables, floor and ways to go untested."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
 
 from gpugate.core.findings import Finding, Verdict, overall
@@ -32,6 +35,8 @@ _THROUGH_THE_NETWORK: Changes = {
     "NCCL_IB_TIMEOUT": "17",  # gives up on an unreachable adapter in 4 s, not 30
 }
 _SOCKETS = re.compile(r"Using network Socket|Selected provider is (tcp|sockets)", re.IGNORECASE)
+_HOP = re.compile(r"via NET/\S.*")
+_CPU_LIMIT_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))  # cgroup v2, v1
 
 
 class NcclPath(Protocol):
@@ -50,6 +55,16 @@ class NcclPath(Protocol):
 
 def _set(names: Sequence[str], forced: Changes) -> list[str]:
     return sorted({name for name in names if name in os.environ} - forced.keys())
+
+
+def cpu_limit(cgroup: Path) -> float:
+    """The CPUs that this container may use."""
+    for files in _CPU_LIMIT_FILES:
+        with suppress(OSError, ValueError):  # no limit is written as `max` or as -1
+            quota, period = map(int, " ".join((cgroup / name).read_text() for name in files).split())
+            if quota > 0:
+                return quota / period
+    return math.inf
 
 
 class Local:
@@ -78,8 +93,9 @@ class Rdma:
 
     variables = _THROUGH_THE_NETWORK
 
-    def __init__(self, settings: NcclLoopbackCheck, ports: Sequence[Port]) -> None:
+    def __init__(self, settings: NcclLoopbackCheck, ports: Sequence[Port], *, gpus: int, cpus: float) -> None:
         self._settings = settings
+        self._gpus, self._cpus = gpus, cpus
         self._ports = [port for port in ports if port.rate_gbps and not port.adapter.manages_switches]
         self._listed: set[str] = set()
 
@@ -99,7 +115,9 @@ class Rdma:
             self._listed = set(re.findall(r"\[\d+\]([\w.-]+):\d", listing[1]))
         rates = [port.rate_gbps for port in self._ports if port.adapter.name in self._listed]
         rates = rates or sorted(port.rate_gbps for port in self._ports)[:1]  # it has at least the slowest
-        return rdma_floor(rates, len(gpus), self._settings.size_mib * MIB, gpudirect="GDRDMA" in log)
+        # A ring goes at the pace of its slowest hop, and NCCL decides on GPUDirect for each.
+        direct = {"GDRDMA" in hop for hop in _HOP.findall(log)} == {True}
+        return rdma_floor(rates, len(gpus), self._settings.size_mib * MIB, gpudirect=direct)
 
     def review(self, findings: list[Finding], log: str) -> list[Finding]:
         findings = [
@@ -108,11 +126,18 @@ class Rdma:
             else _not_tested(each.message, each.evidence)
             for each in findings
         ]
-        if overall(findings) is Verdict.INCONCLUSIVE or not (doubt := self._why_not_rdma(log)):
+        doubt = self._why_not_rdma(log) or self._why_slow(findings)
+        if overall(findings) is Verdict.INCONCLUSIVE or not doubt:
             return findings
-        # Wrong sums are wrong on any network, but the speed of sockets says nothing.
+        # Wrong sums are wrong on any network, but this speed says nothing of the adapters.
         faults = [f for f in findings if f.verdict is Verdict.UNHEALTHY and not f.code.endswith(SLOW)]
         return [*faults, _not_tested(doubt)]
+
+    def _why_slow(self, findings: list[Finding]) -> str:
+        """NCCL drives the adapters from one spinning thread a GPU, which a CPU limit holds up."""
+        if self._cpus >= self._gpus or not any(finding.code.endswith(SLOW) for finding in findings):
+            return ""
+        return f"it was slow, but so it can be under a CPU limit of {self._cpus:g}; allow a CPU for each GPU"
 
     def _why_not_rdma(self, log: str) -> str:
         if not _SOCKETS.search(log):

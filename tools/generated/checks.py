@@ -70,7 +70,7 @@ Either applies to every pod with two or more GPUs, whatever their count and link
 
 ## RDMA
 
-The floor of the RDMA pass is {RDMA_SHARE:.0%} of the slowest port that NCCL lists, or {RDMA_SHARE_THROUGH_HOST:.0%} without GPUDirect RDMA,
+The floor of the RDMA pass is {RDMA_SHARE:.0%} of the slowest port that NCCL lists, or {RDMA_SHARE_THROUGH_HOST:.0%} if any hop lacks GPUDirect RDMA,
 divided among the GPUs if there are fewer ports than GPUs. Eight GPUs with eight 400 Gb/s ports must reach
 {400 / 8 * RDMA_SHARE:g} GB/s. Where NCCL lists no ports, as on EFA, one port is assumed. `checks.ncclLoopback.rdma.minBusbw` sets a number.
 """

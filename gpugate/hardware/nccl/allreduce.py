@@ -30,6 +30,7 @@ class _CudaError(Exception):
 
 def all_reduce(uuids: Sequence[str], size: int) -> Measurement:
     """`size` is in bytes, and a whole number of MiB. After an error the process must not be used again."""
+    wrong = None
     try:
         ranks = [_prepare(gpu, size) for gpu in uuids]
         comms = nccl.comm_init_all(len(ranks), [rank.device for rank in ranks])
@@ -44,9 +45,10 @@ def all_reduce(uuids: Sequence[str], size: int) -> Measurement:
         for rank in ranks:
             _release(rank)
     except _CudaError as error:
-        return Measurement(len(uuids), size, error=str(error))
+        return Measurement(len(uuids), size, wrong=wrong, error=str(error))
     except nccl.NCCLError as error:
-        return Measurement(len(uuids), size, error=f"{error} / {nccl.get_last_error(nccl.Comm(0))}")
+        cause = nccl.get_last_error(nccl.Comm(0))
+        return Measurement(len(uuids), size, wrong=wrong, error=f"{error} / {cause}")
     return Measurement(len(uuids), size, bus_bandwidth(size, seconds, len(uuids)), wrong)
 
 
@@ -131,14 +133,21 @@ def _time_rounds(ranks: Sequence[_Rank], comms: Any, size: int, rounds: int) -> 
 
 
 def _wait(ranks: Sequence[_Rank], comms: Any) -> None:
-    """Polls, because after a network error the streams never finish."""
-    for rank in ranks:
-        while (answer := cuda.cuStreamQuery(rank.stream))[0] == cuda.CUresult.CUDA_ERROR_NOT_READY:
-            for comm in comms:
-                if (status := nccl.comm_get_async_error(comm)) != _IN_PROGRESS:
-                    nccl.check_status(status)
-            time.sleep(0.001)
-        _ok(answer)
+    """Polls all ranks in each turn: once one of them or the network has failed, the others never finish."""
+    while busy := [rank for rank in ranks if _is_busy(rank)]:
+        ranks = busy
+        for comm in comms:
+            if (status := nccl.comm_get_async_error(comm)) != _IN_PROGRESS:
+                nccl.check_status(status)
+        time.sleep(0.001)
+
+
+def _is_busy(rank: _Rank) -> bool:
+    answer = cuda.cuStreamQuery(rank.stream)
+    if answer[0] == cuda.CUresult.CUDA_ERROR_NOT_READY:
+        return True
+    _ok(answer)
+    return False
 
 
 def _count_wrong(rank: _Rank, expected: NDArray[np.float32], size: int) -> int:

@@ -29,7 +29,7 @@ OTHER_ERRORS = (
         "memory cannot be locked; give the pod IPC_LOCK, or raise the container runtime's memlock limit",
     ),
     (
-        "Got completion|ibv_modify_qp",
+        "Got completion|Got CQE with error|ibv_modify_qp",
         "the adapters do not reach each other, as with isolated rails; if that is by design, turn off "
         "checks.ncclLoopback.rdma",
     ),

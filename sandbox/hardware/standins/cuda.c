@@ -128,7 +128,8 @@ int cuStreamCreate(intptr_t *stream, unsigned flags) {
 }
 int cuStreamDestroy(intptr_t stream) { return OK; }
 int cuStreamQuery(intptr_t stream) {
-    return stuck ? NOT_READY : gpu_number(gpus[stream - 0x100], "cuda_error", OK);
+    int error = gpu_number(gpus[stream - 0x100], "cuda_error", OK);
+    return error ? error : stuck ? NOT_READY : OK;
 }
 int cuCtxSynchronize(void) { return current < 0 ? INVALID_CONTEXT : OK; }
 

@@ -5,8 +5,8 @@
  *
  * State: nccl.nvlink_share, gpu.N.nccl_share, nccl.link.A.B.share, nccl.rdma_share, gpu.N.nccl_rdma_share
  * (the part of the healthy speed that is left), nccl.slow_communicators (the first so many are slow),
- * nccl.hang (init, kernel), nccl.init (shm, nvls, crash), nccl.flood, nccl.adapters, nccl.rdma (no-plugin,
- * efa-plugin, no-memlock, isolated-rails, no-gpudirect). */
+ * nccl.hang (init, kernel), nccl.init (shm, nvls, crash), nccl.flood, nccl.adapters, nccl.destroy_error,
+ * nccl.rdma (no-plugin, efa-plugin, no-memlock, isolated-rails, no-gpudirect, some-gpudirect). */
 #include "state.h"
 #include <stdint.h>
 #include <unistd.h>
@@ -96,6 +96,7 @@ static int connect_network(Group *group) {
     int direct = !state_is("nccl.rdma", "no-gpudirect");
     info(direct ? "Channel 00/0 : 0[0] -> 1[1] [send] via NET/IB/0/GDRDMA"
                 : "Channel 00/0 : 0[0] -> 1[1] [send] via NET/IB/0");
+    if (state_is("nccl.rdma", "some-gpudirect")) direct = 0, info("Channel 00/0 : 1[1] -> 0[0] [send] via NET/IB/1");
     double port = 400 / 8.0;
     double share = least(state_number("nccl.rdma_share", 1), least_share(group, "nccl_rdma_share"));
     group->busbw = port * (direct ? 0.85 : 0.2) * share * least(1, (double)adapters() / group->ranks);
@@ -161,6 +162,8 @@ int ncclGroupEnd(void) {
     if (!group) return OK;
     int ranks = group->ranks, complete = group->queued == ranks;
     group->queued = 0;
+    /* A kernel that dies leaves its peers waiting for ever, and only its own stream says why. */
+    for (int rank = 0; rank < ranks; rank++) complete &= !gpu_number(group->gpus[rank], "cuda_error", 0);
     if (!complete || group->async_error || state_is("nccl.hang", "kernel"))
         return ((void (*)(void))cuda("standin_stall"))(), OK;
     /* A fixed cost a round gives the real curve: small messages reach a fraction of the peak. */
@@ -170,12 +173,11 @@ int ncclGroupEnd(void) {
 }
 
 int ncclCommGetAsyncError(Comm *comm, int *error) {
-    if ((*error = comm->group->async_error))
-        warn(*error, "NET/IB: Got completion from peer 192.0.2.1<4242> with status=12 opcode=129 vendor err 129");
+    if ((*error = comm->group->async_error)) warn(*error, "NET/IB: Got CQE with error (devIndex=0, qp_num=7)");
     return OK;
 }
 
-int ncclCommDestroy(Comm *comm) { return free(comm), OK; }
+int ncclCommDestroy(Comm *comm) { return free(comm), state_number("nccl.destroy_error", OK); }
 int ncclGetVersion(int *version) { return *version = 23207, OK; }
 const char *ncclGetLastError(Comm *comm) { return last_error; }
 

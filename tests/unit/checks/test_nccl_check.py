@@ -62,10 +62,16 @@ def test_a_slow_gpu_of_an_unknown_model_is_named_by_comparison(machine):
 
 
 def test_an_uncorrectable_error_is_a_fault_of_its_gpu(machine):
-    machine.set({"gpu.4.cuda_error": 214})
-    ended = run(machine)
+    machine.set({"gpu.4.cuda_error": 214})  # not the first rank, whose stream never finishes
+    ended = run(machine, loopback={"timeout": 15})
     assert ended.outcome == (86, "unhealthy", "UncorrectedEcc")
     assert ended.result.failed == (machine.uuids()[4],)
+
+
+def test_wrong_sums_count_though_nccl_then_fails_to_shut_down(machine):
+    fault("wrong-sums").inject(machine, 3)
+    machine.set({"nccl.destroy_error": 1})
+    assert run(machine, [3]).outcome == (86, "unhealthy", "WrongSums")
 
 
 def test_skipping_the_bandwidth_keeps_the_sums(machine):
@@ -149,9 +155,10 @@ def test_rdma_that_cannot_be_tested_gives_the_fix_and_no_fault(new_machine, fabr
     [
         ("infiniband", {"nccl.adapters": 1}),
         ("infiniband", {"nccl.rdma": "no-gpudirect"}),
+        ("infiniband", {"nccl.rdma": "some-gpudirect"}),
         ("efa", {"nccl.rdma": "efa-plugin", "nccl.adapters": 1}),
     ],
-    ids=["one-adapter", "no-gpudirect", "efa"],
+    ids=["one-adapter", "no-gpudirect", "some-gpudirect", "efa"],
 )
 def test_a_modest_rdma_path_is_not_a_slow_one(new_machine, fabric, state):
     machine = new_machine(fabric=fabric)
@@ -159,6 +166,27 @@ def test_a_modest_rdma_path_is_not_a_slow_one(new_machine, fabric, state):
     ended = run(machine, range(8), rdma=True)
     assert ended.outcome == (0, "healthy", "")
     assert "Gb/s ports" in ended.log
+
+
+@pytest.mark.parametrize(
+    ("files", "code"),
+    [
+        ({"cpu.max": "150000 100000"}, "RdmaNotTested"),
+        ({"cpu/cpu.cfs_quota_us": "150000", "cpu/cpu.cfs_period_us": "100000"}, "RdmaNotTested"),
+        ({"cpu.max": "200000 100000"}, "RdmaBandwidthLow"),
+        ({"cpu.max": "max 100000"}, "RdmaBandwidthLow"),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, "RdmaBandwidthLow"),
+    ],
+)
+def test_slow_rdma_is_no_fault_in_a_pod_with_fewer_cpus_than_gpus(machine, files, code):
+    fault("rdma-slow").inject(machine, 0)
+    cgroup = machine.root / "sys/fs/cgroup"
+    (cgroup / "cpu").mkdir(parents=True)
+    for name, text in files.items():
+        (cgroup / name).write_text(f"{text}\n")
+    ended = run(machine, [0, 1], rdma=True)
+    assert ended.result.code == code
+    assert ("CPU limit of 1.5" in ended.log) == (code == "RdmaNotTested")
 
 
 def test_the_adapters_are_left_alone_when_the_pod_has_none(machine):
