@@ -20,7 +20,7 @@ _RANK = re.compile(r"Rank +(\d{1,6}) .{0,40}?\bon +(\S+) device +\d+ \[[^]]{0,20
 _ROW = re.compile(
     r"(?<![\d.])(\d{1,15})\s+\d{1,15}\s+[a-z]\w{1,9}\s+(?:sum|prod|min|max|avg|mulsum)\b(?:\s+-1\b)?"
 )
-_NCCL_LOG = re.compile(r":\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN|TRACE)")
+_NCCL_LOG = re.compile(r":\d+:\d+ \[\d+\] (?:\S+ ){0,2}NCCL (?:INFO|WARN|TRACE)")
 _HOST_NAME = re.compile(r"[A-Za-z][\w.-]*$")
 _NUMBER = re.compile(r"\d[\d.]*(?:e[+-]?\d+)?|N/A|-?nan|inf")
 _FOOTER = re.compile(r"Out of bounds values *: *(\d{1,15}) +(OK|FAILED)")

@@ -33,6 +33,12 @@ def test_the_largest_size_is_judged_not_the_average():
     assert explain("nccl", output(row(GIB, 40)))[0] == "unhealthy"
 
 
+@pytest.mark.parametrize("place", ["init.cc:7", "init.cc:7 (initOnceFunc)"], ids=["old", "new"])
+def test_a_warning_that_nccl_got_over_is_no_failure(place):
+    warning = f"[2026-01-02 03:04:05] pod-a:12:12 [0] {place} NCCL WARN Cuda failure 'invalid argument'"
+    assert explain("nccl", output(warning, row(GIB, 466)))[0] == "healthy"
+
+
 @pytest.mark.parametrize(
     "text",
     [
