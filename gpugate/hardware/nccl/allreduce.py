@@ -18,6 +18,8 @@ from gpugate.hardware.nccl.measurement import MIB, Measurement, bus_bandwidth
 
 # The input repeats one tile, so the host needs a few megabytes whatever the size of the test.
 _TILE = MIB
+_SHIFTS = 1 << 16
+_ZEROS = np.zeros(_TILE // 4, np.float32)
 _SUM, _FLOAT32, _IN_PROGRESS = 0, 7, 7
 _WARM_UP_ROUNDS = 2
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 20
@@ -38,8 +40,7 @@ def all_reduce(uuids: Sequence[str], size: int) -> Measurement:
         rounds = min(_MOST_ROUNDS, max(_FEWEST_ROUNDS, int(_TIMED_SECONDS / warm)))
         # The median, because a pod's CPU limit can hold up the launch of a few rounds.
         seconds = statistics.median(_time_rounds(ranks, comms, size, rounds))
-        expected = np.sum([_tile(gpu) for gpu in uuids], axis=0)
-        wrong = sum(_count_wrong(rank, expected, size) for rank in ranks)
+        wrong = _count_wrong(ranks, _sum_of_tiles(uuids), size)
         for comm in comms:
             nccl.comm_destroy(comm)
         for rank in ranks:
@@ -80,11 +81,25 @@ def _devices() -> dict[str, int]:
 
 
 @cache
+def _numbers() -> NDArray[np.float32]:
+    """Scrambled whole numbers, small enough to add exactly in any order."""
+    numbers = np.arange(_TILE // 4 + _SHIFTS, dtype=np.uint32)
+    numbers *= np.uint32(2654435761)
+    numbers >>= 15
+    numbers += 1
+    return numbers.astype(np.float32)
+
+
 def _tile(gpu: str) -> NDArray[np.float32]:
-    """Whole numbers that differ by GPU and by place, small enough to add exactly in any order."""
-    places = np.arange(_TILE // 4, dtype=np.uint32)
-    scrambled = places * np.uint32(2654435761) + np.uint32(int(gpu[-8:], 16))
-    return ((scrambled >> 15) + 1).astype(np.float32)
+    """Each GPU's input starts at a place of its own."""
+    return _numbers()[int(gpu[-8:], 16) % _SHIFTS :][: _TILE // 4]
+
+
+def _sum_of_tiles(uuids: Sequence[str]) -> NDArray[np.float32]:
+    total = _ZEROS.copy()
+    for gpu in uuids:
+        total += _tile(gpu)
+    return total
 
 
 def _prepare(gpu: str, size: int) -> _Rank:
@@ -95,7 +110,7 @@ def _prepare(gpu: str, size: int) -> _Rank:
     _ok(cuda.cuCtxSetCurrent(context))
     send, receive = (int(_ok(cuda.cuMemAlloc(size))) for _ in range(2))
     _fill(send, _tile(gpu), size)
-    _fill(receive, np.zeros_like(_tile(gpu)), size)  # an earlier run's sums must not pass for this one's
+    _fill(receive, _ZEROS, size)  # an earlier run's sums must not pass for this one's
     _ok(cuda.cuCtxSynchronize())
     return _Rank(device, context, _ok(cuda.cuStreamCreate(0)), send, receive)
 
@@ -150,14 +165,15 @@ def _is_busy(rank: _Rank) -> bool:
     return False
 
 
-def _count_wrong(rank: _Rank, expected: NDArray[np.float32], size: int) -> int:
+def _count_wrong(ranks: Sequence[_Rank], expected: NDArray[np.float32], size: int) -> int:
     """Reads back every value."""
-    _ok(cuda.cuCtxSetCurrent(rank.context))
     right, seen, wrong = expected.tobytes(), bytearray(_TILE), 0
-    for offset in range(0, size, _TILE):
-        _ok(cuda.cuMemcpyDtoH(seen, rank.receive + offset, _TILE))
-        if seen != right:
-            wrong += int(np.count_nonzero(np.frombuffer(seen, np.float32) != expected))
+    for rank in ranks:
+        _ok(cuda.cuCtxSetCurrent(rank.context))
+        for offset in range(0, size, _TILE):
+            _ok(cuda.cuMemcpyDtoH(seen, rank.receive + offset, _TILE))
+            if seen != right:
+                wrong += int(np.count_nonzero(np.frombuffer(seen, np.float32) != expected))
     return wrong
 
 
