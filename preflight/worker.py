@@ -37,7 +37,12 @@ class Worker:
 
     def call(self, function: Callable[..., T], *arguments: object, timeout: float) -> T:
         if not self._pid:
-            self._start()
+            # A signal in the midst of this would leave a child that `close` does not know.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            try:
+                self._start()
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         try:
             os.write(self._calls, pickle.dumps((function, arguments)))
             self._await_answer(timeout)
@@ -98,6 +103,7 @@ def _serve(calls: IO[bytes], answers: IO[bytes], changes: Changes) -> NoReturn:
         for number in signal.valid_signals():
             if callable(signal.getsignal(number)):
                 signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         for name, value in changes.items():
             if value is None:
                 os.environ.pop(name, None)

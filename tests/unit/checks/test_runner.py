@@ -76,6 +76,25 @@ def test_sigterm_ends_the_stuck_child_and_leaves_a_result(machine):
     assert not Path(f"/proc/{child}").exists()
 
 
+def test_a_signal_at_the_moment_of_forking_leaves_no_child(monkeypatch):
+    fork, children = os.fork, []
+
+    def interrupted_fork():
+        if pid := fork():
+            children.append(pid)
+            signal.raise_signal(signal.SIGINT)
+        return pid
+
+    monkeypatch.setattr(os, "fork", interrupted_fork)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), Worker() as worker:
+            worker.call(time.sleep, 5, timeout=10)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert not Path(f"/proc/{children[0]}").exists()
+
+
 def test_even_a_killed_check_has_left_a_result(machine):
     container, child = stuck_in_the_driver(machine)
     container.process.kill()
