@@ -66,7 +66,7 @@ def judge_watches(fleet: Sequence[Member]) -> Result:
         f"some are blind on {counted(len(dict(blind)), 'node')}",
         _grouped(blind),
         fix="remove the cause named above. The agent needs the driver loaded, "
-        "and the node's root at hostRoot",
+        "its libraries under one of agent.nvml.driverRoots, and the node's root at hostRoot",
     )
 
 

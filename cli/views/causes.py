@@ -76,4 +76,6 @@ def _positions(uuids: Sequence[str], inventory: Sequence[str]) -> tuple[int, ...
 
 
 def _gpu_names(positions: Sequence[int]) -> str:
+    if len(positions) > 2 and positions[-1] - positions[0] == len(positions) - 1:
+        return f"GPU {positions[0]}-{positions[-1]}"
     return f"GPU {','.join(map(str, positions))}" if positions else ""

@@ -15,7 +15,7 @@ from gpugate.core.settings.root import Settings
 from monitor.controller.plan.view import GpuNode, Node
 
 _BY_HAND = {
-    Remedy.RESET: "Move its work away, then reset the GPU or reboot the node.",
+    Remedy.RESET: "Move its work away, then reboot the node, or reset the GPU: gpugate may not notice that.",
     Remedy.REBOOT: "Move its work away, then reboot the node.",
     Remedy.REPLACE: "Have the part replaced; the findings above identify it.",
 }
@@ -94,8 +94,18 @@ def _next_step(facts: NodeFacts) -> str:
             )
         case State.VERIFYING:
             return "If it stays sound, and passes any checks that are due, it is given back."
+        case _ if _awaits_reboot(spec):
+            return "gpugate can do no more. It repeats the failed check only after a reboot."
         case _:
             return "gpugate can do no more. It verifies the node once it is rebooted or the fault clears."
+
+
+def _awaits_reboot(spec: Lifecycle) -> bool:
+    """No condition tells when a failed check would pass. One that lacked GPUs is tried as they come free."""
+    incident = spec.incident
+    if incident is None or incident.failed_check is None:
+        return False
+    return incident.failed_check.confirmed and incident.free_gpus is None
 
 
 def _while_quarantined(facts: NodeFacts) -> str:

@@ -68,12 +68,8 @@ def tell_pod(pod: Json, events: Sequence[Json], *, opted_in: bool | None) -> Pod
     if not node:
         why = next((each.get("message", "") for each in pod["status"].get("conditions", ())), "")
         points[:0] = [Point(verdict=Verdict.INCONCLUSIVE, text=f"the scheduler says: {why}")] if why else []
-        held = names.UNHEALTHY_TAINT in why or names.UNVERIFIED_TAINT in why
-        follows = (
-            "gpugate holds nodes that are faulty or untested, and gives each back once it is sound. " * held
-        )
         return story(
-            Verdict.INCONCLUSIVE, "has no node yet", [f"{follows}The pod starts when a node has room."]
+            Verdict.INCONCLUSIVE, "has no node yet", [*_holds(why), "The pod starts when a node has room."]
         )
     if stuck := next((run for run in runs if run.blocks), None):
         follows = "No node is blamed for a check that gives no answer. " + _retry(pod)
@@ -110,6 +106,15 @@ def tell_pod(pod: Json, events: Sequence[Json], *, opted_in: bool | None) -> Pod
         (),
         advice if _has_crashed(pod) else (),
     )
+
+
+def _holds(refusal: str) -> Iterator[str]:
+    """Newer schedulers no longer say which taint is in the way."""
+    holds = "gpugate holds nodes that are faulty or untested, and gives each back once it is sound."
+    if names.UNHEALTHY_TAINT in refusal or names.UNVERIFIED_TAINT in refusal:
+        yield holds
+    elif "untolerated taint(s)" in refusal:
+        yield f"{holds} An operator's `gpugate status` shows whether that is the taint."
 
 
 def _run(container: str, check: str, status: Json) -> Run:

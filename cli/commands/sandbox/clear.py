@@ -11,7 +11,7 @@ from sandbox.hardware import faults
 def command(fault: str, node: str, index: int) -> None:
     """Take FAULT out of the simulated hardware of NODE.
 
-    A fault that the kernel log announced, such as an Xid, holds the node until `gpugate release NODE`.
+    After a failed check or an Xid, the node stays held until `gpugate release NODE`.
     """
     faults.fault(fault).clear(sandboxing.running_machine(node, index), index)
     click.echo(f"{node}: cleared {fault}")

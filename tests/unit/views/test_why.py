@@ -197,6 +197,27 @@ def test_a_pod_that_waits_for_held_nodes_is_told_so():
     assert "gpugate holds nodes" in account.next[0]
 
 
+@pytest.mark.parametrize(
+    ("refusal", "may_be_held"),
+    [
+        ("had untolerated taint(s).", True),
+        ("had untolerated taint {team: a}.", False),
+        ("Insufficient cpu", False),
+    ],
+)
+def test_a_taint_that_the_scheduler_does_not_name_may_be_a_hold(refusal, may_be_held):
+    waiting = checked({}, on=None)
+    waiting["status"]["conditions"] = [{"type": "PodScheduled", "message": f"1 node(s) {refusal}"}]
+    assert ("gpugate holds nodes" in told(explain_pod(waiting, [], opted_in=True))) is may_be_held
+
+
+def test_a_failed_check_is_not_said_to_clear_by_itself():
+    confirmed = FailedCheck(check="nvml", gpus=[uuid(n) for n in range(4)], confirmed=True, remedy="reset")
+    text = told(about_node(in_incident("NeedsHuman", failedCheck=confirmed.to_json())))
+    assert "GPU 0-3: nvml failed" in text
+    assert "only after a reboot" in text
+
+
 def test_events_say_what_the_pod_cannot():
     ignored = explain_pod(checked(ended(LOST, 86)), [event("PreflightFailureIgnored")], opted_in=True)
     assert "the pod's own settings" in told(ignored)
