@@ -38,7 +38,8 @@ RUN pip install --no-cache-dir --no-deps --no-build-isolation --root /out /src \
 FROM nccl AS checks
 COPY --from=build /out /
 # NVIDIA_VISIBLE_DEVICES stays unset: the device plugin sets it to the pod's own GPUs.
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE has no NVIDIA runtime; its device plugin mounts the driver's libraries at this path.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 65532:65532
 CMD ["gpugate", "--help"]
 

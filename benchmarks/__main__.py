@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from rich.table import Table
 
-from benchmarks import admission, agent, agent_month, check_startup, controller, pipeline
+from benchmarks import admission, agent, agent_month, capacity, check_startup, controller, pipeline
 from sandbox.shell import console, progress
 
 OUTPUT = Path("build/bench.json")
@@ -41,6 +41,7 @@ BENCHMARKS: dict[str, Callable[[], dict[str, float]]] = {
     "checks": check_startup.measure,
     "agent": agent.measure,
     "month": agent_month.measure,
+    "capacity": capacity.measure,
     "pipeline": pipeline.measure,
     "controller": _controller_and_growth,
 }
