@@ -17,6 +17,8 @@ from sandbox.programs import tool
 HOST_ROOT = "/run/machine"  # where a node sees its Machine
 DCGM_PORT = 5555
 _NAMESPACES = ("--net", "--mount", "--uts", "--ipc", "--cgroup")
+# As systemd would: a kubelet exits if it asks before containerd has finished starting.
+_RESTARTING = ("sh", "-c", 'until "$@"; do sleep 1; done', "sh")
 
 
 def _joining(groups: list[Path]) -> Command:
@@ -92,7 +94,7 @@ class Node:
         socket = f"/proc/{init.pid}/root/run/containerd/containerd.sock"
         containerd.wait_until(lambda: os.access(socket, os.F_OK))
         for name, command in self._commands.items():
-            self._spawn(name, command)
+            self._spawn(name, [*_RESTARTING, *command])
 
     def reboot(self) -> None:
         """Ends every process of the node and starts it again, with its disk and a new boot id."""
