@@ -45,7 +45,7 @@ def mutate(pod: Json, policy: Policy, facts: Facts) -> Mutation:
         for name, kind, source in claim_sources(spec)
         if name not in facts.claims
     ]
-    needs = needs_of(spec, policy, facts.claims)
+    needs = needs_of(spec, policy, facts.claims, bounded=facts.ceilings)
     if needs is None:
         return Mutation(_marked(pod, spec, injected=False, skipped={}), warnings=warnings)
 

@@ -1,6 +1,6 @@
 """What a check must ask for, to get the app's own devices and leave the pod's totals as they were."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from math import ceil
@@ -21,7 +21,7 @@ class Needs:
     rdma: dict[str, int]
     claims: list[Json]
     partial: bool  # slices or replicas, whose GPU may be working for a neighbour
-    compute: dict[str, Json]  # `requests` and `limits` for cpu, memory and storage
+    compute: dict[str, Json]  # `requests` and `limits` for cpu, memory, storage, and what LimitRanges bound
     memory: Decimal  # the limit that a check will run under
     holders: list[Json]  # the containers that use the GPUs
 
@@ -34,8 +34,10 @@ class Needs:
         return {key: value for key, value in {**resources, "claims": self.claims}.items() if value}
 
 
-def needs_of(spec: Json, policy: Policy, claims: Mapping[str, Claim]) -> Needs | None:
-    """None when no long-running container uses a GPU."""
+def needs_of(
+    spec: Json, policy: Policy, claims: Mapping[str, Claim], bounded: Collection[str]
+) -> Needs | None:
+    """None when no long-running container uses a GPU. Every container must state the `bounded` resources."""
     kinds = policy.settings.resource_names
     apps, beside = spec["containers"], sidecars(spec)
     holders = [each for each in (*apps, *beside) if uses_gpu(each, kinds, claims)]
@@ -48,7 +50,7 @@ def needs_of(spec: Json, policy: Policy, claims: Mapping[str, Claim]) -> Needs |
     # or a fixed value does not.
     enough = max(check.memory_for(sum(gpus.values())) for check in policy.catalogue.values())
     donor = apps[0] if len(apps) == 1 else max(apps, key=lambda app: _size(app, holders, enough))
-    stated = donor.get("resources") or {}
+    stated, copied = donor.get("resources") or {}, {*_COPIED, *bounded}
     return Needs(
         gpus=gpus,
         rdma={name: count for name, count in devices.items() if kinds.is_rdma(name)},
@@ -57,7 +59,7 @@ def needs_of(spec: Json, policy: Policy, claims: Mapping[str, Claim]) -> Needs |
         or any(claims[entry["name"]].partial for entry in mirrored)
         or _selects_shared_nodes(spec.get("nodeSelector") or {}),
         compute={
-            key: {name: amount for name, amount in (stated.get(key) or {}).items() if name in _COPIED}
+            key: {name: amount for name, amount in (stated.get(key) or {}).items() if name in copied}
             for key in ("limits", "requests")
         },
         memory=min(_memory_limit(donor), _memory_limit(spec)),

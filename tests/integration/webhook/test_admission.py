@@ -146,6 +146,18 @@ def test_a_limit_on_gpus_per_container_leaves_the_checks_out_and_the_pod_in(clus
     assert checks(dry_run(cluster, namespace, pod(container(limits={GPU: 4})))) == ALL
 
 
+@pytest.mark.parametrize(
+    "most", [{RDMA: "1"}, {"hugepages-2Mi": "1Gi", "memory": "8Gi"}, {"nvidia.com/mig-1g.10gb": "0"}]
+)
+def test_a_limit_on_a_resource_that_the_checks_do_not_use_lets_the_pod_in(cluster, namespace, most):
+    def limits():
+        return check(dry_run(cluster, namespace, pod()), "nvml")["resources"]["limits"]
+
+    set_limits(cluster, namespace, {"type": "Container", "max": most})
+
+    wait_for("the LimitRange", lambda: limits() == most | {GPU: "8"})
+
+
 def test_a_restricted_pod_stays_restricted_and_its_checks_get_no_token(cluster, new_namespace):
     namespace = new_namespace(labels={"pod-security.kubernetes.io/enforce": "restricted"})
     app = container(limits={GPU: 8, RDMA: 1}, securityContext=RESTRICTED)
