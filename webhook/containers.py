@@ -39,6 +39,19 @@ def without_checks(spec: Json) -> Json:
     return rest | {key: value for key, value in (("initContainers", own), ("volumes", volumes)) if value}
 
 
+def with_pull_policies(checks: list[Json], earlier: Json) -> list[Json]:
+    """Keeps `Always` from the checks in the `earlier` spec.
+
+    The API server's AlwaysPullImages plugin sets it, calls the webhook again, and refuses any other value.
+    """
+    always = {
+        check_of(each)
+        for each in earlier.get("initContainers") or ()
+        if each.get("imagePullPolicy") == "Always"
+    }
+    return [each | {"imagePullPolicy": "Always"} if check_of(each) in always else each for each in checks]
+
+
 def _mounted(containers: list[Json]) -> set[str]:
     return {mount["name"] for container in containers for mount in container.get("volumeMounts") or ()}
 

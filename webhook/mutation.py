@@ -12,7 +12,7 @@ from gpugate.core.policy import Check, Policy
 from gpugate.core.record import Json
 from gpugate.kube.claims import Claim, claim_sources
 from webhook.affinity import with_hold_affinity
-from webhook.containers import Builder, without_checks
+from webhook.containers import Builder, with_pull_policies, without_checks
 from webhook.needs import Needs, needs_of
 
 
@@ -56,7 +56,9 @@ def mutate(pod: Json, policy: Policy, facts: Facts) -> Mutation:
     if any(check.image in facts.suspended for check in chosen):
         warnings.append("gpugate left out checks, because their image cannot be pulled in this namespace")
     if checks:
-        spec = _with_checks(spec, checks, policy, Builder(spec, policy, needs, observe=observe))
+        builder = Builder(spec, policy, needs, observe=observe)
+        ours = with_pull_policies([builder.build(check) for check in checks], pod["spec"])
+        spec = _with_checks(spec, ours, list(builder.volumes.values()), policy)
     spec = with_hold_affinity(spec, facts.now, daemon=facts.daemon or _is_daemon(pod))
     mutated = _marked(pod, spec, injected=bool(checks), skipped=skipped)
     return Mutation(mutated, [check.name for check in checks], skipped, warnings)
@@ -87,11 +89,11 @@ def _obstacle(check: Check, spec: Json, needs: Needs, facts: Facts, observe: boo
     return None
 
 
-def _with_checks(spec: Json, checks: list[Check], policy: Policy, builder: Builder) -> Json:
-    ours, own = [builder.build(check) for check in checks], spec.get("initContainers") or []
+def _with_checks(spec: Json, ours: list[Json], volumes: list[Json], policy: Policy) -> Json:
+    own = spec.get("initContainers") or []
     spec = spec | {"initContainers": ours + own if policy.prepend else own + ours}
-    if builder.volumes:
-        spec["volumes"] = [*(spec.get("volumes") or ()), *builder.volumes.values()]
+    if volumes:
+        spec["volumes"] = [*(spec.get("volumes") or ()), *volumes]
     secrets = spec.get("imagePullSecrets") or []
     wanted = ({"name": name} for name in dict.fromkeys(policy.settings.images.pull_secrets))
     if missing := [secret for secret in wanted if secret not in secrets]:

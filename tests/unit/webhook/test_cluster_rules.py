@@ -15,3 +15,13 @@ def test_a_check_states_every_resource_that_a_limit_range_bounds(bound, name, am
     admitted = admit(pod(container(limits=stated)), ceilings=lowest(device_maxima(limit_range)))
 
     assert [check(admitted, each)["resources"]["limits"] for each in ALL] == [stated] * 3
+
+
+def test_a_second_call_does_not_undo_always_pull_images():
+    admitted = admit(pod())
+    for each in admitted["spec"]["initContainers"]:
+        assert each["imagePullPolicy"] != "Always"
+        each["imagePullPolicy"] = "Always"
+
+    assert checks(admitted) == ALL
+    assert admit(admitted) == admitted
