@@ -77,6 +77,8 @@ def _obstacle(check: Check, spec: Json, needs: Needs, facts: Facts, observe: boo
         return "only sidecars use GPUs, and they start before the checks unless injection.position is prepend"
     if check.loads_gpu and needs.partial:
         return "the GPU is a MIG slice or is shared, and this check would load a neighbour's GPU"
+    if needs.pools_replicas:
+        return "the GPU is shared, and its device plugin may refuse one container all of the pod's replicas"
     if needs.memory < (needed := check.memory_for(sum(needs.gpus.values()))):
         return f"the pod's memory limit is below the {ceil(needed / 2**20)}Mi that this check needs"
     for name, count in needs.devices(fabric=check.fabric).items():

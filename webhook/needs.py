@@ -9,9 +9,11 @@ from gpugate.core.pods import Amounts, effective_requests, requests_of, sidecars
 from gpugate.core.policy import Policy
 from gpugate.core.quantity import parse_quantity
 from gpugate.core.record import Json
+from gpugate.core.settings.resources import matches
 from gpugate.kube.claims import Claim, gpu_claims, uses_gpu
 
 _COPIED = ("cpu", "memory", "ephemeral-storage")
+_PRODUCT = "nvidia.com/gpu.product"
 _UNLIMITED = Decimal("Infinity")
 
 
@@ -21,6 +23,7 @@ class Needs:
     rdma: dict[str, int]
     claims: list[Json]
     partial: bool  # slices or replicas, whose GPU may be working for a neighbour
+    pools_replicas: bool  # a check would ask for more replicas of a shared GPU than any one container does
     compute: dict[str, Json]  # `requests` and `limits` for cpu, memory, storage, and what LimitRanges bound
     memory: Decimal  # the limit that a check will run under
     holders: list[Json]  # the containers that use the GPUs
@@ -51,13 +54,19 @@ def needs_of(
     enough = max(check.memory_for(sum(gpus.values())) for check in policy.catalogue.values())
     donor = apps[0] if len(apps) == 1 else max(apps, key=lambda app: _size(app, holders, enough))
     stated, copied = donor.get("resources") or {}, {*_COPIED, *bounded}
+    selector = spec.get("nodeSelector") or {}
+    replicas = [name for name in gpus if matches(name, kinds.shared) or _selects_replicas(selector)]
     return Needs(
         gpus=gpus,
         rdma={name: count for name, count in devices.items() if kinds.is_rdma(name)},
         claims=mirrored,
         partial=any(map(kinds.is_partial, gpus))
         or any(claims[entry["name"]].partial for entry in mirrored)
-        or _selects_shared_nodes(spec.get("nodeSelector") or {}),
+        or _selects_replicas(selector)
+        or _selects_slices(selector),
+        pools_replicas=any(
+            gpus[name] > max(requests_of(each).get(name, 0) for each in holders) for name in replicas
+        ),
         compute={
             key: {name: amount for name, amount in (stated.get(key) or {}).items() if name in copied}
             for key in ("limits", "requests")
@@ -92,13 +101,14 @@ def _memory_limit(owner: Json) -> Decimal:
     return parse_quantity(((owner.get("resources") or {}).get("limits") or {}).get("memory")) or _UNLIMITED
 
 
-def _selects_shared_nodes(selector: Mapping[str, str]) -> bool:
+def _selects_replicas(selector: Mapping[str, str]) -> bool:
     """Replicas and slices are often advertised as whole GPUs; the labels of their nodes give them away."""
-    product = str(selector.get("nvidia.com/gpu.product", ""))
     return (
         selector.get("nvidia.com/gpu.sharing-strategy", "none") != "none"
         or "cloud.google.com/gke-gpu-sharing-strategy" in selector
-        or "cloud.google.com/gke-gpu-partition-size" in selector
-        or product.endswith("-SHARED")
-        or "-MIG-" in product
+        or str(selector.get(_PRODUCT)).endswith("-SHARED")
     )
+
+
+def _selects_slices(selector: Mapping[str, str]) -> bool:
+    return "cloud.google.com/gke-gpu-partition-size" in selector or "-MIG-" in str(selector.get(_PRODUCT))

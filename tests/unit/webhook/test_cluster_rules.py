@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.webhook.pods import ALL, GPU, RDMA, admit, check, checks, container, pod
+from tests.unit.webhook.pods import ALL, GPU, RDMA, admit, check, checks, container, pod, skipped
 from webhook.ceilings import device_maxima, lowest
 
 
@@ -25,3 +25,22 @@ def test_a_second_call_does_not_undo_always_pull_images():
 
     assert checks(admitted) == ALL
     assert admit(admitted) == admitted
+
+
+@pytest.mark.parametrize(
+    ("name", "selector"),
+    [("nvidia.com/gpu.shared", {}), (GPU, {"cloud.google.com/gke-gpu-sharing-strategy": "time-sharing"})],
+)
+def test_no_check_asks_for_the_replicas_of_several_containers(name, selector):
+    admitted = admit(pod(container("a", {name: 1}), container("b", {name: 1}), nodeSelector=selector))
+
+    assert checks(admitted) == []
+    assert "replicas" in skipped(admitted)["nvml"]
+
+
+def test_the_slices_of_several_containers_are_checked_together():
+    name = "nvidia.com/mig-1g.10gb"
+
+    admitted = admit(pod(container("a", {name: 1}), container("b", {name: 1})))
+
+    assert check(admitted, "nvml")["resources"]["limits"] == {name: "2"}
