@@ -71,7 +71,7 @@ def needs_of(
             key: {name: amount for name, amount in (stated.get(key) or {}).items() if name in copied}
             for key in ("limits", "requests")
         },
-        memory=min(_memory_limit(donor), _memory_limit(spec)),
+        memory=min(_limit(donor, "memory"), _limit(spec, "memory")),
         holders=holders,
     )
 
@@ -90,15 +90,16 @@ def _devices(spec: Json, *, prepend: bool) -> dict[str, int]:
     }
 
 
-def _size(container: Json, holders: list[Json], enough: Decimal) -> tuple[Decimal, Decimal, Decimal, bool]:
+def _size(container: Json, holders: list[Json], enough: Decimal) -> tuple[Decimal | bool, ...]:
+    """Room for a check counts first: the tight limits of a helper would starve it."""
     asked = requests_of(container)
-    room = min(_memory_limit(container), enough)
-    return room, asked.get("memory", Decimal()), asked.get("cpu", Decimal()), container in holders
+    room = min(_limit(container, "memory"), enough), min(_limit(container, "cpu"), Decimal(1))
+    return *room, asked.get("memory", Decimal()), asked.get("cpu", Decimal()), container in holders
 
 
-def _memory_limit(owner: Json) -> Decimal:
+def _limit(owner: Json, resource: str) -> Decimal:
     """Of a container, or of a whole pod. The kubelet reads zero as no limit."""
-    return parse_quantity(((owner.get("resources") or {}).get("limits") or {}).get("memory")) or _UNLIMITED
+    return parse_quantity(((owner.get("resources") or {}).get("limits") or {}).get(resource)) or _UNLIMITED
 
 
 def _selects_replicas(selector: Mapping[str, str]) -> bool:

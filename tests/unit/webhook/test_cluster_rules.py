@@ -44,3 +44,9 @@ def test_the_slices_of_several_containers_are_checked_together():
     admitted = admit(pod(container("a", {name: 1}), container("b", {name: 1})))
 
     assert check(admitted, "nvml")["resources"]["limits"] == {name: "2"}
+
+
+def test_the_cpu_limit_of_a_helper_does_not_throttle_the_checks_of_an_unlimited_app():
+    helper = container("logs", {"cpu": "50m"}, {"memory": "64Mi"})
+
+    assert "cpu" not in check(admit(pod(helper, container("app", {GPU: 8}))), "nvml")["resources"]["limits"]
