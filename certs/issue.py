@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -40,6 +41,8 @@ class Identity:
             ) from error
         if key.public_key() != chain[0].public_key():
             raise GpugateError("its tls.key does not belong to its tls.crt")
+        if not any(_vouches(ca, link) for ca in authorities for link in chain):
+            raise GpugateError("its ca.crt did not sign its tls.crt, or an intermediate is missing there")
         return cls(encode(chain), files["tls.key"], encode(authorities))
 
     def files(self) -> dict[str, bytes]:
@@ -58,6 +61,14 @@ class Identity:
             for name in extension.value.get_values_for_type(x509.DNSName)
         ]
         return host in hosts or f"*.{host.partition('.')[2]}" in hosts
+
+
+def _vouches(authority: x509.Certificate, certificate: x509.Certificate) -> bool:
+    try:
+        certificate.verify_directly_issued_by(authority)
+    except (ValueError, TypeError, InvalidSignature):
+        return certificate == authority
+    return True
 
 
 def encode(certificates: list[x509.Certificate]) -> bytes:

@@ -56,6 +56,7 @@ def test_without_a_ca_the_end_of_the_chain_is_trusted():
         ({"tls.key": b""}, "no tls.key"),
         ({"tls.crt": b"x"}, "PEM"),
         ({"tls.key": new().key}, "does not belong"),
+        ({"ca.crt": new().authorities}, "did not sign"),
     ],
 )
 def test_an_unusable_secret_is_refused_with_its_cause(change, message):
