@@ -62,7 +62,7 @@ class Builder:
     def __init__(self, spec: Json, policy: Policy, needs: Needs, *, observe: bool) -> None:
         self._spec, self._policy, self._needs, self._observe = spec, policy, needs, observe
         own = [*spec["containers"], *(spec.get("initContainers") or ())]
-        self._container_names = {container["name"] for container in own}
+        self._container_names = {container.get("name", "") for container in own}
         self._volume_names = {volume["name"] for volume in spec.get("volumes") or ()} | _mounted(own)
         self.volumes: dict[str, Json] = {}
 

@@ -16,13 +16,16 @@ _MAX_DEPTH = 200
 _TAG = "tag:yaml.org,2002:"
 # Kubernetes reads more plain words as numbers and booleans than PyYAML does, such as 1e3, 0o7 and y.
 _AMBIGUOUS = re.compile(r"[-+.]?[0-9][-+.0-9a-fA-FoOxX_]*|[yYnN]")
+_OCTAL = re.compile(r"0o[0-7]+")
 
 
 class _Loader(yaml.SafeLoader):
-    """Dates and `=` stay text, and so does 12:30, which PyYAML reads as a number in base 60."""
+    """Dates and `=` stay text, and so does 12:30, which PyYAML reads as a number in base 60. 0o644 is one."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        if kind is yaml.ScalarNode and implicit[0] and _OCTAL.fullmatch(value):
+            return f"{_TAG}int"
         is_number = tag in (f"{_TAG}int", f"{_TAG}float")
         is_text = tag in (f"{_TAG}timestamp", f"{_TAG}value") or (is_number and ":" in value)
         return f"{_TAG}str" if is_text else tag

@@ -41,6 +41,10 @@ def inject(documents: list[Json], settings: Settings, *, namespace: str, now: fl
             jsonpatch.apply_patch(pod, list(operations(pod, mutation.pod)), in_place=True)
             reasons = [f"{check} is left out: {reason}" for check, reason in mutation.skipped.items()]
             notes += [f"{kind} {name}: {note}" for note in (*mutation.warnings, *reasons)]
+            if sources.keys() - known.keys():
+                notes.append(
+                    f"{kind} {name}: add its claims and their templates to the input to see the result"
+                )
     return notes
 
 

@@ -43,11 +43,19 @@ class _Security(TypedDict, total=False):
     capabilities: _Capabilities | None
 
 
-class _Container(_Named, total=False):
+class _Body(TypedDict, total=False):
     resources: _Resources | None
     env: list[_Named] | None
     volumeMounts: list[_Mount] | None
     securityContext: _Security | None
+
+
+class _Container(_Body, total=False):
+    name: str  # a template may leave it to its operator, as Knative's do
+
+
+class _InitContainer(_Body, _Named):
+    pass
 
 
 class _Projected(TypedDict, total=False):
@@ -80,7 +88,7 @@ class _Affinity(TypedDict, total=False):
 
 class _Spec(TypedDict, total=False):
     containers: Required[Annotated[list[_Container], Field(min_length=1)]]
-    initContainers: list[_Container] | None
+    initContainers: list[_InitContainer] | None
     volumes: list[_Volume] | None
     resourceClaims: list[_Claim] | None
     resources: _Resources | None

@@ -67,6 +67,19 @@ def test_a_claim_counts_when_it_is_in_the_manifest_and_is_reported_when_not():
     alone = inject(json.dumps(user))
     assert yaml.safe_load(alone.stdout) == user
     assert "could not read the ResourceClaimTemplate t" in alone.stderr
+    assert "add its claims and their templates to the input" in alone.stderr
+
+
+def test_a_template_may_leave_its_container_unnamed():
+    template = {"spec": {"containers": [{"image": "x", "resources": {"limits": {GPU: 1}}}]}}
+
+    assert checks(injected(workload("Service", template=template))["spec"]["template"]) == ALL
+
+
+def test_a_file_mode_stays_a_number_for_kubectl():
+    result = inject("kind: A\nmodes: [0644, 0o644, '0o644']\n", "-o", "json")
+
+    assert json.loads(result.stdout)["modes"] == [0o644, 0o644, "0o644"]
 
 
 def test_a_limit_range_in_the_manifest_counts():
