@@ -34,10 +34,15 @@ class FailedCheck(Record):
     remedy: Remedy = Remedy.NONE
     gpus: tuple[str, ...] = ()  # those that a pass must cover
     confirmed: bool = False
+    repaired: bool = False  # since it failed, so only another run can tell whether it still does
     namespace: str = ""
     pod: str = ""
     pod_uid: str = ""
     workload: str = ""  # the uid of the pod's owner, or else its own
+
+    @property
+    def stands(self) -> bool:
+        return self.confirmed and not self.repaired
 
 
 class CheckRun(Record):

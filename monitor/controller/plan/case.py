@@ -63,7 +63,7 @@ class Case:
     def standing(self) -> list[Fault | FailedCheck]:
         """What is known to be wrong now, worst first. A user's claim is not among it."""
         failed = self.spec.incident and self.spec.incident.failed_check
-        causes: list[Fault | FailedCheck] = [*self.faults, *([failed] if failed and failed.confirmed else [])]
+        causes: list[Fault | FailedCheck] = [*self.faults, *([failed] if failed and failed.stands else [])]
         return sorted(causes, key=lambda cause: (cause.remedy is Remedy.WAIT, -cause.remedy.rank))
 
     def step_name(self, what: str, number: int) -> str:

@@ -30,7 +30,7 @@ def deferred(case: Case) -> None:
         quarantine(case)
     elif not case.sound:
         case.wait("the agent to see whether the fault has cleared")
-    elif claim and claims.claimant(case, claim) and claims.is_trusted(case, claim):
+    elif claim and not claim.confirmed and claims.claimant(case, claim) and claims.is_trusted(case, claim):
         _suspect(case, claim)
     else:
         case.close("Cleared", "the fault is gone, and the node was not held")

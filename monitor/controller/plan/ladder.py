@@ -17,11 +17,14 @@ _STARTED = {Remedy.RESET: "ResetStarted", Remedy.REBOOT: "RebootStarted", Remedy
 
 def _repairable(case: Case) -> list[Fault | FailedCheck]:
     never = set(case.settings.repair.never)
+    port_fault = any(fault.condition == Condition.RDMA_PORT for fault in case.faults)
     return [
         cause
         for cause in drain.own_causes(case)
         if cause.remedy in LADDER
         and not never & {cause.code, cause.condition if isinstance(cause, Fault) else Condition.PREFLIGHT}
+        # A bad port explains a failure over RDMA, and has a remedy of its own.
+        and not (port_fault and isinstance(cause, FailedCheck) and cause.code.startswith("Rdma"))
     ]
 
 

@@ -15,6 +15,8 @@ def begin_verifying(case: Case, reason: str, message: str, *, settling: bool = F
     own_checks.forget_run(case)
     case.note(boot_id=case.boot_id, sound_since=case.now if case.sound else None, settling=settling)
     case.note(stalled=False, free_gpus=None, drain_began=None)
+    if settling and (failed := case.incident.failed_check):
+        case.note(failed_check=failed.model_copy(update={"repaired": True}))
     case.move(State.VERIFYING, reason, message)
 
 

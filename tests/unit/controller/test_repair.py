@@ -189,3 +189,34 @@ def test_a_reboot_by_hand_has_a_failed_check_verified():
 
     assert model.state() == "Healthy"
     assert model.node().conditions[Condition.PREFLIGHT].status == "False"
+
+
+def test_a_check_that_failed_before_a_repair_is_run_again_before_the_next_rung():
+    model = Model(mode="repair")
+    model.claim("n0", finished=True)
+    model.settle()
+    model.answer("n0", "unhealthy")
+    model.settle()
+    model.end_job("n0")
+
+    model.heat("n0")
+    model.wait(HOUR)
+    model.recover("n0")
+    model.wait(3 * MINUTE)
+    assert (model.state(), model.repairs()) == ("Verifying", ["reset"])
+
+    model.answer("n0", "unhealthy")
+    assert model.repairs() == ["reset", "reboot"]
+
+
+def test_a_check_that_fails_over_a_bad_port_leads_to_no_repair():
+    model = Model(mode="repair")
+    model.claim("n0", finished=True)
+    model.settle()
+    model.answer("n0", "unhealthy", code="RdmaSlow")
+    model.turn()
+
+    model.fail("n0", "none", Condition.RDMA_PORT, gpu=None)
+    model.wait(HOUR)
+
+    assert (model.state(), model.repairs()) == ("NeedsHuman", [])
