@@ -1,14 +1,18 @@
 """The state Verifying, in which a node proves itself."""
 
+import math
+
 from gpugate.core import names
 from gpugate.core.findings import Remedy, Verdict
 from gpugate.core.names import State
+from gpugate.core.settings.controller_repair import LADDER
 from monitor.controller.plan import claims, own_checks
 from monitor.controller.plan.case import Case, within
 from monitor.controller.plan.entry import quarantine
 from monitor.controller.plan.view import Pod
 
 _MAX_DOUBLINGS = 5
+_SEEN_AFRESH = (Remedy.RESET, Remedy.REBOOT)  # the agent dates their first sighting after a repair
 
 
 def begin_verifying(case: Case, reason: str, message: str, *, settling: bool = False) -> None:
@@ -42,8 +46,13 @@ def verifying(case: Case) -> None:
     if case.faults:
         if incident.settling and not case.passed(case.spec.since + settings.settle):
             case.wait("the fault to clear after the repair")
-        else:
+        elif not _unseen_since_repair(case):
             quarantine(case, "FaultPersists" if incident.held_since else "FaultFound")
+        elif case.passed(case.spec.since + settings.timeout):
+            message = f"the agent could not look for the fault {within(settings.timeout)} of the repair"
+            case.give_up("VerifyOverdue", message)
+        else:
+            case.wait("the agent to see whether the fault has cleared")
         return
     if incident.sound_since is None:
         case.wait("the agent to see whether the fault has cleared")
@@ -59,6 +68,16 @@ def verifying(case: Case) -> None:
     if case.passed(case.spec.since + _hold_time(case) + settings.timeout + running):
         why = own_checks.no_answer(case)
         case.give_up("VerifyOverdue", f"the node could not be verified {within(settings.timeout)}: {why}")
+
+
+def _unseen_since_repair(case: Case) -> bool:
+    """The agent keeps a fault that it cannot look for, and a driver can take long to load after a reboot."""
+    record, made = case.view.record, case.incident.made
+    if not (case.incident.settling and made and record):
+        return False
+    last_seen = {each.key: each.last_seen for each in record.findings if each.remedy in _SEEN_AFRESH}
+    lasting = [fault for fault in case.faults if fault.remedy in LADDER]
+    return bool(lasting) and all(last_seen.get(fault.key, math.inf) <= made[-1].at for fault in lasting)
 
 
 def _longest_run(case: Case) -> float:

@@ -82,6 +82,7 @@ def test_a_fault_that_outlasts_a_reset_gets_a_reboot():
     model.fail("n0", "reset")
     model.settle()
     model.end_job("n0")
+    model.fail("n0", "reset")
 
     model.wait(3 * MINUTE - 1)
     assert model.repairs() == ["reset"]
@@ -220,3 +221,19 @@ def test_a_check_that_fails_over_a_bad_port_leads_to_no_repair():
     model.wait(HOUR)
 
     assert (model.state(), model.repairs()) == ("NeedsHuman", [])
+
+
+@pytest.mark.parametrize(("minutes", "state"), [(15, "Verifying"), (600, "NeedsHuman")])
+def test_a_driver_that_is_slow_to_load_after_a_reboot_gets_no_machine_replaced(minutes, state):
+    model = Model(mode="repair", repair=REPLACE)
+    model.fail("n0", "reboot", Condition.DEVICE)
+    model.settle()
+    model.reboot("n0")
+
+    model.wait(minutes * MINUTE)
+    assert model.state() == state
+    model.recover("n0")
+    model.wait(3 * MINUTE)
+    model.answer("n0")
+
+    assert (model.state(), model.repairs()) == ("Healthy", ["reboot"])
