@@ -12,6 +12,7 @@ from monitor.controller.plan.faults import after_reset, has_cleared
 from monitor.controller.plan.verify import begin_verifying
 
 _AGENT_GRACE = 15.0
+_FALSE_STARTS = 3
 _STARTED = {Remedy.RESET: "ResetStarted", Remedy.REBOOT: "RebootStarted", Remedy.REPLACE: "ReplaceStarted"}
 
 
@@ -100,9 +101,12 @@ def repairing(case: Case) -> None:
     elif reset is False:
         _fail(case, f"the reset failed; see the log of the Job {step}")
     elif case.passed(case.spec.since + timeout):
-        _fail(case, f"the {attempt.rung} did not finish {within(timeout)}")
+        if work or attempt.launched:
+            _fail(case, f"the {attempt.rung} did not finish {within(timeout)}")
+        else:
+            _start_afresh(case, f"the {attempt.rung} could not be started {within(timeout)}")
     elif not (work or attempt.launched) and _is_moot(case):
-        case.note(attempts=(*earlier, attempt.model_copy(update={"called_off": True})))
+        call_off(case)
         case.move(State.QUARANTINED, "RepairCalledOff", f"the {attempt.rung} is no longer called for")
     else:
         case.wanted = step
@@ -127,3 +131,20 @@ def _is_moot(case: Case) -> bool:
 
 def _fail(case: Case, message: str) -> None:
     case.move(State.QUARANTINED, "RepairFailed", message)
+
+
+def call_off(case: Case) -> None:
+    """An attempt that was never launched uses up no rung."""
+    *earlier, attempt = case.incident.attempts
+    step = case.step_name(attempt.rung, len(earlier) + 1)
+    if not attempt.launched and all(each.step != step for each in case.view.repairs):
+        case.note(attempts=(*earlier, attempt.model_copy(update={"called_off": True})))
+
+
+def _start_afresh(case: Case, message: str) -> None:
+    """A controller that was down, or a template that is missing, is no reason for a harsher repair."""
+    call_off(case)
+    if len(case.incident.attempts) - len(case.incident.made) < _FALSE_STARTS:
+        case.move(State.QUARANTINED, "RepairCalledOff", message)
+    else:
+        case.give_up("RepairCannotStart", message)

@@ -237,3 +237,30 @@ def test_a_driver_that_is_slow_to_load_after_a_reboot_gets_no_machine_replaced(m
     model.answer("n0")
 
     assert (model.state(), model.repairs()) == ("Healthy", ["reboot"])
+
+
+def test_a_reboot_that_an_outage_kept_from_starting_is_not_skipped():
+    model = Model(mode="repair", repair=REPLACE)
+    model.fail("n0")
+    while model.views["n0"].spec.state != "Repairing":
+        model.turn()
+
+    model.now += HOUR
+    model.restart()
+
+    assert model.repairs() == ["reboot"]
+
+
+def test_a_repair_that_cannot_be_created_needs_a_human_and_not_a_harsher_one():
+    class Refusing(Model):
+        def apply(self, name, action):
+            super().apply(name, action)
+            if isinstance(action, actions.StartRepair):
+                self.edit(name, repairs=())
+                self.dirty.discard(name)
+
+    model = Refusing(mode="repair", repair=REPLACE)
+    model.fail("n0")
+    model.wait(48 * HOUR)
+
+    assert (model.spec().reason, set(model.repairs())) == ("RepairCannotStart", {"reboot"})
