@@ -155,6 +155,8 @@ def _freeze(case: Case) -> bool:
         case.update(frozen_at=case.now)
         case.remark("Frozen", f"paused {pause}" if pause else "the driver is being upgraded")
     elif not pause and case.passed(spec.frozen_at + timeout):
+        if spec.state is State.REPAIRING:
+            ladder.call_off(case)
         case.give_up("UpgradeOverdue", f"the driver upgrade did not end {within(timeout)}")
     return True
 

@@ -105,6 +105,8 @@ def needs_human(case: Case) -> None:
         begin_verifying(case, "Retesting", "more GPUs are free to be tested")
     elif case.faults and incident.free_gpus is not None:
         quarantine(case)  # checks gave no answer, but now the agent has one
+    elif case.spec.reason == "UpgradeOverdue" and not case.upgrading:
+        begin_verifying(case, "Resumed", "the driver upgrade has ended")
     elif _can_go_on(case):
         quarantine(case, "Resumed")
     else:

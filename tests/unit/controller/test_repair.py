@@ -264,3 +264,19 @@ def test_a_repair_that_cannot_be_created_needs_a_human_and_not_a_harsher_one():
     model.wait(48 * HOUR)
 
     assert (model.spec().reason, set(model.repairs())) == ("RepairCannotStart", {"reboot"})
+
+
+def test_a_node_returns_by_itself_when_an_overdue_driver_upgrade_ends():
+    model = Model()
+    model.heat("n0")
+    model.settle()
+    model.recover("n0")
+    model.settle()
+    model.label("n0", names.DRIVER_UPGRADE_LABEL, "upgrade-required")
+    model.wait(25 * HOUR)
+    assert model.spec().reason == "UpgradeOverdue"
+
+    model.label("n0", names.DRIVER_UPGRADE_LABEL, "upgrade-done")
+    model.wait(3 * MINUTE)
+
+    assert model.state() == "Healthy"
