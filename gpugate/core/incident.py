@@ -82,6 +82,7 @@ class Incident(Record):
     driver_version: str = ""
     shared: Shared | None = None
     drain_began: float | None = None
+    drains: int = 0  # that left no GPU pod behind, since the node was last verified
     attempts: tuple[Attempt, ...] = ()
     run: CheckRun | None = None
     sound_since: float | None = None  # None while a condition shows a fault, or has not yet cleared one

@@ -9,6 +9,8 @@ from monitor.controller.plan.entry import quarantine
 from monitor.controller.plan.fleet import Kind
 from monitor.controller.plan.verify import begin_verifying
 
+_MOST_DRAINS = 5
+
 
 def _has_recovered(case: Case) -> bool:
     """Moves on to Verifying, if the node was rebooted or its conditions have just become sound."""
@@ -89,12 +91,21 @@ def draining(case: Case) -> None:
         if rung:
             ladder.start(case, rung)
         else:
-            case.move(State.QUARANTINED, "Drained", "no GPU pod is left on the node")
+            _drained(case)
     elif pod := drain.overdue(case, rung):
         waited = format_duration(case.settings.drain.timeout)
         case.give_up("DrainOverdue", f"the pod {pod.namespace}/{pod.name} has refused eviction for {waited}")
     else:
         case.wait("pods to leave")
+
+
+def _drained(case: Case) -> None:
+    """A pod that tolerates the taint can come straight back, and would be evicted for ever."""
+    case.note(drains=case.incident.drains + 1)
+    if case.incident.drains < _MOST_DRAINS:
+        case.move(State.QUARANTINED, "Drained", "no GPU pod is left on the node")
+    else:
+        case.give_up("PodsKeepReturning", f"GPU pods ignore the taint: it was drained {_MOST_DRAINS} times")
 
 
 def needs_human(case: Case) -> None:

@@ -18,7 +18,7 @@ _SEEN_AFRESH = (Remedy.RESET, Remedy.REBOOT)  # the agent dates their first sigh
 def begin_verifying(case: Case, reason: str, message: str, *, settling: bool = False) -> None:
     own_checks.forget_run(case)
     case.note(boot_id=case.boot_id, sound_since=case.now if case.sound else None, settling=settling)
-    case.note(stalled=False, free_gpus=None, drain_began=None)
+    case.note(stalled=False, free_gpus=None, drain_began=None, drains=0)
     if settling and (failed := case.incident.failed_check):
         case.note(failed_check=failed.model_copy(update={"repaired": True}))
     case.move(State.VERIFYING, reason, message)

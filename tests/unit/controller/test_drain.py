@@ -108,3 +108,19 @@ def test_a_drain_ends_when_the_fault_clears():
     model.wait(48 * HOUR)
 
     assert (model.state(), model.evicted()) == ("Healthy", set())
+
+
+def test_a_gpu_pod_that_keeps_returning_is_not_evicted_for_ever_and_the_node_still_recovers():
+    model = Model(mode="drain", drain={"evictAfter": 0})
+    model.heat("n0")
+    for _ in range(20):
+        model.add_pod("n0", tolerant=True, created=model.now)
+        model.wait(30)
+        model.end_pods("n0")
+        model.wait(1)
+    assert (len(model.evicted()), model.spec().reason) == (5, "PodsKeepReturning")
+
+    model.recover("n0")
+    model.wait(3 * MINUTE)
+
+    assert model.state() == "Healthy"
