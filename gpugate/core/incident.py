@@ -34,6 +34,7 @@ class FailedCheck(Record):
     remedy: Remedy = Remedy.NONE
     gpus: tuple[str, ...] = ()  # those that a pass must cover
     confirmed: bool = False
+    since: float = 0  # when it first failed with this code
     repaired: bool = False  # since it failed, so only another run can tell whether it still does
     namespace: str = ""
     pod: str = ""

@@ -21,6 +21,13 @@ def failed_check(pod: Pod, outcome: Outcome) -> FailedCheck:
     return FailedCheck.model_validate(fields)
 
 
+def confirm(case: Case, pod: Pod, outcome: Outcome) -> None:
+    """Records a failure in gpugate's own pod. A repeat keeps its date, by which nodes are correlated."""
+    old, new = case.incident.failed_check, failed_check(pod, outcome)
+    since = old.since if old and old.confirmed and old.code == new.code else case.now
+    case.note(failed_check=new.model_copy(update={"since": since}))
+
+
 def _failing(case: Case) -> list[tuple[Pod, Outcome]]:
     """The latest failures on the node, newest first."""
     start = case.now - case.settings.confirm.window

@@ -108,7 +108,7 @@ def _take_note(case: Case) -> None:
 
 def _note_sharing(case: Case) -> None:
     shared, window = case.incident.shared, case.settings.quarantine.correlation.window
-    if widespread := next(filter(case.fleet.is_widespread, case.faults), None):
+    if widespread := next(filter(case.fleet.is_widespread, case.standing), None):
         name = signature(widespread)
         case.note(shared=Shared(signature=name))
         known = (shared and shared.signature == name) or case.fleet.others((Kind.SHARED, name), case.node)

@@ -5,6 +5,7 @@ from gpugate.core.incident import FailedCheck, Fault
 from gpugate.core.names import Mode
 from monitor.controller.plan.actions import Evict, ForceDelete
 from monitor.controller.plan.case import Case, describe
+from monitor.controller.plan.faults import may_be_shared
 from monitor.controller.plan.view import DrainWish, Pod
 
 
@@ -24,14 +25,18 @@ def is_due(case: Case) -> bool:
     causes = own_causes(case)
     if not causes or not case.mode.allows(Mode.DRAIN):
         return False
-    return case.passed((case.incident.held_since or 0) + min(_patience(case, each) for each in causes))
+    return case.passed(min(_due_at(case, each) for each in causes))
 
 
-def _patience(case: Case, cause: Fault | FailedCheck) -> float:
+def _due_at(case: Case, cause: Fault | FailedCheck) -> float:
+    held_since = case.incident.held_since or 0
     if cause.remedy is Remedy.WAIT:
-        return case.settings.drain.evict_after
-    rule = case.settings.quarantine.correlation
-    return rule.delay if isinstance(cause, Fault) and cause.condition in rule.conditions else 0
+        return held_since + case.settings.drain.evict_after
+    if not may_be_shared(cause, case.settings):
+        return held_since
+    # The time as a suspect does not count: other nodes need as long to confirm their failures.
+    start = cause.since if isinstance(cause, FailedCheck) else held_since
+    return start + case.settings.quarantine.correlation.delay
 
 
 def _in_scope(case: Case, rung: Remedy | None) -> list[Pod]:

@@ -91,7 +91,7 @@ def suspect(case: Case) -> None:
     checks = (claim.check,) if known else own_checks.enabled_checks(case.settings)
     if pod := own_checks.run_checks(case, checks, thorough=False):
         if pod.failure:
-            case.note(failed_check=claims.failed_check(pod, pod.failure))
+            claims.confirm(case, pod, pod.failure)
             quarantine(case, "CheckConfirmed")
         elif doubt := claims.doubt_about(case, claim, pod.outcomes):
             own_checks.try_again(case, doubt)

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 
 from gpugate.core.findings import Remedy
-from gpugate.core.incident import Fault, Waiver
-from gpugate.core.names import AGENT_CONDITIONS
+from gpugate.core.incident import FailedCheck, Fault, Waiver
+from gpugate.core.names import AGENT_CONDITIONS, Condition
 from gpugate.core.report import Acknowledgement, ReportedFinding
 from gpugate.core.settings.root import Settings
 from gpugate.core.text import printable
+from gpugate.hardware.nccl.judge import SLOW
 from monitor.controller.plan.view import NodeCondition, View
 
 _KEPT_FAULTS = 16
@@ -98,5 +99,12 @@ def _acknowledging(
     return (*old, *new)[-max(_KEPT_ACKNOWLEDGEMENTS, len(new)) :]
 
 
-def signature(fault: Fault) -> str:
-    return f"{fault.condition}/{fault.code}"
+def signature(cause: Fault | FailedCheck) -> str:
+    return f"{cause.condition if isinstance(cause, Fault) else Condition.PREFLIGHT}/{cause.code}"
+
+
+def may_be_shared(cause: Fault | FailedCheck, settings: Settings) -> bool:
+    """Whether its cause may lie outside the node: for a check, in a switch or a floor that is too high."""
+    if isinstance(cause, Fault):
+        return cause.condition in settings.quarantine.correlation.conditions
+    return cause.stands and (cause.code == SLOW or cause.code.startswith("Rdma"))

@@ -7,11 +7,11 @@ from enum import StrEnum
 from itertools import islice
 
 from gpugate.core import names
-from gpugate.core.incident import Fault, Lifecycle, Strike
+from gpugate.core.incident import FailedCheck, Fault, Lifecycle, Strike
 from gpugate.core.names import State
 from gpugate.core.settings.controller_budgets import Pool, allowance
 from gpugate.core.settings.root import Settings
-from monitor.controller.plan.faults import signature
+from monitor.controller.plan.faults import may_be_shared, signature
 from monitor.controller.plan.view import Node
 
 FLEET = ""  # the scope of a count that is not a pool's, a namespace's or a signature's
@@ -61,8 +61,9 @@ def tags_of(node: Node, spec: Lifecycle) -> frozenset[Tag]:
 
 
 def usage_of(node: Node, spec: Lifecycle, faults: tuple[Fault, ...], settings: Settings) -> Usage:
-    shareable = settings.quarantine.correlation.conditions
-    onsets = {signature(fault): fault.since for fault in faults if fault.condition in shareable}
+    failed = spec.incident.failed_check if spec.incident else None
+    causes: list[Fault | FailedCheck] = [*faults, *([failed] if failed else [])]
+    onsets = {signature(cause): cause.since for cause in causes if may_be_shared(cause, settings)}
     return Usage(tags_of(node, spec) | {(Kind.STATE, spec.state)}, tuple(onsets.items()), spec.strikes)
 
 
@@ -135,7 +136,7 @@ class Fleet:
         """The nodes that have the fault with this signature, and since when."""
         return self._onsets.get(name, {})
 
-    def is_widespread(self, fault: Fault) -> bool:
+    def is_widespread(self, fault: Fault | FailedCheck) -> bool:
         rule = self._settings.quarantine.correlation
         onsets = self.sharing(signature(fault)).values()
         near: Iterator[float] = (since for since in onsets if abs(since - fault.since) <= rule.window)

@@ -94,7 +94,7 @@ def _checks(case: Case) -> tuple[str, ...]:
 
 def _judge(case: Case, pod: Pod) -> None:
     if pod.failure:
-        case.note(failed_check=claims.failed_check(pod, pod.failure))
+        claims.confirm(case, pod, pod.failure)
         quarantine(case, "VerifyFailed")
     elif doubt := _doubt(case, pod):
         own_checks.try_again(case, doubt)

@@ -4,6 +4,7 @@ from gpugate.core.errors import InputError
 from gpugate.core.names import Condition
 from gpugate.core.settings.controller_budgets import allowance
 from gpugate.core.settings.root import parse_settings
+from gpugate.hardware.nccl.judge import SLOW
 from tests.unit.controller.model import HOUR, MINUTE, Model
 
 
@@ -159,3 +160,22 @@ def test_faults_far_apart_in_time_and_a_nodes_own_fault_are_still_acted_on():
     model.fail("n0", "reboot")
 
     assert (model.evicted(), model.repairs()) == ({late.name}, ["reboot"])
+
+
+@pytest.mark.parametrize("code", [SLOW, f"Rdma{SLOW}"])
+def test_a_fabric_check_that_fails_on_several_nodes_is_one_incident_and_is_retested(code):
+    model, nodes = Model(mode="repair", verify={"resources": {"rdma/ib": 1}}), ("n0", "n1", "n2")
+    for name in nodes:
+        model.edit_node(name, allocatable={**model.node(name).allocatable, "rdma/ib": 1})
+        model.add_pod(name)
+        model.claim(name, namespace=name, finished=True)
+        model.wait(10)
+        model.answer(name, "unhealthy", code=code)
+    for verdict in ("unhealthy", "unhealthy", "healthy"):
+        model.wait(10 * MINUTE)
+        assert model.held() == set(nodes)
+        for name in nodes:
+            model.answer(name, verdict, code=code)
+
+    assert (model.held(), model.evicted(), model.repairs()) == (set(), set(), [])
+    assert len(model.told("CorrelatedFault")) == 1
