@@ -10,6 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from gpugate.core import names
 from gpugate.core.incident import HISTORY_LENGTH
 from gpugate.core.names import Condition, State
+from gpugate.core.settings.controller_repair import LADDER
 from monitor.controller.plan import actions
 from monitor.controller.plan.marks import AUTOSCALER_ANNOTATIONS
 from tests.unit.controller.model import GPUS, HOUR, UNVERIFIED, Model
@@ -34,6 +35,7 @@ class Watched(Model):
     def __init__(self):
         super().__init__(0, **VALUES)
         self.bad_gpus = set()  # nodes with a fault that only a check finds
+        self.failed_own_check = set()  # since the node's last repair
         self.foreign = set()
         self.launched = Counter()
 
@@ -51,18 +53,27 @@ class Watched(Model):
                 self.settings.mode in ("drain", "repair") and (incident.faults or confirmed)
             )
         if isinstance(action, actions.StartRepair):
-            self.check_repair(name, view, action, confirmed)
+            self.check_repair(name, view, action)
         if isinstance(action, actions.RunChecks):
             assert names.DRIVER_UPGRADE_LABEL not in view.node.labels
         super().apply(name, action)
         self.check_fleet()
 
-    def check_repair(self, name, view, action, confirmed):
+    def answer(self, name, verdict, gpus):
+        if verdict == "unhealthy":
+            self.failed_own_check.add(name)
+        super().answer(name, verdict, gpus)
+
+    def check_repair(self, name, view, action):
         assert self.settings.mode == "repair"
         assert names.DRIVER_UPGRADE_LABEL not in view.node.labels
-        assert confirmed or any(
-            view.node.conditions[each].status != "False" for each in names.AGENT_CONDITIONS
+        # Judged by what happened to the node, never by the controller's own record of it.
+        assert (
+            name in self.failed_own_check
+            or any(each.remedy in LADDER for each in view.record.findings)
+            or view.node.conditions[Condition.XID].status == "Unknown"
         )
+        self.failed_own_check.discard(name)
         assert all(
             pod.pinned or pod.gone_by or not (pod.uses_gpus or action.attempt.rung != "reset")
             for pod in view.pods
@@ -161,9 +172,10 @@ class Fleet(RuleBasedStateMachine):
         self.model.bad_gpus.discard(name)
         self.add(name, UNVERIFIED)
 
-    @rule(after=st.integers(0, 8))
-    def crash(self, after):
+    @rule(after=st.integers(0, 8), down=st.sampled_from([0, 0, HOUR]))
+    def crash(self, after, down):
         self.model.turn(crash_after=after)
+        self.model.now += down
 
     @rule(seconds=st.sampled_from([0, 1, 130, 700, 4000]))
     def wait(self, seconds):
