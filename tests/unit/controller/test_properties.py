@@ -1,5 +1,6 @@
 """Over any order of faults, recoveries, operators' actions and restarts."""
 
+import random
 from collections import Counter
 from itertools import pairwise
 
@@ -18,6 +19,7 @@ from tests.unit.controller.model import GPUS, HOUR, UNVERIFIED, Model
 NODES = [f"n{index}" for index in range(6)]
 POOL = set(NODES[:3])
 FOREIGN_TAINT = {"key": "example.com/maintenance", "effect": "NoSchedule"}
+CONDITIONS = [Condition.XID, Condition.MEMORY, Condition.LINK]
 RESTING = {State.HEALTHY, State.DEFERRED, State.NEEDS_HUMAN}
 VALUES = {
     "budgets": {"held": 4, "disrupted": 2},
@@ -35,7 +37,7 @@ class Watched(Model):
     def __init__(self):
         super().__init__(0, **VALUES)
         self.bad_gpus = set()  # nodes with a fault that only a check finds
-        self.failed_own_check = set()  # since the node's last repair
+        self.failed_own_check = set()  # since a repair last finished on the node
         self.foreign = set()
         self.launched = Counter()
 
@@ -64,6 +66,11 @@ class Watched(Model):
             self.failed_own_check.add(name)
         super().answer(name, verdict, gpus)
 
+    def end_job(self, name):
+        if self.views[name].spec.state is State.REPAIRING:
+            self.failed_own_check.discard(name)
+        super().end_job(name)
+
     def check_repair(self, name, view, action):
         assert self.settings.mode == "repair"
         assert names.DRIVER_UPGRADE_LABEL not in view.node.labels
@@ -73,7 +80,6 @@ class Watched(Model):
             or any(each.remedy in LADDER for each in view.record.findings)
             or view.node.conditions[Condition.XID].status == "Unknown"
         )
-        self.failed_own_check.discard(name)
         assert all(
             pod.pinned or pod.gone_by or not (pod.uses_gpus or action.attempt.rung != "reset")
             for pod in view.pods
@@ -121,7 +127,7 @@ class Fleet(RuleBasedStateMachine):
     @rule(
         some=st.sets(nodes, min_size=1),
         remedy=st.sampled_from(["none", "wait", "reset", "reboot", "replace"]),
-        condition=st.sampled_from([Condition.XID, Condition.MEMORY, Condition.LINK]),
+        condition=st.sampled_from(CONDITIONS),
     )
     def fail(self, some, remedy, condition):
         for name in sorted(some):
@@ -188,6 +194,31 @@ class Fleet(RuleBasedStateMachine):
             for name in NODES:
                 self.work(name, cures)
 
+    @rule(key=st.integers(0, 1 << 32))
+    def have_a_busy_day(self, key):
+        """Hypothesis favours few kinds of step, and alone would seldom get a node far up the ladder."""
+        choose, model = random.Random(key).choice, self.model
+        for name in sorted({choose(NODES), choose(NODES)}) * 25:
+            match choose(range(10)):
+                case 0:
+                    model.fail(name, choose(["wait", "wait", "reset", "reboot"]), choose(CONDITIONS))
+                case 1:
+                    self.fail_a_check(name, real=True, bare=False, namespace=choose("xy"))
+                case 2:
+                    self.recover(name, rebooted=False)
+                case 3 | 4:
+                    model.wait(choose([130, 700]))
+                case 5 | 6:
+                    self.work(name, cures=False)
+                case _:
+                    self.recover_before_the_launch(name)
+
+    def recover_before_the_launch(self, name):
+        self.model.turn()
+        spec = self.model.views[name].spec
+        if spec.state is State.REPAIRING and not self.model.views[name].repairs:
+            self.recover(name, rebooted=False)
+
     def work(self, name, cures):
         model, view = self.model, self.model.views[name]
         model.end_pods(name)
@@ -240,7 +271,7 @@ class Fleet(RuleBasedStateMachine):
 
 TestFleet = seed(6)(Fleet).TestCase
 TestFleet.settings = settings(
-    max_examples=60,
+    max_examples=40,
     stateful_step_count=40,
     deadline=None,
     database=None,
