@@ -6,7 +6,7 @@ from typing import Any
 import pynvml
 
 from gpugate.hardware.nvml.calls import ask, fields
-from gpugate.hardware.nvml.readings import Fabric, Gpu, Link
+from gpugate.hardware.nvml.readings import ClockReason, Fabric, Gpu, Link
 
 _RETIRED_SINGLE_BIT, _RETIRED_DOUBLE_BIT, _LINK_COUNT, _LINK_STATE = 29, 30, 91, 165
 # The field of each counter of a link. NVLink 5 has its own: receive errors and failed recoveries.
@@ -25,6 +25,9 @@ def read_details(handle: Any, gpu: Gpu) -> None:
     _read_memory(handle, gpu)
     gpu.pcie_width = ask(pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle)
     gpu.pcie_generation = ask(pynvml.nvmlDeviceGetMaxPcieLinkGeneration, handle)
+    if gpu.pcie_generation and (gpu.clock_reasons or 0) & ClockReason.IDLE.value:
+        current = ask(pynvml.nvmlDeviceGetCurrPcieLinkGeneration, handle)
+        gpu.pcie_resting = current is not None and current < gpu.pcie_generation
     gpu.pcie_replays = ask(pynvml.nvmlDeviceGetPcieReplayCounter, handle)
     gpu.fabric = _fabric(handle)
     gpu.links = _links(handle)

@@ -31,6 +31,7 @@ def status_name(code: int) -> str:
 
 
 class ClockReason(IntFlag):
+    IDLE = 0x1
     HARDWARE_SLOWDOWN = 0x8
     SOFTWARE_THERMAL = 0x20
     HARDWARE_THERMAL = 0x40
@@ -84,6 +85,7 @@ class Gpu:
     retirement_pending: bool | None = None
     pcie_width: int | None = None
     pcie_generation: int | None = None  # the best that GPU and host share; the current one drops at idle
+    pcie_resting: bool = False  # the idle GPU saves power, which can narrow the link too
     pcie_replays: int | None = None
     fabric: Fabric | None = None
     links: list[Link] = field(default_factory=list)

@@ -27,10 +27,10 @@ class PcieWatch(GpuWatch):
 
     def judge_gpu(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterator[Finding]:
         limits = self.settings.agent.link
-        if gpu.pcie_width:
-            best = self.baseline[gpu.uuid] = max(self.baseline.get(gpu.uuid, 0), gpu.pcie_width)
-            if gpu.pcie_width < (expected := max(best, limits.min_pcie_width)):
-                evidence = f"x{gpu.pcie_width}, not x{expected:g}"
+        if width := self._working_width(gpu):
+            best = self.baseline[gpu.uuid] = max(self.baseline.get(gpu.uuid, 0), width)
+            if width < (expected := max(best, limits.min_pcie_width)):
+                evidence = f"x{width:g}, not x{expected:g}"
                 yield fault(gpu, Condition.LINK, _NARROW, "the PCIe link is narrow", Remedy.REBOOT, evidence)
         if gpu.pcie_replays is not None:
             self._replays.update(gpu.uuid, gpu.pcie_replays, now)
@@ -50,3 +50,10 @@ class PcieWatch(GpuWatch):
     def accept(self, fault: Finding) -> None:
         if fault.code == _NARROW:
             self.baseline.pop(fault.part.uuid or "", None)
+
+    def _working_width(self, gpu: Gpu) -> float:
+        """A resting link stands for its last width at work, so that rest neither raises nor ends a fault."""
+        key = f"{gpu.uuid}/at-work"
+        if gpu.pcie_width and (not gpu.pcie_resting or key in self.baseline):
+            self.baseline[key] = max(gpu.pcie_width, self.baseline[key] if gpu.pcie_resting else 0)
+        return self.baseline.get(key, 0)
