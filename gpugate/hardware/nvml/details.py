@@ -69,7 +69,9 @@ def _fabric(handle: Any) -> Fabric | None:
         if ask(pynvml.nvmlDeviceGetGpuFabricInfoV, handle, byref(info)) is not None:
             summary = getattr(info, "healthSummary", 0)
             return Fabric(info.state, info.status, info.healthMask, summary) if info.state else None
-    return None
+    first = pynvml.c_nvmlGpuFabricInfo_t()  # all that older drivers offer
+    ask(pynvml.nvmlDeviceGetGpuFabricInfo, handle, byref(first))
+    return Fabric(first.state, first.status) if first.state else None
 
 
 def _links(handle: Any) -> list[Link]:

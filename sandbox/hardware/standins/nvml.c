@@ -14,6 +14,7 @@ typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; c
 typedef struct { unsigned id, scope; long long time, latency; unsigned type, status; long long value; } Field;
 typedef struct { unsigned version; u64 counts[11]; unsigned exceeded; } Sram;
 typedef struct { unsigned version; char cluster[16]; unsigned status, clique, state, health; char summary; } Fabric;
+typedef struct { char cluster[16]; unsigned status, clique, state; } FirstFabric;
 typedef struct { void *device; u64 type, data; unsigned gpu_instance, compute_instance; } Event;
 typedef struct { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; } Process;
 
@@ -223,8 +224,14 @@ int nvmlDeviceGetNvLinkRemotePciInfo_v2(void *device, unsigned link, Pci *out) {
     int peer = gpu_number(gpu, "nvlink_peer", -1);
     return fill_pci(out, peer < 0 ? 5 + link % 4 : gpu_number(peer, "bus", 0));
 }
+int nvmlDeviceGetGpuFabricInfo(void *device, FirstFabric *out) {
+    ENTER;
+    out->state = NUMBER("fabric_state"), out->status = NUMBER("fabric_status");
+    return SUCCESS;
+}
 int nvmlDeviceGetGpuFabricInfoV(void *device, Fabric *out) {
     ENTER;
+    if (state_number("driver.old", 0)) return 13;
     out->state = NUMBER("fabric_state"), out->status = NUMBER("fabric_status"), out->health = NUMBER("fabric_health");
     if (out->version >> 24 >= 3) out->summary = NUMBER("fabric_summary");
     return SUCCESS;
