@@ -19,6 +19,7 @@ class Facts:
     driver_absent_at: float = 0  # when the driver was last found absent
     gpus: tuple[ReportedGpu, ...] = ()  # with those that are missing
     ports: tuple[ReportedPort, ...] = ()  # likewise
+    spare_adapters: frozenset[str] = frozenset()  # addresses with no data port, also of those that have left
     details: Sequence[Gpu] = ()  # from the last detailed snapshot
     log_readable: bool = True
     log_sequence: int | None = None

@@ -33,6 +33,8 @@ class Monitor:
             driver_version=saved.report.driver_version,
             gpus=saved.report.gpus,
             ports=saved.report.ports,
+            spare_adapters=frozenset(port.pci for port in saved.report.ports)
+            - {port.pci for port in saved.report.ports if not port.ignored},
             log_sequence=saved.report.log_sequence,
         )
         self._watches = {

@@ -90,6 +90,7 @@ def peers_rate(port: Port, data: Sequence[Port]) -> float:
     return rates[len(rates) * 3 // 4] if rates else 0
 
 
-def _kind(port: Port) -> tuple[str, str, bool]:
+def _kind(port: Port) -> tuple[str, str, str, bool]:
+    """Storage cards often have the data cards' chip, on another board and a slower network."""
     adapter = port.adapter
-    return port.link_layer, adapter.model or adapter.name[:4], "bond" in adapter.name
+    return port.link_layer, adapter.model or adapter.name[:4], adapter.board, "bond" in adapter.name

@@ -25,6 +25,7 @@ class Adapter:
     name: str
     pci: str = ""
     model: str = ""
+    board: str = ""
     driver: str = ""
     numa_node: int | None = None
     interfaces: tuple[str, ...] = ()
@@ -128,6 +129,7 @@ def _adapter(folder: str, name: str) -> Adapter:
         name=name,
         pci=address if _PCI_ADDRESS.fullmatch(address) else "",
         model=_text(f"{folder}/hca_type"),
+        board=_text(f"{folder}/board_id"),
         driver=_target(f"{folder}/device/driver").rpartition("/")[2],
         numa_node=int(numa_node) if numa_node.isdecimal() else None,
         interfaces=_interfaces(folder),

@@ -54,8 +54,7 @@ class KernelLogWatch(Watch[LogReading]):
         return Hold(recovery=self.settings.agent.kernel_log.quiet_period, latched=True)
 
     def _placed(self, finding: Finding) -> Finding:
-        ports = [port for port in self.facts.ports if port.pci == finding.part.pci]
-        harmless = finding.condition is Condition.RDMA_PORT and ports and all(port.ignored for port in ports)
+        harmless = finding.condition is Condition.RDMA_PORT and finding.part.pci in self.facts.spare_adapters
         demoted = {"verdict": Verdict.HEALTHY, "remedy": Remedy.NONE} if harmless else {}
         return finding.model_copy(update={"part": self.facts.identify(finding.part), **demoted})
 

@@ -29,29 +29,27 @@ class PortWatch(Watch[PortReading]):
 
     def start(self) -> None:
         self._active_in: dict[str, str] = {}  # the boot in which each port was last seen active
+        self._drivers: dict[str, str] = {}  # by the adapter's address
+        self._unloaded_at: dict[str, float] = {}  # of each port that has not been active since
 
     def judge(self, reading: PortReading, now: float) -> Iterator[Finding]:
         limits = self.settings.agent.rdma
         data = [port for port in reading.ports if port.key not in reading.ignored]
         gone = self._take_inventory(reading, data)
-        if gone and not reading.ports and all(port.pci in reading.idle_functions for port in gone):
-            yield blind("RdmaDriverNotLoaded", "the adapters are there, but their driver shows no port")
-            return
         findings = [finding for port in data for finding in self._judge_port(port, data)]
-        for port in gone:
-            part = Part(device=port.device, port=port.port, pci=port.pci or None)
-            evidence = "on the PCI bus, with no port" if port.pci in reading.idle_functions else ""
-            findings.append(port_finding(part, "PortVanished", "the adapter has vanished", evidence))
-        findings += judge_count(data, limits)
-        booting = now - self.facts.boot.time < self.settings.agent.boot_grace
+        if self._driver_unloaded(reading, gone):
+            self._unloaded_at |= dict.fromkeys(map(port_key, gone), now)
+            message = "the adapters are there, but their driver shows no port"
+            yield blind("RdmaDriverNotLoaded", message)
+        else:
+            findings += [*(_vanished(port, reading) for port in gone), *judge_count(data, limits)]
         for finding in findings:
-            came_up = self._active_in.get(port_key(finding.part)) == self.facts.boot.id
-            if booting and not came_up and finding.verdict is Verdict.UNHEALTHY:
+            if finding.verdict is Verdict.UNHEALTHY and self._training(finding.part, now):
                 message = "the port is still coming up"
                 yield port_finding(finding.part, "PortsTraining", message, verdict=Verdict.INCONCLUSIVE)
             else:
                 yield finding
-        if not findings and not any(port.active for port in data):
+        if not findings and not gone and not any(port.active for port in data):
             yield blind(NOTHING_TO_WATCH, "this node has no RDMA data port in use")
 
     def hold(self, fault: Finding) -> Hold:
@@ -61,6 +59,22 @@ class PortWatch(Watch[PortReading]):
         if fault.part.device:
             self.baseline.pop(port_key(fault.part), None)
             self.baseline[port_key(fault.part) + _ACCEPTED] = 1
+
+    def _driver_unloaded(self, reading: PortReading, gone: list[ReportedPort]) -> bool:
+        """Another vendor's adapter may keep its ports meanwhile."""
+        self._drivers |= {port.adapter.pci: port.adapter.driver for port in reading.ports}
+        at_work = {port.adapter.driver for port in reading.ports}
+        return bool(gone) and all(
+            port.pci in reading.idle_functions
+            and not any(self._drivers.get(port.pci, driver) == driver for driver in at_work)
+            for port in gone
+        )
+
+    def _training(self, part: Part, now: float) -> bool:
+        key, grace = port_key(part), self.settings.agent.boot_grace
+        if any(now - at < grace for each, at in self._unloaded_at.items() if each == key or not part.device):
+            return True
+        return now - self.facts.boot.time < grace and self._active_in.get(key) != self.facts.boot.id
 
     def _judge_port(self, port: Port, data: list[Port]) -> Iterator[Finding]:
         accepted = port.key + _ACCEPTED in self.baseline
@@ -81,6 +95,9 @@ class PortWatch(Watch[PortReading]):
         for port in (port for port in data if port.active):
             self.baseline[port.key] = max(self.baseline.get(port.key, 0), port.rate_gbps)
             self._active_in[port.key] = self.facts.boot.id
+            self._unloaded_at.pop(port.key, None)
+        spare = self.facts.spare_adapters | {port.adapter.pci for port in reading.ports}
+        self.facts.spare_adapters = spare - {port.adapter.pci for port in data}
         for key in reading.ignored:
             self.baseline.pop(key, None)
         here = {port.key for port in reading.ports}
@@ -95,6 +112,12 @@ class PortWatch(Watch[PortReading]):
         gone = gone[newcomers:]  # a cloud machine can come back with its adapters at other addresses
         self.facts.ports = (*(_reported(p, reading.ignored.get(p.key, "")) for p in reading.ports), *gone)
         return gone
+
+
+def _vanished(port: ReportedPort, reading: PortReading) -> Finding:
+    part = Part(device=port.device, port=port.port, pci=port.pci or None)
+    evidence = "on the PCI bus, with no port" if port.pci in reading.idle_functions else ""
+    return port_finding(part, "PortVanished", "the adapter has vanished", evidence)
 
 
 def _reported(port: Port, ignored: str) -> ReportedPort:

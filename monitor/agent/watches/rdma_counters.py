@@ -36,7 +36,9 @@ class PortCounterWatch(Watch[PortReading]):
         for key, port in data.items():
             before = self._before.get(key)
             # An adapter bounces when its driver reloads, or its interface moves into a pod or out of one.
-            if booting or before is None or before.adapter != port.adapter or key not in self._in_use:
+            if before is None or before.adapter != port.adapter:
+                self._in_use.discard(key)
+            if booting or before is None or key not in self._in_use:
                 self._rebase(port)
             elif self._dropped(before, port, now):
                 yield from self._judge_drops(port, now)
