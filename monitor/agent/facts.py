@@ -17,6 +17,7 @@ class Facts:
     driver_version: str = ""
     driver_released: bool = False
     driver_absent_at: float = 0  # when the driver was last found absent
+    answering: frozenset[str] = frozenset()  # the addresses of the GPUs that NVML can read now
     gpus: tuple[ReportedGpu, ...] = ()  # with those that are missing
     ports: tuple[ReportedPort, ...] = ()  # likewise
     spare_adapters: frozenset[str] = frozenset()  # addresses with no data port, also of those that have left

@@ -10,7 +10,7 @@ from gpugate.hardware.cures import Cure
 from gpugate.hardware.kernel_log.judge import recovered
 from gpugate.hardware.kernel_log.policy import GPU_INIT_FAILED
 from gpugate.hardware.nvml.judges import fault, judge_devices, judge_library
-from gpugate.hardware.nvml.readings import Gpu, Snapshot
+from gpugate.hardware.nvml.readings import DRIVER_ABSENT, Gpu, Snapshot
 from monitor.agent.ledger import Hold
 from monitor.agent.readings import DRIVER_RELEASED, NVML, NVML_HUNG, GpuReading
 from monitor.agent.watches.base import Watch, blind
@@ -28,10 +28,14 @@ class DeviceWatch(Watch[GpuReading]):
     def start(self) -> None:
         self._recovery_actions: dict[str, int] = {}
         self._complete_in = ""  # the boot in which all GPUs have been seen
+        self._unloaded_at = 0.0
 
     def judge(self, reading: GpuReading, now: float) -> Iterator[Finding | Cure]:
         snapshot, failure = reading.snapshot, reading.failure
         self.facts.driver_released = failure is not None and failure.code == DRIVER_RELEASED
+        self.facts.answering = frozenset(gpu.pci for gpu in snapshot.gpus if not gpu.error)
+        if snapshot.error in DRIVER_ABSENT:
+            self._complete_in, self._unloaded_at = "", now
         if failure or snapshot.error:
             self.facts.driver_absent_at = now
             if failure and failure.code == NVML_HUNG:
@@ -86,11 +90,11 @@ class DeviceWatch(Watch[GpuReading]):
 
     def _judge_count(self, absent: list[ReportedGpu], count: int, now: float) -> Iterator[Finding]:
         expected = max(count + len(absent), self.settings.agent.device.expected_gpus)
-        booting = now - self.facts.boot.time < self.settings.agent.boot_grace
+        booting = now - max(self.facts.boot.time, self._unloaded_at) < self.settings.agent.boot_grace
         if count == expected:
             self._complete_in = self.facts.boot.id
         elif booting and self._complete_in != self.facts.boot.id:
-            yield blind("GpusStarting", f"{count} of {expected} GPUs have appeared since the boot")
+            yield blind("GpusStarting", f"{count} of {expected} GPUs have appeared so far")
         else:
             evidence = f"NVML shows {count} of {expected} GPUs"
             for gpu in [_as(Gpu(0), each) for each in absent] or [Gpu(0)]:

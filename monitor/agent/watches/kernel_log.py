@@ -7,6 +7,7 @@ from gpugate.core.names import Condition
 from gpugate.hardware.cures import Cure
 from gpugate.hardware.kernel_log.formats import KERNEL
 from gpugate.hardware.kernel_log.judge import LogJudge, judge_xid
+from gpugate.hardware.kernel_log.policy import GPU_INIT_FAILED
 from gpugate.hardware.nvml.judges import judge_library, part_of
 from monitor.agent.conditions import NOT_YET, NOTHING_TO_WATCH
 from monitor.agent.ledger import Hold
@@ -55,6 +56,8 @@ class KernelLogWatch(Watch[LogReading]):
 
     def _placed(self, finding: Finding) -> Finding:
         harmless = finding.condition is Condition.RDMA_PORT and finding.part.pci in self.facts.spare_adapters
+        # The driver initialises a GPU only when nothing holds it, so this line is older than NVML's answer.
+        harmless |= finding.code == GPU_INIT_FAILED and finding.part.pci in self.facts.answering
         demoted = {"verdict": Verdict.HEALTHY, "remedy": Remedy.NONE} if harmless else {}
         return finding.model_copy(update={"part": self.facts.identify(finding.part), **demoted})
 
