@@ -28,6 +28,8 @@ def deferred(case: Case) -> None:
     claim = case.incident.failed_check
     if case.standing:
         quarantine(case)
+    elif not case.managed:
+        case.close("NotManaged", "the incident is closed, as gpugate does not manage this node")
     elif not case.sound:
         case.wait("the agent to see whether the fault has cleared")
     elif claim and not claim.confirmed and claims.claimant(case, claim) and claims.is_trusted(case, claim):

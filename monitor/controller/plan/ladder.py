@@ -49,10 +49,10 @@ def why_no_rung(case: Case) -> tuple[str, str]:
     """A reason and a message, for a fault that does not clear by itself."""
     if not (causes := _repairable(case)):
         return "NoRepair", f"gpugate has no repair for this: {describe(drain.own_causes(case)[0])}"
-    needs = f"(remedy: {causes[0].remedy}) {describe(causes[0])}"
+    needs = f"{describe(causes[0])} (remedy: {causes[0].remedy})"
     if case.mode is not Mode.REPAIR:
-        return "RepairNotAllowed", f"the mode {case.mode} allows no repair {needs}"
-    return "LadderUsedUp", f"no further repair is set up or within its cap {needs}"
+        return "RepairNotAllowed", f"the mode {case.mode} allows no repair: {needs}"
+    return "LadderUsedUp", f"no further repair is set up or within its cap: {needs}"
 
 
 def may_start(case: Case, rung: Remedy) -> bool:
