@@ -38,7 +38,7 @@ def conclude(findings: Sequence[Finding], result: CheckResult, request: CheckReq
     if result.verdict is Verdict.UNHEALTHY:
         say("Whose problem: the node's, not your job's.")
     elif result.verdict is Verdict.INCONCLUSIVE:
-        say("Whose problem: not your job's. No fault was found, but not all was tested; tell the operators.")
+        say("Whose problem: no fault was found, but not all was tested. The lines above say what to fix.")
     say(f"Next: {_what_follows(result.verdict, request, status)}")
 
 

@@ -33,7 +33,7 @@ class ControlPlane:
         self.api = Api.connect(self.kubeconfig)
         self.apiserver = self._start_apiserver(self._start_etcd())
         self.wait_until_ready()
-        self._start_controllers()
+        self.controllers = self._start_controllers()
 
     def wait_until_ready(self) -> None:
         self.apiserver.wait_until(lambda: self.api.text("/readyz") == "ok")
@@ -94,10 +94,10 @@ class ControlPlane:
             },
         )
 
-    def _start_controllers(self) -> None:
+    def _start_controllers(self) -> list[Process]:
         common = {"kubeconfig": self.kubeconfig, "leader-elect": "false", "secure-port": 0}
-        self._spawn("kube-scheduler", common)
-        self._spawn(
+        scheduler = self._spawn("kube-scheduler", common)
+        manager = self._spawn(
             "kube-controller-manager",
             {
                 **common,
@@ -110,3 +110,4 @@ class ControlPlane:
                 "controllers": "*" if self._address else "*,-node-lifecycle-controller",
             },
         )
+        return [scheduler, manager]

@@ -197,7 +197,7 @@ agent:
     requests:
       cpu: 20m
       memory: 128Mi
-  # Confine each agent to its own node's conditions and report. Needs Kubernetes 1.30.
+  # Confine each agent to its own node's conditions and report.
   admissionPolicy: true
   # Time between writes when nothing changes. Keep it well below `controller.agentTimeout`.
   heartbeat: 3m
