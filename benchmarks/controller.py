@@ -6,6 +6,7 @@ The floor is the same number of taints, patched concurrently by a client that ha
 import json
 import re
 import signal
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -14,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from gpugate.core import names
+from gpugate.core.errors import GpugateError
 from gpugate.core.report import Report, ReportedGpu
-from gpugate.kube.client import GPUNODES, NODES, STRATEGIC_PATCH, namespaced
+from gpugate.kube.client import GPUNODES, NODES, PODS, STRATEGIC_PATCH, namespaced
 from gpugate.kube.events import timestamp
 from sandbox.shell import wait_for
 from sandbox.tiers.local import LocalCluster, Service
@@ -25,7 +27,9 @@ FLEET = 5000
 PODS_PER_NODE = 4
 THREADS = 16
 IDLE_SECONDS = 5
-VALUES = {"controller": {"leaseDuration": 60}, "logLevel": "warning"}
+BURSTS = 3
+_FLOOR_TAINT = {"spec": {"taints": [{"key": "example.com/floor", "effect": "NoSchedule"}]}}
+VALUES = {"controller": {"leaseDuration": 120}, "logLevel": "warning"}
 
 
 def _each(work: Callable[[Any], object], items: Iterable[Any]) -> float:
@@ -87,6 +91,31 @@ def _burst_seconds(cluster: LocalCluster, controller: Service, nodes: list[str])
     raise TimeoutError(f"{len(waiting)} nodes were never tainted")
 
 
+def _wait_for_events(controller: Service, count: int) -> None:
+    """A hold's Event is its last write."""
+    told = r'gpugate_controller_actions_total\{action="Tell",outcome="done"\}'
+    wait_for("the holds to be recorded", lambda: _total(controller, told) >= count, 120, every=3)
+
+
+def _force_relist(cluster: LocalCluster, controller: Service, node: str) -> None:
+    """A restarted API server has no history from before its start, so watches that are behind expire."""
+    controller.process.popen.send_signal(signal.SIGSTOP)
+    cluster.control_plane.apiserver.restart()
+    cluster.control_plane.wait_until_ready()
+    _set_conditions(cluster, node, [names.Condition.XID], "True")
+    namespace = cluster.api.get(PODS, {"limit": 1})["items"][0]["metadata"]["namespace"]
+    cluster.api.delete(namespaced(namespace, "pods", f"{node}-0"), {"gracePeriodSeconds": 0})
+    controller.process.popen.send_signal(signal.SIGCONT)
+
+    def caught_up() -> bool:
+        allocated = _total(controller, rf'gpugate_node_gpus_allocated\{{\S*node="{node}"\S*')
+        return names.UNHEALTHY_TAINT in cluster.taints(node) and allocated == 2 * (PODS_PER_NODE - 1)
+
+    wait_for("the controller to catch up", caught_up, 300, every=3)
+    if "too old resource version" not in controller.process.log():
+        raise GpugateError("no watch expired, so the re-list was not measured")
+
+
 def measure(fleet: int = FLEET) -> dict[str, float]:
     nodes, tenth = [f"n{index}" for index in range(fleet)], fleet // 10
     with LocalCluster() as cluster:
@@ -101,24 +130,29 @@ def measure(fleet: int = FLEET) -> dict[str, float]:
         _each(lambda node: _report(cluster, node), nodes)
         first.process.stop()
 
-        taint = {"spec": {"taints": [{"key": "example.com/floor", "effect": "NoSchedule"}]}}
-        floor = _each(lambda node: cluster.api.patch(f"{NODES}/{node}", taint), nodes[-tenth:])
         controller = _start(cluster, fleet)
-        start_cpu = _total(controller, "process_cpu_seconds_total")
         time.sleep(IDLE_SECONDS)
         idle_writes = _total(controller, r"gpugate_controller_actions_total\S+")
-        burst = _burst_seconds(cluster, controller, nodes[:tenth])
+        groups = [nodes[turn * tenth : (turn + 1) * tenth] for turn in range(2 * BURSTS)]
+        bursts, floors, cpu = [], [], []
+        for faulty, bare in zip(groups[:BURSTS], groups[BURSTS:], strict=True):
+            bursts.append(_burst_seconds(cluster, controller, faulty))
+            _wait_for_events(controller, len(bursts) * tenth)
+            cpu.append(_total(controller, "process_cpu_seconds_total"))
+            floors.append(_each(lambda node: cluster.api.patch(f"{NODES}/{node}", _FLOOR_TAINT), bare))
+        _force_relist(cluster, controller, nodes[-1])
         status = Path(f"/proc/{controller.process.pid}/status").read_text()
         [peak_kib] = re.findall(r"VmHWM:\s+(\d+)", status)
+        floor = statistics.median(floors)
         return {
             "controller_nodes": fleet,
-            "controller_rss_mb": int(peak_kib) / 1024,
-            "controller_start_cpu_s": start_cpu,
-            "controller_cpu_s": _total(controller, "process_cpu_seconds_total"),
+            "controller_rss_mb": int(peak_kib) * 1024 / 1e6,
+            "controller_cpu_s": cpu[0],
             "controller_idle_writes_per_s": idle_writes / IDLE_SECONDS,
-            "burst_s": burst,
+            "burst_s": statistics.median(bursts),
             "burst_floor_s": floor,
-            "burst_ratio": burst / floor,
+            "burst_ratio": statistics.median(bursts) / floor,
+            "burst_worst_ratio": max(bursts) / floor,
         }
 
 
