@@ -65,9 +65,10 @@ class Client:
     def post(self, body: bytes) -> bytes:
         self._connection.request("POST", "/mutate", body, {"Content-Type": "application/json"})
         response = self._connection.getresponse()
-        if response.status != 200:
-            raise GpugateError(f"an admission failed with HTTP {response.status}")
-        return response.read()
+        answer = response.read()
+        if response.status != 200 or b'"patch"' not in answer:
+            raise GpugateError(f"an admission gave no patch: HTTP {response.status} {answer[:200]!r}")
+        return answer
 
 
 def _start_floor(cluster: LocalCluster, configuration: Json, patch: str) -> tuple[int, bytes]:
@@ -135,7 +136,10 @@ def measure() -> dict[str, float]:
         ours = port, b64decode(configuration["webhooks"][0]["clientConfig"]["caBundle"])
         patch = json.loads(Client(*ours).post(review))["response"]["patch"]
         theirs = _start_floor(cluster, configuration, patch)
-        wait_for("the floor to be called", lambda: dry_run(floor)["spec"].get("initContainers"))
+        wait_for(
+            "both to inject",
+            lambda: all(dry_run(each)["spec"].get("initContainers") for each in (floor, real)),
+        )
 
         bare_ms, floor_ms, real_ms = _create_ms(cluster, [bare, floor, real])
         pools = [[Client(*server) for _ in range(CONNECTIONS)] for server in (theirs, ours)]

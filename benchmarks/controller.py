@@ -9,19 +9,29 @@ import signal
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable
+import uuid
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from gpugate.core import names
 from gpugate.core.errors import GpugateError
+from gpugate.core.findings import Verdict
+from gpugate.core.pods import check_containers
+from gpugate.core.policy import Policies
+from gpugate.core.record import Json
 from gpugate.core.report import Report, ReportedGpu
+from gpugate.core.result import CheckResult
+from gpugate.core.settings.root import Settings
 from gpugate.kube.client import GPUNODES, NODES, PODS, STRATEGIC_PATCH, namespaced
 from gpugate.kube.events import timestamp
 from sandbox.shell import wait_for
 from sandbox.tiers.local import LocalCluster, Service
 from sandbox.workloads import pod_spec
+from webhook.mutation import Facts, mutate
 
 FLEET = 5000
 PODS_PER_NODE = 4
@@ -29,6 +39,7 @@ THREADS = 16
 IDLE_SECONDS = 5
 BURSTS = 3
 _FLOOR_TAINT = {"spec": {"taints": [{"key": "example.com/floor", "effect": "NoSchedule"}]}}
+# The lease must outlast the times for which the controller is suspended.
 VALUES = {"controller": {"leaseDuration": 120}, "logLevel": "warning"}
 
 
@@ -41,7 +52,7 @@ def _each(work: Callable[[Any], object], items: Iterable[Any]) -> float:
 
 
 def _total(service: Service, pattern: str) -> float:
-    found = re.findall(rf"^{pattern} (\S+)$", service.fetch("/metrics") or "", re.MULTILINE)
+    found = re.findall(rf"^{pattern} (\S+)$", wait_for("a scrape", lambda: service.fetch("/metrics")), re.M)
     return sum(map(float, found))
 
 
@@ -51,12 +62,39 @@ def _set_conditions(cluster: LocalCluster, node: str, kinds: Iterable[str], stat
     cluster.api.patch(f"{NODES}/{node}/status", {"status": {"conditions": conditions}}, STRATEGIC_PATCH)
 
 
+@cache
+def _checked_pod() -> tuple[Json, Json]:
+    """A pod as the webhook leaves it, and its status once its checks have passed."""
+    pod = mutate({"spec": pod_spec()}, Policies(Settings()).of(""), Facts(now=time.time())).pod
+    gpus, now = (f"GPU-{uuid.uuid4()}", f"GPU-{uuid.uuid4()}"), timestamp(time.time())
+    statuses = []
+    for name, check in check_containers(pod).items():
+        result = CheckResult(check=check, verdict=Verdict.HEALTHY, gpus=gpus, message="passed")
+        ended = {"exitCode": 0, "message": result.encode(), "startedAt": now, "finishedAt": now}
+        statuses.append({"name": name, "ready": True, "state": {"terminated": ended}})
+    return pod, {"phase": "Running", "initContainerStatuses": statuses}
+
+
+@contextmanager
+def _suspended(service: Service) -> Iterator[None]:
+    service.process.popen.send_signal(signal.SIGSTOP)
+    yield
+    service.process.popen.send_signal(signal.SIGCONT)
+
+
+def _peak_mb(service: Service) -> float:
+    [kib] = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{service.process.pid}/status").read_text())
+    return int(kib) * 1024 / 1e6
+
+
 def _add(cluster: LocalCluster, namespace: str, node: str) -> None:
     cluster.add_node(node)
     _set_conditions(cluster, node, names.AGENT_CONDITIONS, "False")
-    for index in range(PODS_PER_NODE):
-        pod = {"metadata": {"name": f"{node}-{index}"}, "spec": {**pod_spec(), "nodeName": node}}
-        cluster.api.create(namespaced(namespace, "pods"), pod)
+    pod, status = _checked_pod()
+    for name in (f"{node}-{index}" for index in range(PODS_PER_NODE)):
+        own = {"metadata": {**pod["metadata"], "name": name}, "spec": {**pod["spec"], "nodeName": node}}
+        cluster.api.create(namespaced(namespace, "pods"), own)
+        cluster.api.patch(f"{namespaced(namespace, 'pods', name)}/status", {"status": status})
 
 
 def _report(cluster: LocalCluster, node: str) -> None:
@@ -79,11 +117,10 @@ def _start(cluster: LocalCluster, nodes: int) -> Service:
 
 def _burst_seconds(cluster: LocalCluster, controller: Service, nodes: list[str]) -> float:
     """Up to the last taint. The controller is suspended while the faults are written, to get all at once."""
-    controller.process.popen.send_signal(signal.SIGSTOP)
-    _each(lambda node: _set_conditions(cluster, node, [names.Condition.XID], "True"), nodes)
-    version = cluster.api.get(NODES, {"limit": 1})["metadata"]["resourceVersion"]
+    with _suspended(controller):
+        _each(lambda node: _set_conditions(cluster, node, [names.Condition.XID], "True"), nodes)
+        version = cluster.api.get(NODES, {"limit": 1})["metadata"]["resourceVersion"]
     began, waiting = time.monotonic(), set(nodes)
-    controller.process.popen.send_signal(signal.SIGCONT)
     for event in cluster.api.watch(NODES, {"labelSelector": names.HELD_LABEL, "resourceVersion": version}):
         waiting.discard(event["object"]["metadata"].get("name"))
         if not waiting:
@@ -99,21 +136,24 @@ def _wait_for_events(controller: Service, count: int) -> None:
 
 def _force_relist(cluster: LocalCluster, controller: Service, node: str) -> None:
     """A restarted API server has no history from before its start, so watches that are behind expire."""
-    controller.process.popen.send_signal(signal.SIGSTOP)
-    cluster.control_plane.apiserver.restart()
-    cluster.control_plane.wait_until_ready()
-    _set_conditions(cluster, node, [names.Condition.XID], "True")
-    namespace = cluster.api.get(PODS, {"limit": 1})["items"][0]["metadata"]["namespace"]
-    cluster.api.delete(namespaced(namespace, "pods", f"{node}-0"), {"gracePeriodSeconds": 0})
-    controller.process.popen.send_signal(signal.SIGCONT)
+    with _suspended(controller):
+        namespace = cluster.api.get(PODS, {"limit": 1})["items"][0]["metadata"]["namespace"]
+        cluster.control_plane.apiserver.restart()
+        cluster.control_plane.wait_until_ready()
+        _set_conditions(cluster, node, [names.Condition.XID], "True")
+        pods = namespaced(namespace, "pods", f"{node}-0")
+        wait_for(
+            "a pod to be deleted", lambda: cluster.api.request("DELETE", pods, {"gracePeriodSeconds": 0})
+        )
 
     def caught_up() -> bool:
         allocated = _total(controller, rf'gpugate_node_gpus_allocated\{{\S*node="{node}"\S*')
         return names.UNHEALTHY_TAINT in cluster.taints(node) and allocated == 2 * (PODS_PER_NODE - 1)
 
     wait_for("the controller to catch up", caught_up, 300, every=3)
-    if "too old resource version" not in controller.process.log():
-        raise GpugateError("no watch expired, so the re-list was not measured")
+    lines = controller.process.log().splitlines()
+    if not any("too old resource version" in line and f'"{PODS}"' in line for line in lines):
+        raise GpugateError("the watch on pods did not expire, so the re-list was not measured")
 
 
 def measure(fleet: int = FLEET) -> dict[str, float]:
@@ -128,6 +168,7 @@ def measure(fleet: int = FLEET) -> dict[str, float]:
         saves = r'gpugate_controller_actions_total\{action="Save",outcome="done"\}'
         wait_for("a record for each node", lambda: _total(first, saves) >= fleet, 600, every=1)
         _each(lambda node: _report(cluster, node), nodes)
+        first_peak = _peak_mb(first)
         first.process.stop()
 
         controller = _start(cluster, fleet)
@@ -139,14 +180,15 @@ def measure(fleet: int = FLEET) -> dict[str, float]:
             bursts.append(_burst_seconds(cluster, controller, faulty))
             _wait_for_events(controller, len(bursts) * tenth)
             cpu.append(_total(controller, "process_cpu_seconds_total"))
-            floors.append(_each(lambda node: cluster.api.patch(f"{NODES}/{node}", _FLOOR_TAINT), bare))
+            with _suspended(controller):  # so that the floor has the cores to itself
+                floors.append(_each(lambda node: cluster.api.patch(f"{NODES}/{node}", _FLOOR_TAINT), bare))
+            time.sleep(1)
+        _each(lambda node: _report(cluster, node), nodes)  # a round of heartbeats
         _force_relist(cluster, controller, nodes[-1])
-        status = Path(f"/proc/{controller.process.pid}/status").read_text()
-        [peak_kib] = re.findall(r"VmHWM:\s+(\d+)", status)
         floor = statistics.median(floors)
         return {
             "controller_nodes": fleet,
-            "controller_rss_mb": int(peak_kib) * 1024 / 1e6,
+            "controller_rss_mb": max(first_peak, _peak_mb(controller)),
             "controller_cpu_s": cpu[0],
             "controller_idle_writes_per_s": idle_writes / IDLE_SECONDS,
             "burst_s": statistics.median(bursts),

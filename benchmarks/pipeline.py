@@ -8,17 +8,20 @@ from functools import partial
 
 from gpugate.core import names
 from gpugate.core.errors import GpugateError
+from gpugate.core.findings import Verdict
 from gpugate.core.record import Json
+from gpugate.core.settings.agent import AgentSettings
 from gpugate.kube.client import NODES, namespaced
 from sandbox.hardware.faults.kernel_log import xid_line
 from sandbox.incidents import in_mode, running_on
 from sandbox.shell import wait_for
 from sandbox.stage import Stage
 from sandbox.tiers.full import FullCluster
-from sandbox.workloads import is_running, node_of, pod_spec
+from sandbox.workloads import is_running, node_of, pod_spec, results
 
 XID_ROUNDS, HEAT_ROUNDS, START_ROUNDS = 11, 3, 5
-VALUES = {"drain": {"evictAfter": 0}}
+# The agent's defaults, in place of the sandbox's quick ones.
+VALUES = {"drain": {"evictAfter": 0}, "agent": AgentSettings().model_dump(mode="json")}
 
 
 def _seconds(stage: Stage, path: str, action: Callable[[], object], until: Callable[[Json], object]) -> float:
@@ -60,6 +63,11 @@ def _xid_to_taint(stage: Stage) -> dict[str, float]:
     }
 
 
+def _runs_checked(pod: Json) -> bool:
+    passed = [check for check, result in results(pod).items() if result.verdict is Verdict.HEALTHY]
+    return is_running(pod) and len(passed) == len(names.CHECKS)
+
+
 def _heat_to_replacement(stage: Stage) -> float:
     namespace = stage.namespace()
     stage.deploy(namespace, "train", pod_spec(gpus=8, rdma=True, prefer="h100"))
@@ -67,7 +75,7 @@ def _heat_to_replacement(stage: Stage) -> float:
     with in_mode(stage.cluster, "drain", "h100"):
         heat = partial(stage.inject, "overheat", "h100")
         pods = namespaced(namespace, "pods")
-        took = _seconds(stage, pods, heat, lambda pod: is_running(pod) and node_of(pod) == "a100")
+        took = _seconds(stage, pods, heat, lambda pod: _runs_checked(pod) and node_of(pod) == "a100")
         stage.tidy()
     return took
 
@@ -75,7 +83,7 @@ def _heat_to_replacement(stage: Stage) -> float:
 def _pod_start(stage: Stage, *, checked: bool) -> float:
     namespace = stage.namespace(opted_in=checked)
     create = partial(stage.create_pod, namespace, "train", pod_spec(gpus=8, on="h100"))
-    took = _seconds(stage, namespaced(namespace, "pods"), create, is_running)
+    took = _seconds(stage, namespaced(namespace, "pods"), create, _runs_checked if checked else is_running)
     stage.delete_namespaces()
     return took
 

@@ -108,9 +108,9 @@ class Stage:
         for machine in self.cluster.machines.values():
             machine.restore()
         for node in self.cluster.machines:
-            self.return_to_service(node)
+            self._return_to_service(node)
 
-    def return_to_service(self, node: str) -> None:
+    def _return_to_service(self, node: str) -> None:
         def free() -> bool:
             conditions = self.cluster.node(node)["status"]["conditions"]
             faulty = any(

@@ -4,8 +4,10 @@ import json
 import random
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -13,13 +15,11 @@ import click
 from benchmarks.soak.witness import Span, Witness
 from gpugate.core import names
 from gpugate.core.errors import GpugateError
-from gpugate.core.names import State
 from gpugate.kube.client import NODES, namespaced
-from sandbox.cluster import NAMESPACE
-from sandbox.shell import console, wait_for
+from sandbox.shell import console, run, wait_for
 from sandbox.stage import Stage
 from sandbox.tiers.full import FullCluster
-from sandbox.workloads import node_of, pod_spec
+from sandbox.workloads import is_running, node_of, pod_spec
 
 OUTPUT = Path("build/soak.json")
 SERVICES = ("webhook", "controller", "agent")
@@ -29,7 +29,12 @@ HARMLESS = ("xid-13", "xid-unknown", "power-cap", "warm", "ecc-history", "pcie-i
 # `Fail`, so that a pod that slips by while the webhook is down is not mistaken for one that was checked.
 VALUES = {"mode": "repair", "webhook": {"failurePolicy": "Fail"}}
 _TO_CATCH, _TO_HEAL = 90, 150
+_COUNTED = ("faults_caught", "faults_missed", "released_too_soon", "never_healed", "kills")
+_MUST_BE_ZERO = (*_COUNTED[1:4], "false_quarantines", "workloads_started_on_held_node")
+_GROWTH_MB = 5
 _SPARED = "a100"  # its agent is never killed, so that its memory has the whole run to grow in
+
+Memory = dict[tuple[str, str, str], float]  # by service, pod and start time
 
 
 class Soak:
@@ -40,13 +45,13 @@ class Soak:
         self.end = time.time() + 60 * minutes
         self.kills_end = self.end - 15 * minutes  # every service then runs undisturbed for a quarter
         self.faults: list[Span] = []
-        self.counts = dict.fromkeys(("faults_caught", "faults_missed", "released_by_hand", "kills"), 0)
+        self.counts: Counter[str] = Counter()
 
     def run(self) -> dict[str, float]:
         for gpus in (1, 2, 4):
             self.stage.deploy(self.namespace, f"train-{gpus}", pod_spec(gpus=gpus, rdma=gpus > 2))
         wait_for("the first workloads", lambda: len(self.witness.starts) >= 3)
-        before = self._memory("start")
+        first, calm = self._memory(), None
         threads = [
             threading.Thread(target=self._repeat, args=job, daemon=True)
             for job in ((self._churn, 6, self.end), (self._kill, 35, self.kills_end))
@@ -56,10 +61,12 @@ class Soak:
         chance = random.Random(self.seed)
         while time.time() < self.end:
             self._episode(chance)
+            if calm is None and time.time() > self.kills_end:
+                calm = self._memory()
         for thread in threads:
             thread.join()
         self.witness.stop()
-        return self._verdict() | before | self._memory("end")
+        return self._verdict() | _growth(first, calm or {}, self._memory())
 
     def _repeat(self, step: Callable[[random.Random], None], every: float, until: float) -> None:
         chance = random.Random(f"{self.seed} {step.__name__}")
@@ -79,10 +86,18 @@ class Soak:
             self.cluster.control_plane.apiserver.restart()
         else:
             pods = self.cluster.service_pods(victim)
-            if not (pods := [pod for pod in pods if (victim, node_of(pod)) != ("agent", _SPARED)]):
+            if not (
+                pods := [
+                    pod for pod in pods if is_running(pod) and (victim, node_of(pod)) != ("agent", _SPARED)
+                ]
+            ):
                 return
-            path = namespaced(NAMESPACE, "pods", chance.choice(pods)["metadata"]["name"])
-            self.cluster.api.delete(path, {"gracePeriodSeconds": 0})
+            pod = chance.choice(pods)
+            container = (
+                pod["status"].get("containerStatuses", [{}])[0].get("containerID", "//").split("//")[1]
+            )
+            inside = self.cluster.nodes[pod["spec"]["nodeName"]].inside
+            run(*inside, "ctr", "-n", "k8s.io", "tasks", "kill", "--all", "--signal=KILL", container)
         self.counts["kills"] += 1
         _say(f"killed {victim}")
 
@@ -102,13 +117,12 @@ class Soak:
         lasts = chance.uniform(0, 8)
         if fault in PASSING or not caught:
             time.sleep(lasts)
+            self.counts["released_too_soon"] += caught and not self.witness.is_held(node)
             self.stage.clear(fault, node, index)
-        _within(_TO_HEAL, lambda: self._state(node) in (None, State.NEEDS_HUMAN))
-        if self.witness.is_held(node) and not _within(3, lambda: not self.witness.is_held(node)):
-            self.counts["released_by_hand"] += 1
-            _say(f"  released by hand from {wait_for('its state', lambda: self._state(node) or 'Healthy')}")
-            self.stage.clear(fault, node, index)
-            self.stage.return_to_service(node)
+        if not _within(_TO_HEAL, lambda: self._state(node) is None and not self.witness.is_held(node)):
+            self.counts["never_healed"] += 1
+            self.end = 0  # what followed would only repeat this
+            return
         self.faults[-1].ended = time.time()
         self.stage.clear(harmless, other, index)
         time.sleep(chance.uniform(2, 6))
@@ -124,24 +138,39 @@ class Soak:
         ]
         return {
             "faults_injected": len(self.faults),
-            **self.counts,
+            **{key: self.counts[key] for key in _COUNTED},
             "false_quarantines": len(unfounded),
             "workloads_started": len(starts),
             "workloads_scheduled_onto_held_node": sum(seen.held_at(s.node, s.scheduled) for s in starts),
             "workloads_started_on_held_node": sum(seen.held_at(s.node, s.started) for s in starts),
         }
 
-    def _memory(self, when: str) -> dict[str, float]:
-        """Of each service's largest container, the anonymous memory that its kubelet reports."""
-        largest = dict.fromkeys(SERVICES, 0.0)
+    def _memory(self) -> Memory:
+        """The anonymous memory that the kubelets report for the services' containers."""
+        found = {}
         for node in self.cluster.machines:
-            for pod in self.cluster.api.get(f"{NODES}/{node}/proxy/stats/summary")["pods"]:
-                for container in pod.get("containers") or ():
-                    if (name := container["name"]) in largest:
-                        largest[name] = max(
-                            largest[name], container.get("memory", {}).get("rssBytes", 0) / 1e6
-                        )
-        return {f"{name}_mb_at_{when}": round(size, 1) for name, size in largest.items()}
+            summary = wait_for(
+                "statistics", partial(self.cluster.api.get, f"{NODES}/{node}/proxy/stats/summary")
+            )
+            for pod in summary["pods"]:
+                for each in pod.get("containers") or ():
+                    if each["name"] in SERVICES and (size := each.get("memory", {}).get("rssBytes")):
+                        found[each["name"], pod["podRef"]["uid"], each["startTime"]] = size / 1e6
+        return found
+
+
+def _growth(first: Memory, calm: Memory, last: Memory) -> dict[str, float]:
+    """Growth is that of one and the same container: since the start, or else since the kills ended."""
+    figures = {}
+    for name in SERVICES:
+        for when, sizes in (("start", first), ("end", last)):
+            figures[f"{name}_mb_at_{when}"] = max(
+                (mb for key, mb in sizes.items() if key[0] == name), default=0
+            )
+    earlier = calm | first
+    grown = [mb - earlier[key] for key, mb in last.items() if key in earlier]
+    figures |= {"containers_compared": len(grown), "largest_growth_mb": max(grown, default=0)}
+    return {key: round(value, 1) for key, value in figures.items()}
 
 
 def _within(seconds: float, probe: Callable[[], object]) -> bool:
@@ -156,9 +185,9 @@ def _say(text: str) -> None:
 
 @click.command()
 @click.option("--seed", type=int, default=1, show_default=True)
-@click.option("--minutes", type=click.FloatRange(1, 13), default=13, help="How long new faults keep coming.")
+@click.option("--minutes", type=click.FloatRange(1, 12), default=12, help="How long new faults keep coming.")
 def main(seed: int, minutes: float) -> None:
-    """With its start and its last fault, a run ends within 20 minutes. Exits 1 if gpugate failed."""
+    """With a warm start and its last fault, a run ends within 20 minutes. Exits 1 if gpugate failed."""
     with FullCluster() as cluster:
         cluster.install(VALUES)
         figures = Soak(cluster, seed, minutes).run()
@@ -167,8 +196,9 @@ def main(seed: int, minutes: float) -> None:
     OUTPUT.write_text(json.dumps(figures, indent=2) + "\n")
     for key, value in figures.items():
         console.print(f"{key:<36}{value:g}")
+    idle = not (figures["kills"] and figures["containers_compared"])
     raise SystemExit(
-        any(figures[key] for key in ("faults_missed", "false_quarantines", "workloads_started_on_held_node"))
+        idle or any(figures[key] for key in _MUST_BE_ZERO) or figures["largest_growth_mb"] > _GROWTH_MB
     )
 
 

@@ -65,4 +65,5 @@ class Witness:
 
 def _held_since(node: Json) -> float | None:
     since = node["metadata"]["labels"].get(names.HELD_SINCE_LABEL)
-    return int(since) / 1000 if since else None
+    tainted = any(taint["key"] == names.UNHEALTHY_TAINT for taint in node["spec"].get("taints", []))
+    return int(since) / 1000 if since and tainted else None
