@@ -29,7 +29,7 @@ NAMESPACES = "/api/v1/namespaces"
 GPUNODES = "/apis/gpugate.io/v1alpha1/gpunodes"
 
 TIMEOUT = 10.0
-_PAGE = 500
+_PAGE = 100  # parsed pods are large, and several lists can be under way at once
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 Query = Mapping[str, str | int]
