@@ -25,7 +25,9 @@ class InstalledCluster(Cluster):
     def _install(self, values: Json) -> None:
         doing = "helm install" if self.installed is None else "helm upgrade"
         self.installed = None
-        with progress(f"Running {doing} --wait" + (f" with {printable(json.dumps(values), 120)}" if values else "")):
+        with progress(
+            f"Running {doing} --wait" + (f" with {printable(json.dumps(values), 120)}" if values else "")
+        ):
             wait = ("--wait", "--timeout=150s")
             self.helm("upgrade", "--install", "gpugate", CHART, *wait, values=merged(VALUES, values))
             wait_for("the services' old pods to end", self._settled, 120)
