@@ -30,6 +30,7 @@ GPUNODES = "/apis/gpugate.io/v1alpha1/gpunodes"
 
 TIMEOUT = 10.0
 _PAGE = 100  # parsed pods are large, and several lists can be under way at once
+_LONGEST_RETRY_AFTER = 60.0
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 Query = Mapping[str, str | int]
@@ -43,11 +44,11 @@ def namespaced(namespace: str, resource: str, name: str = "", *, group: str = ""
 
 
 class ApiError(GpugateError):
-    """`status` is the HTTP status, or 0 when no answer came."""
+    """`status` is the HTTP status, or 0 when no answer came. `retry_after` is the pause that it asked for."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.retry_after = status, retry_after
 
 
 class Api:
@@ -206,10 +207,17 @@ class Api:
                 preload_content=not stream,
             )
             if response.status >= 300:
-                raise ApiError(response.status, f"{method} {path}: {_reason(response)}")
+                raise ApiError(
+                    response.status, f"{method} {path}: {_reason(response)}", _retry_after(response)
+                )
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise ApiError(0, f"no answer from the API server at {self.host}: {error}") from error
         return response
+
+
+def _retry_after(response: urllib3.BaseHTTPResponse) -> float:
+    seconds = response.headers.get("Retry-After", "")
+    return min(float(seconds), _LONGEST_RETRY_AFTER) if seconds.isdecimal() else 0
 
 
 def _reason(response: urllib3.BaseHTTPResponse) -> str:

@@ -7,13 +7,12 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from gpugate.core.record import Json
+from gpugate.kube.backoff import Backoff
 from gpugate.kube.client import Api, ApiError, Query
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-_MAX_BACKOFF = 5.0
 
 
 def key_of(obj: Json) -> str:
@@ -37,7 +36,9 @@ class Mirror(Generic[T]):
         keep: Callable[[Json], T | None],
         on_change: Callable[[str, T | None, T | None], None] = lambda key, old, new: None,
         query: Query | None = None,
+        backoff: Backoff | None = None,
     ) -> None:
+        self._backoff = backoff or Backoff(0.1, 5)
         self._api, self._path, self._query = api, path, dict(query or {})
         self._keep, self._on_change = keep, on_change
         self._items: dict[str, T] = {}
@@ -59,23 +60,25 @@ class Mirror(Generic[T]):
         return self._items.copy()
 
     def _run(self) -> None:
-        backoff = 0.1
         while not self._stopped.is_set():
+            asked = 0.0
             try:
                 if not self._version:
                     self._list()
-                    backoff = 0.1
+                    self._backoff.reset()
                 self._watch()
-                backoff = 0.1
+                self._backoff.reset()
             except ApiError as error:
                 if self._stopped.is_set():
                     return
                 # 504 is a version from the future, as after etcd was restored.
                 if error.status in (410, 504):
                     self._version = ""
+                if error.status == 410:  # the server is there, and only wants a new list
+                    self._backoff.reset()
                 log.warning("watch interrupted", extra={"path": self._path, "error": str(error)})
-                backoff = min(backoff * 2, _MAX_BACKOFF)
-            self._stopped.wait(backoff * random.uniform(0.5, 1))
+                asked = error.retry_after
+            self._stopped.wait(self._backoff.pause(asked))
 
     def _list(self) -> None:
         gone = set(self._items)
@@ -93,6 +96,7 @@ class Mirror(Generic[T]):
         for event in self._api.watch(self._path, query, seconds=random.randint(120, 240)):
             if self._stopped.is_set():
                 return
+            self._backoff.reset()
             obj = event["object"]
             self._version = obj["metadata"]["resourceVersion"]
             if event["type"] != "BOOKMARK":

@@ -4,11 +4,15 @@ import logging
 import signal
 import threading
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from gpugate.core.errors import GpugateError
+from gpugate.core.record import Json
 from gpugate.core.settings.root import Settings
+from gpugate.kube.backoff import Backoff
 from gpugate.kube.client import GPUNODES, NODES, Api
 from gpugate.kube.mirror import Mirror
 from gpugate.kube.probes import serve_probes
@@ -24,6 +28,8 @@ from monitor.agent.state import State, load_state, newest
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _TICK = 2.0
 _PATIENCE = 3.0  # for the API server at start-up, if there is a saved state to go on with
 
@@ -32,10 +38,16 @@ class Agent:
     def __init__(self, settings: Settings, host: Host, api: Api, node: str) -> None:
         self._settings, self._host, self._api, self._name = settings, host, api, node
         self._stopped, self._running, self._told = threading.Event(), threading.Event(), threading.Event()
-        own = {"fieldSelector": f"metadata.name={node}"}
-        self._nodes = Mirror(api, NODES, keep=view_node, on_change=lambda *_: self._told.set(), query=own)
-        self._gpunodes = Mirror(
-            api, GPUNODES, keep=view_gpunode, on_change=lambda *_: self._told.set(), query=own
+        self._nodes, self._gpunodes = self._mirror(NODES, view_node), self._mirror(GPUNODES, view_gpunode)
+
+    def _mirror(self, path: str, keep: Callable[[Json], T]) -> Mirror[T]:
+        return Mirror(
+            self._api,
+            path,
+            keep=keep,
+            on_change=lambda *_: self._told.set(),
+            query={"fieldSelector": f"metadata.name={self._name}"},
+            backoff=Backoff(1, 30),  # every node has these watches, and no report of a fault waits for them
         )
 
     def serve(self, address: str, port: int) -> None:

@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from gpugate.core.errors import GpugateError
@@ -5,6 +7,7 @@ from gpugate.kube.client import Api, ApiError, namespaced
 from gpugate.kube.mirror import Mirror
 from sandbox.paths import CHART
 from sandbox.shell import wait_for
+from sandbox.workloads import pod_spec
 
 
 def test_a_mirror_follows_changes_also_across_an_api_server_restart(cluster, namespace):
@@ -31,6 +34,26 @@ def test_a_refusal_carries_the_status_and_the_reason(cluster):
         webhook.get("/api/v1/secrets")
 
     assert error.value.status == 403
+
+
+def test_a_refusal_carries_the_pause_that_the_server_asks_for(cluster, namespace):
+    pods, group = namespaced(namespace, "pods"), "policy/v1"
+    cluster.api.create(pods, {"metadata": {"name": "p"}, "spec": pod_spec()})
+    cluster.api.patch(f"{pods}/p/status", {"status": {"phase": "Running"}})
+    budgets = namespaced(namespace, "poddisruptionbudgets", group=group)
+    cluster.api.create(budgets, {"metadata": {"name": "b"}, "spec": {"minAvailable": 1, "selector": {}}})
+    # A budget that its controller has yet to see makes the server ask for a pause of ten seconds.
+    manager = cluster.control_plane.controllers[-1].popen
+    manager.send_signal(signal.SIGSTOP)
+    try:
+        cluster.api.patch(f"{budgets}/b", {"spec": {"minAvailable": 2}})
+        with pytest.raises(ApiError) as error:
+            eviction = {"apiVersion": group, "kind": "Eviction", "metadata": {"name": "p"}}
+            cluster.api.create(f"{pods}/p/eviction", eviction)
+    finally:
+        manager.send_signal(signal.SIGCONT)
+
+    assert (error.value.status, error.value.retry_after) == (429, 10)
 
 
 def test_helm_refuses_an_unknown_value_by_name(cluster):

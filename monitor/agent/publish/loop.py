@@ -7,11 +7,13 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 
+from gpugate.kube.backoff import Backoff
 from gpugate.kube.client import ApiError
 
 log = logging.getLogger(__name__)
 
-_LONGEST_BACKOFF = 5.0
+# News is tried again soon. A long outage leaves a heartbeat due on every node, so those are spread out.
+_NEWS_RETRY, _BEAT_RETRY = 5.0, 60.0
 
 
 class Allowance:
@@ -49,7 +51,7 @@ class Writer(ABC):
         self.wake.set()
 
     def _run(self) -> None:
-        beat_at, backoff = 0.0, 0.1
+        beat_at, backoff = 0.0, Backoff(0.2, _NEWS_RETRY)
         while not self._stopped.wait(self._allowance.delay(time.monotonic())):
             self.wake.clear()
             beat = time.monotonic() >= beat_at
@@ -57,12 +59,13 @@ class Writer(ABC):
                 wrote = self.write(beat=beat)
             except (ApiError, OSError) as error:
                 self.outcomes["error"] += 1
-                if backoff < _LONGEST_BACKOFF:
+                if not backoff.at_longest:
                     log.warning("not written yet", extra={"what": self.name, "error": str(error)})
-                backoff = min(2 * backoff, _LONGEST_BACKOFF)
-                self._stopped.wait(backoff * random.uniform(0.5, 1))
+                if beat:
+                    beat_at = time.monotonic() + min(self._heartbeat, _BEAT_RETRY) * random.uniform(0.1, 1)
+                self._stopped.wait(backoff.pause(error.retry_after if isinstance(error, ApiError) else 0))
                 continue
-            backoff = 0.1
+            backoff.reset()
             if wrote:
                 self.outcomes["ok"] += 1
                 self._allowance.spend(time.monotonic())
