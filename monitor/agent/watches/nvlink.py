@@ -15,7 +15,7 @@ _FEWEST_SWITCHED_LINKS = 12
 
 
 class NvLinkWatch(GpuWatch):
-    """Its baseline is the most links that each GPU has had up."""
+    """Its baseline is the most links that each GPU has had up, and the last driver load with all of them."""
 
     name = "nvlink"
     conditions = (Condition.LINK,)
@@ -46,8 +46,19 @@ class NvLinkWatch(GpuWatch):
         if fault.code == _DOWN:
             self.baseline |= {f"{fault.part.uuid}": 0, f"{fault.part.uuid}/unlike-peers": 1}
 
+    @property
+    def _loaded(self) -> float:
+        return max(self.facts.boot.time, self.facts.driver_absent_at)
+
     def _training(self, now: float) -> bool:
-        return now - max(self.facts.boot.time, self.facts.driver_absent_at) < self.settings.agent.boot_grace
+        return now - self._loaded < self.settings.agent.boot_grace
+
+    def _has_trained(self, gpu: Gpu) -> bool:
+        """A link that drops after all have come up is not one that is still coming up."""
+        key = f"{gpu.uuid}/trained"
+        if _up(gpu) == len(gpu.links):
+            self.baseline[key] = self._loaded
+        return self.baseline.get(key) == self._loaded
 
     def _judge_count(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterator[Finding]:
         if not gpu.links or (not _on_baseboard(gpu) and any(peer.mig for peer in readable)):
@@ -55,9 +66,10 @@ class NvLinkWatch(GpuWatch):
         expected = self.baseline[gpu.uuid] = max(self.baseline.get(gpu.uuid, 0), _up(gpu))
         if _on_baseboard(gpu) and f"{gpu.uuid}/unlike-peers" not in self.baseline:
             expected = max(expected, *(_up(peer) for peer in readable if peer.name == gpu.name))
+        trained = self._has_trained(gpu)
         if _up(gpu) >= expected:
             return
-        if self._training(now):
+        if self._training(now) and not trained:
             yield unseen(gpu, Condition.LINK, "LinksTraining", "the NVLinks are still coming up")
         else:
             down = ", ".join(str(link.index) for link in gpu.links if not link.up)

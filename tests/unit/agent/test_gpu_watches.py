@@ -148,6 +148,21 @@ def test_links_that_train_after_a_boot_are_unknown_until_the_grace_ends(rig):
     assert rig.poll(100).poll(30).codes() == ["NvLinkDown"]
 
 
+def test_a_link_that_drops_once_all_have_come_up_gets_no_grace_even_across_a_restart(rig):
+    rig.reboot(uptime=10)
+    rig.poll().restart()
+
+    assert rig.inject("nvlink-down").wait(30).codes() == ["NvLinkDown"]
+
+
+def test_links_that_had_come_up_get_the_grace_again_after_a_reset(rig):
+    rig.poll().reset_gpus()
+
+    rig.inject("nvlink-down").wait(200)
+
+    assert (rig.status(LINK), rig.reason(LINK)) == ("Unknown", "LinksTraining")
+
+
 def test_a_link_that_was_dead_from_the_start_is_told_by_the_other_gpus(new_rig):
     (finding,) = new_rig(model="a100").inject("nvlink-down").wait(30).faults()
 
