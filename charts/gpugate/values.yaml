@@ -384,6 +384,8 @@ confirm:
 quarantine:
   # Also cordon a held node.
   cordon: false
+  # Evict a checked pod that has yet to start on a faulty node, if an owner will re-create it.
+  evictUnstarted: true
   # Other tools' NodeConditions to act on, each with `type`, `status` and `remedy`.
   conditions: []
   # How long a node waits for a fault to clear, or for a driver upgrade to end.

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from gpugate.core import names
 from gpugate.core.findings import Verdict
 from gpugate.core.incident import Lifecycle, Order
-from gpugate.core.pods import annotations_of, check_of, gpu_requests, is_mirror
+from gpugate.core.pods import annotations_of, check_containers, check_of, gpu_requests, is_mirror
 from gpugate.core.quantity import parse_quantity
 from gpugate.core.record import Json
 from gpugate.core.report import Report
@@ -19,6 +19,7 @@ from gpugate.core.settings.base import parse_duration
 from gpugate.core.settings.root import Settings
 from gpugate.core.supply import read_inventory, read_supply
 from gpugate.core.text import printable
+from gpugate.kube.claims import uses_gpu
 from gpugate.kube.events import epoch
 from monitor.controller.plan.marks import AUTOSCALER_ANNOTATIONS
 from monitor.controller.plan.view import (
@@ -122,7 +123,7 @@ def read_gpunode(gpunode: Json) -> GpuNode:
     )
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=16)  # every step of an incident makes a new spec, and a parsed one is large
 def read_spec(spec_json: str) -> Lifecycle:
     """A spec that was damaged by hand is started afresh; a fault that still shows is then found again."""
     try:
@@ -190,6 +191,8 @@ def read_pod(pod: Json, settings: Settings, own_namespace: str) -> Pod | None:
         uses_gpus=bool(gpus or spec.get("resourceClaims")),
         pinned=pinned,
         tolerant=any(map(_tolerates_hold, spec.get("tolerations", ()))),
+        insists=_insists(pod),
+        unstarted=_is_unstarted(pod, settings),
         scheduled="nodeName" in spec,
         finished=finished,
         gone_by=_time(metadata.get("deletionTimestamp")) or None,
@@ -203,6 +206,32 @@ def read_pod(pod: Json, settings: Settings, own_namespace: str) -> Pod | None:
 def _tolerates_hold(toleration: Json) -> bool:
     key, effect = toleration.get("key", ""), toleration.get("effect", "")
     return key in ("", names.UNHEALTHY_TAINT) and effect in ("", "NoSchedule")
+
+
+def _insists(pod: Json) -> bool:
+    """A node that the scheduler chose belongs to no field manager."""
+    written = (
+        each.get("fieldsV1", {}).get("f:spec", ()) for each in pod["metadata"].get("managedFields", ())
+    )
+    tolerated = (each.get("key") for each in pod["spec"].get("tolerations", ()))
+    return names.UNHEALTHY_TAINT in tolerated or any("f:nodeName" in fields for fields in written)
+
+
+def _is_unstarted(pod: Json, settings: Settings) -> bool:
+    """Its work is its app containers, and those of its own init containers that have GPUs."""
+    spec, status = pod["spec"], pod.get("status", {})
+    if status.get("phase") != "Pending" or not (checks := check_containers(pod)):
+        return False
+    work = {each["name"] for each in spec["containers"]} | {
+        each["name"]
+        for each in spec["initContainers"]
+        if each["name"] not in checks
+        and (each.get("resources", {}).get("claims") or uses_gpu(each, settings.resource_names, {}))
+    }
+    statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    return not any(
+        each["name"] in work and (each.get("containerID") or each.get("lastState")) for each in statuses
+    )
 
 
 def _outcomes(pod: Json, *, own: bool) -> tuple[Outcome, ...]:

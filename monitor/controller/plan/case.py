@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterable
 
 from gpugate.core import names
 from gpugate.core.findings import Remedy
@@ -10,10 +11,10 @@ from gpugate.core.names import Mode, State
 from gpugate.core.settings.base import format_duration
 from gpugate.core.settings.root import Settings
 from gpugate.core.text import printable
-from monitor.controller.plan.actions import CountReplacement, Step, Tell
+from monitor.controller.plan.actions import CountReplacement, Evict, Step, Tell
 from monitor.controller.plan.faults import active_faults, has_cleared
 from monitor.controller.plan.fleet import Fleet, Kind
-from monitor.controller.plan.view import View
+from monitor.controller.plan.view import Pod, View
 
 _GOOD_NEWS = (State.HEALTHY, State.VERIFYING)
 _REMEMBERED = 32
@@ -85,6 +86,11 @@ class Case:
 
     def wait(self, what: str) -> None:
         self.update(waiting_for=what)
+
+    def evict(self, pods: Iterable[Pod], why: str) -> None:
+        """A pod is evicted once, for the first reason given."""
+        listed = {step.pod.uid for step in self.steps if isinstance(step, Evict)}
+        self.steps += [Evict(pod, why) for pod in pods if pod.gone_by is None and pod.uid not in listed]
 
     def has_room(self, kind: Kind) -> bool:
         if budget := self.fleet.spent(kind, self.node):

@@ -4,7 +4,7 @@ from gpugate.core.findings import Verdict
 from gpugate.core.incident import FailedCheck, Strike
 from gpugate.core.result import same_gpu
 from gpugate.core.text import printable
-from monitor.controller.plan.actions import Evict, Tell
+from monitor.controller.plan.actions import Tell
 from monitor.controller.plan.case import Case, describe
 from monitor.controller.plan.view import Outcome, Pod
 
@@ -96,8 +96,7 @@ def stuck_pods(case: Case) -> list[Pod]:
 
 
 def evict_stuck_pods(case: Case) -> None:
-    why = "its preflight check failed there"
-    case.steps += [Evict(pod, why) for pod in stuck_pods(case) if pod.gone_by is None]
+    case.evict(stuck_pods(case), "its preflight check failed there")
 
 
 def add_strike(case: Case, claim: FailedCheck, *, answered: bool) -> None:

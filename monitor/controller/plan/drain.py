@@ -3,10 +3,13 @@
 from gpugate.core.findings import Remedy
 from gpugate.core.incident import FailedCheck, Fault
 from gpugate.core.names import Mode
-from monitor.controller.plan.actions import Evict, ForceDelete
+from monitor.controller.plan.actions import ForceDelete
 from monitor.controller.plan.case import Case, describe
 from monitor.controller.plan.faults import may_be_shared
 from monitor.controller.plan.view import DrainWish, Pod
+
+# A scheduler may learn of the taint this late. Pods that come later ignore it, and would for ever.
+_SCHEDULERS_LAG = 30.0
 
 
 def own_causes(case: Case) -> list[Fault | FailedCheck]:
@@ -19,6 +22,16 @@ def own_causes(case: Case) -> list[Fault | FailedCheck]:
     return [
         each for each in case.faults if each.condition != condition and not case.fleet.is_widespread(each)
     ]
+
+
+def turn_back_unstarted(case: Case) -> None:
+    """The taint does not stop a pod that already has the node. With no work to lose, it needs no drain."""
+    if not (case.standing and case.settings.quarantine.evict_unstarted):
+        return
+    newest = (case.incident.held_since or 0) + _SCHEDULERS_LAG
+    movable = (pod for pod in case.view.pods if pod.owner and not (pod.pinned or pod.insists))
+    why = f"it had not started yet, and the node is faulty: {describe(case.standing[0])}"
+    case.evict((pod for pod in movable if pod.unstarted and pod.created < newest), why)
 
 
 def is_due(case: Case) -> bool:
@@ -82,7 +95,7 @@ def empty(case: Case, rung: Remedy | None) -> bool:
     delete_hung_pods(case, rung)
     pods = remaining(case, rung)
     why = describe(case.standing[0]) if case.standing else "the node is being repaired"
-    case.steps += [Evict(p, why) for p in pods if p.gone_by is None and case.passed(_evict_at(case, p))]
+    case.evict((p for p in pods if p.gone_by is None and case.passed(_evict_at(case, p))), why)
     return not pods
 
 

@@ -100,6 +100,8 @@ class Pod:
     uses_gpus: bool = False  # by those resources, or through DRA
     pinned: bool = False  # a DaemonSet's or a mirror pod
     tolerant: bool = False  # the taint does not keep it away
+    insists: bool = False  # it names its node or the taint, so its replacement would come back
+    unstarted: bool = False  # it has checks, and none of its own work has begun
     scheduled: bool = True
     finished: bool = False
     gone_by: float | None = None  # it is terminating, and its grace period ends then

@@ -1,4 +1,5 @@
 import time
+from functools import partial
 
 from gpugate.core import names
 from gpugate.core.names import Condition
@@ -90,3 +91,34 @@ def test_a_sound_fleet_causes_no_writes(cluster, rig):
 
     assert versions() == before
     assert rig.metric('gpugate_controller_actions_total{action="Save",outcome="done"}') == 6
+
+
+def test_a_hold_turns_back_only_the_unstarted_pods_whose_replacements_would_go_elsewhere(
+    cluster, rig, namespace
+):
+    rig.start("a")
+    by_name, blanket = ({"key": key, "operator": "Exists"} for key in (names.UNHEALTHY_TAINT, ""))
+    specs = {
+        "scheduled": gpu_pod(checked=True),
+        "tolerates-all": gpu_pod(checked=True) | {"tolerations": [blanket]},
+        "names-the-taint": gpu_pod(checked=True) | {"tolerations": [by_name]},
+        "names-the-node": gpu_pod(checked=True, node="a"),
+        "unchecked": gpu_pod(),
+    }
+    pods = {}
+    for name, spec in specs.items():
+        cluster.api.create(namespaced(namespace, "deployments", group="apps/v1"), deployment(name, spec))
+        query = {"labelSelector": f"app={name}", "fieldSelector": "spec.nodeName=a"}
+        listed = partial(cluster.api.get, namespaced(namespace, "pods"), query)
+        [pods[name]] = wait_for(f"{name} to have a node", lambda listed=listed: listed()["items"])
+
+    rig.fail("a", "wait", Condition.THERMAL)
+
+    for name in ("scheduled", "tolerates-all"):
+        told = wait_for(
+            "the Event", lambda name=name: rig.events(namespace, "Deployment", name).get("Evicted")
+        )
+        assert "had not started" in told
+    rig.recover("a", Condition.THERMAL)
+    rig.reaches("a", "Healthy")
+    assert {name for name, pod in pods.items() if rig.is_leaving(pod)} == {"scheduled", "tolerates-all"}

@@ -51,9 +51,8 @@ class Watched(Model):
             assert view.node.has_taint(names.UNHEALTHY_TAINT)
         if isinstance(action, actions.Evict | actions.ForceDelete):
             assert not action.pod.pinned
-            assert action.pod.failure or (
-                self.settings.mode in ("drain", "repair") and (incident.faults or confirmed)
-            )
+            may_leave = action.pod.unstarted or self.settings.mode in ("drain", "repair")
+            assert action.pod.failure or (may_leave and (incident.faults or confirmed))
         if isinstance(action, actions.StartRepair):
             self.check_repair(name, view, action)
         if isinstance(action, actions.RunChecks):
@@ -121,6 +120,7 @@ class Fleet(RuleBasedStateMachine):
             theirs = {"cordoned": True, "taints": (FOREIGN_TAINT, *taints), "annotations": annotations}
         self.model.add_node(name, "a" if name in POOL else None, **theirs)
         self.model.add_pod(name, 1)
+        self.model.add_pod(name, 1, unstarted=True)
         self.model.add_pod(name, 0)
         self.model.add_pod(name, 0, pinned=True)
 
