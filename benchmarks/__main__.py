@@ -8,7 +8,8 @@ from pathlib import Path
 import click
 from rich.table import Table
 
-from benchmarks import admission, agent, agent_month, capacity, check_startup, controller, pipeline
+from benchmarks import admission, agent, agent_month, capacity, check_startup, controller, idle, pipeline
+from gpugate.core.errors import GpugateError
 from sandbox.shell import console, progress
 
 OUTPUT = Path("build/bench.json")
@@ -28,11 +29,12 @@ TARGETS = {
     "nvml_s": (_AT_MOST, 0.5),
     "dcgm_diag_s": (_AT_MOST, 0.5),
     "nccl_loopback_s": (_AT_MOST, 0.5),
+    "month_false_faults": (_AT_MOST, 0),
 }
 
 
 def _controller_and_growth() -> dict[str, float]:
-    small, large = controller.measure(controller.FLEET // 10), controller.measure()
+    small, large = controller.measure(idle.FLEET // 10), controller.measure()
     return large | {"controller_growth_ratio": large["controller_cpu_s"] / small["controller_cpu_s"]}
 
 
@@ -42,6 +44,7 @@ BENCHMARKS: dict[str, Callable[[], dict[str, float]]] = {
     "agent": agent.measure,
     "month": agent_month.measure,
     "capacity": capacity.measure,
+    "idle": idle.measure,
     "pipeline": pipeline.measure,
     "controller": _controller_and_growth,
 }
@@ -60,17 +63,34 @@ def _table(figures: dict[str, float]) -> Table:
     return table
 
 
+def _earlier() -> dict[str, float]:
+    try:
+        return dict(json.loads(OUTPUT.read_text()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS), case_sensitive=False))
 def main(names: tuple[str, ...]) -> None:
-    """Runs NAMES, or all. A missed target is shown, and is no error: timings depend on the machine."""
+    """Runs all, or NAMES, whose figures then replace only their own in the file.
+
+    Exits 1 if one could not run. A missed target is shown, and is no error: timings depend on the machine.
+    """
+    kept, failed = _earlier() if names else {}, []
     figures: dict[str, float] = {}
     OUTPUT.parent.mkdir(exist_ok=True)
     for name in names or BENCHMARKS:
-        with progress(f"Benchmark: {name}"):
-            figures |= {key: round(value, 3) for key, value in BENCHMARKS[name]().items()}
-        OUTPUT.write_text(json.dumps(figures, indent=2) + "\n")
+        try:
+            with progress(f"Benchmark: {name}"):
+                figures |= {key: round(value, 3) for key, value in BENCHMARKS[name]().items()}
+        except GpugateError as error:
+            console.print(f"{name} failed: {error}", style="red")
+            failed.append(name)
+        OUTPUT.write_text(json.dumps(kept | figures, indent=2) + "\n")
     console.print(_table(figures))
+    if failed:
+        raise click.ClickException(f"no figures from: {', '.join(failed)}")
 
 
 main()

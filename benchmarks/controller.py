@@ -17,6 +17,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from benchmarks.idle import FLEET, writes_per_second
 from gpugate.core import names
 from gpugate.core.errors import GpugateError
 from gpugate.core.findings import Verdict
@@ -33,14 +34,13 @@ from sandbox.tiers.local import LocalCluster, Service
 from sandbox.workloads import pod_spec
 from webhook.mutation import Facts, mutate
 
-FLEET = 5000
 PODS_PER_NODE = 4
 THREADS = 16
-IDLE_SECONDS = 5
+IDLE_SECONDS = 10
 BURSTS = 3
 _FLOOR_TAINT = {"spec": {"taints": [{"key": "example.com/floor", "effect": "NoSchedule"}]}}
-# The lease must outlast the times for which the controller is suspended.
-VALUES = {"controller": {"leaseDuration": 120}, "logLevel": "warning"}
+VALUES = {"logLevel": "warning"}
+_SUSPENDABLE = {**VALUES, "controller": {"leaseDuration": 120}}  # the lease must outlast each suspension
 
 
 def _each(work: Callable[[Any], object], items: Iterable[Any]) -> float:
@@ -104,8 +104,8 @@ def _report(cluster: LocalCluster, node: str) -> None:
     )
 
 
-def _start(cluster: LocalCluster, nodes: int) -> Service:
-    controller = cluster.start_service("controller", VALUES)
+def _start(cluster: LocalCluster, nodes: int, values: Json) -> Service:
+    controller = cluster.start_service("controller", values)
     wait_for(
         "the controller to see every node",
         lambda: _total(controller, r"gpugate_nodes\S+") == nodes,
@@ -125,7 +125,7 @@ def _burst_seconds(cluster: LocalCluster, controller: Service, nodes: list[str])
         waiting.discard(event["object"]["metadata"].get("name"))
         if not waiting:
             return time.monotonic() - began
-    raise TimeoutError(f"{len(waiting)} nodes were never tainted")
+    raise GpugateError(f"{len(waiting)} nodes were never tainted")
 
 
 def _wait_for_events(controller: Service, count: int) -> None:
@@ -164,16 +164,18 @@ def measure(fleet: int = FLEET) -> dict[str, float]:
         for process in cluster.control_plane.controllers:  # a real cluster gives them cores of their own
             process.kill()
         _each(lambda node: _add(cluster, namespace, node), nodes)
-        first = _start(cluster, fleet)
+        first = _start(cluster, fleet, VALUES)
         saves = r'gpugate_controller_actions_total\{action="Save",outcome="done"\}'
         wait_for("a record for each node", lambda: _total(first, saves) >= fleet, 600, every=1)
         _each(lambda node: _report(cluster, node), nodes)
+        idle_writes = writes_per_second(cluster, IDLE_SECONDS)
+        if not _total(first, "gpugate_controller_leader"):
+            raise GpugateError("the controller lost its lease")
         first_peak = _peak_mb(first)
         first.process.stop()
 
-        controller = _start(cluster, fleet)
-        time.sleep(IDLE_SECONDS)
-        idle_writes = _total(controller, r"gpugate_controller_actions_total\S+")
+        controller = _start(cluster, fleet, _SUSPENDABLE)
+        time.sleep(3)
         groups = [nodes[turn * tenth : (turn + 1) * tenth] for turn in range(2 * BURSTS)]
         bursts, floors, cpu = [], [], []
         for faulty, bare in zip(groups[:BURSTS], groups[BURSTS:], strict=True):
@@ -190,7 +192,7 @@ def measure(fleet: int = FLEET) -> dict[str, float]:
             "controller_nodes": fleet,
             "controller_rss_mb": max(first_peak, _peak_mb(controller)),
             "controller_cpu_s": cpu[0],
-            "controller_idle_writes_per_s": idle_writes / IDLE_SECONDS,
+            "controller_idle_writes_per_s": idle_writes,
             "burst_s": statistics.median(bursts),
             "burst_floor_s": floor,
             "burst_ratio": statistics.median(bursts) / floor,

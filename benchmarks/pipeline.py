@@ -12,6 +12,7 @@ from gpugate.core.findings import Verdict
 from gpugate.core.record import Json
 from gpugate.core.settings.agent import AgentSettings
 from gpugate.kube.client import NODES, namespaced
+from sandbox.cluster import has_taint
 from sandbox.hardware.faults.kernel_log import xid_line
 from sandbox.incidents import in_mode, running_on
 from sandbox.shell import wait_for
@@ -36,10 +37,6 @@ def _seconds(stage: Stage, path: str, action: Callable[[], object], until: Calla
     raise GpugateError(f"what was waited for never came about in {path}")
 
 
-def _has_taint(key: str, node: Json) -> bool:
-    return any(taint["key"] == key for taint in node["spec"].get("taints", []))
-
-
 def _xid_to_taint(stage: Stage) -> dict[str, float]:
     """The floor is the two writes that it cannot do without, a condition and a taint, made directly."""
     api, path, machine = stage.cluster.api, f"{NODES}/h100", stage.cluster.machines["h100"]
@@ -51,10 +48,10 @@ def _xid_to_taint(stage: Stage) -> dict[str, float]:
 
     for turn in range(XID_ROUNDS):
         fatal = partial(machine.log, xid_line(0, 119, "Timeout"))
-        ours.append(_seconds(stage, NODES, fatal, partial(_has_taint, names.UNHEALTHY_TAINT)))
+        ours.append(_seconds(stage, NODES, fatal, partial(has_taint, key=names.UNHEALTHY_TAINT)))
         time.sleep(0.5)
         stage.tidy()
-        floor.append(_seconds(stage, NODES, partial(bare, turn), partial(_has_taint, "floor")))
+        floor.append(_seconds(stage, NODES, partial(bare, turn), partial(has_taint, key="floor")))
         api.patch(path, {"spec": {"taints": []}})
         time.sleep(2)  # within the agent's allowance of writes
     return {

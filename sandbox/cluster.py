@@ -65,6 +65,10 @@ def node_labels(name: str, machine: Machine) -> dict[str, str]:
     }
 
 
+def has_taint(node: Json, key: str) -> bool:
+    return any(taint["key"] == key for taint in node["spec"].get("taints", []))
+
+
 class Cluster(ABC):
     """Use it in a `with` block. Nothing of it outlives the process that started it."""
 

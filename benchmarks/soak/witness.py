@@ -1,69 +1,78 @@
-"""Watches the cluster, and remembers every hold and every start of a workload."""
+"""Records every hold, every start of a workload and the services' memory, with no help from gpugate."""
 
 import time
-from dataclasses import dataclass
+from collections import defaultdict
 
+from benchmarks.soak.verdict import NEVER, SERVICES, Hold, Life, Moment
 from gpugate.core import names
 from gpugate.core.record import Json
-from gpugate.kube.client import NODES, Api, namespaced
+from gpugate.kube.client import NODES, namespaced
 from gpugate.kube.events import epoch
-from gpugate.kube.mirror import Mirror
+from sandbox.cluster import has_taint
+from sandbox.nodes.node import HOST_ROOT
+from sandbox.tiers.full import FullCluster
+from sandbox.workloads import pod_spec
+
+_STARTS = "workload-starts"
 
 
-@dataclass
-class Span:
-    node: str
-    began: float
-    ended: float = float("inf")
-
-    def covers(self, node: str, moment: float) -> bool:
-        return node == self.node and self.began < moment < self.ended
-
-
-@dataclass(frozen=True)
-class Start:
-    node: str
-    scheduled: float
-    started: float
+def signing_spec(gpus: int) -> Json:
+    """A workload that notes its start on the node's disk. The API misses one that is stopped at once."""
+    spec = pod_spec(gpus=gpus, rdma=gpus > 2)
+    spec["volumes"] = [{"name": "node", "hostPath": {"path": HOST_ROOT}}]
+    spec["containers"][0] |= {
+        "command": ["sh", "-c", f"date +%s.%N >> /node/{_STARTS}; exec sleep infinity"],
+        "volumeMounts": [{"name": "node", "mountPath": "/node"}],
+    }
+    return spec
 
 
 class Witness:
-    def __init__(self, api: Api, namespace: str) -> None:
-        self.holds: list[Span] = []
-        self.starts: dict[str, Start] = {}
-        self._nodes = Mirror(api, NODES, keep=_held_since, on_change=self._on_hold).start()
-        self._pods: Mirror[Json] = Mirror(api, namespaced(namespace, "pods"), keep=self._on_pod).start()
+    """It polls: after a restart of the API server, a watch would report late."""
 
-    def is_held(self, node: str) -> bool:
-        return self._nodes.get(node) is not None
+    def __init__(self, cluster: FullCluster, namespace: str) -> None:
+        self._cluster, self._pods = cluster, namespaced(namespace, "pods")
+        self.holds: list[Hold] = []
+        self.scheduled: dict[str, Moment] = {}  # by pod
+        self.memory: defaultdict[Life, list[tuple[float, float]]] = defaultdict(list)
 
-    def held_at(self, node: str, second: float) -> bool:
-        """The API cuts its times to whole seconds, so this asks whether all of that second was in a hold."""
-        return any(hold.covers(node, second) and hold.covers(node, second + 1) for hold in self.holds)
+    def hold_on(self, node: str) -> Hold | None:
+        return next((hold for hold in self.holds if hold.node == node and hold.ended == NEVER), None)
 
-    def stop(self) -> None:
-        self._nodes.stop()
-        self._pods.stop()
+    def starts(self) -> list[Moment]:
+        files = {node: machine.root / _STARTS for node, machine in self._cluster.machines.items()}
+        return [
+            Moment(node, float(line))
+            for node, file in files.items()
+            for line in (file.read_text().split() if file.exists() else ())
+        ]
 
-    def _on_hold(self, node: str, old: float | None, new: float | None) -> None:
-        for hold in self.holds:
-            if (hold.node, hold.began) == (node, old):
-                hold.ended = new or time.time()
-        if new:
-            self.holds.append(Span(node, new))
+    def look_at_nodes(self) -> None:
+        for node in self._cluster.api.items(NODES):
+            name, labels = node["metadata"]["name"], node["metadata"]["labels"]
+            since = has_taint(node, names.UNHEALTHY_TAINT) and int(labels[names.HELD_SINCE_LABEL]) / 1000
+            if (hold := self.hold_on(name)) and hold.began != since:
+                hold.ended, hold = since or time.time(), None
+            if since and not hold:
+                self.holds.append(hold := Hold(name, since))
+            if hold:
+                hold.states.setdefault(labels[names.HELD_LABEL], time.time())
 
-    def _on_pod(self, pod: Json) -> None:
-        for status in pod["status"].get("containerStatuses", []):
-            state = status["state"].get("running") or status["state"].get("terminated") or {}
-            if status.get("containerID") and state.get("startedAt"):
-                changed = {each["type"]: each["lastTransitionTime"] for each in pod["status"]["conditions"]}
-                start = Start(
-                    pod["spec"]["nodeName"], epoch(changed["PodScheduled"]), epoch(state["startedAt"])
-                )
-                self.starts.setdefault(pod["metadata"]["uid"], start)
+    def look_at_pods(self) -> None:
+        for pod in self._cluster.api.items(self._pods):
+            for each in pod["status"].get("conditions", ()):
+                if (each["type"], each["status"]) == ("PodScheduled", "True"):
+                    moment = Moment(pod["spec"]["nodeName"], epoch(each["lastTransitionTime"]))
+                    self.scheduled.setdefault(pod["metadata"]["uid"], moment)
 
-
-def _held_since(node: Json) -> float | None:
-    since = node["metadata"]["labels"].get(names.HELD_SINCE_LABEL)
-    tainted = any(taint["key"] == names.UNHEALTHY_TAINT for taint in node["spec"].get("taints", []))
-    return int(since) / 1000 if since and tainted else None
+    def look_at_memory(self) -> None:
+        """The anonymous memory that the kubelets report for the services' containers."""
+        now, leader = time.time(), self._cluster.leader()
+        nodes = self._cluster.machines
+        for summary in [self._cluster.api.get(f"{NODES}/{node}/proxy/stats/summary") for node in nodes]:
+            for pod in summary["pods"]:
+                name = pod["podRef"]["name"]
+                for each in pod.get("containers") or ():
+                    if each["name"] in SERVICES and (size := each.get("memory", {}).get("rssBytes")):
+                        life = Life(each["name"], f"{name} {each['startTime']}", name == leader)
+                        self.memory[life].append((now, size / 1e6))

@@ -40,6 +40,12 @@ class InstalledCluster(Cluster):
         selector = {"labelSelector": f"app.kubernetes.io/component={component}"}
         return list(self.api.items(namespaced(NAMESPACE, "pods"), selector))
 
+    def leader(self) -> str:
+        """The name of the controller's pod that holds the lease."""
+        lease = namespaced(NAMESPACE, "leases", "gpugate-controller", group="coordination.k8s.io/v1")
+        holder: str = self.api.get(lease)["spec"].get("holderIdentity", "")
+        return holder.partition("_")[0]
+
     def fetch(self, pod: Json, path: str = "/metrics") -> str:
         """A page of a service pod's metrics port."""
         return self.api.text(f"{namespaced(NAMESPACE, 'pods')}/{pod['metadata']['name']}:9400/proxy{path}")

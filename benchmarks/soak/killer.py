@@ -1,0 +1,65 @@
+"""Kills gpugate's containers and the API server."""
+
+import random
+import time
+from collections import Counter
+
+from benchmarks.soak.verdict import VICTIMS
+from gpugate.core.record import Json
+from gpugate.kube.client import namespaced
+from sandbox.cluster import NAMESPACE
+from sandbox.shell import run
+from sandbox.tiers.full import FullCluster
+from sandbox.workloads import node_of
+
+SPARED = "a100"  # its agent is never killed, so that its memory has the whole run to grow in
+_LONGEST_OUTAGE = 15  # more than a leader lasts with no renewal of its lease
+
+
+class Killer:
+    """Takes the victims in rounds, each in a new order, so that any seed reaches them all."""
+
+    def __init__(self, cluster: FullCluster, chance: random.Random) -> None:
+        self._cluster, self._chance = cluster, chance
+        self._round: list[str] = []
+        self.kills: Counter[str] = Counter()
+
+    def strike(self) -> str | None:
+        """Says what it killed. A victim that is not running keeps its turn."""
+        self._round = self._round or self._chance.sample(VICTIMS, len(VICTIMS))
+        victim = self._round[0]
+        killed = self._kill_apiserver() if victim == "apiserver" else self._kill_service(victim)
+        if killed:
+            self.kills[self._round.pop(0)] += 1
+        return killed
+
+    def _kill_apiserver(self) -> str:
+        server, outage = self._cluster.control_plane.apiserver, self._chance.uniform(0, _LONGEST_OUTAGE)
+        server.kill()
+        time.sleep(outage)
+        server.start()
+        return f"the API server, {outage:.0f} s ago"
+
+    def _kill_service(self, service: str) -> str | None:
+        pods = [pod for pod in self._cluster.service_pods(service) if _container(pod)]
+        if service == "agent":
+            pods = [pod for pod in pods if node_of(pod) != SPARED]
+        elif service == "controller":
+            leader = self._cluster.leader()
+            pods = [pod for pod in pods if pod["metadata"]["name"] == leader]
+        if not pods:
+            return None
+        pod = self._chance.choice(pods)
+        name, container = pod["metadata"]["name"], _container(pod)
+        inside, task = self._cluster.nodes[pod["spec"]["nodeName"]].inside, container["containerID"]
+        run(*inside, "ctr", "-n", "k8s.io", "tasks", "kill", "--all", "--signal=KILL", task.split("//")[1])
+        if container["restartCount"]:  # else the kubelet's back-off would soon keep it down for minutes
+            self._cluster.api.delete(namespaced(NAMESPACE, "pods", name), {"gracePeriodSeconds": 0})
+        return str(name)
+
+
+def _container(pod: Json) -> Json:
+    """The status of its running container; empty if there is none."""
+    return next(
+        (each for each in pod["status"].get("containerStatuses", ()) if "running" in each["state"]), {}
+    )

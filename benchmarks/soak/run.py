@@ -1,0 +1,160 @@
+"""One soak: pods churn and faults come and go, while gpugate and the API server are killed."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+
+from benchmarks.soak import verdict
+from benchmarks.soak.killer import SPARED, Killer
+from benchmarks.soak.verdict import NEVER, Fault
+from benchmarks.soak.witness import Witness, signing_spec
+from gpugate.core.errors import GpugateError
+from gpugate.core.record import Json
+from gpugate.kube.client import namespaced
+from sandbox.shell import console, wait_for
+from sandbox.stage import Stage
+from sandbox.tiers.full import FullCluster
+
+PASSING = ("overheat", "power-brake", "port-down")  # they go by themselves
+LASTING = ("xid-79", "xid-119", "ecc-uncorrected", "remap-pending", "nvlink-down")  # a repair cures them
+HARMLESS = ("xid-13", "xid-unknown", "power-cap", "warm", "ecc-history", "pcie-idle", "nvlink-asleep")
+TO_CATCH, TO_HEAL = 90, 180  # after an outage, Kubernetes' own parts take up to a minute to come back
+_AT_ONCE = 12
+
+
+class Soak:
+    """The seed fixes the order of faults and of victims. How they fall together depends on timing."""
+
+    def __init__(self, cluster: FullCluster, seed: int) -> None:
+        self._cluster, self._stage, self._seed = cluster, Stage(cluster), seed
+        self._namespace = self._stage.namespace()
+        self._witness, self._killer = (
+            Witness(cluster, self._namespace),
+            Killer(cluster, self._chance("kills")),
+        )
+        self._faults: list[Fault] = []
+        self._admissions = 0
+        self._over = threading.Event()
+        self._deadline = NEVER
+
+    def run(self, seconds: float, deadline: float) -> None:
+        """New faults come for `seconds`. The last third has no kills, so that memory has time to grow."""
+        self._deadline, end, seen = deadline, time.time() + seconds, self._witness
+        for gpus in (1, 2, 4):
+            self._stage.deploy(self._namespace, f"train-{gpus}", signing_spec(gpus))
+        churn, faults = self._chance("churn"), self._chance("faults")
+        jobs: list[tuple[str, Callable[[], object], float, float]] = [
+            ("nodes", seen.look_at_nodes, 0.15, NEVER),
+            ("pods", seen.look_at_pods, 1, NEVER),
+            ("memory", seen.look_at_memory, 10, NEVER),
+            ("churn", lambda: self._churn(churn), 5, end),
+            ("admissions", self._admit, 5, NEVER),
+            ("kills", self._kill, 22, end - seconds / 3),
+        ]
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            try:
+                running = [pool.submit(self._repeat, *job) for job in jobs]
+                while time.time() < end and self._episode(faults):
+                    _raise_errors(running)
+            finally:
+                self._over.set()
+        _raise_errors(running)
+
+    def figures(self) -> dict[str, float]:
+        seen, kills = self._witness, self._killer.kills
+        figures = {
+            **verdict.fault_figures(self._faults, seen.holds),
+            "kills": kills.total(),
+            **{f"{victim}_kills": kills[victim] for victim in verdict.VICTIMS},
+            "dry_run_admissions": self._admissions,
+            **verdict.start_figures(seen.starts(), seen.scheduled.values(), seen.holds),
+            **verdict.memory_figures(seen.memory),
+        }
+        return {key: round(value, 2) for key, value in figures.items()}
+
+    def evidence(self) -> Json:
+        """All that the figures come from."""
+        seen = self._witness
+        return {
+            "faults": [_finite(asdict(fault)) for fault in self._faults],
+            "holds": [_finite(asdict(hold)) for hold in seen.holds],
+            "starts": [start._asdict() for start in seen.starts()],
+            "memory": [life._asdict() | {"samples": samples} for life, samples in seen.memory.items()],
+        }
+
+    def _chance(self, purpose: str) -> random.Random:
+        return random.Random(f"{self._seed} {purpose}")
+
+    def _repeat(self, name: str, step: Callable[[], object], every: float, until: float) -> None:
+        chance = self._chance(f"pauses between {name}")
+        while not self._over.wait(chance.uniform(0.5, 1.5) * every) and time.time() < until:
+            with suppress(GpugateError):  # the API server or a node may be down
+                step()
+
+    def _churn(self, chance: random.Random) -> None:
+        api, pods = self._cluster.api, namespaced(self._namespace, "pods")
+        if running := list(api.items(pods, {"fieldSelector": "status.phase=Running"})):
+            api.delete(f"{pods}/{chance.choice(running)['metadata']['name']}")
+
+    def _admit(self) -> None:
+        """Two nodes start too few pods to reach each of the webhook's workers, or to show a leak in one."""
+        pod = {"metadata": {"generateName": "dry-"}, "spec": signing_spec(8)}
+        create = partial(
+            self._cluster.api.create, namespaced(self._namespace, "pods"), query={"dryRun": "All"}
+        )
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            self._admissions += len(list(pool.map(create, [pod] * 2 * _AT_ONCE)))
+
+    def _kill(self) -> None:
+        if killed := self._killer.strike():
+            _say(f"killed {killed}")
+
+    def _episode(self, chance: random.Random) -> bool:
+        """One node gets a fault, and the other a harmless look-alike. Says whether the run can go on."""
+        node, other = chance.sample(list(self._cluster.machines), 2)
+        # A reboot would restart the spared agent.
+        name = chance.choice([each for each in PASSING + LASTING if (each, node) != ("xid-79", SPARED)])
+        harmless, index = chance.choice(HARMLESS), chance.randrange(8)
+        lasts, rest = chance.uniform(0, 8), chance.uniform(2, 6)
+        _say(f"{name} on {node}, {harmless} on {other}")
+        self._faults.append(fault := Fault(name, node, time.time()))
+        self._stage.inject(name, node, index)
+        self._stage.inject(harmless, other, index)
+        caught = self._within(TO_CATCH, lambda: self._witness.hold_on(node))
+        _say("  held" if caught else "  MISSED")
+        if name in PASSING or not caught:
+            time.sleep(lasts)
+            fault.cleared = time.time()
+            self._stage.clear(name, node, index)
+        if not self._within(TO_HEAL, lambda: not self._witness.hold_on(node)):
+            _say("  NEVER RELEASED")
+            return False
+        fault.healed = time.time()
+        self._stage.clear(harmless, other, index)
+        time.sleep(rest)
+        return True
+
+    def _within(self, seconds: float, probe: Callable[[], object]) -> bool:
+        with suppress(GpugateError):
+            return bool(wait_for("it", probe, min(seconds, self._deadline - time.time())))
+        return False
+
+
+def _raise_errors(jobs: list[Future[None]]) -> None:
+    """A witness that has died would see nothing wrong."""
+    for job in jobs:
+        if job.done():
+            job.result()
+
+
+def _finite(fields: Json) -> Json:
+    return {key: None if value == NEVER else value for key, value in fields.items()}
+
+
+def _say(text: str) -> None:
+    console.print(f"{time.strftime('%H:%M:%S')} {text}")

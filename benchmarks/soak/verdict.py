@@ -1,0 +1,155 @@
+"""Turns what a soak did and saw into figures, and says which of them are failures."""
+
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpugate.core.names import State
+
+SERVICES = ("webhook", "controller", "agent")
+VICTIMS = (*SERVICES, "apiserver")
+NEVER = float("inf")
+IN_FLIGHT = 1.0  # a container that the kubelet is already starting cannot be called back
+WARM_UP, SHORTEST_LIFE = 90.0, 170.0
+MOST_GROWTH_MB = 2.0
+_MUST_BE_ZERO = (
+    "faults_missed",
+    "released_too_soon",
+    "never_healed",
+    "needless_repairs",
+    "false_quarantines",
+    "started_avoidably",
+)
+
+
+@dataclass
+class Hold:
+    node: str
+    began: float
+    ended: float = NEVER
+    states: dict[str, float] = field(default_factory=dict)  # when each was first seen
+
+    def covers(self, node: str, moment: float) -> bool:
+        return node == self.node and self.began < moment < self.ended
+
+    @property
+    def proven(self) -> float:
+        """From when it rested on more than the word of a user's pod."""
+        if State.SUSPECT not in self.states:
+            return self.began
+        return min((at for state, at in self.states.items() if state != State.SUSPECT), default=NEVER)
+
+
+@dataclass
+class Fault:
+    name: str
+    node: str
+    began: float
+    cleared: float | None = None  # if it went by itself
+    healed: float = NEVER
+
+
+class Moment(NamedTuple):
+    node: str
+    at: float
+
+
+class Life(NamedTuple):
+    """One container in one role: a standby that becomes the leader loads the fleet, which is no leak."""
+
+    service: str
+    container: str
+    leading: bool = False
+
+
+Samples = Sequence[tuple[float, float]]  # the time and the MB of each
+Memory = Mapping[Life, Samples]
+
+
+def fault_figures(faults: Sequence[Fault], holds: Sequence[Hold]) -> dict[str, float]:
+    def answers(hold: Hold, fault: Fault) -> bool:
+        return hold.node == fault.node and fault.began < hold.began < fault.healed
+
+    first = [(fault, next((hold for hold in holds if answers(hold, fault)), None)) for fault in faults]
+    caught = [(fault, hold) for fault, hold in first if hold and hold.began < (fault.cleared or NEVER)]
+    delays = [hold.began - fault.began for fault, hold in caught] or [0]
+    return {
+        "faults_injected": len(faults),
+        "faults_caught": len(caught),
+        "faults_missed": len(faults) - len(caught),
+        "median_catch_s": statistics.median(delays),
+        "slowest_catch_s": max(delays),
+        "released_too_soon": sum(_ended_too_soon(hold, fault) for fault, hold in caught),
+        "never_healed": sum(fault.healed == NEVER for fault in faults),
+        "needless_repairs": sum(bool(f.cleared) and State.REPAIRING in hold.states for f, hold in caught),
+        "false_quarantines": sum(not any(answers(hold, fault) for fault in faults) for hold in holds),
+    }
+
+
+def _ended_too_soon(hold: Hold, fault: Fault) -> bool:
+    if fault.cleared:
+        return hold.ended < fault.cleared
+    return hold.ended < NEVER and State.REPAIRING not in hold.states
+
+
+def start_figures(
+    starts: Sequence[Moment], scheduled: Iterable[Moment], holds: Sequence[Hold]
+) -> dict[str, float]:
+    """The `started_` figures divide the starts on a held node among them."""
+    held = [(start.at, hold) for start in starts for hold in holds if hold.covers(*start)]
+    in_flight = sum(at <= hold.began + IN_FLIGHT for at, hold in held)
+    avoidable = sum(at > hold.proven + IN_FLIGHT for at, hold in held)
+    return {
+        "workloads_started": len(starts),
+        # The API cuts this time to a whole second, all of which must be in the hold.
+        "workloads_scheduled_onto_held_node": sum(
+            hold.covers(node, at) and hold.covers(node, at + 1) for node, at in scheduled for hold in holds
+        ),
+        "workloads_started_on_held_node": len(held),
+        "started_as_the_hold_began": in_flight,
+        "started_on_suspect_node": len(held) - in_flight - avoidable,
+        "started_avoidably": avoidable,
+        "latest_start_in_hold_s": max((at - hold.began for at, hold in held), default=0),
+    }
+
+
+def memory_figures(memory: Memory) -> dict[str, float]:
+    """A service's size is its largest container's. Growth is always that of one and the same life."""
+    figures: dict[str, float] = {}
+    growths = []
+    for service in SERVICES:
+        lives = [samples for life, samples in memory.items() if life.service == service]
+        if not lives:
+            continue
+        began, ended = min(each[0][0] for each in lives), max(each[-1][0] for each in lives)
+        figures[f"{service}_mb_at_start"] = max(_peak(each, began + WARM_UP) for each in lives)
+        figures[f"{service}_mb_at_end"] = max(_last(each) for each in lives if each[-1][0] == ended)
+        long = [each for each in lives if each[-1][0] - each[0][0] >= SHORTEST_LIFE]
+        if grown := [_last(each) - _peak(each, each[0][0] + WARM_UP) for each in long]:
+            figures[f"{service}_growth_mb"] = max(grown)
+            growths += grown
+    return figures | {"containers_compared": len(growths), "largest_growth_mb": max(growths, default=0)}
+
+
+def _peak(samples: Samples, until: float) -> float:
+    """The peak, since the agent's reader of NVML is gone while a GPU is being reset."""
+    return max((mb for at, mb in samples if at <= until), default=0)
+
+
+def _last(samples: Samples) -> float:
+    """A median, since a child process, such as `dcgmi`, comes and goes."""
+    return statistics.median(mb for _, mb in samples[-3:])
+
+
+def failures(figures: Mapping[str, float]) -> list[str]:
+    """A run also fails if it did too little to show anything."""
+    found = [f"{key} is {figures[key]:g}" for key in _MUST_BE_ZERO if figures[key]]
+    found += [f"{key} is 0" for key in ("faults_injected", "workloads_started") if not figures[key]]
+    found += [f"the {victim} was never killed" for victim in VICTIMS if not figures[f"{victim}_kills"]]
+    for service in SERVICES:
+        if (growth := figures.get(f"{service}_growth_mb")) is None:
+            found.append(f"no {service} lived long enough to show whether it grows")
+        elif growth > MOST_GROWTH_MB:
+            found.append(f"a container of the {service} grew by {growth:g} MB")
+    return found

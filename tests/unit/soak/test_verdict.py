@@ -1,0 +1,77 @@
+"""A soak must be able to fail, in each of the ways that it looks for."""
+
+import pytest
+
+from benchmarks.soak import verdict
+from benchmarks.soak.verdict import NEVER, SERVICES, VICTIMS, Fault, Hold, Life, Moment
+
+HEAT, XID = Fault("overheat", "a", 100, cleared=110, healed=121), Fault("xid-119", "b", 200, healed=231)
+COOLED = Hold("a", 103, 120, {"Quarantined": 103, "Verifying": 115})
+RESET = Hold("b", 201, 230, {"Suspect": 201, "Quarantined": 205, "Repairing": 210})
+
+
+def steady(size=lambda at: 40, began=0, seconds=300):
+    return [(began + at, size(at)) for at in range(0, seconds, 10)]
+
+
+def judge(faults=(HEAT, XID), holds=(COOLED, RESET), starts=(), memory=None, kills=VICTIMS):
+    figures = {
+        **verdict.fault_figures(faults, holds),
+        **verdict.start_figures([Moment("a", 50), *starts], [], holds),
+        **verdict.memory_figures({Life(each, "0"): steady() for each in SERVICES} | (memory or {})),
+        **{f"{victim}_kills": victim in kills for victim in VICTIMS},
+    }
+    return figures, verdict.failures(figures)
+
+
+def test_a_sound_run_passes():
+    figures, failures = judge(starts=[Moment("b", 110), Moment("a", 120.5)])
+
+    assert failures == []
+    assert (figures["faults_caught"], figures["slowest_catch_s"], figures["workloads_started"]) == (2, 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("run", "failure"),
+    [
+        ({"holds": [RESET]}, "faults_missed is 1"),
+        ({"holds": [Hold("a", 111, 120), RESET]}, "faults_missed is 1"),
+        ({"holds": [Hold("a", 103, 109), RESET]}, "released_too_soon is 1"),
+        ({"holds": [COOLED, Hold("b", 201, 230, {"Quarantined": 201})]}, "released_too_soon is 1"),
+        ({"holds": [Hold("a", 103, 120, {"Repairing": 105}), RESET]}, "needless_repairs is 1"),
+        ({"holds": [COOLED, RESET, Hold("b", 105, 106)]}, "false_quarantines is 1"),
+        ({"holds": [COOLED, RESET, Hold("a", 125, 126)]}, "false_quarantines is 1"),
+        ({"faults": [Fault("xid-79", "a", 1)], "holds": [Hold("a", 60, NEVER)]}, "never_healed is 1"),
+        ({"starts": [Moment("a", 104.1)]}, "started_avoidably is 1"),
+        ({"starts": [Moment("b", 206.1)]}, "started_avoidably is 1"),
+        ({"kills": SERVICES}, "the apiserver was never killed"),
+        ({"faults": [], "holds": []}, "faults_injected is 0"),
+        ({"memory": {Life("agent", "1"): steady(lambda at: 40 + 3 * at / 190)}}, "the agent grew by 3 MB"),
+        ({"memory": {Life("agent", "0"): steady(seconds=100)}}, "no agent lived long enough"),
+    ],
+)
+def test_each_failure_is_named(run, failure):
+    [found] = judge(**run)[1]
+
+    assert failure in found
+
+
+def test_a_start_that_gpugate_cannot_or_may_not_stop_is_counted_but_fails_no_run():
+    figures, failures = judge(starts=[Moment("a", 103.4), Moment("b", 204)])
+
+    assert failures == []
+    assert figures["workloads_started_on_held_node"] == 2
+    assert figures["started_as_the_hold_began"] == figures["started_on_suspect_node"] == 1
+
+
+def test_warming_up_taking_the_lead_and_child_processes_that_come_and_go_are_no_growth():
+    memory = {
+        Life("controller", "0", leading=True): steady(lambda at: 55, began=300),
+        Life("webhook", "0"): steady(lambda at: min(10 + at, 60)),
+        Life("agent", "0"): steady(lambda at: {290: 60, 60: 30, 70: 30, 80: 30}.get(at, 40)),
+    }
+
+    figures, failures = judge(memory=memory)
+
+    assert (failures, figures["largest_growth_mb"]) == ([], 0)
+    assert (figures["controller_mb_at_start"], figures["controller_mb_at_end"]) == (40, 55)
