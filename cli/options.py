@@ -2,9 +2,15 @@
 
 import click
 
+DEFAULT_NAMESPACE = "gpugate"
+
 values = click.option("--values", metavar="FILE", help="Settings, in the shape of the chart's values.")
 kubeconfig = click.option("--kubeconfig", metavar="FILE", help="As in kubectl.")
 context = click.option("--context", metavar="NAME", help="As in kubectl.")
+namespace = click.option(
+    "-n", "--namespace", default=DEFAULT_NAMESPACE, show_default=True, help="gpugate's own namespace."
+)
+reason = click.option("--reason", default="", help="For the record.")
 listen = click.option("--listen", metavar="ADDRESS", default="0.0.0.0", show_default=True, help="Bind here.")
 metrics_port = click.option(
     "--metrics-port",

@@ -6,14 +6,13 @@ from cli.doctor.monitoring import Prometheus
 from cli.doctor.render import render
 from cli.files import read_text
 from cli.views import terminal
-from cli.views.installation import namespace_option
 from gpugate.kube.client import Api
 
 
 @click.command()
 @click.option("--prometheus", metavar="URL", help="Also prove that this Prometheus has gpugate's metrics.")
 @click.option("--prometheus-token-file", "token_file", metavar="FILE", help="A bearer token for it.")
-@namespace_option
+@options.namespace
 @options.output
 @options.kubeconfig
 @options.context

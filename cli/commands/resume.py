@@ -7,8 +7,8 @@ from monitor.controller import orders
 
 @click.command()
 @click.argument("node", required=False)
-@click.option("--reason", default="", help="For the record.")
-@click.option("-n", "--namespace", default="gpugate", show_default=True, help="gpugate's own namespace.")
+@options.reason
+@options.namespace
 @options.kubeconfig
 @options.context
 def command(

@@ -10,7 +10,7 @@ from monitor.controller.retire import retire
 @options.values
 @options.kubeconfig
 @options.context
-@click.option("-n", "--namespace", default="gpugate", show_default=True, help="gpugate's own namespace.")
+@options.namespace
 @click.option("--timeout", type=click.FloatRange(1, 3600), default=240, show_default=True, help="Seconds.")
 def command(
     values: str | None, kubeconfig: str | None, context: str | None, namespace: str, timeout: float

@@ -8,7 +8,7 @@ from cli.status import watch as watching
 from cli.status.render import ROWS, render
 from cli.status.summary import Status, fleet_warnings, summarise
 from cli.views import fleet, terminal
-from cli.views.installation import controller_lease, installed_settings, namespace_option
+from cli.views.installation import controller_lease, installed_settings
 from gpugate.kube.client import Api, ApiError
 from monitor.controller.orders import fleet_state
 
@@ -17,7 +17,7 @@ from monitor.controller.orders import fleet_state
 @click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
 @click.option("-A", "--all", "every", is_flag=True, help=f"List every node, not at most {ROWS}.")
 @click.option("-l", "--selector", default="", metavar="LABELS", help="Only these nodes, as in kubectl.")
-@namespace_option
+@options.namespace
 @options.output
 @options.kubeconfig
 @options.context

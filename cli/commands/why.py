@@ -3,8 +3,8 @@ import time
 import click
 
 from cli import options
+from cli.options import DEFAULT_NAMESPACE
 from cli.views import terminal
-from cli.views.installation import DEFAULT_NAMESPACE
 from cli.why import gather
 from cli.why.render import render
 from gpugate.kube.client import Api

@@ -5,7 +5,6 @@ from functools import reduce
 from operator import getitem
 from typing import TypeVar
 
-import click
 import yaml
 from pydantic import ValidationError
 
@@ -17,13 +16,8 @@ from gpugate.kube.client import Api, ApiError, namespaced
 
 T = TypeVar("T")
 
-DEFAULT_NAMESPACE = "gpugate"
 FORBIDDEN = 403
 _SOURCE = "the ConfigMap gpugate-settings"
-
-namespace_option = click.option(
-    "-n", "--namespace", default=DEFAULT_NAMESPACE, show_default=True, help="gpugate's own namespace."
-)
 
 
 def installed_settings(api: Api, namespace: str) -> Settings:

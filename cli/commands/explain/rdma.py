@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import click
@@ -20,6 +21,8 @@ def command(
     folder: Path, min_rate: float | None, min_ports: int | None, values: str | None, output: str
 ) -> None:
     """Judge /sys/class/infiniband, or a copy of it."""
+    if min_rate is not None and not math.isfinite(min_rate):
+        raise click.BadParameter(f"{min_rate} is not a rate", param_hint="--min-rate")
     given = {"min_rate_gbps": min_rate, "min_active_ports": min_ports}
     settings = read_settings(values).agent.rdma.model_copy(
         update={key: value for key, value in given.items() if value is not None}

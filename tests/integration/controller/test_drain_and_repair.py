@@ -5,6 +5,7 @@ from gpugate.kube.client import NAMESPACES, NODES, namespaced
 from sandbox.cluster import NAMESPACE
 from sandbox.shell import wait_for
 from tests.integration.controller.rig import gpu_pod
+from tests.integration.definitions import definition
 
 GROUP = "remediation.example.com"
 CPU_POD = {"nodeName": "a", "containers": [{"name": "web", "image": "127.0.0.1:1/web"}]}
@@ -38,26 +39,10 @@ def test_a_drain_honours_disruption_budgets_and_annotations(cluster, rig, new_na
     assert not rig.is_leaving(web)
 
 
-def definition(kind):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    plural = f"{kind.lower()}s"
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{GROUP}"},
-        "spec": {
-            "group": GROUP,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-        },
-    }
-
-
 def test_a_template_becomes_a_remediation_named_after_the_node_until_it_has_recovered(
     cluster, rig, namespace
 ):
-    cluster.apply(definition("Fence"), definition("FenceTemplate"))
+    cluster.apply(definition(GROUP, "Fence"), definition(GROUP, "FenceTemplate"))
     fences, templates = (
         namespaced(namespace, each, group=f"{GROUP}/v1") for each in ("fences", "fencetemplates")
     )

@@ -9,26 +9,11 @@ from gpugate.core.errors import GpugateError
 from sandbox.cluster import NAMESPACE
 from sandbox.paths import CHART
 from sandbox.shell import wait_for
+from tests.integration.definitions import definition
 from tests.unit.monitoring.programs import of_kind
 
 GROUP = "monitoring.coreos.com"
 KINDS = ("PodMonitor", "PrometheusRule")
-
-
-def definition(kind):
-    plural = f"{kind.lower()}s"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{GROUP}"},
-        "spec": {
-            "group": GROUP,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-        },
-    }
 
 
 def install(cluster, values=None):
@@ -40,12 +25,12 @@ def install(cluster, values=None):
 
 def test_monitors_and_rules_appear_once_the_cluster_has_their_crds(cluster):
     assert not [each for each in install(cluster) if each["kind"] in KINDS]
-    cluster.apply(*map(definition, KINDS))
+    cluster.apply(*(definition(GROUP, kind) for kind in KINDS))
     try:
         wait_for("the CRDs to be served", lambda: len(cluster.api.get(f"/apis/{GROUP}/v1")["resources"]) == 2)
         objects = install(cluster)
     finally:
-        cluster.kubectl("delete", "crd", *(definition(kind)["metadata"]["name"] for kind in KINDS))
+        cluster.kubectl("delete", "crd", *(definition(GROUP, kind)["metadata"]["name"] for kind in KINDS))
     assert [len(of_kind(objects, kind)) for kind in KINDS] == [3, 1]
 
 

@@ -247,6 +247,14 @@ def test_a_copy_of_the_ports_is_judged(tmp_path, ports, options, status, codes):
     assert (found, [each["code"] for each in findings]) == (status, codes)
 
 
+@pytest.mark.parametrize("rate", ["nan", "inf", "-1"])
+def test_a_minimum_that_is_no_rate_is_a_usage_error(tmp_path, rate):
+    status, error = run("explain", "rdma", copy(tmp_path, GOOD), f"--min-rate={rate}")
+
+    assert status == 2
+    assert "--min-rate" in error
+
+
 @pytest.mark.parametrize("form", ["rdma", "kernel-log"])
 def test_a_path_that_does_not_exist_is_a_usage_error(tmp_path, form):
     status, error = run("explain", form, tmp_path / "nonesuch")
