@@ -1,9 +1,39 @@
 from gpugate.core import names
 from gpugate.core.names import Condition
 from gpugate.kube.client import namespaced
+from sandbox.images import BASE
 from sandbox.incidents import History, lifecycle
 from sandbox.shell import wait_for
-from sandbox.workloads import is_running, pod_spec
+from sandbox.workloads import is_running, node_of, pod_spec
+
+
+def test_a_pod_that_has_yet_to_start_leaves_a_held_node_at_no_cost_and_a_running_one_stays(cluster, stage):
+    team = stage.namespace()
+    stage.create_pod(team, "running", pod_spec(on="h100"))
+    spec = {**pod_spec(prefer="h100"), "restartPolicy": "Never"}
+    node = [{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]
+    download = ["sh", "-c", '[ "$NODE" = a100 ] || exec sleep infinity']
+    spec["initContainers"] = [{"name": "download", "image": BASE, "command": download, "env": node}]
+    ignore = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
+    job = {"backoffLimit": 0, "podFailurePolicy": {"rules": [ignore]}, "template": {"spec": spec}}
+    cluster.api.create(namespaced(team, "jobs", group="batch/v1"), {"metadata": {"name": "job"}, "spec": job})
+
+    def of_the_job(node, state):
+        def wanted(pod):
+            return "ownerReferences" in pod["metadata"] and node_of(pod) == node and state(pod)
+
+        return lambda: stage.find_pod(team, wanted)
+
+    def downloads(pod):
+        return any("running" in each["state"] for each in pod["status"].get("initContainerStatuses", []))
+
+    wait_for("the download", of_the_job("h100", downloads))
+    wait_for("the other pod", lambda: is_running(stage.pod(team, "running")))
+
+    stage.inject("overheat", "h100")
+
+    wait_for("the replacement", of_the_job("a100", is_running), 90)
+    assert is_running(stage.pod(team, "running"))
 
 
 def test_one_bad_gpu_among_four_free_is_found_and_uninstalling_then_lifts_the_hold(cluster, stage):
