@@ -34,18 +34,25 @@ class Killer:
         return killed
 
     def _kill_apiserver(self) -> str:
-        server, outage = self._cluster.control_plane.apiserver, self._chance.uniform(0, _LONGEST_OUTAGE)
-        server.kill()
+        """The scheduler and the controller manager go with it, as when they lose their leases."""
+        plane, outage = self._cluster.control_plane, self._chance.uniform(0, _LONGEST_OUTAGE)
+        for process in (plane.apiserver, *plane.controllers):
+            process.kill()
         time.sleep(outage)
-        server.start()
-        return f"the API server, {outage:.0f} s ago"
+        plane.apiserver.start()
+        try:
+            plane.wait_until_ready()
+        finally:
+            for process in plane.controllers:
+                process.start()
+        return f"the API server for {outage:.0f} s; it is back"
 
     def _kill_service(self, service: str) -> str | None:
         pods = [pod for pod in self._cluster.service_pods(service) if _container(pod)]
         if service == "agent":
             pods = [pod for pod in pods if node_of(pod) != SPARED]
         elif service == "controller":
-            leader = self._cluster.leader()
+            leader, _ = self._cluster.leader()
             pods = [pod for pod in pods if pod["metadata"]["name"] == leader]
         if not pods:
             return None

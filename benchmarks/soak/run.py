@@ -24,6 +24,7 @@ PASSING = ("overheat", "power-brake", "port-down")  # they go by themselves
 LASTING = ("xid-79", "xid-119", "ecc-uncorrected", "remap-pending", "nvlink-down")  # a repair cures them
 HARMLESS = ("xid-13", "xid-unknown", "power-cap", "warm", "ecc-history", "pcie-idle", "nvlink-asleep")
 TO_CATCH, TO_HEAL = 90, 180  # after an outage, Kubernetes' own parts take up to a minute to come back
+_BREATHER = 45  # kills that come faster than Kubernetes recovers would keep a node held for ever
 _AT_ONCE = 12
 
 
@@ -111,6 +112,8 @@ class Soak:
             self._admissions += len(list(pool.map(create, [pod] * 2 * _AT_ONCE)))
 
     def _kill(self) -> None:
+        if any(fault.healed == NEVER and fault.began + _BREATHER < time.time() for fault in self._faults):
+            return
         if killed := self._killer.strike():
             _say(f"killed {killed}")
 

@@ -67,12 +67,13 @@ class Witness:
 
     def look_at_memory(self) -> None:
         """The anonymous memory that the kubelets report for the services' containers."""
-        now, leader = time.time(), self._cluster.leader()
+        now, (leader, elected) = time.time(), self._cluster.leader()
         nodes = self._cluster.machines
         for summary in [self._cluster.api.get(f"{NODES}/{node}/proxy/stats/summary") for node in nodes]:
             for pod in summary["pods"]:
                 name = pod["podRef"]["name"]
                 for each in pod.get("containers") or ():
                     if each["name"] in SERVICES and (size := each.get("memory", {}).get("rssBytes")):
-                        life = Life(each["name"], f"{name} {each['startTime']}", name == leader)
+                        leading = name == leader and epoch(each["startTime"]) <= elected
+                        life = Life(each["name"], f"{name} {each['startTime']}", leading)
                         self.memory[life].append((now, size / 1e6))
