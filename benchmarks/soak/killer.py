@@ -5,6 +5,7 @@ import time
 from collections import Counter
 
 from benchmarks.soak.verdict import VICTIMS
+from benchmarks.soak.witness import is_at_work
 from gpugate.core.record import Json
 from gpugate.kube.client import namespaced
 from sandbox.cluster import NAMESPACE
@@ -52,8 +53,7 @@ class Killer:
         if service == "agent":
             pods = [pod for pod in pods if node_of(pod) != SPARED]
         elif service == "controller":
-            leader, _ = self._cluster.leader()
-            pods = [pod for pod in pods if pod["metadata"]["name"] == leader]
+            pods = [pod for pod in pods if is_at_work(self._cluster, "controller", pod)]
         if not pods:
             return None
         pod = self._chance.choice(pods)

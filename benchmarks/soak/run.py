@@ -51,7 +51,7 @@ class Soak:
         churn, faults = self._chance("churn"), self._chance("faults")
         jobs: list[tuple[str, Callable[[], object], float, float]] = [
             ("nodes", seen.look_at_nodes, 0.15, NEVER),
-            ("pods", seen.look_at_pods, 1, NEVER),
+            ("pods", seen.look_at_pods, 0.25, NEVER),
             ("memory", seen.look_at_memory, 10, NEVER),
             ("churn", lambda: self._churn(churn), 5, end),
             ("admissions", self._admit, 5, NEVER),
@@ -73,7 +73,7 @@ class Soak:
             "kills": kills.total(),
             **{f"{victim}_kills": kills[victim] for victim in verdict.VICTIMS},
             "dry_run_admissions": self._admissions,
-            **verdict.start_figures(seen.starts(), seen.scheduled.values(), seen.holds),
+            **verdict.start_figures(seen.starts(), seen.scheduled.values(), seen.told_to_end, seen.holds),
             **verdict.memory_figures(seen.memory),
         }
         return {key: round(value, 2) for key, value in figures.items()}
@@ -85,6 +85,8 @@ class Soak:
             "faults": [_finite(asdict(fault)) for fault in self._faults],
             "holds": [_finite(asdict(hold)) for hold in seen.holds],
             "starts": [start._asdict() for start in seen.starts()],
+            "scheduled": [each._asdict() for each in seen.scheduled.values()],
+            "told_to_end": seen.told_to_end,
             "memory": [life._asdict() | {"samples": samples} for life, samples in seen.memory.items()],
         }
 

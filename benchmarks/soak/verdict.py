@@ -1,6 +1,7 @@
 """Turns what a soak did and saw into figures, and says which of them are failures."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,9 +11,10 @@ from gpugate.core.names import State
 SERVICES = ("webhook", "controller", "agent")
 VICTIMS = (*SERVICES, "apiserver")
 NEVER = float("inf")
-IN_FLIGHT = 1.0  # a container that the kubelet is already starting cannot be called back
+TO_EVICT = 1.0  # the time that gpugate has to evict a pod once a fault holds its node
 WARM_UP, SHORTEST_LIFE = 90.0, 170.0
 MOST_GROWTH_MB = 2.0
+_CAUSES = ("as_the_hold_began", "though_evicted", "on_suspect_node", "avoidably")
 _MUST_BE_ZERO = (
     "faults_missed",
     "released_too_soon",
@@ -51,16 +53,17 @@ class Fault:
 
 
 class Moment(NamedTuple):
+    pod: str
     node: str
     at: float
 
 
 class Life(NamedTuple):
-    """One container in one role: a standby that becomes the leader loads the fleet, which is no leak."""
+    """Of one container."""
 
     service: str
-    container: str
-    leading: bool = False
+    pod: str
+    started: str = ""
 
 
 Samples = Sequence[tuple[float, float]]  # the time and the MB of each
@@ -94,24 +97,33 @@ def _ended_too_soon(hold: Hold, fault: Fault) -> bool:
 
 
 def start_figures(
-    starts: Sequence[Moment], scheduled: Iterable[Moment], holds: Sequence[Hold]
+    starts: Sequence[Moment],
+    scheduled: Iterable[Moment],
+    told_to_end: Mapping[str, float],
+    holds: Sequence[Hold],
 ) -> dict[str, float]:
     """The `started_` figures divide the starts on a held node among them."""
-    held = [(start.at, hold) for start in starts for hold in holds if hold.covers(*start)]
-    in_flight = sum(at <= hold.began + IN_FLIGHT for at, hold in held)
-    avoidable = sum(at > hold.proven + IN_FLIGHT for at, hold in held)
+    held = [(start, hold) for start in starts for hold in holds if hold.covers(start.node, start.at)]
+    causes = Counter(_cause(start, told_to_end.get(start.pod, NEVER), hold) for start, hold in held)
     return {
         "workloads_started": len(starts),
         # The API cuts this time to a whole second, all of which must be in the hold.
         "workloads_scheduled_onto_held_node": sum(
-            hold.covers(node, at) and hold.covers(node, at + 1) for node, at in scheduled for hold in holds
+            hold.covers(node, at) and hold.covers(node, at + 1) for _, node, at in scheduled for hold in holds
         ),
         "workloads_started_on_held_node": len(held),
-        "started_as_the_hold_began": in_flight,
-        "started_on_suspect_node": len(held) - in_flight - avoidable,
-        "started_avoidably": avoidable,
-        "latest_start_in_hold_s": max((at - hold.began for at, hold in held), default=0),
+        **{f"started_{cause}": causes[cause] for cause in _CAUSES},
+        "latest_start_in_hold_s": max((start.at - hold.began for start, hold in held), default=0),
     }
+
+
+def _cause(start: Moment, told_to_end: float, hold: Hold) -> str:
+    """Only the kubelet can stop a start, and not once it has begun one, or while it cannot hear."""
+    if start.at <= hold.began + TO_EVICT:
+        return "as_the_hold_began"
+    if told_to_end < start.at:
+        return "though_evicted"
+    return "on_suspect_node" if start.at <= hold.proven + TO_EVICT else "avoidably"
 
 
 def memory_figures(memory: Memory) -> dict[str, float]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from benchmarks.soak.verdict import NEVER, SERVICES, Hold, Life, Moment
 from gpugate.core import names
 from gpugate.core.record import Json
-from gpugate.kube.client import NODES, namespaced
+from gpugate.kube.client import NODES, ApiError, namespaced
 from gpugate.kube.events import epoch
 from sandbox.cluster import has_taint
 from sandbox.nodes.node import HOST_ROOT
@@ -14,6 +14,18 @@ from sandbox.tiers.full import FullCluster
 from sandbox.workloads import pod_spec
 
 _STARTS = "workload-starts"
+# A standby controller has not loaded the fleet, and the API server may leave a webhook idle for minutes.
+_WORK_DONE = {"controller": ("gpugate_controller_leader", 1), "webhook": ("gpugate_admissions_total", 50)}
+
+
+def is_at_work(cluster: FullCluster, service: str, pod: Json) -> bool:
+    if service not in _WORK_DONE:
+        return True
+    metric, enough = _WORK_DONE[service]
+    try:
+        return cluster.metric(pod, metric) >= enough
+    except ApiError:
+        return False
 
 
 def signing_spec(gpus: int) -> Json:
@@ -21,7 +33,7 @@ def signing_spec(gpus: int) -> Json:
     spec = pod_spec(gpus=gpus, rdma=gpus > 2)
     spec["volumes"] = [{"name": "node", "hostPath": {"path": HOST_ROOT}}]
     spec["containers"][0] |= {
-        "command": ["sh", "-c", f"date +%s.%N >> /node/{_STARTS}; exec sleep infinity"],
+        "command": ["sh", "-c", f"echo $HOSTNAME $(date +%s.%N) >> /node/{_STARTS}; exec sleep infinity"],
         "volumeMounts": [{"name": "node", "mountPath": "/node"}],
     }
     return spec
@@ -34,6 +46,7 @@ class Witness:
         self._cluster, self._pods = cluster, namespaced(namespace, "pods")
         self.holds: list[Hold] = []
         self.scheduled: dict[str, Moment] = {}  # by pod
+        self.told_to_end: dict[str, float] = {}  # likewise
         self.memory: defaultdict[Life, list[tuple[float, float]]] = defaultdict(list)
 
     def hold_on(self, node: str) -> Hold | None:
@@ -42,9 +55,9 @@ class Witness:
     def starts(self) -> list[Moment]:
         files = {node: machine.root / _STARTS for node, machine in self._cluster.machines.items()}
         return [
-            Moment(node, float(line))
+            Moment(pod, node, float(at))
             for node, file in files.items()
-            for line in (file.read_text().split() if file.exists() else ())
+            for pod, at in map(str.split, file.read_text().splitlines() if file.exists() else ())
         ]
 
     def look_at_nodes(self) -> None:
@@ -60,20 +73,25 @@ class Witness:
 
     def look_at_pods(self) -> None:
         for pod in self._cluster.api.items(self._pods):
+            name = pod["metadata"]["name"]
+            if "deletionTimestamp" in pod["metadata"]:
+                self.told_to_end.setdefault(name, time.time())
             for each in pod["status"].get("conditions", ()):
                 if (each["type"], each["status"]) == ("PodScheduled", "True"):
-                    moment = Moment(pod["spec"]["nodeName"], epoch(each["lastTransitionTime"]))
-                    self.scheduled.setdefault(pod["metadata"]["uid"], moment)
+                    moment = Moment(name, pod["spec"]["nodeName"], epoch(each["lastTransitionTime"]))
+                    self.scheduled.setdefault(name, moment)
 
     def look_at_memory(self) -> None:
-        """The anonymous memory that the kubelets report for the services' containers."""
-        now, (leader, elected) = time.time(), self._cluster.leader()
-        nodes = self._cluster.machines
-        for summary in [self._cluster.api.get(f"{NODES}/{node}/proxy/stats/summary") for node in nodes]:
+        """The anonymous memory that the kubelets report for the services' containers that are at work."""
+        now, cluster = time.time(), self._cluster
+        for summary in [cluster.api.get(f"{NODES}/{node}/proxy/stats/summary") for node in cluster.machines]:
             for pod in summary["pods"]:
-                name = pod["podRef"]["name"]
                 for each in pod.get("containers") or ():
-                    if each["name"] in SERVICES and (size := each.get("memory", {}).get("rssBytes")):
-                        leading = name == leader and epoch(each["startTime"]) <= elected
-                        life = Life(each["name"], f"{name} {each['startTime']}", leading)
+                    service, size = each["name"], each.get("memory", {}).get("rssBytes")
+                    if (
+                        service in SERVICES
+                        and size
+                        and is_at_work(cluster, service, {"metadata": pod["podRef"]})
+                    ):
+                        life = Life(service, pod["podRef"]["name"], each["startTime"])
                         self.memory[life].append((now, size / 1e6))

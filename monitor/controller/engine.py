@@ -51,7 +51,6 @@ class Engine:
             self.last_turn = time.monotonic()
         log.info("watching the fleet")
         self._metrics.report_on(self.planner, self.world)
-        self._writers.start()
         while True:
             self._turn(self._changes())
             self.last_turn = time.monotonic()

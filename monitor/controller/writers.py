@@ -39,49 +39,70 @@ class Task:
     ended: float | None = None
 
 
+class _Crew:
+    """Threads that are started only when all are busy: each costs memory, and most fleets need few."""
+
+    def __init__(self, most: int, job: Callable[[], None]) -> None:
+        self._job = job
+        self._jobs, self._idle = threading.Semaphore(0), threading.Semaphore(0)
+        self._vacancies = threading.Semaphore(most)
+
+    def run_once(self) -> None:
+        self._jobs.release()
+        if not self._idle.acquire(blocking=False) and self._vacancies.acquire(blocking=False):
+            # Not a ThreadPoolExecutor, which would keep a leader that must exit waiting for its calls.
+            threading.Thread(target=self._work, name="writer", daemon=True).start()
+
+    def _work(self) -> None:
+        while self._jobs.acquire():
+            self._job()
+            self._idle.release()
+
+
 class Writers:
     def __init__(self, metrics: Metrics, *, leading: Callable[[], bool], done: Callable[[str], None]) -> None:
         self._metrics, self._leading, self._done = metrics, leading, done
         self._taints: queue.SimpleQueue[Task] = queue.SimpleQueue()
         self._others: queue.PriorityQueue[tuple[bool, int, Task]] = queue.PriorityQueue()
+        self._tainters = _Crew(_TAINTING_THREADS, lambda: self._work(self._next_taint()))
+        self._helpers = _Crew(_OTHER_THREADS, lambda: self._work(self._next_other()))
         self._serial = itertools.count()
-        self._last_taint = 0.0
-
-    def start(self) -> None:
-        for source in [self._next_taint] * _TAINTING_THREADS + [self._next_other] * _OTHER_THREADS:
-            threading.Thread(target=self._work, args=[source], name="writer", daemon=True).start()
+        self._last_taint = self._burst_ends = 0.0
 
     def submit(self, task: Task) -> None:
         action = task.left[0]
         if isinstance(action, actions.PatchNode) and "taints" in action.patch.get("spec", {}):
             self._taints.put(task)
+            self._tainters.run_once()
         else:
             # A new installation has a record to create for every node, and none of them is pressing.
             routine = isinstance(action, actions.Save) and not action.spec.history
             self._others.put((routine, next(self._serial), task))
+            self._helpers.run_once()
 
     def _next_taint(self) -> Task:
-        task = self._taints.get()
-        self._last_taint = time.monotonic()
-        return task
+        now = time.monotonic()
+        if now < self._last_taint + _LULL:  # a taint on its own holds nothing up
+            self._burst_ends = now + _LULL
+        self._last_taint = now
+        return self._taints.get()
 
     def _next_other(self) -> Task:
         task, deadline = self._others.get()[-1], time.monotonic() + _LONGEST_WAIT
-        while time.monotonic() < deadline and (
-            time.monotonic() < self._last_taint + _LULL or not self._taints.empty()
-        ):
+        while (now := time.monotonic()) < deadline and (now < self._burst_ends or not self._taints.empty()):
             time.sleep(_LULL)
         return task
 
-    def _work(self, next_task: Callable[[], Task]) -> None:
-        while (task := next_task()) and self._leading():
-            if self._take(task, task.left[0]):
-                task.left.popleft()
-                if task.left:
-                    self.submit(task)
-                    continue
-            task.ended = time.time()
-            self._done(task.applier.view.node.name)
+    def _work(self, task: Task) -> None:
+        if not self._leading():
+            return
+        if self._take(task, task.left[0]):
+            task.left.popleft()
+            if task.left:
+                self.submit(task)
+                return
+        task.ended = time.time()
+        self._done(task.applier.view.node.name)
 
     def _take(self, task: Task, action: actions.Action) -> bool:
         """Says whether the task may go on."""

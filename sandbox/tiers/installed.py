@@ -1,11 +1,11 @@
 """What the tiers with kubelets share: the real chart, installed by Helm."""
 
 import json
+import re
 
 from gpugate.core.record import Json
 from gpugate.core.text import printable
 from gpugate.kube.client import namespaced
-from gpugate.kube.events import epoch
 from sandbox import images
 from sandbox.cluster import GPU, NAMESPACE, QUICK_VALUES, RDMA, Cluster, merged
 from sandbox.nodes.node import DCGM_PORT, HOST_ROOT
@@ -41,11 +41,9 @@ class InstalledCluster(Cluster):
         selector = {"labelSelector": f"app.kubernetes.io/component={component}"}
         return list(self.api.items(namespaced(NAMESPACE, "pods"), selector))
 
-    def leader(self) -> tuple[str, float]:
-        """The name of the controller's pod that holds the lease, and since when."""
-        path = namespaced(NAMESPACE, "leases", "gpugate-controller", group="coordination.k8s.io/v1")
-        lease = self.api.get(path)["spec"]
-        return lease.get("holderIdentity", "").partition("_")[0], epoch(lease["acquireTime"])
+    def metric(self, pod: Json, name: str) -> float:
+        """The sum of a service pod's samples of that name."""
+        return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", self.fetch(pod), re.MULTILINE)))
 
     def fetch(self, pod: Json, path: str = "/metrics") -> str:
         """A page of a service pod's metrics port."""

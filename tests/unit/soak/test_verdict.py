@@ -17,7 +17,7 @@ def steady(size=lambda at: 40, began=0, seconds=300):
 def judge(faults=(HEAT, XID), holds=(COOLED, RESET), starts=(), memory=None, kills=VICTIMS):
     figures = {
         **verdict.fault_figures(faults, holds),
-        **verdict.start_figures([Moment("a", 50), *starts], [], holds),
+        **verdict.start_figures([Moment("pod", "a", 50), *starts], [], {"evicted": 103.2}, holds),
         **verdict.memory_figures({Life(each, "0"): steady() for each in SERVICES} | (memory or {})),
         **{f"{victim}_kills": victim in kills for victim in VICTIMS},
     }
@@ -25,7 +25,7 @@ def judge(faults=(HEAT, XID), holds=(COOLED, RESET), starts=(), memory=None, kil
 
 
 def test_a_sound_run_passes():
-    figures, failures = judge(starts=[Moment("b", 110), Moment("a", 120.5)])
+    figures, failures = judge(starts=[Moment("pod", "b", 110), Moment("pod", "a", 120.5)])
 
     assert failures == []
     assert (figures["faults_caught"], figures["slowest_catch_s"], figures["workloads_started"]) == (2, 3, 3)
@@ -42,8 +42,8 @@ def test_a_sound_run_passes():
         ({"holds": [COOLED, RESET, Hold("b", 105, 106)]}, "false_quarantines is 1"),
         ({"holds": [COOLED, RESET, Hold("a", 125, 126)]}, "false_quarantines is 1"),
         ({"faults": [Fault("xid-79", "a", 1)], "holds": [Hold("a", 60, NEVER)]}, "never_healed is 1"),
-        ({"starts": [Moment("a", 104.1)]}, "started_avoidably is 1"),
-        ({"starts": [Moment("b", 206.1)]}, "started_avoidably is 1"),
+        ({"starts": [Moment("pod", "a", 104.1)]}, "started_avoidably is 1"),
+        ({"starts": [Moment("pod", "b", 206.1)]}, "started_avoidably is 1"),
         ({"kills": SERVICES}, "the apiserver was never killed"),
         ({"faults": [], "holds": []}, "faults_injected is 0"),
         ({"memory": {Life("agent", "1"): steady(lambda at: 40 + 3 * at / 190)}}, "the agent grew by 3 MB"),
@@ -57,16 +57,19 @@ def test_each_failure_is_named(run, failure):
 
 
 def test_a_start_that_gpugate_cannot_or_may_not_stop_is_counted_but_fails_no_run():
-    figures, failures = judge(starts=[Moment("a", 103.4), Moment("b", 204)])
+    figures, failures = judge(
+        starts=[Moment("pod", "a", 103.4), Moment("pod", "b", 204), Moment("evicted", "a", 106)]
+    )
 
     assert failures == []
-    assert figures["workloads_started_on_held_node"] == 2
-    assert figures["started_as_the_hold_began"] == figures["started_on_suspect_node"] == 1
+    assert figures["workloads_started_on_held_node"] == 3
+    for cause in ("as_the_hold_began", "on_suspect_node", "though_evicted"):
+        assert figures[f"started_{cause}"] == 1
 
 
-def test_warming_up_taking_the_lead_and_child_processes_that_come_and_go_are_no_growth():
+def test_warming_up_a_larger_successor_and_child_processes_that_come_and_go_are_no_growth():
     memory = {
-        Life("controller", "0", leading=True): steady(lambda at: 55, began=300),
+        Life("controller", "1"): steady(lambda at: 55, began=300),
         Life("webhook", "0"): steady(lambda at: min(10 + at, 60)),
         Life("agent", "0"): steady(lambda at: {290: 60, 60: 30, 70: 30, 80: 30}.get(at, 40)),
     }
