@@ -4,6 +4,7 @@ The floor is the same number of taints, patched concurrently by a client that ha
 """
 
 import json
+import os
 import re
 import signal
 import statistics
@@ -37,9 +38,8 @@ from webhook.mutation import Facts, mutate
 PODS_PER_NODE = 4
 THREADS = 16
 IDLE_SECONDS = 10
-BURSTS = 3
-_FLOOR_TAINT = {"spec": {"taints": [{"key": "example.com/floor", "effect": "NoSchedule"}]}}
-VALUES = {"logLevel": "warning"}
+BURSTS = 7  # the API server's garbage collection can double the time of any one, or of its floor
+VALUES = {"logLevel": "warning", "budgets": {"held": "100%"}}
 _SUSPENDABLE = {**VALUES, "controller": {"leaseDuration": 120}}  # the lease must outlast each suspension
 
 
@@ -128,10 +128,26 @@ def _burst_seconds(cluster: LocalCluster, controller: Service, nodes: list[str])
     raise GpugateError(f"{len(waiting)} nodes were never tainted")
 
 
-def _wait_for_events(controller: Service, count: int) -> None:
-    """A hold's Event is its last write."""
-    told = r'gpugate_controller_actions_total\{action="Tell",outcome="done"\}'
-    wait_for("the holds to be recorded", lambda: _total(controller, told) >= count, 120, every=3)
+def _floor_seconds(cluster: LocalCluster, controller: Service, nodes: list[str], turn: int) -> float:
+    patch = {"spec": {"taints": [{"key": f"example.com/floor-{turn}", "effect": "NoSchedule"}]}}
+    with _suspended(controller):  # so that the floor has the cores to itself
+        return _each(lambda node: cluster.api.patch(f"{NODES}/{node}", patch), nodes)
+
+
+def _cpu_seconds(service: Service) -> float:
+    fields = Path(f"/proc/{service.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def _wait_until_idle(controller: Service) -> None:
+    """So that nothing is left of one step's work when the next is timed."""
+
+    def idle() -> bool:
+        before = _cpu_seconds(controller)
+        time.sleep(1)
+        return _cpu_seconds(controller) - before < 0.05
+
+    wait_for("the controller to fall idle", idle, 300, every=0)
 
 
 def _force_relist(cluster: LocalCluster, controller: Service, node: str) -> None:
@@ -168,6 +184,7 @@ def measure(fleet: int = FLEET) -> dict[str, float]:
         saves = r'gpugate_controller_actions_total\{action="Save",outcome="done"\}'
         wait_for("a record for each node", lambda: _total(first, saves) >= fleet, 600, every=1)
         _each(lambda node: _report(cluster, node), nodes)
+        _wait_until_idle(first)
         idle_writes = writes_per_second(cluster, IDLE_SECONDS)
         if not _total(first, "gpugate_controller_leader"):
             raise GpugateError("the controller lost its lease")
@@ -175,16 +192,13 @@ def measure(fleet: int = FLEET) -> dict[str, float]:
         first.process.stop()
 
         controller = _start(cluster, fleet, _SUSPENDABLE)
-        time.sleep(3)
-        groups = [nodes[turn * tenth : (turn + 1) * tenth] for turn in range(2 * BURSTS)]
         bursts, floors, cpu = [], [], []
-        for faulty, bare in zip(groups[:BURSTS], groups[BURSTS:], strict=True):
-            bursts.append(_burst_seconds(cluster, controller, faulty))
-            _wait_for_events(controller, len(bursts) * tenth)
-            cpu.append(_total(controller, "process_cpu_seconds_total"))
-            with _suspended(controller):  # so that the floor has the cores to itself
-                floors.append(_each(lambda node: cluster.api.patch(f"{NODES}/{node}", _FLOOR_TAINT), bare))
-            time.sleep(1)
+        for turn in range(BURSTS):
+            _wait_until_idle(controller)
+            bursts.append(_burst_seconds(cluster, controller, nodes[turn * tenth :][:tenth]))
+            _wait_until_idle(controller)
+            cpu.append(_cpu_seconds(controller))
+            floors.append(_floor_seconds(cluster, controller, nodes[BURSTS * tenth :][:tenth], turn))
         _each(lambda node: _report(cluster, node), nodes)  # a round of heartbeats
         _force_relist(cluster, controller, nodes[-1])
         floor = statistics.median(floors)

@@ -5,6 +5,7 @@ five times the memory on a large list, and a service in a pod never imports it a
 """
 
 import json
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -30,6 +31,7 @@ GPUNODES = "/apis/gpugate.io/v1alpha1/gpunodes"
 
 TIMEOUT = 10.0
 _PAGE = 100  # parsed pods are large, and several lists can be under way at once
+_TOKEN_SECONDS = 30
 _LONGEST_RETRY_AFTER = 60.0
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -60,6 +62,8 @@ class Api:
         self.host = host.rstrip("/")
         self.namespace = namespace  # the pod's own, or the kubeconfig context's
         self._authorization = authorization
+        self._header: str | None = None
+        self._header_expires = -math.inf
         self._pool = urllib3.PoolManager(maxsize=32, retries=False, **tls)
 
     @classmethod
@@ -73,17 +77,9 @@ class Api:
     @classmethod
     def _in_cluster(cls) -> "Api":
         host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
-        token, read_at = "", float("-inf")
-
-        def authorization() -> str:
-            nonlocal token, read_at
-            if time.monotonic() - read_at > 60:  # the kubelet rotates it
-                token, read_at = (_SERVICE_ACCOUNT / "token").read_text().strip(), time.monotonic()
-            return f"Bearer {token}"
-
         return cls(
             f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-            authorization=authorization,
+            authorization=lambda: f"Bearer {(_SERVICE_ACCOUNT / 'token').read_text().strip()}",
             namespace=(_SERVICE_ACCOUNT / "namespace").read_text().strip(),
             ca_certs=str(_SERVICE_ACCOUNT / "ca.crt"),
         )
@@ -101,7 +97,6 @@ class Api:
         chosen = next((item for item in contexts if item["name"] == context), current)
 
         def authorization() -> str | None:
-            # Asking again each time lets the library renew a token that an exec plugin issued.
             return next((item["value"] for item in found.auth_settings().values()), None)
 
         return cls(
@@ -195,8 +190,11 @@ class Api:
         stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
         headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": f"gpugate/{__version__}"}
-        if authorization := self._authorization():
-            headers["Authorization"] = authorization
+        if time.monotonic() > self._header_expires:  # the kubelet, or an exec plugin, renews the token
+            self._header = self._authorization()
+            self._header_expires = time.monotonic() + _TOKEN_SECONDS
+        if self._header:
+            headers["Authorization"] = self._header
         try:
             response = self._pool.request(
                 method,

@@ -9,10 +9,12 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from gpugate.core.names import UNHEALTHY_TAINT
 from gpugate.kube.client import ApiError
 from monitor.controller.apply import CONFLICT, Applier
 from monitor.controller.metrics import Metrics
 from monitor.controller.plan import actions
+from monitor.controller.plan.view import Node
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +73,7 @@ class Writers:
 
     def submit(self, task: Task) -> None:
         action = task.left[0]
-        if isinstance(action, actions.PatchNode) and "taints" in action.patch.get("spec", {}):
+        if _begins_hold(action, task.applier.view.node):
             self._taints.put(task)
             self._tainters.run_once()
         else:
@@ -131,6 +133,12 @@ class Writers:
             task.left.extend(_complaint(action, node, error))
         extra = {"node": node, "action": type(action).__name__, "error": str(error)}
         log.warning("action failed", extra=extra, exc_info=not isinstance(error, ApiError))
+
+
+def _begins_hold(action: actions.Action, node: Node) -> bool:
+    """Lifting a taint is not pressing: many releases at once would hold up all else."""
+    taints = action.patch.get("spec", {}).get("taints", ()) if isinstance(action, actions.PatchNode) else ()
+    return any(each["key"] == UNHEALTHY_TAINT for each in taints) and not node.has_taint(UNHEALTHY_TAINT)
 
 
 def _complaint(step: actions.Step, node: str, error: ApiError) -> list[actions.Tell]:

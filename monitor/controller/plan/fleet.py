@@ -84,8 +84,8 @@ class Fleet:
     def put(self, node: str, usage: Usage) -> None:
         """An empty usage forgets the node."""
         old = self._usage.pop(node, Usage())
-        self.counts.subtract(old.tags - usage.tags)
-        self.counts.update(usage.tags - old.tags)
+        for tag in old.tags ^ usage.tags:
+            self.counts[tag] += 1 if tag in usage.tags else -1
         for name, _ in old.onsets:
             del self._onsets[name][node]
         for name, since in usage.onsets:
