@@ -46,6 +46,7 @@ class Soak:
     def run(self, seconds: float, deadline: float) -> None:
         """New faults come for `seconds`. The last third has no kills, so that memory has time to grow."""
         self._deadline, end, seen = deadline, time.time() + seconds, self._witness
+        kills_end = end - seconds / 3
         for gpus in (1, 2, 4):
             self._stage.deploy(self._namespace, f"train-{gpus}", signing_spec(gpus))
         churn, faults = self._chance("churn"), self._chance("faults")
@@ -55,12 +56,12 @@ class Soak:
             ("memory", seen.look_at_memory, 10, NEVER),
             ("churn", lambda: self._churn(churn), 5, end),
             ("admissions", self._admit, 5, NEVER),
-            ("kills", self._kill, 22, end - seconds / 3),
+            ("kills", self._kill, 22, kills_end),
         ]
         with ThreadPoolExecutor(len(jobs)) as pool:
             try:
                 running = [pool.submit(self._repeat, *job) for job in jobs]
-                while time.time() < end and self._episode(faults):
+                while time.time() < end and self._episode(faults, calm=time.time() > kills_end):
                     _raise_errors(running)
             finally:
                 self._over.set()
@@ -119,11 +120,12 @@ class Soak:
         if killed := self._killer.strike():
             _say(f"killed {killed}")
 
-    def _episode(self, chance: random.Random) -> bool:
+    def _episode(self, chance: random.Random, *, calm: bool) -> bool:
         """One node gets a fault, and the other a harmless look-alike. Says whether the run can go on."""
         node, other = chance.sample(list(self._cluster.machines), 2)
-        # A reboot would restart the spared agent.
-        name = chance.choice([each for each in PASSING + LASTING if (each, node) != ("xid-79", SPARED)])
+        name = chance.choice(PASSING + LASTING)
+        if name == "xid-79" and (calm or node == SPARED):  # its reboot would be one more kill
+            name = "xid-119"
         harmless, index = chance.choice(HARMLESS), chance.randrange(8)
         lasts, rest = chance.uniform(0, 8), chance.uniform(2, 6)
         _say(f"{name} on {node}, {harmless} on {other}")

@@ -15,7 +15,10 @@ from sandbox.workloads import pod_spec
 
 _STARTS = "workload-starts"
 # A standby controller has not loaded the fleet, and the API server may leave a webhook idle for minutes.
-_WORK_DONE = {"controller": ("gpugate_controller_leader", 1), "webhook": ("gpugate_admissions_total", 50)}
+_WORK_DONE = {
+    "controller": ("gpugate_controller_leader", 1),
+    "webhook": ("gpugate_admission_duration_seconds_count", 50),
+}
 
 
 def is_at_work(cluster: FullCluster, service: str, pod: Json) -> bool:
@@ -44,6 +47,7 @@ class Witness:
 
     def __init__(self, cluster: FullCluster, namespace: str) -> None:
         self._cluster, self._pods = cluster, namespaced(namespace, "pods")
+        self._last_look = 0.0
         self.holds: list[Hold] = []
         self.scheduled: dict[str, Moment] = {}  # by pod
         self.told_to_end: dict[str, float] = {}  # likewise
@@ -61,15 +65,17 @@ class Witness:
         ]
 
     def look_at_nodes(self) -> None:
+        asked = time.time()
         for node in self._cluster.api.items(NODES):
             name, labels = node["metadata"]["name"], node["metadata"]["labels"]
             since = has_taint(node, names.UNHEALTHY_TAINT) and int(labels[names.HELD_SINCE_LABEL]) / 1000
             if (hold := self.hold_on(name)) and hold.began != since:
-                hold.ended, hold = since or time.time(), None
+                hold.ended, hold = self._last_look, None
             if since and not hold:
                 self.holds.append(hold := Hold(name, since))
             if hold:
                 hold.states.setdefault(labels[names.HELD_LABEL], time.time())
+        self._last_look = asked
 
     def look_at_pods(self) -> None:
         for pod in self._cluster.api.items(self._pods):
