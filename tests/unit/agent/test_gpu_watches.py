@@ -155,6 +155,13 @@ def test_a_link_that_drops_once_all_have_come_up_gets_no_grace_even_across_a_res
     assert rig.inject("nvlink-down").wait(30).codes() == ["NvLinkDown"]
 
 
+def test_links_that_do_not_answer_yet_are_still_coming_up(rig):
+    rig.poll().reboot(uptime=10)
+    rig.machine.set({"gpu.1.nvlinks": 6})
+
+    assert (rig.wait(200).status(LINK), rig.reason(LINK)) == ("Unknown", "LinksTraining")
+
+
 def test_links_that_had_come_up_get_the_grace_again_after_a_reset(rig):
     rig.poll().reset_gpus()
 
