@@ -36,9 +36,10 @@ class Mirror(Generic[T]):
         keep: Callable[[Json], T | None],
         on_change: Callable[[str, T | None, T | None], None] = lambda key, old, new: None,
         query: Query | None = None,
-        backoff: Backoff | None = None,
+        backoff_once_synced: Backoff | None = None,
     ) -> None:
-        self._backoff = backoff or Backoff(0.1, 5)
+        self._backoff = Backoff(0.1, 5)
+        self._backoff_once_synced = backoff_once_synced or self._backoff
         self._api, self._path, self._query = api, path, dict(query or {})
         self._keep, self._on_change = keep, on_change
         self._items: dict[str, T] = {}
@@ -65,6 +66,7 @@ class Mirror(Generic[T]):
             try:
                 if not self._version:
                     self._list()
+                    self._backoff = self._backoff_once_synced
                     self._backoff.reset()
                 self._watch()
                 self._backoff.reset()

@@ -47,7 +47,8 @@ class Agent:
             keep=keep,
             on_change=lambda *_: self._told.set(),
             query={"fieldSelector": f"metadata.name={self._name}"},
-            backoff=Backoff(1, 30),  # every node has these watches, and no report of a fault waits for them
+            # Every node has these watches, and the report of a fault needs only their first list.
+            backoff_once_synced=Backoff(1, 30),
         )
 
     def serve(self, address: str, port: int) -> None:

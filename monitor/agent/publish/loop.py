@@ -65,8 +65,8 @@ class Writer(ABC):
                     beat_at = time.monotonic() + min(self._heartbeat, _BEAT_RETRY) * random.uniform(0.1, 1)
                 self._stopped.wait(backoff.pause(error.retry_after if isinstance(error, ApiError) else 0))
                 continue
-            backoff.reset()
             if wrote:
+                backoff.reset()
                 self.outcomes["ok"] += 1
                 self._allowance.spend(time.monotonic())
             if wrote or beat:  # the jitter spreads out a fleet that started together

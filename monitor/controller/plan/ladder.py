@@ -11,7 +11,7 @@ from monitor.controller.plan.case import Case, describe, within
 from monitor.controller.plan.faults import after_reset, has_cleared
 from monitor.controller.plan.verify import begin_verifying
 
-_AGENT_GRACE = 15.0
+_AGENT_GRACE = 60.0  # after an outage of the API server, its watch may take 30 s to come back
 _FALSE_STARTS = 3
 _STARTED = {Remedy.RESET: "ResetStarted", Remedy.REBOOT: "RebootStarted", Remedy.REPLACE: "ReplaceStarted"}
 

@@ -280,3 +280,14 @@ def test_a_node_returns_by_itself_when_an_overdue_driver_upgrade_ends():
     model.wait(3 * MINUTE)
 
     assert model.state() == "Healthy"
+
+
+def test_a_reset_waits_out_an_agent_that_is_late_but_not_one_that_is_gone():
+    model = Model(mode="repair")
+    model.edit_record("n0", driver_released=False)
+    model.fail("n0", "reset")
+
+    model.wait(45)
+    assert model.repairs() == []
+    model.wait(30)
+    assert model.repairs() == ["reset"]
