@@ -29,6 +29,7 @@ TARGETS = {
     "nvml_s": (_AT_MOST, 0.5),
     "dcgm_diag_s": (_AT_MOST, 0.5),
     "nccl_loopback_s": (_AT_MOST, 0.5),
+    "idle_writes_between_heartbeats_per_s": (_AT_MOST, 0),
     "month_false_faults": (_AT_MOST, 0),
 }
 

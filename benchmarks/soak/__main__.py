@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from benchmarks.soak.run import TO_CATCH, TO_HEAL, Soak
-from benchmarks.soak.verdict import failures
+from benchmarks.soak.run import Soak
+from benchmarks.soak.verdict import TO_CATCH, TO_HEAL, failures
 from gpugate.core.errors import GpugateError
 from sandbox.paths import log_dir
 from sandbox.shell import console
@@ -16,6 +16,7 @@ from sandbox.tiers.full import FullCluster
 OUTPUT, EVIDENCE = Path("build/soak.json"), Path("build/soak-evidence.json")
 VALUES = {
     "mode": "repair",
+    "budgets": {"held": "100%"},  # or the real fault would leave no room for a false one to show
     "quarantine": {"correlation": {"delay": "3s"}},
     "webhook": {"failurePolicy": "Fail"},  # or a pod would slip by unchecked while the webhook is down
 }

@@ -11,7 +11,7 @@ from functools import partial
 
 from benchmarks.soak import verdict
 from benchmarks.soak.killer import SPARED, Killer
-from benchmarks.soak.verdict import NEVER, Fault
+from benchmarks.soak.verdict import NEVER, TO_CATCH, TO_HEAL, Fault
 from benchmarks.soak.witness import Witness, signing_spec
 from gpugate.core.errors import GpugateError
 from gpugate.core.record import Json
@@ -23,7 +23,6 @@ from sandbox.tiers.full import FullCluster
 PASSING = ("overheat", "power-brake", "port-down")  # they go by themselves
 LASTING = ("xid-79", "xid-119", "ecc-uncorrected", "remap-pending", "nvlink-down")  # a repair cures them
 HARMLESS = ("xid-13", "xid-unknown", "power-cap", "warm", "ecc-history", "pcie-idle", "nvlink-asleep")
-TO_CATCH, TO_HEAL = 90, 180  # after an outage, Kubernetes' own parts take up to a minute to come back
 _BREATHER = 45  # kills that come faster than Kubernetes recovers would keep a node held for ever
 _AT_ONCE = 12
 
@@ -47,8 +46,8 @@ class Soak:
         """New faults come for `seconds`. The last third has no kills, so that memory has time to grow."""
         self._deadline, end, seen = deadline, time.time() + seconds, self._witness
         kills_end = end - seconds / 3
-        for gpus in (1, 2, 4):
-            self._stage.deploy(self._namespace, f"train-{gpus}", signing_spec(gpus))
+        for gpus, download in ((1, 0), (2, 10), (4, 0)):
+            self._stage.deploy(self._namespace, f"train-{gpus}", signing_spec(gpus, download))
         churn, faults = self._chance("churn"), self._chance("faults")
         jobs: list[tuple[str, Callable[[], object], float, float]] = [
             ("nodes", seen.look_at_nodes, 0.15, NEVER),

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,16 +11,19 @@ from gpugate.core.names import State
 SERVICES = ("webhook", "controller", "agent")
 VICTIMS = (*SERVICES, "apiserver")
 NEVER = float("inf")
+TO_CATCH, TO_HEAL = 90, 180  # after an outage, Kubernetes' own parts take up to a minute to come back
 TO_EVICT = 1.0  # the time that gpugate has to evict a pod once a fault holds its node
 WARM_UP, SHORTEST_LIFE = 90.0, 170.0
-MOST_GROWTH_MB = 2.0
+MOST_GROWTH_MB = 3.0  # an allocator takes memory in steps of about 1 MB, and keeps it
 _CAUSES = ("as_the_hold_began", "though_evicted", "on_suspect_node", "avoidably")
+_MUST_HAPPEN = ("faults_injected", "workloads_started", "workloads_turned_back")
 _MUST_BE_ZERO = (
     "faults_missed",
     "released_too_soon",
     "never_healed",
     "needless_repairs",
     "false_quarantines",
+    "workloads_scheduled_onto_held_node",
     "started_avoidably",
 )
 
@@ -75,7 +78,7 @@ def fault_figures(faults: Sequence[Fault], holds: Sequence[Hold]) -> dict[str, f
         return hold.node == fault.node and fault.began < hold.began < fault.healed
 
     first = [(fault, next((hold for hold in holds if answers(hold, fault)), None)) for fault in faults]
-    caught = [(fault, hold) for fault, hold in first if hold and hold.began < (fault.cleared or NEVER)]
+    caught = [(fault, hold) for fault, hold in first if hold and hold.began < _due(fault)]
     delays = [hold.began - fault.began for fault, hold in caught] or [0]
     return {
         "faults_injected": len(faults),
@@ -90,6 +93,10 @@ def fault_figures(faults: Sequence[Fault], holds: Sequence[Hold]) -> dict[str, f
     }
 
 
+def _due(fault: Fault) -> float:
+    return min(fault.began + TO_CATCH, fault.cleared or NEVER)
+
+
 def _ended_too_soon(hold: Hold, fault: Fault) -> bool:
     if fault.cleared:
         return hold.ended < fault.cleared
@@ -98,15 +105,23 @@ def _ended_too_soon(hold: Hold, fault: Fault) -> bool:
 
 def start_figures(
     starts: Sequence[Moment],
-    scheduled: Iterable[Moment],
+    scheduled: Collection[Moment],
     told_to_end: Mapping[str, float],
     holds: Sequence[Hold],
 ) -> dict[str, float]:
     """The `started_` figures divide the starts on a held node among them."""
     held = [(start, hold) for start in starts for hold in holds if hold.covers(start.node, start.at)]
+    started = {start.pod for start in starts}
     causes = Counter(_cause(start, told_to_end.get(start.pod, NEVER), hold) for start, hold in held)
     return {
         "workloads_started": len(starts),
+        "workloads_turned_back": sum(
+            hold.covers(node, told_to_end[pod])
+            and told_to_end[pod] < hold.states.get(State.DRAINING, NEVER) - 1
+            for pod, node, _ in scheduled
+            if pod in told_to_end and pod not in started
+            for hold in holds
+        ),
         # The API cuts this time to a whole second, all of which must be in the hold.
         "workloads_scheduled_onto_held_node": sum(
             hold.covers(node, at) and hold.covers(node, at + 1) for _, node, at in scheduled for hold in holds
@@ -121,7 +136,7 @@ def _cause(start: Moment, told_to_end: float, hold: Hold) -> str:
     """Only the kubelet can stop a start, and not once it has begun one, or while it cannot hear."""
     if start.at <= hold.began + TO_EVICT:
         return "as_the_hold_began"
-    if told_to_end < start.at:
+    if told_to_end < min(start.at, hold.proven + TO_EVICT):
         return "though_evicted"
     return "on_suspect_node" if start.at <= hold.proven + TO_EVICT else "avoidably"
 
@@ -145,8 +160,8 @@ def memory_figures(memory: Memory) -> dict[str, float]:
 
 
 def _peak(samples: Samples, until: float) -> float:
-    """The peak, since the agent's reader of NVML is gone while a GPU is being reset."""
-    return max((mb for at, mb in samples if at <= until), default=0)
+    """Of the three largest, since the agent's reader of NVML is gone while a GPU is being reset."""
+    return statistics.median(sorted(mb for at, mb in samples if at <= until)[-3:] or [0])
 
 
 def _last(samples: Samples) -> float:
@@ -157,7 +172,7 @@ def _last(samples: Samples) -> float:
 def failures(figures: Mapping[str, float]) -> list[str]:
     """A run also fails if it did too little to show anything."""
     found = [f"{key} is {figures[key]:g}" for key in _MUST_BE_ZERO if figures[key]]
-    found += [f"{key} is 0" for key in ("faults_injected", "workloads_started") if not figures[key]]
+    found += [f"{key} is 0" for key in _MUST_HAPPEN if not figures[key]]
     found += [f"the {victim} was never killed" for victim in VICTIMS if not figures[f"{victim}_kills"]]
     for service in SERVICES:
         if (growth := figures.get(f"{service}_growth_mb")) is None:

@@ -1,4 +1,4 @@
-"""Records every hold, every start of a workload and the services' memory, with no help from gpugate."""
+"""Records every hold, every start of a workload and the services' memory."""
 
 import time
 from collections import defaultdict
@@ -9,6 +9,7 @@ from gpugate.core.record import Json
 from gpugate.kube.client import NODES, ApiError, namespaced
 from gpugate.kube.events import epoch
 from sandbox.cluster import has_taint
+from sandbox.images import BASE
 from sandbox.nodes.node import HOST_ROOT
 from sandbox.tiers.full import FullCluster
 from sandbox.workloads import pod_spec
@@ -31,9 +32,13 @@ def is_at_work(cluster: FullCluster, service: str, pod: Json) -> bool:
         return False
 
 
-def signing_spec(gpus: int) -> Json:
+def signing_spec(gpus: int, download_seconds: int = 0) -> Json:
     """A workload that notes its start on the node's disk. The API misses one that is stopped at once."""
     spec = pod_spec(gpus=gpus, rdma=gpus > 2)
+    if download_seconds:
+        spec["initContainers"] = [
+            {"name": "download", "image": BASE, "command": ["sleep", str(download_seconds)]}
+        ]
     spec["volumes"] = [{"name": "node", "hostPath": {"path": HOST_ROOT}}]
     spec["containers"][0] |= {
         "command": ["sh", "-c", f"echo $HOSTNAME $(date +%s.%N) >> /node/{_STARTS}; exec sleep infinity"],

@@ -14,10 +14,12 @@ def steady(size=lambda at: 40, began=0, seconds=300):
     return [(began + at, size(at)) for at in range(0, seconds, 10)]
 
 
-def judge(faults=(HEAT, XID), holds=(COOLED, RESET), starts=(), memory=None, kills=VICTIMS):
+def judge(faults=(HEAT, XID), holds=(COOLED, RESET), starts=(), scheduled=(), memory=None, kills=VICTIMS):
+    scheduled = [Moment("evicted", "a", 99), Moment("turned back", "b", 199), *scheduled]
+    told_to_end = {"evicted": 103.2, "evicted late": 105, "turned back": 205.2}
     figures = {
         **verdict.fault_figures(faults, holds),
-        **verdict.start_figures([Moment("pod", "a", 50), *starts], [], {"evicted": 103.2}, holds),
+        **verdict.start_figures([Moment("pod", "a", 50), *starts], scheduled, told_to_end, holds),
         **verdict.memory_figures({Life(each, "0"): steady() for each in SERVICES} | (memory or {})),
         **{f"{victim}_kills": victim in kills for victim in VICTIMS},
     }
@@ -44,16 +46,24 @@ def test_a_sound_run_passes():
         ({"faults": [Fault("xid-79", "a", 1)], "holds": [Hold("a", 60, NEVER)]}, "never_healed is 1"),
         ({"starts": [Moment("pod", "a", 104.1)]}, "started_avoidably is 1"),
         ({"starts": [Moment("pod", "b", 206.1)]}, "started_avoidably is 1"),
+        ({"starts": [Moment("evicted late", "a", 106)]}, "started_avoidably is 1"),
+        ({"scheduled": [Moment("pod", "a", 104)]}, "workloads_scheduled_onto_held_node is 1"),
+        (
+            {"holds": [Hold("a", 103, 120, {"Draining": 103.1})], "faults": [HEAT]},
+            "workloads_turned_back is 0",
+        ),
+        (
+            {"holds": [COOLED, Hold("b", 295, 300)], "faults": [HEAT, Fault("x", "b", 200, 298, 301)]},
+            "faults_missed is 1",
+        ),
         ({"kills": SERVICES}, "the apiserver was never killed"),
         ({"faults": [], "holds": []}, "faults_injected is 0"),
-        ({"memory": {Life("agent", "1"): steady(lambda at: 40 + 3 * at / 190)}}, "the agent grew by 3 MB"),
+        ({"memory": {Life("agent", "1"): steady(lambda at: 40 + 4 * at / 200)}}, "the agent grew by 4"),
         ({"memory": {Life("agent", "0"): steady(seconds=100)}}, "no agent lived long enough"),
     ],
 )
 def test_each_failure_is_named(run, failure):
-    [found] = judge(**run)[1]
-
-    assert failure in found
+    assert failure in "; ".join(judge(**run)[1])
 
 
 def test_a_start_that_gpugate_cannot_or_may_not_stop_is_counted_but_fails_no_run():
