@@ -384,7 +384,7 @@ confirm:
 quarantine:
   # Also cordon a held node.
   cordon: false
-  # Evict a checked pod that has yet to start on a faulty node, if an owner will re-create it.
+  # Evict a checked pod that has yet to start on a faulty node, if replacing it costs nothing.
   evictUnstarted: true
   # Other tools' NodeConditions to act on, each with `type`, `status` and `remedy`.
   conditions: []

@@ -15,7 +15,7 @@ from monitor.controller import manifests, orders
 from monitor.controller.plan import actions
 from monitor.controller.plan.fleet import REPLACEMENT_WINDOW
 from monitor.controller.plan.view import NodeCondition, Pod, View
-from monitor.controller.read import read_gpunode, read_owner
+from monitor.controller.read import ignores_eviction, is_unstarted, read_gpunode, read_owner
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,8 @@ class Applier:
             case actions.Tell():
                 self._tell(action)
             case actions.Evict(pod, why):
-                self._evict(pod, why)
+                if self._meets_conditions(action):
+                    self._evict(pod, why)
             case actions.ForceDelete(pod):
                 self._recheck()
                 self._delete(_path(pod), pod.uid, gracePeriodSeconds=0)
@@ -127,6 +128,18 @@ class Applier:
             self.old_nodes.add(self._node_version)  # so that the next decision waits for the mirrors
             raise ApiError(CONFLICT, "the fleet has been paused since the decision")
         self._rechecked = True
+
+    def _meets_conditions(self, eviction: actions.Evict) -> bool:
+        """The mirror of pods can be minutes behind the others, and there is none of users' Jobs."""
+        pod = eviction.pod
+        if eviction.if_job_ignores and pod.owner:
+            job = self._api.find(namespaced(pod.namespace, "jobs", pod.owner.name, group="batch/v1"))
+            if not (job and ignores_eviction(job)):
+                return False
+        if not eviction.if_unstarted:
+            return True
+        found = self._api.find(_path(pod))
+        return found is not None and is_unstarted(found, self._settings)
 
     def _evict(self, pod: Pod, why: str) -> None:
         self._recheck()

@@ -192,7 +192,7 @@ def read_pod(pod: Json, settings: Settings, own_namespace: str) -> Pod | None:
         pinned=pinned,
         tolerant=any(map(_tolerates_hold, spec.get("tolerations", ()))),
         insists=_insists(pod),
-        unstarted=_is_unstarted(pod, settings),
+        unstarted=is_unstarted(pod, settings),
         scheduled="nodeName" in spec,
         finished=finished,
         gone_by=_time(metadata.get("deletionTimestamp")) or None,
@@ -217,7 +217,7 @@ def _insists(pod: Json) -> bool:
     return names.UNHEALTHY_TAINT in tolerated or any("f:nodeName" in fields for fields in written)
 
 
-def _is_unstarted(pod: Json, settings: Settings) -> bool:
+def is_unstarted(pod: Json, settings: Settings) -> bool:
     """Its work is its app containers, and those of its own init containers that have GPUs."""
     spec, status = pod["spec"], pod.get("status", {})
     if status.get("phase") != "Pending" or not (checks := check_containers(pod)):
@@ -262,6 +262,16 @@ def _outcome(check: str, ended: Json, *, own: bool) -> Outcome:
     }
     seconds = max(0, finished - (_time(ended.get("startedAt")) or finished))
     return Outcome(check, finished, code, by_exit.get(code), seconds)
+
+
+def ignores_eviction(job: Json) -> bool:
+    """The first rule that matches counts, and an evicted pod's exit codes could match any."""
+    for rule in job["spec"].get("podFailurePolicy", {}).get("rules", ()):
+        if rule["action"] != "Ignore":
+            return False
+        if {"type": "DisruptionTarget", "status": "True"} in (rule.get("onPodConditions") or ()):
+            return True
+    return False
 
 
 def read_repair(obj: Json, collection: str, *, job: bool) -> RepairWork:

@@ -19,7 +19,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [gpugate.io], resources: [gpunodes], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [pods, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
   # To find a pod's top-level owner, which gets the Event.
   - {apiGroups: [apps], resources: [replicasets, deployments, statefulsets], verbs: [get]}

@@ -50,7 +50,8 @@ class Correlation(Section):
 class Quarantine(Section):
     cordon: bool = setting(False, "Also cordon a held node.")
     evict_unstarted: bool = setting(
-        True, "Evict a checked pod that has yet to start on a faulty node, if an owner will re-create it."
+        True,
+        "Evict a checked pod that has yet to start on a faulty node, if replacing it costs nothing.",
     )
     conditions: list[ForeignCondition] = setting(
         [], "Other tools' NodeConditions to act on, each with `type`, `status` and `remedy`."

@@ -48,6 +48,8 @@ class Tell:
 class Evict:
     pod: Pod
     why: str
+    if_unstarted: bool = False  # only if the API server still shows that
+    if_job_ignores: bool = False  # only if its Job does not count an eviction as a failure
 
 
 @dataclass(frozen=True)

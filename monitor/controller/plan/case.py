@@ -14,7 +14,7 @@ from gpugate.core.text import printable
 from monitor.controller.plan.actions import CountReplacement, Evict, Step, Tell
 from monitor.controller.plan.faults import active_faults, has_cleared
 from monitor.controller.plan.fleet import Fleet, Kind
-from monitor.controller.plan.view import Pod, View
+from monitor.controller.plan.view import View
 
 _GOOD_NEWS = (State.HEALTHY, State.VERIFYING)
 _REMEMBERED = 32
@@ -87,10 +87,12 @@ class Case:
     def wait(self, what: str) -> None:
         self.update(waiting_for=what)
 
-    def evict(self, pods: Iterable[Pod], why: str) -> None:
-        """A pod is evicted once, for the first reason given."""
-        listed = {step.pod.uid for step in self.steps if isinstance(step, Evict)}
-        self.steps += [Evict(pod, why) for pod in pods if pod.gone_by is None and pod.uid not in listed]
+    def evict(self, evictions: Iterable[Evict]) -> None:
+        """A pod is evicted once: for the first reason given, unless a later one has no conditions."""
+        for new in evictions:
+            old = next((s for s in self.steps if isinstance(s, Evict) and s.pod.uid == new.pod.uid), None)
+            if new.pod.gone_by is None and (old is None or old.if_unstarted):
+                self.steps = [step for step in self.steps if step is not old] + [new]
 
     def has_room(self, kind: Kind) -> bool:
         if budget := self.fleet.spent(kind, self.node):

@@ -4,7 +4,7 @@ from gpugate.core.findings import Verdict
 from gpugate.core.incident import FailedCheck, Strike
 from gpugate.core.result import same_gpu
 from gpugate.core.text import printable
-from monitor.controller.plan.actions import Tell
+from monitor.controller.plan.actions import Evict, Tell
 from monitor.controller.plan.case import Case, describe
 from monitor.controller.plan.view import Outcome, Pod
 
@@ -96,7 +96,7 @@ def stuck_pods(case: Case) -> list[Pod]:
 
 
 def evict_stuck_pods(case: Case) -> None:
-    case.evict(stuck_pods(case), "its preflight check failed there")
+    case.evict(Evict(pod, "its preflight check failed there") for pod in stuck_pods(case))
 
 
 def add_strike(case: Case, claim: FailedCheck, *, answered: bool) -> None:

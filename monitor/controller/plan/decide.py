@@ -11,7 +11,7 @@ from gpugate.core import names
 from gpugate.core.incident import Lifecycle, Order, Shared, Waiver
 from gpugate.core.names import State
 from gpugate.core.settings.root import Settings
-from monitor.controller.plan import claims, drain, entry, held, ladder, marks, own_checks, verify
+from monitor.controller.plan import claims, entry, held, ladder, marks, own_checks, unstarted, verify
 from monitor.controller.plan.actions import (
     Action,
     CountReplacement,
@@ -92,7 +92,7 @@ def _advance(case: Case) -> None:
     _take_note(case)
     if case.incident.held_since is not None:
         claims.evict_stuck_pods(case)
-        drain.turn_back_unstarted(case)
+        unstarted.turn_back(case)
     _HANDLERS[case.spec.state](case)
 
 

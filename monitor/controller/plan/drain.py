@@ -3,13 +3,10 @@
 from gpugate.core.findings import Remedy
 from gpugate.core.incident import FailedCheck, Fault
 from gpugate.core.names import Mode
-from monitor.controller.plan.actions import ForceDelete
+from monitor.controller.plan.actions import Evict, ForceDelete
 from monitor.controller.plan.case import Case, describe
 from monitor.controller.plan.faults import may_be_shared
 from monitor.controller.plan.view import DrainWish, Pod
-
-# A scheduler may learn of the taint this late. Pods that come later ignore it, and would for ever.
-_SCHEDULERS_LAG = 30.0
 
 
 def own_causes(case: Case) -> list[Fault | FailedCheck]:
@@ -22,16 +19,6 @@ def own_causes(case: Case) -> list[Fault | FailedCheck]:
     return [
         each for each in case.faults if each.condition != condition and not case.fleet.is_widespread(each)
     ]
-
-
-def turn_back_unstarted(case: Case) -> None:
-    """The taint does not stop a pod that already has the node. With no work to lose, it needs no drain."""
-    if not (case.standing and case.settings.quarantine.evict_unstarted):
-        return
-    newest = (case.incident.held_since or 0) + _SCHEDULERS_LAG
-    movable = (pod for pod in case.view.pods if pod.owner and not (pod.pinned or pod.insists))
-    why = f"it had not started yet, and the node is faulty: {describe(case.standing[0])}"
-    case.evict((pod for pod in movable if pod.unstarted and pod.created < newest), why)
 
 
 def is_due(case: Case) -> bool:
@@ -80,14 +67,22 @@ def delete_hung_pods(case: Case, rung: Remedy | None) -> None:
         case.steps += [ForceDelete(p) for p in _in_scope(case, rung) if _is_hung(case, p) and not p.forced]
 
 
+def _wishes(case: Case, pod: Pod) -> tuple[DrainWish, DrainWish]:
+    """A pod's own annotations come before its namespace's."""
+    return pod.wish or DrainWish(), case.view.namespace_wishes.get(pod.namespace, DrainWish())
+
+
+def wished_policy(case: Case, pod: Pod) -> str | None:
+    return next((each.policy for each in _wishes(case, pod) if each.policy), None)
+
+
 def _evict_at(case: Case, pod: Pod) -> float:
-    """A pod's own annotations come before its namespace's, and none can outlast `drain.waitTimeout`."""
+    """No annotation can outlast `drain.waitTimeout`."""
     settings, began = case.settings.drain, case.incident.drain_began or case.now
-    wishes = (pod.wish or DrainWish(), case.view.namespace_wishes.get(pod.namespace, DrainWish()))
-    if next((each.policy for each in wishes if each.policy), settings.policy) == "evict":
+    if (wished_policy(case, pod) or settings.policy) == "evict":
         return began
-    deadline = next((each.deadline for each in wishes if each.deadline is not None), settings.wait_timeout)
-    return began + min(deadline, settings.wait_timeout)
+    deadlines = (each.deadline for each in _wishes(case, pod) if each.deadline is not None)
+    return began + min(next(deadlines, settings.wait_timeout), settings.wait_timeout)
 
 
 def empty(case: Case, rung: Remedy | None) -> bool:
@@ -95,7 +90,7 @@ def empty(case: Case, rung: Remedy | None) -> bool:
     delete_hung_pods(case, rung)
     pods = remaining(case, rung)
     why = describe(case.standing[0]) if case.standing else "the node is being repaired"
-    case.evict((p for p in pods if p.gone_by is None and case.passed(_evict_at(case, p))), why)
+    case.evict(Evict(p, why) for p in pods if p.gone_by is None and case.passed(_evict_at(case, p)))
     return not pods
 
 

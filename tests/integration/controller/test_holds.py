@@ -1,9 +1,16 @@
 import time
+from dataclasses import replace
 from functools import partial
 
 from gpugate.core import names
 from gpugate.core.names import Condition
-from gpugate.kube.client import GPUNODES, NODES, namespaced
+from gpugate.core.settings.root import Settings
+from gpugate.kube.client import GPUNODES, NODES, PODS, namespaced
+from monitor.controller import read
+from monitor.controller.apply import Applier
+from monitor.controller.plan.actions import Evict
+from monitor.controller.plan.view import View
+from sandbox.cluster import NAMESPACE
 from sandbox.shell import wait_for
 from sandbox.workloads import deployment
 from tests.integration.controller.rig import gpu_pod, uuids
@@ -111,6 +118,12 @@ def test_a_hold_turns_back_only_the_unstarted_pods_whose_replacements_would_go_e
         query = {"labelSelector": f"app={name}", "fieldSelector": "spec.nodeName=a"}
         listed = partial(cluster.api.get, namespaced(namespace, "pods"), query)
         [pods[name]] = wait_for(f"{name} to have a node", lambda listed=listed: listed()["items"])
+    job = {"template": {"spec": gpu_pod(checked=True) | {"restartPolicy": "Never"}}}
+    cluster.api.create(
+        namespaced(namespace, "jobs", group="batch/v1"), {"metadata": {"name": "j"}, "spec": job}
+    )
+    of_the_job = {"labelSelector": "job-name=j", "fieldSelector": "spec.nodeName=a"}
+    [pods["counts-failures"]] = wait_for("its pod", lambda: cluster.api.get(PODS, of_the_job)["items"])
 
     rig.fail("a", "wait", Condition.THERMAL)
 
@@ -122,3 +135,22 @@ def test_a_hold_turns_back_only_the_unstarted_pods_whose_replacements_would_go_e
     rig.recover("a", Condition.THERMAL)
     rig.reaches("a", "Healthy")
     assert {name for name, pod in pods.items() if rig.is_leaving(pod)} == {"scheduled", "tolerates-all"}
+
+
+def test_a_pod_that_has_started_since_the_controller_last_saw_it_is_not_turned_back(cluster, rig, namespace):
+    rig.start("a")
+    rig.controller.process.stop()
+    seen = {
+        name: rig.create_pod(namespace, name, gpu_pod(node="a", checked=True), running=name == "started")
+        for name in ("started", "unstarted")
+    }
+    settings = Settings()
+    record = read.read_gpunode(cluster.api.get(f"{GPUNODES}/a"))
+    view = View(read.read_node(cluster.node("a"), settings), record)
+    applier = Applier(cluster.api, settings, NAMESPACE, view, saved=print)
+
+    for pod in seen.values():
+        stale = replace(read.read_pod(pod, settings, NAMESPACE), unstarted=True)
+        applier.apply(Evict(stale, "it had not started", if_unstarted=True))
+
+    assert {name for name, pod in seen.items() if rig.is_leaving(pod)} == {"unstarted"}

@@ -5,7 +5,7 @@ import pytest
 from gpugate.core.settings.root import Settings
 from monitor.controller import read
 from monitor.controller.plan import actions
-from monitor.controller.plan.view import DrainWish
+from monitor.controller.plan.view import DrainWish, Owner
 from tests.unit.controller.model import GPU, Model
 
 
@@ -13,7 +13,7 @@ from tests.unit.controller.model import GPU, Model
 def test_a_hold_turns_back_a_pod_that_has_not_started_even_where_no_drain_is_due(mode):
     model = Model(mode=mode)
     model.add_pod("n0")
-    unstarted = model.add_pod("n0", unstarted=True, wish=DrainWish("wait"))
+    unstarted = model.add_pod("n0", unstarted=True)
 
     model.heat("n0")
 
@@ -23,8 +23,10 @@ def test_a_hold_turns_back_a_pod_that_has_not_started_even_where_no_drain_is_due
     assert "it broke" in eviction.why
 
 
-@pytest.mark.parametrize("pod", [{"workload": None}, {"pinned": True}, {"insists": True}])
-def test_a_pod_stays_if_no_replacement_would_go_elsewhere(pod):
+@pytest.mark.parametrize(
+    "pod", [{"workload": None}, {"pinned": True}, {"insists": True}, {"wish": DrainWish("wait")}]
+)
+def test_a_pod_stays_if_it_asks_to_or_no_replacement_would_go_elsewhere(pod):
     model = Model()
     model.add_pod("n0", unstarted=True, **pod)
 
@@ -34,7 +36,13 @@ def test_a_pod_stays_if_no_replacement_would_go_elsewhere(pod):
 
 
 @pytest.mark.parametrize(
-    "values", [{"mode": "observe"}, {"quarantine": {"evictUnstarted": False}}, {"budgets": {"held": 1}}]
+    "values",
+    [
+        {"mode": "observe"},
+        {"quarantine": {"evictUnstarted": False}},
+        {"drain": {"policy": "wait"}},
+        {"budgets": {"held": 1}},
+    ],
 )
 def test_a_pod_stays_if_the_settings_say_so_or_the_node_is_not_held(values):
     model = Model(**values)
@@ -45,6 +53,67 @@ def test_a_pod_stays_if_the_settings_say_so_or_the_node_is_not_held(values):
     model.fail("n0")
 
     assert model.evicted() == set()
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "wish", "if_job_ignores"),
+    [
+        ("apps/v1", "StatefulSet", None, [False]),
+        ("batch/v1", "Job", None, [True]),
+        ("batch/v1", "Job", DrainWish("evict"), [False]),
+        ("batch.volcano.sh/v1alpha1", "Job", None, []),
+        ("argoproj.io/v1alpha1", "Workflow", None, []),
+        ("argoproj.io/v1alpha1", "Workflow", DrainWish("evict"), [False]),
+    ],
+)
+def test_an_owner_that_may_take_it_for_a_failure_must_agree(api_version, kind, wish, if_job_ignores):
+    model = Model()
+    model.edit_pod(model.add_pod("n0", unstarted=True, wish=wish), owner=Owner(api_version, kind, "o", "o"))
+
+    model.fail("n0")
+
+    assert [each.if_job_ignores for each in model.done(actions.Evict)] == if_job_ignores
+
+
+def test_a_drain_does_not_ask_a_job():
+    model = Model(mode="drain")
+    model.fail("n0")
+    model.protected.add(model.add_pod("n0").uid)
+    model.settle()
+    pod = model.add_pod("n0", unstarted=True)
+    model.edit_pod(pod, owner=Owner("batch/v1", "Job", "o", "o"))
+
+    [eviction] = [each for each in model.done(actions.Evict) if each.pod.uid == pod.uid]
+    assert not eviction.if_job_ignores
+
+
+def test_a_fault_that_many_nodes_share_turns_back_nothing():
+    model = Model()
+    for node in ("n0", "n1", "n2"):
+        model.add_pod(node, unstarted=True)
+        model.heat(node)
+
+    assert (len(model.held()), model.evicted()) == (3, set())
+
+
+ON_EVICTION = {"onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
+ON_EXIT = {"onExitCodes": {"operator": "NotIn", "values": [86]}}
+
+
+@pytest.mark.parametrize(
+    ("rules", "ignores"),
+    [
+        ([], False),
+        ([("Ignore", ON_EXIT)], False),
+        ([("Ignore", ON_EXIT), ("Ignore", ON_EVICTION), ("FailJob", ON_EXIT)], True),
+        ([("FailJob", ON_EXIT), ("Ignore", ON_EVICTION)], False),
+        ([("FailJob", ON_EVICTION)], False),
+    ],
+)
+def test_a_job_ignores_an_eviction_if_no_earlier_rule_could_count_it(rules, ignores):
+    policy = {"podFailurePolicy": {"rules": [{"action": action, **on} for action, on in rules]}}
+
+    assert read.ignores_eviction({"spec": policy if rules else {}}) is ignores
 
 
 def test_a_users_claim_turns_back_no_other_pod_until_it_is_confirmed():

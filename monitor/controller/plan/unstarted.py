@@ -1,0 +1,29 @@
+"""Pods that had the node before its taint, but have yet to start. They can leave with no drain."""
+
+from monitor.controller.plan import drain
+from monitor.controller.plan.actions import Evict
+from monitor.controller.plan.case import Case, describe
+from monitor.controller.plan.view import Pod
+
+# A scheduler may learn of the taint this late. Pods that come later ignore it, and would for ever.
+_SCHEDULERS_LAG = 30.0
+# Any other owner, such as a workflow or a training operator, may take an eviction for a failure.
+_REPLACING = (("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet"), ("v1", "ReplicationController"))
+_JOB = ("batch/v1", "Job")
+
+
+def turn_back(case: Case) -> None:
+    if case.settings.quarantine.evict_unstarted and (causes := drain.own_causes(case)):
+        why = f"it had not started yet, and the node is faulty: {describe(causes[0])}"
+        case.evict(filter(None, (_eviction(case, pod, why) for pod in case.view.pods if pod.unstarted)))
+
+
+def _eviction(case: Case, pod: Pod, why: str) -> Evict | None:
+    late = pod.created >= (case.incident.held_since or 0) + _SCHEDULERS_LAG
+    wished = drain.wished_policy(case, pod)
+    if not pod.owner or pod.pinned or pod.insists or late or (wished or case.settings.drain.policy) == "wait":
+        return None
+    kind = (pod.owner.api_version, pod.owner.kind)
+    if wished == "evict" or kind in _REPLACING:
+        return Evict(pod, why, if_unstarted=True)
+    return Evict(pod, why, if_unstarted=True, if_job_ignores=True) if kind == _JOB else None
