@@ -14,7 +14,8 @@ NEVER = float("inf")
 TO_CATCH, TO_HEAL = 90, 180  # after an outage, Kubernetes' own parts take up to a minute to come back
 TO_EVICT = 1.0  # the time that gpugate has to evict a pod once a fault holds its node
 WARM_UP, SHORTEST_LIFE = 90.0, 170.0
-MOST_GROWTH_MB = 3.0  # an allocator takes memory in steps of about 1 MB, and keeps it
+# An allocator takes memory in steps of about 1 MB. A webhook's worker takes 3 MB at its first admissions.
+MOST_GROWTH_MB = {"webhook": 5, "controller": 3, "agent": 3}
 _CAUSES = ("as_the_hold_began", "though_evicted", "on_suspect_node", "avoidably")
 _MUST_HAPPEN = ("faults_injected", "workloads_started", "workloads_turned_back")
 _MUST_BE_ZERO = (
@@ -177,6 +178,6 @@ def failures(figures: Mapping[str, float]) -> list[str]:
     for service in SERVICES:
         if (growth := figures.get(f"{service}_growth_mb")) is None:
             found.append(f"no {service} lived long enough to show whether it grows")
-        elif growth > MOST_GROWTH_MB:
+        elif growth > MOST_GROWTH_MB[service]:
             found.append(f"a container of the {service} grew by {growth:g} MB")
     return found

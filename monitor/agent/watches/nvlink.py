@@ -53,12 +53,14 @@ class NvLinkWatch(GpuWatch):
     def _training(self, now: float) -> bool:
         return now - self._loaded < self.settings.agent.boot_grace
 
-    def _has_dropped(self, gpu: Gpu, expected: float) -> bool:
+    def _has_dropped(self, gpu: Gpu, readable: list[Gpu], expected: float) -> bool:
         """A link that drops after all have come up is not one that is still coming up."""
         count, load = f"{gpu.uuid}/trained-links", f"{gpu.uuid}/trained-in"
-        if _up(gpu) == len(gpu.links) >= expected:  # a link that does not answer yet is not listed
+        # Links may train again until the last GPU has appeared and this one has joined the fabric.
+        settled = len(readable) >= len(self.facts.gpus) and not list(judge_fabric(gpu))
+        if settled and _up(gpu) == len(gpu.links) >= expected:  # a link that does not answer is not listed
             self.baseline |= {count: _up(gpu), load: self._loaded}
-        return self.baseline.get(load) == self._loaded and _up(gpu) < self.baseline[count]
+        return settled and self.baseline.get(load) == self._loaded and _up(gpu) < self.baseline[count]
 
     def _judge_count(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterator[Finding]:
         if not gpu.links or (not _on_baseboard(gpu) and any(peer.mig for peer in readable)):
@@ -66,7 +68,7 @@ class NvLinkWatch(GpuWatch):
         expected = self.baseline[gpu.uuid] = max(self.baseline.get(gpu.uuid, 0), _up(gpu))
         if _on_baseboard(gpu) and f"{gpu.uuid}/unlike-peers" not in self.baseline:
             expected = max(expected, *(_up(peer) for peer in readable if peer.name == gpu.name))
-        dropped = self._has_dropped(gpu, expected)
+        dropped = self._has_dropped(gpu, readable, expected)
         if _up(gpu) >= expected:
             return
         if self._training(now) and not dropped:
