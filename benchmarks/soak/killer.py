@@ -24,6 +24,7 @@ class Killer:
         self._cluster, self._chance = cluster, chance
         self._round: list[str] = []
         self.kills: Counter[str] = Counter()
+        self.outages: list[tuple[float, float]] = []  # of the API server: from the kill until it was ready
 
     def strike(self) -> str | None:
         """Says what it killed. A victim that is not running keeps its turn."""
@@ -37,6 +38,7 @@ class Killer:
     def _kill_apiserver(self) -> str:
         """The scheduler and the controller manager go with it, as when they lose their leases."""
         plane, outage = self._cluster.control_plane, self._chance.uniform(0, _LONGEST_OUTAGE)
+        began = time.time()
         for process in (plane.apiserver, *plane.controllers):
             process.kill()
         time.sleep(outage)
@@ -44,6 +46,7 @@ class Killer:
         try:
             plane.wait_until_ready()
         finally:
+            self.outages.append((began, time.time()))
             for process in plane.controllers:
                 process.start()
         return f"the API server for {outage:.0f} s; it is back"

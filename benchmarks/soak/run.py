@@ -73,7 +73,9 @@ class Soak:
             "kills": kills.total(),
             **{f"{victim}_kills": kills[victim] for victim in verdict.VICTIMS},
             "dry_run_admissions": self._admissions,
-            **verdict.start_figures(seen.starts(), seen.scheduled.values(), seen.told_to_end, seen.holds),
+            **verdict.start_figures(
+                seen.starts(), seen.scheduled.values(), seen.told_to_end, seen.holds, self._killer.outages
+            ),
             **verdict.memory_figures(seen.memory),
         }
         return {key: round(value, 2) for key, value in figures.items()}
@@ -86,6 +88,7 @@ class Soak:
             "holds": [_finite(asdict(hold)) for hold in seen.holds],
             "starts": [start._asdict() for start in seen.starts()],
             "scheduled": [each._asdict() for each in seen.scheduled.values()],
+            "outages": self._killer.outages,
             "told_to_end": seen.told_to_end,
             "memory": [life._asdict() | {"samples": samples} for life, samples in seen.memory.items()],
         }

@@ -13,6 +13,7 @@ VICTIMS = (*SERVICES, "apiserver")
 NEVER = float("inf")
 TO_CATCH, TO_HEAL = 90, 180  # after an outage, Kubernetes' own parts take up to a minute to come back
 TO_EVICT = 1.0  # the time that gpugate has to evict a pod once a fault holds its node
+RECONNECTING = 5.0  # an API server that has just started refuses watches for a while
 WARM_UP, SHORTEST_LIFE = 90.0, 170.0
 # An allocator takes memory in steps of about 1 MB. A webhook's worker takes 3 MB at its first admissions.
 MOST_GROWTH_MB = {"webhook": 5, "controller": 3, "agent": 3}
@@ -109,11 +110,12 @@ def start_figures(
     scheduled: Collection[Moment],
     told_to_end: Mapping[str, float],
     holds: Sequence[Hold],
+    outages: Sequence[tuple[float, float]],
 ) -> dict[str, float]:
     """The `started_` figures divide the starts on a held node among them."""
     held = [(start, hold) for start in starts for hold in holds if hold.covers(start.node, start.at)]
     started = {start.pod for start in starts}
-    causes = Counter(_cause(start, told_to_end.get(start.pod, NEVER), hold) for start, hold in held)
+    causes = Counter(_cause(start, told_to_end.get(start.pod, NEVER), hold, outages) for start, hold in held)
     return {
         "workloads_started": len(starts),
         "workloads_turned_back": sum(
@@ -133,11 +135,13 @@ def start_figures(
     }
 
 
-def _cause(start: Moment, told_to_end: float, hold: Hold) -> str:
+def _cause(start: Moment, told_to_end: float, hold: Hold, outages: Sequence[tuple[float, float]]) -> str:
     """Only the kubelet can stop a start, and not once it has begun one, or while it cannot hear."""
     if start.at <= hold.began + TO_EVICT:
         return "as_the_hold_began"
-    if told_to_end < min(start.at, hold.proven + TO_EVICT):
+    due = hold.proven + TO_EVICT
+    due = max([due, *(back + RECONNECTING for began, back in outages if began < due)])
+    if told_to_end < min(start.at, due):
         return "though_evicted"
     return "on_suspect_node" if start.at <= hold.proven + TO_EVICT else "avoidably"
 

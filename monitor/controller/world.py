@@ -9,6 +9,7 @@ from gpugate.core import names
 from gpugate.core.incident import Lifecycle
 from gpugate.core.settings.controller_repair import LADDER
 from gpugate.core.settings.root import Settings
+from gpugate.kube.backoff import Backoff
 from gpugate.kube.client import GPUNODES, NAMESPACES, NODES, PODS, Api, namespaced
 from gpugate.kube.mirror import Mirror
 from monitor.controller import read
@@ -17,6 +18,11 @@ from monitor.controller.orders import FleetState
 from monitor.controller.plan.view import GpuNode, Pod, RepairWork, View
 
 T = TypeVar("T", Pod, RepairWork)
+
+
+def _eager() -> Backoff:
+    """After an outage, a hold and its evictions wait for the last of three mirrors. One leader is no herd."""
+    return Backoff(0.1, 0.5)
 
 
 class _ByNode(Generic[T]):
@@ -64,13 +70,17 @@ class World:
             NODES,
             keep=partial(read.read_node, settings=settings),
             on_change=lambda name, old, new: changed(name),
+            backoff_once_synced=_eager(),
         )
-        self.records = Mirror(api, GPUNODES, keep=read.read_gpunode, on_change=self._on_record)
+        self.records = Mirror(
+            api, GPUNODES, keep=read.read_gpunode, on_change=self._on_record, backoff_once_synced=_eager()
+        )
         self.pods = Mirror(
             api,
             PODS,
             keep=partial(read.read_pod, settings=settings, own_namespace=namespace),
             on_change=self._on_pod,
+            backoff_once_synced=_eager(),
         )
         self._wishes = Mirror(api, NAMESPACES, keep=read.read_wish, on_change=self._on_wish)
         self._state = Mirror(

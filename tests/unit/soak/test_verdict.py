@@ -14,12 +14,20 @@ def steady(size=lambda at: 40, began=0, seconds=300):
     return [(began + at, size(at)) for at in range(0, seconds, 10)]
 
 
-def judge(faults=(HEAT, XID), holds=(COOLED, RESET), starts=(), scheduled=(), memory=None, kills=VICTIMS):
+def judge(
+    faults=(HEAT, XID),
+    holds=(COOLED, RESET),
+    starts=(),
+    scheduled=(),
+    memory=None,
+    kills=VICTIMS,
+    outages=((20, 30),),
+):
     scheduled = [Moment("evicted", "a", 99), Moment("turned back", "b", 199), *scheduled]
     told_to_end = {"evicted": 103.2, "evicted late": 105, "turned back": 205.2}
     figures = {
         **verdict.fault_figures(faults, holds),
-        **verdict.start_figures([Moment("pod", "a", 50), *starts], scheduled, told_to_end, holds),
+        **verdict.start_figures([Moment("pod", "a", 50), *starts], scheduled, told_to_end, holds, outages),
         **verdict.memory_figures({Life(each, "0"): steady() for each in SERVICES} | (memory or {})),
         **{f"{victim}_kills": victim in kills for victim in VICTIMS},
     }
@@ -75,6 +83,13 @@ def test_a_start_that_gpugate_cannot_or_may_not_stop_is_counted_but_fails_no_run
     assert figures["workloads_started_on_held_node"] == 3
     for cause in ("as_the_hold_began", "on_suspect_node", "though_evicted"):
         assert figures[f"started_{cause}"] == 1
+
+
+def test_an_eviction_may_be_late_while_the_api_server_comes_back_but_must_precede_the_start():
+    def avoidable(at):
+        return judge(starts=[Moment("evicted late", "a", at)], outages=[(95, 104)])[0]["started_avoidably"]
+
+    assert (avoidable(104.5), avoidable(106)) == (1, 0)
 
 
 def test_warming_up_a_larger_successor_and_child_processes_that_come_and_go_are_no_growth():
