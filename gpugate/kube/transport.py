@@ -11,13 +11,33 @@ from gpugate.core.errors import InputError
 
 
 def connection_pool(proxy: str | None, **tls: Any) -> urllib3.PoolManager:
+    """Each connection has a TLS context of its own.
+
+    urllib3 loads the certificates into the context whenever it connects, and OpenSSL corrupts the heap if
+    another thread is shaking hands with that context meanwhile, as many do when the API server comes back.
+    """
+    manager = _manager(proxy, {"maxsize": 32, "retries": False, **tls})
+    pool: Any = manager.pool_classes_by_scheme["https"]
+
+    def connection(**options: Any) -> object:
+        return pool.ConnectionCls(**options, ssl_context=_context(tls))
+
+    own = type(pool.__name__, (pool,), {"ConnectionCls": staticmethod(connection)})
+    manager.pool_classes_by_scheme = {**manager.pool_classes_by_scheme, "https": own}
+    return manager
+
+
+def _context(tls: dict[str, Any]) -> ssl.SSLContext:
     verifies = tls.get("cert_reqs") != "CERT_NONE"
     context = create_urllib3_context(cert_reqs=ssl.CERT_REQUIRED if verifies else ssl.CERT_NONE)
     # From Python 3.13 on, this flag refuses certificates with no key identifiers, as older EKS clusters have.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if verifies and not tls.get("ca_certs"):
         context.load_default_certs()
-    options = {"maxsize": 32, "retries": False, "ssl_context": context, **tls}
+    return context
+
+
+def _manager(proxy: str | None, options: dict[str, Any]) -> urllib3.PoolManager:
     if not proxy:
         return urllib3.PoolManager(**options)
     try:
