@@ -1,12 +1,10 @@
 """Reads NVML through a child process, which can be abandoned when it hangs and ended to free the driver."""
 
-import os
-import pickle
-import select
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from multiprocessing.connection import Pipe
 from pathlib import Path
 
 from gpugate.core.findings import Finding
@@ -25,13 +23,11 @@ _GLANCE = 0.25  # how often a wait for NVML looks whether the driver is wanted e
 class _Worker:
     def __init__(self, library: Path) -> None:
         self._library, self._identity = library, _identity(library)
-        # Plain pipes, as importing `multiprocessing` costs each of the two processes some MB.
-        (requests, our_requests), (answers, their_answers) = os.pipe(), os.pipe()
-        self.requests, self.answers = os.fdopen(our_requests, "wb", buffering=0), os.fdopen(answers, "rb")
-        with os.fdopen(requests, "rb") as stdin, os.fdopen(their_answers, "wb") as theirs:
+        self.connection, theirs = Pipe()
+        with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "monitor.agent.sources.nvml_worker", str(theirs.fileno()), library],
-                stdin=stdin,
+                stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 cwd=Path(__file__).parents[3],
@@ -43,8 +39,7 @@ class _Worker:
 
     def end(self) -> bool:
         """False while it is stuck in the driver, where no signal reaches it."""
-        self.requests.close()
-        self.answers.close()
+        self.connection.close()
         self.process.kill()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(1)
@@ -126,15 +121,15 @@ class NvmlSource(Source):
             self._detail_at = asked + self._settings.detail_interval
             self._bus = self._host.bus_gpus()
         try:
-            worker.requests.write(bytes([detailed]))
-            while not select.select([worker.answers], [], [], _GLANCE)[0]:
+            worker.connection.send(detailed)
+            while not worker.connection.poll(_GLANCE):
                 if time.monotonic() - asked > self._settings.deadline:
                     return blind(NVML_HUNG, f"NVML did not answer within {self._settings.deadline:g} s")
                 if self._why_release():
                     self.close()
                     return None
-            snapshot: Snapshot = pickle.load(worker.answers)
-        except (EOFError, OSError, pickle.UnpicklingError):
+            snapshot: Snapshot = worker.connection.recv()
+        except (EOFError, OSError):
             return blind("NvmlCrashed", "the process that reads NVML ended unexpectedly")
         return snapshot
 
