@@ -16,6 +16,7 @@ class Item(Record):
     verdict: Verdict
     text: str
     evidence: tuple[str, ...] = ()
+    note: bool = False  # worth knowing, but neither a fault nor a blind spot
 
 
 class TimelineEntry(Record):

@@ -22,11 +22,9 @@ _NAMED_GPU = re.compile(r"(GPU-[0-9a-f-]{36})( \([^()]*\))?")  # with its addres
 
 def explain_node(facts: NodeFacts, events: Sequence[Json], now: float) -> Account:
     node, spec = facts.node, facts.spec
-    found = causes(View(node, facts.record, spec), facts.settings or Settings())
-    blind = list(_blind_spots(facts, now))
-    slow = [
-        Item(verdict=Verdict.INCONCLUSIVE, text=each) for each in slow_parts(View(node, facts.record, spec))
-    ]
+    view = View(node, facts.record, spec)
+    found, blind = causes(view, facts.settings or Settings()), list(_blind_spots(facts, now))
+    notes = (*slow_parts(view), *(text for _, text in standing(view)))
     if spec.state is State.VERIFYING and not any(cause.present for cause in found):
         verdict = Verdict.INCONCLUSIVE
     elif found or spec.incident or node.supply.standing is Standing.HELD:
@@ -41,10 +39,9 @@ def explain_node(facts: NodeFacts, events: Sequence[Json], now: float) -> Accoun
             *(_point(cause, facts.report) for cause in found),
             *blind,
             *_withdrawn(facts),
-            *slow,
             *(
-                Item(verdict=Verdict.INCONCLUSIVE, text=text)
-                for _, text in standing(View(node, facts.record, spec))
+                Item(verdict=Verdict.INCONCLUSIVE, text=text, note=True)
+                for text in notes
                 if all(cause.text != text for cause in found)
             ),
             *_last_test(facts, now),
@@ -75,7 +72,8 @@ def _summary(facts: NodeFacts, verdict: Verdict, now: float) -> str:
 
 def _point(cause: ShownCause, report: Report) -> Item:
     remedy = "" if cause.remedy is Remedy.NONE else f", remedy: {cause.remedy}"
-    evidence = (cause.evidence, _identity(cause.part, report), f"{cause.source}: {cause.code}{remedy}")
+    origin = ": ".join(dict.fromkeys((cause.source, cause.code)))
+    evidence = (cause.evidence, _identity(cause.part, report), origin + remedy)
     return Item(
         verdict=Verdict.UNHEALTHY if cause.present else Verdict.HEALTHY,
         text=cause.text if cause.present else f"cleared: {cause.text}",

@@ -16,6 +16,7 @@ _TAGS = {
     Verdict.INCONCLUSIVE: ("unknown", "bold yellow"),
     Verdict.HEALTHY: ("ok", "bold green"),
 }
+_NOTE = ("note", "bold cyan")
 
 
 def render(account: Account, now: float) -> Group:
@@ -34,7 +35,7 @@ def _sections(account: Account, now: float) -> Iterator[tuple[str, RenderableTyp
     if account.findings:
         rows = []
         for point in account.findings:
-            rows.append((Text(*_TAGS[point.verdict]), plain(point.text)))
+            rows.append((Text(*(_NOTE if point.note else _TAGS[point.verdict])), plain(point.text)))
             rows += [(Text(), plain(line, "dim")) for line in point.evidence]
         yield "Findings", columns(*rows, indent=2)
     if account.timeline:

@@ -167,7 +167,7 @@ class Api:
 
     def items(self, path: str, query: Query | None = None) -> Iterator[Json]:
         for page in self.pages(path, query):
-            yield from page["items"]
+            yield from page.pop("items")
 
     def watch(
         self,

@@ -125,7 +125,7 @@ class Informer(Generic[T]):
         # From the server's cache, as the kubelet asks: etcd would have to go through every pod to select.
         cached: Query = {"resourceVersion": "0"} if self._query and self._path == PODS else {}
         for page in self._api.pages(self._path, {**self._query, **cached}):
-            for obj in page["items"]:
+            for obj in page.pop("items"):  # so that it is freed before the next page comes
                 gone.discard(key_of(obj))
                 self._store(key_of(obj), obj)
         for key in gone:

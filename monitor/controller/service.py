@@ -33,10 +33,13 @@ log = logging.getLogger(__name__)
 LEASE = "gpugate-controller"
 _LONGEST_TURN = 120.0
 _MOST_NAMED = 20
+# A taint takes the interpreter's lock dozens of times, and waits this long for each while a scrape runs.
+_SWITCH_INTERVAL = 0.001
 
 
 def serve(api: Api, settings: Settings, namespace: str, *, address: str, port: int) -> None:
     """Returns on SIGTERM or SIGINT."""
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

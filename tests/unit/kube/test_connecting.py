@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from gpugate.core.errors import GpugateError
 from gpugate.kube.client import Api, ApiError
+from gpugate.kube.transport import connection_pool
 
 NAME = "api.cluster.test"  # only the proxies here know it
 
@@ -180,3 +181,18 @@ def test_so_is_one_that_fails_to_renew_its_token(cluster, tmp_path):
 
     with pytest.raises(GpugateError, match="credential plugin failed"):
         api.get("/")
+
+
+def test_open_connections_share_no_tls_context(cluster, monkeypatch, tmp_path):
+    """OpenSSL crashed on a shared one when many threads connected at once."""
+    contexts, wrap = [], ssl.SSLContext.wrap_socket
+
+    def noting(context, sock, **options):
+        contexts.extend([] if options.get("server_side") else [context])
+        return wrap(context, sock, **options)
+
+    monkeypatch.setattr(ssl.SSLContext, "wrap_socket", noting)
+    pool = connection_pool(None, ca_certs=str(tmp_path / "ca"))
+    unread = [pool.request("GET", cluster.url, preload_content=False) for _ in range(3)]
+    assert len(set(map(id, contexts))) == 3
+    assert all(each.json()["headers"] for each in unread)

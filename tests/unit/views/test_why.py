@@ -322,3 +322,9 @@ def test_a_node_whose_device_plugin_has_withdrawn_a_gpu_is_not_called_healthy():
 
     assert account.verdict == "inconclusive"
     assert all(words in told(account) for words in ("withdrawn 1 GPU", "7 of 8", "Restart the device plugin"))
+
+
+def test_probation_is_a_note_and_no_blind_spot():
+    account = about_node((node("n1"), gpunode("n1", spec=Lifecycle(probation_until=NOW + 60))))
+    assert account.verdict == "healthy"
+    assert "note  on probation after a repair" in told(account)
