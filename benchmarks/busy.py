@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import os
 import sys
 import threading
 import time
@@ -10,6 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from unittest.mock import patch
 
 from benchmarks import seed
 from benchmarks.controller import checked_pod, cpu_seconds, peak_mb, set_conditions, start, wait_until_idle
@@ -31,6 +33,11 @@ from sandbox.tiers.local import LocalCluster, Service
 PODS_PER_NODE, GPU_PODS_PER_NODE, CHURN, FAULTS = 20, 4, 100, 150
 _HEARTBEAT, _SCRAPE, _BETWEEN_FAULTS = 162, 30, 0.5
 _FLOOR = "example.com/floor"
+# The API server and etcd may use up to 60% of the memory, and so spend less of the cores on collecting it.
+_SPARE_THE_CORES = {
+    "GOGC": "400",
+    "GOMEMLIMIT": str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 6 // 10),
+}
 
 
 class Busy:
@@ -43,6 +50,7 @@ class Busy:
         self._serial, self._over = itertools.count(), threading.Event()
         self._pending: deque[tuple[str, Json]] = deque()
         self._running: deque[str] = deque()
+        self._watchers: list[Informer[bool]] = []
         self.changes = 0
 
     def fill(self) -> dict[str, float]:
@@ -132,6 +140,7 @@ class Busy:
         query = {"labelSelector": label}
         informer = Informer(self.api, NODES, transform=bool, on_change=lambda *_: seen.set(), query=query)
         informer.start().synced.wait()
+        self._watchers.append(informer)
 
         def milliseconds(action: Callable[[], object]) -> float:
             time.sleep(_BETWEEN_FAULTS)
@@ -149,10 +158,10 @@ class Busy:
         taints = [{"key": _FLOOR, "effect": "NoSchedule"}]
         self.api.patch(f"{NODES}/{node}", {"metadata": {"labels": {_FLOOR: ""}}, "spec": {"taints": taints}})
 
-    def run(self, controller: Service) -> dict[str, float]:
+    def run(self, controller: Service, churn: int) -> dict[str, float]:
         to_hold, to_floor, ours, floor = self._timer(names.HELD_LABEL), self._timer(_FLOOR), [], []
         loads: list[tuple[Callable[[int], object], float]] = [
-            (self.churn, CHURN),
+            (self.churn, churn),
             (self.beat, len(self.nodes) / _HEARTBEAT),
             (lambda turn: controller.fetch("/metrics"), 1 / _SCRAPE),
         ]
@@ -161,7 +170,7 @@ class Busy:
             for load in loads:
                 pool.submit(self.repeat, *load)
             try:
-                for faulty, other in zip(self.nodes[:FAULTS], self.nodes[FAULTS:], strict=False):
+                for faulty, other in zip(self.nodes[: 2 * FAULTS : 2], self.nodes[1::2], strict=False):
                     ours.append(
                         to_hold(partial(set_conditions, self.cluster, faulty, [names.Condition.XID], "True"))
                     )
@@ -169,10 +178,13 @@ class Busy:
                 seconds, cpu = time.monotonic() - began, cpu_seconds(controller) - cpu
             finally:
                 self._over.set()
+                for each in self._watchers:
+                    each.stop()
         return {
             "busy_churn_per_s": self.changes / seconds,
             "busy_taint_median_ms": _quantile(ours, 0.5),
             "busy_taint_p99_ms": _quantile(ours, 0.99),
+            "busy_taint_floor_median_ms": _quantile(floor, 0.5),
             "busy_taint_floor_p99_ms": _quantile(floor, 0.99),
             "busy_controller_cpu_percent": 100 * cpu / seconds,
             "busy_controller_rss_mb": peak_mb(controller),
@@ -183,15 +195,15 @@ def _quantile(figures: list[float], share: float) -> float:
     return sorted(figures)[math.ceil(share * len(figures)) - 1]
 
 
-def measure(fleet: int = FLEET) -> dict[str, float]:
-    with LocalCluster() as cluster:
+def measure(fleet: int = FLEET, churn: int = CHURN) -> dict[str, float]:
+    with patch.dict(os.environ, _SPARE_THE_CORES), LocalCluster() as cluster:
         cluster.apply_chart()
         busy = Busy(cluster, fleet)
         size, began = busy.fill(), time.monotonic()
         controller = start(cluster, fleet, {"logLevel": "warning"})
         start_s = time.monotonic() - began
         wait_until_idle(controller)
-        return {"busy_nodes": fleet, **size, "busy_start_s": start_s, **busy.run(controller)}
+        return {"busy_nodes": fleet, **size, "busy_start_s": start_s, **busy.run(controller, churn)}
 
 
 if __name__ == "__main__":

@@ -84,7 +84,12 @@ class Soak:
             **{f"{victim}_kills": kills[victim] for victim in verdict.VICTIMS},
             "dry_run_admissions": self._admissions,
             **verdict.start_figures(
-                seen.starts(), seen.scheduled.values(), seen.told_to_end, seen.holds, self._killer.outages
+                seen.starts(),
+                seen.scheduled.values(),
+                seen.told_to_end,
+                seen.holds,
+                self._faults,
+                self._killer.outages,
             ),
             **verdict.memory_figures(seen.memory),
         }

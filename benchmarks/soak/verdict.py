@@ -17,7 +17,7 @@ RECONNECTING = 5.0  # an API server that has just started refuses watches for a 
 WARM_UP, SHORTEST_LIFE = 90.0, 170.0
 # An allocator takes memory in steps of about 1 MB. A webhook's worker takes 3 MB at its first admissions.
 MOST_GROWTH_MB = {"webhook": 5, "controller": 3, "agent": 3}
-_CAUSES = ("as_the_hold_began", "though_evicted", "on_suspect_node", "avoidably")
+_CAUSES = ("as_the_hold_began", "though_evicted", "on_suspect_node", "under_a_passing_fault", "avoidably")
 _MUST_HAPPEN = (
     "faults_injected",
     "workloads_started",
@@ -47,6 +47,9 @@ class Hold:
 
     def covers(self, node: str, moment: float) -> bool:
         return node == self.node and self.began < moment < self.ended
+
+    def answers(self, fault: "Fault") -> bool:
+        return self.node == fault.node and fault.began < self.began < fault.healed
 
     @property
     def proven(self) -> float:
@@ -95,10 +98,7 @@ Memory = Mapping[Life, Samples]
 
 
 def fault_figures(faults: Sequence[Fault], holds: Sequence[Hold]) -> dict[str, float]:
-    def answers(hold: Hold, fault: Fault) -> bool:
-        return hold.node == fault.node and fault.began < hold.began < fault.healed
-
-    first = [(fault, next((hold for hold in holds if answers(hold, fault)), None)) for fault in faults]
+    first = [(fault, next((hold for hold in holds if hold.answers(fault)), None)) for fault in faults]
     caught = [(fault, hold) for fault, hold in first if hold and hold.began < _due(fault)]
     delays = [hold.began - fault.began for fault, hold in caught] or [0]
     return {
@@ -110,7 +110,7 @@ def fault_figures(faults: Sequence[Fault], holds: Sequence[Hold]) -> dict[str, f
         "released_too_soon": sum(_ended_too_soon(hold, fault) for fault, hold in caught),
         "never_healed": sum(fault.healed == NEVER for fault in faults),
         "needless_repairs": sum(bool(f.cleared) and State.REPAIRING in hold.states for f, hold in caught),
-        "false_quarantines": sum(not any(answers(hold, fault) for fault in faults) for hold in holds),
+        "false_quarantines": sum(not any(map(hold.answers, faults)) for hold in holds),
     }
 
 
@@ -139,12 +139,15 @@ def start_figures(
     scheduled: Collection[TimelineEntry],
     told_to_end: Mapping[str, float],
     holds: Sequence[Hold],
+    faults: Sequence[Fault],
     outages: Sequence[tuple[float, float]],
 ) -> dict[str, float]:
     """The `started_` figures divide the starts on a held node among them."""
     held = [(start, hold) for start in starts for hold in holds if hold.covers(start.node, start.at)]
     started = {start.pod for start in starts}
-    causes = Counter(_cause(start, told_to_end.get(start.pod, NEVER), hold, outages) for start, hold in held)
+    causes = Counter(
+        _cause(start, told_to_end.get(start.pod, NEVER), hold, faults, outages) for start, hold in held
+    )
     return {
         "workloads_started": len(starts),
         "workloads_turned_back": sum(
@@ -165,12 +168,22 @@ def start_figures(
 
 
 def _cause(
-    start: TimelineEntry, told_to_end: float, hold: Hold, outages: Sequence[tuple[float, float]]
+    start: TimelineEntry,
+    told_to_end: float,
+    hold: Hold,
+    faults: Sequence[Fault],
+    outages: Sequence[tuple[float, float]],
 ) -> str:
-    """Only the kubelet can stop a start, and not once it has begun one, or while it cannot hear."""
+    """Only the kubelet can stop a start, and not once it has begun one, or while it cannot hear.
+
+    For a fault that passes by itself, no pod may be evicted until a drain begins.
+    """
     if start.at <= hold.began + TO_EVICT:
         return "as_the_hold_began"
-    due = hold.proven + TO_EVICT
+    passing = any(fault.cleared and hold.answers(fault) for fault in faults)
+    due = (hold.states.get(State.DRAINING, NEVER) if passing else hold.proven) + TO_EVICT
+    if passing and start.at <= due:
+        return "under_a_passing_fault"
     due = max([due, *(back + RECONNECTING for began, back in outages if began < due)])
     if told_to_end < min(start.at, due):
         return "though_evicted"

@@ -117,15 +117,17 @@ class Witness:
 
     def look_at_memory(self) -> None:
         """The anonymous memory that the kubelets report for the services' containers that are at work."""
-        now, cluster = time.time(), self._cluster
+        cluster = self._cluster
         for summary in [cluster.api.get(f"{NODES}/{node}/proxy/stats/summary") for node in cluster.machines]:
             for pod in summary["pods"]:
                 for each in pod.get("containers") or ():
-                    service, size = each["name"], each.get("memory", {}).get("rssBytes")
-                    if (
-                        service in SERVICES
-                        and size
-                        and is_at_work(cluster, service, {"metadata": pod["podRef"]})
+                    service, memory = each["name"], each.get("memory", {})
+                    if service not in SERVICES or not memory.get("rssBytes"):
+                        continue
+                    life = Life(service, pod["podRef"]["name"], each["startTime"])
+                    sample = epoch(memory["time"]), memory["rssBytes"] / 1e6
+                    # The kubelet repeats a reading until it takes the next.
+                    if sample not in self.memory.get(life, ()) and is_at_work(
+                        cluster, service, {"metadata": pod["podRef"]}
                     ):
-                        life = Life(service, pod["podRef"]["name"], each["startTime"])
-                        self.memory[life].append((now, size / 1e6))
+                        self.memory[life].append(sample)

@@ -45,8 +45,8 @@ class Engine:
             Applier, api, settings, namespace, stream=Stream(api, metrics.count_transition)
         )
         self._api, self._metrics = api, metrics
-        self._dirty: queue.SimpleQueue[tuple[str, bool]] = queue.SimpleQueue()
-        self._restless: set[str] = set()  # only these nodes are decided again after a routine change
+        self._dirty: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._at_rest: set[str] = set()  # these nodes are not decided again after a routine change
         self._writers = Writers(metrics, clock=api.now, leading=leading, denied=denied, done=self._changed)
         self._tasks: dict[str, Task] = {}
         self._memory: dict[str, Memory] = {}
@@ -70,7 +70,8 @@ class Engine:
             self.last_turn = time.monotonic()
 
     def _changed(self, name: str, routine: bool = False) -> None:
-        self._dirty.put((name, routine))
+        if not (routine and name in self._at_rest):
+            self._dirty.put(name)
 
     def set_aside(self) -> dict[tuple[str, str], str]:
         """By resource and name, why the controller cannot handle an object."""
@@ -90,15 +91,14 @@ class Engine:
 
     def _changes(self) -> set[str]:
         """Waits for a change or a timer, then takes all that have piled up."""
-        changes = set()
+        changed = set()
         try:
             next_timer = self._timers[0][0] - self._api.now() if self._timers else math.inf
-            changes.add(self._dirty.get(timeout=min(max(next_timer, 0), 1)))
+            changed.add(self._dirty.get(timeout=min(max(next_timer, 0), 1)))
             while True:
-                changes.add(self._dirty.get_nowait())
+                changed.add(self._dirty.get_nowait())
         except queue.Empty:
             pass
-        changed = {name for name, routine in changes if not routine or name in self._restless}
         while self._timers and self._timers[0][0] <= self._api.now():
             at, name = heapq.heappop(self._timers)
             if self._due.get(name) == at:
@@ -115,12 +115,12 @@ class Engine:
         now, fleet = self._api.now(), self.planner.fleet
         counted = {**fleet.replacements, **self.cache.state.replacements}
         fleet.replacements = {step: at for step, at in counted.items() if now < at + HOUR}
+        self._at_rest -= changed  # before their snapshots, so that no change after one is passed over
         for name in changed:
             if not self._is_busy(name):
                 self._tasks.pop(name, None)
                 if self.cache.nodes.get(name) is None:
                     self._memory.pop(name, None)
-                    self._restless.discard(name)
             elif ended := self._tasks[name].ended:
                 self._wake(name, ended + _RETRY)
         for view, decision in self.planner.plan(changed, now, is_busy=self._is_busy):
@@ -131,7 +131,7 @@ class Engine:
         self._wake(name, decision.wake)
         todo = list(decision.actions)
         at_rest = not todo and decision.spec.state is State.HEALTHY and not decision.spec.maintenance
-        (self._restless.discard if at_rest and not view.node.held else self._restless.add)(name)
+        (self._at_rest.add if at_rest and not view.node.held else self._at_rest.discard)(name)
         if steps := [each for each in todo if isinstance(each, actions.Step)]:
             memory = self._memory.setdefault(name, Memory())
             memory.taken = {step: at for step, at in memory.taken.items() if now < at + _RETRY}

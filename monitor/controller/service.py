@@ -1,5 +1,6 @@
 """The controller as a process: it stands by until it is elected, and again when it no longer leads."""
 
+import gc
 import logging
 import os
 import signal
@@ -35,11 +36,14 @@ _LONGEST_TURN = 120.0
 _MOST_NAMED = 20
 # A taint takes the interpreter's lock dozens of times, and waits this long for each while a scrape runs.
 _SWITCH_INTERVAL = 0.001
+# A parsed pod is hundreds of objects, so at Python's default nearly every event would start a collection.
+_YOUNG_OBJECTS = 20_000
 
 
 def serve(api: Api, settings: Settings, namespace: str, *, address: str, port: int) -> None:
     """Returns on SIGTERM or SIGINT."""
     sys.setswitchinterval(_SWITCH_INTERVAL)
+    gc.set_threshold(_YOUNG_OBJECTS)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

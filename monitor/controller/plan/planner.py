@@ -46,6 +46,7 @@ class Planner:
         self.fleet = Fleet(settings)
         self._departed = Departed(self.fleet, settings.quarantine.correlation.share_window)
         self._revision = 0
+        self._braked: dict[str, dict[str, str]] = {}  # by fault, `Spread.braked` as its nodes last saw it
         self.waiting: dict[str, Kind] = {}  # by node, the budget that it waits for
         self.set_aside: dict[str, str] = {}  # by node, the reason
 
@@ -85,11 +86,15 @@ class Planner:
         if fleet.nodes_with(Kind.WANTS_HOLD_BADLY):
             nodes |= fleet.nodes_with(Kind.MILD)
         for signature in spreading:
-            spread = fleet.onsets.spread(signature)
+            spread, before = fleet.onsets.spread(signature), self._braked.pop(signature, {})
+            if spread.braked:
+                self._braked[signature] = spread.braked
             for name in fleet.onsets.of(signature):
                 kinds = {kind for kind, of in fleet.usage(name).tags if of.startswith(signature)}
                 marked, latched = Kind.SHARED in kinds, Kind.BRAKED in kinds
-                if not latched and (marked != spread.has(name) or name in spread.braked):
+                if not latched and (
+                    marked != spread.has(name) or spread.braked.get(name) != before.get(name)
+                ):
                     nodes.add(name)
         return nodes
 

@@ -203,3 +203,12 @@ def test_a_braked_check_is_not_run_again_and_again_and_one_with_no_code_goes_by_
 
     assert (model.spec("n2").run.number, model.held()) == (1, {"n0", "n1", "n2"})
     assert "--fault nccl-loopback" in model.spec("n2").waiting_for
+
+
+@pytest.mark.parametrize("mode", ["block", "drain"])
+def test_one_more_node_with_a_widespread_fault_has_no_other_decided_again(mode):
+    model = Model(20, mode=mode, budgets=ROOMY)
+    spread(model, [f"n{index}" for index in range(10)], every=1)
+    model.fail("n10", code="Xid79")
+
+    assert [view.node.name for view, _ in model.planner.plan(["n10"], model.now)] == ["n10"]

@@ -6,7 +6,7 @@ from benchmarks.soak import verdict
 from benchmarks.soak.verdict import NEVER, SERVICES, VICTIMS, Fault, Harm, Hold, Life, TimelineEntry
 
 HEAT, XID = Fault("overheat", "a", 100, cleared=110, healed=121), Fault("xid-119", "b", 200, healed=231)
-COOLED = Hold("a", 103, 120, {"Quarantined": 103, "Verifying": 115})
+COOLED = Hold("a", 103, 120, {"Quarantined": 103, "Draining": 103, "Verifying": 115})
 RESET = Hold("b", 201, 230, {"Suspect": 201, "Quarantined": 205, "Repairing": 210})
 
 
@@ -29,7 +29,7 @@ def judge(
     figures = {
         **verdict.fault_figures(faults, holds),
         **verdict.start_figures(
-            [TimelineEntry("pod", "a", 50), *starts], scheduled, told_to_end, holds, outages
+            [TimelineEntry("pod", "a", 50), *starts], scheduled, told_to_end, holds, faults, outages
         ),
         **verdict.memory_figures({Life(each, "0"): steady() for each in SERVICES} | (memory or {})),
         **{f"{victim}_kills": victim in kills for victim in VICTIMS},
@@ -125,3 +125,11 @@ def test_warming_up_a_larger_successor_and_child_processes_that_come_and_go_are_
 
     assert (failures, figures["largest_growth_mb"]) == ([], 0)
     assert (figures["controller_mb_at_start"], figures["controller_mb_at_end"]) == (40, 55)
+
+
+def test_under_a_fault_that_passes_a_pod_may_start_until_the_drain_begins():
+    holds = [Hold("a", 103, 120, {"Quarantined": 103, "Draining": 108}), RESET]
+
+    figures, _ = judge(holds=holds, starts=[TimelineEntry("pod", "a", at) for at in (106, 107, 110)])
+
+    assert (figures["started_under_a_passing_fault"], figures["started_avoidably"]) == (2, 1)
