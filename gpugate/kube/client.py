@@ -12,10 +12,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from socket import socket
+from typing import Any, cast
 from urllib.parse import quote, urlencode
 
 import urllib3
+from urllib3.util import wait_for_read
 
 from gpugate import __version__
 from gpugate.core.errors import GpugateError
@@ -176,8 +178,13 @@ class Api:
         *,
         seconds: int = 300,
         opened: Callable[[], None] = lambda: None,
+        gather: float = 0,
     ) -> Iterator[Json]:
-        """Watch events, until the server ends the stream after `seconds`. An expired watch raises 410."""
+        """Watch events, until the server ends the stream after `seconds`. An expired watch raises 410.
+
+        Whenever it has caught up, it rests for `gather` seconds. Events cost much less in batches, as the
+        processor's caches are then warm.
+        """
         query = {**(query or {}), "watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         response = self._send("GET", path, query=query, timeout=seconds + TIMEOUT, stream=True)
         try:
@@ -187,6 +194,8 @@ class Api:
                 if event["type"] == "ERROR":
                     raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
                 yield event
+                if gather and not response.closed and not wait_for_read(cast(socket, response), 0):
+                    time.sleep(gather)
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             raise ApiError(0, f"the watch on {path} broke: {error}") from error
         finally:

@@ -55,11 +55,13 @@ class Informer(Generic[T]):
         on_change: Callable[[str, T | None, T | None], None] = lambda key, old, new: None,
         query: Query | None = None,
         backoff_once_synced: Backoff | None = None,
+        gather: float = 0,
     ) -> None:
         self._backoff = Backoff(0.1, 5)
         self._backoff_once_synced = backoff_once_synced or self._backoff
         self._api, self._path, self._query = api, path, dict(query or {})
         self._transform, self._salvage, self._on_change = transform, salvage, on_change
+        self._gather = gather
         self._items: dict[str, T] = {}
         self._stopped = threading.Event()
         self._version = ""
@@ -139,7 +141,7 @@ class Informer(Generic[T]):
     def _watch(self) -> None:
         query = {**self._query, "resourceVersion": self._version}
         for event in self._api.watch(
-            self._path, query, seconds=random.randint(120, 240), opened=self._opened
+            self._path, query, seconds=random.randint(120, 240), opened=self._opened, gather=self._gather
         ):
             if self._stopped.is_set():
                 return

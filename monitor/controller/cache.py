@@ -23,6 +23,9 @@ from monitor.controller.read_pods import read_drain_policy, read_pod, salvage_po
 
 T = TypeVar("T", Pod, RepairWork)
 
+# Small beside the second that the kubelet takes to report a check's end.
+_GATHER = 0.05
+
 
 def _eager() -> Backoff:
     """After an outage, a hold waits for the slowest of three watches. Only the leader retries this often."""
@@ -102,6 +105,7 @@ class ClusterCache:
             salvage=salvage_pod,
             on_change=self._on_pod,
             backoff_once_synced=_eager(),
+            gather=_GATHER,
         )
         self._policies = Informer(api, NAMESPACES, transform=read_drain_policy, on_change=self._wake_held)
         self._state = Informer(

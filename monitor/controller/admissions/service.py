@@ -78,6 +78,7 @@ class Admissions:
             transform=self._trouble,
             on_change=self._note,
             query={"fieldSelector": "status.phase!=Running,status.phase!=Succeeded"},
+            gather=_TICK / 10,
         )
 
     def start(self) -> None:
