@@ -24,7 +24,8 @@ down: $(READY)
 	@$(BIN)/gpugate sandbox down
 
 # The tests with a cluster mostly wait, so the unit tests and the images' build run beside them.
-# apt can serve only one of them at a time.
+# apt can serve only one of them at a time. The tests start hundreds of processes, which need bytecode.
+test: export PYTHONDONTWRITEBYTECODE =
 test: lint
 	$(BIN)/python -c 'from sandbox import programs as p; p.install_debian(p.COMPILER | p.FULL_TIER)'
 	@mkdir -p build

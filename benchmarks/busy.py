@@ -33,10 +33,10 @@ from sandbox.tiers.local import LocalCluster, Service
 PODS_PER_NODE, GPU_PODS_PER_NODE, CHURN, FAULTS = 20, 4, 100, 150
 _HEARTBEAT, _SCRAPE, _BETWEEN_FAULTS = 162, 30, 0.5
 _FLOOR = "example.com/floor"
-# The API server and etcd may use up to 60% of the memory, and so spend less of the cores on collecting it.
+# The API server and etcd may each use 40% of the memory, and so spend less of the cores on collecting it.
 _SPARE_THE_CORES = {
     "GOGC": "400",
-    "GOMEMLIMIT": str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 6 // 10),
+    "GOMEMLIMIT": str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 4 // 10),
 }
 
 

@@ -108,6 +108,16 @@ def _medians(*starts: Callable[[], float], rounds: int = START_ROUNDS) -> list[f
     return [statistics.median(times) for times in zip(*taken, strict=True)]
 
 
+def _means_over_a_second(*starts: Callable[[], float]) -> list[float]:
+    """A round ends at one of the kubelet's looks, so the next would always begin at the same phase."""
+
+    def later(start: Callable[[], float], turn: int) -> float:
+        time.sleep(turn / START_ROUNDS)
+        return start()
+
+    return [statistics.mean(later(start, turn) for turn in range(START_ROUNDS)) for start in starts]
+
+
 def _runner_memory(cluster: FullCluster) -> float:
     """Of the one that has just served, once it is idle again."""
     [pod] = [each for each in cluster.service_pods("runner") if node_of(each) == "h100"]
@@ -116,9 +126,9 @@ def _runner_memory(cluster: FullCluster) -> float:
 
 def _preflight(stage: Stage) -> dict[str, float]:
     idle = partial(_pod_start, stage, is_running, idle=len(DEFAULT_CHECKS))
-    bare, floor, checked = _medians(
-        partial(_pod_start, stage, is_running), idle, partial(_checked_start, stage, reused=False)
-    )
+    starts = partial(_pod_start, stage, is_running), idle, partial(_checked_start, stage, reused=False)
+    bare, floor, checked = _medians(*starts)
+    spread = _means_over_a_second(*starts)
     stage.cluster.machines["h100"].set({"dcgm.seconds": REAL_TEST_SECONDS, "nccl.seconds": REAL_TEST_SECONDS})
     slow = _checked_start(stage, reused=False)
     later_floor, reused = _medians(idle, partial(_checked_start, stage, reused=True))
@@ -128,6 +138,8 @@ def _preflight(stage: Stage) -> dict[str, float]:
         "preflight_floor_s": floor,
         "preflight_overhead_s": checked - bare,
         "preflight_floor_ratio": checked / floor,
+        "preflight_overhead_any_phase_s": spread[2] - spread[0],
+        "preflight_floor_any_phase_ratio": spread[2] / spread[1],
         "preflight_slow_test_s": slow,
         "preflight_reused_ratio": reused / later_floor,
     }
