@@ -33,6 +33,11 @@ def _controller_and_growth() -> dict[str, float]:
     return large | {"controller_growth_ratio": large["controller_cpu_s"] / small["controller_cpu_s"]}
 
 
+def _busy_and_a_tenth() -> dict[str, float]:
+    small, large = busy.measure(idle.FLEET // 10, busy.CHURN // 10), busy.measure()
+    return large | {key.replace("busy_", "busy_tenth_"): small[key] for key in small if "busy_" in key}
+
+
 BENCHMARKS: dict[str, Callable[[], dict[str, float]]] = {
     "admission": admission.measure,
     "checks": check_startup.measure,
@@ -45,7 +50,7 @@ BENCHMARKS: dict[str, Callable[[], dict[str, float]]] = {
     "pipeline": pipeline.measure,
     "notices": notices.measure,
     "controller": _controller_and_growth,
-    "busy": busy.measure,
+    "busy": _busy_and_a_tenth,
 }
 
 

@@ -27,6 +27,18 @@ def test_a_mirror_follows_changes_also_across_an_api_server_restart(cluster, nam
     mirror.stop()
 
 
+def test_a_watch_that_rests_between_batches_loses_no_event_and_ends_cleanly(cluster, namespace):
+    maps, made = namespaced(namespace, "configmaps"), [f"map-{n}" for n in range(40)]
+    query = {"labelSelector": "batch"}
+    query["resourceVersion"] = cluster.api.get(maps)["metadata"]["resourceVersion"]
+    for name in made:
+        cluster.api.create(maps, {"metadata": {"name": name, "labels": {"batch": ""}}})
+
+    events = cluster.api.watch(maps, query, seconds=1, gather=0.05)
+
+    assert [each["object"]["metadata"]["name"] for each in events if each["type"] == "ADDED"] == made
+
+
 def test_a_refusal_carries_the_status_and_the_reason(cluster):
     webhook = Api.connect(cluster.account_kubeconfig("webhook"))
 
