@@ -5,7 +5,7 @@ import click
 
 from cli import options
 from cli.files import read_settings
-from cli.heap import share_one_heap
+from cli.heap import keep_heap_small
 from cli.logs import start_logging
 from cli.verdicts import finish
 from gpugate.core.channel import NODE_NAME_VARIABLE
@@ -45,5 +45,5 @@ def command(
     if not node:
         raise click.UsageError("name the node with --node, or use --once")
     start_logging(settings.log_level)
-    share_one_heap()
+    keep_heap_small()
     Agent(settings, host, Api.connect(kubeconfig), node).serve(listen, metrics_port)

@@ -6,7 +6,7 @@ import click
 
 from cli import options
 from cli.files import read_settings
-from cli.heap import share_one_heap
+from cli.heap import keep_heap_small
 from cli.logs import start_logging
 from gpugate.core.channel import NODE_NAME_VARIABLE
 from gpugate.kube.client import Api
@@ -34,7 +34,7 @@ def command(
     if not node:
         raise click.UsageError("name the node with --node")
     start_logging(settings.log_level)
-    share_one_heap()
+    keep_heap_small()
     with tempfile.TemporaryDirectory(prefix="gpugate-driver-") as scratch:
         Runner(settings, Host(host_root), Api.connect(kubeconfig), node, Path(scratch)).serve(
             listen, metrics_port

@@ -36,8 +36,9 @@ _LONGEST_TURN = 120.0
 _MOST_NAMED = 20
 # A taint takes the interpreter's lock dozens of times, and waits this long for each while a scrape runs.
 _SWITCH_INTERVAL = 0.001
-# A parsed pod is hundreds of objects, so at Python's default nearly every event would start a collection.
-_YOUNG_OBJECTS = 20_000
+# Python 3.13's default. A parsed pod is hundreds of objects, so at the older one most events would start a
+# collection. At ten times as much, the failed requests of an outage pile up to several MB.
+_YOUNG_OBJECTS = 2000
 
 
 def serve(api: Api, settings: Settings, namespace: str, *, address: str, port: int) -> None:
