@@ -1,6 +1,7 @@
 """Parses JSON from the API server, which accepts 10,000 levels of nesting where parsers give up at 200."""
 
 import re
+from functools import partial
 from typing import Any
 
 from pydantic_core import from_json
@@ -8,14 +9,16 @@ from pydantic_core import from_json
 # Far deeper than any field that gpugate reads. Only free-form parts, such as managedFields, can reach it.
 _DEEPEST = 100
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[{]|[\]}]', re.DOTALL)
+# Versions and times never come again, and would fill the parser's cache of strings.
+_parse = partial(from_json, allow_inf_nan=False, cache_strings="keys")
 
 
 def parse_json(data: bytes) -> Any:
     """Where a text is too deep, its deepest parts read as empty objects. Raises ValueError."""
     try:
-        return from_json(data, allow_inf_nan=False)
+        return _parse(data)
     except ValueError:
-        return from_json(_pruned(data), allow_inf_nan=False)
+        return _parse(_pruned(data))
 
 
 def _pruned(data: bytes) -> bytes:

@@ -9,7 +9,13 @@ Json = dict[str, Any]
 # Epoch seconds, up to the year 5000. A wider range would not survive the conversion to a label or a date.
 Time = Annotated[float, Field(ge=0, le=1e11)]
 
-_WIRE = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True)
+_WIRE = ConfigDict(
+    alias_generator=to_camel,
+    validate_by_name=True,
+    serialize_by_alias=True,
+    defer_build=True,
+    cache_strings="keys",
+)
 
 
 class Record(BaseModel):
