@@ -39,6 +39,7 @@ HISTORIES = "/apis/gpugate.io/v1alpha1/gpuhistories"
 TIMEOUT = 10.0
 # Parsed pods are large, so pages start small. Each costs the server more in a long list, so they grow.
 _FIRST_PAGE, _LARGEST_PAGE, _GROWTH = 100, 500, 5
+_FROM_A_BUFFER = 0.001  # a read that takes longer has waited for the server
 _TOKEN_SECONDS = 30
 _LONGEST_RETRY_AFTER = 60.0
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -189,13 +190,17 @@ class Api:
         response = self._send("GET", path, query=query, timeout=seconds + TIMEOUT, stream=True)
         try:
             opened()
+            asked = time.monotonic()
             for line in response:
+                # An empty socket alone proves nothing, since events may wait in the buffers above it.
+                waited = time.monotonic() > asked + _FROM_A_BUFFER
                 event = parse_json(line)
                 if event["type"] == "ERROR":
                     raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
                 yield event
-                if gather and not response.closed and not wait_for_read(cast(socket, response), 0):
+                if gather and waited and not (response.closed or wait_for_read(cast(socket, response), 0)):
                     time.sleep(gather)
+                asked = time.monotonic()
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             raise ApiError(0, f"the watch on {path} broke: {error}") from error
         finally:
