@@ -59,6 +59,7 @@ def news_for(case: Case, pods: Sequence[Pod]) -> Iterator[News]:
     causes = [
         each for each in case.active_causes if each.condition not in PLANNED and not drain.is_harmless(each)
     ]
+    causes.sort(key=lambda each: (each.remedy is Remedy.WAIT, -_lethality(each.condition)))
     evictions, window = _evictions(case), maintenance.next_window(case)
     begins = _time(window.at) if window and window.at else None
     for pod in pods if case.managed else ():
@@ -66,7 +67,7 @@ def news_for(case: Case, pods: Sequence[Pod]) -> Iterator[News]:
         harm, sure = _harm(case, causes, pod)
         changes: dict[str, object] = {}
         events = []
-        if harm and (not old.fault or (old.cause in SLOWING and harm.cause not in SLOWING)):
+        if harm and (not old.fault or _lethality(harm.cause) > _lethality(old.cause)):
             changes |= {"fault": harm.message, "cause": harm.cause, "since": _time(case.now)}
             events.append((FAULT_EVENT, f"{_name(pod)}: {harm.message}"))
         elif sure and not harm and not _has_ended(pod):
@@ -87,6 +88,11 @@ def news_for(case: Case, pods: Sequence[Pod]) -> Iterator[News]:
             events += [(MAINTENANCE_EVENT, _heads_up(case, pod, begins))] if begins else []
         if (notice := old.model_copy(update=changes)) != old:
             yield News(pod, notice, harm.code if harm else "", tuple(events))
+
+
+def _lethality(cause: str | None) -> int:
+    """A program may outlive one fault and die of the next, which its owner then needs to hear of."""
+    return 0 if cause in SLOWING else 2 if cause in (Condition.XID, Condition.DEVICE) else 1
 
 
 def _has_ended(pod: Pod) -> bool:

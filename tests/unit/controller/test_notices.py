@@ -189,6 +189,18 @@ def test_heat_hides_neither_a_programs_own_xid_nor_a_worse_fault():
     assert (tell(model), notice(model, pod).cause) == ({pod.name: ["HardwareFault"]}, Condition.XID)
 
 
+@pytest.mark.parametrize("condition", [Condition.XID, Condition.DEVICE])
+def test_a_pod_that_has_outlived_one_fault_is_told_of_the_one_that_ends_it(condition):
+    model = Model(mode="block")
+    pod, _ = two_pods(model)
+    model.fail("n0", "replace", Condition.MEMORY, "RowRemapFailed")
+    assert (tell(model), notice(model, pod).cause) == ({pod.name: ["HardwareFault"]}, Condition.MEMORY)
+    model.fail("n0", "reboot", condition)
+    assert (tell(model), notice(model, pod).cause) == ({pod.name: ["HardwareFault"]}, condition)
+    model.fail("n0", "reboot", Condition.DEVICE, "GpuLost")
+    assert tell(model) == {}
+
+
 def test_an_eviction_quotes_neither_another_tool_nor_an_operator():
     model = Model(2, mode="drain", budgets={"held": 2, "disrupted": 2}, quarantine={"conditions": [THEIRS]})
     for node in ("n0", "n1"):
