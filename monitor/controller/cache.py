@@ -178,6 +178,10 @@ class ClusterCache:
         deadline = self._api.now() - self._agent_timeout
         return sum(heard < deadline for heard in self._heard.copy().values())
 
+    def has_gpus(self, name: str) -> bool:
+        node = self.nodes.get(name)
+        return node is not None and (node.has_gpus or self.records.get(name) is not None)
+
     def snapshot(self, name: str) -> View | None:
         """None for a node that is gone, or that has no GPUs."""
         node, record, state = self.nodes.get(name), self.records.get(name), self.state

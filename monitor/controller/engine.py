@@ -70,7 +70,7 @@ class Engine:
             self.last_turn = time.monotonic()
 
     def _changed(self, name: str, routine: bool = False) -> None:
-        if not (routine and name in self._at_rest):
+        if not (routine and (name in self._at_rest or not self.cache.has_gpus(name))):
             self._dirty.put(name)
 
     def set_aside(self) -> dict[tuple[str, str], str]:
@@ -115,7 +115,7 @@ class Engine:
         now, fleet = self._api.now(), self.planner.fleet
         counted = {**fleet.replacements, **self.cache.state.replacements}
         fleet.replacements = {step: at for step, at in counted.items() if now < at + HOUR}
-        self._at_rest -= changed  # before their snapshots, so that no change after one is passed over
+        self._at_rest -= changed  # first, so that a change that comes while they are decided is not lost
         for name in changed:
             if not self._is_busy(name):
                 self._tasks.pop(name, None)
