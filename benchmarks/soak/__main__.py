@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from benchmarks.soak.run import Soak
-from benchmarks.soak.verdict import TO_CATCH, TO_HEAL, failures, targets
+from benchmarks.soak.verdict import EVICT_AFTER, TO_CATCH, TO_HEAL, failures, targets
 from gpugate.core.errors import GpugateError
 from sandbox.paths import log_dir
 from sandbox.shell import console
@@ -16,6 +16,7 @@ from sandbox.tiers.full import FullCluster
 OUTPUT, EVIDENCE = Path("build/soak.json"), Path("build/soak-evidence.json")
 VALUES = {
     "mode": "repair",
+    "drain": {"evictAfter": EVICT_AFTER},
     "budgets": {"held": "100%"},  # or the real fault would leave no room for a false one to show
     # Two nodes are the whole fleet. A brake would wait for a person, so only the correlation is on.
     "quarantine": {"correlation": {"delay": "3s", "nodes": 2, "window": "10s", "share": 3}},

@@ -13,6 +13,7 @@ VICTIMS = (*SERVICES, "runner", "kubelet", "apiserver")
 NEVER = float("inf")
 TO_CATCH, TO_HEAL = 90, 180  # after an outage, Kubernetes' own parts take up to a minute to come back
 TO_EVICT = 1.0  # the time that gpugate has to evict a pod once a fault holds its node
+EVICT_AFTER = 3.0  # the soak's `drain.evictAfter`
 RECONNECTING = 5.0  # an API server that has just started refuses watches for a while
 WARM_UP, SHORTEST_LIFE = 90.0, 170.0
 # An allocator takes memory in steps of about 1 MB. A webhook's worker takes 3 MB at its first admissions.
@@ -86,11 +87,12 @@ class TimelineEntry(NamedTuple):
 
 
 class Life(NamedTuple):
-    """Of one container."""
+    """Of one container. A controller that loses the lease starts anew in the same one."""
 
     service: str
     pod: str
     started: str = ""
+    term: int = 0
 
 
 Samples = Sequence[tuple[float, float]]  # the time and the MB of each
@@ -174,20 +176,24 @@ def _cause(
     faults: Sequence[Fault],
     outages: Sequence[tuple[float, float]],
 ) -> str:
-    """Only the kubelet can stop a start, and not once it has begun one, or while it cannot hear.
-
-    For a fault that passes by itself, no pod may be evicted until a drain begins.
-    """
+    """Only the kubelet can stop a start, and not once it has begun one, or while it cannot hear."""
     if start.at <= hold.began + TO_EVICT:
         return "as_the_hold_began"
-    passing = any(fault.cleared and hold.answers(fault) for fault in faults)
-    due = (hold.states.get(State.DRAINING, NEVER) if passing else hold.proven) + TO_EVICT
+    passing = next((fault for fault in faults if fault.cleared and hold.answers(fault)), None)
+    due = (_drain_due(hold, passing) if passing else hold.proven) + TO_EVICT
     if passing and start.at <= due:
         return "under_a_passing_fault"
     due = max([due, *(back + RECONNECTING for began, back in outages if began < due)])
     if told_to_end < min(start.at, due):
         return "though_evicted"
     return "on_suspect_node" if start.at <= hold.proven + TO_EVICT else "avoidably"
+
+
+def _drain_due(hold: Hold, passing: Fault) -> float:
+    """No drain is owed for a fault that every node has, that ends in time, or that spares some pods."""
+    due = hold.began + EVICT_AFTER
+    owed = not passing.everywhere and passing.name != "port-down" and due < (passing.cleared or NEVER)
+    return min(hold.states.get(State.DRAINING, NEVER), due if owed else NEVER)
 
 
 def memory_figures(memory: Memory) -> dict[str, float]:

@@ -9,7 +9,8 @@ from gpugate.core.findings import Verdict
 from gpugate.core.record import Json
 from gpugate.kube.client import NODES, ApiError, namespaced
 from gpugate.kube.events import epoch
-from sandbox.cluster import has_taint
+from monitor.controller.service import LEASE
+from sandbox.cluster import NAMESPACE, has_taint
 from sandbox.images import BASE
 from sandbox.nodes.node import HOST_ROOT
 from sandbox.tiers.full import FullCluster
@@ -118,13 +119,15 @@ class Witness:
     def look_at_memory(self) -> None:
         """The anonymous memory that the kubelets report for the services' containers that are at work."""
         cluster = self._cluster
+        lease = cluster.api.get(namespaced(NAMESPACE, f"leases/{LEASE}", group="coordination.k8s.io/v1"))
+        terms = {"controller": lease["spec"]["leaseTransitions"]}
         for summary in [cluster.api.get(f"{NODES}/{node}/proxy/stats/summary") for node in cluster.machines]:
             for pod in summary["pods"]:
                 for each in pod.get("containers") or ():
                     service, memory = each["name"], each.get("memory", {})
                     if service not in SERVICES or not memory.get("rssBytes"):
                         continue
-                    life = Life(service, pod["podRef"]["name"], each["startTime"])
+                    life = Life(service, pod["podRef"]["name"], each["startTime"], terms.get(service, 0))
                     sample = epoch(memory["time"]), memory["rssBytes"] / 1e6
                     # The kubelet repeats a reading until it takes the next.
                     if sample not in self.memory.get(life, ()) and is_at_work(

@@ -1,5 +1,7 @@
 """A soak must be able to fail, in each of the ways that it looks for."""
 
+from dataclasses import replace
+
 import pytest
 
 from benchmarks.soak import verdict
@@ -127,9 +129,25 @@ def test_warming_up_a_larger_successor_and_child_processes_that_come_and_go_are_
     assert (figures["controller_mb_at_start"], figures["controller_mb_at_end"]) == (40, 55)
 
 
-def test_under_a_fault_that_passes_a_pod_may_start_until_the_drain_begins():
-    holds = [Hold("a", 103, 120, {"Quarantined": 103, "Draining": 108}), RESET]
+@pytest.mark.parametrize(
+    ("fault", "states", "avoidable"),
+    [
+        (HEAT, {"Draining": 106}, 1),
+        (HEAT, {"Draining": 115}, 1),
+        (HEAT, {}, 1),
+        (replace(HEAT, cleared=105), {}, 0),
+        (replace(HEAT, everywhere=True), {}, 0),
+        (replace(HEAT, name="port-down"), {}, 0),
+        (replace(HEAT, name="port-down"), {"Draining": 106}, 1),
+    ],
+)
+def test_under_a_fault_that_passes_a_pod_may_start_until_a_drain_is_due(fault, states, avoidable):
+    holds = [Hold("a", 103, 120, {"Quarantined": 103, **states}), RESET]
+    starts = [TimelineEntry("pod", "a", at) for at in (105, 106.5, 110)]
 
-    figures, _ = judge(holds=holds, starts=[TimelineEntry("pod", "a", at) for at in (106, 107, 110)])
+    figures, _ = judge(faults=(fault, XID), holds=holds, starts=starts)
 
-    assert (figures["started_under_a_passing_fault"], figures["started_avoidably"]) == (2, 1)
+    assert (figures["started_under_a_passing_fault"], figures["started_avoidably"]) == (
+        3 - avoidable,
+        avoidable,
+    )
