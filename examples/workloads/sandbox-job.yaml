@@ -12,6 +12,12 @@ spec:
     spec:
       restartPolicy: Never
       terminationGracePeriodSeconds: 1
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [h100]}]
       containers:
         - name: train
           image: localhost/gpugate-base:sandbox
