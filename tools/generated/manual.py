@@ -5,12 +5,13 @@ import re
 from functools import reduce
 from pathlib import Path
 
-from benchmarks.soak.verdict import targets
+from benchmarks.soak.verdict import failures, targets
 from benchmarks.targets import TARGETS
 from gpugate.core.settings.root import Settings
 from tools.tables import table, tables
 
 ROOT = Path(__file__).parents[2]
+_FIGURES = ROOT / "benchmarks/figures"
 # The figures that stand beside one that has a target.
 _BESIDE = {
     "admission_latency_ratio": ("admission_added_ms",),
@@ -21,26 +22,32 @@ _BESIDE = {
         "races_lost_after_xid",
         "races_lost_after_poll",
     ),
-    "preflight_floor_ratio": ("preflight_floor_s",),
+    "preflight_overhead_s": ("preflight_overhead_any_phase_s",),
+    "preflight_floor_ratio": ("preflight_floor_s", "preflight_floor_any_phase_ratio"),
     "pairing_missed": ("pairing_bad", "pairing_named"),
-    "burst_ratio": ("burst_worst_ratio",),
-    "busy_taint_p99_ms": (
-        "busy_taint_floor_p99_ms",
-        "busy_taint_median_ms",
-        "busy_nodes",
-        "busy_pods",
-        "busy_churn_per_s",
-    ),
-    "busy_controller_rss_mb": ("history_etcd_mb", "busy_start_s"),
+    "burst_ratio": ("burst_worst_ratio", "burst_floor_s"),
+    "busy_taint_p99_ms": ("busy_taint_floor_p99_ms", "busy_nodes", "busy_pods", "busy_churn_per_s"),
+    "busy_controller_rss_mb": ("history_etcd_mb",),
     "agent_pss_mb": ("agent_rss_mb",),
     "idle_writes_between_heartbeats_per_s": ("idle_writes_per_s",),
 }
 _OTHERS = ("stuck_bits_injected", "stuck_bits_caught", "flips_injected", "flips_caught", "runner_idle_rss_mb")
+_GROWTH = {
+    "nodes": "Nodes",
+    "pods": "Pods",
+    "churn_per_s": "Changes of pods a second",
+    "taint_median_ms": "Median time to a taint, in ms",
+    "taint_floor_median_ms": "Its floor",
+    "controller_rss_mb": "Memory, in MB",
+    "controller_cpu_percent": "CPU, in % of a core",
+    "start_s": "A new leader's start, in s",
+}
+_SOAK_OTHERS = ("workloads_started_on_held_node", "started_under_a_passing_fault", "jobs_stopped")
 
 
 def files() -> dict[str, str]:
-    bench = json.loads((ROOT / "benchmarks/figures/bench.json").read_text())
-    blocks = tables() | {"figures": _figures(bench), "soak": _soak()}
+    bench, soak = (json.loads((_FIGURES / name).read_text()) for name in ("bench.json", "soak.json"))
+    blocks = tables() | {"figures": _figures(bench), "growth": _growth(bench), "soak": _soak(soak)}
     defaults = Settings().model_dump(mode="json")
 
     def default(found: re.Match[str]) -> str:
@@ -76,8 +83,18 @@ def _figures(bench: dict[str, float]) -> str:
     return table(("Key", "Measured", "Target", "Beside it"), rows) + f"\nWith no target: {others}.\n"
 
 
-def _soak() -> str:
+def _growth(bench: dict[str, float]) -> str:
+    rows = (
+        (label, *(_round(bench[size + key]) for size in ("busy_tenth_", "busy_")))
+        for key, label in _GROWTH.items()
+    )
+    return table(("`busy`", "A tenth", "In full"), rows)
+
+
+def _soak(soak: dict[str, float]) -> str:
     alike: dict[str, list[str]] = {}
-    for key, target in targets().items():
-        alike.setdefault(target, []).append(f"`{key}`")
-    return table(("Target", "Figures"), ((target, ", ".join(keys)) for target, keys in alike.items()))
+    for key, target in (targets() | dict.fromkeys(_SOAK_OTHERS, "none")).items():
+        alike.setdefault(target, []).append(f"`{key}` {_round(soak[key])}")
+    verdict = f"**It failed: {'; '.join(found)}.**" if (found := failures(soak)) else "It passed."
+    rows = ((target, ", ".join(keys)) for target, keys in alike.items())
+    return table(("Target", "Measured"), rows) + f"\n{verdict}\n"
