@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeGuard, TypeVar
 
 from gpugate.core import names
 from gpugate.core.record import Json
@@ -58,6 +58,10 @@ class _ByNode(Generic[T]):
 def _is_bystander(pod: Pod) -> bool:
     """It matters only to a drain."""
     return not (pod.uses_gpus or pod.rdma or pod.step or pod.outcomes or pod.reads_probation)
+
+
+def _has_gpus(node: Node | None, record: GpuNode | None) -> TypeGuard[Node]:
+    return node is not None and (record is not None or node.has_gpus)
 
 
 class ClusterCache:
@@ -179,13 +183,12 @@ class ClusterCache:
         return sum(heard < deadline for heard in self._heard.copy().values())
 
     def has_gpus(self, name: str) -> bool:
-        node = self.nodes.get(name)
-        return node is not None and (node.has_gpus or self.records.get(name) is not None)
+        return _has_gpus(self.nodes.get(name), self.records.get(name))
 
     def snapshot(self, name: str) -> View | None:
         """None for a node that is gone, or that has no GPUs."""
         node, record, state = self.nodes.get(name), self.records.get(name), self.state
-        if node is None or not (record or node.has_gpus):
+        if not _has_gpus(node, record):
             return None
         orphan = record if record and not record.belongs_to(node) else None
         record = None if orphan else record
