@@ -41,7 +41,7 @@ def prepare(folder: Path) -> None:
 def save(folder: Path, selftest: Selftest, report: Json) -> None:
     host, files = selftest.host, dict(selftest.raw)
     with suppress(WorkerFailed), Worker() as worker:  # the report says that NVML hung
-        library = selftest.library and str(selftest.library)
+        library = selftest.nvml_path and str(selftest.nvml_path)
         calls = worker.call(record_calls, library, timeout=selftest.settings.agent.nvml.deadline)
         files["nvml.jsonl"] = "".join(json.dumps(call) + "\n" for call in calls)
     files["pci.json"] = json.dumps(list(map(asdict, host.bus_gpus())), indent=1) + "\n"

@@ -65,7 +65,7 @@ class Selftest:
         self.facts: Facts | None = None  # what the readers so far have learnt
         self.raw: dict[str, str] = {}  # what DCGM and NCCL printed, by the name of its file
         driver = host.find_driver(settings.agent.nvml.driver_roots)
-        self.library = driver[1] if driver else None
+        self.nvml_path = driver[1] if driver else None
 
     def steps(self) -> Iterator[Step]:
         """The readers come first, as the checks go by what they found. With no GPU, nothing follows NVML."""
@@ -166,8 +166,8 @@ def _check(selftest: Selftest, check: str) -> _Seen:
         return _Seen(
             ["NVIDIA's bindings are missing: install gpugate with its extra `checks`"], [], ran=False
         )
-    if selftest.library:
-        _load_driver(selftest.library)
+    if selftest.nvml_path:
+        _load_driver(selftest.nvml_path)
     settings, ports = selftest.settings, selftest.facts.ports if selftest.facts else ()
     rdma = any(port.active and not port.ignored for port in ports)
     said: list[str] = []
