@@ -9,7 +9,6 @@ from gpugate.core.findings import Verdict
 from gpugate.core.record import Json
 from gpugate.kube.client import NODES, ApiError, namespaced
 from gpugate.kube.events import epoch
-from monitor.controller.service import LEASE
 from sandbox.cluster import NAMESPACE, has_taint
 from sandbox.images import BASE
 from sandbox.nodes.node import HOST_ROOT
@@ -119,7 +118,7 @@ class Witness:
     def look_at_memory(self) -> None:
         """The anonymous memory that the kubelets report for the services' containers that are at work."""
         cluster = self._cluster
-        lease = cluster.api.get(namespaced(NAMESPACE, f"leases/{LEASE}", group="coordination.k8s.io/v1"))
+        lease = cluster.api.get(namespaced(NAMESPACE, "leases", names.LEASE, group="coordination.k8s.io/v1"))
         terms = {"controller": lease["spec"]["leaseTransitions"]}
         for summary in [cluster.api.get(f"{NODES}/{node}/proxy/stats/summary") for node in cluster.machines]:
             for pod in summary["pods"]:

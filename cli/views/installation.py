@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from gpugate import __version__
 from gpugate.core.errors import GpugateError, InputError
+from gpugate.core.names import LEASE
 from gpugate.core.settings.root import Settings, check_values, load_values
 from gpugate.kube.client import Api, ApiError, namespaced
 from gpugate.kube.election import Term, read_term
@@ -34,7 +35,7 @@ def parse_known_settings(text: str) -> Settings:
 
 
 def controller_term(api: Api, namespace: str) -> Term:
-    lease = api.find(namespaced(namespace, "leases", "gpugate-controller", group="coordination.k8s.io/v1"))
+    lease = api.find(namespaced(namespace, "leases", LEASE, group="coordination.k8s.io/v1"))
     return read_term(lease or {})
 
 

@@ -59,6 +59,7 @@ HOLD_ANNOTATION = f"{GROUP}/hold"
 VERIFY_ANNOTATION = f"{GROUP}/verify"
 ACK_ANNOTATION = f"{GROUP}/ack"
 MAINTENANCE_ANNOTATION = f"{GROUP}/maintenance"
+LEASE = "gpugate-controller"
 STATE_CONFIGMAP = "gpugate-state"
 
 # On the pods, Jobs and remediation resources that the controller creates.

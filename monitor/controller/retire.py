@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpugate.core import names
 from gpugate.core.errors import GpugateError
+from gpugate.core.names import LEASE
 from gpugate.core.settings.root import Settings
 from gpugate.kube.client import GPUNODES, Api, ApiError, namespaced
 from gpugate.kube.election import Election
@@ -14,7 +15,6 @@ from monitor.controller.cache import ClusterCache
 from monitor.controller.plan.actions import EmitEvent
 from monitor.controller.plan.planner import Planner
 from monitor.controller.plan.view import View
-from monitor.controller.service import LEASE
 from monitor.controller.stream import Stream
 
 _ORDERS = (

@@ -13,6 +13,7 @@ from typing import NoReturn
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from gpugate.core.errors import GpugateError
+from gpugate.core.names import LEASE
 from gpugate.core.settings.root import Settings
 from gpugate.kube.client import Api
 from gpugate.kube.election import Election, Term
@@ -31,7 +32,6 @@ from monitor.controller.rights import Rights
 
 log = logging.getLogger(__name__)
 
-LEASE = "gpugate-controller"
 _LONGEST_TURN = 120.0
 _MOST_NAMED = 20
 # A taint takes the interpreter's lock dozens of times, and waits this long for each while a scrape runs.
