@@ -3,11 +3,11 @@ import time
 import click
 
 from cli import options
+from cli.connection import connect
 from cli.requests.collection import CONTROLLER_TIMEOUT
 from cli.requests.live_node import NodeReader
 from cli.requests.submit import request_about, submit, wait_for_answer
 from gpugate.api.request import RequestAction, RequestPhase
-from gpugate.kube.client import Api
 from gpugate.util.errors import GpugateError
 from gpugate.util.text import printable
 from monitor.controller import orders
@@ -21,7 +21,7 @@ from monitor.controller import orders
 @options.context
 def command(node: str, reason: str, namespace: str, kubeconfig: str | None, context: str | None) -> None:
     """Say that you have seen NODE. Its alerts are quiet until its state or its faults change."""
-    api = Api.connect(kubeconfig, context)
+    api = connect(kubeconfig, context)
     live = NodeReader(api, namespace).read(node)
     live.require_known_version()
     spec = live.view.spec

@@ -5,7 +5,7 @@ from cli.files import read_settings
 from cli.heap import keep_heap_small
 from cli.logs import start_logging
 from gpugate.kube.client import Api
-from monitor.controller.service import serve
+from monitor.controller.service import Controller
 
 
 @click.command()
@@ -22,4 +22,4 @@ def command(
     start_logging(settings.log_level)
     keep_heap_small()
     api = Api.connect(kubeconfig)
-    serve(api, settings, namespace or api.namespace, address=listen, port=metrics_port)
+    Controller(api, settings, namespace or api.namespace).serve(listen, metrics_port)

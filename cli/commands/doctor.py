@@ -1,12 +1,12 @@
 import click
 
 from cli import options
+from cli.connection import connect
 from cli.doctor.examine import Examination
 from cli.doctor.monitoring import Prometheus
 from cli.doctor.render import render
 from cli.files import read_text
 from cli.views import terminal
-from gpugate.kube.client import Api
 
 
 @click.command()
@@ -28,7 +28,7 @@ def command(
     token = read_text(token_file, limit_mib=1).strip() if token_file else ""
     source = None if prometheus is None else Prometheus(prometheus, token)
     console = terminal.open_console()
-    diagnosis = Examination(Api.connect(kubeconfig, context), namespace, source).run()
+    diagnosis = Examination(connect(kubeconfig, context), namespace, source).run()
     if output == "json":
         terminal.show_json(diagnosis)
     else:

@@ -1,10 +1,10 @@
 import click
 
 from cli import options
+from cli.connection import connect
 from cli.history import fleet, timeline
 from cli.history.find import find_subject, read_histories
 from cli.views import terminal
-from gpugate.kube.client import Api
 from gpugate.util.errors import InputError
 
 
@@ -17,7 +17,7 @@ def command(subject: str | None, output: str, kubeconfig: str | None, context: s
     """Show what has happened to a node or a GPU, or sum up the fleet. A GPU's UUID works too."""
     if subject is not None and output == "csv":
         raise InputError("only the fleet's summary has -o csv; use -o json for a node or a GPU")
-    api, console = Api.connect(kubeconfig, context), terminal.open_console()
+    api, console = connect(kubeconfig, context), terminal.open_console()
     if subject is not None:
         story = timeline.timeline_of(find_subject(api, subject))
         terminal.show_json(story) if output == "json" else terminal.show(console, timeline.render(story))

@@ -1,6 +1,7 @@
 import click
 
 from cli import options
+from cli.connection import connect
 from cli.holds import listing
 from cli.holds.cancel import cancel_hold
 from cli.holds.create import create_hold
@@ -55,10 +56,10 @@ def command(
     if output == "json" and not list_:
         raise InputError("-o json is only for --list")
     if list_:
-        _show(Api.connect(kubeconfig, context), nodes, output)
+        _show(connect(kubeconfig, context), nodes, output)
         return
     if cancel is not None:
-        cancel_hold(Api.connect(kubeconfig, context), cancel)
+        cancel_hold(connect(kubeconfig, context), cancel)
         return
     nodes = tuple(dict.fromkeys(nodes))
     if not nodes:
@@ -67,7 +68,7 @@ def command(
         raise InputError(f"one hold takes at most {MAX_NODES:,} nodes, and {len(nodes):,} are named")
     if reason is None or not reason.strip():
         raise InputError("--reason is missing or empty: say why, for whoever finds the node held")
-    api = Api.connect(kubeconfig, context)
+    api = connect(kubeconfig, context)
     for node in nodes:
         orders.get_gpunode(api, node)
     start, end = read_period(at, until, api.now())

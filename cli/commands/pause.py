@@ -1,7 +1,7 @@
 import click
 
 from cli import options
-from gpugate.kube.client import Api
+from cli.connection import connect
 from monitor.controller import orders
 
 
@@ -15,6 +15,6 @@ def command(
     node: str | None, reason: str, namespace: str, kubeconfig: str | None, context: str | None
 ) -> None:
     """Freeze NODE, or the whole fleet: holds stay, and nothing new is tainted, evicted or repaired."""
-    api = Api.connect(kubeconfig, context)
+    api = connect(kubeconfig, context)
     changed = orders.set_pause(api, namespace, node, orders.new_order(api, reason), paused=True)
     click.echo(f"{node or 'The fleet'} is {'paused' if changed else 'already paused'}.")

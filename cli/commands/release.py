@@ -4,6 +4,7 @@ from collections.abc import Sequence
 import click
 
 from cli import options
+from cli.connection import connect
 from cli.holds.find import all_maintenances, has_begun, unfinished
 from cli.requests.collection import POLL_INTERVAL
 from cli.requests.live_node import NodeReader
@@ -11,7 +12,6 @@ from cli.requests.submit import request_about, submit, wait_for_answer
 from cli.views.terminal import say
 from gpugate.api.names import HELD_LABEL, State
 from gpugate.api.request import RequestAction, RequestPhase
-from gpugate.kube.client import Api
 from gpugate.kube.events import timestamp
 from gpugate.util.errors import GpugateError
 from gpugate.util.text import printable
@@ -55,7 +55,7 @@ def command(
 
     It also ends the node's holds, and its windows that have begun. It never cancels a future window.
     """
-    api = Api.connect(kubeconfig, context)
+    api = connect(kubeconfig, context)
     reader = NodeReader(api, namespace)
     live, now = reader.read(node), api.now()
     view, planned = live.view, unfinished(all_maintenances(api), node, now)

@@ -4,11 +4,12 @@ from pathlib import Path
 import click
 
 from cli import options
+from cli.connection import connect
 from cli.history.find import find_subject
 from cli.report.fetch import fetch
 from cli.report.page import page
 from gpugate.api.report import Report
-from gpugate.kube.client import GPUNODES, Api
+from gpugate.kube.client import GPUNODES
 from gpugate.kube.events import timestamp
 from gpugate.util.errors import GpugateError, InputError
 from gpugate.util.text import printable
@@ -33,7 +34,7 @@ def command(
 
     The evidence on the node's disk takes the right to exec into gpugate's agent.
     """
-    api = Api.connect(kubeconfig, context)
+    api = connect(kubeconfig, context)
     found, now = find_subject(api, subject), api.now()
     path = path or Path(f"gpugate-{found.name}-{timestamp(now).replace(':', '')}.tar.gz")
     if path.exists():

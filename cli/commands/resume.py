@@ -1,6 +1,7 @@
 import click
 
 from cli import options
+from cli.connection import connect
 from cli.views import fleet
 from cli.views.installation import installed_settings
 from cli.views.terminal import counted, some
@@ -31,7 +32,7 @@ def command(
     """End the pause of NODE or of the whole fleet, or the brake on one fault. Each is on its own."""
     if node and fault is not None:
         raise click.UsageError("a brake is lifted for all nodes: give NODE or --fault, not both")
-    api = Api.connect(kubeconfig, context)
+    api = connect(kubeconfig, context)
     if fault is not None:
         _lift_brake(api, namespace, fault, reason)
     else:

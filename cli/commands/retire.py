@@ -1,9 +1,10 @@
 import click
 
 from cli import options
+from cli.connection import connect
 from cli.files import read_settings
 from gpugate.api.names import LEFT_CORDONED_ANNOTATION
-from gpugate.kube.client import NODES, Api
+from gpugate.kube.client import NODES
 from gpugate.kube.pods import annotations_of
 from gpugate.util.text import printable
 from monitor.controller.retire import retire
@@ -19,7 +20,7 @@ def command(
     values: str | None, kubeconfig: str | None, context: str | None, namespace: str, timeout: float
 ) -> None:
     """Stop the controller and lift every hold; a faulty node stays cordoned. `helm uninstall` runs this."""
-    api = Api.connect(kubeconfig, context)
+    api = connect(kubeconfig, context)
     held = retire(api, read_settings(values), namespace, timeout=timeout)
     for node in held:
         note = annotations_of(api.find(f"{NODES}/{node}") or {}).get(LEFT_CORDONED_ANNOTATION)

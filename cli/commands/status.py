@@ -3,12 +3,13 @@ from contextlib import suppress
 import click
 
 from cli import options
+from cli.connection import connect
 from cli.status import watch as watching
 from cli.status.render import ROWS, render
 from cli.status.summary import Status, fleet_warnings, summarise
 from cli.views import fleet, terminal
 from cli.views.installation import controller_term, installed_settings
-from gpugate.kube.client import Api, ApiError
+from gpugate.kube.client import ApiError
 from monitor.controller.orders import fleet_state
 
 
@@ -30,7 +31,7 @@ def command(
     context: str | None,
 ) -> None:
     """Show the fleet at a glance, faults first."""
-    api, console = Api.connect(kubeconfig, context), terminal.open_console()
+    api, console = connect(kubeconfig, context), terminal.open_console()
     settings = installed_settings(api, namespace)
     sources = fleet.sources(api, settings, selector=selector)
 

@@ -4,7 +4,7 @@ import click
 import yaml
 
 from cli import options
-from gpugate.kube.client import Api
+from cli.connection import connect
 from gpugate.util.errors import InputError
 
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -21,5 +21,5 @@ def command(file: Path, kubeconfig: str | None, context: str | None) -> None:
         name, versions = definition["metadata"]["name"], definition["spec"]["versions"]
     except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{file} is not a CustomResourceDefinition: {error!r}") from error
-    Api.connect(kubeconfig, context).patch(f"{_DEFINITIONS}/{name}", {"spec": {"versions": versions}})
+    connect(kubeconfig, context).patch(f"{_DEFINITIONS}/{name}", {"spec": {"versions": versions}})
     click.echo(f"{name} is up to date.")

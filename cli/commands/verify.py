@@ -4,6 +4,7 @@ from collections.abc import Sequence
 import click
 
 from cli import options
+from cli.connection import connect
 from cli.requests.live_node import LiveNode, NodeReader
 from cli.requests.submit import request_about, submit
 from cli.verdicts import EXIT_STATUS
@@ -59,7 +60,7 @@ def command(
         raise InputError("--last starts no test, so it takes no --level and no --peers")
     if peers and level:
         raise InputError("--peers has only one level")
-    api = Api.connect(kubeconfig, context)
+    api = connect(kubeconfig, context)
     chosen = _selected(api, selector) if selector else list(dict.fromkeys(nodes))
     if peers and len(chosen) == 1:
         raise InputError("--peers needs two nodes or more, and three to tell whose fault a failure is")

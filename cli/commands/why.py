@@ -1,12 +1,12 @@
 import click
 
 from cli import options
+from cli.connection import connect
 from cli.options import DEFAULT_NAMESPACE
 from cli.views import terminal
 from cli.why import gather
 from cli.why.kinds import NODE
 from cli.why.render import render
-from gpugate.kube.client import Api
 
 
 @click.command()
@@ -28,7 +28,7 @@ def command(
     whether that was the hardware. For a workload, a namespace user's rights are enough.
     """
     kind, name = gather.parse_subject(subject)
-    api, console = Api.connect(kubeconfig, context), terminal.open_console()
+    api, console = connect(kubeconfig, context), terminal.open_console()
     if NODE.is_called(kind):
         account = gather.about_node(api, name, namespace or DEFAULT_NAMESPACE, api.now())
     else:

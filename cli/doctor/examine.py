@@ -115,6 +115,10 @@ class Examination:
         if term.problems:
             fix = f"put back the chart's roles with `helm upgrade`, and see {logs}"
             return failed("the leader cannot see or cannot act", term.problems, fix=fix)
+        if term.listing:
+            message = f"the leader has just started, and is still reading {', '.join(term.listing)}"
+            details = ["It holds faulty nodes once it has read the nodes. All else waits for the pods."]
+            return warning(message, details, fix="wait; this can take minutes in a large cluster")
         if term.set_aside:
             fix = "fix or delete those objects; for a newer record, upgrade gpugate again"
             return warning("the leader has set objects aside", term.set_aside, fix=fix)

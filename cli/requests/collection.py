@@ -1,7 +1,6 @@
 """Reads and writes GpuRequests and GpuMaintenances, and explains a missing right or a missing CRD."""
 
 import re
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -9,7 +8,6 @@ from typing import TypeVar
 from cli.views.installation import FORBIDDEN, INSTALL_CRDS
 from gpugate.api import maintenance, names, request
 from gpugate.api.record import Json, Record
-from gpugate.kube.backoff import Backoff
 from gpugate.kube.client import MAINTENANCES, REQUESTS, Api, ApiError, Query
 from gpugate.util.errors import GpugateError
 
@@ -17,8 +15,7 @@ T = TypeVar("T")
 
 CONTROLLER_TIMEOUT = 30.0
 POLL_INTERVAL = 0.1
-_NOT_FOUND, _TOO_MANY_REQUESTS = 404, 429
-_RETRIES = 5
+_NOT_FOUND = 404
 _NAME_PREFIX_LENGTH = 48
 
 
@@ -57,7 +54,7 @@ class Collection:
     def _call(self, verb: str, call: Callable[[], T]) -> T:
         resource = f"{self.path.rpartition('/')[2]}.{names.GROUP}"
         try:
-            return _retry_if_throttled(call)
+            return call()
         except ApiError as error:
             if error.status == _NOT_FOUND:
                 raise GpugateError(
@@ -75,16 +72,3 @@ class Collection:
 
 GPU_MAINTENANCES = Collection(maintenance.KIND, MAINTENANCES)
 GPU_REQUESTS = Collection(request.KIND, REQUESTS)
-
-
-def _retry_if_throttled(call: Callable[[], T]) -> T:
-    """Repeats a call that got HTTP 429. The API server has not acted on it, so that is safe for a write."""
-    backoff = Backoff(0.2, 5)
-    for _ in range(_RETRIES):
-        try:
-            return call()
-        except ApiError as error:
-            if error.status != _TOO_MANY_REQUESTS:
-                raise
-            time.sleep(backoff.pause(error.retry_after))
-    return call()

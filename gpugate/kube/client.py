@@ -10,17 +10,17 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
-from socket import socket
-from typing import Any, cast
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import urllib3
-from urllib3.util import wait_for_read
 
 from gpugate import __version__
 from gpugate.api.record import Json
+from gpugate.kube.backoff import Backoff
 from gpugate.kube.clock import ServerClock
 from gpugate.kube.transport import connection_pool
 from gpugate.util.errors import GpugateError
@@ -38,20 +38,23 @@ MAINTENANCES = "/apis/gpugate.io/v1alpha1/gpumaintenances"
 REQUESTS = "/apis/gpugate.io/v1alpha1/gpurequests"
 HISTORIES = "/apis/gpugate.io/v1alpha1/gpuhistories"
 
+CONFLICT = 409
 TIMEOUT = 10.0
 # Parsed pods are large, so pages start small. Each costs the server more in a long list, so they grow.
 _FIRST_PAGE, _LARGEST_PAGE, _GROWTH = 100, 500, 5
-_FROM_A_BUFFER = 0.001  # a read that takes longer has waited for the server
+_PAGE_TIMEOUT = 60.0
+_MAX_RETRIES = 10  # as in client-go
 _TOKEN_SECONDS = 30
 _LONGEST_RETRY_AFTER = 60.0
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 Query = Mapping[str, str | int]
+T = TypeVar("T")
 
 
 def namespaced(namespace: str, resource: str, name: str = "", *, group: str = "") -> str:
     """The path of a collection or an object; `group` is for example `apps/v1`."""
-    root = f"/apis/{group}" if group else "/api/v1"
+    root = f"/apis/{quote(group)}" if group else "/api/v1"
     path = f"{root}/namespaces/{quote(namespace, safe='')}/{resource}"
     return f"{path}/{quote(name, safe='')}" if name else path
 
@@ -72,9 +75,43 @@ class ApiError(GpugateError):
     def denied(self) -> bool:
         return self.status in (401, 403)
 
+    @property
+    def throttled(self) -> bool:
+        """Whether the server asks to be called later. It has not acted, so even a write can be repeated."""
+        return self.status == 429
+
+    @property
+    def expired(self) -> bool:
+        """Whether the server cannot go on from the resourceVersion or the page that it was given."""
+        # A version from the future, as after etcd was restored, gets a 504. So does a proxy's time-out.
+        return self.status == 410 or (self.status == 504 and "Too large resource version" in str(self))
+
+    @property
+    def transient(self) -> bool:
+        return not self.expired and (self.throttled or self.status == 0 or self.status >= 500)
+
+
+def with_retries(
+    call: Callable[[], T], *, when: Callable[[ApiError], bool] = lambda error: error.throttled
+) -> T:
+    """Repeats a call that was throttled, up to ten times, and never sooner than Retry-After asks."""
+    backoff = Backoff(0.2, 5)
+    for _ in range(_MAX_RETRIES):
+        try:
+            return call()
+        except ApiError as error:
+            if not when(error):
+                raise
+            time.sleep(backoff.pause(error.retry_after))
+    return call()
+
 
 class Api:
-    """Safe to share among threads. Nothing is retried: the caller knows whether a repeat is harmless."""
+    """Calls the API server. It is safe to share among threads.
+
+    Only the pages of a list are retried by default, because a service retries in its own loop, from fresh
+    state. A command has no such loop, and sets `waits_if_throttled`.
+    """
 
     def __init__(
         self,
@@ -88,6 +125,7 @@ class Api:
     ) -> None:
         self.host = host.rstrip("/")
         self.namespace = namespace  # the pod's own, or the kubeconfig context's
+        self.waits_if_throttled = False
         self._authorization = authorization
         self._header: str | None = None
         self._header_expires = -math.inf
@@ -170,14 +208,24 @@ class Api:
                 raise
 
     def pages(self, path: str, query: Query | None = None) -> Iterator[Json]:
-        """A list, a page at a time, so that a large one is never in memory at once."""
-        after: Query = {}
+        """Yields a list a page at a time, so that a large one is never in memory at once.
+
+        A page that fails is asked for again. If the first one fails, nothing is lost yet, and a command
+        should say at once that the server is down. So that page is repeated only if it was throttled.
+        """
+        page_query = dict(query or {})
         for size in count(_FIRST_PAGE, _GROWTH):
-            page = self.get(path, {"limit": min(size, _LARGEST_PAGE), **(query or {}), **after}, timeout=60)
+            get = partial(
+                self.get, path, {"limit": min(size, _LARGEST_PAGE), **page_query}, timeout=_PAGE_TIMEOUT
+            )
+            if size == _FIRST_PAGE:
+                page = get() if self.waits_if_throttled else with_retries(get)
+            else:
+                page = with_retries(get, when=lambda error: error.transient)
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
-            after = {"continue": token}
+            page_query["continue"] = token
 
     def items(self, path: str, query: Query | None = None) -> Iterator[Json]:
         for page in self.pages(path, query):
@@ -190,28 +238,17 @@ class Api:
         *,
         seconds: int = 300,
         opened: Callable[[], None] = lambda: None,
-        gather: float = 0,
     ) -> Iterator[Json]:
-        """Watch events, until the server ends the stream after `seconds`. An expired watch raises 410.
-
-        Whenever it has caught up, it rests for `gather` seconds. Events cost much less in batches, as the
-        processor's caches are then warm.
-        """
+        """Yields watch events, until the server ends the stream after `seconds`."""
         query = {**(query or {}), "watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         response = self._send("GET", path, query=query, timeout=seconds + TIMEOUT, stream=True)
         try:
             opened()
-            asked = time.monotonic()
             for line in response:
-                # An empty socket alone proves nothing, since events may wait in the buffers above it.
-                waited = time.monotonic() > asked + _FROM_A_BUFFER
                 event = parse_json(line)
                 if event["type"] == "ERROR":
-                    raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
+                    raise _error_of(event["object"])
                 yield event
-                if gather and waited and not (response.closed or wait_for_read(cast(socket, response), 0)):
-                    time.sleep(gather)
-                asked = time.monotonic()
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             raise ApiError(0, f"the watch on {path} broke: {error}") from error
         finally:
@@ -229,7 +266,11 @@ class Api:
         """An answer that is not JSON, such as a log."""
         return self._send("GET", path, query=query).data.decode(errors="replace")
 
-    def _send(
+    def _send(self, method: str, path: str, body: object = None, **options: Any) -> urllib3.BaseHTTPResponse:
+        send = partial(self._send_once, method, path, body, **options)
+        return with_retries(send) if self.waits_if_throttled else send()
+
+    def _send_once(
         self,
         method: str,
         path: str,
@@ -260,6 +301,8 @@ class Api:
                 preload_content=not stream,
             )
             self._clock.observe(response.headers.get("Date"), time.monotonic() - sent)
+            if response.status == 401:  # the token may have been replaced since it was read
+                self._header_expires = -math.inf
             if response.status >= 300:
                 raise ApiError(
                     response.status, f"{method} {path}: {_reason(response)}", retry_after(response)
@@ -273,6 +316,12 @@ def retry_after(response: urllib3.BaseHTTPResponse) -> float:
     with suppress(urllib3.exceptions.InvalidHeader):
         return min(urllib3.Retry().get_retry_after(response) or 0, _LONGEST_RETRY_AFTER)
     return 0
+
+
+def _error_of(status: Json) -> ApiError:
+    """Converts the Status with which the server ends a watch."""
+    pause = min(status.get("details", {}).get("retryAfterSeconds", 0), _LONGEST_RETRY_AFTER)
+    return ApiError(status.get("code", 0), status.get("message", ""), pause)
 
 
 def _reason(response: urllib3.BaseHTTPResponse) -> str:

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from gpugate.api import names
 from gpugate.api.record import Json, Record
-from gpugate.kube.client import Api, ApiError, namespaced
+from gpugate.kube.client import Api, ApiError, namespaced, with_retries
 from gpugate.kube.events import epoch
 from gpugate.kube.informer import STALE_AFTER
 from gpugate.kube.pods import annotations_of
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 _REPORT = f"{names.GROUP}/leader-report"
 # Release 56e943c stored this duration, 68 years, and kept the real one in an annotation.
 _STORED_DURATION, _STORED_TERM = 2**31 - 1, f"{names.GROUP}/term"
+# How often a standby looks at the Lease, and for how long one that is not prepared leaves it to others.
+_POLL_INTERVAL, _HEAD_START = 0.5, 3.0
 
 
 class Term(Record):
@@ -33,6 +35,7 @@ class Term(Record):
     seconds: float = 0  # for how long a renewal holds; 0 once it has resigned
     renewed: float = 0
     problems: tuple[str, ...] = ()  # what keeps the leader from seeing or acting
+    listing: tuple[str, ...] = ()  # the resources that it has yet to read, after a cold start
     set_aside: tuple[str, ...] = ()  # the first few objects that it cannot handle, and why
 
 
@@ -68,6 +71,7 @@ class Election:
         self._leases = namespaced(namespace, "leases", group="coordination.k8s.io/v1")
         self._path = f"{self._leases}/{name}"
         self._leads_until = -math.inf
+        self._not_before = -math.inf  # as Retry-After has asked
         self._seen, self._seen_at = "", 0.0
         self._error, self._tolerated_until = "it has not answered yet", -math.inf
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
@@ -82,17 +86,20 @@ class Election:
         failing = self._error and time.monotonic() >= self._tolerated_until
         return f"the Lease cannot be reached: {self._error}" if failing else None
 
-    def acquire(self, stop: threading.Event) -> bool:
-        """Waits until this process leads, or returns False once `stop` is set."""
-        while not self._try(self._duration / 3):
-            if stop.wait(self.interval / 2):
+    def acquire(self, stop: threading.Event, *, is_prepared: Callable[[], bool] = lambda: True) -> bool:
+        """Waits until this process leads, or returns False once `stop` is set.
+
+        While it is not prepared, it gives other candidates a head start.
+        """
+        while not self._try(self._duration / 3, defer=0 if is_prepared() else _HEAD_START):
+            if stop.wait(max(min(self.interval / 2, _POLL_INTERVAL), self._not_before - time.monotonic())):
                 return False
         return True
 
     def renew(self) -> bool:
         """Call it every `interval`. Once it returns False, the process must not act again."""
         deadline = self._leads_until
-        if self.leading():
+        if self.leading() and time.monotonic() >= self._not_before:
             self._try(max(0.05, min(self._duration / 3, deadline - time.monotonic())))
         if time.monotonic() >= deadline:  # even if a late renewal got through: work has stopped by now
             self._leads_until = -math.inf
@@ -102,22 +109,26 @@ class Election:
         """Lets a standby take over at once."""
         self._leads_until = -math.inf
         try:
-            lease = self._api.get(self._path, timeout=self.interval)
-            if read_term(lease).holder == self.identity:
-                self._api.replace(self._path, _vacated(lease), timeout=self.interval)
+            with_retries(self._vacate)
         except ApiError as error:
             log.warning("lease not given up", extra={"error": str(error)})
 
-    def _try(self, timeout: float) -> bool:
+    def _vacate(self) -> None:
+        lease = self._api.get(self._path, timeout=self.interval)
+        if read_term(lease).holder == self.identity:
+            self._api.replace(self._path, _vacated(lease), timeout=self.interval)
+
+    def _try(self, timeout: float, *, defer: float = 0) -> bool:
         began, won = time.monotonic(), True
         try:
             lease = self._api.find(self._path, timeout=timeout)
             if lease is None:
                 blank = {"metadata": {"name": self._name}, "spec": {}}
                 self._api.create(self._leases, self._claimed(blank), timeout=timeout)
-            elif won := self._is_free(lease):
+            elif won := self._is_free(lease, defer):
                 self._api.replace(self._path, self._claimed(lease), timeout=timeout)
         except ApiError as error:
+            self._not_before = time.monotonic() + error.retry_after
             if error.status != 409:
                 log.warning("lease not written", extra={"error": str(error)})
                 self._error = str(error)
@@ -127,12 +138,12 @@ class Election:
         self._leads_until = began + self._duration * 2 / 3 if won else -math.inf
         return won
 
-    def _is_free(self, lease: Json) -> bool:
+    def _is_free(self, lease: Json, defer: float) -> bool:
         term, version = read_term(lease), lease["metadata"]["resourceVersion"]
         if version != self._seen:
             self._seen, self._seen_at = version, time.monotonic()
         seconds = self._duration if term.seconds == _STORED_DURATION else term.seconds
-        return term.holder == self.identity or time.monotonic() - self._seen_at >= seconds
+        return term.holder == self.identity or time.monotonic() - self._seen_at >= seconds + defer
 
     def _claimed(self, lease: Json) -> Json:
         now = self._api.now() + self._api.clock_lag()  # `gpugate status` compares it with the server's time

@@ -4,7 +4,7 @@ import logging
 from datetime import UTC, datetime
 
 from gpugate.api.record import Json
-from gpugate.kube.client import Api, ApiError, namespaced
+from gpugate.kube.client import Api, ApiError, namespaced, with_retries
 from gpugate.util.text import printable
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,10 @@ def node_reference(name: str) -> Json:
     return {"apiVersion": "v1", "kind": "Node", "name": name, "uid": name}
 
 
+def pod_reference(namespace: str, name: str, uid: str) -> Json:
+    return {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid}
+
+
 def record_event(
     api: Api, about: Json, *, reason: str, message: str, component: str, warning: bool = True
 ) -> None:
@@ -42,6 +46,6 @@ def record_event(
         "count": 1,
     }
     try:
-        api.create(namespaced(about.get("namespace", "default"), "events"), event)
+        with_retries(lambda: api.create(namespaced(about.get("namespace", "default"), "events"), event))
     except ApiError as error:
         log.warning("event not recorded", extra={"reason": reason, "error": str(error)})

@@ -5,23 +5,26 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, TypeVar
 
 from gpugate.api.record import Json
 from gpugate.kube.backoff import Backoff
 from gpugate.kube.client import PODS, Api, ApiError, Query
+from gpugate.kube.store import Listener, Store
 from gpugate.util.text import printable
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+V = TypeVar("V")
 
 # An API server that restarts, or a load balancer that fails over, takes less than this.
 STALE_AFTER = 30.0
 # A watch that has stayed open this long works. One that the server ends with an error does so at once.
 _STEADY = 2.0
+_WATCH_SECONDS_WHILE_LISTING = 30
 
 
 class _Failure(NamedTuple):
@@ -30,19 +33,17 @@ class _Failure(NamedTuple):
 
 
 def key_of(obj: Json) -> str:
-    """`name`, or `namespace/name`."""
+    """Returns `name`, or `namespace/name`."""
     metadata = obj["metadata"]
     return f"{metadata['namespace']}/{metadata['name']}" if "namespace" in metadata else str(metadata["name"])
 
 
-class Informer(Generic[T]):
-    """Keeps `transform(object)` for each object, which should be the few fields that the reader needs.
+class Informer(Store[T]):
+    """Fills itself, and any further stores, from one list and one watch.
 
-    1. An object for which `transform` returns None is left out.
-    2. `on_change(key, old, new)` runs in the informer's thread, and only when the kept value changed.
-    3. An object on which `transform` fails is named in `unreadable`. `salvage(object)` is kept for it, or
-       else its last value. No other object is affected.
-    4. No error ends the thread. While the copy may be out of date, `problem` says so.
+    No error ends its thread. A broken watch goes on from the last event or bookmark, and the collection is
+    listed again only if the server no longer has that version. While the copy may be out of date, `problem`
+    says so.
     """
 
     def __init__(
@@ -52,24 +53,31 @@ class Informer(Generic[T]):
         *,
         transform: Callable[[Json], T | None],
         salvage: Callable[[Json], T | None] | None = None,
-        on_change: Callable[[str, T | None, T | None], None] = lambda key, old, new: None,
+        on_change: Listener[T] | None = None,
         query: Query | None = None,
         backoff_once_synced: Backoff | None = None,
-        gather: float = 0,
     ) -> None:
+        super().__init__(transform, salvage=salvage, on_change=on_change)
         self._backoff = Backoff(0.1, 5)
         self._backoff_once_synced = backoff_once_synced or self._backoff
         self._api, self._path, self._query = api, path, dict(query or {})
-        self._transform, self._salvage, self._on_change = transform, salvage, on_change
-        self._gather = gather
-        self._items: dict[str, T] = {}
+        self._stores: list[Store[Any]] = [self]
         self._stopped = threading.Event()
-        self._version = ""
+        self._lock = threading.Lock()  # a long list is watched from a second thread
+        self._version = "0"  # to a list, this means any version, and an empty one means the latest
+        self._must_list = True
         self._failure: _Failure | None = None
         self._open_since = math.inf
         self.resource = path.rpartition("/")[2]
-        self.unreadable: dict[str, str] = {}  # by key, the error
         self.synced = threading.Event()  # set once the first list is complete
+
+    def add_store(
+        self, transform: Callable[[Json], V | None], on_change: Listener[V] | None = None
+    ) -> Store[V]:
+        """Keeps other fields of the same objects, for another reader. Call it before `start`."""
+        store = Store(transform, on_change=on_change)
+        self._stores.append(store)
+        return store
 
     def start(self) -> "Informer[T]":
         threading.Thread(target=self._run, name=f"informer {self._path}", daemon=True).start()
@@ -78,11 +86,10 @@ class Informer(Generic[T]):
     def stop(self) -> None:
         self._stopped.set()
 
-    def get(self, key: str) -> T | None:
-        return self._items.get(key)
-
-    def snapshot(self) -> dict[str, T]:
-        return self._items.copy()
+    @property
+    def is_current(self) -> bool:
+        """Whether the list is complete, and the watch that follows it is open."""
+        return not self._must_list and self._open_since < math.inf
 
     @property
     def problem(self) -> str | None:
@@ -95,7 +102,7 @@ class Informer(Generic[T]):
         while not self._stopped.is_set():
             asked = 0.0
             try:
-                if not self._version:
+                if self._must_list:
                     self._list()
                     self._backoff = self._backoff_once_synced
                     self._backoff.reset()
@@ -104,17 +111,22 @@ class Informer(Generic[T]):
             except Exception as error:
                 if self._stopped.is_set():
                     return
-                known = error if isinstance(error, ApiError) else None
-                self._note_failure(error, denied=known is not None and known.denied)
-                # 504 is a version from the future, as after etcd was restored.
-                if known is None or known.status in (410, 504):
-                    self._version = ""
-                if known and known.status == 410:  # the server is there, and only wants a new list
-                    self._backoff.reset()
-                extra = {"path": self._path, "error": str(error)}
-                log.warning("watch interrupted", extra=extra, exc_info=known is None)
-                asked = known.retry_after if known else 0
+                asked = self._recover_from(error)
             self._stopped.wait(self._backoff.pause(asked))
+
+    def _recover_from(self, error: Exception) -> float:
+        """Notes a failure, and whether it calls for a new list. Returns the pause that was asked for."""
+        known = error if isinstance(error, ApiError) else None
+        self._note_failure(error, denied=known is not None and known.denied)
+        log.warning("watch interrupted", extra={"path": self._path, "error": str(error)}, exc_info=not known)
+        if known and known.expired:
+            if self._must_list:  # not even a list can begin at this version
+                self._version = ""
+            else:  # the server is there, and only wants a new list
+                self._backoff.reset()
+        if known is None or known.expired:
+            self._must_list = True
+        return known.retry_after if known else 0
 
     def _note_failure(self, error: Exception, *, denied: bool) -> None:
         now = time.monotonic()
@@ -123,52 +135,90 @@ class Informer(Generic[T]):
         self._failure, self._open_since = _Failure(printable(str(error), 300), until), math.inf
 
     def _list(self) -> None:
-        gone = self._items.keys() | self.unreadable.keys()
-        # From the server's cache, as the kubelet asks: etcd would have to go through every pod to select.
-        cached: Query = {"resourceVersion": "0"} if self._query and self._path == PODS else {}
-        for page in self._api.pages(self._path, {**self._query, **cached}):
-            for obj in page.pop("items"):  # so that it is freed before the next page comes
-                gone.discard(key_of(obj))
-                self._store(key_of(obj), obj)
+        gone = set[str]().union(*(store.known_keys() for store in self._stores))
+        pages = self._api.pages(self._path, self._list_query())
+        first = next(pages)
+        self._version = first["metadata"]["resourceVersion"]
+        self._put_page(first, gone, set())
+        if first["metadata"].get("continue"):
+            with self._watching_meanwhile() as changed:
+                for page in pages:
+                    self._put_page(page, gone, changed)
+            gone -= changed
         for key in gone:
-            self._store(key, None)
-        self._version = page["metadata"]["resourceVersion"]
+            self._put_all(key, None)
+        self._must_list = False
         self.synced.set()
 
-    def _opened(self) -> None:
-        self._open_since = min(self._open_since, time.monotonic())
+    def _list_query(self) -> Query:
+        """Asks for selected pods from the server's cache, as the kubelet does, to spare etcd a scan.
+
+        Another server's cache may be behind, so a later list must not be older than what was already seen.
+        With a limit, the server would return exactly that version instead.
+        """
+        if self._version and self._query and self._path == PODS:
+            return {**self._query, "resourceVersion": self._version, "limit": 0}
+        return self._query
+
+    def _put_page(self, page: Json, gone: set[str], changed: set[str]) -> None:
+        for obj in page.pop("items"):  # so that it is freed before the next page comes
+            key = key_of(obj)
+            gone.discard(key)
+            with self._lock:
+                if key not in changed:
+                    self._put_all(key, obj)
+
+    @contextmanager
+    def _watching_meanwhile(self) -> Iterator[set[str]]:
+        """Follows the changes during a list. Yields the keys that have changed, of which the pages are stale.
+
+        The server keeps events for little more than a minute. After a longer list the watch could not begin,
+        and the informer would list again for ever.
+        """
+        changed: set[str] = set()
+        ended = threading.Event()
+
+        def follow() -> None:
+            while not ended.is_set():
+                with suppress(ApiError):  # the watch after the list goes on from where this one got to
+                    for event in self._events(_WATCH_SECONDS_WHILE_LISTING):
+                        with self._lock:
+                            if ended.is_set():
+                                return
+                            if key := self._apply(event):
+                                changed.add(key)
+                ended.wait(_STEADY)
+
+        threading.Thread(target=follow, name=f"watch {self._path}", daemon=True).start()
+        try:
+            yield changed
+        finally:
+            with self._lock:
+                ended.set()
 
     def _watch(self) -> None:
-        query = {**self._query, "resourceVersion": self._version}
-        for event in self._api.watch(
-            self._path, query, seconds=random.randint(120, 240), opened=self._opened, gather=self._gather
-        ):
+        def opened() -> None:
+            self._open_since = min(self._open_since, time.monotonic())
+
+        for event in self._events(random.randint(120, 240), opened):
             if self._stopped.is_set():
                 return
             self._backoff.reset()
-            obj = event["object"]
-            self._version = obj["metadata"]["resourceVersion"]
-            if event["type"] != "BOOKMARK":
-                self._store(key_of(obj), None if event["type"] == "DELETED" else obj)
+            self._apply(event)
 
-    def _store(self, key: str, obj: Json | None) -> None:
-        old, known = self._items.get(key), self.unreadable.get(key)
-        try:
-            self._keep(key, old, None if obj is None else self._transform(obj))
-            self.unreadable.pop(key, None)
-        except Exception as error:
-            if known is None:
-                log.exception("an object is set aside", extra={"path": self._path, "key": key})
-            if obj is not None:
-                self.unreadable[key] = printable(repr(error), 200)
-            with suppress(Exception):
-                self._keep(key, old, self._salvage(obj) if self._salvage and obj else self._items.get(key))
+    def _events(self, seconds: int, opened: Callable[[], None] = lambda: None) -> Iterator[Json]:
+        query = {**self._query, "resourceVersion": self._version}
+        return self._api.watch(self._path, query, seconds=seconds, opened=opened)
 
-    def _keep(self, key: str, old: T | None, new: T | None) -> None:
-        if new == old:
-            return
-        if new is None:
-            self._items.pop(key, None)
-        else:
-            self._items[key] = new
-        self._on_change(key, old, new)
+    def _apply(self, event: Json) -> str | None:
+        """Takes in a watch event. Returns the key of its object, or None for a bookmark."""
+        obj = event["object"]
+        self._version = obj["metadata"]["resourceVersion"]
+        if event["type"] == "BOOKMARK":
+            return None
+        self._put_all(key := key_of(obj), None if event["type"] == "DELETED" else obj)
+        return key
+
+    def _put_all(self, key: str, obj: Json | None) -> None:
+        for store in self._stores:
+            store.put(key, obj)

@@ -1,13 +1,28 @@
 """The connections to the API server: TLS as Kubernetes' own clients verify it, and proxies."""
 
+import socket
 import ssl
 from typing import Any
 from urllib.parse import unquote
 
 import urllib3
+from urllib3.connection import HTTPConnection
 from urllib3.util import create_urllib3_context, make_headers, parse_url
 
 from gpugate.util.errors import InputError
+
+# A watch only reads, so it would never notice that the server's machine is gone. With these, the kernel ends
+# such a connection after 45 s, as client-go does with its pings. macOS lacks the first name.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+_SOCKET_OPTIONS = [
+    *HTTPConnection.default_socket_options,
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *(
+        (socket.IPPROTO_TCP, getattr(socket, name), n)
+        for name, n in _KEEPALIVE.items()
+        if hasattr(socket, name)
+    ),
+]
 
 
 def connection_pool(proxy: str | None, **tls: Any) -> urllib3.PoolManager:
@@ -16,7 +31,7 @@ def connection_pool(proxy: str | None, **tls: Any) -> urllib3.PoolManager:
     urllib3 loads the certificates into the context whenever it connects, and OpenSSL corrupts the heap if
     another thread is shaking hands with that context meanwhile, as many do when the API server comes back.
     """
-    manager = _manager(proxy, {"maxsize": 32, "retries": False, **tls})
+    manager = _manager(proxy, {"maxsize": 32, "retries": False, "socket_options": _SOCKET_OPTIONS, **tls})
     pool: Any = manager.pool_classes_by_scheme["https"]
 
     def connection(**options: Any) -> object:

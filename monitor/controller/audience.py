@@ -1,7 +1,10 @@
 """Who gets an Event that is about a pod."""
 
+from functools import partial
+
 from gpugate.api.record import Json
-from gpugate.kube.client import Api, ApiError, namespaced
+from gpugate.kube.client import Api, ApiError, namespaced, with_retries
+from gpugate.kube.events import pod_reference
 from monitor.controller.cache.read_pods import read_owner
 from monitor.controller.cache.snapshot import Pod
 
@@ -20,16 +23,16 @@ _DEPTH = 5
 
 def audience(api: Api, pod: Pod) -> list[Json]:
     """The pod, and its top-level owner, which will still be there when the pod and its log are gone."""
-    about = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+    about = pod_reference(pod.namespace, pod.name, pod.uid)
     if (top := pod.owner) is None:
         return [about]
     for _ in range(_DEPTH):
-        group = top.api_version.rpartition("/")[0]
-        if (group, top.kind) not in _READABLE:
+        group, _, version = top.api_version.rpartition("/")
+        if (group, top.kind) not in _READABLE or not version.isalnum():  # a pod's user wrote it
             break
         path = namespaced(pod.namespace, f"{top.kind.lower()}s", top.name, group=group and top.api_version)
         try:
-            above = read_owner(api.get(path))
+            above = read_owner(with_retries(partial(api.get, path)))
         except ApiError:
             break
         if above is None:

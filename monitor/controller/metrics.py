@@ -1,7 +1,7 @@
 """The controller's Prometheus metrics. A standby reports only that it does not lead."""
 
 from collections import Counter as Tally
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -27,13 +27,17 @@ from monitor.controller.node.summary import FLAGS
 NO_RESULT, NOT_RUN = "no_result", "not_run"
 _OTHER_CHECK = "other"  # a pod can call its check anything
 
-SetAside = Callable[[], Mapping[tuple[str, str], str]]
+
+def set_aside(planner: Planner, cache: ClusterCache) -> dict[tuple[str, str], str]:
+    """Returns, by resource and name, why the controller cannot handle an object."""
+    records = {("gpunodes", name): why for name, why in planner.set_aside.copy().items()}
+    return cache.unreadable() | records
 
 
 class Metrics(Collector):
     def __init__(self, settings: Settings, registry: CollectorRegistry) -> None:
         self._settings = settings
-        self._source: tuple[Planner, ClusterCache, SetAside] | None = None
+        self._source: tuple[Planner, ClusterCache] | None = None
         self._checks = {*CHECKS, *(each.name for each in settings.injection.custom)}
         self.leader = Gauge("gpugate_controller_leader", "1 on the elected controller.", registry=registry)
 
@@ -84,6 +88,8 @@ class Metrics(Collector):
                 self._actions.labels(action.__name__, outcome)
 
     def count_checks(self, old: Pod | None, new: Pod) -> None:
+        if self._source is None:  # the leader counts them
+            return
         earlier = old.outcomes if old and old.uid == new.uid else ()
         for outcome in new.outcomes:
             if outcome in earlier:
@@ -120,13 +126,13 @@ class Metrics(Collector):
             )
             self._to_block.observe(max(0, new.incident.held_since - onset))
 
-    def report_on(self, planner: Planner, cache: ClusterCache, set_aside: SetAside) -> None:
-        self._source = planner, cache, set_aside
+    def report_on(self, planner: Planner, cache: ClusterCache) -> None:
+        self._source = planner, cache
 
     def collect(self) -> Iterator[Metric]:
         if self._source is None:
             return
-        planner, cache, set_aside = self._source
+        planner, cache = self._source
         fleet, summaries = planner.fleet, planner.fleet.summaries.copy()
         states = GaugeMetricFamily("gpugate_nodes", "GPU nodes in each state.", labels=["state"])
         tally = Tally(summary.state for summary in summaries.values())
@@ -140,7 +146,7 @@ class Metrics(Collector):
         aside = GaugeMetricFamily(
             "gpugate_set_aside_objects", "Objects that it cannot handle.", labels=["resource"]
         )
-        resources = Tally(resource for resource, _ in set_aside())
+        resources = Tally(resource for resource, _ in set_aside(planner, cache))
         for resource in {"nodes", "gpunodes", "pods", *resources}:
             aside.add_metric([resource], resources[resource])
         yield aside

@@ -22,12 +22,12 @@ def retire(api: Api, settings: Settings, namespace: str, *, timeout: float) -> l
     scale = namespaced(namespace, "deployments", "gpugate-controller", group="apps/v1") + "/scale"
     if api.find(scale):
         api.patch(scale, {"spec": {"replicas": 0}})
-    cache, expired = ClusterCache(api, settings, namespace, changed=lambda *_: None), threading.Event()
+    cache, expired = ClusterCache(api, settings, namespace), threading.Event()
     timer = threading.Timer(timeout, expired.set)
     timer.start()
     cache.start()
     try:
-        if not cache.wait_until_synced(timeout):
+        if not cache.pods_synced.wait(timeout):
             raise GpugateError("cannot list the nodes, so none was released")
         return _release_all(api, settings, namespace, cache, expired)
     finally:

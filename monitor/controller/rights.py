@@ -1,17 +1,14 @@
 """Whether the controller has the rights that its mode needs. A missing one would show only at a fault."""
 
-import logging
 import threading
-import time
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpugate.api import names
 from gpugate.api.findings import REPAIRS
 from gpugate.api.names import Mode
 from gpugate.config.root import Settings
-from gpugate.kube.client import Api, ApiError
-
-log = logging.getLogger(__name__)
+from monitor.controller.reconciler import Reconciler, Shared
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _INTERVAL, _SOONEST = 60.0, 2.0
@@ -68,32 +65,36 @@ def needed_rights(settings: Settings, namespace: str) -> list[Right]:
     return rights
 
 
-class Rights:
-    """Asks once a minute, and every few seconds while a right is missing or a write has just been denied."""
+class Rights(Reconciler[Right]):
+    """Asks about each right once a minute, and sooner while it is missing or a write has just been denied."""
 
-    def __init__(self, api: Api, settings: Settings, namespace: str) -> None:
-        self._api, self._needed = api, needed_rights(settings, namespace)
-        self.doubt = threading.Event()
-        self.problem: str | None = None
+    name = "rights"
+    runs_in_standby = True
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="rights", daemon=True).start()
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self._needed = needed_rights(shared.settings, shared.namespace)
+        self._missing: set[Right] = set()
 
-    def _run(self) -> None:
-        while True:
-            self.doubt.clear()
-            try:
-                missing = [right for right in self._needed if not self._is_allowed(right)]
-                words = (
-                    f"{right.verb} {right.resource}/{right.subresource}".rstrip("/") for right in missing
-                )
-                self.problem = f"the controller may not {', '.join(words)}" if missing else None
-            except ApiError as error:  # the watches and the Lease report an outage
-                log.debug("rights not reviewed", extra={"error": str(error)})
-            time.sleep(_SOONEST)
-            if not self.problem:
-                self.doubt.wait(_INTERVAL - _SOONEST)
+    def needs(self) -> Sequence[threading.Event]:
+        return ()
 
-    def _is_allowed(self, right: Right) -> bool:
-        review = self._api.create(_REVIEWS, {"spec": {"resourceAttributes": right._asdict()}})
-        return bool(review["status"]["allowed"])
+    def initial_keys(self) -> Iterable[Right]:
+        return self._needed
+
+    def check_soon(self) -> None:
+        for right in self._needed:
+            self.enqueue_after(right, _SOONEST)
+
+    def reconcile(self, key: Right) -> None:
+        review = self._api.create(_REVIEWS, {"spec": {"resourceAttributes": key._asdict()}})
+        if review["status"]["allowed"]:
+            self._missing.discard(key)
+        else:
+            self._missing.add(key)
+        self.enqueue_after(key, _SOONEST if key in self._missing else _INTERVAL)
+
+    def problems(self) -> list[str]:
+        missing = [right for right in self._needed if right in self._missing]
+        words = (f"{right.verb} {right.resource}/{right.subresource}".rstrip("/") for right in missing)
+        return [f"the controller may not {', '.join(words)}"] if missing else []

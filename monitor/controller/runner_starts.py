@@ -5,24 +5,19 @@ controller can, from the runner's pod. Each deadline counts from an event of tha
 arrival of the pod that waits, so a runner that never starts delays only the pods of its first minutes.
 """
 
-import logging
-import threading
-import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpugate.api.record import Json
 from gpugate.checking.channel import MAX_RUNNER_START_SECONDS, RUNNER_EXPECTED_ANNOTATION
-from gpugate.kube.client import Api, ApiError, namespaced
 from gpugate.kube.events import epoch, timestamp
-from gpugate.kube.informer import Informer
-from monitor.controller.cache.cluster import ClusterCache
+from gpugate.kube.workqueue import Priority
+from monitor.controller.cache.by_node import ByNode
 from monitor.controller.cache.snapshot import Pod
+from monitor.controller.reconciler import Reconciler, Shared, for_each
+from monitor.controller.statuses import patch_pod_status
 
-log = logging.getLogger(__name__)
-
-_TICK_SECONDS = 1.0
-_RUNNER_SELECTOR = "app.kubernetes.io/name=gpugate,app.kubernetes.io/component=runner"
+_RUNNER_LABELS = {"app.kubernetes.io/name": "gpugate", "app.kubernetes.io/component": "runner"}
 # A new node's first pulls are often throttled. This leaves time for the kubelet to try three more times.
 _PULL_RETRY_SECONDS = 120.0
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable")
@@ -77,67 +72,55 @@ def _expected_until(container_status: Json, created: float) -> float:
     )
 
 
-class RunnerStarts:
-    """Only the leader calls `start`. A pod that an earlier leader told stops waiting at its deadline."""
+class RunnerStarts(Reconciler[str]):
+    """Its keys are nodes. A pod that an earlier leader told stops waiting at its deadline."""
 
-    def __init__(self, api: Api, namespace: str, cache: ClusterCache) -> None:
-        self._api, self._cache = api, cache
-        self._runners = Informer(
-            api,
-            namespaced(namespace, "pods"),
-            transform=read_runner,
-            query={"labelSelector": _RUNNER_SELECTOR},
-        )
+    name = "starting runners"
+    workers = 4
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self._by_node: ByNode[Runner] = ByNode(self._on_node)
+        self._runners = shared.cache.pods.add_store(self._read, self._by_node.update)
         self._written: dict[str, dict[str, str]] = {}  # by node and then by the pod's uid, its annotation
+        shared.cache.on_node.append(self._on_node)
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="runner starts", daemon=True).start()
+    def _read(self, pod: Json) -> Runner | None:
+        metadata = pod["metadata"]
+        if metadata["namespace"] != self._namespace:
+            return None
+        return read_runner(pod) if metadata.get("labels", {}).items() >= _RUNNER_LABELS.items() else None
 
-    def problems(self) -> list[str]:
-        return [self._runners.problem] if self._runners.problem else []
+    def _on_node(self, node: str, priority: Priority) -> None:
+        if node in self._written or self._deadline(node):
+            self.enqueue(node)
 
-    def _run(self) -> None:
-        self._runners.start().synced.wait()
-        while True:
-            try:
-                self.reconcile(self._runners.snapshot().values(), self._api.now())
-            except Exception:  # if this thread ended, the first pods of every new node would go untested
-                log.exception("cannot tell pods that their node's runner is starting")
-            time.sleep(_TICK_SECONDS)
+    def initial_keys(self) -> Iterable[str]:
+        return {runner.node for runner in self._runners.snapshot().values() if runner.expected_until}
 
-    def reconcile(self, runners: Iterable[Runner], now: float) -> None:
+    def _deadline(self, node: str) -> float:
+        """Returns until when the node's pods should wait for its runner, or 0 if they should not."""
+        runners = self._by_node.on(node)
+        if any(runner.ready for runner in runners):  # during an upgrade, the old runner still serves
+            return 0
+        deadline = max((runner.expected_until for runner in runners), default=0)
+        return deadline if deadline > self._api.now() else 0
+
+    def reconcile(self, key: str) -> None:
         """Gives each unstarted pod the deadline of its node's runner, or empties the one that it has."""
-        deadlines: dict[str, float] = {}
-        served = set()
-        for runner in runners:
-            if runner.ready:
-                served.add(runner.node)  # during an upgrade, the old runner serves while the new one starts
-            elif runner.expected_until > max(now, deadlines.get(runner.node, 0)):
-                deadlines[runner.node] = runner.expected_until
-        wanted = {node: timestamp(until) for node, until in deadlines.items() if node not in served}
-        for node in wanted.keys() | self._written.keys():
-            self._reconcile_node(node, wanted.get(node, ""))
+        written = self._written.setdefault(key, {})  # first, so that a change from now on is not missed
+        deadline = self._deadline(key)
+        wanted = timestamp(deadline) if deadline else ""
+        pods = {pod.uid: pod for pod in self._cache.pods_on(key) if pod.unstarted and not pod.unchecked}
 
-    def _reconcile_node(self, node: str, wanted: str) -> None:
-        before, after = self._written.pop(node, {}), {}
-        for pod in self._cache.pods_on(node):
-            value = before.get(pod.uid, "")
-            has_checks_ahead = pod.unstarted and not pod.unchecked
-            if has_checks_ahead and value != wanted and self._annotate(pod, wanted):
-                value = wanted
-            if has_checks_ahead and value:
-                after[pod.uid] = value
-        if after:
-            self._written[node] = after
+        def tell(pod: Pod) -> None:
+            if written.get(pod.uid, "") != wanted:
+                patch_pod_status(self._api, pod, annotations={RUNNER_EXPECTED_ANNOTATION: wanted})
+                written[pod.uid] = wanted
 
-    def _annotate(self, pod: Pod, value: str) -> bool:
-        """Writes through the pod's status, because the right to do that cannot change what a pod runs."""
-        metadata = {"uid": pod.uid, "annotations": {RUNNER_EXPECTED_ANNOTATION: value}}
-        try:
-            self._api.patch(f"{namespaced(pod.namespace, 'pods', pod.name)}/status", {"metadata": metadata})
-        except ApiError as error:
-            log.warning(
-                "cannot tell a pod to wait for its runner", extra={"pod": pod.name, "error": str(error)}
-            )
-            return False
-        return True
+        for_each(pods.values(), tell)
+        if deadline:
+            self._written[key] = {uid: written[uid] for uid in pods}
+            self.enqueue_after(key, deadline - self._api.now())
+        else:
+            del self._written[key]

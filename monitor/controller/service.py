@@ -1,14 +1,12 @@
-"""The controller as a process: it stands by until it is elected, and again when it no longer leads."""
+"""The controller as a process: it keeps its cache warm until it is elected, and then leads."""
 
-import gc
 import logging
 import os
 import signal
 import sys
 import threading
-import time
 from itertools import islice
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 
@@ -17,99 +15,110 @@ from gpugate.config.root import Settings
 from gpugate.kube.client import Api
 from gpugate.kube.election import Election, Term
 from gpugate.kube.probes import count_problems, serve_probes
+from gpugate.kube.workqueue import WorkQueue
 from gpugate.util.errors import GpugateError
-from monitor.controller.admissions import Admissions
+from monitor.controller.admissions import admissions
+from monitor.controller.cache.cluster import ClusterCache
 from monitor.controller.capacity_metrics import CapacityMetrics
-from monitor.controller.engine import Engine
-from monitor.controller.gangs.matchmaker import Matchmaker
-from monitor.controller.history.receivers import Receivers
+from monitor.controller.gangs.matchmaker import GroupWriter, Matchmaker
+from monitor.controller.history.receivers import notifications
 from monitor.controller.history.recorder import Recorder
+from monitor.controller.history.sweeper import Sweeper
 from monitor.controller.janitor.service import Janitor
-from monitor.controller.metrics import Metrics
+from monitor.controller.manager import Manager
+from monitor.controller.metrics import Metrics, set_aside
 from monitor.controller.node.budgets import Budget
+from monitor.controller.node_reconciler import NodeReconciler
+from monitor.controller.notices.events import PodEvents
 from monitor.controller.notices.service import Notifier
+from monitor.controller.reconciler import Reconciler, Shared
 from monitor.controller.rights import Rights
 from monitor.controller.runner_starts import RunnerStarts
+from monitor.controller.writer import Writer
 
 log = logging.getLogger(__name__)
 
-_LONGEST_TURN = 120.0
-_MOST_NAMED = 20
-# A taint takes the interpreter's lock dozens of times, and waits this long for each while a scrape runs.
-_SWITCH_INTERVAL = 0.001
-# Python 3.13's default. A parsed pod is hundreds of objects, so at the older one most events would start a
-# collection. At ten times as much, the failed requests of an outage pile up to several MB.
-_YOUNG_OBJECTS = 2000
+_MAX_NAMED = 20
 
 
-def serve(api: Api, settings: Settings, namespace: str, *, address: str, port: int) -> None:
-    """Returns on SIGTERM or SIGINT."""
-    sys.setswitchinterval(_SWITCH_INTERVAL)
-    gc.set_threshold(_YOUNG_OBJECTS)
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-    metrics = Metrics(settings, registry)
-    election = Election(api, namespace, LEASE, duration=settings.controller.lease_duration)
-    rights = Rights(api, settings, namespace)
-    engine = Engine(api, settings, namespace, metrics, leading=election.leading, denied=rights.doubt.set)
-    admissions = Admissions(
-        api,
-        settings,
-        namespace,
-        registry,
-        lambda: engine.planner.fleet.budgets.used(Budget.NODES),
-        election.leading,
-    )
-    gangs = Matchmaker(api, settings, namespace, engine.cache)
-    runner_starts = RunnerStarts(api, namespace, engine.cache)
-    notifier = Notifier(api, settings, engine.cache, registry, election.leading)
-    recorder = Recorder(api, settings, engine.cache, election.leading)
-    receivers = Receivers(api, settings, engine.cache.histories, registry, election.leading)
-    capacity = CapacityMetrics(api, engine.cache, registry, settings.resource_names)
-    janitor = Janitor(api, engine.cache, election.leading)
-    loop = threading.Thread(target=engine.run, name="decisions", daemon=True)
+class Controller:
+    def __init__(self, api: Api, settings: Settings, namespace: str) -> None:
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        self._metrics = Metrics(settings, self._registry)
+        self._election = Election(api, namespace, LEASE, duration=settings.controller.lease_duration)
+        self._election.news = self._report
+        self._cache = ClusterCache(api, settings, namespace)
+        self._cache.on_pod.append(self._metrics.count_checks)
+        CapacityMetrics(self._cache, self._registry, self._election.leading)
+        shared = Shared(api, settings, namespace, self._cache, WorkQueue(), self._election.leading)
+        rights = Rights(shared)
+        writer = Writer(shared, self._metrics, on_denied=rights.check_soon)
+        self._nodes = NodeReconciler(shared, self._metrics, writer)
+        reconcilers: list[Reconciler[Any]] = [rights, writer, self._nodes, *self._other_reconcilers(shared)]
+        self._manager = Manager(shared.queue, reconcilers, shared.leading)
 
-    def hung() -> list[str]:
-        stuck = loop.is_alive() and time.monotonic() - engine.last_turn > _LONGEST_TURN
-        return ["the loop of decisions hangs"] if stuck else []
-
-    def problems() -> list[str]:
+    def _other_reconcilers(self, shared: Shared) -> list[Reconciler[Any]]:
+        pod_events, group_writer = PodEvents(shared), GroupWriter(shared)
         return [
-            *filter(None, (election.problem, rights.problem)),
-            *engine.cache.problems(),
-            *admissions.problems(),
-            *gangs.problems(),
-            *runner_starts.problems(),
+            pod_events,
+            Notifier(shared, self._registry, pod_events),
+            group_writer,
+            Matchmaker(shared, group_writer),
+            RunnerStarts(shared),
+            *admissions(shared, self._registry, lambda: self._nodes.planner.fleet.budgets.used(Budget.NODES)),
+            Recorder(shared),
+            Sweeper(shared),
+            *notifications(shared, self._registry),
+            Janitor(shared),
         ]
 
-    def news() -> Term:
-        named = (f"{resource}/{name}: {why}" for (resource, name), why in sorted(engine.set_aside().items()))
-        # This is written into the Lease, so whoever reads it knows that the Lease could be reached.
-        others = (problem for problem in problems() if problem != election.problem)
-        return Term(problems=tuple(others), set_aside=tuple(islice(named, _MOST_NAMED)))
+    def serve(self, address: str, port: int) -> None:
+        """Returns on SIGTERM or SIGINT."""
+        stop = threading.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: stop.set())
+        count_problems(self._registry, self._problems)
+        serve_probes(
+            address, port, registry=self._registry, fatal=self._manager.failures, unready=self._unready
+        )
+        self._manager.start()
+        self._cache.start(pods_wait_for=self._nodes.counted)
+        log.info("standing by", extra={"identity": self._election.identity})
+        if self._election.acquire(stop, is_prepared=self._cache.is_warm):
+            self._lead(stop)
 
-    election.news = news
-    count_problems(registry, problems)
-    serve_probes(address, port, registry=registry, fatal=hung, unready=problems)
-    rights.start()
-    log.info("standing by", extra={"identity": election.identity})
-    if not election.acquire(stop):
-        return
-    log.info("elected")
-    metrics.leader.set(1)
-    engine.last_turn = time.monotonic()
-    for part in (loop, admissions, gangs, runner_starts, notifier, recorder, receivers, capacity, janitor):
-        part.start()
-    while not stop.wait(election.interval):
-        if not loop.is_alive():
-            election.resign()
-            raise GpugateError("the controller's loop has failed; see the error above")
-        if not election.renew():
-            _stand_by_afresh()
-    election.resign()
+    def _lead(self, stop: threading.Event) -> None:
+        log.info("elected")
+        self._metrics.leader.set(1)
+        self._manager.lead()
+        while not stop.wait(self._election.interval):
+            if failures := self._manager.failures():
+                self._election.resign()  # the standby need not wait for the kubelet to notice
+                raise GpugateError(f"the controller cannot go on: {'; '.join(failures)}")
+            if not self._election.renew():
+                _stand_by_afresh()
+        self._election.resign()
+
+    def _own_problems(self) -> list[str]:
+        return [*self._manager.problems(), *self._cache.problems()]
+
+    def _problems(self) -> list[str]:
+        return [*filter(None, [self._election.problem]), *self._own_problems()]
+
+    def _unready(self) -> list[str]:
+        listing = self._cache.still_listing()
+        return [*self._problems(), *([f"it is still listing {', '.join(listing)}"] if listing else [])]
+
+    def _report(self) -> Term:
+        """Returns what the leader writes into the Lease, for `gpugate status` and `gpugate doctor`."""
+        objects = sorted(set_aside(self._nodes.planner, self._cache).items())
+        named = (f"{resource}/{name}: {why}" for (resource, name), why in objects)
+        return Term(
+            problems=tuple(self._own_problems()),
+            listing=tuple(self._cache.still_listing()),
+            set_aside=tuple(islice(named, _MAX_NAMED)),
+        )
 
 
 def _stand_by_afresh() -> NoReturn:

@@ -1,10 +1,23 @@
-"""Writes the status of a GpuRequest or of a GpuMaintenance."""
+"""Writes the status of a GpuRequest, a GpuMaintenance or a pod."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Protocol
 
 from gpugate.api.maintenance import NodeProgress
+from gpugate.api.record import Json
 from gpugate.api.request import RequestStatus
-from gpugate.kube.client import JSON_PATCH, MAINTENANCES, REQUESTS, Api
+from gpugate.kube.client import JSON_PATCH, MAINTENANCES, REQUESTS, STRATEGIC_PATCH, Api, ApiError, namespaced
+
+_GONE = (404, 409, 422)  # the last two are for a pod of the same name and another uid
+
+
+class PodReference(Protocol):
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def uid(self) -> str: ...
 
 
 def set_request_status(api: Api, name: str, uid: str, status: RequestStatus) -> None:
@@ -20,3 +33,20 @@ def set_maintenance_progress(api: Api, name: str, nodes: Iterable[str], progress
     """Sets the entries of these nodes, and leaves those of the others as they are."""
     entry = progress.model_dump(mode="json")  # with null times, which a merge patch removes
     api.patch(f"{MAINTENANCES}/{name}/status", {"status": {"nodes": dict.fromkeys(nodes, entry)}})
+
+
+def patch_pod_status(
+    api: Api, pod: PodReference, *, annotations: Mapping[str, str], condition: Json | None = None
+) -> None:
+    """Annotates a pod through its status, because the right to do that cannot change what a pod runs.
+
+    A pod that is gone is no error, and a later pod of the same name is left alone.
+    """
+    patch: Json = {"metadata": {"uid": pod.uid, "annotations": annotations}}
+    if condition:
+        patch["status"] = {"conditions": [condition]}
+    try:
+        api.patch(f"{namespaced(pod.namespace, 'pods', pod.name)}/status", patch, STRATEGIC_PATCH)
+    except ApiError as error:
+        if error.status not in _GONE:
+            raise

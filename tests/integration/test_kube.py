@@ -27,16 +27,24 @@ def test_a_mirror_follows_changes_also_across_an_api_server_restart(cluster, nam
     mirror.stop()
 
 
-def test_a_watch_that_rests_between_batches_loses_no_event_and_ends_cleanly(cluster, namespace):
-    maps, made = namespaced(namespace, "configmaps"), [f"map-{n}" for n in range(40)]
-    query = {"labelSelector": "batch"}
-    query["resourceVersion"] = cluster.api.get(maps)["metadata"]["resourceVersion"]
-    for name in made:
-        cluster.api.create(maps, {"metadata": {"name": name, "labels": {"batch": ""}}})
+def test_a_list_of_many_pages_and_the_changes_during_it_give_the_present_state(cluster, namespace):
+    maps, names = namespaced(namespace, "configmaps"), [f"map-{n:03}" for n in range(250)]
+    for name in names:
+        cluster.api.create(maps, {"metadata": {"name": name}, "data": {"value": "old"}})
 
-    events = cluster.api.watch(maps, query, seconds=1, gather=0.05)
+    def change_later_pages(key, old, new):
+        if key.endswith(names[0]):
+            cluster.api.delete(f"{maps}/{names[-1]}")
+            cluster.api.patch(f"{maps}/{names[-2]}", {"data": {"value": "new"}})
 
-    assert [each["object"]["metadata"]["name"] for each in events if each["type"] == "ADDED"] == made
+    mirror = Informer(
+        cluster.api, maps, transform=lambda obj: obj["data"].get("value"), on_change=change_later_pages
+    )
+    mirror.start()
+
+    wanted = {f"{namespace}/{name}": "new" if name == names[-2] else "old" for name in names[:-1]}
+    assert wait_for("the mirror", lambda: mirror.synced.is_set() and mirror.snapshot() == wanted)
+    mirror.stop()
 
 
 def test_a_refusal_carries_the_status_and_the_reason(cluster):

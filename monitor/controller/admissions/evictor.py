@@ -1,74 +1,71 @@
 """Finds the pods that wait for a check's image, or that got in unchecked, and has them evicted."""
 
-import logging
 from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from gpugate.api.record import Json
-from gpugate.config.root import Settings
-from gpugate.kube.client import GPUNODES, NAMESPACES, NODES, Api, ApiError, namespaced
-from gpugate.kube.events import record_event
+from gpugate.kube.client import GPUNODES, NAMESPACES, NODES
+from gpugate.kube.events import pod_reference, record_event
 from gpugate.kube.pods import check_containers
+from monitor.controller.admissions.sightings import Sighting, Sightings
 from monitor.controller.cache.read_nodes import read_gpunode, read_node
 from monitor.controller.cache.read_pods import read_drain_policy, read_pod
 from monitor.controller.node.eviction import Circumstances, Evict, Evictor, Grounds
 from monitor.controller.orders import fleet_state
+from monitor.controller.reconciler import Reconciler, Shared
 from monitor.controller.stream import COMPONENT
 
-log = logging.getLogger(__name__)
-
-# While the webhook is down, each replacement is unchecked too.
-_UNCHECKED_AFTER, _BETWEEN_ROUNDS = 10.0, 600.0
-
-
-class Waiting(NamedTuple):
-    uid: str
-    since: float
-    for_image: bool  # or else it has no checks
+# While the webhook is down, each replacement is unchecked too. So a workload loses its pods in rounds.
+_UNCHECKED_AFTER, _ROUND, _BETWEEN_ROUNDS = 10.0, 5.0, 600.0
+_NO_ROOM_PAUSE = 5.0
 
 
-class WaitingPods:
-    def __init__(self, api: Api, settings: Settings, namespace: str, leading: Callable[[], bool]) -> None:
-        self._api, self._settings, self._namespace = api, settings, namespace
-        self._evictor = Evictor(api, settings, leading)
-        self._next_look: dict[str, float] = {}  # by the pod's uid
+class WaitingPods(Reconciler[Sighting]):
+    name = "waiting pods"
+    longest_pause = _BETWEEN_ROUNDS
+
+    def __init__(self, shared: Shared, sightings: Sightings) -> None:
+        super().__init__(shared)
+        self._sightings, self._evictor = sightings, Evictor(shared.api, shared.settings, shared.leading)
         self._evicted: deque[str] = deque(maxlen=256)
-        self._rounds: dict[str, float] = {}  # by the owner's uid
+        self._rounds: dict[str, float] = {}  # by the owner's uid, when its latest round began
+        sightings.listeners.append(self._on_sighting)
 
-    def reconcile(self, waiting: dict[str, Waiting], now: float) -> None:
-        """Evicts those of the pods, given by namespace and name, that have waited for long enough."""
-        uids = {pod.uid for pod in waiting.values()}
-        self._next_look = {uid: at for uid, at in self._next_look.items() if uid in uids}
-        self._rounds = {uid: at for uid, at in self._rounds.items() if now < at + _BETWEEN_ROUNDS}
-        for key, pod in waiting.items():
-            due = pod.since + (
-                self._settings.injection.suspension.after if pod.for_image else _UNCHECKED_AFTER
-            )
-            if now >= self._next_look.get(pod.uid, due) and self._evictor.has_room():
-                self._next_look[pod.uid] = now + _BETWEEN_ROUNDS
-                try:
-                    namespace, _, name = key.partition("/")
-                    self._consider(namespace, name, pod, now)
-                except ApiError as error:
-                    log.warning("a waiting pod was not evicted", extra={"pod": key, "error": str(error)})
+    def initial_keys(self) -> Iterable[Sighting]:
+        return filter(_waits, self._sightings.all())
+
+    def _on_sighting(self, key: str, old: Sighting | None, new: Sighting | None) -> None:
+        if new and _waits(new):
+            self.enqueue(new)
+
+    def reconcile(self, key: Sighting) -> None:
+        """Evicts a pod that has waited for long enough."""
+        if (since := self._sightings.since(key)) is None:
+            return
+        now = self._api.now()
+        due = since + (self._settings.injection.suspension.after if key.stuck else _UNCHECKED_AFTER)
+        if now < due:
+            self.enqueue_after(key, due - now)
+        elif not self._evictor.has_room():
+            self.enqueue_after(key, _NO_ROOM_PAUSE)
+        elif (found := self._sightings.live_pod(key)) and not _has_begun(found):
+            self._consider(found, now, for_image=key.stuck is not None)
+            self.enqueue_after(key, _BETWEEN_ROUNDS)
 
     def has_evicted(self, uid: str) -> bool:
         return uid in self._evicted
 
-    def _consider(self, namespace: str, name: str, waiting: Waiting, now: float) -> None:
-        found = self._api.find(namespaced(namespace, "pods", name))
-        if found is None or found["metadata"]["uid"] != waiting.uid or _has_begun(found):
-            return
+    def _consider(self, found: Json, now: float, *, for_image: bool) -> None:
+        self._rounds = {uid: at for uid, at in self._rounds.items() if now < at + _BETWEEN_ROUNDS}
         # The pod may have no node yet, which `read_pod` takes for one that no decision depends on.
         pod = read_pod(
             found | {"spec": {"nodeName": "none"} | found["spec"]}, self._settings, self._namespace
         )
-        if pod is None or (not waiting.for_image and self._rounds.get(pod.workload, now) != now):
+        if pod is None or (not for_image and now > self._rounds.get(pod.workload, now) + _ROUND):
             return
         why = (
             "it held GPUs while a check's image could not be pulled or run"
-            if waiting.for_image
+            if for_image
             else "it had no checks"
         )
         eviction = Evict(pod, Grounds.ADMISSION, why)
@@ -76,13 +73,13 @@ class WaitingPods:
         if not self._evictor.evict(eviction, self._circumstances(found)):
             self._evicted.remove(pod.uid)
             return
-        if not waiting.for_image:
-            self._rounds[pod.workload] = now
+        if not for_image:
+            self._rounds.setdefault(pod.workload, now)
         record_event(
             self._api,
-            {"apiVersion": "v1", "kind": "Pod", "uid": pod.uid, "name": name, "namespace": namespace},
+            pod_reference(pod.namespace, pod.name, pod.uid),
             reason=eviction.event_reason,
-            message=f"Pod {name} was evicted before it started, as {why}.",
+            message=f"Pod {pod.name} was evicted before it started, as {why}.",
             component=COMPONENT,
         )
 
@@ -98,6 +95,10 @@ class WaitingPods:
             paused=bool((record and record.pause) or fleet_state(api, self._namespace).pause),
             namespace_policy=read_drain_policy(api.find(f"{NAMESPACES}/{namespace}") or {}),
         )
+
+
+def _waits(sighting: Sighting) -> bool:
+    return sighting.stuck is None or sighting.stuck.lacks_known_image
 
 
 def _has_begun(pod: Json) -> bool:

@@ -6,7 +6,7 @@ from gpugate.api.record import Json
 from gpugate.config.root import Images
 from gpugate.kube.check_container import IMAGE_USER, restricted
 from gpugate.kube.suspensions import Suspension
-from monitor.controller.admissions.sightings import CREATE_FAILURES
+from monitor.controller.admissions.read_admission import CREATE_FAILURES
 
 LABELS = {"app.kubernetes.io/name": "gpugate", "app.kubernetes.io/component": "image-probe"}
 _RUNS = ["gpugate", "--version"]

@@ -1,99 +1,92 @@
-"""Reads what is wrong with one pod's admission."""
+"""The pods of opted-in namespaces that got in unchecked, or whose check cannot start."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpugate.api import names
-from gpugate.api.checks import BUILT_IN
 from gpugate.api.record import Json
-from gpugate.checking.policy import Policy
-from gpugate.checking.termination import last_termination
-from gpugate.kube.claims import Claim, uses_gpu
+from gpugate.checking.policy import Policies
+from gpugate.kube.claims import ClaimLookup
+from gpugate.kube.client import namespaced
 from gpugate.kube.events import epoch
-from gpugate.kube.pods import SKIPPED_ANNOTATION, annotations_of, check_containers, is_mirror, sidecars
-from gpugate.util.errors import InputError
+from monitor.controller.admissions.read_admission import (
+    Stuck,
+    is_unmarked,
+    opted_in_since,
+    stuck_check,
+    wants_checks,
+)
+from monitor.controller.reconciler import Shared
 
-_PULL_FAILURES = {
-    "ErrImageNeverPull",
-    "ErrImagePull",
-    "ImageInspectError",
-    "ImagePullBackOff",
-    "InvalidImageName",
-    "RegistryUnavailable",
-    "SignatureValidationFailed",
-}
-CREATE_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
-_START_FAILURES = ("StartError", "ContainerCannotRun")
-_NOT_A_PROGRAM = re.compile(r"exec(:|utable file| format error)")
-_SIGNALLED, _WRONG_ARCHITECTURE = 128, 255
-_NOT_EXECUTED = (126, 127, _WRONG_ARCHITECTURE)
+# An Event is the record that a pod has been counted, and the API server keeps one for an hour.
+RECENT = 3000
 
 
-@dataclass(frozen=True)
-class Stuck:
-    """A check that cannot start."""
+class Sighting(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+    created: float
+    stuck: Stuck | None = None  # None: the pod got in unchecked
+    by_claims: bool = False  # only its claims can tell whether it should have had checks
 
-    check: str
-    for_image: bool  # its image cannot be pulled or cannot run; otherwise its container cannot be created
-    image: str | None  # None unless it is an image in the settings: a pod's owner can change an image
-    node: str
-
-
-def stuck_check(pod: Json, policy: Policy) -> Stuck | None:
-    checks = check_containers(pod)
-    for status in pod.get("status", {}).get("initContainerStatuses", ()):
-        if (name := checks.get(status["name"])) is None:
-            continue
-        reason = status.get("state", {}).get("waiting", {}).get("reason")
-        for_image = reason in _PULL_FAILURES or _could_not_run(status, built_in=name in BUILT_IN)
-        if for_image or reason in CREATE_FAILURES:
-            known = [each for each in (policy.catalogue.get(name), policy.on_node.get(name)) if each]
-            image = next(
-                each["image"] for each in pod["spec"]["initContainers"] if each["name"] == status["name"]
-            )
-            return Stuck(
-                check=name if known else "other",
-                for_image=for_image,
-                image=image if any(each.image == image for each in known) else None,
-                node=pod["spec"].get("nodeName", ""),
-            )
-    return None
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
-def _could_not_run(status: Json, *, built_in: bool) -> bool:
-    """A built-in check writes a result before all else, so one that left none never got that far."""
-    ended = last_termination(status) or {"exitCode": 0}
-    code = ended["exitCode"]
-    if not code or _SIGNALLED < code < _WRONG_ARCHITECTURE or ended.get("reason") == "OOMKilled":
-        return False
-    if ended.get("reason") in _START_FAILURES:
-        # A runtime's hook also fails the start, as NVIDIA's does on a node with a lost GPU.
-        return bool(_NOT_A_PROGRAM.search(ended.get("message", "")))
-    return not ended.get("message") and (built_in or code in _NOT_EXECUTED)
+class Sightings:
+    def __init__(self, shared: Shared) -> None:
+        self._api, self._own_namespace = shared.api, shared.namespace
+        self._policies = Policies(shared.settings)
+        self._claims = ClaimLookup(shared.api, shared.settings.resource_names)
+        self._opted_in = shared.cache.namespaces.add_store(self._read_namespace)
+        self._pods = shared.cache.pods.add_store(self._read_pod, self._on_change)
+        self._since: dict[Sighting, float] = {}
+        self.listeners = self._pods.listeners
 
+    def all(self) -> list[Sighting]:
+        return list(self._since.copy())
 
-def is_unmarked(pod: Json) -> bool:
-    """The webhook leaves checks or reasons on every GPU pod that wants checks."""
-    return not (check_containers(pod) or SKIPPED_ANNOTATION in annotations_of(pod) or is_mirror(pod))
+    def since(self, sighting: Sighting) -> float | None:
+        """Returns when the pod was first seen like this, or None if it no longer is."""
+        return self._since.get(sighting)
 
+    def live_pod(self, sighting: Sighting) -> Json | None:
+        """Returns the pod as the API server has it, unless it is gone or its claims hold no GPU."""
+        pod = self._api.find(namespaced(sighting.namespace, "pods", sighting.name))
+        if pod is None or pod["metadata"]["uid"] != sighting.uid:
+            return None
+        if sighting.by_claims:
+            claims = self._claims.of(pod["spec"], sighting.namespace)
+            return pod if wants_checks(pod, self._policies.of(sighting.namespace), claims) else None
+        return pod
 
-def wants_checks(pod: Json, policy: Policy, claims: Mapping[str, Claim]) -> bool:
-    running = [*pod["spec"]["containers"], *sidecars(pod["spec"])]
-    if not any(uses_gpu(container, policy.settings.resource_names, claims) for container in running):
-        return False
-    try:
-        return bool(policy.choose(annotations_of(pod).get(names.CHECKS_ANNOTATION)))
-    except InputError:  # the webhook would have refused it
-        return True
+    def _on_change(self, key: str, old: Sighting | None, new: Sighting | None) -> None:
+        if old:
+            del self._since[old]
+        if new:
+            self._since[new] = self._api.now()
 
+    def _read_namespace(self, namespace: Json) -> float | None:
+        """Returns since when a namespace has been opted in."""
+        metadata = namespace["metadata"]
+        labelled = metadata.get("labels", {}).get(names.PREFLIGHT_LABEL) == names.PREFLIGHT_ENABLED
+        exempt = metadata["name"] in ("kube-system", self._own_namespace)
+        return opted_in_since(namespace) if labelled and not exempt else None
 
-def opted_in_since(namespace: Json) -> float:
-    """When the label was set, as near as the API server records it. Older pods were not to be checked."""
-    times = [
-        epoch(entry["time"])
-        for entry in namespace["metadata"].get("managedFields", ())
-        if f"f:{names.PREFLIGHT_LABEL}" in entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:labels", {})
-        and "time" in entry
-    ]
-    return min(times, default=epoch(namespace["metadata"]["creationTimestamp"]))
+    def _read_pod(self, pod: Json) -> Sighting | None:
+        metadata, phase = pod["metadata"], pod.get("status", {}).get("phase")
+        opted_in = self._opted_in.get(metadata["namespace"])
+        if opted_in is None or "deletionTimestamp" in metadata:
+            return None
+        policy, created = self._policies.of(metadata["namespace"]), epoch(metadata["creationTimestamp"])
+        sighting = Sighting(metadata["namespace"], metadata["name"], metadata["uid"], created)
+        old = created < max(opted_in, self._api.now() - RECENT)
+        # A pod whose check cannot start stays Pending, or fails.
+        may_be_stuck = phase == "Pending" or (phase == "Failed" and not old)
+        if may_be_stuck and (stuck := stuck_check(pod, policy)):
+            return sighting._replace(stuck=stuck)
+        if old or not is_unmarked(pod):
+            return None
+        if wants_checks(pod, policy, {}):
+            return sighting
+        return sighting._replace(by_claims=True) if pod["spec"].get("resourceClaims") else None

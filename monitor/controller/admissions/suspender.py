@@ -5,18 +5,21 @@ deleting a pull secret, and must not be able to switch off anyone else's checks 
 """
 
 import logging
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from gpugate.api.record import Json
 from gpugate.checking.policy import Policies
 from gpugate.config.injection import SuspensionSettings
-from gpugate.config.root import Settings
-from gpugate.kube.client import Api, namespaced
+from gpugate.kube.client import namespaced
 from gpugate.kube.events import epoch, record_event
 from gpugate.kube.suspensions import CONFIG_MAP, Suspension, read_suspensions, suspensions_data
+from monitor.controller.admissions.evictor import WaitingPods
 from monitor.controller.admissions.image_probe import LABELS, has_worked, probe_name, probe_pod
+from monitor.controller.admissions.metrics import Metrics
+from monitor.controller.admissions.sightings import Sighting, Sightings
+from monitor.controller.reconciler import Reconciler, Shared
 from monitor.controller.stream import COMPONENT
 
 log = logging.getLogger(__name__)
@@ -24,6 +27,9 @@ log = logging.getLogger(__name__)
 _LONGEST = 3600.0
 _SEVERAL = 2
 _BETWEEN_PROBES = 30.0
+_TICK = 1.0
+# The failure of a pod that was evicted still counts, since its replacement may fail on another node.
+_REMEMBERED = 600.0
 
 
 @dataclass(frozen=True)
@@ -82,17 +88,54 @@ def _shortest(earlier: Ended | None, settings: SuspensionSettings, now: float) -
     )
 
 
-class Suspender:
-    def __init__(self, api: Api, settings: Settings, namespace: str) -> None:
-        self._api, self._settings = api, settings
+class Suspender(Reconciler[None]):
+    """Has only one key, since one ConfigMap holds all suspensions."""
+
+    name = "suspensions"
+    longest_pause = 5.0
+
+    def __init__(
+        self,
+        shared: Shared,
+        sightings: Sightings,
+        waiting: WaitingPods,
+        metrics: Metrics,
+        fleet: Callable[[], int],
+    ) -> None:
+        """`fleet` returns the number of GPU nodes."""
+        super().__init__(shared)
+        settings, namespace = shared.settings, shared.namespace
+        self._waiting, self._metrics, self._fleet = waiting, metrics, fleet
+        self._failures: dict[str, PullFailure] = {}  # by the pod's namespace and name
+        self._of_evicted: deque[tuple[float, PullFailure]] = deque(maxlen=256)
+        sightings.listeners.append(self._on_sighting)
         self._path = namespaced(namespace, "configmaps", CONFIG_MAP)
         self._pods = namespaced(namespace, "pods")
         policy = Policies(settings).of("")
         self._images = {check.image for check in (*policy.catalogue.values(), *policy.on_node.values())}
         self._ended: dict[tuple[str, str], Ended] = {}
 
-    def reconcile(self, failures: list[PullFailure], now: float, fleet: int) -> tuple[Suspension, ...]:
-        """Returns the suspensions that are now in force."""
+    def initial_keys(self) -> Iterable[None]:
+        return [None]
+
+    def _on_sighting(self, key: str, old: Sighting | None, new: Sighting | None) -> None:
+        if new and new.stuck and new.stuck.for_image and new.stuck.image:
+            self._failures[key] = PullFailure(new.namespace, new.stuck.image, new.stuck.node, self._api.now())
+            self.enqueue_after(None, _TICK)
+        elif (ended := self._failures.pop(key, None)) and old and self._waiting.has_evicted(old.uid):
+            self._of_evicted.append((self._api.now(), ended))
+
+    def reconcile(self, key: None) -> None:
+        now, failures = self._api.now(), list(self._failures.copy().values())
+        if failures:
+            failures += [failure for at, failure in self._of_evicted.copy() if now < at + _REMEMBERED]
+        suspensions = self._update(failures, now, self._fleet())
+        self._metrics.suspended.set(len({suspension.namespace for suspension in suspensions}))
+        if failures or suspensions:
+            self.enqueue_after(None, _TICK)
+
+    def _update(self, failures: list[PullFailure], now: float, fleet: int) -> tuple[Suspension, ...]:
+        """Begins and ends suspensions. Returns those that are now in force."""
         stored = self._api.get(self._path)
         before = read_suspensions(stored)
         selector = ",".join(f"{key}={value}" for key, value in LABELS.items())

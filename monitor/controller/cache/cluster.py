@@ -1,10 +1,10 @@
 """The cluster as the controller sees it: an informer for each collection, indexed by node."""
 
-from collections import Counter
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, TypeGuard, TypeVar
+from typing import Any, TypeGuard
 
 from gpugate.api import names
 from gpugate.api.baselines import Baselines
@@ -15,8 +15,11 @@ from gpugate.kube.backoff import Backoff
 from gpugate.kube.client import GPUNODES, MAINTENANCES, NAMESPACES, NODES, PODS, REQUESTS, Api, namespaced
 from gpugate.kube.informer import Informer
 from gpugate.kube.stack import read_intolerant
+from gpugate.kube.workqueue import Priority
 from monitor.controller.cache import read_nodes as read
-from monitor.controller.cache.read_claims import AllocatedClaim, with_claims_resolved
+from monitor.controller.cache.by_node import ByNode
+from monitor.controller.cache.dra import DraCache
+from monitor.controller.cache.read_claims import with_claims_resolved
 from monitor.controller.cache.read_operators import read_maintenance, read_request, salvage_maintenance
 from monitor.controller.cache.read_pods import (
     read_drain_policy,
@@ -37,39 +40,12 @@ from monitor.controller.history.index import HistoryIndex
 from monitor.controller.manifests import jobs_path, remediations_path
 from monitor.controller.orders import FleetState
 
-T = TypeVar("T", Pod, RepairWork, NodeMaintenance, Request)
-
-# Small beside the second that the kubelet takes to report a check's end.
-_GATHER = 0.05
 _NO_BASELINES = Baselines()
 
 
 def _eager() -> Backoff:
-    """After an outage, a hold waits for the slowest of three watches. Only the leader retries this often."""
+    """After an outage, a hold waits for the slowest of three watches. Few clients retry this often."""
     return Backoff(0.1, 0.5)
-
-
-class _ByNode(Generic[T]):
-    """Each node's objects are replaced as a whole, so that another thread can read them with no lock."""
-
-    def __init__(self, changed: Callable[[str, bool], None], is_routine: Callable[[T], bool]) -> None:
-        self._items: dict[str, dict[str, T]] = {}
-        self._changed = changed
-        self._is_routine: Callable[[T], bool] = is_routine
-
-    def on(self, node: str) -> tuple[T, ...]:
-        return tuple(self._items.get(node, {}).values())
-
-    def update(self, key: str, old: T | None, new: T | None) -> None:
-        for node in {each.node for each in (old, new) if each}:
-            items = {name: each for name, each in self._items.get(node, {}).items() if name != key}
-            if new and new.node == node:
-                items[key] = new
-            if items:
-                self._items[node] = items
-            else:
-                self._items.pop(node, None)
-            self._changed(node, all(self._is_routine(each) for each in (old, new) if each))
 
 
 def _is_bystander(pod: Pod) -> bool:
@@ -90,29 +66,26 @@ def _has_gpus(node: Node | None, record: GpuNode | None) -> TypeGuard[Node]:
 
 
 class ClusterCache:
-    """Calls `changed` with a node's name whenever anything in that node's view has changed.
+    """Calls the `on_node` listeners with a node's name whenever anything in its snapshot has changed.
 
-    It also says whether the change is routine: a heartbeat, or a pod that only a drain would care about.
+    They are also told how pressing that is. A heartbeat, or a pod that only a drain cares about, has the
+    priority `BACKGROUND`. The `on_fleet` listeners hear of what concerns no single node.
     """
 
-    def __init__(
-        self,
-        api: Api,
-        settings: Settings,
-        namespace: str,
-        *,
-        changed: Callable[[str, bool], None],
-        pod_changed: Callable[[Pod | None, Pod], None] = lambda old, new: None,
-    ) -> None:
-        self._api, self._on_change, self.on_pod = api, changed, [pod_changed]
-        self.on_node: list[Callable[[str], None]] = []
+    def __init__(self, api: Api, settings: Settings, namespace: str) -> None:
+        self._api = api
+        self.on_node: list[Callable[[str, Priority], None]] = []
+        self.on_pod: list[Callable[[Pod | None, Pod], None]] = []
+        self.on_fleet: list[Callable[[], None]] = []
+        self.nodes_synced = threading.Event()  # all that a hold needs has been listed
+        self.pods_synced = threading.Event()  # and so have the pods and their claims
         self._started = self._api.now()
         self._agent_timeout = settings.controller.agent_timeout
         self._may_repair = names.Mode.REPAIR in settings.modes
-        self._wanting: set[str] = set()
+        self._waiting_pods: set[str] = set()
         self._heard: dict[str, float] = {}
-        self._pods_by_node: _ByNode[Pod] = _ByNode(self._changed, _is_bystander)
-        self._repairs: list[_ByNode[RepairWork]] = []
+        self._pods_by_node: ByNode[Pod] = ByNode(self._pods_changed, _is_bystander)
+        self._repairs: list[ByNode[RepairWork]] = []
         self.nodes = Informer(
             api,
             NODES,
@@ -134,9 +107,8 @@ class ClusterCache:
             salvage=salvage_pod,
             on_change=self._on_pod,
             backoff_once_synced=_eager(),
-            gather=_GATHER,
         )
-        self._policies = Informer(api, NAMESPACES, transform=read_drain_policy, on_change=self._wake_held)
+        self.namespaces = Informer(api, NAMESPACES, transform=read_drain_policy, on_change=self._wake_held)
         self._state = Informer(
             api,
             namespaced(namespace, "configmaps"),
@@ -155,7 +127,7 @@ class ClusterCache:
         self._intolerant = Informer(
             api, "/apis/apps/v1/daemonsets", transform=read_intolerant, on_change=self._wake_held
         )
-        self._maintenances_by_node: _ByNode[NodeMaintenance] = _ByNode(self._changed, lambda _: False)
+        self._maintenances_by_node: ByNode[NodeMaintenance] = ByNode(self._changed)
         self.maintenances = Informer(
             api,
             MAINTENANCES,
@@ -163,70 +135,111 @@ class ClusterCache:
             salvage=salvage_maintenance,
             on_change=self._on_maintenance,
         )
-        self._requests_by_node: _ByNode[Request] = _ByNode(self._changed, lambda _: False)
+        self._requests_by_node: ByNode[Request] = ByNode(self._changed)
         self.requests = Informer(
             api, REQUESTS, transform=read_request, on_change=self._requests_by_node.update
         )
         self.histories = HistoryIndex(api, settings, self._changed)
-        self._dra_nodes: Counter[str] = Counter()
-        self._claims_without_gpus: set[str] = set()
+        self.dra = DraCache(api, settings.resource_names, self._changed)
         self._state_key = f"{namespace}/{names.STATE_CONFIGMAP}"
-        self._needed: list[Informer[Any]] = [self.nodes, self.records, self.pods, self._policies, self._state]
-        self._needed += [self._baselines, self._intolerant, self.maintenances, self.requests]
-        self._needed += [self._watch_repairs(api, jobs_path(namespace), job=True)]
+        self._for_holds: list[Informer[Any]] = [
+            self.nodes,
+            self.records,
+            self.namespaces,
+            self._state,
+            self._baselines,
+            self._intolerant,
+            self.maintenances,
+            self.requests,
+            self._watch_repairs(api, jobs_path(namespace), job=True),
+        ]
+        self._long_lists: list[Informer[Any]] = [self.pods, self.histories.informer]
         # A remediation's CRD may not be installed yet, and that must not stop nodes from being held.
         paths = {remediations_path(found) for rung in REPAIRS if (found := settings.repair.template(rung))}
         self._optional = [self._watch_repairs(api, path, job=False) for path in paths]
-        self._all = (*self._needed, *self._optional, self.histories.informer)
 
-    def _changed(self, name: str, routine: bool = False) -> None:
-        self._on_change(name, routine)
+    def _changed(self, name: str, priority: Priority = Priority.URGENT) -> None:
         for listener in self.on_node:
-            listener(name)
+            listener(name, priority)
+
+    def _pods_changed(self, name: str, priority: Priority) -> None:
+        if self.pods.synced.is_set():  # every node is looked at after the first list
+            self._changed(name, priority)
+
+    def _fleet_changed(self) -> None:
+        for listener in self.on_fleet:
+            listener()
 
     def wake_with_history(self) -> None:
         """The nodes whose past has only now become known."""
         for name, record in self.records.snapshot().items():
             if self.histories.informer.get(name) or any(map(self.histories.has_trouble, record.gpus)):
-                self._changed(name)
+                self._changed(name, Priority.NORMAL)
 
     def pods_on(self, name: str) -> tuple[Pod, ...]:
-        return tuple(with_claims_resolved(pod, self._has_no_gpu) for pod in self._pods_by_node.on(name))
-
-    def _has_no_gpu(self, namespace: str, claim: str) -> bool:
-        return f"{namespace}/{claim}" in self._claims_without_gpus
+        return tuple(with_claims_resolved(pod, self.dra.holds_no_gpu) for pod in self._pods_by_node.on(name))
 
     def _watch_repairs(self, api: Api, path: str, *, job: bool) -> Informer[RepairWork]:
-        self._repairs.append(_ByNode(self._changed, lambda work: False))
+        self._repairs.append(ByNode(self._changed))
         transform = partial(read.read_repair, collection=path, job=job)
         query = {"labelSelector": names.STEP_LABEL}
         return Informer(api, path, transform=transform, on_change=self._repairs[-1].update, query=query)
 
-    def start(self) -> None:
+    def start(self, *, pods_wait_for: threading.Event | None = None) -> None:
+        """Lists what a hold needs first. The pods and the histories come later, as they would slow that."""
         self._started = self._api.now()
-        for informer in self._all:
+        for informer in (*self._for_holds, *self._optional):
             informer.start()
+        threading.Thread(target=self._sync, args=[pods_wait_for], name="first lists", daemon=True).start()
+
+    def _sync(self, pods_wait_for: threading.Event | None) -> None:
+        for informer in self._for_holds:
+            informer.synced.wait()
+        self.nodes_synced.set()
+        if pods_wait_for:
+            pods_wait_for.wait()
+        for informer in self._long_lists:
+            informer.start()
+        self.dra.start()
+        for informer in (self.pods, *self.dra.informers):
+            informer.synced.wait()
+        self.pods_synced.set()
+        self._fleet_changed()
+        self.histories.informer.synced.wait()
+        self._fleet_changed()
 
     def stop(self) -> None:
-        for informer in self._all:
+        for informer in (*self._needed(), *self._optional):
             informer.stop()
 
-    def wait_until_synced(self, timeout: float | None) -> bool:
-        return all(informer.synced.wait(timeout) for informer in self._needed)
+    def _needed(self) -> list[Informer[Any]]:
+        return [*self._for_holds, *self._long_lists, *self.dra.informers]
+
+    def still_listing(self) -> list[str]:
+        """Returns the resources whose first list is not complete."""
+        found = {informer.resource for informer in self._needed() if not informer.synced.is_set()}
+        return sorted(found if self.pods_synced.is_set() else found | {"pods"})
+
+    def is_warm(self) -> bool:
+        return self.pods_synced.is_set() and all(informer.is_current for informer in self._needed())
+
+    @property
+    def has_demand(self) -> bool:
+        """Whether a GPU pod that cannot preempt an idle test waits for a node."""
+        return bool(self._waiting_pods)
 
     @property
     def state(self) -> FleetState:
         return self._state.get(self._state_key) or FleetState()
 
     def problems(self) -> list[str]:
-        watched = (*self._needed, self.histories.informer, *(self._optional if self._may_repair else ()))
-        return [each.problem for each in watched if each.problem]
+        watched = (*self._needed(), *(self._optional if self._may_repair else ()))
+        return list(filter(None, (self.dra.problem, *(informer.problem for informer in watched))))
 
     def unreadable(self) -> dict[tuple[str, str], str]:
-        """By resource and name, why an object could not be read."""
-        return {
-            (each.resource, key): why for each in self._all for key, why in each.unreadable.copy().items()
-        }
+        """Returns, by resource and name, why an object could not be read."""
+        informers = (*self._needed(), *self._optional)
+        return {(i.resource, key): why for i in informers for key, why in i.unreadable.copy().items()}
 
     def silent_agents(self) -> int:
         deadline = self._api.now() - self._agent_timeout
@@ -245,9 +258,10 @@ class ClusterCache:
         orphan = record if record and not record.belongs_to(node) else None
         record = None if orphan else record
         spec, damage = read.read_spec(record.spec_json if record else "{}")
+        pods_known = self.pods_synced.is_set()
         pods = self.pods_on(name)
         # A node that has moved from the device plugin to DRA keeps the plugin's resource, at zero.
-        by_dra = self._dra_nodes[name] > 0 and not any(offer.capacity for offer in node.supply.offers)
+        by_dra = self.dra.offers_gpus(name) and not any(offer.capacity for offer in node.supply.offers)
         return NodeSnapshot(
             node=replace(node, gpu_resource="") if by_dra else node,
             by_dra=by_dra,
@@ -263,33 +277,17 @@ class ClusterCache:
             maintenances=self._maintenances_by_node.on(name),
             requests=self._requests_by_node.on(name),
             namespace_policies={
-                pod.namespace: policy for pod in pods if (policy := self._policies.get(pod.namespace))
+                pod.namespace: policy for pod in pods if (policy := self.namespaces.get(pod.namespace))
             },
             pause=(record and record.pause) or state.pause,
             resumed=state.resumed,
             heard=self._api.now() if orphan else self._heard.get(name, self._started),
             orphan=orphan,
             baselines=self._baselines.get(self._baselines_key) or _NO_BASELINES,
-            demand=bool(self._wanting),
+            pods_known=pods_known,
             unresolved=self.histories.unresolved(record.gpus if record else ()),
             past=self.histories.past(name, record.gpus if record else ()),
         )
-
-    def note_slice(self, old_node: str | None, new_node: str | None) -> None:
-        """A ResourceSlice of GPUs has come, gone or changed."""
-        for node, change in ((old_node, -1), (new_node, 1)) if old_node != new_node else ():
-            if node:
-                self._dra_nodes[node] += change
-                self._changed(node)
-
-    def note_claim(self, key: str, old: AllocatedClaim | None, new: AllocatedClaim | None) -> None:
-        """Records whether a ResourceClaim is known to hold no GPU, and wakes its node if it is."""
-        if new is None or not new.holds_no_gpu:
-            self._claims_without_gpus.discard(key)
-        elif key not in self._claims_without_gpus:
-            self._claims_without_gpus.add(key)
-            if new.node:
-                self._changed(new.node)
 
     def _read_pod(self, settings: Settings, namespace: str, pod: Json) -> Pod | None:
         if settings.tests.idle.enabled and waits_without_preempting(pod, settings, namespace):
@@ -299,23 +297,26 @@ class ClusterCache:
         return found and _by_own_clock(found, self._api.clock_lag())
 
     def _on_node(self, name: str, old: Node | None, new: Node | None) -> None:
-        self._changed(name, new is not None and old is not None and replace(old, version=new.version) == new)
+        routine = old and new and replace(old, version=new.version) == new
+        self._changed(name, Priority.BACKGROUND if routine else Priority.URGENT)
 
     def _on_record(self, name: str, old: GpuNode | None, new: GpuNode | None) -> None:
         if new is None:
             self._heard.pop(name, None)
         elif old is None or old.heartbeat != new.heartbeat:
             self._heard[name] = self._api.now()
-        self._changed(
-            name, bool(old and new and replace(old, version=new.version, heartbeat=new.heartbeat) == new)
-        )
+        routine = old and new and replace(old, version=new.version, heartbeat=new.heartbeat) == new
+        self._changed(name, Priority.BACKGROUND if routine else Priority.URGENT)
 
     def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
-        wanted = bool(self._wanting)
-        (self._wanting.add if new and not new.node else self._wanting.discard)(key)
-        for node in self.nodes.snapshot() if wanted != bool(self._wanting) else ():
-            self._changed(node)
-        self._pods_by_node.update(key, *(each if each and each.node else None for each in (old, new)))
+        had_demand = self.has_demand
+        if new and not new.node:
+            self._waiting_pods.add(key)
+        else:
+            self._waiting_pods.discard(key)
+        if had_demand != self.has_demand:
+            self._fleet_changed()
+        self._pods_by_node.update(key, *(pod if pod and pod.node else None for pod in (old, new)))
         if new and self.pods.synced.is_set():
             for listener in self.on_pod:
                 listener(old, new)
@@ -331,15 +332,15 @@ class ClusterCache:
     def _wake_held(self, key: str, old: object, new: object) -> None:
         for name, node in self.nodes.snapshot().items():
             if names.HELD_LABEL in node.labels:
-                self._changed(name)
+                self._changed(name, Priority.NORMAL)
 
     def _on_state(self, key: str, old: FleetState | None, new: FleetState | None) -> None:
         if (old and (old.pause, old.resumed)) != (new and (new.pause, new.resumed)):
             for name in self.nodes.snapshot():
-                self._changed(name)
+                self._changed(name, Priority.NORMAL)
 
     def _on_baselines(self, key: str, old: Baselines | None, new: Baselines | None) -> None:
         """Wakes only the nodes whose decision can depend on the change."""
         for name, record in self.records.snapshot().items():
             if record.has_pending_tests or record.state != names.State.HEALTHY:
-                self._changed(name)
+                self._changed(name, Priority.NORMAL)

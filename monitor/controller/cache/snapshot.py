@@ -323,7 +323,7 @@ class NodeSnapshot:
     orphan: GpuNode | None = None  # left behind by an earlier Node of this name
     taint_is_barred: bool = False  # a DaemonSet that its GPUs or adapters need does not tolerate the taint
     by_dra: bool = False  # it offers its GPUs only through DRA
-    demand: bool = False  # somewhere, a GPU pod that cannot preempt an idle test waits for a node
+    pods_known: bool = True  # after a cold start, `pods` and `check_pods` are incomplete for a while
     past: tuple[Span, ...] | None = None  # its own and its GPUs' recent incidents, once they are known
     unresolved: Mapping[str, Cause] | None = None  # by UUID, from any node's history, likewise
     baselines: Baselines = field(default_factory=Baselines)  # of the whole fleet

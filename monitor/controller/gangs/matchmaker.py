@@ -3,27 +3,27 @@
 import logging
 import secrets
 import threading
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 from gpugate.api import names
+from gpugate.api.record import Json
 from gpugate.checking.groups import Assignment, Member, form_groups
 from gpugate.checking.policy import Policies
-from gpugate.config.root import Settings
-from gpugate.kube.client import PODS, Api, ApiError, namespaced
-from gpugate.kube.informer import Informer
-from monitor.controller.cache.cluster import ClusterCache
+from gpugate.kube.client import CONFLICT, ApiError, namespaced, with_retries
+from gpugate.kube.workqueue import Priority
+from monitor.controller.cache.snapshot import NodeSnapshot
 from monitor.controller.check_pod import runtime_class_of
 from monitor.controller.gangs.members import GangPod, Stage, is_due, read_gang_pod
 from monitor.controller.gangs.partners import choose_partners, partner_pod
-from monitor.controller.node.executor import CONFLICT
+from monitor.controller.reconciler import Reconciler, Shared
+from monitor.controller.statuses import patch_pod_status
 
 log = logging.getLogger(__name__)
 
 _TICK = 0.25
-_WRITERS = 16
 # Clear of the ports of launchers, of NodePorts and of ephemeral ports, for pods on the host's network.
 _PORTS = range(21000, 22000)
 _NO_GANG = f"the pod is in no gang that gpugate knows; see the annotation {names.GANG_ANNOTATION}"
@@ -31,74 +31,110 @@ _NO_MEMBER = "no other member of its gang is at this check on another node"
 _NO_PARTNER = "no sound node of its model has a free GPU and adapters, to be its partner"
 
 
-class Matchmaker:
-    """Only the leader calls `start`. What it has not written is worked out afresh after a restart."""
+Gang = tuple[str, ...]  # empty for the pods that are in none
 
-    def __init__(self, api: Api, settings: Settings, namespace: str, cache: ClusterCache) -> None:
-        self._api, self._settings, self._namespace, self._cache = api, settings, namespace, cache
-        self._policies = Policies(settings)
-        self._changed = threading.Event()
-        self._since: dict[str, float] = {}  # this and the next two are by the uid of a pod that waits
-        self._told: set[str] = set()
-        self._partners: dict[str, int] = {}
-        self._pods = Informer(
-            api,
-            PODS,
-            transform=read_gang_pod,
-            on_change=lambda key, old, new: self._changed.set(),
-            query={
-                "labelSelector": names.PEERS_LABEL,
-                "fieldSelector": "status.phase!=Failed,status.phase!=Succeeded",
-            },
-        )
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="gangs", daemon=True).start()
+@dataclass
+class _Entry:
+    """A member of a gang, and what has been done for it since it began to wait."""
 
-    def problems(self) -> list[str]:
-        return [self._pods.problem] if self._pods.problem else []
+    pod: GangPod
+    since: float
+    assigned: bool = False
+    partners: int | None = None
 
-    def _run(self) -> None:
-        self._pods.start().synced.wait()
-        self._cache.nodes.synced.wait()
-        with ThreadPoolExecutor(_WRITERS) as writers:
-            while True:
-                self._changed.wait(_TICK if self._since else None)
-                self._changed.clear()
-                try:
-                    list(writers.map(self._tell, list(self._assignments())))
-                except Exception:  # the checks go ahead by themselves, but none would ever run again
-                    log.exception("cannot form groups")
 
-    def _assignments(self) -> Iterator[tuple[GangPod, Assignment]]:
-        now, pods = self._api.now(), list(self._pods.snapshot().values())
-        self._since = {
-            each.uid: self._since.get(each.uid, now) for each in pods if each.stage is Stage.WAITING
-        }
-        self._told &= self._since.keys()
-        self._partners = {uid: count for uid, count in self._partners.items() if uid in self._since}
-        gangs: defaultdict[tuple[str, ...], list[GangPod]] = defaultdict(list)
-        for pod in pods:
-            gangs[pod.gang].append(pod)
-        for gang, members in gangs.items():
-            waiting = [each for each in members if each.uid in self._since and each.uid not in self._told]
-            if not gang:
-                yield from ((each, Assignment(alone=_NO_GANG)) for each in waiting)
-            elif waiting:
-                yield from self._of_gang(members, waiting, now)
+class _Message(NamedTuple):
+    pod: GangPod
+    assignment: str
 
-    def _of_gang(
-        self, members: list[GangPod], waiting: list[GangPod], now: float
-    ) -> Iterator[tuple[GangPod, Assignment]]:
-        own = (each for each in waiting if each.namespace == self._namespace and each.step and not each.size)
-        if suspect := next(own, None):
-            if suspect.uid not in self._partners:
-                self._partners[suspect.uid] = self._recruit(suspect)
-            members = [replace(each, size=1 + self._partners[suspect.uid]) for each in members]
-        waited = now - min(self._since[each.uid] for each in waiting)
-        if not is_due(members, waited, self._policies.of(waiting[0].namespace).checks.nccl_peers.wait, now):
+    def __str__(self) -> str:
+        """Names the pod for the log, and leaves out the group's secret."""
+        return f"{self.pod.namespace}/{self.pod.name}"
+
+
+class GroupWriter(Reconciler[_Message]):
+    """Writes each pod's group into its annotation. The rest of the group counts on that."""
+
+    name = "groups"
+    workers = 16
+    longest_pause = 2.0
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self.pods = shared.cache.pods.add_store(_read_if_member)
+
+    def needs(self) -> Sequence[threading.Event]:
+        return ()
+
+    def reconcile(self, key: _Message) -> None:
+        present = self.pods.get(f"{key.pod.namespace}/{key.pod.name}")
+        if present and present.stage is Stage.WAITING:
+            patch_pod_status(self._api, key.pod, annotations={names.PEERS_ANNOTATION: key.assignment})
+
+
+def _read_if_member(pod: Json) -> GangPod | None:
+    ended = pod.get("status", {}).get("phase") in ("Failed", "Succeeded")
+    return (
+        read_gang_pod(pod) if names.PEERS_LABEL in pod["metadata"].get("labels", {}) and not ended else None
+    )
+
+
+class Matchmaker(Reconciler[Gang]):
+    """Its keys are gangs. What it has not written is worked out afresh after a restart."""
+
+    name = "gangs"
+    longest_pause = 2.0
+
+    def __init__(self, shared: Shared, writer: GroupWriter) -> None:
+        super().__init__(shared)
+        self._policies, self._writer = Policies(shared.settings), writer
+        self._gangs: dict[Gang, dict[str, _Entry]] = {}  # by the pod's uid
+        writer.pods.listeners.append(self._on_pod)
+
+    def initial_keys(self) -> Iterable[Gang]:
+        return self._gangs.copy()
+
+    def _on_pod(self, key: str, old: GangPod | None, new: GangPod | None) -> None:
+        if old and new and (old.uid, old.gang, old.stage) == (new.uid, new.gang, new.stage):
+            self._gangs[new.gang][new.uid].pod = new
+        elif new:
+            self._gangs.setdefault(new.gang, {})[new.uid] = _Entry(new, self._api.now())
+        if old and not (new and (old.uid, old.gang) == (new.uid, new.gang)):
+            del self._gangs[old.gang][old.uid]
+            if not self._gangs[old.gang]:
+                del self._gangs[old.gang]
+        for pod in filter(None, (old, new)):
+            self.enqueue(pod.gang)
+
+    def reconcile(self, key: Gang) -> None:
+        members = list(self._gangs.get(key, {}).copy().values())
+        waiting = {e.pod.uid: e for e in members if e.pod.stage is Stage.WAITING and not e.assigned}
+        if not waiting:
             return
-        for group in form_groups([(each, self._member(each)) for each in waiting]):
+        if key:
+            assignments = list(self._groups([entry.pod for entry in members], list(waiting.values())))
+        else:
+            assignments = [(entry.pod, Assignment(alone=_NO_GANG)) for entry in waiting.values()]
+        for pod, assignment in assignments:
+            waiting[pod.uid].assigned = True
+            self._writer.enqueue(
+                _Message(pod, assignment.model_dump_json(exclude_none=True)), Priority.URGENT
+            )
+        if not assignments:
+            self.enqueue_after(key, _TICK)
+
+    def _groups(self, members: list[GangPod], waiting: list[_Entry]) -> Iterator[tuple[GangPod, Assignment]]:
+        """Yields the group of each member that waits, or nothing while more members are expected."""
+        own = (e for e in waiting if e.pod.namespace == self._namespace and e.pod.step and not e.pod.size)
+        if suspect := next(own, None):
+            if suspect.partners is None:
+                suspect.partners = self._recruit(suspect.pod)
+            members = [replace(pod, size=1 + suspect.partners) for pod in members]
+        now, wait = self._api.now(), self._policies.of(members[0].namespace).checks.nccl_peers.wait
+        if not is_due(members, now - min(entry.since for entry in waiting), wait, now):
+            return
+        for group in form_groups([(entry.pod, self._member(entry.pod)) for entry in waiting]):
             if len(group) == 1:
                 yield group[0][0], Assignment(alone=_NO_PARTNER if suspect else _NO_MEMBER)
             else:
@@ -115,10 +151,7 @@ class Matchmaker:
         created = 0
         for number, view in enumerate(choose_partners(suspect, others, self._settings)):
             try:
-                manifest = partner_pod(
-                    pod, number, view, self._settings, runtime_class_of(self._api, self._settings)
-                )
-                self._api.create(namespaced(self._namespace, "pods"), manifest)
+                with_retries(partial(self._create_partner, pod, number, view))
             except ApiError as error:
                 if error.status != CONFLICT:
                     log.warning(
@@ -128,16 +161,9 @@ class Matchmaker:
             created += 1
         return created
 
-    def _tell(self, told: tuple[GangPod, Assignment]) -> None:
-        """Through the pod's status, as the right to write that cannot change what a pod runs."""
-        pod, assignment = told
-        self._told.add(pod.uid)
-        annotations = {names.PEERS_ANNOTATION: assignment.model_dump_json(exclude_none=True)}
-        try:
-            path = f"{namespaced(pod.namespace, 'pods', pod.name)}/status"
-            self._api.patch(path, {"metadata": {"uid": pod.uid, "annotations": annotations}})
-        except ApiError as error:  # its group goes on without it
-            log.warning("cannot give a pod its group", extra={"pod": pod.name, "error": str(error)})
+    def _create_partner(self, pod: GangPod, number: int, view: NodeSnapshot) -> None:
+        manifest = partner_pod(pod, number, view, self._settings, runtime_class_of(self._api, self._settings))
+        self._api.create(namespaced(self._namespace, "pods"), manifest)
 
 
 def _assign(group: Sequence[tuple[GangPod, Member]]) -> Iterator[tuple[GangPod, Assignment]]:

@@ -37,7 +37,7 @@ class HistoryIndex:
     def __init__(self, api: Api, settings: Settings, changed: Callable[[str], None]) -> None:
         self._api, self._settings = api, settings
         self._nodes: dict[str, frozenset[str]] = {}  # by UUID, where a GPU has had a recent incident
-        self.listeners = [changed]
+        self._changed = changed
         self.informer = Informer(api, HISTORIES, transform=self._summarise, on_change=self._on_change)
 
     def _summarise(self, obj: Json) -> Summary:
@@ -68,8 +68,8 @@ class HistoryIndex:
             self._nodes[gpu] = self._nodes.get(gpu, frozenset()) ^ {name}
             if not self._nodes[gpu]:
                 del self._nodes[gpu]
-        for listener in self.listeners:
-            listener(name)
+        if self.informer.synced.is_set():  # no decision reads the histories before that
+            self._changed(name)
 
     def departures(self, created_of: Callable[[str], float | None]) -> list[Departure]:
         """Returns the recent drains and failures that no present GpuNode knows of.

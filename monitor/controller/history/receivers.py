@@ -2,36 +2,32 @@
 
 1. An entry counts as delivered only once its history says so. So it arrives at least once, with one id.
 2. A node's entries arrive in order. One that is a day old, or is called malformed, is dropped.
-3. Each receiver has a thread of its own, and nothing waits for one.
+3. Each receiver has a worker of its own, and nothing waits for one.
 """
 
 import html
 import json
-import logging
+import random
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
-import urllib3
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from gpugate.api.history import Entry, open_history
 from gpugate.api.record import Json
 from gpugate.config.history import DAY, Receiver
-from gpugate.config.root import Settings
-from gpugate.kube.backoff import Backoff
-from gpugate.kube.client import HISTORIES, Api, ApiError, retry_after
+from gpugate.kube.client import HISTORIES, ApiError, retry_after
 from gpugate.kube.events import timestamp
-from monitor.controller.history.index import HistoryIndex
+from monitor.controller.history.index import Summary
 from monitor.controller.history.paging import entries_for
-
-log = logging.getLogger(__name__)
+from monitor.controller.history.post import post
+from monitor.controller.reconciler import Reconciler, Shared
 
 SECRETS = Path("/etc/gpugate-receivers")
 _TIMEOUT = 10.0
+_NODES_AT_ONCE = 5
 _MALFORMED = (400, 413, 422)
 
 
@@ -52,66 +48,62 @@ def payload(receiver: Receiver, node: str, uid: str, entry: Entry) -> tuple[str,
     }
 
 
-class Receivers:
-    """Only the leader calls `start`."""
+def notifications(shared: Shared, registry: CollectorRegistry) -> list["Notifications"]:
+    """Returns a reconciler for each receiver."""
+    backlog = Gauge(
+        "gpugate_notifications_backlog", "Entries that wait for it.", ["receiver"], registry=registry
+    )
+    outcomes = Counter(
+        "gpugate_notifications_total", "Tries and drops.", ["receiver", "outcome"], registry=registry
+    )
+    return [
+        Notifications(shared, receiver, backlog, outcomes)
+        for receiver in shared.settings.notifications.receivers
+    ]
 
-    def __init__(
-        self,
-        api: Api,
-        settings: Settings,
-        index: HistoryIndex,
-        registry: CollectorRegistry,
-        leading: Callable[[], bool],
-    ) -> None:
-        self._api, self._index, self._leading = api, index, leading
-        self._receivers = settings.notifications.receivers
-        self._wakes = {receiver.name: threading.Event() for receiver in self._receivers}
-        self._backlog = Gauge(
-            "gpugate_notifications_backlog", "Entries that wait for it.", ["receiver"], registry=registry
-        )
-        self._outcomes = Counter(
-            "gpugate_notifications_total", "Tries and drops.", ["receiver", "outcome"], registry=registry
-        )
-        index.listeners.append(self._on_history)
 
-    def _on_history(self, node: str) -> None:
-        if (summary := self._index.informer.get(node)) and summary.backlog:
-            for wake in self._wakes.values():
-                wake.set()
+class Notifications(Reconciler[str]):
+    """Delivers to one receiver. Its only key is the receiver's name, so all nodes share one back-off."""
 
-    def start(self) -> None:
-        for receiver in self._receivers:
-            self._backlog.labels(receiver.name).set_function(partial(self._size, receiver))
-            for outcome in ("delivered", "failed", "dropped"):
-                self._outcomes.labels(receiver.name, outcome)
-            name = f"to {receiver.name}"
-            threading.Thread(target=self._run, args=[receiver], name=name, daemon=True).start()
+    longest_pause = 120.0
 
-    def _waiting(self, receiver: Receiver) -> dict[str, int]:
-        summaries = self._index.informer.snapshot().items()
-        return {
-            node: n for node, summary in summaries for name, n in summary.backlog if name == receiver.name
-        }
+    def __init__(self, shared: Shared, receiver: Receiver, backlog: Gauge, outcomes: Counter) -> None:
+        super().__init__(shared)
+        self.name, self._receiver = f"notifications to {receiver.name}", receiver
+        self._histories = shared.cache.histories.informer
+        self._backlog, self._outcomes = backlog, outcomes
+        self._histories.listeners.append(self._on_history)
 
-    def _size(self, receiver: Receiver) -> float:
-        return sum(self._waiting(receiver).values())
+    def needs(self) -> Sequence[threading.Event]:
+        return [self._histories.synced]
 
-    def _run(self, receiver: Receiver) -> None:
-        wake, backoff = self._wakes[receiver.name], Backoff(1, 120)
-        while wake.wait():
-            wake.clear()
-            for node in self._waiting(receiver):
-                try:
-                    self._deliver(receiver, node)
-                    backoff.reset()
-                except Exception as error:
-                    # Only the kind of any other error is logged, since its words can hold the secret URL.
-                    known = error if isinstance(error, ApiError) else None
-                    extra = {"receiver": receiver.name, "error": str(known or type(error).__name__)}
-                    log.warning("a notification is not delivered yet", extra=extra)
-                    self._outcomes.labels(receiver.name, "failed").inc()
-                    time.sleep(backoff.pause(known.retry_after if known else 0))
-                    wake.set()
+    def initial_keys(self) -> Iterable[str]:
+        self._backlog.labels(self._receiver.name).set_function(lambda: sum(self._waiting().values()))
+        for outcome in ("delivered", "failed", "dropped"):
+            self._outcomes.labels(self._receiver.name, outcome)
+        return [self._receiver.name]
+
+    def _on_history(self, node: str, old: Summary | None, new: Summary | None) -> None:
+        if new and new.backlog and not self.is_backing_off(self._receiver.name):
+            self.enqueue(self._receiver.name)
+
+    def _waiting(self) -> dict[str, int]:
+        """Returns, by node, the number of entries that the receiver has yet to get."""
+        summaries, own = self._histories.snapshot().items(), self._receiver.name
+        return {node: n for node, summary in summaries for name, n in summary.backlog if name == own}
+
+    def reconcile(self, key: str) -> None:
+        nodes = list(self._waiting())
+        random.shuffle(nodes)  # so that one node whose entry always fails keeps no other waiting for ever
+        for node in nodes[:_NODES_AT_ONCE]:
+            try:
+                self._deliver(self._receiver, node)
+            except Exception:
+                self._outcomes.labels(key, "failed").inc()
+                raise
+            self.forget(key)
+        if len(nodes) > _NODES_AT_ONCE:
+            self.enqueue(key)
 
     def _deliver(self, receiver: Receiver, node: str) -> None:
         if (found := self._api.find(f"{HISTORIES}/{node}")) is None:
@@ -139,17 +131,7 @@ class Receivers:
                 0, "this controller no longer leads" if url else "its Secret is missing, or has no url"
             )
         headers = {"Content-Type": content_type} | ({"Authorization": authorization} if authorization else {})
-        with urllib3.PoolManager() as pool:
-            answer = pool.request(
-                "POST",
-                url,
-                body=json.dumps(body),
-                headers=headers,
-                timeout=_TIMEOUT,
-                retries=False,
-                preload_content=False,
-            )
-            answer.close()
+        answer = post(url, json.dumps(body), headers, timeout=_TIMEOUT)
         if answer.status >= 300 and answer.status not in _MALFORMED:
             raise ApiError(answer.status, f"it answered with HTTP {answer.status}", retry_after(answer))
         return answer.status < 300

@@ -1,60 +1,56 @@
 """Finds the janitor's chores every few seconds, and carries them out."""
 
-import logging
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 
 from gpugate.api import names
 from gpugate.api.request import RequestPhase
-from gpugate.kube.client import MAINTENANCES, REQUESTS, Api, ApiError
+from gpugate.kube.client import MAINTENANCES, REQUESTS
 from monitor.controller import statuses
-from monitor.controller.cache.cluster import ClusterCache
 from monitor.controller.cache.read_operators import read_maintenance
 from monitor.controller.janitor import chores
 from monitor.controller.node.requests import final_status
+from monitor.controller.reconciler import Reconciler, Shared
 
-log = logging.getLogger(__name__)
-
-_TICK_SECONDS = 5.0
+_SEARCH_INTERVAL = 5.0
 
 
-class Janitor:
-    """Only the leader calls `start`. A new leader counts each chore's delay from its own start."""
+class Janitor(Reconciler[chores.Chore | None]):
+    """Its keys are the chores, and None for the search. A new leader counts each delay from its own start."""
 
-    def __init__(self, api: Api, cache: ClusterCache, leading: Callable[[], bool]) -> None:
-        self._api, self._cache, self._leading = api, cache, leading
+    name = "chores"
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
         self._wanted_since: dict[chores.Chore, float] = {}
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="janitor", daemon=True).start()
+    def needs(self) -> Sequence[threading.Event]:
+        return [self._cache.nodes_synced]
 
-    def _run(self) -> None:
-        self._cache.wait_until_synced(None)
-        while True:
-            self.sweep(self._api.now())
-            time.sleep(_TICK_SECONDS)
+    def initial_keys(self) -> Iterable[None]:
+        return [None]
 
-    def sweep(self, now: float) -> None:
-        """Carries out the chores that are due. One that fails is tried again at the next sweep."""
+    def reconcile(self, key: chores.Chore | None) -> None:
+        if key is None:
+            self.enqueue_after(None, _SEARCH_INTERVAL)
+            for chore in self.due_chores(self._api.now()):
+                self.enqueue(chore)
+        elif key in self._wanted_since:
+            self._carry_out(key, self._api.now())
+            del self._wanted_since[key]
+
+    def due_chores(self, now: float) -> list[chores.Chore]:
         cache = self._cache
         if cache.nodes.problem or cache.records.problem:  # a node may only seem to be unknown
             self._wanted_since = {}
-            return
+            return []
         requests, maintenances = cache.requests.snapshot().values(), cache.maintenances.snapshot().values()
         wanted = [
             *chores.request_chores(requests, now, is_known=cache.has_gpus, has_incident=self._has_incident),
             *chores.maintenance_chores(maintenances, now, is_known=cache.has_gpus),
         ]
         due, self._wanted_since = chores.due_chores(wanted, self._wanted_since, now)
-        for chore in due:
-            if not self._leading():
-                return
-            try:
-                self._carry_out(chore, now)
-                del self._wanted_since[chore]
-            except ApiError as error:
-                log.warning("cannot tidy up yet", extra={"object": chore.name, "error": str(error)})
+        return due
 
     def _has_incident(self, node: str, incident: str) -> bool:
         """Says whether the node has this incident, or may have it in a record that cannot be read."""

@@ -140,6 +140,10 @@ class Budgets:
     def holders(self, budget: Budget, scope: str = FLEET) -> set[str]:
         return self._holders.get((budget, scope), set())
 
+    def all_holders(self, budget: Budget) -> set[str]:
+        """Returns the nodes that have a place in any scope of a budget."""
+        return {node for claim, nodes in self._holders.items() if claim[0] is budget for node in nodes}
+
     def used(self, budget: Budget, scope: str = FLEET, *, besides: str = "") -> int:
         holders = self.holders(budget, scope)
         return len(holders) - (besides in holders)

@@ -12,6 +12,7 @@ from gpugate.config.root import Settings
 from gpugate.fleet.supply import Inventory
 from gpugate.kube.claims import holds_no_gpu
 from gpugate.kube.client import (
+    CONFLICT,
     GPUNODES,
     JSON_PATCH,
     MAINTENANCES,
@@ -41,7 +42,6 @@ from monitor.controller.stream import COMPONENT, Stream
 
 log = logging.getLogger(__name__)
 
-CONFLICT = 409
 _PRECONDITION_FAILED = 412
 
 

@@ -64,6 +64,7 @@ class Fleet:
         self._usual_shapes: dict[str, Shape | None] = {}
         self._idle_queue: list[str] | None = None
         self._affects_all = False
+        self.has_demand = False  # a GPU pod that cannot preempt a test has lately waited for a node
 
     def summary(self, node: str) -> NodeSummary:
         return self.summaries.get(node, _NOTHING)
@@ -96,10 +97,19 @@ class Fleet:
         affected = self.budgets.take_affected() | self.breaker.take_affected()
         if self._settings.tests.idle.enabled:
             affected.update(self.next_for_idle_test())
-        if self._affects_all:
-            self._affects_all = False
-            affected.update(self.summaries)
         return affected
+
+    def take_affects_all(self) -> bool:
+        """Says whether something has changed since the last call that may matter to any node's decision."""
+        affects_all, self._affects_all = self._affects_all, False
+        return affects_all
+
+    def set_demand(self, has_demand: bool) -> set[str]:
+        """Notes whether pods wait for GPUs. Returns the nodes whose test must now give way to them."""
+        begins, self.has_demand = has_demand and not self.has_demand, has_demand
+        if not begins:
+            return set()
+        return self.budgets.all_holders(Budget.IDLE_TESTS) | self.budgets.all_holders(Budget.BASELINE_RUNS)
 
     def _update_wanted_baselines(self) -> None:
         """The first node that wants a baseline has all others decided again, as any of them may give it."""
@@ -140,6 +150,8 @@ class Fleet:
 
     def next_for_idle_test(self) -> list[str]:
         """Returns the nodes that have waited longest for an idle test, as far as there is room."""
+        if self.has_demand:
+            return []
         if self._idle_queue is None:
             due = {name: s.idle_due for name, s in self.summaries.items() if s.idle_due is not None}
             self._idle_queue = sorted(due, key=lambda name: (due[name], name))

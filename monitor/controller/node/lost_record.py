@@ -18,7 +18,7 @@ _FIRST_STATES = (State.SUSPECT, State.QUARANTINED, State.MAINTENANCE, State.VERI
 def recover(ctx: Context) -> Effects:
     """Writes a new record with all that is still known. The node's next decision carries on from that."""
     damage = ctx.view.damage
-    if not (damage or _has_unexplained_hold(ctx) or _has_unexplained_failure(ctx)):
+    if not (damage or _has_unexplained_hold(ctx) or has_unexplained_failure(ctx)):
         return
     yield Stop()
     problem = damage.problem if damage else "its record was deleted or reset"
@@ -33,7 +33,7 @@ def recover(ctx: Context) -> Effects:
         return
     yield Note(Remark.RECORD_REPLACED, f"{problem}, and the node was not held", warning=True)
     lasting: list[Cause] = [cause for cause in saved if cause.needs_proof]
-    if lasting or _has_unexplained_failure(ctx):
+    if lasting or has_unexplained_failure(ctx):
         yield AddCauses((*(lasting or [lost]), *causes.present(ctx)))
         yield Then(healthy.reconcile)
 
@@ -50,7 +50,7 @@ def _has_unexplained_hold(ctx: Context) -> bool:
     return not just_begun or bool(_evidence(ctx))
 
 
-def _has_unexplained_failure(ctx: Context) -> bool:
+def has_unexplained_failure(ctx: Context) -> bool:
     """Says whether the Node shows a confirmed failure that a record with no past knows nothing of."""
     condition = ctx.node.conditions.get(Condition.PREFLIGHT)
     return bool(condition and condition.status == "True") and not (ctx.spec.history or ctx.node.held)

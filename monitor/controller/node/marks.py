@@ -96,7 +96,8 @@ def _labels(ctx: Context) -> _Changes:
         names.HELD_SINCE_LABEL: None if held_since is None else str(round(held_since * 1000)),
     }
     # A restarted kubelet kills a running pod whose required node affinity no longer holds.
-    if ctx.view.retiring or not any(pod.reads_probation and not pod.finished for pod in ctx.view.pods):
+    is_read = any(pod.reads_probation and not pod.finished for pod in ctx.view.pods)
+    if ctx.view.retiring or (ctx.view.pods_known and not is_read):
         mark = names.REPEAT_OFFENDER if spec.offender else names.REPAIRED
         labels[names.PROBATION_LABEL] = mark if spec.is_distrusted and ctx.may_act else None
     for key in ctx.settings.repair.reset.pause_labels:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -55,6 +56,8 @@ class Planner:
         self.fleet = Fleet(settings)
         self._departed = Departed(self.fleet, settings.quarantine.correlation.share_window)
         self.set_aside: dict[str, str] = {}  # by node, the reason
+        self.errors: dict[str, Exception] = {}  # by node, why the last call could not even set it aside
+        self._troubled: dict[str, _Rank] = {}
 
     def restore(self, departures: Iterable[Departure]) -> None:
         """Counts the Nodes that were deleted before this controller began to lead. Drains wait for that."""
@@ -62,18 +65,51 @@ class Planner:
             self._departed.add(departure)
         self.fleet.budgets.learn_past_drains()
 
+    def observe(self, changed: Iterable[str], now: float) -> None:
+        """Keeps the fleet's counts true, and decides nothing. A standby does this, to be ready to lead."""
+        self._observe_all(changed, now, lambda name: False)
+
     def plan(
         self, changed: Iterable[str], now: float, *, is_busy: Callable[[str], bool] = lambda name: False
     ) -> Iterator[tuple[NodeSnapshot, Decision]]:
         """Yields the decisions. A node whose last one is still being carried out is only counted."""
-        ranks = {name: self._observe(name, now, busy=is_busy(name)) for name in changed}
+        ranks = self._observe_all(changed, now, is_busy)
+        for _, name in sorted((rank, name) for name, rank in ranks.items() if rank and not is_busy(name)):
+            with self._isolated(name):
+                view = self._snapshot(name)
+                decided = view and (view, self._decide(view, now))
+            if name not in self.errors and decided:
+                yield decided
+
+    def troubled_nodes(self) -> list[str]:
+        """Returns the nodes that have a fault or an incident, worst first."""
+        return sorted(self._troubled, key=self._troubled.__getitem__)
+
+    @contextmanager
+    def _isolated(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.errors[name] = error
+
+    def _observe_all(
+        self, changed: Iterable[str], now: float, is_busy: Callable[[str], bool]
+    ) -> dict[str, _Rank | None]:
+        """Observes the changed nodes, and then those that they affect."""
+        ranks: dict[str, _Rank | None] = {}
+        self.errors = {}
+
+        def observe(name: str) -> None:
+            with self._isolated(name):
+                ranks[name] = self._observe(name, now, busy=is_busy(name))
+
+        for name in changed:
+            observe(name)
         self._departed.update(now, self._resumed)
         for name in self.fleet.take_affected() - ranks.keys():
             if self.fleet.summary(name).state:
-                ranks[name] = self._observe(name, now, busy=is_busy(name))
-        for _, name in sorted((rank, name) for name, rank in ranks.items() if rank and not is_busy(name)):
-            if view := self._snapshot(name):
-                yield view, self._decide(view, now)
+                observe(name)
+        return ranks
 
     def _observe(self, name: str, now: float, *, busy: bool) -> _Rank | None:
         """Brings the node's summary up to date. Returns its place in the queue, or None if it is gone."""
@@ -81,7 +117,7 @@ class Planner:
         if view is None or view.node.uid != old.uid:
             self._departed.add_node(old)
         if view is None:
-            for index in (self._reserved, self.fleet.budgets.waiting, self.set_aside):
+            for index in (self._reserved, self.fleet.budgets.waiting, self.set_aside, self._troubled):
                 index.pop(name, None)
             self.fleet.put(name, None)
             return None
@@ -98,7 +134,12 @@ class Planner:
             else:
                 del self._reserved[name]
         self.fleet.put(name, summary)
-        return -severity, view.spec.incident.opened if view.spec.incident else now
+        rank = -severity, view.spec.incident.opened if view.spec.incident else now
+        if severity or view.spec.incident:
+            self._troubled[name] = rank
+        else:
+            self._troubled.pop(name, None)
+        return rank
 
     def _decide(self, view: NodeSnapshot, now: float) -> Decision:
         name, decision = view.node.name, self._decide_or_set_aside(view, now)

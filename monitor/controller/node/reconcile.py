@@ -130,6 +130,8 @@ def decide(view: NodeSnapshot, fleet: Fleet, settings: Settings, now: float) -> 
         return Decision(view.spec, tuple(CreateMaintenance(*wanted) for wanted in missing))
     draft = Draft(Context.of(view, fleet, settings, now))
     draft.apply(Update(**NO_WAIT))
+    if not view.pods_known:
+        return _decide_without_pods(draft)
     if older and older.dropped:
         message = (
             f"the upgrade has dropped an unfinished {' and '.join(older.dropped)}; run the command again"
@@ -143,6 +145,41 @@ def decide(view: NodeSnapshot, fleet: Fleet, settings: Settings, now: float) -> 
     for step in _LAST:
         draft.run(step)
     return Decision(draft.ctx.spec, tuple(_actions(draft)), draft.wake, draft.blocked_by)
+
+
+def _decide_without_pods(draft: Draft) -> Decision:
+    """Holds a node that must be held. Nothing else happens to any node until the pods have been listed."""
+    view = draft.ctx.view
+    draft.run(windows.update)
+    if not _needs_first_hold(draft.ctx):
+        return Decision(view.spec, (), draft.wake)
+    for step in (frozen.freeze_or_thaw, _observe_causes, states.reconcile):
+        if not draft.decided:
+            draft.run(step)
+    draft.run(states.describe_next_step)
+    actions = _actions(draft)
+    if _record_needs_pods(Context.of(view, draft.ctx.fleet, draft.ctx.settings, draft.ctx.now)):
+        actions = [action for action in actions if isinstance(action, PatchNode)]
+    return Decision(draft.ctx.spec, tuple(actions), draft.wake, draft.blocked_by)
+
+
+def _needs_first_hold(ctx: Context) -> bool:
+    in_service = ctx.spec.state in (State.HEALTHY, State.DEFERRED) and not ctx.node.held
+    return in_service and ctx.calls_for_a_hold
+
+
+def _record_needs_pods(ctx: Context) -> bool:
+    """Says whether writing the record now could lose a failure that only a pod or the old one shows."""
+    unread_run = ctx.spec.run is not None and not ctx.spec.run.noted
+    reported = ctx.spec.incident is not None and bool(ctx.spec.incident.reports)
+    migrating = ctx.record is not None and ctx.record.older_orders is not None
+    return (
+        unread_run
+        or reported
+        or migrating
+        or bool(ctx.view.damage)
+        or lost_record.has_unexplained_failure(ctx)
+    )
 
 
 def _actions(draft: Draft) -> list[Action]:

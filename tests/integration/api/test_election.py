@@ -47,6 +47,18 @@ def test_the_leader_writes_an_ordinary_lease_and_vacates_it(cluster):
     assert seconds_to_acquire(candidate(cluster)) < 5
 
 
+def test_a_candidate_that_is_not_prepared_lets_one_that_is_go_first(cluster):
+    leader, stop = candidate(cluster, 15), threading.Event()
+    seconds_to_acquire(leader)
+    leader.resign()
+    cold, warm = candidate(cluster, 15), candidate(cluster, 15)
+    stop.set()  # so that each tries once
+
+    assert (cold.acquire(stop, is_prepared=lambda: False), warm.acquire(stop)) == (False, True)
+    warm.resign()
+    assert cold.acquire(threading.Event(), is_prepared=lambda: False)
+
+
 @pytest.mark.parametrize(
     ("term", "waits"),
     [({"holder": "old"}, 0), ({"holder": "old", "seconds": 4}, 4), (None, 1.5)],

@@ -6,9 +6,11 @@ from gpugate.api import names
 from gpugate.config.root import Settings
 from gpugate.kube.client import MAINTENANCES, REQUESTS, Api
 from gpugate.kube.events import timestamp
+from gpugate.kube.workqueue import WorkQueue
 from monitor.controller.cache.cluster import ClusterCache
 from monitor.controller.janitor.chores import KEEP_FOR
 from monitor.controller.janitor.service import Janitor
+from monitor.controller.reconciler import Shared
 from sandbox.cluster import NAMESPACE
 from sandbox.shell import wait_for
 
@@ -48,14 +50,16 @@ def test_what_is_finished_goes_after_a_day_unless_it_is_still_needed_or_is_not_g
     wait_for("both to be done", lambda: rig.progress("ended") == rig.progress("from-git") == {"a": "Done"})
     rig.controller.process.stop()
     api = Api.connect(cluster.account_kubeconfig("controller"))
-    cache = ClusterCache(api, Settings(), NAMESPACE, changed=lambda *_: None)
+    cache = ClusterCache(api, Settings(), NAMESPACE)
     cache.start()
     try:
-        assert cache.wait_until_synced(30)
-        janitor, now = Janitor(api, cache, leading=lambda: True), api.now()
-        janitor.sweep(now)
-        assert (len(names_in(api, MAINTENANCES)), len(names_in(api, REQUESTS))) == (3, 2)
-        janitor.sweep(now + KEEP_FOR + 1)
+        assert cache.pods_synced.wait(30)
+        janitor, now = (
+            Janitor(Shared(api, Settings(), NAMESPACE, cache, WorkQueue(), lambda: True)),
+            api.now(),
+        )
+        assert janitor.due_chores(now) == []
+        janitor.process(janitor.due_chores(now + KEEP_FOR + 1))
     finally:
         cache.stop()
 

@@ -68,6 +68,7 @@ class Model:
         self.histories = defaultdict(lambda: defaultdict(History))  # by board and node
         self.left_behind = {}  # by the name of a deleted Node, its GpuMaintenances and GpuRequests
         self.skew = {}  # by node, how far its clock is ahead
+        self.pods_known, self.demand = True, False
         self.configure(**values)
         for index in range(nodes):
             self.add_node(f"n{index}")
@@ -81,6 +82,14 @@ class Model:
         self.planner.fleet.replacements = dict(self.replacements)
         self.dirty, self.wakes = set(self.views), {}
 
+    def start_cold(self):
+        self.pods_known = False
+        self.restart()
+
+    def list_pods(self):
+        self.pods_known = True
+        self.dirty |= self.views.keys()
+
     def look(self, name):
         return self.with_heartbeat(name, self.views.get(name))
 
@@ -90,6 +99,8 @@ class Model:
         histories = self.histories[self.boards[name]].values()
         faults = (fault for history in histories for fault in history.gpu_faults)
         view = replace(view, unresolved=unresolved(view.record.gpus, faults))
+        if not self.pods_known:
+            view = replace(view, pods=(), check_pods=(), pods_known=False, unresolved=None)
         if name in self.silent:
             return view
         return replace(view, heard=self.now, record=replace(view.record, heartbeat=self.clock(name)))
@@ -282,6 +293,7 @@ class Model:
     def turn(self, crash_after=math.inf):
         changed, self.dirty = self.dirty | {name for name, at in self.wakes.items() if at <= self.now}, set()
         self.wakes = {name: at for name, at in self.wakes.items() if at > self.now}
+        changed |= self.planner.fleet.set_demand(self.demand)
         for view, decision in self.planner.plan(sorted(changed), self.now):
             assert decision.wake > self.now
             assert view.node.name not in self.planner.set_aside or view.damage or self.expects_errors
@@ -294,6 +306,9 @@ class Model:
                 if self.refuses(view, action):
                     break
                 self.apply(view.node.name, action)
+        assert not self.planner.errors
+        if self.planner.fleet.take_affects_all():
+            self.dirty |= self.views.keys()
 
     def refuses(self, seen, action):
         """Whether the API server would. This model's cache is never behind, so it never does."""
@@ -316,7 +331,7 @@ class Model:
 
     def apply(self, name, action):
         if isinstance(action, actions.Step):
-            hash(action)  # as the engine does
+            hash(action)  # as the writer does
         view = self.views[name]
         self.taken.append((name, action))
         match action:

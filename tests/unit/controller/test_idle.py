@@ -46,7 +46,7 @@ def test_none_starts_where_it_could_do_harm(why):
     model = fleet(enabled=why != "off", mode="observe" if why == "observe" else "block")
     model.pause(why == "paused")
     model.add_pod("n0", 4 * (why == "busy"))
-    model.edit("n0", demand=why == "wanted")
+    model.demand = why == "wanted"
     taints = ({"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"},) * (why == "leaving")
     model.edit_node("n0", cordoned=why == "cordoned", taints=taints)
     if why == "shared":
@@ -68,12 +68,12 @@ def test_one_that_is_cut_short_has_no_verdict_and_is_tried_later(how):
         model.edit_pod(pod, deletion_deadline=model.now + 2)
         model.settle()
     if how == "wanted":
-        model.edit("n0", demand=True)
+        model.demand = True
     else:
         model.edit_pod(pod)
     assert (under_test(model), model.spec().last_test, model.held()) == ([], None, set())
 
-    model.edit("n0", demand=False)
+    model.demand = False
     model.wait(11 * MINUTE)
     assert under_test(model) == ["n0"]
 

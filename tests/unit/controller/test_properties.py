@@ -115,6 +115,13 @@ class Fleet(RuleBasedStateMachine):
         else:
             model.stale.setdefault(name, model.views[name])
 
+    @rule(some=st.sets(nodes, min_size=1), seconds=st.sampled_from([0, 200]))
+    def fail_during_a_cold_start(self, some, seconds):
+        self.model.start_cold()
+        self.fail(some, "reboot", Condition.XID, alike=False)
+        self.model.wait(seconds)
+        self.model.list_pods()
+
     @rule()
     def catch_up(self):
         self.model.catch_up()

@@ -6,10 +6,12 @@ import pytest
 
 from gpugate.api.history import open_history
 from gpugate.kube.client import ApiError
+from gpugate.kube.workqueue import Priority, WorkQueue
 from monitor.controller.cache.snapshot import Node
 from monitor.controller.history.index import HistoryIndex
 from monitor.controller.history.paging import entries_for
 from monitor.controller.history.recorder import Recorder
+from monitor.controller.reconciler import Shared
 from tests.unit.history.records import GPUS, SETTINGS, START, fault, incident, record, spec
 
 
@@ -25,7 +27,10 @@ class Fleet:
 
     def start_controller(self):
         self.on_node = []
-        self.recorder = Recorder(self, SETTINGS, self, lambda: True)
+        self.recorder = self.new_recorder()
+
+    def new_recorder(self):
+        return Recorder(Shared(self, SETTINGS, "gpugate", self, WorkQueue(), lambda: True))
 
     def now(self):
         return self.time
@@ -55,10 +60,10 @@ class Fleet:
 
     def _changed(self):
         for listener in self.on_node:
-            listener("a")
+            listener("a", Priority.URGENT)
 
     def write(self):
-        self.recorder._flush("a")
+        self.recorder.process(["a"])
         return open_history(self.stored)[0] if self.stored else None
 
 
@@ -108,7 +113,7 @@ def test_a_healthy_node_that_is_created_again_gets_no_history():
 
 def test_a_new_leader_does_not_write_a_deleted_record_over_what_came_after_it():
     fleet = Fleet()
-    standby = Recorder(fleet, SETTINGS, fleet, lambda: True)
+    standby = fleet.new_recorder()
     fleet.register(START - 100, failed())
     fleet.write()
     fleet.time = START + 100

@@ -2,12 +2,10 @@
 
 import time
 from contextlib import ExitStack
-from types import SimpleNamespace
 
 import pytest
 
 from gpugate.checking import channel
-from gpugate.kube.client import ApiError
 from gpugate.kube.events import timestamp
 from monitor.controller.cache.snapshot import Pod
 from monitor.controller.runner_starts import RunnerStarts, read_runner
@@ -16,6 +14,7 @@ from preflight import waiter
 from preflight.outcome import Outcome
 from sandbox.shell import wait_for
 from tests.unit.checks.container import Container
+from tests.unit.controller.running import Running
 from tests.unit.runner.test_channel import env, folder, machine, pod_folder  # noqa: F401
 from tests.unit.webhook.pods import admit, admit_in_pod, check, pod
 
@@ -74,30 +73,34 @@ def test_how_long_a_runner_is_expected(runner, until):
     assert read_runner(runner).expected_until == until
 
 
-class Rig:
+class Rig(Running):
     """The controller's part, with a pod that waits and one that runs on each of two nodes."""
 
     def __init__(self):
-        self.patches, self.failing = [], False
-        cache = SimpleNamespace(
-            pods_on=lambda node: [
-                Pod("team", f"waits-{node}", f"waits-{node}", node, unstarted=True),
-                Pod("team", f"runs-{node}", f"runs-{node}", node),
-            ]
-        )
-        self._starts = RunnerStarts(SimpleNamespace(patch=self._patch), "gpugate", cache)
-
-    def _patch(self, path, body):
-        if self.failing:
-            raise ApiError(500, "down")
-        self.patches.append(
-            (path.split("/")[-2], body["metadata"]["annotations"][channel.RUNNER_EXPECTED_ANNOTATION])
-        )
+        super().__init__()
+        self.cache.pods_on = lambda node: [
+            Pod("team", f"waits-{node}", f"waits-{node}", node, unstarted=True),
+            Pod("team", f"runs-{node}", f"runs-{node}", node),
+        ]
+        self.start(RunnerStarts(self.shared))
 
     def told(self, *runners, after=5):
-        self.patches = []
-        self._starts.reconcile(list(map(read_runner, runners)), CREATED + after)
-        return self.patches
+        self.wait(CREATED + after - self.time)
+        self.writes = []
+        labels = {"app.kubernetes.io/name": "gpugate", "app.kubernetes.io/component": "runner"}
+        for index, runner in enumerate(runners):
+            metadata = runner["metadata"] | {"namespace": "gpugate", "name": f"r{index}", "labels": labels}
+            self.put(
+                self.cache.pods, runner | {"metadata": metadata, "spec": runner["spec"] | {"containers": []}}
+            )
+        if not runners:
+            self.remove(self.cache.pods, "gpugate/r0")
+        self.wait()
+        return self.annotations()
+
+    def annotations(self):
+        key = channel.RUNNER_EXPECTED_ANNOTATION
+        return [(path.split("/")[-2], body["metadata"]["annotations"][key]) for path, body in self.writes]
 
 
 def test_only_an_unstarted_pod_beside_a_starting_runner_is_told_and_only_once():
@@ -125,11 +128,12 @@ def test_the_wait_is_called_off_when_the_runner_crashes_or_is_deleted(later):
 
 def test_a_write_that_failed_is_repeated():
     rig = Rig()
-    rig.failing = True
-    rig.told(PULLING)
-    rig.failing = False
+    rig.refusals = ["waits-n0"]
+    assert rig.told(PULLING) == []
 
-    assert len(rig.told(PULLING)) == 1
+    rig.wait(2)
+
+    assert len(rig.annotations()) == 1
 
 
 def test_only_a_container_that_needs_the_runner_sees_the_annotation_and_a_copied_one_is_dropped():

@@ -4,7 +4,7 @@ import pytest
 
 from gpugate.api import names
 from gpugate.config.injection import SuspensionSettings
-from monitor.controller.admissions.sightings import Stuck, is_unmarked, stuck_check, wants_checks
+from monitor.controller.admissions.read_admission import Stuck, is_unmarked, stuck_check, wants_checks
 from monitor.controller.admissions.suspender import Ended, PullFailure, to_suspend
 from tests.unit.webhook.pods import GPU, admit, check, container, pod, policies
 

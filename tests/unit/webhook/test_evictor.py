@@ -2,14 +2,18 @@
 
 import pytest
 
-from gpugate.config.root import Settings
+from gpugate.api import names
+from gpugate.kube.events import timestamp
 from gpugate.kube.pods import CHECK_VARIABLE
-from monitor.controller.admissions.evictor import Waiting, WaitingPods
+from monitor.controller.admissions.evictor import WaitingPods
+from monitor.controller.admissions.sightings import Sightings
+from tests.unit.controller.running import START, Running
 
 CHECK = {"name": "gpugate-nvml", "env": [{"name": CHECK_VARIABLE, "value": "nvml"}]}
+APP = {"name": "app", "resources": {"limits": {"nvidia.com/gpu": 1}}}
 
 
-class Api:
+class Cluster:
     def __init__(self, owner, marks=None, others=None, **status):
         self.others = others or {}  # other objects, by a part of their path
         kinds = {"ReplicaSet": "apps/v1", "Job": "batch/v1"}
@@ -21,36 +25,33 @@ class Api:
             "controller": True,
         }
         self.metadata, self.status = {"ownerReferences": [reference] if owner else []} | (marks or {}), status
-        self.evicted = []
 
-    def find(self, path):
-        if "/pods/" in path:
-            metadata = self.metadata | {
-                "uid": (name := path.rpartition("/")[2]),
-                "name": name,
-                "namespace": "team",
-            }
-            return {
-                "metadata": metadata,
-                "spec": {"nodeName": "n0", "containers": [], "initContainers": [CHECK]},
-                "status": {"phase": "Pending", **self.status},
-            }
-        return next((found for part, found in self.others.items() if part in path), None)
-
-    def create(self, path, body):
-        if path.endswith("/eviction"):
-            self.evicted.append(body["metadata"]["name"])
-
-    def now(self):
-        return 0
+    def run(self, pods=("a",), *, for_image, mode="block", leading=True):
+        """The cache has each pod as it was created. The API server may know more."""
+        running = Running(mode=mode)
+        running.leads, created = leading, {"creationTimestamp": timestamp(START)}
+        running.start(WaitingPods(running.shared, Sightings(running.shared)))
+        opted_in = {"name": "team", "labels": {names.PREFLIGHT_LABEL: names.PREFLIGHT_ENABLED}}
+        running.put(running.cache.namespaces, {"metadata": opted_in | created})
+        checks = [CHECK | {"image": running.shared.settings.images.services}] if for_image else []
+        spec = {"nodeName": "n0", "containers": [APP], "initContainers": checks}
+        pulling = {"name": CHECK["name"], "state": {"waiting": {"reason": "ErrImagePull"}}}
+        status = {"phase": "Pending", "initContainerStatuses": [pulling]}
+        for name in pods:
+            metadata = self.metadata | created | {"uid": name, "name": name, "namespace": "team"}
+            pod = {"metadata": metadata, "spec": spec | {"initContainers": [CHECK]}}
+            running.put(running.cache.pods, {"metadata": metadata, "spec": spec, "status": status})
+            running.objects[f"/pods/{name}"] = pod | {"status": {"phase": "Pending", **self.status}}
+        running.objects |= self.others
+        return running
 
 
-def evicted_at(api, *, for_image, mode="block", leading=True):
-    evictor = WaitingPods(api, Settings(mode=mode), "gpugate", lambda: leading)
-    for now in range(700):
-        evictor.reconcile({"team/a": Waiting("a", 0, for_image)}, now)
-        if api.evicted:
-            return [now]
+def evicted_at(cluster, **options):
+    running = cluster.run(**options)
+    for second in range(1, 700):
+        running.wait(1)
+        if running.written("/eviction"):
+            return [second]
     return []
 
 
@@ -61,20 +62,23 @@ IGNORES = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", 
 
 
 @pytest.mark.parametrize(
-    ("api", "times"),
+    ("cluster", "times"),
     [
-        (Api("ReplicaSet"), [60]),
-        (Api("ReplicaSet", initContainerStatuses=[{"name": "gpugate-nvml", "containerID": "a check"}]), [60]),
-        (Api("Job", others={"/jobs/": {"spec": {"podFailurePolicy": {"rules": [IGNORES]}}}}), [60]),
-        (Api("Job", others={"/jobs/": {"spec": {}}}), []),
+        (Cluster("ReplicaSet"), [60]),
+        (
+            Cluster("ReplicaSet", initContainerStatuses=[{"name": "gpugate-nvml", "containerID": "a check"}]),
+            [60],
+        ),
+        (Cluster("Job", others={"/jobs/": {"spec": {"podFailurePolicy": {"rules": [IGNORES]}}}}), [60]),
+        (Cluster("Job", others={"/jobs/": {"spec": {}}}), []),
     ],
 )
-def test_a_pod_that_waits_for_the_image_gives_up_its_gpus_if_it_is_replaced_at_no_cost(api, times):
-    assert evicted_at(api, for_image=True) == times
+def test_a_pod_that_waits_for_the_image_gives_up_its_gpus_if_it_is_replaced_at_no_cost(cluster, times):
+    assert evicted_at(cluster, for_image=True) == times
 
 
 def test_an_unchecked_pod_of_a_replica_set_goes_after_ten_seconds():
-    assert evicted_at(Api("ReplicaSet"), for_image=False) == [10]
+    assert evicted_at(Cluster("ReplicaSet"), for_image=False) == [10]
 
 
 PAUSED = {"metadata": {"uid": "g", "resourceVersion": "1", "annotations": {"gpugate.io/pause": "true"}}}
@@ -82,41 +86,49 @@ PAUSED = {"metadata": {"uid": "g", "resourceVersion": "1", "annotations": {"gpug
 
 @pytest.mark.parametrize("for_image", [True, False])
 @pytest.mark.parametrize(
-    "api",
+    "cluster",
     [
-        Api("Job"),
-        Api("ReplicaSet", {"annotations": {"gpugate.io/drain": "wait"}}),
-        Api("ReplicaSet", {"labels": {"leaderworkerset.sigs.k8s.io/name": "a"}}),
-        Api(None),
-        Api("ReplicaSet", phase="Running"),
-        Api("ReplicaSet", initContainerStatuses=[{"name": "fetch", "containerID": "fetching"}]),
-        Api("ReplicaSet", others={"/nodes/": OPTED_OUT}),
-        Api("ReplicaSet", others={"/gpunodes/": PAUSED}),
+        Cluster("Job"),
+        Cluster("ReplicaSet", {"annotations": {"gpugate.io/drain": "wait"}}),
+        Cluster("ReplicaSet", {"labels": {"leaderworkerset.sigs.k8s.io/name": "a"}}),
+        Cluster(None),
+        Cluster("ReplicaSet", phase="Running"),
+        Cluster("ReplicaSet", initContainerStatuses=[{"name": "fetch", "containerID": "fetching"}]),
+        Cluster("ReplicaSet", others={"/nodes/": OPTED_OUT}),
+        Cluster("ReplicaSet", others={"/gpunodes/": PAUSED}),
     ],
 )
-def test_no_pod_goes_if_that_costs_anything_or_gpugate_must_keep_away(api, for_image):
-    assert evicted_at(api, for_image=for_image) == []
+def test_no_pod_goes_if_that_costs_anything_or_gpugate_must_keep_away(cluster, for_image):
+    assert evicted_at(cluster, for_image=for_image) == []
 
 
 @pytest.mark.parametrize("for_image", [True, False])
 def test_observe_evicts_nothing(for_image):
-    assert evicted_at(Api("ReplicaSet"), for_image=for_image, mode="observe") == []
+    assert evicted_at(Cluster("ReplicaSet"), for_image=for_image, mode="observe") == []
 
 
 def test_a_controller_that_no_longer_leads_evicts_nothing():
-    assert evicted_at(Api("ReplicaSet"), for_image=True, leading=False) == []
+    assert evicted_at(Cluster("ReplicaSet"), for_image=True, leading=False) == []
 
 
 def test_a_namespace_can_ask_to_be_waited_for():
     namespace = {"metadata": {"annotations": {"gpugate.io/drain": "wait"}}}
 
-    assert evicted_at(Api("ReplicaSet", others={"/namespaces/team": namespace}), for_image=True) == []
+    assert evicted_at(Cluster("ReplicaSet", others={"/namespaces/team": namespace}), for_image=True) == []
 
 
 def test_an_outage_evicts_only_so_many_pods_a_minute():
-    api = Api("ReplicaSet")
-    pods = WaitingPods(api, Settings(), "gpugate", lambda: True)
+    running = Cluster("ReplicaSet").run([f"p{n:02}" for n in range(100)], for_image=True)
 
-    pods.reconcile({f"team/p{n}": Waiting(f"p{n}", 0, for_image=True) for n in range(100)}, 600)
+    running.wait(61)
 
-    assert len(api.evicted) == 30
+    assert len(running.written("/eviction")) == 30
+
+
+def test_an_eviction_that_was_throttled_is_soon_tried_again():
+    running = Cluster("ReplicaSet").run(for_image=False)
+    running.refusals = ["/eviction"]
+
+    running.wait(12)
+
+    assert (running.refusals, len(running.written("/eviction"))) == ([], 1)

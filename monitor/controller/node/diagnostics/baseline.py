@@ -31,13 +31,13 @@ def request(ctx: Context) -> Diagnostic | WakeAt | None:
         return None
     run, grace = ctx.spec.run_under_way, ctx.settings.verify.timeout
     if run and run.plan.purpose is Purpose.BASELINE:
-        return Diagnostic(run.plan, grace)
+        return None if ctx.fleet.has_demand else Diagnostic(run.plan, grace)
     free = free_gpus(ctx.view, ctx.settings)
     if not (due := _due(ctx, free)):
         return WakeAt(*(entry.next_run for entry in _answerable(ctx, free)))
     # Only one node of a type seeks a baseline at a time. A failure's own retest does not wait.
     others = ctx.fleet.budgets.used(Budget.BASELINE_RUNS, _type_id(ctx), besides=ctx.node.name)
-    if others and not any(entry.code for entry in due):
+    if ctx.fleet.has_demand or (others and not any(entry.code for entry in due)):
         return WakeAt(ctx.now + ctx.settings.verify.retry_after)
     due = [_tried(ctx, entry, free) for entry in due if entry.settings_of == due[0].settings_of]
     pending = {entry.subject: entry for entry in (*ctx.spec.pending_tests, *due)}
@@ -52,7 +52,7 @@ def needs_users(ctx: Context) -> bool:
 
 
 def _may_run(ctx: Context) -> bool:
-    return bool(ctx.spec.node_type) and not ctx.view.demand and plans.may_run_unasked(ctx.view, ctx.settings)
+    return bool(ctx.spec.node_type) and plans.may_run_unasked(ctx.view, ctx.settings)
 
 
 def _type_id(ctx: Context) -> str:

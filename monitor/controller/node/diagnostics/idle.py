@@ -22,11 +22,7 @@ def is_under_way(ctx: Context) -> bool:
 
 
 def _may_test(ctx: Context) -> bool:
-    return (
-        ctx.settings.tests.idle.enabled
-        and not ctx.view.demand
-        and plans.may_lend_gpus(ctx.view, ctx.settings)
-    )
+    return ctx.settings.tests.idle.enabled and plans.may_lend_gpus(ctx.view, ctx.settings)
 
 
 def _backoff(ctx: Context) -> float:
@@ -55,7 +51,8 @@ def request(ctx: Context) -> Diagnostic | WakeAt | None:
     if not _may_test(ctx):
         return None
     due = due_at(ctx)
-    if not (is_under_way(ctx) or (ctx.now >= due and ctx.node.name in ctx.fleet.next_for_idle_test())):
+    goes_on = is_under_way(ctx) and not ctx.fleet.has_demand
+    if not (goes_on or (ctx.now >= due and ctx.node.name in ctx.fleet.next_for_idle_test())):
         return WakeAt(due)
     plan = plans.full_plan(ctx, Purpose.IDLE, Level.DEEP, compute=ctx.settings.tests.compute)
     return Diagnostic(plan, _backoff(ctx))

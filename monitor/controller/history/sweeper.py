@@ -1,0 +1,61 @@
+"""Removes what is older than `history.keepFor`, and closes the incidents of nodes that are gone."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from gpugate.kube.client import HISTORIES
+from monitor.controller.history import merge
+from monitor.controller.history.index import Summary
+from monitor.controller.history.store import HistoryStore
+from monitor.controller.reconciler import Reconciler, Shared
+
+_INTERVAL = 3600.0
+# An autoscaler makes new names without end. Those that have had an incident are the last to go.
+_MAX_DEPARTED = 10_000
+
+
+class Sweeper(Reconciler[str | None]):
+    """Its keys are the names of histories, and None for the hourly search."""
+
+    name = "old histories"
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self._summaries, self._store = shared.cache.histories.informer, HistoryStore(shared)
+        self._surplus: set[str] = set()
+
+    def needs(self) -> Sequence[threading.Event]:
+        return [self._cache.nodes_synced, self._summaries.synced]
+
+    def initial_keys(self) -> Iterable[None]:
+        return [None]
+
+    def reconcile(self, key: str | None) -> None:
+        if key is None:
+            self.enqueue_after(None, _INTERVAL)
+            self._search()
+        elif summary := self._summaries.get(key):
+            self._sweep(key, summary)
+
+    def _has_departed(self, name: str) -> bool:
+        return self._cache.records.get(name) is None
+
+    def _search(self) -> None:
+        summaries, start = self._summaries.snapshot(), self._api.now() - self._settings.history.keep_for
+        departed = sorted(
+            filter(self._has_departed, summaries),
+            key=lambda name: (summaries[name].troubled, summaries[name].updated),
+        )
+        self._surplus = set(departed[:-_MAX_DEPARTED])
+        for name in {*departed, *(name for name, summary in summaries.items() if summary.oldest < start)}:
+            self.enqueue(name)
+
+    def _sweep(self, name: str, summary: Summary) -> None:
+        start, departed = self._api.now() - self._settings.history.keep_for, self._has_departed(name)
+        if departed and (summary.updated < start or name in self._surplus):
+            self._api.delete(f"{HISTORIES}/{name}")
+        elif departed and summary.open:
+            self._store.update(name, partial(self._store.note_deletion, name))
+        elif summary.oldest < start:
+            self._store.update(name, lambda history, now: merge.trim(history, start))

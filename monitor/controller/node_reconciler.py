@@ -1,0 +1,209 @@
+"""Has the planner decide for the nodes that changed, and hands each decision to the writer.
+
+It runs in a standby too. There it only keeps the fleet's counts, so that a new leader can act at once.
+"""
+
+import logging
+import math
+import threading
+from collections import deque
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from gpugate.api.names import State
+from gpugate.kube.client import CONFLICT, ApiError
+from gpugate.kube.workqueue import Priority
+from monitor.controller.cache.snapshot import NodeSnapshot
+from monitor.controller.metrics import Metrics
+from monitor.controller.node import actions
+from monitor.controller.node.budgets import HOUR
+from monitor.controller.node.executor import Executor
+from monitor.controller.node.planner import Planner
+from monitor.controller.node.reconcile import Decision
+from monitor.controller.reconciler import Reconciler, Shared
+from monitor.controller.stream import Stream
+from monitor.controller.writer import STEP_INTERVAL, Memory, Task, Writer
+
+log = logging.getLogger(__name__)
+
+_FLEET = ""  # the key for what concerns no single node
+_MAX_CACHE_LAG = 3.0  # for this long, a node is not decided again until the cache shows its last write
+
+
+class NodeReconciler(Reconciler[str]):
+    """Its keys are nodes. It has one worker, because the nodes share budgets. It never calls the API."""
+
+    name = "nodes"
+    batch = 50  # of these, the worst node is decided first
+    longest_pause = 3.0
+    hangs_after = 120.0
+    runs_in_standby = True
+
+    def __init__(self, shared: Shared, metrics: Metrics, writer: Writer) -> None:
+        super().__init__(shared)
+        self._metrics, self._writer = metrics, writer
+        self._stream = Stream(shared.api, metrics.count_transition)
+        self._at_rest: set[str] = set()  # these nodes are not decided again after a routine change
+        self._tasks: dict[str, Task] = {}
+        self._memory: dict[str, Memory] = {}
+        self._leads = self._knows_pods = False
+        self._demand_ends = -math.inf
+        self.planner = Planner(shared.settings, shared.cache.snapshot)
+        self.planner.fleet.budgets.knows_past_drains = False
+        self.counted = threading.Event()  # every node is in the fleet's counts
+        shared.cache.on_node.append(self._on_node)
+        shared.cache.on_fleet.append(self._on_fleet)
+
+    def needs(self) -> Sequence[threading.Event]:
+        return [self._cache.nodes_synced]
+
+    def initial_keys(self) -> Iterable[str]:
+        return [_FLEET]
+
+    def on_elected(self) -> None:
+        self._on_fleet()
+
+    def _on_fleet(self) -> None:
+        self.enqueue(_FLEET, Priority.URGENT)
+
+    def _on_node(self, name: str, priority: Priority) -> None:
+        if priority is not Priority.BACKGROUND:
+            self.enqueue(name, priority)
+        elif self._leads and name not in self._at_rest and self._cache.has_gpus(name):
+            self.enqueue(name)
+
+    def process(self, keys: Sequence[str]) -> None:
+        """Decides for several nodes at once. A node's back-off ends only once its writes have succeeded."""
+        try:
+            self._decide({*keys} - {_FLEET})
+        except Exception as error:  # the planner keeps one node's error to that node, so this is none's
+            for key in keys:
+                self.retry(key, error)
+
+    def reconcile(self, key: str) -> None:
+        self.process([key])
+
+    def _decide(self, names: set[str]) -> None:
+        now = self._api.now()
+        if not self.counted.is_set():
+            self._count_all(now)
+        names |= self._follow_fleet(now)
+        if self._leads:
+            self._at_rest -= names  # first, so that a change that comes while they are decided is not lost
+            for name in names:
+                self._release_task(name, now)
+            for view, decision in self.planner.plan(names, now, is_busy=self._is_busy):
+                self._submit(view, decision, now)
+        else:
+            self.planner.observe(names, now)
+        self._retry_errors()
+        if self.planner.fleet.take_affects_all():
+            self._enqueue_all()
+
+    def _count_all(self, now: float) -> None:
+        self.planner.observe(self._cache.nodes.snapshot(), now)
+        self.planner.fleet.take_affects_all()  # every node is looked at again once the pods are known
+        self._retry_errors()
+        self.counted.set()
+        log.info("watching the fleet")
+
+    def _retry_errors(self) -> None:
+        for name, error in self.planner.errors.items():
+            self.retry(name, error)
+
+    def _follow_fleet(self, now: float) -> set[str]:
+        """Takes in what concerns no single node. Returns the nodes that must be decided at once for it."""
+        cache, fleet = self._cache, self.planner.fleet
+        leads, knows_pods = self._leads or self._leading(), cache.pods_synced.is_set()
+        if (leads, knows_pods) != (self._leads, self._knows_pods):
+            self._leads, self._knows_pods = leads, knows_pods
+            self._enqueue_all()
+            if leads:
+                self._metrics.report_on(self.planner, cache)
+        if not fleet.budgets.knows_past_drains and cache.histories.informer.synced.is_set():
+            self.planner.restore(cache.histories.departures(self._record_created))
+            cache.wake_with_history()
+        counted = {**fleet.replacements, **cache.state.replacements}
+        fleet.replacements = {step: at for step, at in counted.items() if now < at + HOUR}
+        return fleet.set_demand(self._has_demand(now))
+
+    def _has_demand(self, now: float) -> bool:
+        """Says whether a pod has lately waited for GPUs. A test between two such pods would be wasted."""
+        if self._cache.has_demand:
+            self._demand_ends = math.inf
+        else:
+            self._demand_ends = min(self._demand_ends, now + self._settings.verify.retry_after)
+            if now < self._demand_ends:
+                self.enqueue_after(_FLEET, self._demand_ends - now)
+        return now < self._demand_ends
+
+    def _enqueue_all(self) -> None:
+        """Has every node looked at. A new fault does not wait behind the healthy ones."""
+        for name in self.planner.troubled_nodes():
+            self.enqueue(name, Priority.URGENT)
+        for name in self._cache.nodes.snapshot():
+            self.enqueue(name, Priority.BACKGROUND)
+
+    def _record_created(self, name: str) -> float | None:
+        node, record = self._cache.nodes.get(name), self._cache.records.get(name)
+        return record.created if node and record and record.belongs_to(node) else None
+
+    def _is_busy(self, name: str) -> bool:
+        """Says whether the node's last decision is being carried out, or is not yet in the cache."""
+        task = self._tasks.get(name)
+        if task is None:
+            return False
+        node, record = self._cache.nodes.get(name), self._cache.records.get(name)
+        lagging = (node is not None and node.version in task.executor.old_nodes) or (
+            task.executor.old_record == (record.version if record else "")
+        )
+        return task.ended is None or (lagging and self._api.now() < task.ended + _MAX_CACHE_LAG)
+
+    def _release_task(self, name: str, now: float) -> None:
+        """Forgets a node's last task once the cache shows its writes. Until then, it looks again later."""
+        if not self._is_busy(name):
+            self._tasks.pop(name, None)
+            if self._cache.nodes.get(name) is None:
+                self._memory.pop(name, None)
+                self.forget(name)
+        elif ended := self._tasks[name].ended:
+            self.enqueue_after(name, ended + _MAX_CACHE_LAG - now)
+
+    def _submit(self, view: NodeSnapshot, decision: Decision, now: float) -> None:
+        name = view.node.name
+        self.enqueue_after(name, decision.wake - now)
+        at_rest = (
+            not decision.actions and decision.spec.state is State.HEALTHY and not decision.spec.maintenance
+        )
+        if at_rest and not view.node.held:
+            self._at_rest.add(name)
+        else:
+            self._at_rest.discard(name)
+        if not (todo := self._not_yet_taken(name, decision.actions, now)):
+            self.forget(name)
+            return
+        executor = Executor(self._api, self._settings, self._namespace, view, self._stream, self._leading)
+        on_end = partial(self._on_task_end, name, executor)
+        self._tasks[name] = Task(executor, deque(todo), self._memory.get(name) or Memory(), on_end)
+        self._writer.submit(self._tasks[name])
+
+    def _not_yet_taken(self, name: str, wanted: Sequence[actions.Action], now: float) -> list[actions.Action]:
+        """Leaves out the steps that have only just been taken. They are repeated while they are wanted."""
+        if not (steps := [action for action in wanted if isinstance(action, actions.Step)]):
+            self._memory.pop(name, None)
+            return list(wanted)
+        memory = self._memory.setdefault(name, Memory())
+        memory.not_before = {step: at for step, at in memory.not_before.items() if now < at}
+        memory.refused.intersection_update(steps)
+        self.enqueue_after(name, min(memory.not_before.values(), default=now + STEP_INTERVAL) - now)
+        return [a for a in wanted if not (isinstance(a, actions.Step) and a in memory.not_before)]
+
+    def _on_task_end(self, name: str, executor: Executor, error: Exception | None) -> None:
+        conflict = isinstance(error, ApiError) and error.status == CONFLICT
+        if error is None:
+            self.forget(name)
+            self.enqueue(name)
+        elif conflict and (executor.old_nodes or executor.old_record is not None):
+            self.enqueue(name, Priority.URGENT)  # it is decided as soon as the cache has the newer object
+        else:
+            self.retry(name, error)

@@ -1,0 +1,138 @@
+"""Carries out the decisions. A new hold is urgent, so that nothing else delays its taint."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from gpugate.api.names import UNHEALTHY_TAINT
+from gpugate.kube.client import CONFLICT, ApiError
+from gpugate.kube.workqueue import Priority
+from monitor.controller.cache.snapshot import Node
+from monitor.controller.metrics import Metrics
+from monitor.controller.node import actions
+from monitor.controller.node.eviction import Evict
+from monitor.controller.node.executor import Executor
+from monitor.controller.reconciler import Reconciler, Shared
+
+log = logging.getLogger(__name__)
+
+# How soon a step is taken again, such as an eviction that a disruption budget has refused.
+STEP_INTERVAL = 3.0
+
+
+@dataclass
+class Memory:
+    """What keeps one node's steps, and complaints about them, from being repeated."""
+
+    not_before: dict[actions.Step, float] = field(default_factory=dict)
+    refused: set[actions.Step] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class Task:
+    """The actions of one decision that have yet to be taken."""
+
+    executor: Executor
+    left: deque[actions.Action]
+    memory: Memory
+    on_end: Callable[[Exception | None], None]  # with the error, if a write has failed
+    ended: float | None = None
+
+    def __str__(self) -> str:
+        return self.executor.view.node.name
+
+
+class Writer(Reconciler[Task]):
+    """Takes one action of a task at a time, so that the rest of it waits behind other nodes' taints.
+
+    A write that fails ends its task. The node is then decided again, since the write may no longer be right.
+    """
+
+    name = "writes"
+    workers = 16
+    runs_in_standby = True  # only a leader submits tasks, but its first ones must not be dropped
+
+    def __init__(self, shared: Shared, metrics: Metrics, on_denied: Callable[[], None]) -> None:
+        super().__init__(shared)
+        self._metrics, self._on_denied = metrics, on_denied
+
+    def needs(self) -> Sequence[threading.Event]:
+        return ()
+
+    def submit(self, task: Task) -> None:
+        action = task.left[0]
+        if _begins_hold(action, task.executor.view.node):
+            self.enqueue(task, Priority.URGENT)
+        elif isinstance(action, actions.Save) and not action.spec.history:
+            self.enqueue(task, Priority.BACKGROUND)  # a new installation creates a record for every node
+        else:
+            self.enqueue(task)
+
+    def reconcile(self, key: Task) -> None:
+        if not self._leading():
+            return
+        try:
+            self._take(key, key.left.popleft())
+        except Exception as error:
+            self._end(key, error)
+            return
+        if key.left:
+            self.submit(key)
+        else:
+            self._end(key, None)
+
+    def _end(self, task: Task, error: Exception | None) -> None:
+        task.ended = self._api.now()
+        task.on_end(error)
+
+    def _take(self, task: Task, action: actions.Action) -> None:
+        """Raises an error unless the task may go on. It may after a step, since none depends on another."""
+        pause = STEP_INTERVAL
+        try:
+            task.executor.apply(action)
+            self._metrics.count_action(action, failed=False)
+        except Exception as error:
+            known = error if isinstance(error, ApiError) else None
+            if known and known.status == CONFLICT:
+                raise
+            self._metrics.count_action(action, failed=True)
+            if known and known.denied:
+                self._on_denied()
+            if not isinstance(action, actions.Step):
+                raise
+            self._report_refusal(task, action, error)
+            pause = max(pause, known.retry_after if known else 0)
+        if isinstance(action, actions.Step):
+            task.memory.not_before[action] = self._api.now() + pause
+
+    def _report_refusal(self, task: Task, step: actions.Step, error: Exception) -> None:
+        """Logs a refusal and records its Event, once. To ask for a pause is not to refuse."""
+        if isinstance(error, ApiError) and error.status and not error.retry_after:
+            if step in task.memory.refused:
+                return
+            task.memory.refused.add(step)
+            task.left.extend(_complaint(step, str(task), error))
+        extra = {"node": str(task), "action": type(step).__name__, "error": str(error)}
+        log.warning("action failed", extra=extra, exc_info=not isinstance(error, ApiError))
+
+
+def _begins_hold(action: actions.Action, node: Node) -> bool:
+    """Lifting a taint is not pressing: many releases at once would hold up all else."""
+    spec = action.patch.get("spec", {}) if isinstance(action, actions.PatchNode) else {}
+    tainted = any(each["key"] == UNHEALTHY_TAINT for each in spec.get("taints", ()))
+    return bool(spec.get("unschedulable")) or (tainted and not node.has_taint(UNHEALTHY_TAINT))
+
+
+def _complaint(step: actions.Step, node: str, error: ApiError) -> list[actions.EmitEvent]:
+    match step:
+        case Evict(pod):
+            return [
+                actions.EmitEvent("EvictionRefused", f"Pod {pod.name} must leave {node}: {error}", pod=pod)
+            ]
+        case actions.RunChecks():
+            return [actions.EmitEvent("ChecksNotStarted", str(error))]
+        case actions.StartRepair():
+            return [actions.EmitEvent("RepairNotStarted", str(error))]
+    return []
