@@ -1,38 +1,33 @@
-"""The controller on a large cluster whose pods come and go: the time to a taint, its memory and its CPU."""
+"""The controller on a large, busy cluster: how soon it taints a node, also as a new leader."""
 
-import itertools
 import json
 import math
 import os
+import statistics
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from unittest.mock import patch
 
-from benchmarks import seed
-from benchmarks.controller import checked_pod, cpu_seconds, peak_mb, set_conditions, start, wait_until_idle
+from benchmarks.busy_cluster import BusyCluster
+from benchmarks.controller import cpu_seconds, peak_mb, set_conditions
 from benchmarks.idle import FLEET
+from benchmarks.throttle import Throttle
 from gpugate.api import names
-from gpugate.api.gpunode import GpuNodeSpec
-from gpugate.api.record import Json
-from gpugate.api.report import Report
-from gpugate.config.root import Settings
-from gpugate.kube.client import GPUNODES, NODES, PODS, STRATEGIC_PATCH, namespaced
-from gpugate.kube.events import timestamp
+from gpugate.kube.client import GPUNODES, NODES, Api, namespaced, with_retries
 from gpugate.kube.informer import Informer
 from gpugate.util.errors import GpugateError
-from monitor.agent.host import Host
-from monitor.agent.once import look_once
+from sandbox.cluster import NAMESPACE
 from sandbox.shell import wait_for
 from sandbox.tiers.local import LocalCluster, Service
 
-PODS_PER_NODE, GPU_PODS_PER_NODE, CHURN, FAULTS = 20, 4, 100, 150
-_HEARTBEAT, _SCRAPE, _BETWEEN_FAULTS = 162, 30, 0.5
+CHURN, FAULTS, COLD_STARTS = 100, 150, 3
+VALUES = {"logLevel": "warning", "tests": {"idle": {"enabled": True}}, "controller": {"leaseDuration": 15}}
+_SCRAPE, _BETWEEN_FAULTS = 30, 0.5
 _FLOOR = "example.com/floor"
+_LEASE = namespaced(NAMESPACE, "leases", names.LEASE, group="coordination.k8s.io/v1")
 # The API server and etcd may each use 40% of the memory, and so spend less of the cores on collecting it.
 _SPARE_THE_CORES = {
     "GOGC": "400",
@@ -40,155 +35,142 @@ _SPARE_THE_CORES = {
 }
 
 
-class Busy:
-    def __init__(self, cluster: LocalCluster, fleet: int) -> None:
-        self.cluster, self.api, self.nodes = cluster, cluster.api, [f"n{index}" for index in range(fleet)]
-        self.namespace = cluster.create_namespace(labels={names.PREFLIGHT_LABEL: names.PREFLIGHT_ENABLED})
-        for process in cluster.control_plane.controllers:  # a real cluster gives them cores of their own
-            process.kill()
-        self.kinds = [checked_pod(), seed.service_pod("web")]
-        self._serial, self._over = itertools.count(), threading.Event()
-        self._pending: deque[tuple[str, Json]] = deque()
-        self._running: deque[str] = deque()
-        self._watchers: list[Informer[bool]] = []
-        self.changes = 0
+class Stopwatch:
+    """Times how long it takes until a node has a label."""
 
-    def fill(self) -> dict[str, float]:
-        cluster, machine = self.cluster, self.cluster.add_machine("model")
-        settings = Settings.model_validate({"dcgm": {"addresses": []}})
-        self.report: Report = look_once(settings, Host(machine.root))[1]
-        cluster.add_node("model", machine=machine)
-        set_conditions(cluster, "model", names.AGENT_CONDITIONS, "False")
-        images = [
-            {"names": [f"example.com/team/image-{n}@sha256:{'c' * 64}"], "sizeBytes": n} for n in range(50)
-        ]
-        node = self.api.patch(f"{NODES}/model/status", {"status": {"images": images}})
-        gpu_pod, other = (self._start(*self._create(kind, "model")) for kind in range(2))
-        self.api.delete(f"{NODES}/model")
-        self.api.delete(namespaced(self.namespace, "pods"), {"gracePeriodSeconds": 0})
-        seed.store(cluster, "minions", (seed.copy_of(node, name) for name in self.nodes))
-        seed.store(cluster, "gpugate.io/gpunodes", map(self._gpunode, self.nodes))
-        pods = (
-            seed.copy_of(pod, f"pod-{at}-{name}", ownerReferences=seed.owned_by(f"app-{at}-{name[-3:]}"))
-            | {"spec": pod["spec"] | {"nodeName": name}}
-            for name in self.nodes
-            for at, pod in enumerate(
-                [gpu_pod] * GPU_PODS_PER_NODE + [other] * (PODS_PER_NODE - GPU_PODS_PER_NODE)
-            )
+    def __init__(self, api: Api, label: str) -> None:
+        self._label, self._changed = label, threading.Condition()
+        self.informer = Informer(
+            api, NODES, transform=bool, on_change=self._notify, query={"labelSelector": label}
         )
-        megabytes, count = seed.store(cluster, "pods", pods), len(self.nodes) * PODS_PER_NODE
-        histories = (
-            seed.a_year_of_history(n, seed.report_of(self.report, n), at) for at, n in enumerate(self.nodes)
-        )
-        history = seed.store(cluster, "gpugate.io/gpuhistories", histories)
-        last = {"fieldSelector": f"spec.nodeName={self.nodes[-1]}", "resourceVersion": "0"}
-        wait_for(
-            "the API server to read them",
-            lambda: len(self.api.get(PODS, last)["items"]) == PODS_PER_NODE,
-            900,
-            every=2,
-        )
-        return {"busy_pods": count, "busy_pod_kb": 1000 * megabytes / count, "history_etcd_mb": history}
+        self.informer.start().synced.wait()
 
-    def _gpunode(self, name: str) -> Json:
-        owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": seed.uid_of("Node", name)}
-        metadata = {"ownerReferences": [owner], "creationTimestamp": timestamp(time.time())}
-        body = {"spec": GpuNodeSpec().to_json(), "status": seed.report_of(self.report, name).to_json()}
-        return seed.copy_of(
-            {"apiVersion": names.API_VERSION, "kind": "GpuNode", "metadata": metadata} | body, name
-        )
+    def _notify(self, *change: object) -> None:
+        with self._changed:
+            self._changed.notify()
 
-    def _create(self, kind: int, node: str) -> tuple[str, Json]:
-        (pod, status), name = self.kinds[kind], f"new-{next(self._serial)}"
-        own = {"metadata": pod["metadata"] | {"name": name}, "spec": pod["spec"] | {"nodeName": node}}
-        self.api.create(namespaced(self.namespace, "pods"), own)
-        return namespaced(self.namespace, "pods", name), status
-
-    def _start(self, path: str, status: Json) -> Json:
-        return self.api.patch(f"{path}/status", {"status": status})
-
-    def churn(self, turn: int) -> None:
-        """In turns it creates a pod, starts one and deletes one. Every fifth has GPUs."""
-        if turn % 3 == 1 and self._pending:
-            path, status = self._pending.popleft()
-            self._start(path, status)
-            self._running.append(path)
-        elif turn % 3 == 2 and self._running:
-            self.api.delete(self._running.popleft(), {"gracePeriodSeconds": 0})
-        else:
-            self._pending.append(self._create(min(1, turn % 5), self.nodes[turn * 7 % len(self.nodes)]))
-        self.changes += 1
-
-    def beat(self, turn: int) -> None:
-        node, now = self.nodes[-1 - turn % len(self.nodes)], time.time()
-        conditions = [{"type": each, "lastHeartbeatTime": timestamp(now)} for each in names.AGENT_CONDITIONS]
-        self.api.patch(f"{NODES}/{node}/status", {"status": {"conditions": conditions}}, STRATEGIC_PATCH)
-        self.api.patch(f"{GPUNODES}/{node}/status", {"status": {"heartbeat": now}})
-
-    def repeat(self, step: Callable[[int], object], per_second: float) -> None:
-        """A step that the API server is too slow for is left out, so the rate that was reached is counted."""
-        began, room = time.monotonic(), threading.Semaphore(12)
-        with ThreadPoolExecutor(12) as pool:
-            for turn in itertools.count():
-                if self._over.wait(max(0, began + turn / per_second - time.monotonic())):
-                    return
-                if room.acquire(blocking=False):
-                    pool.submit(step, turn).add_done_callback(lambda _: room.release())
-
-    def _timer(self, label: str) -> Callable[[Callable[[], object]], float]:
-        seen = threading.Event()
-        query = {"labelSelector": label}
-        informer = Informer(self.api, NODES, transform=bool, on_change=lambda *_: seen.set(), query=query)
-        informer.start().synced.wait()
-        self._watchers.append(informer)
-
-        def milliseconds(action: Callable[[], object]) -> float:
-            time.sleep(_BETWEEN_FAULTS)
-            seen.clear()
-            began = time.monotonic()
+    def seconds(self, node: str, *actions: Callable[[], object]) -> float:
+        time.sleep(_BETWEEN_FAULTS)
+        began = time.monotonic()
+        for action in actions:
             action()
-            if not seen.wait(60):
-                raise GpugateError(f"no node got the label {label}")
-            return 1000 * (time.monotonic() - began)
+        with self._changed:
+            if not self._changed.wait_for(lambda: self.informer.get(node), 300):
+                raise GpugateError(f"{node} did not get the label {self._label}")
+        return time.monotonic() - began
 
-        return milliseconds
 
-    def _bare(self, node: str) -> None:
-        set_conditions(self.cluster, node, ["Floor"], "True")
-        taints = [{"key": _FLOOR, "effect": "NoSchedule"}]
-        self.api.patch(f"{NODES}/{node}", {"metadata": {"labels": {_FLOOR: ""}}, "spec": {"taints": taints}})
+class Measurements:
+    """The controllers and the floors both go through the throttle."""
 
-    def run(self, controller: Service, churn: int) -> dict[str, float]:
-        to_hold, to_floor, ours, floor = self._timer(names.HELD_LABEL), self._timer(_FLOOR), [], []
-        loads: list[tuple[Callable[[int], object], float]] = [
-            (self.churn, churn),
-            (self.beat, len(self.nodes) / _HEARTBEAT),
-            (lambda turn: controller.fetch("/metrics"), 1 / _SCRAPE),
-        ]
-        with ThreadPoolExecutor(len(loads)) as pool:
-            began, cpu = time.monotonic(), cpu_seconds(controller)
-            for load in loads:
-                pool.submit(self.repeat, *load)
-            try:
-                for faulty, other in zip(self.nodes[: 2 * FAULTS : 2], self.nodes[1::2], strict=False):
-                    ours.append(
-                        to_hold(partial(set_conditions, self.cluster, faulty, [names.Condition.XID], "True"))
-                    )
-                    floor.append(to_floor(partial(self._bare, other)))
-                seconds, cpu = time.monotonic() - began, cpu_seconds(controller) - cpu
-            finally:
-                self._over.set()
-                for each in self._watchers:
-                    each.stop()
+    def __init__(self, cluster: LocalCluster, busy: BusyCluster) -> None:
+        self._cluster, self._busy, self._unused = cluster, busy, iter(busy.nodes)
+        self._throttle = Throttle(cluster)
+        self._floor_api = Api.connect(
+            cluster.account_kubeconfig("controller", server=self._throttle.second_url)
+        )
+        self._to_hold, self._to_floor = (
+            Stopwatch(cluster.api, names.HELD_LABEL),
+            Stopwatch(cluster.api, _FLOOR),
+        )
+        self._controllers: list[Service] = []  # the leader is the first
+
+    def run(self, churn: int) -> dict[str, float]:
+        try:
+            with self._busy.under_load(churn, (self._scrape, 1 / _SCRAPE)):
+                figures = self._cold_starts() | self._warm_up() | self._faults() | self._changes_of_leader()
+        finally:
+            self._to_hold.informer.stop()
+            self._to_floor.informer.stop()
+        return figures | {"busy_throttled_percent": self._throttle.refused_percent()}
+
+    def _scrape(self, turn: int) -> None:
+        for controller in self._controllers.copy():
+            controller.fetch("/metrics")
+
+    def _start_controller(self) -> None:
+        kubeconfig = self._cluster.account_kubeconfig("controller", server=self._throttle.url)
+        self._controllers.append(
+            self._cluster.start_service("controller", VALUES, kubeconfig=kubeconfig, wait=False)
+        )
+
+    def _wait_until_ready(self) -> None:
+        wait_for("the controller's caches", lambda: self._controllers[-1].fetch("/readyz"), 1200, every=1)
+
+    def _fail(self, node: str) -> None:
+        set_conditions(self._cluster, node, [names.Condition.XID], "True")
+
+    def _cold_starts(self) -> dict[str, float]:
+        """Times from the start of the only controller to the taint of a node that is already faulty."""
+        ours, floors = [], []
+        for _ in range(COLD_STARTS):
+            began = time.monotonic()
+            for path in (NODES, GPUNODES):
+                if sum(1 for _ in self._floor_api.items(path)) != len(self._busy.nodes):
+                    raise GpugateError(f"the list of {path} is incomplete")
+            floors.append(time.monotonic() - began)
+            self._fail(node := next(self._unused))
+            ours.append(self._to_hold.seconds(node, self._start_controller))
+            self._controllers.pop().process.kill()
+            self._cluster.api.delete(_LEASE)
+        first_hold, floor = statistics.median(ours), statistics.median(floors)
         return {
-            "busy_churn_per_s": self.changes / seconds,
+            "busy_first_hold_s": first_hold,
+            "busy_first_hold_floor_s": floor,
+            "busy_first_hold_ratio": first_hold / floor,
+        }
+
+    def _warm_up(self) -> dict[str, float]:
+        """Starts a leader and then a standby."""
+        began = time.monotonic()
+        self._start_controller()
+        self._wait_until_ready()
+        seconds = time.monotonic() - began
+        self._start_controller()
+        self._wait_until_ready()
+        return {"busy_start_s": seconds}
+
+    def _bare_taint(self, node: str) -> None:
+        set_conditions(self._cluster, node, ["Floor"], "True")
+        body = {
+            "metadata": {"labels": {_FLOOR: ""}},
+            "spec": {"taints": [{"key": _FLOOR, "effect": "NoSchedule"}]},
+        }
+        with_retries(lambda: self._floor_api.patch(f"{NODES}/{node}", body))
+
+    def _faults(self) -> dict[str, float]:
+        ours, floor = [], []
+        began, changes, cpu = time.monotonic(), self._busy.changes, list(map(cpu_seconds, self._controllers))
+        for _ in range(FAULTS):
+            faulty, other = next(self._unused), next(self._unused)
+            ours.append(1000 * self._to_hold.seconds(faulty, partial(self._fail, faulty)))
+            floor.append(1000 * self._to_floor.seconds(other, partial(self._bare_taint, other)))
+        seconds, (leader, standby) = time.monotonic() - began, self._controllers
+        return {
+            "busy_churn_per_s": (self._busy.changes - changes) / seconds,
             "busy_taint_median_ms": _quantile(ours, 0.5),
             "busy_taint_p99_ms": _quantile(ours, 0.99),
+            "busy_taint_slowest_ms": max(ours),
             "busy_taint_floor_median_ms": _quantile(floor, 0.5),
             "busy_taint_floor_p99_ms": _quantile(floor, 0.99),
-            "busy_controller_cpu_percent": 100 * cpu / seconds,
-            "busy_controller_rss_mb": peak_mb(controller),
+            "busy_taint_floor_slowest_ms": max(floor),
+            "busy_taint_p99_ratio": _quantile(ours, 0.99) / _quantile(floor, 0.99),
+            "busy_controller_cpu_percent": 100 * (cpu_seconds(leader) - cpu[0]) / seconds,
+            "busy_standby_cpu_percent": 100 * (cpu_seconds(standby) - cpu[1]) / seconds,
+            "busy_leader_rss_mb": peak_mb(leader),
+            "busy_standby_rss_mb": peak_mb(standby),
+            "busy_controller_rss_mb": max(peak_mb(leader), peak_mb(standby)),
         }
+
+    def _changes_of_leader(self) -> dict[str, float]:
+        """Kills the leader as a fault appears. Then it stops the next one cleanly, as an upgrade does."""
+        leader, node = self._controllers.pop(0).process, next(self._unused)
+        failover = self._to_hold.seconds(node, leader.kill, partial(self._fail, node))
+        self._start_controller()
+        self._wait_until_ready()
+        leader, node = self._controllers.pop(0).process, next(self._unused)
+        handover = self._to_hold.seconds(node, leader.stop, partial(self._fail, node))
+        return {"busy_failover_s": failover, "busy_handover_s": handover}
 
 
 def _quantile(figures: list[float], share: float) -> float:
@@ -198,12 +180,9 @@ def _quantile(figures: list[float], share: float) -> float:
 def measure(fleet: int = FLEET, churn: int = CHURN) -> dict[str, float]:
     with patch.dict(os.environ, _SPARE_THE_CORES), LocalCluster() as cluster:
         cluster.apply_chart()
-        busy = Busy(cluster, fleet)
-        size, began = busy.fill(), time.monotonic()
-        controller = start(cluster, fleet, {"logLevel": "warning"})
-        start_s = time.monotonic() - began
-        wait_until_idle(controller)
-        return {"busy_nodes": fleet, **size, "busy_start_s": start_s, **busy.run(controller, churn)}
+        busy = BusyCluster(cluster, fleet)
+        size = busy.fill()
+        return {"busy_nodes": fleet, **size, **Measurements(cluster, busy).run(churn)}
 
 
 if __name__ == "__main__":

@@ -105,10 +105,10 @@ def _report(cluster: LocalCluster, node: str) -> None:
 
 
 def start(cluster: LocalCluster, nodes: int, values: Json) -> Service:
-    controller = cluster.start_service("controller", values)
+    controller = cluster.start_service("controller", values, wait=False)
     wait_for(
-        "the controller to see every node",
-        lambda: _total(controller, r"gpugate_nodes\S+") == nodes,
+        "the controller to see every node and pod",
+        lambda: controller.fetch("/readyz") and _total(controller, r"gpugate_nodes\S+") == nodes,
         600,
         every=1,
     )
