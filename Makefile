@@ -57,4 +57,4 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 soak: $(READY)
-	$(BIN)/python -m benchmarks.soak $(if $(SEED),--seed "$$SEED")
+	$(BIN)/python -m benchmarks.soak $(if $(SEED),--seed "$$SEED") $(if $(MINUTES),--minutes "$$MINUTES")

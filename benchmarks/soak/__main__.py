@@ -23,7 +23,7 @@ VALUES = {
     "quarantine": {"correlation": {"delay": "3s", "nodes": 2, "window": "10s", "share": 3}},
     "webhook": {"failurePolicy": "Fail"},  # or a pod would slip by unchecked while the webhook is down
 }
-_BOUND, _TEAR_DOWN = 20 * 60, 60
+_BEYOND_THE_FAULTS, _TEAR_DOWN = 8 * 60, 60
 
 
 def _report(soak: Soak) -> list[str]:
@@ -37,7 +37,7 @@ def _report(soak: Soak) -> list[str]:
 
 
 def _soak(seed: int, minutes: float) -> list[str]:
-    deadline = time.time() + _BOUND - _TEAR_DOWN
+    deadline = time.time() + 60 * minutes + _BEYOND_THE_FAULTS - _TEAR_DOWN
     with FullCluster() as cluster:
         cluster.install(VALUES)
         seconds = min(60 * minutes, deadline - TO_CATCH - TO_HEAL - time.time())
@@ -56,13 +56,13 @@ def _soak(seed: int, minutes: float) -> list[str]:
 @click.option("--seed", type=int, default=1, show_default=True)
 @click.option(
     "--minutes",
-    type=click.FloatRange(1, 12),
+    type=click.FloatRange(1, 600),
     default=12,
     show_default=True,
     help="How long new faults keep coming. Under 9 is too short to judge memory.",
 )
 def main(seed: int, minutes: float) -> None:
-    """A run ends within 20 minutes. Exits 1 if gpugate failed, or if the run was too short to tell."""
+    """A run ends within 8 minutes of its last fault. Exits 1 if gpugate failed, or if the run was too short to tell."""
     try:
         failed = _soak(seed, minutes)
     except GpugateError as error:

@@ -26,6 +26,7 @@ PASSING = ("overheat", "power-brake", "port-down")  # they go by themselves
 LASTING = ("xid-79", "xid-119", "ecc-uncorrected", "remap-pending", "nvlink-down")  # a repair cures them
 HARMLESS = ("xid-13", "xid-unknown", "power-cap", "warm", "ecc-history", "pcie-idle", "nvlink-asleep")
 _BREATHER = 45  # kills that come faster than Kubernetes recovers would keep a node held for ever
+_MAX_KILLING_SECONDS = 20 * 60
 _AT_ONCE, _GANG, _EVERYWHERE_EVERY, _WELL_BEYOND = 12, 2, 6, 10
 
 
@@ -46,9 +47,9 @@ class Soak:
         self._deadline = NEVER
 
     def run(self, seconds: float, deadline: float) -> None:
-        """New faults come for `seconds`. The last third has no kills, so that memory has time to grow."""
+        """New faults come for `seconds`. The kills end early, so that memory has time to grow."""
         self._deadline, end, seen = deadline, time.time() + seconds, self._witness
-        kills_end = end - seconds / 3
+        kills_end = time.time() + min(seconds * 2 / 3, _MAX_KILLING_SECONDS)
         for gpus, download in ((1, 0), (2, 10), (4, 0)):
             self._stage.deploy(self._namespace, f"train-{gpus}", signing_spec(gpus, download))
         churn, faults = self._chance("churn"), self._chance("faults")

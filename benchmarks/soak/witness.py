@@ -16,7 +16,7 @@ from sandbox.tiers.full import FullCluster
 from sandbox.workloads import pod_spec, results, workload_has_started
 
 _STARTS = "workload-starts"
-# A standby controller has not loaded the fleet, and the API server may leave a webhook idle for minutes.
+# A standby controller has carried out no decision, and the API server may leave a webhook idle for minutes.
 _WORK_DONE = {
     "controller": ("gpugate_controller_leader", 1),
     "webhook": ("gpugate_admission_duration_seconds_count", 50),
