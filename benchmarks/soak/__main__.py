@@ -62,7 +62,7 @@ def _soak(seed: int, minutes: float) -> list[str]:
     help="How long new faults keep coming. Under 9 is too short to judge memory.",
 )
 def main(seed: int, minutes: float) -> None:
-    """A run ends within 8 minutes of its last fault. Exits 1 if gpugate failed, or if the run was too short to tell."""
+    """Runs the soak. Exits 1 if gpugate failed, or if the run was too short to tell."""
     try:
         failed = _soak(seed, minutes)
     except GpugateError as error:

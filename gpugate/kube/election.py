@@ -108,8 +108,11 @@ class Election:
     def resign(self) -> None:
         """Lets a standby take over at once."""
         self._leads_until = -math.inf
+        deadline = time.monotonic() + self._duration / 3
         try:
-            with_retries(self._vacate)
+            with_retries(
+                self._vacate, when=lambda e: e.throttled and time.monotonic() + e.retry_after < deadline
+            )
         except ApiError as error:
             log.warning("lease not given up", extra={"error": str(error)})
 

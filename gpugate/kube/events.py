@@ -4,7 +4,7 @@ import logging
 from datetime import UTC, datetime
 
 from gpugate.api.record import Json
-from gpugate.kube.client import Api, ApiError, namespaced, with_retries
+from gpugate.kube.client import Api, ApiError, namespaced
 from gpugate.util.text import printable
 
 log = logging.getLogger(__name__)
@@ -32,8 +32,20 @@ def pod_reference(namespace: str, name: str, uid: str) -> Json:
 def record_event(
     api: Api, about: Json, *, reason: str, message: str, component: str, warning: bool = True
 ) -> None:
-    """`about` is an ObjectReference. A failure is logged, not raised: no step may hang on its Event."""
-    now = timestamp(api.now())
+    """Creates an Event. A failure is logged and not raised, since no step may hang on its Event."""
+    try:
+        create_event(
+            api, about, reason=reason, message=message, component=component, warning=warning, at=api.now()
+        )
+    except ApiError as error:
+        log.warning("event not recorded", extra={"reason": reason, "error": str(error)})
+
+
+def create_event(
+    api: Api, about: Json, *, reason: str, message: str, component: str, warning: bool, at: float
+) -> None:
+    """Creates an Event about the object of an ObjectReference."""
+    now = timestamp(at)
     event = {
         "metadata": {"generateName": f"{about['name'][:200]}-"},
         "involvedObject": about,
@@ -45,7 +57,4 @@ def record_event(
         "lastTimestamp": now,
         "count": 1,
     }
-    try:
-        with_retries(lambda: api.create(namespaced(about.get("namespace", "default"), "events"), event))
-    except ApiError as error:
-        log.warning("event not recorded", extra={"reason": reason, "error": str(error)})
+    api.create(namespaced(about.get("namespace", "default"), "events"), event)

@@ -6,7 +6,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from gpugate.api.record import Json
@@ -66,6 +66,7 @@ class Informer(Store[T]):
         self._lock = threading.Lock()  # a long list is watched from a second thread
         self._version = "0"  # to a list, this means any version, and an empty one means the latest
         self._must_list = True
+        self._has_watched = False  # a watch has worked since the last list
         self._failure: _Failure | None = None
         self._open_since = math.inf
         self.resource = path.rpartition("/")[2]
@@ -105,9 +106,7 @@ class Informer(Store[T]):
                 if self._must_list:
                     self._list()
                     self._backoff = self._backoff_once_synced
-                    self._backoff.reset()
                 self._watch()
-                self._backoff.reset()
             except Exception as error:
                 if self._stopped.is_set():
                     return
@@ -122,7 +121,7 @@ class Informer(Store[T]):
         if known and known.expired:
             if self._must_list:  # not even a list can begin at this version
                 self._version = ""
-            else:  # the server is there, and only wants a new list
+            elif self._has_watched:  # the server is there, and only wants a new list
                 self._backoff.reset()
         if known is None or known.expired:
             self._must_list = True
@@ -147,7 +146,7 @@ class Informer(Store[T]):
             gone -= changed
         for key in gone:
             self._put_all(key, None)
-        self._must_list = False
+        self._must_list = self._has_watched = False
         self.synced.set()
 
     def _list_query(self) -> Query:
@@ -180,14 +179,18 @@ class Informer(Store[T]):
 
         def follow() -> None:
             while not ended.is_set():
-                with suppress(ApiError):  # the watch after the list goes on from where this one got to
+                pause = _STEADY
+                try:
                     for event in self._events(_WATCH_SECONDS_WHILE_LISTING):
                         with self._lock:
                             if ended.is_set():
                                 return
                             if key := self._apply(event):
                                 changed.add(key)
-                ended.wait(_STEADY)
+                except ApiError as error:  # the watch after the list goes on from where this one got to
+                    log.warning("watch interrupted", extra={"path": self._path, "error": str(error)})
+                    pause = max(pause, error.retry_after)
+                ended.wait(pause)
 
         threading.Thread(target=follow, name=f"watch {self._path}", daemon=True).start()
         try:
@@ -197,14 +200,26 @@ class Informer(Store[T]):
                 ended.set()
 
     def _watch(self) -> None:
-        def opened() -> None:
-            self._open_since = min(self._open_since, time.monotonic())
+        """Follows one watch to its end. It has worked if it brought an event, or stayed open for a while."""
+        opened_at, has_events = math.inf, False
 
-        for event in self._events(random.randint(120, 240), opened):
-            if self._stopped.is_set():
-                return
-            self._backoff.reset()
-            self._apply(event)
+        def opened() -> None:
+            nonlocal opened_at
+            opened_at = time.monotonic()
+            self._open_since = min(self._open_since, opened_at)
+
+        try:
+            for event in self._events(random.randint(120, 240), opened):
+                if self._stopped.is_set():
+                    return
+                has_events = True
+                self._apply(event)
+        finally:
+            if worked := has_events or time.monotonic() > opened_at + _STEADY:
+                self._has_watched = True
+                self._backoff.reset()
+        if not worked:
+            raise ApiError(0, "the server ended the watch at once")
 
     def _events(self, seconds: int, opened: Callable[[], None] = lambda: None) -> Iterator[Json]:
         query = {**self._query, "resourceVersion": self._version}

@@ -11,6 +11,7 @@ from enum import IntEnum
 from gpugate.kube.backoff import Backoff
 
 _FIRST_PAUSE = 0.1
+_MAX_GIVING_WAY = 5.0
 
 
 class Priority(IntEnum):
@@ -21,7 +22,7 @@ class Priority(IntEnum):
 
 @dataclass(eq=False)
 class Lane:
-    """The keys of one reconciler. Each lane has its own workers, so a slow one delays no other."""
+    """The keys of one reconciler. Each lane has its own workers, which no other lane can use up."""
 
     workers: int = 1  # only urgent keys may take more than half of them
     batch: int = 1  # how many keys of one priority a worker takes at once
@@ -45,13 +46,16 @@ class WorkQueue:
 
     1. A key that is added several times before it is taken is handed out once, at its highest priority.
     2. No two workers have the same key. One that is added while it is taken is handed out again afterwards.
-    3. A lane drops every key until it is opened, so that nothing piles up in a standby.
+    3. While urgent keys wait for a worker, no other key is handed out, so that a burst of faults has the
+       processor and the API server to itself. That lasts for at most five seconds.
+    4. A lane drops every key until it is opened, so that nothing piles up in a standby.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._lanes: list[Lane] = []
         self._timers: list[tuple[float, int, Lane, Hashable, Priority]] = []
+        self._urgent_since: float | None = None  # since when urgent keys have been waiting
         self._serial = itertools.count()
         self._lock = threading.RLock()
         self._work_added = threading.Condition(self._lock)
@@ -102,8 +106,10 @@ class WorkQueue:
     def take(self, *, block: bool = True) -> tuple[Lane, list[Hashable]] | None:
         """Returns the most urgent keys whose lane has a free worker. The caller must hand them to `done`."""
         with self._lock:
-            if (found := self._work_added.wait_for(self._next, None if block else 0)) is None:
-                return None
+            while (found := self._next()) is None:
+                if not block:
+                    return None
+                self._work_added.wait(None if self._urgent_since is None else _MAX_GIVING_WAY)
             lane, priority = found
             keys = list(itertools.islice(lane.ready[priority], lane.batch))
             for key in keys:
@@ -115,8 +121,14 @@ class WorkQueue:
             return lane, keys
 
     def _next(self) -> tuple[Lane, Priority] | None:
-        waiting = [lane for lane in self._lanes if lane.wanted]
-        return next(((lane, p) for p in Priority for lane in waiting if lane.has_work(p)), None)
+        waiting, priorities = [lane for lane in self._lanes if lane.wanted], list(Priority)
+        if not any(lane.ready[Priority.URGENT] for lane in waiting):
+            self._urgent_since = None
+        elif self._urgent_since is None:
+            self._urgent_since = self._clock()
+        if self._urgent_since is not None and self._clock() < self._urgent_since + _MAX_GIVING_WAY:
+            priorities = [Priority.URGENT]
+        return next(((lane, p) for p in priorities for lane in waiting if lane.has_work(p)), None)
 
     def done(self, lane: Lane, keys: list[Hashable]) -> None:
         """Hands keys back. The same worker is expected to call `take` next."""

@@ -1,9 +1,7 @@
 """Who gets an Event that is about a pod."""
 
-from functools import partial
-
 from gpugate.api.record import Json
-from gpugate.kube.client import Api, ApiError, namespaced, with_retries
+from gpugate.kube.client import Api, ApiError, namespaced
 from gpugate.kube.events import pod_reference
 from monitor.controller.cache.read_pods import read_owner
 from monitor.controller.cache.snapshot import Pod
@@ -32,8 +30,10 @@ def audience(api: Api, pod: Pod) -> list[Json]:
             break
         path = namespaced(pod.namespace, f"{top.kind.lower()}s", top.name, group=group and top.api_version)
         try:
-            above = read_owner(with_retries(partial(api.get, path)))
-        except ApiError:
+            above = read_owner(api.get(path))
+        except ApiError as error:
+            if error.throttled:
+                raise
             break
         if above is None:
             break

@@ -20,9 +20,9 @@ from monitor.controller.node.budgets import HOUR
 from monitor.controller.node.executor import Executor
 from monitor.controller.node.planner import Planner
 from monitor.controller.node.reconcile import Decision
-from monitor.controller.reconciler import Reconciler, Shared
+from monitor.controller.reconciler import ControllerContext, Reconciler
 from monitor.controller.stream import Stream
-from monitor.controller.writer import STEP_INTERVAL, Memory, Task, Writer
+from monitor.controller.writer import STEP_INTERVAL, TakenSteps, Task, Writer
 
 log = logging.getLogger(__name__)
 
@@ -39,20 +39,19 @@ class NodeReconciler(Reconciler[str]):
     hangs_after = 120.0
     runs_in_standby = True
 
-    def __init__(self, shared: Shared, metrics: Metrics, writer: Writer) -> None:
-        super().__init__(shared)
-        self._metrics, self._writer = metrics, writer
-        self._stream = Stream(shared.api, metrics.count_transition)
+    def __init__(self, context: ControllerContext, metrics: Metrics, writer: Writer, stream: Stream) -> None:
+        super().__init__(context)
+        self._metrics, self._writer, self._stream = metrics, writer, stream
         self._at_rest: set[str] = set()  # these nodes are not decided again after a routine change
         self._tasks: dict[str, Task] = {}
-        self._memory: dict[str, Memory] = {}
+        self._taken_steps: dict[str, TakenSteps] = {}
         self._leads = self._knows_pods = False
         self._demand_ends = -math.inf
-        self.planner = Planner(shared.settings, shared.cache.snapshot)
+        self.planner = Planner(context.settings, context.cache.snapshot)
         self.planner.fleet.budgets.knows_past_drains = False
         self.counted = threading.Event()  # every node is in the fleet's counts
-        shared.cache.on_node.append(self._on_node)
-        shared.cache.on_fleet.append(self._on_fleet)
+        context.cache.on_node.append(self._on_node)
+        context.cache.on_fleet.append(self._on_fleet)
 
     def needs(self) -> Sequence[threading.Event]:
         return [self._cache.nodes_synced]
@@ -93,9 +92,14 @@ class NodeReconciler(Reconciler[str]):
             for name in names:
                 self._release_task(name, now)
             for view, decision in self.planner.plan(names, now, is_busy=self._is_busy):
-                self._submit(view, decision, now)
+                try:
+                    self._submit(view, decision, now)
+                except Exception as error:
+                    self.retry(view.node.name, error)
         else:
             self.planner.observe(names, now)
+            for name in names - self.planner.errors.keys():
+                self.forget(name)
         self._retry_errors()
         if self.planner.fleet.take_affects_all():
             self._enqueue_all()
@@ -148,26 +152,31 @@ class NodeReconciler(Reconciler[str]):
         node, record = self._cache.nodes.get(name), self._cache.records.get(name)
         return record.created if node and record and record.belongs_to(node) else None
 
-    def _is_busy(self, name: str) -> bool:
-        """Says whether the node's last decision is being carried out, or is not yet in the cache."""
-        task = self._tasks.get(name)
-        if task is None:
-            return False
+    def _busy_until(self, name: str) -> float:
+        """Returns when the node may be decided again, unless the cache shows its last writes before then."""
+        if (task := self._tasks.get(name)) is None:
+            return -math.inf
+        if task.ended is None:
+            return math.inf
         node, record = self._cache.nodes.get(name), self._cache.records.get(name)
         lagging = (node is not None and node.version in task.executor.old_nodes) or (
             task.executor.old_record == (record.version if record else "")
         )
-        return task.ended is None or (lagging and self._api.now() < task.ended + _MAX_CACHE_LAG)
+        pause = max(task.retry_after, _MAX_CACHE_LAG if lagging else 0)
+        return task.ended + pause if pause else -math.inf
+
+    def _is_busy(self, name: str) -> bool:
+        return self._api.now() < self._busy_until(name)
 
     def _release_task(self, name: str, now: float) -> None:
-        """Forgets a node's last task once the cache shows its writes. Until then, it looks again later."""
-        if not self._is_busy(name):
-            self._tasks.pop(name, None)
-            if self._cache.nodes.get(name) is None:
-                self._memory.pop(name, None)
-                self.forget(name)
-        elif ended := self._tasks[name].ended:
-            self.enqueue_after(name, ended + _MAX_CACHE_LAG - now)
+        """Forgets a node's last task once the node may be decided again. Until then, it looks again later."""
+        if now < (until := self._busy_until(name)):
+            self.enqueue_after(name, until - now)
+            return
+        self._tasks.pop(name, None)
+        if self._cache.nodes.get(name) is None:
+            self._taken_steps.pop(name, None)
+            self.forget(name)
 
     def _submit(self, view: NodeSnapshot, decision: Decision, now: float) -> None:
         name = view.node.name
@@ -184,19 +193,19 @@ class NodeReconciler(Reconciler[str]):
             return
         executor = Executor(self._api, self._settings, self._namespace, view, self._stream, self._leading)
         on_end = partial(self._on_task_end, name, executor)
-        self._tasks[name] = Task(executor, deque(todo), self._memory.get(name) or Memory(), on_end)
+        self._tasks[name] = Task(executor, deque(todo), self._taken_steps.get(name) or TakenSteps(), on_end)
         self._writer.submit(self._tasks[name])
 
     def _not_yet_taken(self, name: str, wanted: Sequence[actions.Action], now: float) -> list[actions.Action]:
         """Leaves out the steps that have only just been taken. They are repeated while they are wanted."""
         if not (steps := [action for action in wanted if isinstance(action, actions.Step)]):
-            self._memory.pop(name, None)
+            self._taken_steps.pop(name, None)
             return list(wanted)
-        memory = self._memory.setdefault(name, Memory())
-        memory.not_before = {step: at for step, at in memory.not_before.items() if now < at}
-        memory.refused.intersection_update(steps)
-        self.enqueue_after(name, min(memory.not_before.values(), default=now + STEP_INTERVAL) - now)
-        return [a for a in wanted if not (isinstance(a, actions.Step) and a in memory.not_before)]
+        taken = self._taken_steps.setdefault(name, TakenSteps())
+        taken.not_before = {step: at for step, at in taken.not_before.items() if now < at}
+        taken.refused.intersection_update(steps)
+        self.enqueue_after(name, min(taken.not_before.values(), default=now + STEP_INTERVAL) - now)
+        return [a for a in wanted if not (isinstance(a, actions.Step) and a in taken.not_before)]
 
     def _on_task_end(self, name: str, executor: Executor, error: Exception | None) -> None:
         conflict = isinstance(error, ApiError) and error.status == CONFLICT

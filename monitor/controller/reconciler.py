@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Shared:
+class ControllerContext:
     """What the manager shares among all reconcilers."""
 
     api: Api
@@ -45,9 +45,9 @@ class Reconciler(ABC, Generic[K]):
     hangs_after: ClassVar[float] = 1800.0
     runs_in_standby: ClassVar[bool] = False
 
-    def __init__(self, shared: Shared) -> None:
-        self._api, self._settings, self._namespace = shared.api, shared.settings, shared.namespace
-        self._cache, self._queue, self._leading = shared.cache, shared.queue, shared.leading
+    def __init__(self, context: ControllerContext) -> None:
+        self._api, self._settings, self._namespace = context.api, context.settings, context.namespace
+        self._cache, self._queue, self._leading = context.cache, context.queue, context.leading
         self.lane = Lane(self.workers, self.batch, self.longest_pause)
 
     @abstractmethod

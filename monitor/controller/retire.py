@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from functools import partial
 
 from gpugate.api.names import LEASE
 from gpugate.config.root import Settings
@@ -11,6 +12,7 @@ from gpugate.util.errors import GpugateError
 from monitor.controller import orders
 from monitor.controller.cache.cluster import ClusterCache
 from monitor.controller.cache.snapshot import NodeSnapshot
+from monitor.controller.events import record_at_once
 from monitor.controller.node.actions import EmitEvent
 from monitor.controller.node.executor import Executor
 from monitor.controller.node.planner import Planner
@@ -74,10 +76,11 @@ def _lift_hold(api: Api, settings: Settings, namespace: str, cache: ClusterCache
         return view and replace(view, retiring=True, pause=None, heard=api.now())
 
     settled = True
-    for view, decision in Planner(settings, retiring).plan([name], api.now()):
-        applier = Executor(api, settings, namespace, view, Stream(api))
+    planner = Planner(settings, retiring)
+    for view, decision in planner.plan([name], api.now()):
+        applier = Executor(api, settings, namespace, view, Stream(partial(record_at_once, api)))
         for action in decision.actions:
             if not isinstance(action, EmitEvent):
                 applier.apply(action)
                 settled = False
-    return settled
+    return settled and not planner.errors

@@ -8,7 +8,7 @@ from gpugate.api import names
 from gpugate.api.findings import REPAIRS
 from gpugate.api.names import Mode
 from gpugate.config.root import Settings
-from monitor.controller.reconciler import Reconciler, Shared
+from monitor.controller.reconciler import ControllerContext, Reconciler
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _INTERVAL, _SOONEST = 60.0, 2.0
@@ -71,9 +71,9 @@ class Rights(Reconciler[Right]):
     name = "rights"
     runs_in_standby = True
 
-    def __init__(self, shared: Shared) -> None:
-        super().__init__(shared)
-        self._needed = needed_rights(shared.settings, shared.namespace)
+    def __init__(self, context: ControllerContext) -> None:
+        super().__init__(context)
+        self._needed = needed_rights(context.settings, context.namespace)
         self._missing: set[Right] = set()
 
     def needs(self) -> Sequence[threading.Event]:

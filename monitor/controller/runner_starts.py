@@ -14,7 +14,7 @@ from gpugate.kube.events import epoch, timestamp
 from gpugate.kube.workqueue import Priority
 from monitor.controller.cache.by_node import ByNode
 from monitor.controller.cache.snapshot import Pod
-from monitor.controller.reconciler import Reconciler, Shared, for_each
+from monitor.controller.reconciler import ControllerContext, Reconciler, for_each
 from monitor.controller.statuses import patch_pod_status
 
 _RUNNER_LABELS = {"app.kubernetes.io/name": "gpugate", "app.kubernetes.io/component": "runner"}
@@ -78,12 +78,12 @@ class RunnerStarts(Reconciler[str]):
     name = "starting runners"
     workers = 4
 
-    def __init__(self, shared: Shared) -> None:
-        super().__init__(shared)
+    def __init__(self, context: ControllerContext) -> None:
+        super().__init__(context)
         self._by_node: ByNode[Runner] = ByNode(self._on_node)
-        self._runners = shared.cache.pods.add_store(self._read, self._by_node.update)
+        self._runners = context.cache.pods.add_store(self._read, self._by_node.update)
         self._written: dict[str, dict[str, str]] = {}  # by node and then by the pod's uid, its annotation
-        shared.cache.on_node.append(self._on_node)
+        context.cache.on_node.append(self._on_node)
 
     def _read(self, pod: Json) -> Runner | None:
         metadata = pod["metadata"]

@@ -20,6 +20,7 @@ from gpugate.util.errors import GpugateError
 from monitor.controller.admissions import admissions
 from monitor.controller.cache.cluster import ClusterCache
 from monitor.controller.capacity_metrics import CapacityMetrics
+from monitor.controller.events import EventRecorder, RecordEvent
 from monitor.controller.gangs.matchmaker import GroupWriter, Matchmaker
 from monitor.controller.history.receivers import notifications
 from monitor.controller.history.recorder import Recorder
@@ -29,11 +30,11 @@ from monitor.controller.manager import Manager
 from monitor.controller.metrics import Metrics, set_aside
 from monitor.controller.node.budgets import Budget
 from monitor.controller.node_reconciler import NodeReconciler
-from monitor.controller.notices.events import PodEvents
-from monitor.controller.notices.service import Notifier
-from monitor.controller.reconciler import Reconciler, Shared
+from monitor.controller.notices.service import PodNotices
+from monitor.controller.reconciler import ControllerContext, Reconciler
 from monitor.controller.rights import Rights
 from monitor.controller.runner_starts import RunnerStarts
+from monitor.controller.stream import Stream
 from monitor.controller.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -51,26 +52,32 @@ class Controller:
         self._cache = ClusterCache(api, settings, namespace)
         self._cache.on_pod.append(self._metrics.count_checks)
         CapacityMetrics(self._cache, self._registry, self._election.leading)
-        shared = Shared(api, settings, namespace, self._cache, WorkQueue(), self._election.leading)
-        rights = Rights(shared)
-        writer = Writer(shared, self._metrics, on_denied=rights.check_soon)
-        self._nodes = NodeReconciler(shared, self._metrics, writer)
-        reconcilers: list[Reconciler[Any]] = [rights, writer, self._nodes, *self._other_reconcilers(shared)]
-        self._manager = Manager(shared.queue, reconcilers, shared.leading)
+        context = ControllerContext(
+            api, settings, namespace, self._cache, WorkQueue(), self._election.leading
+        )
+        rights, events = Rights(context), EventRecorder(context)
+        writer = Writer(context, self._metrics, on_denied=rights.check_soon)
+        self._nodes = NodeReconciler(
+            context, self._metrics, writer, Stream(events.record, self._metrics.count_transition)
+        )
+        reconcilers: list[Reconciler[Any]] = [rights, events, writer, self._nodes]
+        reconcilers += self._leaders_reconcilers(context, events.record)
+        self._manager = Manager(context.queue, reconcilers, context.leading)
 
-    def _other_reconcilers(self, shared: Shared) -> list[Reconciler[Any]]:
-        pod_events, group_writer = PodEvents(shared), GroupWriter(shared)
+    def _leaders_reconcilers(
+        self, context: ControllerContext, record_event: RecordEvent
+    ) -> list[Reconciler[Any]]:
+        group_writer, budgets = GroupWriter(context), self._nodes.planner.fleet.budgets
         return [
-            pod_events,
-            Notifier(shared, self._registry, pod_events),
+            PodNotices(context, self._registry, record_event),
             group_writer,
-            Matchmaker(shared, group_writer),
-            RunnerStarts(shared),
-            *admissions(shared, self._registry, lambda: self._nodes.planner.fleet.budgets.used(Budget.NODES)),
-            Recorder(shared),
-            Sweeper(shared),
-            *notifications(shared, self._registry),
-            Janitor(shared),
+            Matchmaker(context, group_writer),
+            RunnerStarts(context),
+            *admissions(context, self._registry, record_event, lambda: budgets.used(Budget.NODES)),
+            Recorder(context),
+            Sweeper(context),
+            *notifications(context, self._registry),
+            Janitor(context),
         ]
 
     def serve(self, address: str, port: int) -> None:

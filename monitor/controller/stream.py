@@ -9,20 +9,19 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from gpugate.kube.client import Api
-from gpugate.kube.events import node_reference, record_event
+from gpugate.kube.events import node_reference
+from monitor.controller.events import Event, RecordEvent
 from monitor.controller.node.actions import Publish
 
 log = logging.getLogger(__name__)
-
-COMPONENT = "gpugate-controller"
 
 Subscriber = Callable[[str, Publish], None]  # with the node's name
 
 
 class Stream:
-    def __init__(self, api: Api, *more: Subscriber) -> None:
-        self._subscribers: list[Subscriber] = [*more, _to_log, partial(_to_event, api)]
+    def __init__(self, record_event: RecordEvent, *more: Subscriber) -> None:
+        self.record_event = record_event
+        self._subscribers: list[Subscriber] = [*more, _to_log, partial(_to_event, record_event)]
 
     def publish(self, node: str, news: Publish) -> None:
         for subscriber in self._subscribers:
@@ -36,6 +35,5 @@ def _to_log(node: str, news: Publish) -> None:
     log.info(news.text, extra={"node": node, "reason": news.entry.reason})
 
 
-def _to_event(api: Api, node: str, news: Publish) -> None:
-    about, reason = node_reference(node), news.entry.reason
-    record_event(api, about, reason=reason, message=news.text, component=COMPONENT, warning=news.warning)
+def _to_event(record_event: RecordEvent, node: str, news: Publish) -> None:
+    record_event(Event(node_reference(node), news.entry.reason, news.text, news.warning))

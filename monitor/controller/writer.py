@@ -14,7 +14,7 @@ from monitor.controller.metrics import Metrics
 from monitor.controller.node import actions
 from monitor.controller.node.eviction import Evict
 from monitor.controller.node.executor import Executor
-from monitor.controller.reconciler import Reconciler, Shared
+from monitor.controller.reconciler import ControllerContext, Reconciler
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ STEP_INTERVAL = 3.0
 
 
 @dataclass
-class Memory:
+class TakenSteps:
     """What keeps one node's steps, and complaints about them, from being repeated."""
 
     not_before: dict[actions.Step, float] = field(default_factory=dict)
@@ -36,9 +36,10 @@ class Task:
 
     executor: Executor
     left: deque[actions.Action]
-    memory: Memory
+    taken: TakenSteps
     on_end: Callable[[Exception | None], None]  # with the error, if a write has failed
     ended: float | None = None
+    retry_after: float = 0  # the pause that the API server has asked for
 
     def __str__(self) -> str:
         return self.executor.view.node.name
@@ -54,8 +55,8 @@ class Writer(Reconciler[Task]):
     workers = 16
     runs_in_standby = True  # only a leader submits tasks, but its first ones must not be dropped
 
-    def __init__(self, shared: Shared, metrics: Metrics, on_denied: Callable[[], None]) -> None:
-        super().__init__(shared)
+    def __init__(self, context: ControllerContext, metrics: Metrics, on_denied: Callable[[], None]) -> None:
+        super().__init__(context)
         self._metrics, self._on_denied = metrics, on_denied
 
     def needs(self) -> Sequence[threading.Event]:
@@ -84,6 +85,7 @@ class Writer(Reconciler[Task]):
             self._end(key, None)
 
     def _end(self, task: Task, error: Exception | None) -> None:
+        task.retry_after = error.retry_after if isinstance(error, ApiError) else 0
         task.ended = self._api.now()
         task.on_end(error)
 
@@ -105,14 +107,14 @@ class Writer(Reconciler[Task]):
             self._report_refusal(task, action, error)
             pause = max(pause, known.retry_after if known else 0)
         if isinstance(action, actions.Step):
-            task.memory.not_before[action] = self._api.now() + pause
+            task.taken.not_before[action] = self._api.now() + pause
 
     def _report_refusal(self, task: Task, step: actions.Step, error: Exception) -> None:
         """Logs a refusal and records its Event, once. To ask for a pause is not to refuse."""
         if isinstance(error, ApiError) and error.status and not error.retry_after:
-            if step in task.memory.refused:
+            if step in task.taken.refused:
                 return
-            task.memory.refused.add(step)
+            task.taken.refused.add(step)
             task.left.extend(_complaint(step, str(task), error))
         extra = {"node": str(task), "action": type(step).__name__, "error": str(error)}
         log.warning("action failed", extra=extra, exc_info=not isinstance(error, ApiError))

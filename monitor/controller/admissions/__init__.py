@@ -9,22 +9,29 @@ from typing import Any
 from prometheus_client import CollectorRegistry
 
 from gpugate.checking.policy import Policies
+from monitor.controller.admissions.events import AdmissionEvents
 from monitor.controller.admissions.evictor import WaitingPods
 from monitor.controller.admissions.metrics import Metrics
-from monitor.controller.admissions.reports import Reports
-from monitor.controller.admissions.sightings import Sightings
+from monitor.controller.admissions.problem_pods import ProblemPods
 from monitor.controller.admissions.suspender import Suspender
-from monitor.controller.reconciler import Reconciler, Shared
+from monitor.controller.events import RecordEvent
+from monitor.controller.reconciler import ControllerContext, Reconciler
 
 
 def admissions(
-    shared: Shared, registry: CollectorRegistry, fleet: Callable[[], int]
+    context: ControllerContext,
+    registry: CollectorRegistry,
+    record_event: RecordEvent,
+    fleet: Callable[[], int],
 ) -> list[Reconciler[Any]]:
     """Returns the reconcilers. `fleet` returns the number of GPU nodes."""
-    sightings, metrics = Sightings(shared), Metrics(registry, Policies(shared.settings).of("").catalogue)
-    waiting = WaitingPods(shared, sightings)
+    problem_pods, metrics = (
+        ProblemPods(context),
+        Metrics(registry, Policies(context.settings).of("").catalogue),
+    )
+    waiting = WaitingPods(context, problem_pods, record_event)
     return [
-        Reports(shared, sightings, metrics),
+        AdmissionEvents(context, problem_pods, metrics),
         waiting,
-        Suspender(shared, sightings, waiting, metrics, fleet),
+        Suspender(context, problem_pods, waiting, metrics, record_event, fleet),
     ]

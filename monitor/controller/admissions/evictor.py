@@ -1,46 +1,55 @@
 """Finds the pods that wait for a check's image, or that got in unchecked, and has them evicted."""
 
+import logging
 from collections import deque
 from collections.abc import Iterable
 
 from gpugate.api.record import Json
-from gpugate.kube.client import GPUNODES, NAMESPACES, NODES
-from gpugate.kube.events import pod_reference, record_event
+from gpugate.kube.client import GPUNODES, NAMESPACES, NODES, ApiError
+from gpugate.kube.events import pod_reference
 from gpugate.kube.pods import check_containers
-from monitor.controller.admissions.sightings import Sighting, Sightings
+from monitor.controller.admissions.problem_pods import ProblemPod, ProblemPods
 from monitor.controller.cache.read_nodes import read_gpunode, read_node
 from monitor.controller.cache.read_pods import read_drain_policy, read_pod
+from monitor.controller.events import Event, RecordEvent
 from monitor.controller.node.eviction import Circumstances, Evict, Evictor, Grounds
 from monitor.controller.orders import fleet_state
-from monitor.controller.reconciler import Reconciler, Shared
-from monitor.controller.stream import COMPONENT
+from monitor.controller.reconciler import ControllerContext, Reconciler
+
+log = logging.getLogger(__name__)
 
 # While the webhook is down, each replacement is unchecked too. So a workload loses its pods in rounds.
 _UNCHECKED_AFTER, _ROUND, _BETWEEN_ROUNDS = 10.0, 5.0, 600.0
 _NO_ROOM_PAUSE = 5.0
 
 
-class WaitingPods(Reconciler[Sighting]):
+class WaitingPods(Reconciler[ProblemPod]):
     name = "waiting pods"
     longest_pause = _BETWEEN_ROUNDS
 
-    def __init__(self, shared: Shared, sightings: Sightings) -> None:
-        super().__init__(shared)
-        self._sightings, self._evictor = sightings, Evictor(shared.api, shared.settings, shared.leading)
+    def __init__(
+        self, context: ControllerContext, problem_pods: ProblemPods, record_event: RecordEvent
+    ) -> None:
+        super().__init__(context)
+        self._record_event = record_event
+        self._problem_pods, self._evictor = (
+            problem_pods,
+            Evictor(context.api, context.settings, context.leading),
+        )
         self._evicted: deque[str] = deque(maxlen=256)
         self._rounds: dict[str, float] = {}  # by the owner's uid, when its latest round began
-        sightings.listeners.append(self._on_sighting)
+        problem_pods.listeners.append(self._on_problem)
 
-    def initial_keys(self) -> Iterable[Sighting]:
-        return filter(_waits, self._sightings.all())
+    def initial_keys(self) -> Iterable[ProblemPod]:
+        return filter(_waits, self._problem_pods.all())
 
-    def _on_sighting(self, key: str, old: Sighting | None, new: Sighting | None) -> None:
+    def _on_problem(self, key: str, old: ProblemPod | None, new: ProblemPod | None) -> None:
         if new and _waits(new):
             self.enqueue(new)
 
-    def reconcile(self, key: Sighting) -> None:
+    def reconcile(self, key: ProblemPod) -> None:
         """Evicts a pod that has waited for long enough."""
-        if (since := self._sightings.since(key)) is None:
+        if (since := self._problem_pods.since(key)) is None:
             return
         now = self._api.now()
         due = since + (self._settings.injection.suspension.after if key.stuck else _UNCHECKED_AFTER)
@@ -48,7 +57,7 @@ class WaitingPods(Reconciler[Sighting]):
             self.enqueue_after(key, due - now)
         elif not self._evictor.has_room():
             self.enqueue_after(key, _NO_ROOM_PAUSE)
-        elif (found := self._sightings.live_pod(key)) and not _has_begun(found):
+        elif (found := self._problem_pods.live_pod(key)) and not _has_begun(found):
             self._consider(found, now, for_image=key.stuck is not None)
             self.enqueue_after(key, _BETWEEN_ROUNDS)
 
@@ -70,17 +79,24 @@ class WaitingPods(Reconciler[Sighting]):
         )
         eviction = Evict(pod, Grounds.ADMISSION, why)
         self._evicted.append(pod.uid)  # first, as the informer may see the pod go before the call returns
-        if not self._evictor.evict(eviction, self._circumstances(found)):
-            self._evicted.remove(pod.uid)
+        evicted = False
+        try:
+            evicted = self._evictor.evict(eviction, self._circumstances(found))
+        except ApiError as error:
+            # A disruption budget refuses with no Retry-After. Retries would use up the limit on evictions.
+            if error.retry_after or not error.status:
+                raise
+            log.warning("a waiting pod was not evicted", extra={"pod": pod.name, "error": str(error)})
+        finally:
+            if not evicted:
+                self._evicted.remove(pod.uid)
+        if not evicted:
             return
         if not for_image:
             self._rounds.setdefault(pod.workload, now)
-        record_event(
-            self._api,
-            pod_reference(pod.namespace, pod.name, pod.uid),
-            reason=eviction.event_reason,
-            message=f"Pod {pod.name} was evicted before it started, as {why}.",
-            component=COMPONENT,
+        message = f"Pod {pod.name} was evicted before it started, as {why}."
+        self._record_event(
+            Event(pod_reference(pod.namespace, pod.name, pod.uid), eviction.event_reason, message)
         )
 
     def _circumstances(self, pod: Json) -> Circumstances:
@@ -97,8 +113,8 @@ class WaitingPods(Reconciler[Sighting]):
         )
 
 
-def _waits(sighting: Sighting) -> bool:
-    return sighting.stuck is None or sighting.stuck.lacks_known_image
+def _waits(problem: ProblemPod) -> bool:
+    return problem.stuck is None or problem.stuck.lacks_known_image
 
 
 def _has_begun(pod: Json) -> bool:

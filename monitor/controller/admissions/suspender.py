@@ -13,14 +13,14 @@ from gpugate.api.record import Json
 from gpugate.checking.policy import Policies
 from gpugate.config.injection import SuspensionSettings
 from gpugate.kube.client import namespaced
-from gpugate.kube.events import epoch, record_event
+from gpugate.kube.events import epoch
 from gpugate.kube.suspensions import CONFIG_MAP, Suspension, read_suspensions, suspensions_data
 from monitor.controller.admissions.evictor import WaitingPods
 from monitor.controller.admissions.image_probe import LABELS, has_worked, probe_name, probe_pod
 from monitor.controller.admissions.metrics import Metrics
-from monitor.controller.admissions.sightings import Sighting, Sightings
-from monitor.controller.reconciler import Reconciler, Shared
-from monitor.controller.stream import COMPONENT
+from monitor.controller.admissions.problem_pods import ProblemPod, ProblemPods
+from monitor.controller.events import Event, RecordEvent
+from monitor.controller.reconciler import ControllerContext, Reconciler
 
 log = logging.getLogger(__name__)
 
@@ -96,19 +96,21 @@ class Suspender(Reconciler[None]):
 
     def __init__(
         self,
-        shared: Shared,
-        sightings: Sightings,
+        context: ControllerContext,
+        problem_pods: ProblemPods,
         waiting: WaitingPods,
         metrics: Metrics,
+        record_event: RecordEvent,
         fleet: Callable[[], int],
     ) -> None:
         """`fleet` returns the number of GPU nodes."""
-        super().__init__(shared)
-        settings, namespace = shared.settings, shared.namespace
+        super().__init__(context)
+        settings, namespace = context.settings, context.namespace
         self._waiting, self._metrics, self._fleet = waiting, metrics, fleet
+        self._record_event = record_event
         self._failures: dict[str, PullFailure] = {}  # by the pod's namespace and name
         self._of_evicted: deque[tuple[float, PullFailure]] = deque(maxlen=256)
-        sightings.listeners.append(self._on_sighting)
+        problem_pods.listeners.append(self._on_problem)
         self._path = namespaced(namespace, "configmaps", CONFIG_MAP)
         self._pods = namespaced(namespace, "pods")
         policy = Policies(settings).of("")
@@ -118,7 +120,7 @@ class Suspender(Reconciler[None]):
     def initial_keys(self) -> Iterable[None]:
         return [None]
 
-    def _on_sighting(self, key: str, old: Sighting | None, new: Sighting | None) -> None:
+    def _on_problem(self, key: str, old: ProblemPod | None, new: ProblemPod | None) -> None:
         if new and new.stuck and new.stuck.for_image and new.stuck.image:
             self._failures[key] = PullFailure(new.namespace, new.stuck.image, new.stuck.node, self._api.now())
             self.enqueue_after(None, _TICK)
@@ -181,24 +183,12 @@ class Suspender(Reconciler[None]):
             "without its checks until it can. Pods that already wait for it are evicted, unless the mode is "
             "observe."
         )
-        record_event(
-            self._api,
-            _reference(suspension),
-            reason="InjectionSuspended",
-            message=message,
-            component=COMPONENT,
-        )
+        self._record_event(Event(_reference(suspension), "InjectionSuspended", message))
 
     def _announce_end(self, suspension: Suspension) -> None:
         log.info("injection resumed", extra={"namespace": suspension.namespace, "image": suspension.image})
-        record_event(
-            self._api,
-            _reference(suspension),
-            reason="InjectionResumed",
-            message=f"The suspension for {suspension.image} is over: new GPU pods get their checks.",
-            component=COMPONENT,
-            warning=False,
-        )
+        message = f"The suspension for {suspension.image} is over: new GPU pods get their checks."
+        self._record_event(Event(_reference(suspension), "InjectionResumed", message, warning=False))
 
 
 def _reference(suspension: Suspension) -> Json:

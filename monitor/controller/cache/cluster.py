@@ -1,6 +1,7 @@
 """The cluster as the controller sees it: an informer for each collection, indexed by node."""
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -41,6 +42,7 @@ from monitor.controller.manifests import jobs_path, remediations_path
 from monitor.controller.orders import FleetState
 
 _NO_BASELINES = Baselines()
+_DRA_POLL_INTERVAL = 0.02
 
 
 def _eager() -> Backoff:
@@ -201,8 +203,9 @@ class ClusterCache:
         for informer in self._long_lists:
             informer.start()
         self.dra.start()
-        for informer in (self.pods, *self.dra.informers):
-            informer.synced.wait()
+        self.pods.synced.wait()
+        while not self.dra.is_settled():
+            time.sleep(_DRA_POLL_INTERVAL)
         self.pods_synced.set()
         self._fleet_changed()
         self.histories.informer.synced.wait()

@@ -1,5 +1,6 @@
 """The ResourceSlices and ResourceClaims, in a cluster that serves Dynamic Resource Allocation."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -23,6 +24,7 @@ class DraCache:
         self._slices: Informer[Slice] | None = None
         self._claims: Informer[AllocatedClaim] | None = None
         self.slices_by_node: Counter[str] = Counter()
+        self._discovered = False
         self.problem: str | None = None
 
     @property
@@ -30,8 +32,16 @@ class DraCache:
         return [informer for informer in (self._slices, self._claims) if informer]
 
     def start(self) -> None:
-        """Returns once the API server has said whether it serves DRA."""
+        threading.Thread(target=self._start_informers, name="DRA discovery", daemon=True).start()
+
+    def is_settled(self) -> bool:
+        """Says whether it has been listed, or cannot be. Without it, every pod with a claim is a GPU pod."""
+        listed = all(informer.synced.is_set() or informer.problem for informer in self.informers)
+        return self.problem is not None or (self._discovered and listed)
+
+    def _start_informers(self) -> None:
         if (root := self._find_api()) is None:
+            self._discovered = True
             return
         self._slices = Informer(
             self._api,
@@ -46,15 +56,17 @@ class DraCache:
         )
         for informer in self.informers:
             informer.start()
+        self._discovered = True
 
     def _find_api(self) -> str | None:
         backoff = Backoff(0.1, 5)
         while True:
             try:
                 root, self.problem = dra_root(self._api), None
-            except ApiError as error:
-                self.problem = f"it cannot tell whether the cluster has DRA: {error}"
-                time.sleep(backoff.pause(error.retry_after))
+            except Exception as error:
+                if backoff.at_longest:
+                    self.problem = f"it cannot tell whether the cluster has DRA: {error}"
+                time.sleep(backoff.pause(error.retry_after if isinstance(error, ApiError) else 0))
             else:
                 return root
 

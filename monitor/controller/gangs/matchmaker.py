@@ -5,20 +5,19 @@ import secrets
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 from gpugate.api import names
 from gpugate.api.record import Json
 from gpugate.checking.groups import Assignment, Member, form_groups
 from gpugate.checking.policy import Policies
-from gpugate.kube.client import CONFLICT, ApiError, namespaced, with_retries
+from gpugate.kube.client import CONFLICT, ApiError, namespaced
 from gpugate.kube.workqueue import Priority
 from monitor.controller.cache.snapshot import NodeSnapshot
 from monitor.controller.check_pod import runtime_class_of
 from monitor.controller.gangs.members import GangPod, Stage, is_due, read_gang_pod
 from monitor.controller.gangs.partners import choose_partners, partner_pod
-from monitor.controller.reconciler import Reconciler, Shared
+from monitor.controller.reconciler import ControllerContext, Reconciler
 from monitor.controller.statuses import patch_pod_status
 
 log = logging.getLogger(__name__)
@@ -41,7 +40,8 @@ class _Entry:
     pod: GangPod
     since: float
     assigned: bool = False
-    partners: int | None = None
+    partner_nodes: list[NodeSnapshot] | None = None
+    partners: int | None = None  # how many of them have a pod
 
 
 class _Message(NamedTuple):
@@ -60,9 +60,9 @@ class GroupWriter(Reconciler[_Message]):
     workers = 16
     longest_pause = 2.0
 
-    def __init__(self, shared: Shared) -> None:
-        super().__init__(shared)
-        self.pods = shared.cache.pods.add_store(_read_if_member)
+    def __init__(self, context: ControllerContext) -> None:
+        super().__init__(context)
+        self.pods = context.cache.pods.add_store(_read_if_member)
 
     def needs(self) -> Sequence[threading.Event]:
         return ()
@@ -86,9 +86,9 @@ class Matchmaker(Reconciler[Gang]):
     name = "gangs"
     longest_pause = 2.0
 
-    def __init__(self, shared: Shared, writer: GroupWriter) -> None:
-        super().__init__(shared)
-        self._policies, self._writer = Policies(shared.settings), writer
+    def __init__(self, context: ControllerContext, writer: GroupWriter) -> None:
+        super().__init__(context)
+        self._policies, self._writer = Policies(context.settings), writer
         self._gangs: dict[Gang, dict[str, _Entry]] = {}  # by the pod's uid
         writer.pods.listeners.append(self._on_pod)
 
@@ -129,7 +129,7 @@ class Matchmaker(Reconciler[Gang]):
         own = (e for e in waiting if e.pod.namespace == self._namespace and e.pod.step and not e.pod.size)
         if suspect := next(own, None):
             if suspect.partners is None:
-                suspect.partners = self._recruit(suspect.pod)
+                suspect.partners = self._recruit(suspect)
             members = [replace(pod, size=1 + suspect.partners) for pod in members]
         now, wait = self._api.now(), self._policies.of(members[0].namespace).checks.nccl_peers.wait
         if not is_due(members, now - min(entry.since for entry in waiting), wait, now):
@@ -144,15 +144,19 @@ class Matchmaker(Reconciler[Gang]):
         node = self._cache.nodes.get(pod.node)
         return Member(node=pod.node, switch=node.switch if node else "")
 
-    def _recruit(self, pod: GangPod) -> int:
-        if (suspect := self._cache.snapshot(pod.node)) is None:
-            return 0
-        others = filter(None, map(self._cache.snapshot, self._cache.nodes.snapshot()))
+    def _recruit(self, entry: _Entry) -> int:
+        """Creates the pods of a suspect's partners, and counts them. A retry chooses the same nodes."""
+        if entry.partner_nodes is None:
+            suspect = self._cache.snapshot(entry.pod.node)
+            others = filter(None, map(self._cache.snapshot, self._cache.nodes.snapshot()))
+            entry.partner_nodes = choose_partners(suspect, others, self._settings) if suspect else []
         created = 0
-        for number, view in enumerate(choose_partners(suspect, others, self._settings)):
+        for number, view in enumerate(entry.partner_nodes):
             try:
-                with_retries(partial(self._create_partner, pod, number, view))
+                self._create_partner(entry.pod, number, view)
             except ApiError as error:
+                if error.throttled:
+                    raise
                 if error.status != CONFLICT:
                     log.warning(
                         "cannot create a partner", extra={"node": view.node.name, "error": str(error)}
@@ -167,11 +171,11 @@ class Matchmaker(Reconciler[Gang]):
 
 
 def _assign(group: Sequence[tuple[GangPod, Member]]) -> Iterator[tuple[GangPod, Assignment]]:
-    shared = {
+    context = {
         "members": [member for _, member in group],
         "address": group[0][0].address,
         "port": secrets.choice(_PORTS),
         "secret": secrets.token_hex(16),
     }
     for me, (pod, _) in enumerate(group):
-        yield pod, Assignment.model_validate(shared | {"me": me})
+        yield pod, Assignment.model_validate(context | {"me": me})

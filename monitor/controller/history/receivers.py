@@ -23,7 +23,7 @@ from gpugate.kube.events import timestamp
 from monitor.controller.history.index import Summary
 from monitor.controller.history.paging import entries_for
 from monitor.controller.history.post import post
-from monitor.controller.reconciler import Reconciler, Shared
+from monitor.controller.reconciler import ControllerContext, Reconciler
 
 SECRETS = Path("/etc/gpugate-receivers")
 _TIMEOUT = 10.0
@@ -48,7 +48,7 @@ def payload(receiver: Receiver, node: str, uid: str, entry: Entry) -> tuple[str,
     }
 
 
-def notifications(shared: Shared, registry: CollectorRegistry) -> list["Notifications"]:
+def notifications(context: ControllerContext, registry: CollectorRegistry) -> list["Notifications"]:
     """Returns a reconciler for each receiver."""
     backlog = Gauge(
         "gpugate_notifications_backlog", "Entries that wait for it.", ["receiver"], registry=registry
@@ -57,8 +57,8 @@ def notifications(shared: Shared, registry: CollectorRegistry) -> list["Notifica
         "gpugate_notifications_total", "Tries and drops.", ["receiver", "outcome"], registry=registry
     )
     return [
-        Notifications(shared, receiver, backlog, outcomes)
-        for receiver in shared.settings.notifications.receivers
+        Notifications(context, receiver, backlog, outcomes)
+        for receiver in context.settings.notifications.receivers
     ]
 
 
@@ -67,20 +67,26 @@ class Notifications(Reconciler[str]):
 
     longest_pause = 120.0
 
-    def __init__(self, shared: Shared, receiver: Receiver, backlog: Gauge, outcomes: Counter) -> None:
-        super().__init__(shared)
+    def __init__(
+        self, context: ControllerContext, receiver: Receiver, backlog: Gauge, outcomes: Counter
+    ) -> None:
+        super().__init__(context)
         self.name, self._receiver = f"notifications to {receiver.name}", receiver
-        self._histories = shared.cache.histories.informer
+        self._histories = context.cache.histories.informer
         self._backlog, self._outcomes = backlog, outcomes
         self._histories.listeners.append(self._on_history)
 
     def needs(self) -> Sequence[threading.Event]:
         return [self._histories.synced]
 
-    def initial_keys(self) -> Iterable[str]:
+    def start(self) -> None:
+        """Also adds the receiver's metrics, which a standby does not have."""
         self._backlog.labels(self._receiver.name).set_function(lambda: sum(self._waiting().values()))
         for outcome in ("delivered", "failed", "dropped"):
             self._outcomes.labels(self._receiver.name, outcome)
+        super().start()
+
+    def initial_keys(self) -> Iterable[str]:
         return [self._receiver.name]
 
     def _on_history(self, node: str, old: Summary | None, new: Summary | None) -> None:
@@ -95,19 +101,22 @@ class Notifications(Reconciler[str]):
     def reconcile(self, key: str) -> None:
         nodes = list(self._waiting())
         random.shuffle(nodes)  # so that one node whose entry always fails keeps no other waiting for ever
-        for node in nodes[:_NODES_AT_ONCE]:
+        delivered = 0
+        for node in nodes:
             try:
-                self._deliver(self._receiver, node)
+                delivered += self._deliver(self._receiver, node)
             except Exception:
                 self._outcomes.labels(key, "failed").inc()
                 raise
             self.forget(key)
-        if len(nodes) > _NODES_AT_ONCE:
-            self.enqueue(key)
+            if delivered == _NODES_AT_ONCE:  # a long backlog must not look like a hang
+                self.enqueue(key)
+                return
 
-    def _deliver(self, receiver: Receiver, node: str) -> None:
+    def _deliver(self, receiver: Receiver, node: str) -> bool:
+        """Delivers a node's entries. Says whether any was left, as the cache may be behind."""
         if (found := self._api.find(f"{HISTORIES}/{node}")) is None:
-            return
+            return False
         history = open_history(found)[0]
         done = before = history.delivered.get(receiver.name, history.last)
         try:
@@ -122,6 +131,7 @@ class Notifications(Reconciler[str]):
         finally:
             if done != before:
                 self._api.patch(f"{HISTORIES}/{node}", {"spec": {"delivered": {receiver.name: done}}})
+        return done != before
 
     def _post(self, receiver: Receiver, content_type: str, body: Json) -> bool:
         """Says whether it was taken. It raises if another try may help."""

@@ -15,7 +15,7 @@ from monitor.controller.cache.read_nodes import read_spec
 from monitor.controller.cache.snapshot import GpuNode
 from monitor.controller.history import merge
 from monitor.controller.history.store import HistoryStore
-from monitor.controller.reconciler import Reconciler, Shared
+from monitor.controller.reconciler import ControllerContext, Reconciler
 
 _GATHER = 0.5  # a hold changes its GpuNode several times in a moment
 
@@ -40,14 +40,14 @@ class Recorder(Reconciler[str]):
     name = "histories"
     longest_pause = 5.0
 
-    def __init__(self, shared: Shared) -> None:
-        super().__init__(shared)
-        self._index, self._store = shared.cache.histories, HistoryStore(shared)
+    def __init__(self, context: ControllerContext) -> None:
+        super().__init__(context)
+        self._index, self._store = context.cache.histories, HistoryStore(context)
         self._latest: dict[str, GpuNode] = {}
         # By node, a change for each GpuNode that it has had, oldest first.
         self._due: dict[str, list[_Change]] = {}
         self._lock = threading.Lock()  # guards `_latest` and `_due`
-        shared.cache.on_node.append(self._on_node)
+        context.cache.on_node.append(self._on_node)
 
     def needs(self) -> Sequence[threading.Event]:
         return [self._cache.nodes_synced, self._index.informer.synced]

@@ -8,14 +8,14 @@ from gpugate.api.history import PART_LABEL, History, is_newer, open_history
 from gpugate.api.record import Json
 from gpugate.kube.client import CONFLICT, HISTORIES, ApiError
 from monitor.controller.history import merge
-from monitor.controller.reconciler import Shared
+from monitor.controller.reconciler import ControllerContext
 
 log = logging.getLogger(__name__)
 
 
 class HistoryStore:
-    def __init__(self, shared: Shared) -> None:
-        self._api, self._cache, self._leading = shared.api, shared.cache, shared.leading
+    def __init__(self, context: ControllerContext) -> None:
+        self._api, self._cache, self._leading = context.api, context.cache, context.leading
 
     def note_deletion(self, name: str, history: History, now: float) -> None:
         node = self._cache.nodes.get(name)

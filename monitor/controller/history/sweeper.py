@@ -8,7 +8,7 @@ from gpugate.kube.client import HISTORIES
 from monitor.controller.history import merge
 from monitor.controller.history.index import Summary
 from monitor.controller.history.store import HistoryStore
-from monitor.controller.reconciler import Reconciler, Shared
+from monitor.controller.reconciler import ControllerContext, Reconciler
 
 _INTERVAL = 3600.0
 # An autoscaler makes new names without end. Those that have had an incident are the last to go.
@@ -20,9 +20,9 @@ class Sweeper(Reconciler[str | None]):
 
     name = "old histories"
 
-    def __init__(self, shared: Shared) -> None:
-        super().__init__(shared)
-        self._summaries, self._store = shared.cache.histories.informer, HistoryStore(shared)
+    def __init__(self, context: ControllerContext) -> None:
+        super().__init__(context)
+        self._summaries, self._store = context.cache.histories.informer, HistoryStore(context)
         self._surplus: set[str] = set()
 
     def needs(self) -> Sequence[threading.Event]:

@@ -10,7 +10,7 @@ from monitor.controller import statuses
 from monitor.controller.cache.read_operators import read_maintenance
 from monitor.controller.janitor import chores
 from monitor.controller.node.requests import final_status
-from monitor.controller.reconciler import Reconciler, Shared
+from monitor.controller.reconciler import ControllerContext, Reconciler
 
 _SEARCH_INTERVAL = 5.0
 
@@ -20,8 +20,8 @@ class Janitor(Reconciler[chores.Chore | None]):
 
     name = "chores"
 
-    def __init__(self, shared: Shared) -> None:
-        super().__init__(shared)
+    def __init__(self, context: ControllerContext) -> None:
+        super().__init__(context)
         self._wanted_since: dict[chores.Chore, float] = {}
 
     def needs(self) -> Sequence[threading.Event]:

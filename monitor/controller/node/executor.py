@@ -23,10 +23,9 @@ from gpugate.kube.client import (
     ApiError,
     namespaced,
 )
-from gpugate.kube.events import node_reference, record_event, timestamp
+from gpugate.kube.events import node_reference, timestamp
 from gpugate.kube.pods import annotations_of
 from monitor.controller import manifests, orders, statuses
-from monitor.controller.audience import audience
 from monitor.controller.cache.read_claims import with_claims_resolved
 from monitor.controller.cache.read_nodes import read_gpunode
 from monitor.controller.cache.read_pods import read_or_salvage_pod
@@ -34,11 +33,12 @@ from monitor.controller.cache.snapshot import NodeCondition, NodeSnapshot, Pod
 from monitor.controller.capacity import dra_root
 from monitor.controller.check_devices import claim_template
 from monitor.controller.check_pod import check_pod, free_cpus, runtime_class_of
+from monitor.controller.events import Event
 from monitor.controller.node import actions
 from monitor.controller.node.budgets import HOUR
 from monitor.controller.node.drain import given_up_at, in_the_way
 from monitor.controller.node.eviction import Circumstances, Evict, Evictor
-from monitor.controller.stream import COMPONENT, Stream
+from monitor.controller.stream import Stream
 
 log = logging.getLogger(__name__)
 
@@ -253,15 +253,8 @@ class Executor:
 
     def _emit(self, event: actions.EmitEvent) -> None:
         log.info(event.message, extra={"node": self._name, "reason": event.reason})
-        for about in audience(self._api, event.pod) if event.pod else [node_reference(self._name)]:
-            record_event(
-                self._api,
-                about,
-                reason=event.reason,
-                message=event.message,
-                component=COMPONENT,
-                warning=event.warning,
-            )
+        about = event.pod or node_reference(self._name)
+        self._stream.record_event(Event(about, event.reason, event.message, event.warning))
 
 
 def _path(pod: Pod) -> str:

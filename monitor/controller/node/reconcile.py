@@ -149,23 +149,25 @@ def decide(view: NodeSnapshot, fleet: Fleet, settings: Settings, now: float) -> 
 
 def _decide_without_pods(draft: Draft) -> Decision:
     """Holds a node that must be held. Nothing else happens to any node until the pods have been listed."""
-    view = draft.ctx.view
-    draft.run(windows.update)
-    if not _needs_first_hold(draft.ctx):
-        return Decision(view.spec, (), draft.wake)
+    before = draft.ctx
+    if before.spec.incident and before.spec.incident.held_since is not None and before.may_act:
+        patch = node_patch(before)  # someone may have removed the taint
+        return Decision(before.recorded, (PatchNode(patch),) if patch else ())
+    if before.node.held or before.spec.state not in (State.HEALTHY, State.DEFERRED):
+        return Decision(before.recorded, ())
+    for step in (windows.update, failures.take_inherited, failures.take_from_runner):
+        draft.run(step)
+    if not draft.ctx.calls_for_a_hold:
+        return Decision(before.recorded, (), draft.wake)
     for step in (frozen.freeze_or_thaw, _observe_causes, states.reconcile):
         if not draft.decided:
             draft.run(step)
-    draft.run(states.describe_next_step)
+    for step in (failures.remember_gpus, states.describe_next_step):
+        draft.run(step)
     actions = _actions(draft)
-    if _record_needs_pods(Context.of(view, draft.ctx.fleet, draft.ctx.settings, draft.ctx.now)):
+    if _record_needs_pods(before):
         actions = [action for action in actions if isinstance(action, PatchNode)]
     return Decision(draft.ctx.spec, tuple(actions), draft.wake, draft.blocked_by)
-
-
-def _needs_first_hold(ctx: Context) -> bool:
-    in_service = ctx.spec.state in (State.HEALTHY, State.DEFERRED) and not ctx.node.held
-    return in_service and ctx.calls_for_a_hold
 
 
 def _record_needs_pods(ctx: Context) -> bool:

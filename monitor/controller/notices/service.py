@@ -16,13 +16,13 @@ from gpugate.api.record import Json
 from gpugate.kube.events import timestamp
 from gpugate.kube.workqueue import Priority
 from monitor.controller.cache.snapshot import Pod
+from monitor.controller.events import Event, RecordEvent
 from monitor.controller.node.context import Context
 from monitor.controller.node.fleet import Fleet
 from monitor.controller.node.gpus import devices_of
 from monitor.controller.notices.content import News, news_for
-from monitor.controller.notices.events import PodEvents
 from monitor.controller.notices.metrics import Interruptions
-from monitor.controller.reconciler import Reconciler, Shared, for_each
+from monitor.controller.reconciler import ControllerContext, Reconciler, for_each
 from monitor.controller.statuses import patch_pod_status
 
 _MOST_REMEMBERED = 10_000
@@ -30,25 +30,24 @@ _MOST_REMEMBERED = 10_000
 _KEPT = 300.0
 
 
-class Notifier(Reconciler[str]):
+class PodNotices(Reconciler[str]):
     """Its keys are nodes."""
 
     name = "notices"
     workers = 8
     longest_pause = 3.0
 
-    def __init__(self, shared: Shared, registry: CollectorRegistry, events: PodEvents) -> None:
-        super().__init__(shared)
-        self._fleet, self._interruptions, self._events = (
-            Fleet(shared.settings),
-            Interruptions(registry),
-            events,
-        )
+    def __init__(
+        self, context: ControllerContext, registry: CollectorRegistry, record_event: RecordEvent
+    ) -> None:
+        super().__init__(context)
+        self._fleet, self._interruptions = Fleet(context.settings), Interruptions(registry)
+        self._record_event = record_event
         self._lock = threading.Lock()  # even reading a TTLCache changes it. The next two are by uid
         self._failed: TTLCache[str, Pod] = TTLCache(_MOST_REMEMBERED, _KEPT)
         self._written: TTLCache[str, Notice] = TTLCache(_MOST_REMEMBERED, _KEPT)  # ahead of the cache
-        shared.cache.on_node.append(self._on_node)
-        shared.cache.on_pod.append(self._on_pod)
+        context.cache.on_node.append(self._on_node)
+        context.cache.on_pod.append(self._on_pod)
 
     def initial_keys(self) -> Iterable[str]:
         return self._cache.nodes.snapshot()
@@ -100,7 +99,7 @@ class Notifier(Reconciler[str]):
             self._written[pod.uid] = news.notice
         self._count(pod, news.notice)
         for reason, message in news.events:
-            self._events.record(pod, reason, message)
+            self._record_event(Event(pod, reason, message, rate_limited=True))
 
 
 def _may_be_told(pod: Pod) -> bool:

@@ -151,7 +151,7 @@ def test_a_pod_that_has_started_since_the_controller_last_saw_it_is_not_turned_b
     settings = Settings()
     record = read.read_gpunode(cluster.api.get(f"{GPUNODES}/a"))
     view = NodeSnapshot(read.read_node(cluster.node("a"), settings), record)
-    applier = Executor(cluster.api, settings, NAMESPACE, view, Stream(cluster.api))
+    applier = Executor(cluster.api, settings, NAMESPACE, view, Stream(lambda event: None))
 
     for pod in seen.values():
         stale = replace(read_pods.read_pod(pod, settings, NAMESPACE), unstarted=True)

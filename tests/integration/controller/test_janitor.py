@@ -10,7 +10,7 @@ from gpugate.kube.workqueue import WorkQueue
 from monitor.controller.cache.cluster import ClusterCache
 from monitor.controller.janitor.chores import KEEP_FOR
 from monitor.controller.janitor.service import Janitor
-from monitor.controller.reconciler import Shared
+from monitor.controller.reconciler import ControllerContext
 from sandbox.cluster import NAMESPACE
 from sandbox.shell import wait_for
 
@@ -55,7 +55,7 @@ def test_what_is_finished_goes_after_a_day_unless_it_is_still_needed_or_is_not_g
     try:
         assert cache.pods_synced.wait(30)
         janitor, now = (
-            Janitor(Shared(api, Settings(), NAMESPACE, cache, WorkQueue(), lambda: True)),
+            Janitor(ControllerContext(api, Settings(), NAMESPACE, cache, WorkQueue(), lambda: True)),
             api.now(),
         )
         assert janitor.due_chores(now) == []

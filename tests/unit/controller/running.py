@@ -9,7 +9,7 @@ from gpugate.kube.informer import key_of
 from gpugate.kube.workqueue import WorkQueue
 from monitor.controller.cache.cluster import ClusterCache
 from monitor.controller.manager import Manager
-from monitor.controller.reconciler import Shared
+from monitor.controller.reconciler import ControllerContext
 
 START = 1_800_000_000.0
 
@@ -24,13 +24,15 @@ class Running:
         self.error = ApiError(429, "too many requests", retry_after=1)
         settings = Settings.model_validate(values)
         self.cache, self.queue = ClusterCache(self, settings, "gpugate"), WorkQueue(self.now)
-        self.shared = Shared(self, settings, "gpugate", self.cache, self.queue, lambda: self.leads)
+        self.context = ControllerContext(
+            self, settings, "gpugate", self.cache, self.queue, lambda: self.leads
+        )
         for informer in (self.cache.pods, self.cache.histories.informer):
             informer.synced.set()
         self.cache.pods_synced.set()
 
     def start(self, *reconcilers):
-        self.manager = Manager(self.queue, reconcilers, self.shared.leading, self.now)
+        self.manager = Manager(self.queue, reconcilers, self.context.leading, self.now)
         for reconciler in reconcilers:
             reconciler.start()
         self.wait()

@@ -6,6 +6,7 @@ from gpugate.api import names
 from gpugate.api.names import Condition
 from monitor.controller.node import actions
 from tests.unit.controller.model import HOUR, MINUTE, Model
+from tests.unit.controller.test_runner_results import prove
 
 
 def cold(model):
@@ -73,6 +74,24 @@ def test_a_failure_that_only_a_test_pod_shows_is_not_lost_to_an_early_hold():
     model.wait(HOUR)
 
     assert (model.held(), model.spec().incident.failed_check.code) == ({"n0"}, "WrongAnswer")
+
+
+def test_a_failure_that_the_runner_has_proved_holds_the_node():
+    model = Model()
+    pod = model.add_pod("n0")
+
+    prove(cold(model), pod)
+
+    assert (model.held(), model.spec().incident.failed_check.code) == ({"n0"}, "WrongSums")
+
+
+def test_a_taint_that_someone_has_removed_is_put_back():
+    model = Model()
+    model.fail("n0", "none")
+
+    cold(model).edit_node("n0", taints=())
+
+    assert model.held() == {"n0"}
 
 
 def test_the_probation_label_that_a_running_pod_may_read_is_left_alone():

@@ -14,8 +14,8 @@ from tests.unit.controller.running import START, Running
 class Scripted(Reconciler):
     name = "things"
 
-    def __init__(self, shared, keys=(), work=lambda key: None, needs=()):
-        super().__init__(shared)
+    def __init__(self, context, keys=(), work=lambda key: None, needs=()):
+        super().__init__(context)
         self.calls, self._keys, self._work, self._needs = [], keys, work, needs
 
     def needs(self):
@@ -39,7 +39,7 @@ def test_an_error_affects_one_key_which_is_retried_until_it_succeeds(error, paus
         if key == "odd" and errors:
             raise errors.pop()
 
-    things = Scripted(running.shared, ["odd", "other"], work)
+    things = Scripted(running.context, ["odd", "other"], work)
     running.start(things)
     running.wait(3600)
 
@@ -50,7 +50,7 @@ def test_an_error_affects_one_key_which_is_retried_until_it_succeeds(error, paus
 
 def test_a_controller_that_has_lost_its_lease_reconciles_nothing_more():
     running = Running()
-    running.start(things := Scripted(running.shared))
+    running.start(things := Scripted(running.context))
     things.enqueue("a")
     running.leads = False
     running.wait()
@@ -66,13 +66,13 @@ def test_a_key_that_takes_too_long_fails_liveness():
         running.time += Scripted.hangs_after + 1
         seen.append(running.manager.failures())
 
-    running.start(Scripted(running.shared, ["a"], work))
+    running.start(Scripted(running.context, ["a"], work))
 
     assert seen == [[], ["the reconciler of things hangs"]]
 
 
 def started(running, *reconcilers):
-    manager = Manager(running.queue, reconcilers, running.shared.leading)
+    manager = Manager(running.queue, reconcilers, running.context.leading)
     manager.start()
     return manager
 
@@ -83,7 +83,7 @@ def test_a_dead_worker_fails_liveness():
         raise SystemExit
 
     running = Running()
-    manager = started(running, Scripted(running.shared, ["a"], die))
+    manager = started(running, Scripted(running.context, ["a"], die))
     assert manager.failures() == []
     manager.lead()
 
@@ -92,7 +92,7 @@ def test_a_dead_worker_fails_liveness():
 
 def test_a_reconciler_that_cannot_start_fails_liveness():
     running = Running()
-    manager = started(running, Scripted(running.shared, keys=None))
+    manager = started(running, Scripted(running.context, keys=None))
     manager.lead()
 
     assert manager.failures() == ["the reconciler of things did not start"]
@@ -100,7 +100,7 @@ def test_a_reconciler_that_cannot_start_fails_liveness():
 
 def test_a_reconciler_starts_once_it_leads_and_has_what_it_needs_and_delays_no_other():
     running, listed = Running(), threading.Event()
-    waits, goes = Scripted(running.shared, ["a"], needs=[listed]), Scripted(running.shared, ["b"])
+    waits, goes = Scripted(running.context, ["a"], needs=[listed]), Scripted(running.context, ["b"])
     manager = started(running, waits, goes)
     assert not goes.lane.is_open
 

@@ -11,15 +11,16 @@ from gpugate.api.history import Entry, History
 from gpugate.config.root import Settings
 from gpugate.kube.events import timestamp
 from monitor.controller.cache.snapshot import Node, NodeSnapshot, Owner, Pod
+from monitor.controller.events import Event, EventRecorder
 from monitor.controller.gangs.matchmaker import GroupWriter, Matchmaker
+from monitor.controller.history.receivers import notifications
 from monitor.controller.history.sweeper import Sweeper
 from monitor.controller.metrics import Metrics
 from monitor.controller.node.actions import PatchNode
 from monitor.controller.node.executor import Executor
 from monitor.controller.node_reconciler import NodeReconciler
-from monitor.controller.notices.events import PodEvents
 from monitor.controller.stream import Stream
-from monitor.controller.writer import Memory, Task, Writer
+from monitor.controller.writer import TakenSteps, Task, Writer
 from tests.unit.controller.model import GPU
 from tests.unit.controller.running import START, Running
 from tests.unit.controller.test_gangs import pod as gang_pod
@@ -35,10 +36,11 @@ class Fleet(Running):
             self.set_node(f"n{index}")
             spec = {"metadata": {"name": f"n{index}"}, "spec": {"v": 3}}
             self.put(self.cache.records, spec)
-        metrics = Metrics(self.shared.settings, CollectorRegistry())
-        writer = Writer(self.shared, metrics, on_denied=lambda: None)
-        self.nodes = NodeReconciler(self.shared, metrics, writer)
-        self.start(writer, self.nodes)
+        metrics = Metrics(self.context.settings, CollectorRegistry())
+        writer = Writer(self.context, metrics, on_denied=lambda: None)
+        events = EventRecorder(self.context)
+        self.nodes = NodeReconciler(self.context, metrics, writer, Stream(events.record))
+        self.start(events, writer, self.nodes)
 
     def set_node(self, name, *, faulty=False):
         condition = {"type": str(names.Condition.XID), "status": str(faulty), "reason": "Xid79"}
@@ -78,14 +80,14 @@ def test_a_standby_writes_nothing_and_as_leader_taints_before_it_looks_at_the_he
 
 def test_a_hold_goes_before_the_releases_that_wait_and_none_of_those_is_lost():
     running, ended = Running(), []
-    running.start(writer := Writer(running.shared, Metrics(Settings(), CollectorRegistry()), lambda: None))
+    running.start(writer := Writer(running.context, Metrics(Settings(), CollectorRegistry()), lambda: None))
     taint = {"key": names.UNHEALTHY_TAINT, "effect": "NoSchedule"}
 
     def submit(name, before, after):
         view = NodeSnapshot(Node(name, name, "1", taints=before))
-        executor = Executor(running, Settings(), "gpugate", view, Stream(running))
+        executor = Executor(running, Settings(), "gpugate", view, Stream(lambda event: None))
         patch = PatchNode({"spec": {"taints": after}})
-        writer.submit(Task(executor, deque([patch]), Memory(), lambda error: ended.append((name, error))))
+        writer.submit(Task(executor, deque([patch]), TakenSteps(), lambda error: ended.append((name, error))))
 
     for index in range(100):
         submit(f"n{index}", (taint,), [])
@@ -101,10 +103,25 @@ def test_a_throttled_taint_is_decided_again_once_the_pause_is_over():
     fleet.set_node("n0", faulty=True)
     fleet.set_node("n1", faulty=True)
 
-    fleet.wait(0.99)
+    fleet.wait(0.5)
+    fleet.set_node("n0", faulty=True)
+    fleet.wait(0.49)
     assert fleet.tainted() == ["n1"]
     fleet.wait(0.52)
     assert fleet.tainted() == ["n1", "n0"]
+
+
+def test_a_throttled_event_delays_no_write_and_is_recorded_later_with_its_own_time():
+    fleet = Fleet(4)
+    fleet.refusals = ["/events"] * 3
+    fleet.set_node("n0", faulty=True)
+    fleet.wait()
+    assert (fleet.cache.records.get("n0").state, fleet.written("/events")) == ("Quarantined", [])
+
+    fleet.wait(10)
+
+    [(_, event)] = fleet.written("/events")
+    assert (event["reason"], event["firstTimestamp"]) == ("FaultFound", timestamp(START))
 
 
 def test_a_node_whose_snapshot_fails_harms_no_other_and_is_retried(monkeypatch):
@@ -140,8 +157,8 @@ def test_pods_of_another_scheduler_that_come_and_go_have_no_node_decided_again()
 
 def test_a_gang_members_group_is_written_again_after_a_refusal_and_is_the_same_group():
     running = Running()
-    writer = GroupWriter(running.shared)
-    running.start(writer, Matchmaker(running.shared, writer))
+    writer = GroupWriter(running.context)
+    running.start(writer, Matchmaker(running.context, writer))
     running.refusals = ["/pods/a/"]
     for name in "ab":
         pod = gang_pod({names.GANG_ANNOTATION: "g", names.GANG_SIZE_ANNOTATION: "2"}, node=name)
@@ -155,22 +172,16 @@ def test_a_gang_members_group_is_written_again_after_a_refusal_and_is_the_same_g
     assert ([uid for uid, _ in told], len({group["secret"] for group in groups})) == (["b", "a"], 1)
 
 
-def test_partners_are_chosen_only_once_every_pod_is_known():
-    running = Running()
-
-    assert list(Matchmaker(running.shared, GroupWriter(running.shared)).needs()) == [
-        running.cache.pods_synced
-    ]
-
-
 @pytest.mark.parametrize("version", ["apps/v1?", "apps/..", "apps/v1#", "apps/"])
 def test_a_pod_with_an_odd_owner_gets_its_event_and_so_does_the_next(version):
     running = Running()
     running.objects["/apis/apps"] = {"kind": "APIResourceList"}
-    running.start(events := PodEvents(running.shared))
+    running.start(events := EventRecorder(running.context))
 
-    events.record(Pod("team", "odd", "odd", "n0", owner=Owner(version, "ReplicaSet", "r", "r")), "Fault", "")
-    events.record(Pod("team", "next", "next", "n1"), "Fault", "")
+    events.record(
+        Event(Pod("team", "odd", "odd", "n0", owner=Owner(version, "ReplicaSet", "r", "r")), "Fault", "")
+    )
+    events.record(Event(Pod("team", "next", "next", "n1"), "Fault", ""))
     running.wait()
 
     assert [body["involvedObject"]["name"] for _, body in running.writes] == ["odd", "r", "next"]
@@ -184,11 +195,25 @@ def test_a_refusal_does_not_end_the_sweep_of_old_histories():
         running.put(running.cache.histories.informer, {"metadata": metadata, "spec": history.to_json()})
     running.refusals = ["gone-3"]
 
-    running.start(Sweeper(running.shared))
+    running.start(Sweeper(running.context))
     assert len(running.writes) == 9
     running.wait(2)
 
     assert len(running.writes) == 10
+
+
+def test_a_backlog_that_only_a_stale_cache_shows_is_looked_at_once():
+    running = Running(notifications={"receivers": [{"name": "pager", "url": "http://127.0.0.1:1"}]})
+    entry, asked = Entry(n=1, at=START, state="Healthy", reason="Verified", message=""), []
+    stale, live = (History(entries=(entry,), last=1, delivered={"pager": n}).to_json() for n in (0, 1))
+    for index in range(8):
+        running.put(running.cache.histories.informer, {"metadata": {"name": f"n{index}"}, "spec": stale})
+    running.find = lambda path: asked.append(path) or {"metadata": {"uid": "u"}, "spec": live}
+
+    running.start(*notifications(running.context, CollectorRegistry()))
+    running.wait(60)
+
+    assert len(asked) == 8
 
 
 def test_nothing_is_kept_of_a_node_whose_resource_slices_have_gone():

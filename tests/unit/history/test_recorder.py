@@ -11,7 +11,7 @@ from monitor.controller.cache.snapshot import Node
 from monitor.controller.history.index import HistoryIndex
 from monitor.controller.history.paging import entries_for
 from monitor.controller.history.recorder import Recorder
-from monitor.controller.reconciler import Shared
+from monitor.controller.reconciler import ControllerContext
 from tests.unit.history.records import GPUS, SETTINGS, START, fault, incident, record, spec
 
 
@@ -30,7 +30,7 @@ class Fleet:
         self.recorder = self.new_recorder()
 
     def new_recorder(self):
-        return Recorder(Shared(self, SETTINGS, "gpugate", self, WorkQueue(), lambda: True))
+        return Recorder(ControllerContext(self, SETTINGS, "gpugate", self, WorkQueue(), lambda: True))
 
     def now(self):
         return self.time

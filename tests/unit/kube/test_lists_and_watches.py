@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from gpugate.kube import client
+from gpugate.kube import client, informer
 from gpugate.kube.client import PODS, Api, ApiError
 from gpugate.kube.informer import Informer
 from gpugate.kube.store import Store
@@ -147,6 +147,16 @@ def test_a_watch_goes_on_from_the_last_bookmark_with_no_new_list(server, end):
     assert all(
         q["allowWatchBookmarks"] and 120 <= int(q["timeoutSeconds"]) <= 240 for q in server.asked["watch"]
     )
+
+
+def test_a_watch_that_the_server_ends_at_once_counts_as_a_failure(server, monkeypatch):
+    monkeypatch.setattr(informer, "STALE_AFTER", 0)
+    server.script("list", page("a"))
+    server.script("watch", [])
+    things = server.follow()
+
+    assert "ended the watch at once" in wait_for("a problem", lambda: things.problem, every=0.01)
+    assert not things.is_current
 
 
 def test_a_watch_that_is_ended_with_a_pause_reports_it(server):

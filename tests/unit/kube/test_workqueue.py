@@ -56,10 +56,23 @@ def test_slow_keys_leave_workers_for_urgent_ones_and_for_other_lanes():
     assert [queue.keys() for _ in range(3)] == [[0], [1], []]
 
     queue.add(other, "other")
-    for key in "abc":
+    for key in "ab":
         queue.add(queue.lane, key, Priority.URGENT)
 
     assert [queue.keys() for _ in range(4)] == [["a"], ["b"], ["other"], []]
+
+
+def test_other_keys_give_way_to_a_backlog_of_urgent_ones_but_not_for_ever():
+    queue, other = Queue(), Lane()
+    queue.open(other)
+    queue.add(other, "other")
+    for key in "ab":
+        queue.add(queue.lane, key, Priority.URGENT)
+    assert [queue.keys(), queue.keys()] == [["a"], []]
+
+    queue.now += 5
+
+    assert queue.keys() == ["other"]
 
 
 def test_a_batch_has_one_priority_and_a_limit():

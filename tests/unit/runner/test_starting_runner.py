@@ -82,7 +82,7 @@ class Rig(Running):
             Pod("team", f"waits-{node}", f"waits-{node}", node, unstarted=True),
             Pod("team", f"runs-{node}", f"runs-{node}", node),
         ]
-        self.start(RunnerStarts(self.shared))
+        self.start(RunnerStarts(self.context))
 
     def told(self, *runners, after=5):
         self.wait(CREATED + after - self.time)

@@ -3,10 +3,11 @@
 import pytest
 
 from gpugate.api import names
+from gpugate.kube.client import ApiError
 from gpugate.kube.events import timestamp
 from gpugate.kube.pods import CHECK_VARIABLE
 from monitor.controller.admissions.evictor import WaitingPods
-from monitor.controller.admissions.sightings import Sightings
+from monitor.controller.admissions.problem_pods import ProblemPods
 from tests.unit.controller.running import START, Running
 
 CHECK = {"name": "gpugate-nvml", "env": [{"name": CHECK_VARIABLE, "value": "nvml"}]}
@@ -30,10 +31,10 @@ class Cluster:
         """The cache has each pod as it was created. The API server may know more."""
         running = Running(mode=mode)
         running.leads, created = leading, {"creationTimestamp": timestamp(START)}
-        running.start(WaitingPods(running.shared, Sightings(running.shared)))
+        running.start(WaitingPods(running.context, ProblemPods(running.context), lambda event: None))
         opted_in = {"name": "team", "labels": {names.PREFLIGHT_LABEL: names.PREFLIGHT_ENABLED}}
         running.put(running.cache.namespaces, {"metadata": opted_in | created})
-        checks = [CHECK | {"image": running.shared.settings.images.services}] if for_image else []
+        checks = [CHECK | {"image": running.context.settings.images.services}] if for_image else []
         spec = {"nodeName": "n0", "containers": [APP], "initContainers": checks}
         pulling = {"name": CHECK["name"], "state": {"waiting": {"reason": "ErrImagePull"}}}
         status = {"phase": "Pending", "initContainerStatuses": [pulling]}
@@ -123,6 +124,17 @@ def test_an_outage_evicts_only_so_many_pods_a_minute():
     running.wait(61)
 
     assert len(running.written("/eviction")) == 30
+
+
+def test_a_disruption_budgets_refusal_is_not_tried_again_until_the_next_round():
+    running = Cluster("ReplicaSet").run(for_image=False)
+    running.refusals, running.error = ["/eviction"], ApiError(429, "it would violate the disruption budget")
+
+    running.wait(600)
+    assert (running.refusals, running.written("/eviction")) == ([], [])
+    running.wait(11)
+
+    assert len(running.written("/eviction")) == 1
 
 
 def test_an_eviction_that_was_throttled_is_soon_tried_again():

@@ -15,13 +15,13 @@ from monitor.controller.admissions.read_admission import (
     stuck_check,
     wants_checks,
 )
-from monitor.controller.reconciler import Shared
+from monitor.controller.reconciler import ControllerContext
 
 # An Event is the record that a pod has been counted, and the API server keeps one for an hour.
 RECENT = 3000
 
 
-class Sighting(NamedTuple):
+class ProblemPod(NamedTuple):
     namespace: str
     name: str
     uid: str
@@ -33,34 +33,34 @@ class Sighting(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
-class Sightings:
-    def __init__(self, shared: Shared) -> None:
-        self._api, self._own_namespace = shared.api, shared.namespace
-        self._policies = Policies(shared.settings)
-        self._claims = ClaimLookup(shared.api, shared.settings.resource_names)
-        self._opted_in = shared.cache.namespaces.add_store(self._read_namespace)
-        self._pods = shared.cache.pods.add_store(self._read_pod, self._on_change)
-        self._since: dict[Sighting, float] = {}
+class ProblemPods:
+    def __init__(self, context: ControllerContext) -> None:
+        self._api, self._own_namespace = context.api, context.namespace
+        self._policies = Policies(context.settings)
+        self._claims = ClaimLookup(context.api, context.settings.resource_names)
+        self._opted_in = context.cache.namespaces.add_store(self._read_namespace)
+        self._pods = context.cache.pods.add_store(self._read_pod, self._on_change)
+        self._since: dict[ProblemPod, float] = {}
         self.listeners = self._pods.listeners
 
-    def all(self) -> list[Sighting]:
+    def all(self) -> list[ProblemPod]:
         return list(self._since.copy())
 
-    def since(self, sighting: Sighting) -> float | None:
+    def since(self, problem: ProblemPod) -> float | None:
         """Returns when the pod was first seen like this, or None if it no longer is."""
-        return self._since.get(sighting)
+        return self._since.get(problem)
 
-    def live_pod(self, sighting: Sighting) -> Json | None:
+    def live_pod(self, problem: ProblemPod) -> Json | None:
         """Returns the pod as the API server has it, unless it is gone or its claims hold no GPU."""
-        pod = self._api.find(namespaced(sighting.namespace, "pods", sighting.name))
-        if pod is None or pod["metadata"]["uid"] != sighting.uid:
+        pod = self._api.find(namespaced(problem.namespace, "pods", problem.name))
+        if pod is None or pod["metadata"]["uid"] != problem.uid:
             return None
-        if sighting.by_claims:
-            claims = self._claims.of(pod["spec"], sighting.namespace)
-            return pod if wants_checks(pod, self._policies.of(sighting.namespace), claims) else None
+        if problem.by_claims:
+            claims = self._claims.of(pod["spec"], problem.namespace)
+            return pod if wants_checks(pod, self._policies.of(problem.namespace), claims) else None
         return pod
 
-    def _on_change(self, key: str, old: Sighting | None, new: Sighting | None) -> None:
+    def _on_change(self, key: str, old: ProblemPod | None, new: ProblemPod | None) -> None:
         if old:
             del self._since[old]
         if new:
@@ -73,20 +73,20 @@ class Sightings:
         exempt = metadata["name"] in ("kube-system", self._own_namespace)
         return opted_in_since(namespace) if labelled and not exempt else None
 
-    def _read_pod(self, pod: Json) -> Sighting | None:
+    def _read_pod(self, pod: Json) -> ProblemPod | None:
         metadata, phase = pod["metadata"], pod.get("status", {}).get("phase")
         opted_in = self._opted_in.get(metadata["namespace"])
         if opted_in is None or "deletionTimestamp" in metadata:
             return None
         policy, created = self._policies.of(metadata["namespace"]), epoch(metadata["creationTimestamp"])
-        sighting = Sighting(metadata["namespace"], metadata["name"], metadata["uid"], created)
+        problem = ProblemPod(metadata["namespace"], metadata["name"], metadata["uid"], created)
         old = created < max(opted_in, self._api.now() - RECENT)
         # A pod whose check cannot start stays Pending, or fails.
         may_be_stuck = phase == "Pending" or (phase == "Failed" and not old)
         if may_be_stuck and (stuck := stuck_check(pod, policy)):
-            return sighting._replace(stuck=stuck)
+            return problem._replace(stuck=stuck)
         if old or not is_unmarked(pod):
             return None
         if wants_checks(pod, policy, {}):
-            return sighting
-        return sighting._replace(by_claims=True) if pod["spec"].get("resourceClaims") else None
+            return problem
+        return problem._replace(by_claims=True) if pod["spec"].get("resourceClaims") else None

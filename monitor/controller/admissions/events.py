@@ -4,33 +4,33 @@ import logging
 from collections.abc import Iterable
 
 from gpugate.kube.client import ApiError, namespaced
-from gpugate.kube.events import pod_reference, record_event
+from gpugate.kube.events import create_event, pod_reference
 from monitor.controller.admissions.metrics import Metrics
-from monitor.controller.admissions.sightings import RECENT, Sighting, Sightings
-from monitor.controller.reconciler import Reconciler, Shared
-from monitor.controller.stream import COMPONENT
+from monitor.controller.admissions.problem_pods import RECENT, ProblemPod, ProblemPods
+from monitor.controller.events import COMPONENT
+from monitor.controller.reconciler import ControllerContext, Reconciler
 
 log = logging.getLogger(__name__)
 
 
-class Reports(Reconciler[Sighting]):
+class AdmissionEvents(Reconciler[ProblemPod]):
     name = "admissions"
 
-    def __init__(self, shared: Shared, sightings: Sightings, metrics: Metrics) -> None:
-        super().__init__(shared)
-        self._sightings, self._metrics = sightings, metrics
-        sightings.listeners.append(self._on_sighting)
+    def __init__(self, context: ControllerContext, problem_pods: ProblemPods, metrics: Metrics) -> None:
+        super().__init__(context)
+        self._problem_pods, self._metrics = problem_pods, metrics
+        problem_pods.listeners.append(self._on_problem)
 
-    def initial_keys(self) -> Iterable[Sighting]:
+    def initial_keys(self) -> Iterable[ProblemPod]:
         start = self._api.now() - RECENT
-        return [sighting for sighting in self._sightings.all() if sighting.stuck or sighting.created > start]
+        return [problem for problem in self._problem_pods.all() if problem.stuck or problem.created > start]
 
-    def _on_sighting(self, key: str, old: Sighting | None, new: Sighting | None) -> None:
+    def _on_problem(self, key: str, old: ProblemPod | None, new: ProblemPod | None) -> None:
         if new:
             self.enqueue(new)
 
-    def reconcile(self, key: Sighting) -> None:
-        if key.by_claims and not self._sightings.live_pod(key):
+    def reconcile(self, key: ProblemPod) -> None:
+        if key.by_claims and not self._problem_pods.live_pod(key):
             return
         if stuck := key.stuck:
             reason = "CheckCannotStart"
@@ -47,12 +47,21 @@ class Reports(Reconciler[Sighting]):
             reason, counter = "AdmittedUnchecked", self._metrics.unchecked
             message = "Its GPUs are not checked: gpugate's webhook did not answer, or could not read a claim."
         if not self._has_event(key, reason):
+            self._create_event(key, reason, message)
             log.warning(message, extra={"pod": str(key)})
             counter.inc()
-            about = pod_reference(key.namespace, key.name, key.uid)
-            record_event(self._api, about, reason=reason, message=message, component=COMPONENT)
 
-    def _has_event(self, pod: Sighting, reason: str) -> bool:
+    def _create_event(self, pod: ProblemPod, reason: str, message: str) -> None:
+        about, now = pod_reference(pod.namespace, pod.name, pod.uid), self._api.now()
+        try:
+            create_event(
+                self._api, about, reason=reason, message=message, component=COMPONENT, warning=True, at=now
+            )
+        except ApiError as error:
+            if error.transient:
+                raise
+
+    def _has_event(self, pod: ProblemPod, reason: str) -> bool:
         selector = {"fieldSelector": f"involvedObject.uid={pod.uid},reason={reason}"}
         try:
             return bool(self._api.get(namespaced(pod.namespace, "events"), selector)["items"])

@@ -1,0 +1,91 @@
+"""Records the controller's Events apart from all other work, so that a slow or refused one delays nothing."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from cachetools import TTLCache
+
+from gpugate.api.record import Json
+from gpugate.kube.client import Api, ApiError
+from gpugate.kube.events import create_event, record_event
+from monitor.controller.audience import audience
+from monitor.controller.cache.snapshot import Pod
+from monitor.controller.reconciler import ControllerContext, Reconciler
+
+log = logging.getLogger(__name__)
+
+COMPONENT = "gpugate-controller"
+_MAX_BACKLOG, _MAX_REMEMBERED, _MAX_AGE = 10_000, 10_000, 600.0
+_PER_OWNER, _PER_SECONDS = 5, 60.0
+
+
+@dataclass(frozen=True, eq=False)
+class Event:
+    about: Json | Pod  # an ObjectReference; or a pod, whose top-level owner then gets the Event too
+    reason: str
+    message: str
+    warning: bool = True
+    rate_limited: bool = False  # an owner with hundreds of pods gets only the first few
+    at: float = 0  # when it was queued
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+RecordEvent = Callable[[Event], None]
+
+
+def record_at_once(api: Api, event: Event) -> None:
+    """Records an Event with no retry. This is for a command, which has no work queue."""
+    for about in audience(api, event.about) if isinstance(event.about, Pod) else [event.about]:
+        record_event(
+            api, about, reason=event.reason, message=event.message, component=COMPONENT, warning=event.warning
+        )
+
+
+class EventRecorder(Reconciler[Event]):
+    """Retries an Event for ten minutes. Those that still wait when the controller ends are lost."""
+
+    name = "events"
+    runs_in_standby = True  # only a leader records any, but its first ones must not be dropped
+
+    def __init__(self, context: ControllerContext) -> None:
+        super().__init__(context)
+        self._recent: TTLCache[tuple[str, str], int] = TTLCache(_MAX_REMEMBERED, _PER_SECONDS)
+
+    def needs(self) -> Sequence[threading.Event]:
+        return ()
+
+    def record(self, event: Event) -> None:
+        if len(self.lane.wanted) + len(self.lane.due) < _MAX_BACKLOG:
+            self.enqueue(replace(event, at=self._api.now()))
+
+    def reconcile(self, key: Event) -> None:
+        try:
+            if isinstance(key.about, Pod):
+                self._address(key, key.about)
+            else:
+                create_event(
+                    self._api,
+                    key.about,
+                    reason=key.reason,
+                    message=key.message,
+                    component=COMPONENT,
+                    warning=key.warning,
+                    at=key.at,
+                )
+        except Exception as error:
+            if isinstance(error, ApiError) and error.transient and self._api.now() < key.at + _MAX_AGE:
+                raise
+            log.warning("event not recorded", extra={"reason": key.reason, "error": str(error)})
+
+    def _address(self, event: Event, pod: Pod) -> None:
+        """Queues the Event once for the pod and once for its owner, so that a retry repeats neither."""
+        for about in audience(self._api, pod):
+            if event.rate_limited:
+                if (count := self._recent.get((about["uid"], event.reason), 0)) >= _PER_OWNER:
+                    continue
+                self._recent[about["uid"], event.reason] = count + 1
+            self.enqueue(replace(event, about=about))
