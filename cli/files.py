@@ -2,11 +2,12 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpugate.api.findings import Finding, Verdict
+from gpugate.config.spelling import NameRule
 from gpugate.util.errors import InputError
 from gpugate.util.text import decode, decode_output
 
@@ -50,16 +51,18 @@ def judge_file(
     return [*faults, Finding(code=unreadable, verdict=Verdict.INCONCLUSIVE, message=message)]
 
 
-def read_settings(path: str | None, *, strict: bool = False) -> "Settings":
-    """The defaults when there is no file."""
+def read_settings(
+    path: str | None, *, strict: bool = False, more_rules: Sequence[NameRule] = ()
+) -> "Settings":
+    """Reads and checks a values file. Returns the defaults when there is no file."""
     from gpugate.config.root import Settings, check_values, load_values
 
     if not path:
         return Settings()
-    from cli.name_rules import name_rules
+    from cli.name_rules import NAME_RULES
 
     values = load_values(read_text(path, limit_mib=1), source=name_of(path))
-    return check_values(values, source=name_of(path), rules=name_rules(), strict=strict)
+    return check_values(values, source=name_of(path), rules=(*NAME_RULES, *more_rules), strict=strict)
 
 
 def name_of(path: str) -> str:

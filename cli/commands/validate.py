@@ -1,5 +1,6 @@
 import click
 
+from cli.chart_rules import chart_rules
 from cli.files import name_of, read_settings
 from gpugate.checking.policy import RESTART_RISK, restart_risks
 from gpugate.util.text import printable
@@ -12,7 +13,7 @@ def command(values: str) -> None:
 
     Exits 0, or 2 with each wrong value named and the nearest right one suggested.
     """
-    settings = read_settings(values or "-", strict=True)
+    settings = read_settings(values or "-", strict=True, more_rules=chart_rules())
     click.echo(printable(f"{name_of(values)} is valid; the mode is {settings.mode}"))
     if risks := restart_risks(settings):
         click.echo(printable(f"Warning: {RESTART_RISK}: {'; '.join(risks)}", 4000), err=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from gpugate.util.errors import GpugateError
-from sandbox.paths import CHART, PROJECT
+from sandbox.paths import PROJECT
 from sandbox.shell import run
 
 MAX_BYTES = 50_000_000
@@ -23,7 +23,7 @@ _WHEELS = (
     *("pydantic", "pydantic_core", "python-json-logger", "PyYAML", "typing-inspection", "typing_extensions"),
     *("webencodings", "h2", "hpack", "hyperframe"),
 )
-_SOURCES = ("cli", "gpugate", "monitor", "preflight", "sandbox/__init__.py", "sandbox/paths.py", "LICENSE")
+_SOURCES = ("cli", "gpugate", "monitor", "preflight", "LICENSE")
 _UNUSED = ("bin", "nccl/core", "numpy/**/tests", "**/*.pyi", "**/*.pxd", "**/*.a", "**/direct_url.json")
 
 
@@ -85,10 +85,8 @@ def _install_wheels(folder: Path, python: str, architecture: str) -> None:
 
 
 def _copy_sources(folder: Path) -> None:
-    alerts = CHART / "files/alerts.yaml"  # `--values` may name an alert
-    for source in (*(PROJECT / name for name in _SOURCES), alerts):
-        target = folder / source.relative_to(PROJECT)
-        target.parent.mkdir(parents=True, exist_ok=True)
+    for name in _SOURCES:
+        source, target = PROJECT / name, folder / name
         if source.is_dir():
             shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"))
         else:

@@ -8,7 +8,8 @@ from typing import Any, get_args, get_origin
 from pydantic import PlainSerializer
 from pydantic.fields import FieldInfo
 
-from cli.name_rules import name_rules
+from cli.chart_rules import chart_rules
+from cli.name_rules import NAME_RULES
 from gpugate.api import names
 from gpugate.api.checks import CHECKS
 from gpugate.api.record import Json
@@ -20,7 +21,7 @@ def files() -> dict[str, str]:
     rules = {
         "checks": CHECKS,
         "conditions": list(names.Condition),
-        "names": list(map(asdict, name_rules())),
+        "names": list(map(asdict, (*NAME_RULES, *chart_rules()))),
         "durations": list(_durations(Settings, ())),
     }
     return {"charts/gpugate/files/validation.json": json.dumps(rules, indent=1) + "\n"}
