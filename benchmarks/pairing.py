@@ -68,7 +68,11 @@ def measure() -> dict[str, float]:
             total.update(counts)
     unnamed = ("laid_on_switch", "most_pairs_failed", "no_proven_partner", "missed")
     keys = ("nodes", "bad", "named", *unnamed, "sound_blamed")
-    return {f"pairing_{key}": total[key] for key in keys} | {"pairing_most_rounds": rounds}
+    return {
+        **{f"pairing_{key}": total[key] for key in keys},
+        "pairing_named_percent": 100 * total["named"] / total["bad"],
+        "pairing_most_rounds": rounds,
+    }
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ TARGETS = {
     "gang_overhead_s": (_AT_MOST, 4),
     "pairing_sound_blamed": (_AT_MOST, 0),
     "pairing_missed": (_AT_MOST, 0),
+    "pairing_named_percent": (_AT_LEAST, 94),
     "burst_ratio": (_AT_MOST, 2),
     "controller_rss_mb": (_AT_MOST, 250),
     "controller_growth_ratio": (_AT_MOST, 12),
