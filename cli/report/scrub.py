@@ -13,8 +13,13 @@ _RULES = (
         rf"\1{REMOVED}",
     ),
     (r"://[^/\s@]{1,200}@", f"://{REMOVED}@"),
-    (r"\beyJ[\w-]{10,}\.[\w.-]+", REMOVED),
-    (r"(?s)-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----.{0,20000}?(?:-----END [A-Z ]+-----|\Z)", REMOVED),
+    # A JSON Web Token or a private key, also one that is cut short. A pattern that needed the end would
+    # search for it again from each later start, which takes quadratic time.
+    (r"\beyJ[\w-]{10}[\w.-]*", REMOVED),
+    (
+        r"(?s)-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----(?:.{0,20000}?-----END [A-Z ]{1,50}-----|.{0,20000})",
+        REMOVED,
+    ),
 )
 _COMPILED = [(re.compile(pattern, re.MULTILINE), replacement) for pattern, replacement in _RULES]
 

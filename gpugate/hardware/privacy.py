@@ -47,8 +47,8 @@ _PROCESS_RULES = [
     for pattern, replacement in (
         (r"(?i)(\b(?:pid|process id|killed process)[ =:']{1,40})\d+", r"\g<1>0"),
         (rf"({re.escape(REMOVED)}(?::| ?\[))\d+", r"\g<1>0"),
-        # nvidia-smi's list and its table.
-        (r"(Process ID +:.*\n.*Type +:.*\n +Name +: ).*", rf"\1{REMOVED}"),
+        # nvidia-smi's list and its table. The atomic groups keep the time linear in a line's length.
+        (r"(^(?>.*?Process ID +:).*\n(?>.*?Type +:).*\n +Name +: ).*", rf"\1{REMOVED}"),
         (r"(^\|(?: +(?:\d+|N/A)){3} +)\d+( +(?:C|G|C\+G|M|M\+C) +).*", rf"\g<1>0\2{REMOVED}"),
         # NCCL begins each line with the host, the process and the thread.
         (r"^([\w.-]+):\d+:\d+(?= \[| NCCL )", r"\1:0:0"),

@@ -28,7 +28,7 @@ _UUID = re.compile(rf"NVRM: GPU at (?:PCI:)?{PCI}: (?P<uuid>GPU-[0-9a-f-]{{36}})
 _SERIAL = re.compile(r"NVRM: GPU Board Serial Number: (\w{1,30})", re.IGNORECASE)
 # These are longer than a process name can be, so the name that the line quotes cannot imitate them.
 _FATAL = re.compile(r" Fatal +XC[01] +i\d+ +Link ", re.IGNORECASE)
-_RECOVERY = re.compile(r"recovery action changed from 0x([0-9a-f]+) .*?to 0x([0-9a-f]+)", re.IGNORECASE)
+_RECOVERY = re.compile(r"recovery action changed from 0x([0-9a-f]+) .{0,200}?to 0x([0-9a-f]+)", re.IGNORECASE)
 _CAUSE = re.compile(r" caused by previous Xid (\d{1,5})\b", re.IGNORECASE)
 _ALWAYS_FATAL = frozenset(policy.numbers(policy.ALWAYS_FATAL_SXIDS))
 _MOST_GPUS = 64

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import pairwise
 
-from gpugate.hardware.kernel_log.formats import KERNEL, parse_record
+from gpugate.hardware.kernel_log.formats import KERNEL, LONGEST, parse_record
 from gpugate.hardware.kernel_log.policy import ABOUT_A_PROGRAM, LINE_POLICIES, SPEAKER
 from gpugate.hardware.kernel_log.sequences import FIRMWARE_RECORD
 from gpugate.hardware.kernel_log.traces import is_part_of_a_trace
@@ -67,7 +67,7 @@ def saved_messages(log: str) -> Iterator[Message]:
             if not _QUOTED.search(line, max(0, found.start() - 100), found.start())
         ]
         writer, begin = _writer(line[: min([*starts[:1], _LONGEST_HEAD])])
-        if writer is Writer.UNKNOWN and (starts or _is_bare_message(line)):
+        if writer is Writer.UNKNOWN and (starts or _is_bare_message(line[:LONGEST])):
             writer = Writer.KERNEL
         if ABOUT_A_PROGRAM.match(line, begin):
             starts = []

@@ -213,7 +213,7 @@ HOST_MEMORY_ERROR = LinePolicy(
     "the host's memory has an uncorrected error",
     HOLD_ONLY,
     _anchored(
-        r"(?:EDAC MC\d+: [1-9]\d* UE .*\bon .*\(.*page:0x"
+        r"(?:EDAC MC\d+: [1-9]\d* UE (?>.*?\bon )(?>.*?\().*page:0x"
         # Other lines with this prefix also appear when a page is retired for corrected errors.
         r"|Memory failure: 0x[0-9a-f]+: (?:Sending SIGBUS|(?:forcibly )?Killing|recovery action for"
         r"|corrupted page was clean|memory outside kernel control)"
@@ -258,7 +258,7 @@ OTHER_VENDOR_ERROR = LinePolicy(
     "another vendor's GPU reports an error, and gpugate can judge only NVIDIA's",
     None,
     _anchored(
-        rf"(?:(?:{'|'.join(OTHER_GPU_MODULES)}) {PCI}: |\[drm:amdgpu_\w+|habanalabs hl\d+: |accel accel\d+: )"
+        rf"(?:(?:{'|'.join(OTHER_GPU_MODULES)}) {PCI}: |\[drm:amdgpu_\w|habanalabs hl\d+: |accel accel\d+: )"
         r".*(?:(?<!\b0 )(?<!\b0 new )(?<!\bno )uncorrectable hardware error|poison (?:is |consumption)"
         r"|GPU reset(?! not supported)|GPU Recovery Failed|GPU hang|\bring \S+ timeout|page fault"
         r"|device lost from bus|reaches threshold|Fatal error|\bwedged\b|heartbeat failed"

@@ -22,7 +22,7 @@ _DEVICE = _pattern(rf"(?P<driver>{policy.PCI_DRIVERS}) {PCI}[^:]*: ")
 _REPORTED = _pattern(r"AER: (?:Multiple )?Uncorrect\w+ \((?:Non-)?Fatal\) error|DPC: containment event")
 _REPORTED_BY_FIRMWARE = "aer_status:"
 # After a fatal error, and after containment, the port resets its link and everything behind it.
-_FATAL = _pattern(r"Uncorrect\w+ \(Fatal\)|DPC: (?:containment event|ERR_FATAL)|Port link has been reset")
+_FATAL = _pattern(r"Uncorrect\w{1,4} \(Fatal\)|DPC: (?:containment event|ERR_FATAL)|Port link has been reset")
 _INVOLVED = _pattern(r"severity=Uncorrect|pci_err_detected")
 _NO_HANDLER = _pattern(r"can't recover \(no error_detected callback\)|device has no AER-aware driver")
 _OUTCOME = _pattern(r"device recovery (?:(?P<failed>failed)|successful)")

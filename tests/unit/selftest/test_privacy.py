@@ -89,3 +89,31 @@ def test_what_is_kept_of_the_drivers_faults_is_judged_as_the_whole_log_is(tmp_pa
 
     assert len(codes(kept)) >= 10
     assert codes(kept) == codes(machine.kernel_log.read_text())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "eyJ-" * 500_000,
+        "Process ID :" * 100_000 + "\n" + "Type :" * 100_000 + "\n",
+    ],
+    ids=["token", "list of processes"],
+)
+def test_a_very_long_line_is_scrubbed(text):
+    assert scrubbed(f"{text}\nhttp_proxy=acme").endswith("\nhttp_proxy=[removed]")
+
+
+@pytest.mark.parametrize("start", ["eyJhbGciOiJSUzI1NiJ9.", "eyJhbGciOiJS", "-----BEGIN PRIVATE KEY-----\n"])
+def test_a_credential_is_removed_even_if_its_end_is_missing(start):
+    text = scrubbed(f"before {start}hunter2\n" + "a line of the log\n" * 2000 + "after")
+
+    assert (text[:7], "hunter2" in text, text[-5:]) == ("before ", False, "after")
+
+
+@pytest.mark.parametrize(
+    "line", ["[drm:amdgpu_" + "a" * 500_000, "EDAC MC0: 1 UE " + "on (" * 100_000], ids=["amdgpu", "EDAC"]
+)
+def test_a_very_long_line_does_not_hide_a_later_fault(line):
+    log = f"{line}\nNVRM: Xid (PCI:0000:18:00): 79, GPU has fallen off the bus.\n"
+
+    assert [finding.code for finding in judge_saved_log(log, Settings().agent.kernel_log)] == ["Xid79"]
