@@ -1,4 +1,7 @@
-"""The agent on a real API server, with its default settings, 8 GPUs and 8 ports: latency, memory and CPU."""
+"""The agent on a real API server, with its default settings, 8 GPUs and 8 ports: latency, memory and CPU.
+
+Last, an idle runner joins it, to show the memory that gpugate takes on each GPU node.
+"""
 
 import base64
 import json
@@ -26,13 +29,14 @@ from sandbox.hardware.faults.kernel_log import xid_line
 from sandbox.paths import run_dir
 from sandbox.processes import Process
 from sandbox.shell import free_port, wait_for
-from sandbox.tiers.local import LocalCluster
+from sandbox.tiers.local import LocalCluster, service_variables
 
 NODE = "h100"
 _ROUNDS = 15
 _IDLE_SECONDS = 30
+_RUNNER_SETTLE_SECONDS = 10  # at its start, the runner tries out its confinement in a child
 _FLOOD_SECONDS, _FLOOD_RATE = 10, 10_000
-# In a pod the agent uses its service account, and never loads the large library that reads kubeconfig files.
+# In a pod a service uses its service account, and never loads the large library that reads kubeconfig files.
 _AS_IN_A_POD = """
 import pathlib, sys
 from cli.main import main
@@ -46,6 +50,20 @@ def _statuses(node: Json) -> dict[str, str]:
     return {each["type"]: each["status"] for each in node["status"]["conditions"]}
 
 
+def _with_children(process: Process) -> list[Path]:
+    """Returns the folders in /proc of a process and of its children."""
+    own = Path(f"/proc/{process.pid}")
+    children = [pid for task in own.glob("task/*/children") for pid in task.read_text().split()]
+    return [own, *(Path("/proc", pid) for pid in children)]
+
+
+def _memory_mb(process: Process, kind: str = "Pss:") -> float:
+    lines = [
+        line for each in _with_children(process) for line in (each / "smaps_rollup").read_text().splitlines()
+    ]
+    return sum(int(line.split()[1]) for line in lines if line.startswith(kind)) * 1024 / 1e6
+
+
 class Bench:
     def __init__(self, cluster: LocalCluster) -> None:
         self.cluster, self.machine = cluster, cluster.add_machine(NODE)
@@ -53,14 +71,15 @@ class Bench:
         cluster.api.create(
             GPUNODES, {"apiVersion": "gpugate.io/v1alpha1", "kind": "GpuNode", "metadata": {"name": NODE}}
         )
-        self.agent = self._start_agent()
+        self.agent = self.start("agent")
         wait_for("the agent", lambda: cluster.condition(NODE, Condition.LINK) == "False")
         self._seen: queue.Queue[tuple[float, dict[str, str]]] = queue.Queue()
         self.nodes = Informer(cluster.api, NODES, transform=_statuses, on_change=self._saw).start()
 
-    def _start_agent(self) -> Process:
-        config = yaml.safe_load(self.cluster.account_kubeconfig("agent", node=NODE).read_text())
-        server, account = config["clusters"][0]["cluster"], run_dir() / "account"
+    def start(self, service: str) -> Process:
+        """Starts the node's agent or its runner."""
+        config = yaml.safe_load(self.cluster.account_kubeconfig(service, node=NODE).read_text())
+        server, account = config["clusters"][0]["cluster"], run_dir() / f"{service}-account"
         account.mkdir()
         (account / "token").write_text(config["users"][0]["user"]["token"])
         (account / "namespace").write_text("gpugate")
@@ -68,9 +87,11 @@ class Bench:
         (account / "values.yaml").write_text(json.dumps({"dcgm": {"addresses": ["127.0.0.1:1"]}}))
         url = urlsplit(server["server"])
         env = {
+            **service_variables(service),
             "KUBERNETES_SERVICE_HOST": f"{url.hostname}",
             "KUBERNETES_SERVICE_PORT": f"{url.port}",
             "KUBECONFIG": "",
+            "TMPDIR": str(run_dir()),
         }
         options = [
             f"--node={NODE}",
@@ -79,7 +100,7 @@ class Bench:
         ]
         options += ["--listen=127.0.0.1", f"--metrics-port={free_port()}"]
         return self.cluster.processes.spawn(
-            "agent", [sys.executable, "-c", _AS_IN_A_POD, account, "agent", *options], env
+            service, [sys.executable, "-c", _AS_IN_A_POD, account, service, *options], env
         )
 
     def _saw(self, key: str, old: object, statuses: dict[str, str] | None) -> None:
@@ -108,20 +129,11 @@ class Bench:
         body = {"status": {"conditions": [{"type": "Floor", "status": status}]}}
         self.cluster.api.patch(f"{NODES}/{NODE}/status", body, STRATEGIC_PATCH)
 
-    def _processes(self) -> list[Path]:
-        own = Path(f"/proc/{self.agent.pid}")
-        children = [pid for task in own.glob("task/*/children") for pid in task.read_text().split()]
-        return [own, *(Path("/proc", pid) for pid in children)]
-
-    def memory_mb(self, kind: str = "Pss:") -> float:
-        lines = [
-            line for each in self._processes() for line in (each / "smaps_rollup").read_text().splitlines()
-        ]
-        return sum(int(line.split()[1]) for line in lines if line.startswith(kind)) * 1024 / 1e6
-
     def cpu_percent(self, during: Callable[[], object]) -> float:
         def used() -> float:
-            fields = [(each / "stat").read_text().rpartition(")")[2].split() for each in self._processes()]
+            fields = [
+                (each / "stat").read_text().rpartition(")")[2].split() for each in _with_children(self.agent)
+            ]
             return sum(int(ticks) for each in fields for ticks in each[11:15]) / os.sysconf("SC_CLK_TCK")
 
         before, started = used(), time.monotonic()
@@ -172,18 +184,28 @@ def _polled_latency(bench: Bench) -> dict[str, float]:
     return ratios
 
 
+def _node_memory(bench: Bench) -> dict[str, float]:
+    """Starts the runner beside the agent, and measures both once the runner is idle."""
+    runner = bench.start("runner")
+    runner.wait_until(lambda: '"serving"' in runner.log())
+    time.sleep(_RUNNER_SETTLE_SECONDS)
+    own = _memory_mb(runner)
+    return {"node_pss_mb": _memory_mb(bench.agent) + own, "runner_pss_mb": own}
+
+
 def measure() -> dict[str, float]:
     with LocalCluster() as cluster:
         cluster.apply_chart()
         bench = Bench(cluster)
         figures = {"agent_cpu_percent": bench.cpu_percent(lambda: time.sleep(_IDLE_SECONDS))}
-        figures |= {"agent_pss_mb": bench.memory_mb(), "agent_rss_mb": bench.memory_mb("Rss:")}
+        figures |= {"agent_pss_mb": _memory_mb(bench.agent), "agent_rss_mb": _memory_mb(bench.agent, "Rss:")}
         figures |= _log_latency(bench)
         figures["flood_cpu_percent"] = bench.cpu_percent(bench.flood)
         fatal = partial(bench.machine.log, xid_line(3, 62, "halted"))
         figures["flood_xid_to_condition_ms"] = 1000 * bench.time_until(Condition.XID, "True", fatal)
-        figures["flood_pss_mb"] = bench.memory_mb()
+        figures["flood_pss_mb"] = _memory_mb(bench.agent)
         figures |= _polled_latency(bench)
+        figures |= _node_memory(bench)
         bench.nodes.stop()
         return figures
 

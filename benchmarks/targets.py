@@ -23,6 +23,7 @@ TARGETS = {
     "busy_controller_rss_mb": (_AT_MOST, 300),
     "busy_controller_cpu_percent": (_AT_MOST, 25),
     "agent_pss_mb": (_AT_MOST, 80),
+    "node_pss_mb": (_AT_MOST, 100),
     "agent_cpu_percent": (_AT_MOST, 1),
     "xid_to_condition_ms": (_AT_MOST, 50),
     "nvml_s": (_AT_MOST, 0.5),

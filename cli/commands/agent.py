@@ -5,7 +5,6 @@ import click
 
 from cli import options
 from cli.files import read_settings
-from cli.heap import keep_heap_small
 from cli.logs import start_logging
 from cli.verdicts import finish
 from gpugate.checking.channel import NODE_NAME_VARIABLE
@@ -45,5 +44,4 @@ def command(
     if not node:
         raise click.UsageError("name the node with --node, or use --once")
     start_logging(settings.log_level)
-    keep_heap_small()
     Agent(settings, host, Api.connect(kubeconfig), node).serve(listen, metrics_port)

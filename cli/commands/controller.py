@@ -2,7 +2,6 @@ import click
 
 from cli import options
 from cli.files import read_settings
-from cli.heap import keep_heap_small
 from cli.logs import start_logging
 from gpugate.kube.client import Api
 from monitor.controller.service import serve
@@ -20,6 +19,5 @@ def command(
     """Run the controller: hold, drain, repair and release faulty nodes."""
     settings = read_settings(values)
     start_logging(settings.log_level)
-    keep_heap_small()
     api = Api.connect(kubeconfig)
     serve(api, settings, namespace or api.namespace, address=listen, port=metrics_port)

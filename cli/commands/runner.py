@@ -6,7 +6,6 @@ import click
 
 from cli import options
 from cli.files import read_settings
-from cli.heap import keep_heap_small
 from cli.logs import start_logging
 from gpugate.checking.channel import NODE_NAME_VARIABLE
 from gpugate.kube.client import Api
@@ -36,7 +35,6 @@ def command(
     if not node:
         raise click.UsageError("name the node with --node")
     start_logging(settings.log_level)
-    keep_heap_small()
     api = Api.connect(kubeconfig)
     with tempfile.TemporaryDirectory(prefix="gpugate-driver-") as scratch:
         Runner(settings, Host(host_root), api, namespace or api.namespace, node, Path(scratch)).serve(

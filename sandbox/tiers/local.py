@@ -24,6 +24,11 @@ _OWN_KINDS = (MAINTENANCES, REQUESTS, GPUNODES, HISTORIES)
 _NEEDS_PODS = {"DaemonSet", "Deployment", "PodDisruptionBudget", "Service", _WEBHOOK_CONFIGURATION}
 
 
+def service_variables(component: str) -> dict[str, str]:
+    """Returns the fixed variables that the chart sets in a service's container."""
+    return {} if component == "webhook" else {"MALLOC_ARENA_MAX": "1"}
+
+
 @dataclass(frozen=True)
 class Service:
     """One of gpugate's services, running under the chart's service account."""
@@ -172,9 +177,10 @@ class LocalCluster(Cluster):
             *own,
             *arguments,
         )
-        scratch = {"TMPDIR": str(run_dir())}  # a killed service cannot remove its own temporary files
-        scratch |= {"PYTHONPATH": str(source)} if source else {}
-        service = Service(self.processes.spawn(name, command, scratch), metrics_port, port)
+        env = service_variables(component)
+        env |= {"TMPDIR": str(run_dir())}  # a killed service cannot remove its own temporary files
+        env |= {"PYTHONPATH": str(source)} if source else {}
+        service = Service(self.processes.spawn(name, command, env), metrics_port, port)
         self.services.append(service)
         if wait:
             service.wait_until_ready()

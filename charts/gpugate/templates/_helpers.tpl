@@ -79,6 +79,14 @@ readinessProbe:
   timeoutSeconds: 5
 {{- end }}
 
+{{/*
+An item of `env` for a service with many threads. glibc would give each thread a heap of its own, but Python's
+threads take turns, and so can share one. No check gets it: NCCL's and CUDA's threads do run side by side.
+*/}}
+{{- define "gpugate.oneHeap" -}}
+{name: MALLOC_ARENA_MAX, value: "1"}
+{{- end }}
+
 {{/* A container's securityContext at the `restricted` Pod Security level. */}}
 {{- define "gpugate.restricted" -}}
 runAsNonRoot: true

@@ -21,6 +21,7 @@ spec:
         - {{- include "gpugate.container" (list . "agent") | nindent 10 }}
           command: [gpugate, agent, --values=/etc/gpugate/values.yaml, --host-root=/host]
           env:
+            - {{ include "gpugate.oneHeap" . }}
             - name: GPUGATE_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: GPUGATE_NODE_IP

@@ -34,6 +34,8 @@ spec:
       containers:
         - {{- include "gpugate.container" (list . "controller") | nindent 10 }}
           command: [gpugate, controller, --values=/etc/gpugate/values.yaml]
+          env:
+            - {{ include "gpugate.oneHeap" . }}
           ports: [{name: metrics, containerPort: 9400}]
           securityContext:
             {{- include "gpugate.restricted" . | nindent 12 }}

@@ -66,6 +66,7 @@ spec:
         - {{- include "gpugate.container" (list . "runner") | nindent 10 }}
           command: [gpugate, runner, --values=/etc/gpugate/values.yaml, --host-root=/host/root]
           env:
+            - {{ include "gpugate.oneHeap" . }}
             - name: GPUGATE_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: GPUGATE_NODE_IP

@@ -134,7 +134,13 @@ def test_a_check_ends_when_its_runner_is_killed_and_the_next_check_removes_its_c
 
 
 def test_the_images_fabric_variables_reach_a_check_and_its_other_variables_do_not(machine, monkeypatch):
-    for name in ("FI_PROVIDER", "OFI_NCCL_PROTOCOL", "NCCL_IB_TC", "AWS_SECRET_ACCESS_KEY"):
+    for name in (
+        "FI_PROVIDER",
+        "OFI_NCCL_PROTOCOL",
+        "NCCL_IB_TC",
+        "AWS_SECRET_ACCESS_KEY",
+        "MALLOC_ARENA_MAX",
+    ):
         monkeypatch.setenv(name, "image")
     earlier = set(children_of(os.getpid()))
 
