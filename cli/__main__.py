@@ -1,3 +1,32 @@
-from cli.main import main
+"""The entry point of the `gpugate` program."""
 
-main(prog_name="gpugate")
+import sys
+
+from gpugate.api.checks import CHECKS
+from gpugate.api.names import EXIT_USAGE
+from gpugate.util.errors import InputError
+
+
+def start() -> None:
+    """Runs the command line.
+
+    The command of a check's container is run without click, because every GPU pod waits for it, and importing
+    click takes nearly half of its time.
+    """
+    match sys.argv[1:]:
+        case ["preflight", check] if check in CHECKS:
+            from preflight.container import run_and_exit
+
+            try:
+                run_and_exit(check)
+            except InputError as error:
+                print(f"Error: {error}", file=sys.stderr)
+                sys.exit(EXIT_USAGE)
+        case _:
+            from cli.main import main
+
+            main(prog_name="gpugate" if __name__ == "__main__" else None)
+
+
+if __name__ == "__main__":
+    start()

@@ -1,4 +1,4 @@
-"""The entry point."""
+"""The root of the command line."""
 
 from typing import Any
 

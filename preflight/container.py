@@ -1,19 +1,34 @@
 """What a check's container does. Every pod waits for it, so it imports little unless it tests by itself."""
 
+import gc
 import json
 import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NoReturn
 
 from gpugate.api import names
 from gpugate.checking import channel
 from preflight.ending import Ending, inconclusive, say
 from preflight.waiter import Answer, RunnerLost, consult_runner
 
+TERMINATION_LOG = Path("/dev/termination-log")
+RDMA_FOLDER = Path("/sys/class/infiniband")
 _REPLAYED = "This pod's GPUs have already failed this check, in a way that a second try could miss."
 
 
-def run_container(check: str, *, result_file: Path | None, rdma_folder: Path) -> int:
+def run_and_exit(check: str, result_file: Path | None = None, rdma_folder: Path = RDMA_FOLDER) -> NoReturn:
+    """Runs a check, or waits while the node's runner does, and ends the process with the check's status."""
+    # Every pod waits for this short-lived process, so it skips the work that only a long life repays:
+    # collecting cycles, searching for pydantic's plugins, and tearing the interpreter down.
+    gc.disable()
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
+    if result_file is None and TERMINATION_LOG.exists():
+        result_file = TERMINATION_LOG
+    os._exit(_run(check, result_file, rdma_folder))
+
+
+def _run(check: str, result_file: Path | None, rdma_folder: Path) -> int:
     """Returns the exit status."""
     # This stays if the container is killed, as for lack of memory.
     _leave(inconclusive(check, channel.KILLED, "the check was killed before it finished"), result_file)

@@ -1,13 +1,10 @@
-import gc
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from gpugate.api.checks import CHECKS
-
-_TERMINATION_LOG = Path("/dev/termination-log")
+from preflight.container import RDMA_FOLDER, TERMINATION_LOG, run_and_exit
 
 
 @click.command("preflight")
@@ -15,12 +12,12 @@ _TERMINATION_LOG = Path("/dev/termination-log")
 @click.option(
     "--result-file",
     type=click.Path(dir_okay=False, path_type=Path),
-    help=f"Write the result here.  [default: {_TERMINATION_LOG}, in a pod]",
+    help=f"Write the result here.  [default: {TERMINATION_LOG}, in a pod]",
 )
 @click.option(
     "--rdma-dir",
     type=click.Path(file_okay=False, path_type=Path),
-    default="/sys/class/infiniband",
+    default=RDMA_FOLDER,
     show_default=True,
     help="Where the RDMA ports' rates are read.",
 )
@@ -32,14 +29,6 @@ def command(
 
     Exits 0 to let the pod go ahead, 86 if unhealthy, 87 if inconclusive where that is set to block.
     """
-    # Every pod waits for this short-lived process, so it skips the work that only a long life repays:
-    # collecting cycles, searching for pydantic's plugins, and tearing the interpreter down.
-    gc.disable()
-    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
-    from preflight.container import run_container
-
     if load_libraries:  # only the bundle has to look for them
         load_libraries(check)
-    if result_file is None and _TERMINATION_LOG.exists():
-        result_file = _TERMINATION_LOG
-    os._exit(run_container(check, result_file=result_file, rdma_folder=rdma_dir))
+    run_and_exit(check, result_file, rdma_dir)

@@ -2,8 +2,6 @@
 
 import re
 
-import webencodings
-
 # Colours, in the form with colons too, and the "erase to the end of the line" that grep adds to each.
 # JSON and rsyslog spell the escape character out.
 _TERMINAL_CODE = re.compile(r"(?:\x1b|\\u001[bB]|#033)(?:\[[0-?]*[@-~]|\(B)")
@@ -17,6 +15,8 @@ def printable(text: str, limit: int = 1000) -> str:
 
 def decode(data: bytes) -> str:
     """A file as people save it: UTF-8, or whatever its BOM says, as for PowerShell's UTF-16."""
+    import webencodings  # a check's container needs only `printable`, and every pod waits for it
+
     return str(webencodings.decode(data, "utf-8")[0])
 
 

@@ -8,11 +8,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+if __name__ == "__main__":
+    gc.disable()  # this process is short-lived, and the collector would mostly run during the imports below
+
 import pynvml
 
 from gpugate.api import names
 from gpugate.api.checks import BUILT_IN
-from gpugate.api.findings import Verdict
+from gpugate.api.findings import Finding, Verdict
 from gpugate.util.errors import GpugateError
 from monitor.runner.confine import confine
 from monitor.runner.device_files import basic_files, gpu_files
@@ -83,9 +86,8 @@ def _is_alone(job: Job) -> bool:
 
 
 def main(check: str) -> None:
-    gc.disable()
     importlib.import_module(f"preflight.{BUILT_IN[check].key}")
-    for model in (Job, Progress):
+    for model in (Job, Progress, Outcome, Finding):
         model.model_rebuild()
     if not (text := sys.stdin.readline()):
         return

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from gpugate.checking.channel import NODE_IP_VARIABLE
 from gpugate.util.errors import GpugateError
+from gpugate.util.processes import wait_for_exit
 from monitor.runner.cgroups import CheckCgroup
 from monitor.runner.job import Job, Progress
 from preflight.memory import memory_of
@@ -107,13 +108,11 @@ class CheckProcess:
         """Ends the process. One that is stuck in the driver cannot be killed, so no wait here is long."""
         if self._has_job:
             self._process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_TO_STOP)
+            wait_for_exit(self._process, _TO_STOP)
         self._kill()
         for pipe in filter(None, (self._process.stdin, self._process.stdout, self._lifeline)):
             pipe.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
+        wait_for_exit(self._process, 1)
         if self._cgroup:
             self._cgroup.remove_once_empty()
 

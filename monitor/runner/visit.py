@@ -28,7 +28,7 @@ from monitor.runner import door
 from monitor.runner.devices import Devices
 from monitor.runner.job import Progress
 from monitor.runner.metrics import Answer, Metrics
-from monitor.runner.pods import PendingPod
+from monitor.runner.pods import Asker, PendingPod
 from monitor.runner.process import CheckProcess
 from monitor.runner.publisher import Publisher
 from monitor.runner.tester import MOST_AT_ONCE, Test, Tester
@@ -114,10 +114,10 @@ class Visit:
             caller = door.Caller(connection, self.pod, folder)
             self._wait_for_gpus(caller)
             try:
-                self._answer(caller, root)
+                devices = self._answer(caller, root)
             finally:
                 self._gpus.release()
-            self._prepare(after=caller.asker.container)
+            self._prepare(after=caller.asker.container, devices=devices)
         except door.Refused as refusal:
             self._services.metrics.count(Answer.REFUSED)
             log.warning(f"a request was refused: {refusal}", extra=about)
@@ -139,9 +139,10 @@ class Visit:
             self._beaten = time.monotonic()
             caller.send()
 
-    def _answer(self, caller: door.Caller, root: str) -> None:
+    def _answer(self, caller: door.Caller, root: str) -> Devices:
+        """Answers a check's request, and returns the devices that the check was about."""
         asker, started = caller.asker, time.monotonic()
-        test = Test(asker.check, self._policy, Devices(gpus=()), asker.observe, asker.shared)
+        test = self._test_for(asker, Devices(gpus=()))
         try:
             test.devices = self._tester.devices(self.pod, asker.users, root)
             outcome = self._tester.known_faults(test.devices)
@@ -150,7 +151,7 @@ class Visit:
         test.node = self._tester.facts(self.pod, test.devices)
         if outcome is None and not asker.on_node:
             self._stand_by(caller, test.node)
-            return
+            return test.devices
         if self._policy.catalogue[asker.check].fabric:
             test.network = f"/proc/{caller.pid}/ns/net" if test.uses_rdma else None
             test.variables = variables_for(caller.variables, in_pods_network=test.network is not None)
@@ -162,6 +163,10 @@ class Visit:
         ending = outcome.ending(asker.check, test.request, time.monotonic() - started)
         self._services.metrics.count_outcome(outcome)
         caller.send(**ending._asdict())
+        return test.devices
+
+    def _test_for(self, asker: Asker, devices: Devices) -> Test:
+        return Test(asker.check, self._policy, devices, asker.observe, asker.shared)
 
     def _await_group(self, caller: door.Caller) -> str:
         deadline = time.monotonic() + self._policy.checks.nccl_peers.wait + ASSIGNMENT_LAG
@@ -213,14 +218,21 @@ class Visit:
         elif kind_of(result.code) is FailureKind.INFERRED and test.group is None:
             self._services.publisher.add_counted(result.code)
 
-    def _prepare(self, *, after: str | None) -> None:
-        """Starts the next check's process now, so that the pod does not wait while it loads its libraries."""
+    def _prepare(self, *, after: str | None, devices: Devices | None = None) -> None:
+        """Starts the next check's process now, so that the pod does not wait while it loads its libraries.
+
+        `devices` are those of the last check. If a recent pass on them will answer the next, it needs none.
+        """
         askers = self.pod.askers
         at = next((at + 1 for at, each in enumerate(askers) if each.container == after), 0)
         self._drop_spare()
-        if at < len(askers) and askers[at].on_node and _SPARES.acquire(blocking=False):
+        if at == len(askers) or not (asker := askers[at]).on_node:
+            return
+        if devices and self._tester.recent_pass(self._test_for(asker, devices)):
+            return
+        if _SPARES.acquire(blocking=False):
             try:
-                self._spare = self._tester.start(askers[at].check, self._policy)
+                self._spare = self._tester.start(asker.check, self._policy)
             except OSError as error:  # the check tries again when its turn comes
                 _SPARES.release()
                 log.warning("a check's process could not be started early", extra={"error": str(error)})

@@ -7,7 +7,6 @@ import subprocess
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 from urllib.parse import urlsplit
@@ -16,6 +15,7 @@ from gpugate.api.findings import Part
 from gpugate.config.dcgm import DcgmSettings
 from gpugate.hardware import raw
 from gpugate.util.errors import GpugateError
+from gpugate.util.processes import wait_for_exit
 from gpugate.util.text import printable
 
 STOP_SECONDS = 5.0  # how long a signalled dcgmi gets to stop its remote run
@@ -56,14 +56,12 @@ def dcgmi(arguments: Sequence[str], *, timeout: float, stop: float = STOP_SECOND
         except OSError as error:
             raise DcgmUnavailable("DcgmiMissing", f"cannot run dcgmi: {error.strerror}") from error
         try:
-            status = process.wait(max(timeout, 0))
-        except subprocess.TimeoutExpired as error:
-            raise DcgmUnavailable("TimedOut", f"`dcgmi {arguments[0]}` did not finish in time") from error
+            if (status := wait_for_exit(process, timeout)) is None:
+                raise DcgmUnavailable("TimedOut", f"`dcgmi {arguments[0]}` did not finish in time")
         finally:
             for end, patience in ((process.terminate, stop), (process.kill, 0.1)):
                 end()
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(patience)
+                wait_for_exit(process, patience)
         texts = [
             os.pread(file.fileno(), _MOST_BYTES, 0).decode(errors="replace") for file in (output, errors)
         ]

@@ -12,9 +12,10 @@ from gpugate.api.record import Json
 from gpugate.config.agent_log import Action
 from gpugate.config.dcgm import DcgmSettings
 from gpugate.hardware.dcgm.dcgmi import Answer, DcgmUnavailable, Hostengine, dcgmi, find_hostengine
-from gpugate.hardware.dcgm.messages import Known, judge_reported_xid, meanings
+from gpugate.hardware.dcgm.messages import Known, meanings
 from gpugate.hardware.dcgm.output import json_objects
 from gpugate.hardware.dcgm.policy import Ruling, is_muted, rule_on_health_failure
+from gpugate.hardware.kernel_log.judge import judge_reported_xid
 from gpugate.hardware.kernel_log.policy import XIDS
 from gpugate.util.text import printable
 

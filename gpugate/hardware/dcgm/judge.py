@@ -7,9 +7,10 @@ from gpugate.api.findings import Finding, Part, Verdict
 from gpugate.api.names import Condition
 from gpugate.config.agent_log import Action
 from gpugate.config.dcgm import DcgmSettings
-from gpugate.hardware.dcgm.messages import Known, judge_reported_xid, meanings
+from gpugate.hardware.dcgm.messages import Known, meanings
 from gpugate.hardware.dcgm.output import Diagnosis, Problem, TestResult
 from gpugate.hardware.dcgm.policy import NOT_TESTED, NVLINK_ERROR_CRITICAL, SET_UP, Ruling, rule_on_error
+from gpugate.hardware.kernel_log.judge import judge_reported_xid
 from gpugate.hardware.nccl.judge import hardware_error
 from gpugate.util.text import printable
 

@@ -1,12 +1,10 @@
 """What the sentences in DCGM's reports mean. A health report has no error ids, so only its words tell."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpugate.api.findings import Finding, Part, Remedy
-from gpugate.config.agent_log import Action
-from gpugate.hardware.kernel_log.judge import judge_xid
+from gpugate.api.findings import Remedy
 from gpugate.hardware.kernel_log.policy import FALLEN_OFF_BUS
 
 
@@ -117,8 +115,3 @@ def meanings(text: str) -> Iterator[tuple[Known | int | None, str]]:
             found.append(int(match["xid"] or FALLEN_OFF_BUS))
         for meaning in dict.fromkeys(found) or (None,):
             yield meaning, incident
-
-
-def judge_reported_xid(xid: int, part: Part, text: str, overrides: Mapping[int, Action]) -> Finding:
-    """DCGM fails a GPU for Xids that a site ignores, and only warns of some that are faults."""
-    return next(each for each in judge_xid(xid, part, text, overrides) if isinstance(each, Finding))

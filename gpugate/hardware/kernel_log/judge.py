@@ -137,6 +137,14 @@ class LogJudge:
         return self._gpus.get(pci) or Part(pci=pci or None)
 
 
+def judge_reported_xid(xid: int, part: Part, text: str, overrides: Mapping[int, Action]) -> Finding:
+    """Judges an Xid that DCGM reports.
+
+    DCGM fails a GPU for Xids that a site ignores, and only warns of some that are faults.
+    """
+    return next(each for each in judge_xid(xid, part, text, overrides) if isinstance(each, Finding))
+
+
 def judge_xid(xid: int, part: Part, text: str, overrides: Mapping[int, Action]) -> Iterator[Finding | Cure]:
     """`text` is the whole line, which tells the severity of some Xids."""
     known, override = policy.XIDS.get(xid), overrides.get(xid)
