@@ -28,7 +28,7 @@ _UUID = re.compile(rf"NVRM: GPU at (?:PCI:)?{PCI}: (?P<uuid>GPU-[0-9a-f-]{{36}})
 _SERIAL = re.compile(r"NVRM: GPU Board Serial Number: (\w{1,30})", re.IGNORECASE)
 # These are longer than a process name can be, so the name that the line quotes cannot imitate them.
 _FATAL = re.compile(r" Fatal +XC[01] +i\d+ +Link ", re.IGNORECASE)
-_RECOVERY = re.compile(r"recovery action changed from 0x([0-9a-f]+) .*?to 0x([0-9a-f]+)", re.IGNORECASE)
+_RECOVERY = re.compile(r"recovery action changed from 0x([0-9a-f]+) .{0,200}?to 0x([0-9a-f]+)", re.IGNORECASE)
 _CAUSE = re.compile(r" caused by previous Xid (\d{1,5})\b", re.IGNORECASE)
 _ALWAYS_FATAL = frozenset(policy.numbers(policy.ALWAYS_FATAL_SXIDS))
 _MOST_GPUS = 64
@@ -135,6 +135,14 @@ class LogJudge:
 
     def _gpu(self, pci: str) -> Part:
         return self._gpus.get(pci) or Part(pci=pci or None)
+
+
+def judge_reported_xid(xid: int, part: Part, text: str, overrides: Mapping[int, Action]) -> Finding:
+    """Judges an Xid that DCGM reports.
+
+    DCGM fails a GPU for Xids that a site ignores, and only warns of some that are faults.
+    """
+    return next(each for each in judge_xid(xid, part, text, overrides) if isinstance(each, Finding))
 
 
 def judge_xid(xid: int, part: Part, text: str, overrides: Mapping[int, Action]) -> Iterator[Finding | Cure]:
