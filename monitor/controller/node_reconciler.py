@@ -34,7 +34,7 @@ class NodeReconciler(Reconciler[str]):
     """Its keys are nodes. It has one worker, because the nodes share budgets. It never calls the API."""
 
     name = "nodes"
-    batch = 50  # of these, the worst node is decided first
+    batch = 200  # of these, the worst node is decided first
     longest_pause = 3.0
     hangs_after = 120.0
     runs_in_standby = True
@@ -66,7 +66,9 @@ class NodeReconciler(Reconciler[str]):
         self.enqueue(_FLEET, Priority.URGENT)
 
     def _on_node(self, name: str, priority: Priority) -> None:
-        if priority is not Priority.BACKGROUND:
+        if (task := self._tasks.get(name)) and task.ended is None:
+            self.enqueue(name)  # it can only be counted, and is decided when its task ends
+        elif priority is not Priority.BACKGROUND:
             self.enqueue(name, priority)
         elif self._leads and name not in self._at_rest and self._cache.has_gpus(name):
             self.enqueue(name)
@@ -211,8 +213,7 @@ class NodeReconciler(Reconciler[str]):
         conflict = isinstance(error, ApiError) and error.status == CONFLICT
         if error is None:
             self.forget(name)
-            self.enqueue(name)
-        elif conflict and (executor.old_nodes or executor.old_record is not None):
-            self.enqueue(name, Priority.URGENT)  # it is decided as soon as the cache has the newer object
+        if error is None or (conflict and (executor.old_nodes or executor.old_record is not None)):
+            self.enqueue(name, Priority.URGENT)  # it is decided as soon as the cache has the newer objects
         else:
             self.retry(name, error)

@@ -12,6 +12,7 @@ enough nodes within a window. `quarantine.correlation` gives two such thresholds
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import NamedTuple
 
 from gpugate.api.incident import Shared
@@ -95,11 +96,10 @@ class Breaker:
         if signature not in self._onsets:
             return {}
         if signature not in self._trips:
-            self._trips[signature] = {
-                node: limit.trip
-                for limit in self._thresholds(self._onsets[signature])
-                for node in within_window(limit.onsets, limit.nodes, limit.window)
-            }
+            trips: dict[str, Trip] = {}
+            for limit in self._thresholds(self._onsets[signature]):
+                trips |= dict.fromkeys(within_window(limit.onsets, limit.nodes, limit.window), limit.trip)
+            self._trips[signature] = trips
         return self._trips[signature]
 
     def _thresholds(self, onsets: dict[str, Onset]) -> Iterator[_Threshold]:
@@ -108,20 +108,29 @@ class Breaker:
         listed = {node: onset for node, onset in onsets.items() if onset.correlated}
         yield _Threshold(Trip(FLEET, by_share=False), listed, rule.nodes, rule.window)
         for scope in sorted({onset.pool for onset in onsets.values()} | {FLEET}, reverse=True):
-            inside = {node: onset for node, onset in onsets.items() if scope in (FLEET, onset.pool)}
+            inside = (
+                onsets if scope == FLEET else {n: onset for n, onset in onsets.items() if onset.pool == scope}
+            )
             nodes = max(rule.nodes, threshold(rule.share, self._size_of(scope)))
             yield _Threshold(Trip(scope, by_share=True), inside, nodes, rule.share_window)
 
 
 def within_window(onsets: Mapping[str, Onset], needed: int, window: float) -> list[str]:
     """Returns the nodes whose onset is among `needed` or more within one window."""
-    times = sorted((onset.at, node) for node, onset in onsets.items())
+    if len(onsets) < needed:
+        return []
+    nodes = sorted(onsets, key=lambda node: onsets[node].at)
+    times = [onsets[node].at for node in nodes]
+    # Entry n says whether the `needed` onsets from the nth on are close enough.
+    close = [last - first <= window for first, last in zip(times, times[needed - 1 :], strict=False)]
     found: list[str] = []
-    taken = 0
-    for end in range(needed, len(times) + 1):
-        if times[end - 1][0] - times[end - needed][0] <= window:
-            found += [node for _, node in times[max(taken, end - needed) : end]]
-            taken = end
+    start = taken = 0
+    for is_close, run in groupby(close):
+        end = start + len(list(run))
+        if is_close:
+            found += nodes[max(taken, start) : end + needed - 1]
+            taken = end + needed - 1
+        start = end
     return found
 
 
