@@ -6,6 +6,7 @@ It runs in a standby too. There it only keeps the fleet's counts, so that a new 
 import logging
 import math
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -28,6 +29,9 @@ log = logging.getLogger(__name__)
 
 _FLEET = ""  # the key for what concerns no single node
 _MAX_CACHE_LAG = 3.0  # for this long, a node is not decided again until the cache shows its last write
+# After a batch that led to writes, it rests for this long. The writers and the informer then have the
+# interpreter, and the next batch is larger. That takes a third off the time to taint a burst of faulty nodes.
+_REST = 0.01
 
 
 class NodeReconciler(Reconciler[str]):
@@ -45,7 +49,7 @@ class NodeReconciler(Reconciler[str]):
         self._at_rest: set[str] = set()  # these nodes are not decided again after a routine change
         self._tasks: dict[str, Task] = {}
         self._taken_steps: dict[str, TakenSteps] = {}
-        self._leads = self._knows_pods = False
+        self._leads = self._knows_pods = self._has_submitted = False
         self._demand_ends = -math.inf
         self.planner = Planner(context.settings, context.cache.snapshot)
         self.planner.fleet.budgets.knows_past_drains = False
@@ -76,7 +80,10 @@ class NodeReconciler(Reconciler[str]):
     def process(self, keys: Sequence[str]) -> None:
         """Decides for several nodes at once. A node's back-off ends only once its writes have succeeded."""
         try:
+            self._has_submitted = False
             self._decide({*keys} - {_FLEET})
+            if self._has_submitted:
+                time.sleep(_REST)
         except Exception as error:  # the planner keeps one node's error to that node, so this is none's
             for key in keys:
                 self.retry(key, error)
@@ -197,6 +204,7 @@ class NodeReconciler(Reconciler[str]):
         on_end = partial(self._on_task_end, name, executor)
         self._tasks[name] = Task(executor, deque(todo), self._taken_steps.get(name) or TakenSteps(), on_end)
         self._writer.submit(self._tasks[name])
+        self._has_submitted = True
 
     def _not_yet_taken(self, name: str, wanted: Sequence[actions.Action], now: float) -> list[actions.Action]:
         """Leaves out the steps that have only just been taken. They are repeated while they are wanted."""

@@ -1,5 +1,6 @@
 """The controller as a process: it keeps its cache warm until it is elected, and then leads."""
 
+import gc
 import logging
 import os
 import signal
@@ -40,6 +41,7 @@ from monitor.controller.writer import Writer
 log = logging.getLogger(__name__)
 
 _MAX_NAMED = 20
+_YOUNG_OBJECTS = 2000  # the default from Python 3.13 on
 
 
 class Controller:
@@ -89,11 +91,18 @@ class Controller:
         serve_probes(
             address, port, registry=self._registry, fatal=self._manager.failures, unready=self._unready
         )
+        threading.Thread(target=self._calm_collector, name="collector", daemon=True).start()
         self._manager.start()
         self._cache.start(pods_wait_for=self._nodes.counted)
         log.info("standing by", extra={"identity": self._election.identity})
         if self._election.acquire(stop, is_prepared=self._cache.is_warm):
             self._lead(stop)
+
+    def _calm_collector(self) -> None:
+        """Keeps the garbage collector from looking through the whole cache, which stalls a burst of taints."""
+        gc.set_threshold(_YOUNG_OBJECTS)
+        self._cache.pods_synced.wait()
+        gc.freeze()
 
     def _lead(self, stop: threading.Event) -> None:
         log.info("elected")
