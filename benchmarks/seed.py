@@ -11,6 +11,7 @@ import urllib3
 
 from gpugate.api import names
 from gpugate.api.findings import Remedy
+from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.history import (
     PART_LABEL,
     Entry,
@@ -28,6 +29,8 @@ from gpugate.api.speeds import Metric
 from gpugate.config.history import DAY
 from gpugate.kube.events import timestamp
 from gpugate.util.errors import GpugateError
+from monitor.controller.cache.snapshot import GpuNode
+from monitor.controller.history.merge import digest
 from sandbox.tiers.local import LocalCluster
 from sandbox.workloads import pod_spec
 
@@ -119,7 +122,9 @@ def a_year_of_history(node: str, report: Report, number: int) -> Json:
         at=start, condition="GpuXidFault", code="Xid79", message=words, evidence=words, gpus=(gpus[0].uuid,)
     )
     speeds = {each.uuid: {str(metric): 612345.0 for metric in Metric} for each in gpus}
+    record = GpuNode("", "", "", gpus=tuple(gpu.uuid for gpu in gpus))
     history = History(
+        digest=digest(record, GpuNodeSpec()),  # or the controller would begin by writing every history again
         stays=tuple(Stay(uuid=each.uuid, serial=each.serial, since=start) for each in gpus),
         entries=tuple(_entries(times, words)),
         episodes=tuple(

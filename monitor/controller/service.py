@@ -99,7 +99,7 @@ class Controller:
             self._lead(stop)
 
     def _calm_collector(self) -> None:
-        """Keeps the garbage collector from looking through the whole cache, which stalls a burst of taints."""
+        """Keeps the garbage collector from going through the whole cache, which stalls a burst of taints."""
         gc.set_threshold(_YOUNG_OBJECTS)
         self._cache.pods_synced.wait()
         gc.freeze()

@@ -24,10 +24,17 @@ _BESIDE = {
     ),
     "preflight_overhead_s": ("preflight_overhead_any_phase_s",),
     "preflight_floor_ratio": ("preflight_floor_s", "preflight_floor_any_phase_ratio"),
-    "pairing_missed": ("pairing_bad", "pairing_named"),
+    "pairing_named_percent": ("pairing_bad", "pairing_named"),
     "burst_ratio": ("burst_worst_ratio", "burst_floor_s"),
-    "busy_taint_p99_ms": ("busy_taint_floor_p99_ms", "busy_nodes", "busy_pods", "busy_churn_per_s"),
-    "busy_controller_rss_mb": ("history_etcd_mb",),
+    "busy_taint_p99_ratio": (
+        "busy_taint_p99_ms",
+        "busy_taint_floor_p99_ms",
+        "busy_taint_slowest_ms",
+        "busy_taint_floor_slowest_ms",
+    ),
+    "busy_first_hold_ratio": ("busy_first_hold_s", "busy_first_hold_floor_s"),
+    "busy_controller_cpu_percent": ("busy_standby_cpu_percent", "busy_throttled_percent"),
+    "busy_controller_rss_mb": ("busy_standby_rss_mb", "history_etcd_mb"),
     "agent_pss_mb": ("agent_rss_mb",),
     "idle_writes_between_heartbeats_per_s": ("idle_writes_per_s",),
 }
@@ -40,7 +47,7 @@ _GROWTH = {
     "taint_floor_median_ms": "Its floor",
     "controller_rss_mb": "Memory, in MB",
     "controller_cpu_percent": "CPU, in % of a core",
-    "start_s": "A new leader's start, in s",
+    "start_s": "From a cold start until all pods are listed, in s",
 }
 _SOAK_OTHERS = ("workloads_started_on_held_node", "started_under_a_passing_fault", "jobs_stopped")
 

@@ -15,12 +15,14 @@ from monitor.controller.events import Event, EventRecorder
 from monitor.controller.gangs.matchmaker import GroupWriter, Matchmaker
 from monitor.controller.history.receivers import notifications
 from monitor.controller.history.sweeper import Sweeper
+from monitor.controller.manager import Manager
 from monitor.controller.metrics import Metrics
 from monitor.controller.node.actions import PatchNode
 from monitor.controller.node.executor import Executor
 from monitor.controller.node_reconciler import NodeReconciler
 from monitor.controller.stream import Stream
 from monitor.controller.writer import TakenSteps, Task, Writer
+from sandbox.shell import wait_for
 from tests.unit.controller.model import GPU
 from tests.unit.controller.running import START, Running
 from tests.unit.controller.test_gangs import pod as gang_pod
@@ -170,6 +172,23 @@ def test_a_gang_members_group_is_written_again_after_a_refusal_and_is_the_same_g
     told = [(body["metadata"]["uid"], body["metadata"]["annotations"]) for _, body in running.writes]
     groups = [json.loads(annotations[names.PEERS_ANNOTATION]) for _, annotations in told]
     assert ([uid for uid, _ in told], len({group["secret"] for group in groups})) == (["b", "a"], 1)
+
+
+def test_no_gang_is_looked_at_and_so_no_partner_is_chosen_until_every_pod_is_known():
+    running = Running()
+    running.cache.pods_synced.clear()
+    matchmaker = Matchmaker(running.context, writer := GroupWriter(running.context))
+    manager = Manager(running.queue, [writer, matchmaker], lambda: True)
+    manager.start()
+    manager.lead()
+    pod = gang_pod()
+    pod["metadata"] |= {"labels": {names.PEERS_LABEL: ""}}
+    running.put(running.cache.pods, pod)
+    assert not matchmaker.lane.is_open
+
+    running.cache.pods_synced.set()
+
+    assert len(wait_for("its answer", lambda: running.written("/pods/p/status"), every=0.01)) == 1
 
 
 @pytest.mark.parametrize("version", ["apps/v1?", "apps/..", "apps/v1#", "apps/"])
