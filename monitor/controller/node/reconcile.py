@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.names import State
+from gpugate.api.request import RequestAction
 from gpugate.api.transitions import Remark
 from gpugate.config.root import Settings
 from monitor.controller.cache.snapshot import NodeSnapshot
@@ -157,7 +158,7 @@ def _decide_without_pods(draft: Draft) -> Decision:
         return Decision(before.recorded, ())
     for step in (windows.update, failures.take_inherited, failures.take_from_runner):
         draft.run(step)
-    if not draft.ctx.calls_for_a_hold:
+    if not draft.ctx.calls_for_a_hold or _is_withdrawn(draft.ctx):
         return Decision(before.recorded, (), draft.wake)
     for step in (frozen.freeze_or_thaw, _observe_causes, states.reconcile):
         if not draft.decided:
@@ -168,6 +169,15 @@ def _decide_without_pods(draft: Draft) -> Decision:
     if _record_needs_pods(before):
         actions = [action for action in actions if isinstance(action, PatchNode)]
     return Decision(draft.ctx.spec, tuple(actions), draft.wake, draft.blocked_by)
+
+
+def _is_withdrawn(ctx: Context) -> bool:
+    """Says whether only maintenance calls for a hold, and an unanswered release ends all of it."""
+    releases = (
+        r for r in ctx.view.requests if r.spec.action is RequestAction.RELEASE and not r.status.is_final
+    )
+    ended = [window for release in releases for window in windows.ended_by(ctx, release)]
+    return not ctx.problems and all(window in ended for window in ctx.spec.maintenance if window.near)
 
 
 def _record_needs_pods(ctx: Context) -> bool:

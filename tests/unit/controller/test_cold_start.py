@@ -41,6 +41,20 @@ def test_a_manual_hold_and_a_window_that_begins_take_effect():
     assert model.held() == {"n0", "n1"}
 
 
+@pytest.mark.parametrize("held_again", [False, True])
+def test_a_hold_that_was_released_while_no_controller_ran_is_not_taken_but_a_later_one_is(held_again):
+    model = cold(Model())
+    model.hold("n0", drain=True)
+    model.release("n0", force=False)
+    if held_again:
+        model.hold("n0")
+    assert bool(model.held()) == held_again
+
+    model.list_pods()
+
+    assert model.state() == ("Maintenance" if held_again else "Healthy")
+
+
 @pytest.mark.parametrize("state", ["Draining", "Verifying", "Suspect"])
 def test_a_held_node_stays_exactly_as_it_is(state):
     model = Model(mode="repair", drain={"evictAfter": 0}, runner={"enabled": False})
