@@ -27,7 +27,8 @@ _KEEP_OFF = {"key": names.PROBATION_LABEL, "operator": "NotIn", "values": [names
 def _overheat_once(stage: Stage, gpu: int) -> None:
     history = History(stage.cluster, "h100")
     stage.inject("overheat", "h100", gpu)
-    wait_for("the hold", lambda: stage.is_held("h100"))
+    # The taint comes before the record, and a record with no incident would look like the node's return.
+    wait_for("the hold", lambda: stage.is_held("h100") and lifecycle(stage.cluster, "h100").incident)
     stage.clear("overheat", "h100", gpu)
     stage.expect("h100 is held, and comes back", lambda: lifecycle(stage.cluster, "h100").incident is None)
     wait_for(
