@@ -171,11 +171,11 @@ class Matchmaker(Reconciler[Gang]):
 
 
 def _assign(group: Sequence[tuple[GangPod, Member]]) -> Iterator[tuple[GangPod, Assignment]]:
-    context = {
+    shared = {
         "members": [member for _, member in group],
         "address": group[0][0].address,
         "port": secrets.choice(_PORTS),
         "secret": secrets.token_hex(16),
     }
     for me, (pod, _) in enumerate(group):
-        yield pod, Assignment.model_validate(context | {"me": me})
+        yield pod, Assignment.model_validate(shared | {"me": me})
