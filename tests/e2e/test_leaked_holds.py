@@ -8,6 +8,7 @@ from sandbox.incidents import lifecycle
 from sandbox.shell import wait_for
 
 
+@pytest.mark.essential
 @pytest.mark.xfail(raises=LeakedHoldError, strict=True, reason="conftest.py must fail a test like this one")
 def test_a_test_that_leaves_a_node_held_fails(stage):
     stage.gpugate("hold", "a100", "--reason=never released")
