@@ -215,17 +215,18 @@ class Api:
         """
         page_query = dict(query or {})
         for size in count(_FIRST_PAGE, _GROWTH):
-            get = partial(
-                self.get, path, {"limit": min(size, _LARGEST_PAGE), **page_query}, timeout=_PAGE_TIMEOUT
-            )
+            get = partial(self._page, path, {"limit": min(size, _LARGEST_PAGE), **page_query})
             if size == _FIRST_PAGE:
-                page = get() if self.waits_if_throttled else with_retries(get)
+                page = with_retries(get)
             else:
                 page = with_retries(get, when=lambda error: error.transient)
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
             page_query["continue"] = token
+
+    def _page(self, path: str, query: Query) -> Json:
+        return _parse(self._send_once("GET", path, query=query, timeout=_PAGE_TIMEOUT), f"GET {path}")
 
     def items(self, path: str, query: Query | None = None) -> Iterator[Json]:
         for page in self.pages(path, query):
@@ -256,11 +257,7 @@ class Api:
             response.release_conn()
 
     def request(self, method: str, path: str, body: object = None, **options: Any) -> Json:
-        try:
-            answer: Json = parse_json(self._send(method, path, body, **options).data)
-        except ValueError as error:  # as from a proxy that answers in the server's place
-            raise ApiError(0, f"{method} {path}: the answer is not JSON: {error}") from error
-        return answer
+        return _parse(self._send(method, path, body, **options), f"{method} {path}")
 
     def text(self, path: str, query: Query | None = None) -> str:
         """An answer that is not JSON, such as a log."""
@@ -310,6 +307,14 @@ class Api:
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise ApiError(0, f"no answer from the API server at {self.host}: {error}") from error
         return response
+
+
+def _parse(response: urllib3.BaseHTTPResponse, call: str) -> Json:
+    try:
+        answer: Json = parse_json(response.data)
+    except ValueError as error:  # as from a proxy that answers in the server's place
+        raise ApiError(0, f"{call}: the answer is not JSON: {error}") from error
+    return answer
 
 
 def retry_after(response: urllib3.BaseHTTPResponse) -> float:

@@ -102,7 +102,9 @@ def test_a_page_that_fails_is_asked_for_again_by_itself(server, status):
     assert (server.pauses[0] >= 7) == (status == 429)
 
 
-def test_a_first_page_is_repeated_only_if_it_was_throttled_and_no_page_for_ever(server):
+@pytest.mark.parametrize("is_command", [False, True])
+def test_a_first_page_is_repeated_only_if_it_was_throttled_and_no_page_for_ever(server, is_command):
+    server.api.waits_if_throttled = is_command
     server.script("list", 429, page("a"), 503, page("a", more="2"), *[429] * 11)
 
     assert names_in(server.api) == ["a"]
