@@ -60,6 +60,7 @@ class AdmissionEvents(Reconciler[ProblemPod]):
         except ApiError as error:
             if error.transient:
                 raise
+            log.warning("an Event was refused", extra={"pod": str(pod), "error": str(error)})
 
     def _has_event(self, pod: ProblemPod, reason: str) -> bool:
         selector = {"fieldSelector": f"involvedObject.uid={pod.uid},reason={reason}"}
