@@ -54,7 +54,7 @@ class WorkQueue:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._lanes: list[Lane] = []
-        self._timers: list[tuple[float, int, Lane, Hashable, Priority]] = []
+        self._timers: list[tuple[float, int, Lane, Hashable]] = []
         self._urgent_since: float | None = None  # since when urgent keys have been waiting
         self._serial = itertools.count()
         self._lock = threading.RLock()
@@ -80,9 +80,7 @@ class WorkQueue:
             if lane.has_work(priority):
                 self._work_added.notify()
 
-    def add_after(
-        self, lane: Lane, key: Hashable, delay: float, priority: Priority = Priority.NORMAL
-    ) -> None:
+    def add_after(self, lane: Lane, key: Hashable, delay: float) -> None:
         """Adds a key later. A key has one timer, and the earliest one wins."""
         with self._lock:
             at = self._clock() + delay
@@ -90,7 +88,7 @@ class WorkQueue:
                 lane.due[key] = at
                 if not self._timers or at < self._timers[0][0]:
                     self._timer_added.notify()
-                heapq.heappush(self._timers, (at, next(self._serial), lane, key, priority))
+                heapq.heappush(self._timers, (at, next(self._serial), lane, key))
 
     def retry(self, lane: Lane, key: Hashable, *, at_least: float = 0) -> None:
         """Adds a key after a pause that doubles with each failure, until `forget` is called."""
@@ -144,10 +142,10 @@ class WorkQueue:
         with self._lock:
             now = self._clock()
             while self._timers and self._timers[0][0] <= now:
-                at, _, lane, key, priority = heapq.heappop(self._timers)
+                at, _, lane, key = heapq.heappop(self._timers)
                 if lane.due.get(key) == at:
                     del lane.due[key]
-                    self.add(lane, key, priority)
+                    self.add(lane, key)
             return self._timers[0][0] - now if self._timers else None
 
     def run_timers(self) -> None:

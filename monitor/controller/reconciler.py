@@ -77,8 +77,8 @@ class Reconciler(ABC, Generic[K]):
     def enqueue(self, key: K, priority: Priority = Priority.NORMAL) -> None:
         self._queue.add(self.lane, key, priority)
 
-    def enqueue_after(self, key: K, delay: float, priority: Priority = Priority.NORMAL) -> None:
-        self._queue.add_after(self.lane, key, delay, priority)
+    def enqueue_after(self, key: K, delay: float) -> None:
+        self._queue.add_after(self.lane, key, delay)
 
     def process(self, keys: Sequence[K]) -> None:
         for key in keys:

@@ -1,5 +1,10 @@
 """The work queue, on a fake clock."""
 
+import random
+import threading
+import time
+from collections import Counter
+
 import pytest
 
 from gpugate.kube.workqueue import Lane, Priority, WorkQueue
@@ -126,3 +131,35 @@ def test_a_lane_that_is_not_open_keeps_nothing():
     queue.open(closed)
 
     assert queue.after(10) == []
+
+
+def test_with_real_threads_no_key_is_lost_or_held_by_two_workers():
+    queue, chance = Queue(workers=6, batch=3), random.Random(1)
+    latest, seen, holders, shared = Counter(), {}, {key: threading.Lock() for key in range(20)}, []
+    changed = threading.Condition()
+
+    def work():
+        while taken := queue.take():
+            for key in taken[1]:
+                if not holders[key].acquire(blocking=False):
+                    shared.append(key)
+                    continue
+                version = latest[key]
+                time.sleep(0)
+                with changed:
+                    seen[key] = version
+                    changed.notify()
+                holders[key].release()
+            queue.done(*taken)
+
+    for _ in range(6):
+        threading.Thread(target=work, daemon=True).start()
+    for _ in range(50):
+        for key in chance.choices(range(20), k=40):
+            latest[key] += 1
+            queue.add(queue.lane, key, chance.choice(list(Priority)))
+            time.sleep(0)
+        with changed:
+            assert changed.wait_for(lambda: seen == latest, timeout=60)
+
+    assert shared == []
