@@ -124,7 +124,7 @@ class Examination:
             return warning("the leader has set objects aside", term.set_aside, fix=fix)
         if pause := fleet_state(self._api, self._namespace).pause:
             return warning(f"the fleet is paused {pause}", fix="gpugate resume")
-        return ok(f"one is leading, in the mode {self._settings.mode}")
+        return ok(f"{term.pod} is leading, in the mode {self._settings.mode}")
 
     def _renewed_term(self) -> Term | None:
         """Waits to see a renewal happen, which needs no two clocks to agree."""

@@ -38,6 +38,11 @@ class Term(Record):
     listing: tuple[str, ...] = ()  # the resources that it has yet to read, after a cold start
     set_aside: tuple[str, ...] = ()  # the first few objects that it cannot handle, and why
 
+    @property
+    def pod(self) -> str:
+        """The name of the leader's pod."""
+        return self.holder.partition("_")[0]
+
 
 def read_term(lease: Json) -> Term:
     """Returns who holds the Lease, for how long, and what that leader reports."""
@@ -120,6 +125,7 @@ class Election:
         lease = self._api.get(self._path, timeout=self.interval)
         if read_term(lease).holder == self.identity:
             self._api.replace(self._path, _vacated(lease), timeout=self.interval)
+            log.info("gave up the Lease")
 
     def _try(self, timeout: float, *, defer: float = 0) -> bool:
         began, won = time.monotonic(), True
@@ -130,6 +136,8 @@ class Election:
                 self._api.create(self._leases, self._claimed(blank), timeout=timeout)
             elif won := self._is_free(lease, defer):
                 self._api.replace(self._path, self._claimed(lease), timeout=timeout)
+                if (earlier := read_term(lease).holder) not in ("", self.identity):
+                    log.warning("took over a Lease that was no longer renewed", extra={"holder": earlier})
         except ApiError as error:
             self._not_before = time.monotonic() + error.retry_after
             if error.status != 409:
