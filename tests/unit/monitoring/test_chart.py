@@ -25,6 +25,14 @@ def test_by_default_there_are_monitors_rules_and_policies_but_no_prepull(chart):
     assert "gpugate-prepull" not in of_kind(chart, "DaemonSet")
 
 
+@pytest.mark.parametrize("name", ["gpugate-webhook", "gpugate-controller"])
+def test_a_nodes_drain_takes_one_replica_at_a_time(chart, name):
+    budget = of_kind(chart, "PodDisruptionBudget")[name]["spec"]
+
+    assert budget["maxUnavailable"] == 1
+    assert budget["selector"] == of_kind(chart, "Deployment")[name]["spec"]["selector"]
+
+
 @pytest.mark.parametrize(("runner", "expected"), [(True, "gpugate-runner"), (False, "gpugate-prepull")])
 def test_prepull_runs_only_where_no_runner_keeps_the_image(runner, expected):
     objects = render({"prepull": {"enabled": True}, "runner": {"enabled": runner}})
