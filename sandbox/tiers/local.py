@@ -26,7 +26,9 @@ _NEEDS_PODS = {"DaemonSet", "Deployment", "PodDisruptionBudget", "Service", _WEB
 
 def service_variables(component: str) -> dict[str, str]:
     """Returns the fixed variables that the chart sets in a service's container."""
-    return {} if component == "webhook" else {"MALLOC_ARENA_MAX": "1"}
+    if component == "webhook":
+        return {}
+    return {"MALLOC_ARENA_MAX": "1", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 
 
 @dataclass(frozen=True)

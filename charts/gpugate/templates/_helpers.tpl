@@ -80,11 +80,13 @@ readinessProbe:
 {{- end }}
 
 {{/*
-An item of `env` for a service with many threads. glibc would give each thread a heap of its own, but Python's
-threads take turns, and so can share one. No check gets it: NCCL's and CUDA's threads do run side by side.
+Items of `env` for a service with many threads. glibc would give each thread a heap and a cache of freed blocks
+of its own, but Python's threads take turns, and so can share. No check gets these: NCCL's and CUDA's threads do
+run side by side.
 */}}
 {{- define "gpugate.oneHeap" -}}
-{name: MALLOC_ARENA_MAX, value: "1"}
+- {name: MALLOC_ARENA_MAX, value: "1"}
+- {name: GLIBC_TUNABLES, value: glibc.malloc.tcache_count=0}
 {{- end }}
 
 {{/* A container's securityContext at the `restricted` Pod Security level. */}}

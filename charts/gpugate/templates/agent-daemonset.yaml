@@ -21,7 +21,7 @@ spec:
         - {{- include "gpugate.container" (list . "agent") | nindent 10 }}
           command: [gpugate, agent, --values=/etc/gpugate/values.yaml, --host-root=/host]
           env:
-            - {{ include "gpugate.oneHeap" . }}
+            {{- include "gpugate.oneHeap" . | nindent 12 }}
             - name: GPUGATE_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: GPUGATE_NODE_IP

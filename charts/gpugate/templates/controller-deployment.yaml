@@ -35,7 +35,7 @@ spec:
         - {{- include "gpugate.container" (list . "controller") | nindent 10 }}
           command: [gpugate, controller, --values=/etc/gpugate/values.yaml]
           env:
-            - {{ include "gpugate.oneHeap" . }}
+            {{- include "gpugate.oneHeap" . | nindent 12 }}
           ports: [{name: metrics, containerPort: 9400}]
           securityContext:
             {{- include "gpugate.restricted" . | nindent 12 }}

@@ -66,7 +66,7 @@ spec:
         - {{- include "gpugate.container" (list . "runner") | nindent 10 }}
           command: [gpugate, runner, --values=/etc/gpugate/values.yaml, --host-root=/host/root]
           env:
-            - {{ include "gpugate.oneHeap" . }}
+            {{- include "gpugate.oneHeap" . | nindent 12 }}
             - name: GPUGATE_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: GPUGATE_NODE_IP
