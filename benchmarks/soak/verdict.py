@@ -16,6 +16,7 @@ TO_EVICT = 1.0  # the time that gpugate has to evict a pod once a fault holds it
 EVICT_AFTER = 3.0  # the soak's `drain.evictAfter`
 RECONNECTING = 5.0  # an API server that has just started refuses watches for a while
 WARM_UP, SHORTEST_LIFE = 90.0, 170.0
+LONG_LIFE = 20 * 60.0  # the agent's memory rises in a few steps, and is flat only after 45 minutes
 # An allocator takes memory in steps of about 1 MB. A webhook's worker takes 3 MB at its first admissions.
 MOST_GROWTH_MB = {"webhook": 5, "controller": 3, "agent": 3}
 _CAUSES = ("as_the_hold_began", "though_evicted", "on_suspect_node", "under_a_passing_fault", "avoidably")
@@ -208,10 +209,16 @@ def memory_figures(memory: Memory) -> dict[str, float]:
         figures[f"{service}_mb_at_start"] = max(_peak(each, began + WARM_UP) for each in lives)
         figures[f"{service}_mb_at_end"] = max(_last(each) for each in lives if each[-1][0] == ended)
         long = [each for each in lives if each[-1][0] - each[0][0] >= SHORTEST_LIFE]
-        if grown := [_last(each) - _peak(each, each[0][0] + WARM_UP) for each in long]:
+        if grown := [_last(each) - _peak(each, _warm_at(each)) for each in long]:
             figures[f"{service}_growth_mb"] = max(grown)
             growths += grown
     return figures | {"containers_compared": len(growths), "largest_growth_mb": max(growths, default=0)}
+
+
+def _warm_at(samples: Samples) -> float:
+    """Returns the time from which growth counts. A long life is judged by its second half."""
+    began, ended = samples[0][0], samples[-1][0]
+    return (began + ended) / 2 if ended - began > LONG_LIFE else began + WARM_UP
 
 
 def _peak(samples: Samples, until: float) -> float:

@@ -116,6 +116,17 @@ def test_an_eviction_may_be_late_while_the_api_server_comes_back_but_must_preced
     assert (avoidable(104.5), avoidable(106)) == (1, 0)
 
 
+@pytest.mark.parametrize(
+    ("size", "passes"),
+    [(lambda at: 46 + 8 * min(at, 2700) / 2700, True), (lambda at: 46 + 8 * at / 5400, False)],
+    ids=["it flattens", "it goes on"],
+)
+def test_a_long_life_is_judged_by_its_second_half(size, passes):
+    _, failures = judge(memory={Life("agent", "0"): steady(size, seconds=5400)})
+
+    assert (failures == []) == passes
+
+
 def test_warming_up_a_larger_successor_and_child_processes_that_come_and_go_are_no_growth():
     memory = {
         Life("controller", "1"): steady(lambda at: 55, began=300),
