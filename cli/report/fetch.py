@@ -6,7 +6,7 @@ import tarfile
 import zlib
 from collections.abc import Iterator
 
-from cli.report.scrub import scrubbed
+from cli.report.vendor_files import for_vendor
 from gpugate.kube.client import Api, ApiError, kubeconfig_path, namespaced
 from gpugate.kube.kubeconfig import Kubeconfig
 from gpugate.kube.pod_exec import read_output
@@ -22,7 +22,7 @@ _NAME = re.compile(r"\w[\w-]{0,120}/\w[\w.-]{0,60}")
 
 
 def fetch(api: Api, namespace: str, node: str, kubeconfig: str | None, context: str | None) -> dict[str, str]:
-    """By name, each file as scrubbed text."""
+    """Returns, by name, what a vendor may get of each file."""
     query = {
         "labelSelector": "app.kubernetes.io/component=agent",
         "fieldSelector": f"spec.nodeName={node},status.phase=Running",
@@ -48,8 +48,9 @@ def unpack(data: bytes) -> Iterator[tuple[str, str]]:
             if entry.isfile() and _NAME.fullmatch(entry.name) and (file := archive.extractfile(entry)):
                 content = file.read(_MOST_TEXT)
                 text = _gunzipped(content) if entry.name.endswith(".gz") else content
-                if text:
-                    yield entry.name.removesuffix(".gz"), scrubbed(text.decode(errors="replace"))
+                name = entry.name.removesuffix(".gz")
+                if text and (kept := for_vendor(name.partition("/")[2], text.decode(errors="replace"))):
+                    yield name, kept
 
 
 def _gunzipped(data: bytes) -> bytes:

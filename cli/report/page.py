@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from cli.history.find import Subject
 from cli.history.timeline import describe
-from cli.report.scrub import scrubbed
 from gpugate.api.history import Episode, Nature
 from gpugate.api.report import Report
+from gpugate.hardware.codes import FAULT_CODES
+from gpugate.hardware.privacy import is_driver_message, without_processes
 from gpugate.hardware.rma import CRITERIA
 from gpugate.kube.events import timestamp
 from gpugate.util.text import printable
@@ -63,9 +64,10 @@ def _episode(subject: Subject, node: str, episode: Episode) -> Iterator[str]:
     yield f"  {timestamp(episode.opened)} on {node}, driver {driver}: {describe(subject, episode)}"
     for fault in episode.faults:
         part = subject.name_gpus(fault.gpus) or fault.pci or "the node"
-        yield f"    {timestamp(fault.at)} {part}: {scrubbed(fault.message)}"
-        if fault.evidence:
-            yield f"      {scrubbed(fault.evidence)}"
+        yield f"    {timestamp(fault.at)} {part}: {without_processes(fault.message)}"
+        # An earlier release stored whatever line a site's own rule had matched.
+        if fault.evidence and (fault.code in FAULT_CODES or is_driver_message(fault.evidence)):
+            yield f"      {without_processes(fault.evidence)}"
     for repair in episode.repairs:
         target = f" for {subject.name_gpus(repair.gpus)}" if repair.gpus else ""
         yield f"    {timestamp(repair.at)} {repair.rung}{target}"

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from cli.selftest.nvml_calls import record_calls
-from cli.selftest.results import KERNEL_LOG_STEP
 from cli.selftest.steps import Selftest
 from gpugate.api.record import Json
-from gpugate.hardware.privacy import REMOVED, driver_records, is_driver_message, without_processes
+from gpugate.hardware.privacy import driver_records, without_processes
 from gpugate.hardware.rdma.reader import SWITCH_MANAGEMENT, read_ports
 from gpugate.util.errors import InputError
 from monitor.agent.host import Host
@@ -48,8 +47,7 @@ def save(folder: Path, selftest: Selftest, report: Json) -> None:
     with suppress(OSError):  # and that the log cannot be read
         files["kernel-log.txt"] = "".join(f"{record}\n" for record in driver_records(host.kernel_log))
     files |= _infiniband(host)
-    site_rules = {rule.name for rule in selftest.settings.agent.kernel_log.rules}
-    files["selftest.json"] = json.dumps(_scrubbed_report(report, site_rules), indent=1) + "\n"
+    files["selftest.json"] = json.dumps(_scrubbed_report(report), indent=1) + "\n"
     serials = [gpu.serial for gpu in selftest.facts.gpus] if selftest.facts else []
     try:
         for name, text in masked(files, serials, socket.gethostname()).items():
@@ -76,23 +74,15 @@ def masked(files: Mapping[str, str], serials: list[str], hostname: str) -> dict[
     }
 
 
-def _scrubbed_report(value: Any, site_rules: set[str]) -> Any:
-    """Copies the report without process names and pids.
-
-    A site's own rule can match any kernel message, so its evidence stays only if a driver wrote it.
-    """
+def _scrubbed_report(value: Any) -> Any:
+    """Copies the report without process names and pids."""
     if isinstance(value, str):
         return without_processes(value)
     if isinstance(value, list):
-        return [_scrubbed_report(item, site_rules) for item in value]
-    if not isinstance(value, dict):
-        return value
-    copy = {key: _scrubbed_report(item, site_rules) for key, item in value.items()}
-    if copy.get("name") == KERNEL_LOG_STEP:
-        for finding in copy["findings"]:
-            if finding["code"] in site_rules and not is_driver_message(finding["evidence"]):
-                finding["evidence"] = REMOVED
-    return copy
+        return [_scrubbed_report(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _scrubbed_report(item) for key, item in value.items()}
+    return value
 
 
 def _infiniband(host: Host) -> dict[str, str]:

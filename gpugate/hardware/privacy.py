@@ -19,6 +19,9 @@ _DRIVER_PREFIX = re.compile(
     rf"(?:NVRM|nvidia-nv(?:link|switch)|{_MODULES})[: ]|infiniband \w+: "
     r"|EDAC \w+: |(?:mce: |\{\d+\})?\[Hardware Error\]: "
 )
+# What syslog and the journal put before a message of the kernel, and then the time since the boot.
+_SYSLOG_TIME = r"[A-Z][a-z]{2} [ \d]\d [\d:]{8}|\d{4}-\d\d-\d\dT[\d:.+-]+"
+_LINE_START = re.compile(rf"(?:(?:{_SYSLOG_TIME}) [\w.-]+ kernel: )?(?:\[ *\d+\.\d+\] )?")
 # Each pattern matches what leads up to a process's name in a kernel message, and then the name.
 _NAME_PATTERNS = [
     re.compile(pattern, re.MULTILINE)
@@ -36,16 +39,12 @@ _NAME_PATTERNS = [
         # i915's hangs.
         r"(?i)(GPU HANG: ecode \S+ in ).{0,64}(?= \[\d+\])",
         r"(\[drm\] ).{0,64}(?=\[\d+\] context reset)",
-        # A program's crash and the OOM killer, which a site's own rule may look for.
-        r"(^(?:traps: )?).{1,15}(?=\[\d+\]:? (?:segfault at|unhandled exception|general protection|trap ))",
-        r"(^).{1,15}(?= invoked oom-killer)",
-        r"(Killed process \d+ \().{0,64}(?=\) total-vm)",
     )
 ]
 _PROCESS_RULES = [
     (re.compile(pattern, re.MULTILINE), replacement)
     for pattern, replacement in (
-        (r"(?i)(\b(?:pid|process id|killed process)[ =:']{1,40})\d+", r"\g<1>0"),
+        (r"(?i)(\b(?:pid|process id)[ =:']{1,40})\d+", r"\g<1>0"),
         (rf"({re.escape(REMOVED)}(?::| ?\[))\d+", r"\g<1>0"),
         # nvidia-smi's list and its table. The atomic groups keep the time linear in a line's length.
         (r"(^(?>.*?Process ID +:).*\n(?>.*?Type +:).*\n +Name +: ).*", rf"\1{REMOVED}"),
@@ -76,6 +75,19 @@ def without_processes(text: str) -> str:
     for pattern, replacement in _PROCESS_RULES:
         text = pattern.sub(replacement, text)
     return text
+
+
+def driver_lines(log: str) -> Iterator[str]:
+    """Yields the drivers' own lines of a log that was saved as text, without process names and pids."""
+    is_kept = False
+    for line in log.split("\n"):
+        if line.startswith(" "):  # it goes on with the message above
+            is_kept = is_kept and is_driver_message(line.lstrip())
+        else:
+            message = _LINE_START.sub("", line, count=1)
+            is_kept = message != line and is_driver_message(message)
+        if is_kept:
+            yield without_processes(line)
 
 
 def driver_records(kernel_log: Path) -> Iterator[Record]:

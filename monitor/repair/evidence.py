@@ -18,7 +18,7 @@ from monitor.repair.recipe import place_for
 
 FOLDER = "var/lib/gpugate/evidence"
 KEPT, KEPT_DAYS, MOST_MIB = 5, 90, 32
-KERNEL_LOG, QUERY = "kernel.log", "nvidia-smi.txt"
+KERNEL_LOG, QUERY, BUG_REPORT = "kernel.log", "nvidia-smi.txt", "nvidia-bug-report.log"
 _QUERY_SECONDS = 20.0
 
 

@@ -149,7 +149,7 @@ def rma(stage: Stage) -> None:
         "it has the bug report from before the reset", before and f"gpu.{gpu}.ecc_uncorrected=1" in before[-1]
     )
     stage.check(
-        "it has the Xid's line, and no tenant's variable",
+        "it has the Xid's line, and nothing of a tenant's",
         "48, DBE" in everything and "tenants_secret" not in everything,
     )
     stage.force_release("h100")

@@ -12,7 +12,7 @@ from gpugate.hardware.kernel_log.policy import PCI, Sighting
 from gpugate.hardware.kernel_log.sequences import FirmwareRecords, PcieErrors, Probes
 from gpugate.hardware.kernel_log.traces import StackTraces
 from gpugate.hardware.nvml.judges import RECOVERY_ACTIONS
-from gpugate.hardware.privacy import without_process_names
+from gpugate.hardware.privacy import is_driver_message, without_process_names
 from gpugate.util.text import printable
 
 _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{PCI}[^)]*\): (?P<xid>\d{{1,5}})\b", re.IGNORECASE)
@@ -60,7 +60,9 @@ class LogJudge:
         for rule, pattern in self._rules:
             if found := pattern.search(text):
                 message = rule.message or f"the kernel log matches the rule {rule.name}"
-                yield _finding(rule.name, rule.condition, message, rule.remedy, self._part(found), text)
+                # A site's rule can match any message, and only a driver's is known to name no tenant.
+                evidence = text if is_driver_message(text) else ""
+                yield _finding(rule.name, rule.condition, message, rule.remedy, self._part(found), evidence)
         if policy.ABOUT_A_PROGRAM.match(text):
             return
         if found := _XID.match(text):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cli.report.scrub import scrubbed
 from gpugate.config.root import Settings
+from gpugate.hardware.kernel_log.judge import LogJudge
 from gpugate.hardware.kernel_log.saved import judge_saved_log
 from gpugate.hardware.privacy import driver_records, is_driver_message, without_processes
 from sandbox.hardware.faults import fault
@@ -45,7 +45,6 @@ def test_any_other_message_is_left_out(message):
     assert not is_driver_message(message)
 
 
-@pytest.mark.parametrize("scrub", [without_processes, scrubbed])
 @pytest.mark.parametrize(
     ("line", "kept"),
     [
@@ -60,16 +59,13 @@ def test_any_other_message_is_left_out(message):
         ("Memory failure: 0x12: Sending SIGBUS to acme:4242 due to hardware memory corruption", "SIGBUS"),
         ("MCE: Killing acme:4242 due to hardware memory corruption fault at 7f", "at 7f"),
         ("i915 0000:00:02.0: [drm] GPU HANG: ecode 12:1:85dffffb, in acme app [4242]", "85dffffb"),
-        ("acme[4242]: segfault at 0 ip 00007f", "segfault at 0"),
-        ("acme invoked oom-killer: gfp_mask=0xcc0", "oom-killer"),
-        ("Out of memory: Killed process 4242 (acme) total-vm:100kB", "total-vm"),
         ("node:4242:4242 [0] NCCL INFO Using network IB", "Using network IB"),
         ("    Process ID      : 4242\n        Type   : C\n        Name   : /acme/python", "Type   : C"),
         ("|    0   N/A  N/A      4242      C   /acme/python       100MiB |", "N/A"),
     ],
 )
-def test_a_process_loses_its_name_and_pid(scrub, line, kept):
-    text = scrub(line)
+def test_a_process_loses_its_name_and_pid(line, kept):
+    text = without_processes(line)
 
     assert ("acme" in text, "4242" in text, kept in text) == (False, False, True)
 
@@ -91,23 +87,25 @@ def test_what_is_kept_of_the_drivers_faults_is_judged_as_the_whole_log_is(tmp_pa
     assert codes(kept) == codes(machine.kernel_log.read_text())
 
 
+def test_a_very_long_line_is_scrubbed():
+    text = "Process ID :" * 100_000 + "\n" + "Type :" * 100_000
+
+    assert without_processes(f"{text}\nname=acme").endswith("\nname=[removed]")
+
+
 @pytest.mark.parametrize(
-    "text",
+    ("line", "evidence"),
     [
-        "eyJ-" * 500_000,
-        "Process ID :" * 100_000 + "\n" + "Type :" * 100_000 + "\n",
+        ("oom-kill:task_memcg=/kubepods/acme,task=acme,pid=7", ""),
+        ("acme[4242]: segfault at 0 ip 00007f", ""),
+        ("NVRM: oom in name=acme", "NVRM: oom in name=[removed]"),
     ],
-    ids=["token", "list of processes"],
 )
-def test_a_very_long_line_is_scrubbed(text):
-    assert scrubbed(f"{text}\nhttp_proxy=acme").endswith("\nhttp_proxy=[removed]")
+def test_a_sites_rule_quotes_only_a_drivers_line(line, evidence):
+    rule = {"name": "Mine", "pattern": "oom|segfault", "condition": "GpuDeviceFault", "remedy": "wait"}
+    settings = Settings.model_validate({"agent": {"kernelLog": {"rules": [rule]}}}).agent.kernel_log
 
-
-@pytest.mark.parametrize("start", ["eyJhbGciOiJSUzI1NiJ9.", "eyJhbGciOiJS", "-----BEGIN PRIVATE KEY-----\n"])
-def test_a_credential_is_removed_even_if_its_end_is_missing(start):
-    text = scrubbed(f"before {start}hunter2\n" + "a line of the log\n" * 2000 + "after")
-
-    assert (text[:7], "hunter2" in text, text[-5:]) == ("before ", False, "after")
+    assert [(found.code, found.evidence) for found in LogJudge(settings).judge(line)] == [("Mine", evidence)]
 
 
 @pytest.mark.parametrize(
