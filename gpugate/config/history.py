@@ -22,7 +22,7 @@ class HistorySettings(Section):
 class Receiver(Section):
     name: str = setting(..., "The receiver's name.", pattern=r"^[a-z0-9]([a-z0-9-]{0,40}[a-z0-9])?$")
     format: Literal["cloudevents", "slack"] = setting("cloudevents", "What it is sent.")
-    url: str = setting("", "Its URL, if that is no secret.", pattern=r"^(https?://[^\s@]+)?$")
+    url: str = setting("", "Its URL. The chart stores it in a Secret.", pattern=r"^(https?://[^\s@]+)?$")
     secret: str = setting("", "A Secret in gpugate's namespace, with the key `url`, `authorization` or both.")
     states: list[State] = setting(
         [], "Only an incident's first entry in each of these states, and its end. Empty: everything."

@@ -65,13 +65,7 @@ class FullCluster(InstalledCluster):
         threading.Thread(target=self._serve_reboots, name="reboots", daemon=True).start()
 
     def _install(self, values: Json) -> None:
-        receivers = [{"name": "sandbox", "secret": "receiver"}]
-        secret = {
-            "metadata": {"name": "receiver", "namespace": NAMESPACE},
-            "apiVersion": "v1",
-            "kind": "Secret",
-        }
-        self.apply(secret | {"stringData": {"url": f"http://{GATEWAY}:{_RECEIVER_PORT}/"}})
+        receivers = [{"name": "sandbox", "url": f"http://{GATEWAY}:{_RECEIVER_PORT}/"}]
         super()._install(merged({"notifications": {"receivers": receivers}}, values))
 
     def notifications(self) -> list[Json]:

@@ -42,16 +42,20 @@ spec:
           volumeMounts:
             - {name: settings, mountPath: /etc/gpugate, readOnly: true}
             {{- range .Values.notifications.receivers }}
-            {{- if .secret }}
             - {name: receiver-{{ .name }}, mountPath: /etc/gpugate-receivers/{{ .name }}, readOnly: true}
-            {{- end }}
             {{- end }}
       volumes:
         - name: settings
           configMap: {name: gpugate-settings}
         {{- range .Values.notifications.receivers }}
-        {{- if .secret }}
-        # A Secret that is missing must not keep the controller from starting.
-        - {name: receiver-{{ .name }}, secret: {secretName: {{ quote .secret }}, optional: true}}
-        {{- end }}
+        # A Secret that is missing must not keep the controller from starting. The later source wins.
+        - name: receiver-{{ .name }}
+          projected:
+            sources:
+              {{- if .url }}
+              - secret: {name: gpugate-receivers, optional: true, items: [{key: {{ quote .name }}, path: url}]}
+              {{- end }}
+              {{- if .secret }}
+              - secret: {name: {{ quote .secret }}, optional: true}
+              {{- end }}
         {{- end }}

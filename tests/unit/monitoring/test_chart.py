@@ -1,4 +1,5 @@
 import json
+from base64 import b64decode
 
 import pytest
 
@@ -139,3 +140,33 @@ def test_a_quota_admits_the_services_priority_classes_although_argo_cd_hides_tha
     assert {each["spec"]["template"]["spec"]["priorityClassName"] for each in services} == set(
         scope["values"]
     )
+
+
+def test_a_receivers_url_is_in_a_secret_and_nowhere_else():
+    url = "https://hooks.slack.com/services/T000/B000/hunter2"
+    receivers = [
+        {"name": "chat", "format": "slack", "url": url},
+        {"name": "123", "url": f"{url}?n=2", "secret": "token"},
+        {"name": "own", "secret": "mine"},
+    ]
+
+    objects = render({"notifications": {"receivers": receivers}})
+
+    stored = of_kind(objects, "Secret")["gpugate-receivers"]["data"]
+    assert {name: b64decode(text).decode() for name, text in stored.items()} == {
+        "chat": url,
+        "123": f"{url}?n=2",
+    }
+    assert "hunter2" not in json.dumps(objects)
+    settings = parse_settings(of_kind(objects, "ConfigMap")["gpugate-settings"]["data"]["values.yaml"], source="")
+    assert [receiver.secret for receiver in settings.notifications.receivers] == [
+        "gpugate-receivers",
+        "token",
+        "mine",
+    ]
+    volumes = of_kind(objects, "Deployment")["gpugate-controller"]["spec"]["template"]["spec"]["volumes"]
+    assert [[source["secret"]["name"] for source in volume["projected"]["sources"]] for volume in volumes[1:]] == [
+        ["gpugate-receivers"],
+        ["gpugate-receivers", "token"],
+        ["mine"],
+    ]
