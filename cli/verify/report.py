@@ -16,7 +16,7 @@ from gpugate.api.names import State
 from gpugate.api.record import Record
 from gpugate.api.request import RequestPhase, RequestStatus
 from gpugate.api.runs import CheckSummary, LastTest
-from gpugate.api.speeds import Outlier
+from gpugate.api.speeds import Outlier, unless_slow
 from monitor.controller.cache.snapshot import Request
 
 _STYLES = {Verdict.UNHEALTHY: "bold red", Verdict.INCONCLUSIVE: "yellow", Verdict.HEALTHY: "green"}
@@ -106,7 +106,7 @@ def _of_test(name: str, spec: GpuNodeSpec, test: LastTest) -> NodeReport:
     return NodeReport(
         name=name,
         state=spec.state,
-        verdict=test.node_verdict,
+        verdict=unless_slow(test.node_verdict, spec.outliers),
         level=test.level,
         at=test.at,
         note="; ".join(notes),

@@ -1,10 +1,12 @@
 """How fast a node's GPUs and adapters were in a check."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
+from gpugate.api.findings import Verdict
 from gpugate.api.record import Record
 
 Figure = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -79,3 +81,8 @@ class Outlier(Record):
     part: str
     metric: Metric
     message: str
+
+
+def unless_slow(verdict: Verdict, outliers: Sequence[Outlier]) -> Verdict:
+    """Turns a pass into inconclusive if a part is slower than its peers, although its answers are right."""
+    return Verdict.INCONCLUSIVE if outliers and verdict is Verdict.HEALTHY else verdict

@@ -68,7 +68,7 @@ def slow_gpu(stage: Stage) -> None:
     stage.act("Make GPU 2 of h100 15% slow and GPU 5 3% slow, and run `gpugate verify h100 --wait`")
     stage.inject("slow-gpu", "h100", 2)
     stage.inject("slightly-slow-gpu", "h100", 5)
-    stage.check("its answers are right", _verify(stage) == 0)
+    stage.check("it does not pass", _verify(stage) == names.EXIT_INCONCLUSIVE)
     stage.quote(stage.gpugate("status"))
     named = "GPU 2 is 15% slower than its siblings in"
     stage.check("`status` names GPU 2, and not GPU 5", status()["message"].startswith(named))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cli.verify.report import of_latest
 from gpugate.api import names
 from gpugate.api.checks import DEFAULT_CHECKS
 from gpugate.api.names import Condition
@@ -161,7 +162,9 @@ def test_a_slow_gpu_is_looked_at_twice_and_holds_only_where_the_site_says_so(hol
     model.answer("n0", speeds=ONE_SLOW)
 
     assert ([each.part for each in model.spec().outliers], bool(model.held())) == ([GPUS[2]], hold)
-    assert (model.status().verdict == "unhealthy", len(model.told("SlowPart"))) == (hold, 1)
+    verdict = "unhealthy" if hold else "inconclusive"
+    assert (model.status().verdict, len(model.told("SlowPart"))) == (verdict, 1)
+    assert of_latest("n0", model.spec()).verdict == verdict
 
 
 def test_a_whole_node_that_is_slow_is_found_by_the_fleet():

@@ -8,6 +8,7 @@ from gpugate.api.record import to_datetime
 from gpugate.api.request import RequestPhase, RequestProgress
 from gpugate.api.runs import LastTest, Purpose, RunPlan
 from gpugate.api.transitions import Remark
+from gpugate.api.speeds import unless_slow
 from gpugate.fleet.outliers import awaits_second_look
 from gpugate.util.text import printable
 from monitor.controller.node import release
@@ -138,7 +139,7 @@ def _verdict_of(ctx: Context, test: LastTest) -> tuple[Verdict, str]:
         notes.append(f"{outliers[0].part} is {outliers[0].message}")
     if ctx.awaits_release and verdict is Verdict.HEALTHY:
         notes.append("it stays held until `gpugate release`")
-    return verdict, "; ".join(filter(None, notes))
+    return unless_slow(verdict, outliers), "; ".join(filter(None, notes))
 
 
 def _finish(ctx: Context, asked: RequestProgress, verdict: Verdict, note: str) -> Effects:
