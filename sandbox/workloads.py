@@ -55,7 +55,6 @@ def job(name: str, spec: Json) -> Json:
         {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
         {"action": "Count", "onExitCodes": {"operator": "In", "values": [EXIT_UNHEALTHY]}},
         {"action": "Ignore", "onPodConditions": [{"type": HARDWARE_FAULT, "status": "True"}]},
-        {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [EXIT_UNHEALTHY]}},
     ]
     template = {"metadata": {"labels": {"app": name}}, "spec": spec | {"restartPolicy": "Never"}}
     return {

@@ -28,6 +28,11 @@ class Notice(Record):
     maintenance: AwareDatetime | None = None  # when the node's window begins, once that is near
     xids: Annotated[tuple[int, ...], Field(min_length=1)] | None = None  # that its program has caused
 
+    @property
+    def fatal_fault(self) -> str | None:
+        """The fault, unless it only slows the program down. Only such a fault excuses a crash."""
+        return None if self.cause in SLOWING else self.fault
+
     def encode(self) -> str:
         return self.model_dump_json(exclude_none=True)
 

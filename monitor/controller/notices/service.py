@@ -109,13 +109,13 @@ def _may_be_told(pod: Pod) -> bool:
 
 def _condition(news: News, now: float) -> Json | None:
     """Returns the pod's new condition, or None if it stays as it is."""
-    fault, had_fault = news.notice.fault, news.pod.notice and news.pod.notice.fault
+    fault, had_fault = news.notice.fatal_fault, news.pod.notice and news.pod.notice.fatal_fault
     if fault == had_fault:
         return None
     return {
         "type": names.HARDWARE_FAULT,
         "status": str(bool(fault)),
-        "reason": news.reason or "FaultCleared",
+        "reason": news.reason if fault else "FaultCleared",
         "message": fault or f"The fault has cleared. It was: {had_fault}",
         "lastTransitionTime": timestamp(now),
     }

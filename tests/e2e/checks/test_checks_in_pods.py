@@ -26,11 +26,11 @@ def documented_job():
     ("case", "ending", "pods"),
     [
         ("one bad node", "CompletionsReached", {("h100", "Failed"): 1, ("a100", "Succeeded"): 1}),
-        ("a bug", "PodFailurePolicy", {("h100", "Failed"): 1}),
+        ("a bug", "BackoffLimitExceeded", {("h100", "Failed"): 2}),
         ("no way out", "BackoffLimitExceeded", {("h100", "Failed"): 2}),
     ],
 )
-def test_the_documented_policy_retries_only_after_a_failed_check_and_not_for_ever(
+def test_the_documented_policy_retries_a_failed_check_or_a_crash_but_not_for_ever(
     cluster, stage, namespace, case, ending, pods
 ):
     job = documented_job()
@@ -39,7 +39,7 @@ def test_the_documented_policy_retries_only_after_a_failed_check_and_not_for_eve
         spec["containers"][0]["command"] = ["false"]
     else:
         stage.inject("nvlink-slow", "h100")
-    if case == "no way out":
+    if ending == "BackoffLimitExceeded":
         spec["nodeName"] = "h100"
         job["spec"]["backoffLimit"] = 1  # each further retry would double the wait
     jobs = namespaced(namespace, "jobs", group="batch/v1")
