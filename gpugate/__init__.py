@@ -1,3 +1,3 @@
 """What all of gpugate's programs share."""
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
