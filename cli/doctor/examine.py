@@ -11,8 +11,9 @@ from cli.doctor.real_check import run_real_check
 from cli.doctor.resources import judge_resource_names
 from cli.doctor.result import Diagnosis, Outcome, Result, failed, ok, skipped, warning
 from cli.doctor.tolerations import intolerant_of, judge_tolerations
+from cli.doctor.versions import judge_versions
 from cli.views import fleet
-from cli.views.installation import FORBIDDEN, controller_term, if_allowed, installed_settings
+from cli.views.installation import FORBIDDEN, chart_version, controller_term, if_allowed, installed_settings
 from gpugate.api import names
 from gpugate.api.record import Json
 from gpugate.kube.client import NAMESPACES, NODES, Api, ApiError, namespaced
@@ -39,6 +40,7 @@ class Examination:
             "controller": self._controller,
             "agents": self._agents,
             "runners": self._runners,
+            "versions": self._versions,
             "restarts": lambda: admission.judge_restarts(self._settings),
             "watches": lambda: nodes.judge_watches(self._fleet),
             "gpus": lambda: nodes.judge_gpus(self._fleet),
@@ -155,6 +157,10 @@ class Examination:
         if self._ready_on("agent") is None:
             return skipped("gpugate's services are not pods here")
         return nodes.judge_runners(self._fleet, self._ready_on("runner") or (), self._namespace)
+
+    def _versions(self) -> Result:
+        chart, leader = chart_version(self._api, self._namespace), controller_term(self._api, self._namespace)
+        return judge_versions(chart, leader, self._fleet)
 
     def _resource_names(self) -> Result:
         root = dra_root(self._api)

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from gpugate import __version__
 from gpugate.api.names import LEASE
+from gpugate.api.record import Json
 from gpugate.config.root import Settings, check_values, load_values
 from gpugate.kube.client import Api, ApiError, namespaced
 from gpugate.kube.election import Term, read_term
@@ -17,16 +18,26 @@ INSTALL_CRDS = "run `helm upgrade` with the chart of this release, which install
 _SOURCE = "the ConfigMap gpugate-settings"
 
 
-def installed_settings(api: Api, namespace: str) -> Settings:
+def _config_map(api: Api, namespace: str) -> Json:
     found = api.find(namespaced(namespace, "configmaps", "gpugate-settings"))
     if found is None:
         raise InputError(
             f"gpugate is not installed in the namespace {namespace!r}; name its namespace with -n"
         )
+    return found
+
+
+def chart_version(api: Api, namespace: str) -> str:
+    labels = _config_map(api, namespace)["metadata"].get("labels", {})
+    return str(labels.get("app.kubernetes.io/version", "unknown"))
+
+
+def installed_settings(api: Api, namespace: str) -> Settings:
+    found = _config_map(api, namespace)
     try:
         return parse_known_settings(found.get("data", {}).get("values.yaml", ""))
     except InputError as error:
-        chart = found["metadata"].get("labels", {}).get("app.kubernetes.io/version", "unknown")
+        chart = chart_version(api, namespace)
         raise GpugateError(f"{error} (this command is version {__version__}, the chart {chart})") from error
 
 

@@ -84,6 +84,7 @@ class Report(Record):
     """A GpuNode's `status`, owned by the agent."""
 
     heartbeat: float = 0
+    release: str = ""  # the agent's version of gpugate
     boot_id: str = ""
     driver_version: str = ""
     gpus: tuple[ReportedGpu, ...] = ()

@@ -27,6 +27,7 @@ class Retest(Record):
 
 
 class RunnerReport(Record):
+    release: str = ""  # the runner's version of gpugate
     kubelet_root: str = ""
     failures: tuple[ProvenFailure, ...] = ()
     node_type: str = ""  # the id of the node's type when the tests in `passed` ran

@@ -34,6 +34,7 @@ class Term(Record):
     holder: str = ""
     seconds: float = 0  # for how long a renewal holds; 0 once it has resigned
     renewed: float = 0
+    release: str = ""  # the leader's version of gpugate
     problems: tuple[str, ...] = ()  # what keeps the leader from seeing or acting
     listing: tuple[str, ...] = ()  # the resources that it has yet to read, after a cold start
     set_aside: tuple[str, ...] = ()  # the first few objects that it cannot handle, and why

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from gpugate import __version__
 from gpugate.api.findings import Finding, Verdict
 from gpugate.api.names import AGENT_CONDITIONS, NOTHING_TO_WATCH, Condition
 from gpugate.api.report import Acknowledgement, Report, ReportedFinding, ReportedWatch, Shape
@@ -152,6 +153,7 @@ class Monitor:
         with self._lock:
             report = Report(
                 heartbeat=now,
+                release=__version__,
                 boot_id=self.facts.boot.id,
                 driver_version=self.facts.driver_version,
                 driver_released=self.facts.driver_released,

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 
+from gpugate import __version__
 from gpugate.api.names import LEASE
 from gpugate.config.root import Settings
 from gpugate.kube.client import Api
@@ -131,6 +132,7 @@ class Controller:
         objects = sorted(set_aside(self._nodes.planner, self._cache).items())
         named = (f"{resource}/{name}: {why}" for (resource, name), why in objects)
         return Term(
+            release=__version__,
             problems=tuple(self._own_problems()),
             listing=tuple(self._cache.still_listing()),
             set_aside=tuple(islice(named, _MAX_NAMED)),

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable
 
+from gpugate import __version__
 from gpugate.api.baselines import NodeType
 from gpugate.api.result import CheckResult
 from gpugate.api.runner_report import ProvenFailure, Retest, RunnerReport
@@ -96,6 +97,7 @@ class Publisher(Writer):
             )
         awaited = self._retest and run and run.ended is None and run.step == self._retest.step
         report = RunnerReport(
+            release=__version__,
             kubelet_root=self._root,
             failures=failures,
             node_type=passed_on,

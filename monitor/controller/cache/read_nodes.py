@@ -152,6 +152,7 @@ def read_gpunode(gpunode: Json) -> GpuNode:
         has_window=bool(spec.get("maintenance")),
         has_pending_tests=bool(spec.get("pendingTests")),
         heartbeat=report.heartbeat,
+        agent_release=sys.intern(printable(report.release, 32)),
         boot_id=report.boot_id,
         driver_version=report.driver_version,
         driver_released=report.driver_released,

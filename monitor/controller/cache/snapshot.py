@@ -120,6 +120,7 @@ class GpuNode:
     has_window: bool = False
     has_pending_tests: bool = False
     heartbeat: float = 0
+    agent_release: str = ""
     boot_id: str = ""
     driver_version: str = ""
     driver_released: bool = False

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from certs.issue import issue
+from gpugate import __version__
 from gpugate.api import names
 from gpugate.kube.client import GPUNODES, NAMESPACES, NODES, namespaced
 from sandbox.cluster import GPU, NAMESPACE
@@ -91,6 +92,7 @@ def test_a_working_installation_passes_and_is_left_as_it_was(site):
     assert result.exit_code == 0
     assert "a dry-run pod got nvml, dcgm-diag, nccl-loopback" in result.output
     assert "8 seen, 8 advertised" in result.output
+    assert f"every part is {__version__}" in result.output
     assert "\x1b" not in result.output
     assert site.api.get(namespaced(site.team, "pods"))["items"] == []
 

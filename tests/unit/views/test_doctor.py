@@ -10,11 +10,14 @@ from cli.doctor.monitoring import JOBS, Prometheus, Scraped
 from cli.doctor.render import render
 from cli.doctor.result import Diagnosis, failed, ok
 from cli.doctor.tolerations import judge_tolerations
+from cli.doctor.versions import judge_versions
+from gpugate import __version__
 from gpugate.api import names
 from gpugate.api.report import ReportedWatch
 from gpugate.config.metrics import MetricsSettings
 from gpugate.config.root import Settings
 from gpugate.config.webhook import TlsSettings
+from gpugate.kube.election import Term
 from gpugate.util.errors import GpugateError, InputError
 from tests.unit.views.fleets import SETTINGS, fleet_of, sound, text_of
 from tests.unit.views.objects import GPU, NOW, container, held, pod, report
@@ -204,3 +207,21 @@ def test_a_prometheus_that_would_not_scrape_gpugate_is_noticed(labels, home, exp
     )
 
     assert expected in says(found) if expected else found is None
+
+
+def test_parts_of_another_release_are_named():
+    def running(name, agent, runner):
+        the_node, record = sound(name)
+        record["status"] = report().replace(release=agent).to_json() | {"runner": {"release": runner}}
+        return the_node, record
+
+    current, leader = running("a", __version__, __version__), Term(holder="h", release=__version__)
+
+    assert judge_versions(__version__, leader, fleet_of(current)).outcome == "ok"
+    mixed = judge_versions("9.0.0", Term(holder="h"), fleet_of(current, running("b", "", "9.0.0")))
+    assert (mixed.outcome, *mixed.details) == (
+        "warning",
+        f"{__version__}: this command; the agent on a; the runner on a",
+        "9.0.0: the chart; the runner on b",
+        "0.2.0 or earlier: the controller; the agent on b",
+    )
