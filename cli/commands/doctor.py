@@ -12,6 +12,7 @@ from cli.views import terminal
 @click.command()
 @click.option("--prometheus", metavar="URL", help="Also prove that this Prometheus has gpugate's metrics.")
 @click.option("--prometheus-token-file", "token_file", metavar="FILE", help="A bearer token for it.")
+@click.option("--read-only", is_flag=True, help="Change nothing: leave out the pod that takes one GPU.")
 @options.namespace
 @options.output
 @options.kubeconfig
@@ -19,6 +20,7 @@ from cli.views import terminal
 def command(
     prometheus: str | None,
     token_file: str | None,
+    read_only: bool,
     namespace: str,
     output: str,
     kubeconfig: str | None,
@@ -28,7 +30,7 @@ def command(
     token = read_text(token_file, limit_mib=1).strip() if token_file else ""
     source = None if prometheus is None else Prometheus(prometheus, token)
     console = terminal.open_console()
-    diagnosis = Examination(connect(kubeconfig, context), namespace, source).run()
+    diagnosis = Examination(connect(kubeconfig, context), namespace, source, read_only=read_only).run()
     if output == "json":
         terminal.show_json(diagnosis)
     else:

@@ -9,7 +9,7 @@ from certs.keeper import CONFIGURATION, CONFIGURATIONS
 from cli.doctor import admission, crds, monitoring, neighbours, nodes
 from cli.doctor.real_check import run_real_check
 from cli.doctor.resources import judge_resource_names
-from cli.doctor.result import Diagnosis, Outcome, Result, failed, ok, skipped, warning
+from cli.doctor.result import REAL_CHECK, Diagnosis, Outcome, Result, failed, ok, skipped, warning
 from cli.doctor.tolerations import intolerant_of, judge_tolerations
 from cli.doctor.versions import judge_versions
 from cli.views import fleet
@@ -28,8 +28,11 @@ _ADMISSION_TIMEOUT = 40.0  # longer than any webhook may take
 
 
 class Examination:
-    def __init__(self, api: Api, namespace: str, prometheus: monitoring.Prometheus | None) -> None:
+    def __init__(
+        self, api: Api, namespace: str, prometheus: monitoring.Prometheus | None, *, read_only: bool
+    ) -> None:
         self._api, self._namespace, self._prometheus = api, namespace, prometheus
+        self._read_only = read_only
         self._settings = installed_settings(api, namespace)
 
     def run(self) -> Diagnosis:
@@ -46,7 +49,7 @@ class Examination:
             "gpus": lambda: nodes.judge_gpus(self._fleet),
             "resourceNames": self._resource_names,
             "baselines": lambda: nodes.judge_baselines(self._fleet),
-            "realCheck": self._real_check,
+            REAL_CHECK: self._real_check,
             "dcgm": lambda: nodes.judge_dcgm(self._fleet, self._settings),
             "tolerations": self._tolerations,
             "autoscaler": self._autoscaler,
@@ -77,6 +80,8 @@ class Examination:
         return [name for name in active if name not in ("kube-system", self._namespace)]
 
     def _real_check(self) -> Result:
+        if self._read_only:
+            return skipped("--read-only creates no pod")
         if self._ready_on("agent") is None:
             return skipped("gpugate's services are not pods here")
         fleet_in_use = fleet.read_once(self._api, fleet.sources(self._api, self._settings, usage=True))

@@ -1,6 +1,6 @@
 """Whether gpugate sees every GPU."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from cli.doctor.result import Result, failed, ok, skipped, warning
@@ -14,7 +14,7 @@ from gpugate.fleet.supply import REPLICAS_LABEL
 _DCGM = "dcgm"
 _WARMING_UP = "DcgmWarmingUp"
 _NO_REPORTS = "no agent has reported"
-_ALL_FAULTY = "every node has a fault or is in maintenance"
+_ALL_LEFT_OUT = "every node has a fault, is in maintenance, or is having its driver changed"
 
 
 def judge_agents(
@@ -91,8 +91,8 @@ def judge_baselines(fleet: Sequence[FleetNode]) -> Result:
 def judge_watches(fleet: Sequence[FleetNode]) -> Result:
     if not (reporting := _reporting(fleet)):
         return skipped(_NO_REPORTS)
-    if not (healthy := _without_faults(reporting)):
-        return skipped(_ALL_FAULTY)
+    if not (healthy := _at_work(reporting)):
+        return skipped(_ALL_LEFT_OUT)
     blind = [
         (member.node.name, f"{', '.join(watches)}: {reason}")
         for member in healthy
@@ -113,8 +113,8 @@ def judge_watches(fleet: Sequence[FleetNode]) -> Result:
 def judge_gpus(fleet: Sequence[FleetNode]) -> Result:
     if not (reporting := _reporting(fleet)):
         return skipped(_NO_REPORTS)
-    if not (healthy := _without_faults(reporting)):
-        return skipped(_ALL_FAULTY)
+    if not (healthy := _at_work(reporting)):
+        return skipped(_ALL_LEFT_OUT)
     unequal, doubtful = [], []
     for member in healthy:
         inventory, capacity, supply = member.record.inventory, member.capacity, member.node.supply
@@ -147,7 +147,7 @@ def judge_dcgm(fleet: Sequence[FleetNode], settings: Settings) -> Result:
         member.node.name: watch
         for member in reporting
         for watch in member.unarmed
-        if watch.name == _DCGM and not _is_warming_up(member)
+        if watch.name == _DCGM and not (_is_warming_up(member) or member.record.driver_released)
     }
     if not unarmed:
         return ok(f"a hostengine answers on {_each_of(reporting)}")
@@ -182,16 +182,20 @@ def _reporting(fleet: Sequence[FleetNode]) -> list[FleetNode]:
     return [each for each in fleet if each.record.heartbeat]
 
 
-def _without_faults(fleet: Sequence[FleetNode]) -> list[FleetNode]:
-    """Returns the nodes with no failure and no maintenance under way.
+def _at_work(fleet: Sequence[FleetNode]) -> list[FleetNode]:
+    """Returns the nodes with no failure and no maintenance under way, whose agents hold the driver.
 
     A GPU that is lost, is being reset or is being serviced cannot be seen, and nothing is wrong with gpugate.
     """
-    return [member for member in fleet if not (_has_failure(member) or _is_in_maintenance(member))]
+    return [member for member in fleet if not _why_left_out(member)]
 
 
-def _has_failure(member: FleetNode) -> bool:
-    return bool(member.spec.incident and member.spec.incident.failures)
+def _why_left_out(member: FleetNode) -> str:
+    if member.spec.incident and member.spec.incident.failures:
+        return "with a fault"
+    if _is_in_maintenance(member):
+        return "in maintenance"
+    return "with the driver released" if member.record.driver_released else ""
 
 
 def _is_in_maintenance(member: FleetNode) -> bool:
@@ -199,10 +203,8 @@ def _is_in_maintenance(member: FleetNode) -> bool:
 
 
 def _left_out(fleet: Sequence[FleetNode]) -> str:
-    faulty = sum(map(_has_failure, fleet))
-    serviced = sum(_is_in_maintenance(member) and not _has_failure(member) for member in fleet)
-    text = f"; {counted(faulty, 'node')} with a fault left out" if faulty else ""
-    return text + (f"; {counted(serviced, 'node')} in maintenance left out" if serviced else "")
+    counts = Counter(filter(None, map(_why_left_out, fleet)))
+    return "".join(f"; {counted(count, 'node')} {why} left out" for why, count in counts.items())
 
 
 def _each_of(fleet: Sequence[FleetNode]) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 from rich.console import Group
 from rich.text import Text
 
-from cli.doctor.result import Diagnosis, Outcome
+from cli.doctor.result import REAL_CHECK, Diagnosis, Outcome
 from cli.views.terminal import columns, plain
 
 _TAGS = {
@@ -30,5 +30,13 @@ def render(diagnosis: Diagnosis) -> Group:
     counts = Counter(result.outcome for result in diagnosis.checks.values())
     words = {Outcome.FAILED: "failed", Outcome.WARNING: "with a warning", Outcome.SKIPPED: "skipped"}
     tally = ", ".join(f"{counts[each]} {words.get(each, 'passed')}" for each in Outcome if counts[each])
-    verdict = ("gpugate works", "bold green") if diagnosis.ok else ("gpugate needs fixing", "bold red")
-    return Group(columns(*rows), Text(), Text.assemble(verdict, f": {tally}."))
+    return Group(columns(*rows), Text(), Text.assemble(_verdict(diagnosis), f": {tally}."))
+
+
+def _verdict(diagnosis: Diagnosis) -> tuple[str, str]:
+    """Returns the first words of the last line, and their style."""
+    if not diagnosis.ok:
+        return "gpugate needs fixing", "bold red"
+    if diagnosis.checks[REAL_CHECK].outcome is Outcome.OK:
+        return "gpugate works", "bold green"
+    return "Nothing failed, but no GPU was checked", "bold yellow"

@@ -6,6 +6,8 @@ from typing import Literal
 
 from gpugate.api.record import Record
 
+REAL_CHECK = "realCheck"  # only this one shows that a GPU can be checked
+
 
 class Outcome(StrEnum):
     OK = "ok"

@@ -8,7 +8,7 @@ from certs.issue import issue
 from cli.doctor import admission, monitoring, nodes
 from cli.doctor.monitoring import JOBS, Prometheus, Scraped
 from cli.doctor.render import render
-from cli.doctor.result import Diagnosis, failed, ok
+from cli.doctor.result import Diagnosis, failed, ok, skipped, warning
 from cli.doctor.tolerations import judge_tolerations
 from cli.doctor.versions import judge_versions
 from gpugate import __version__
@@ -225,3 +225,27 @@ def test_parts_of_another_release_are_named():
         "9.0.0: the chart; the runner on b",
         "0.2.0 or earlier: the controller; the agent on b",
     )
+
+
+@pytest.mark.parametrize(
+    ("real_check", "verdict"),
+    [
+        (ok("passed"), "gpugate works"),
+        (warning("no GPU is free", fix="wait"), "Nothing failed, but no GPU was checked"),
+        (skipped("read only"), "Nothing failed, but no GPU was checked"),
+    ],
+)
+def test_it_works_only_if_a_gpu_was_checked(real_check, verdict):
+    text = text_of(render(Diagnosis(ok=True, checks={"realCheck": real_check})))
+
+    assert text.splitlines()[-1].partition(":")[0] == verdict
+
+
+def test_an_agent_that_has_let_go_of_the_driver_on_purpose_fails_nothing():
+    blind = report(gpus=0, blind={"device": "the driver is released", "dcgm": "the driver is released"})
+    fleet = fleet_of(sound("a"), sound("upgrading", blind.replace(driver_released=True)))
+
+    results = [nodes.judge_watches(fleet), nodes.judge_gpus(fleet), nodes.judge_dcgm(fleet, SETTINGS)]
+
+    assert [result.outcome for result in results] == ["ok"] * 3
+    assert results[0].message.endswith("; 1 node with the driver released left out")
