@@ -94,7 +94,7 @@ class PodNotices(Reconciler[str]):
         if not self._leading():
             return
         pod, annotations = news.pod, {names.NOTICE_ANNOTATION: news.notice.encode()}
-        patch_pod_status(self._api, pod, annotations=annotations, condition=_condition(news, self._api.now()))
+        patch_pod_status(self._api, pod, annotations=annotations, condition=pod_condition(news, self._api.now()))
         with self._lock:
             self._written[pod.uid] = news.notice
         self._count(pod, news.notice)
@@ -107,7 +107,7 @@ def _may_be_told(pod: Pod) -> bool:
     return pod.failed and pod.deletion_deadline is None
 
 
-def _condition(news: News, now: float) -> Json | None:
+def pod_condition(news: News, now: float) -> Json | None:
     """Returns the pod's new condition, or None if it stays as it is."""
     fault, had_fault = news.notice.fatal_fault, news.pod.notice and news.pod.notice.fatal_fault
     if fault == had_fault:

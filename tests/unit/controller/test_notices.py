@@ -14,8 +14,9 @@ from gpugate.kube.drain_policy import DrainPolicy
 from monitor.controller.cache.snapshot import NodeCondition
 from monitor.controller.node.context import Context
 from monitor.controller.node.eviction import Evict
-from monitor.controller.notices.content import news_for
+from monitor.controller.notices.content import News, news_for
 from monitor.controller.notices.metrics import Interruptions
+from monitor.controller.notices.service import pod_condition
 from tests.unit.controller.model import GPUS, HOUR, MINUTE, Model
 
 THEIRS = {"type": "GpuBad", "remedy": "reset"}
@@ -213,3 +214,24 @@ def test_an_eviction_quotes_neither_another_tool_nor_an_operator():
         ("GpuBad (Xid)", False),
         ("the node is taken out of service as planned", True),
     }
+
+
+HEAT, XID = Notice(fault="hot", cause=Condition.THERMAL), Notice(fault="dead", cause=Condition.XID)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        (None, HEAT, None),
+        (HEAT, HEAT.replace(fault=None), None),
+        (None, XID, "True"),
+        (HEAT, XID, "True"),
+        (XID, XID.replace(fault=None), "False"),
+    ],
+)
+def test_a_fault_that_only_slows_a_program_does_not_set_the_condition(before, after, status):
+    pod = replace(Model().add_pod("n0"), notice=before)
+
+    condition = pod_condition(News(pod, after, "Code", ()), 0)
+
+    assert (condition and condition["status"]) == status

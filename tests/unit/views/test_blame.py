@@ -62,3 +62,12 @@ def test_a_pod_that_is_gone_is_known_from_its_owners_event():
     event = {"reason": "HardwareFault", "message": message, "lastTimestamp": timestamp(NOW - 600)}
     blame = latest_failure([member(0, died=50)], [event | {"involvedObject": {"uid": "job"}}])
     assert (blame.cause, blame.rank, blame.node) == ("hardware", 7, "ip-10-0-0-7.internal")
+
+
+def test_a_crash_under_heat_is_not_blamed_on_the_hardware_and_the_heat_is_named():
+    pod = member(0, died=50, fault=900, cause="GpuThermalFault")
+    del pod["status"]["conditions"]
+
+    blame = latest_failure([pod], [])
+
+    assert (blame.cause, "Heat" in blame.text) == ("unknown", True)
