@@ -12,9 +12,9 @@ hostRoot: /
 # The two images that the Dockerfile builds.
 images:
   # Image of the services, and of the containers that wait for the runner.
-  services: gpugate:0.1.0
+  services: gpugate:0.3.0
   # Image of the checks and the runner.
-  checks: gpugate-checks:0.1.0
+  checks: gpugate-checks:0.3.0
   # Pull policy of both.
   pullPolicy: IfNotPresent
   # Names of pull secrets. Each must exist in gpugate's namespace and in every opted-in one.

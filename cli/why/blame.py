@@ -127,5 +127,9 @@ def _evidence(pod: Json, exits: Json, crashed: float, events: list[Json]) -> tup
     ends = ", ".join(f"{name} exited with {each['exitCode']}" for name, each in exits.items())
     ends = ends or pod["status"].get("message") or "It failed"
     if notice and notice.cause in SLOWING:
-        return "unknown", f"{ends}. Heat or a power limit had slowed its GPUs, which seldom ends a program.", 0
+        return (
+            "unknown",
+            f"{ends}. Heat or a power limit had slowed its GPUs, which seldom ends a program.",
+            0,
+        )
     return "unknown", f"{ends}. gpugate has told it of no fault of its GPUs, and of no Xid of its own.", 0

@@ -16,7 +16,7 @@ from gpugate.api.record import Json
 from gpugate.fleet.supply import DRA_DRIVER
 from gpugate.kube.client import NODES, PODS, namespaced
 from gpugate.util.errors import GpugateError
-from sandbox.cluster import GPU, NAMESPACE, NODE_MODELS, RDMA, merged
+from sandbox.cluster import GPU, NODE_MODELS, RDMA, merged
 from sandbox.control_plane import ControlPlane
 from sandbox.images import build_images
 from sandbox.nodes.disk import copy_store, unpack

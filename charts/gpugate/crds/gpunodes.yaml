@@ -2098,6 +2098,10 @@ spec:
                 description: 'Type: number.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
+              release:
+                description: 'Type: string.'
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
               bootId:
                 description: 'Type: string.'
                 nullable: true
@@ -2451,6 +2455,10 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
+                  release:
+                    description: 'Type: string.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
                   kubeletRoot:
                     description: 'Type: string.'
                     nullable: true

@@ -94,7 +94,9 @@ class PodNotices(Reconciler[str]):
         if not self._leading():
             return
         pod, annotations = news.pod, {names.NOTICE_ANNOTATION: news.notice.encode()}
-        patch_pod_status(self._api, pod, annotations=annotations, condition=pod_condition(news, self._api.now()))
+        patch_pod_status(
+            self._api, pod, annotations=annotations, condition=pod_condition(news, self._api.now())
+        )
         with self._lock:
             self._written[pod.uid] = news.notice
         self._count(pod, news.notice)

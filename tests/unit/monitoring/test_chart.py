@@ -158,14 +158,18 @@ def test_a_receivers_url_is_in_a_secret_and_nowhere_else():
         "123": f"{url}?n=2",
     }
     assert "hunter2" not in json.dumps(objects)
-    settings = parse_settings(of_kind(objects, "ConfigMap")["gpugate-settings"]["data"]["values.yaml"], source="")
+    settings = parse_settings(
+        of_kind(objects, "ConfigMap")["gpugate-settings"]["data"]["values.yaml"], source=""
+    )
     assert [receiver.secret for receiver in settings.notifications.receivers] == [
         "gpugate-receivers",
         "token",
         "mine",
     ]
     volumes = of_kind(objects, "Deployment")["gpugate-controller"]["spec"]["template"]["spec"]["volumes"]
-    assert [[source["secret"]["name"] for source in volume["projected"]["sources"]] for volume in volumes[1:]] == [
+    assert [
+        [source["secret"]["name"] for source in volume["projected"]["sources"]] for volume in volumes[1:]
+    ] == [
         ["gpugate-receivers"],
         ["gpugate-receivers", "token"],
         ["mine"],

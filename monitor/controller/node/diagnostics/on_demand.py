@@ -7,8 +7,8 @@ from gpugate.api.names import State
 from gpugate.api.record import to_datetime
 from gpugate.api.request import RequestPhase, RequestProgress
 from gpugate.api.runs import LastTest, Purpose, RunPlan
-from gpugate.api.transitions import Remark
 from gpugate.api.speeds import unless_slow
+from gpugate.api.transitions import Remark
 from gpugate.fleet.outliers import awaits_second_look
 from gpugate.util.text import printable
 from monitor.controller.node import release
