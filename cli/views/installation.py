@@ -27,9 +27,12 @@ def _config_map(api: Api, namespace: str) -> Json:
     return found
 
 
+def _version_of(config_map: Json) -> str:
+    return str(config_map["metadata"].get("labels", {}).get("app.kubernetes.io/version", "unknown"))
+
+
 def chart_version(api: Api, namespace: str) -> str:
-    labels = _config_map(api, namespace)["metadata"].get("labels", {})
-    return str(labels.get("app.kubernetes.io/version", "unknown"))
+    return _version_of(_config_map(api, namespace))
 
 
 def installed_settings(api: Api, namespace: str) -> Settings:
@@ -37,7 +40,7 @@ def installed_settings(api: Api, namespace: str) -> Settings:
     try:
         return parse_known_settings(found.get("data", {}).get("values.yaml", ""))
     except InputError as error:
-        chart = chart_version(api, namespace)
+        chart = _version_of(found)
         raise GpugateError(f"{error} (this command is version {__version__}, the chart {chart})") from error
 
 
