@@ -24,9 +24,10 @@ from cli.report.fetch import fetch
 from gpugate.kube.client import Api, ApiError
 from gpugate.kube.transport import connection_pool
 from gpugate.util.errors import GpugateError
-from monitor.repair.evidence import add_file
+from monitor.repair.evidence import QUERY, add_file
 
 NAME = "api.cluster.test"  # only the proxies here know it
+EVIDENCE = f"now/{QUERY}"  # the server sends the request's headers back in this file
 
 
 def certificate(subject, key, issuer_key, extension):
@@ -69,7 +70,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Sec-WebSocket-Protocol", "v4.channel.k8s.io")
         self.end_headers()
         with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
-            add_file(archive, "now/headers", str(self.headers).encode())
+            add_file(archive, EVIDENCE, str(self.headers).encode())
         data = buffer.getvalue()
         for message in (b"\1", b"\1" + data[:600], b"\3status", b"\1" + data[600:]):
             self.wfile.write(b"\x82\x7e" + len(message).to_bytes(2) + message)
@@ -196,7 +197,7 @@ def fetch_evidence(cluster, folder, user=None, **fields):
 def test_evidence_is_fetched_as_the_impersonated_user(cluster, tmp_path):
     files = fetch_evidence(cluster, tmp_path, {"token": "t", "as": "operator", "as-groups": ["a", "b"]})
 
-    assert [line for line in files["now/headers"].splitlines() if line.startswith("Impersonate")] == [
+    assert [line for line in files[EVIDENCE].splitlines() if line.startswith("Impersonate")] == [
         "Impersonate-User: operator",
         "Impersonate-Group: a",
         "Impersonate-Group: b",
@@ -214,7 +215,7 @@ def test_evidence_is_not_fetched_around_a_proxy_that_cannot_carry_it(cluster, tm
 def test_evidence_is_fetched_through_the_kubeconfigs_proxy(cluster, tmp_path, form, login):
     files = fetch_evidence(cluster, tmp_path, server=f"https://{NAME}", proxy_url=form.format(cluster.proxy))
 
-    assert (list(files), cluster.tunnels) == (["now/headers"], [(NAME, login)] * 2)
+    assert (list(files), cluster.tunnels) == ([EVIDENCE], [(NAME, login)] * 2)
 
 
 @pytest.mark.parametrize("wrong", [{"certificate_authority": None}, {"tls_server_name": "other.test"}])
