@@ -136,7 +136,7 @@ class CreateMaintenance:
     spec: MaintenanceSpec
 
 
-# Steps follow from a spec that is already recorded. Each may be repeated, and none depends on another.
+# Steps come after their spec has been recorded. Each may be repeated, and none depends on another.
 Step = (Evict | ForceDelete | RunChecks | StopChecks | StartRepair | Delete | RecordBaselines) | (
     SetRequestStatus | SetMaintenanceProgress | CreateMaintenance
 )

@@ -15,7 +15,7 @@ from monitor.controller.node.actions import CountReplacement, EmitEvent, Step
 from monitor.controller.node.budgets import Budget
 from monitor.controller.node.context import Context
 from monitor.controller.node.effects import Effect, Effects
-from monitor.controller.node.eviction import Evict, Grounds
+from monitor.controller.node.eviction import Evict
 
 _GOOD_NEWS = (State.HEALTHY, State.VERIFYING, State.MAINTENANCE)
 _MAX_RECOVERIES = 32
@@ -194,7 +194,7 @@ class Draft:
         self.entries.append(Entry(entry, warning, printable(public, 400)))
 
     def _add_eviction(self, new: Evict) -> None:
-        """Evicts a pod once: on the first grounds given, unless later ones have fewer conditions."""
-        old = next((step for step in self.steps if isinstance(step, Evict) and step.pod == new.pod), None)
-        if new.pod.deletion_deadline is None and (old is None or old.grounds is Grounds.UNSTARTED):
-            self.steps = [*(step for step in self.steps if step is not old), new]
+        """Evicts a pod once: on the first grounds given."""
+        is_listed = any(isinstance(step, Evict) and step.pod == new.pod for step in self.steps)
+        if new.pod.deletion_deadline is None and not is_listed:
+            self.steps.append(new)

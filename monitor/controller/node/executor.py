@@ -60,6 +60,7 @@ class Executor:
         self._api, self._settings, self._namespace, self._stream = api, settings, namespace, stream
         self.view, self._name = view, view.node.name
         self._node_version = view.node.version
+        self._has_patched_node = self._has_saved = False
         self._evictor = Evictor(api, settings, leading)
         self._rechecked = False
         # Versions that are known to be out of date. Until the cache moves past them, deciding is futile.
@@ -121,7 +122,7 @@ class Executor:
             if error.status in (404, CONFLICT):
                 self.old_nodes.add(seen)
             raise
-        self._node_version = node["metadata"]["resourceVersion"]
+        self._node_version, self._has_patched_node = node["metadata"]["resourceVersion"], True
         if self._node_version != seen:
             self.old_nodes.add(seen)
 
@@ -148,6 +149,7 @@ class Executor:
             if error.status == CONFLICT:
                 self.old_record = seen
             raise
+        self._has_saved = True
         if written["metadata"]["resourceVersion"] != seen:
             self.old_record = seen
 
@@ -155,18 +157,26 @@ class Executor:
         """The cache can lag. Nothing is destroyed unless the API server still has what was decided on."""
         if self._rechecked:
             return
-        node = self._api.get(f"{NODES}/{self._name}")["metadata"]
-        record, seen = read_gpunode(self._api.get(f"{GPUNODES}/{self._name}")), self.view.record
-        if node["resourceVersion"] != self._node_version:
-            self.old_nodes.add(self._node_version)
-        if seen and record.version != seen.version:
-            self.old_record = seen.version
-        if self._node_version in self.old_nodes or self.old_record is not None:
-            raise ApiError(CONFLICT, f"{self._name} has changed since the decision")
+        # A write that has just succeeded has shown this already, as it names the version that it replaces.
+        if not self._has_patched_node:
+            self._require_same_node()
+        if not self._has_saved:
+            self._require_same_record()
         if orders.fleet_state(self._api, self._namespace).pause:
             self.old_nodes.add(self._node_version)  # so that the next decision waits for the cache
             raise ApiError(CONFLICT, "the fleet has been paused since the decision")
         self._rechecked = True
+
+    def _require_same_node(self) -> None:
+        if self._api.get(f"{NODES}/{self._name}")["metadata"]["resourceVersion"] != self._node_version:
+            self.old_nodes.add(self._node_version)
+            raise ApiError(CONFLICT, f"the Node {self._name} has changed since the decision")
+
+    def _require_same_record(self) -> None:
+        record, seen = read_gpunode(self._api.get(f"{GPUNODES}/{self._name}")), self.view.record
+        if seen and record.version != seen.version:
+            self.old_record = seen.version
+            raise ApiError(CONFLICT, f"the GpuNode {self._name} has changed since the decision")
 
     def _evict(self, eviction: Evict) -> None:
         self._recheck()

@@ -2,7 +2,7 @@
 
 A decision runs the three lists of steps below. Each step reads a `Context` and yields effects.
 
-A decision makes at most one transition. Whatever disturbs a workload follows only from a spec that is already
+A decision makes at most one transition. Whatever disturbs a workload comes only after its spec has been
 recorded, so a controller that is killed at any point loses no step and repeats none that matters.
 """
 
@@ -37,6 +37,7 @@ from monitor.controller.node.context import Context
 from monitor.controller.node.diagnostics import baseline, on_demand, queue, suspected_gpu
 from monitor.controller.node.draft import NO_WAIT, Draft
 from monitor.controller.node.effects import AddCauses, Effects, Note, Then, Update, UpdateIncident, WakeAt
+from monitor.controller.node.eviction import Evict, Grounds
 from monitor.controller.node.fleet import Fleet
 from monitor.controller.node.marks import node_patch
 from monitor.controller.node.states import frozen, moves
@@ -100,7 +101,6 @@ _DECIDING = (
     _observe_causes,
     moves.make_room,
     reports.evict_failed_pods,
-    unstarted.evict_unstarted,
     suspected_gpu.note_earlier_faults,
     # A result that has come in counts, even if the state's deadline has passed meanwhile.
     queue.advance,
@@ -108,6 +108,7 @@ _DECIDING = (
 )
 # These follow from the state that the node is now in.
 _LAST = (
+    unstarted.evict_unstarted,
     failures.remember_gpus,
     repairs.judge_attempts,
     standing.update,
@@ -209,10 +210,12 @@ def _actions(draft: Draft) -> list[Action]:
         Publish(entry, warning, ctx.recorded, spec, public) for entry, warning, public in draft.entries
     ]
     to_record: list[Action] = [*draft.replacements, Save(spec), *published, *draft.events]
+    # The kubelet may start such a pod at any moment, so its eviction does not wait for another decision.
+    urgent = [step for step in draft.steps if isinstance(step, Evict) and step.grounds is Grounds.UNSTARTED]
     # A new hold starts with the taint, as every moment counts. All else is recorded first.
     if spec.incident and spec.incident.held_since is not None and not ctx.node.held:
-        return [*to_node, *to_record]
-    return [*to_record, *to_node]
+        return [*to_node, *to_record, *urgent]
+    return [*to_record, *to_node, *urgent]
 
 
 def _keeps_marks(ctx: Context) -> bool:

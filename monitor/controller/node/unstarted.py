@@ -13,7 +13,8 @@ _SCHEDULER_LAG = 30.0
 def evict_unstarted(ctx: Context) -> Effects:
     """Evicts them for a lasting cause only, as such a pod may have spent long on fetching its model."""
     incident = ctx.spec.incident
-    if not (incident and incident.held_since is not None and ctx.settings.quarantine.evict_unstarted):
+    is_held = incident is not None and incident.held_since is not None
+    if not is_held or ctx.frozen or not ctx.settings.quarantine.evict_unstarted:
         return
     policies = [policy for policy in (*ctx.own_problems, *ctx.maintenance) if policy.evicts_unstarted]
     pods = [pod for pod in ctx.view.pods if pod.unstarted and _would_start_elsewhere(ctx, pod)]

@@ -7,6 +7,7 @@ from gpugate.config.root import Settings
 from gpugate.kube.drain_policy import DrainPolicy
 from monitor.controller.cache import read_pods
 from monitor.controller.cache.snapshot import Owner
+from monitor.controller.node.actions import PatchNode, Save
 from monitor.controller.node.eviction import Evict
 from tests.unit.controller.model import GPU, MINUTE, Model
 
@@ -23,6 +24,20 @@ def test_a_hold_turns_back_a_pod_that_has_not_started_even_where_no_drain_is_due
     assert eviction.pod.name == unstarted.name
     assert "had not started" in eviction.why
     assert "it broke" in eviction.why
+
+
+@pytest.mark.parametrize("mode", ["block", "drain", "repair"])
+def test_the_decision_that_holds_a_node_also_evicts_once_the_hold_is_recorded(mode):
+    model = Model(mode=mode)
+    model.add_pod("n0", unstarted=True)
+    model.settle()
+    model.taken.clear()
+
+    model.fail("n0")
+    model.turn()
+
+    kinds = [type(action) for _, action in model.taken]
+    assert [kind for kind in kinds if kind in (PatchNode, Save, Evict)] == [PatchNode, Save, Evict]
 
 
 @pytest.mark.parametrize(
