@@ -7,7 +7,6 @@ drain:
   policy: wait
   waitTimeout: 15m
 tests:
-  compute: true
   newNodes: deep
   idle: {enabled: true}
 maintenance:

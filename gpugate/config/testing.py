@@ -15,7 +15,7 @@ class Tests(Section):
     new_nodes: Level = setting(Level.QUICK, "The level for a node that registers with the unverified taint.")
     idle: IdleTests = setting(IdleTests, "Tests of GPUs that no pod is using.")
     compute: bool = setting(
-        False,
-        "Include `compute` in those two, also where users' pods do not get it. A burn-in always has it.",
+        True,
+        "Include `compute` in the tests of new nodes and idle GPUs. Every other full test always has it.",
     )
     hold_slow_nodes: bool = setting(False, "Hold a node that has a GPU or an adapter slower than its peers.")

@@ -1,10 +1,9 @@
 {{- $modes := include "gpugate.modes" . | fromJsonArray }}
 {{- /* A repair's Job is privileged, so in that mode there is nothing to confine. */}}
 {{- if and .Values.agent.admissionPolicy (not (has "repair" $modes)) }}
-{{- $runsChecks := without $modes "observe" }}
 {{- $paths := list }}
 {{- $raised := false }}
-{{- range $runsChecks | empty | ternary (list) .Values.injection.custom }}
+{{- range .Values.injection.custom }}
 {{- $raised = or $raised (hasKey .container "securityContext") }}
 {{- range .volumes }}
 {{- with .hostPath }}{{ $paths = append $paths .path }}{{ end }}
@@ -28,11 +27,6 @@ spec:
     - name: from-the-controller
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:gpugate-controller"
   validations:
-    {{- if not $runsChecks }}
-    - message: in the mode observe the controller may create only the pod that tries an image's pull
-      reason: Forbidden
-      expression: object.metadata.name.startsWith("gpugate-image-probe-")
-    {{- end }}
     - message: the controller's pods may use no other account, and none of the node's namespaces or files
       reason: Forbidden
       expression: >-

@@ -59,7 +59,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpugate-controller], verbs: [get, update]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpugate-state, gpugate-baselines], verbs: [get, list, watch, patch]}
-  # Its check pods and, in every mode, the pod that tries an image's pull. An admission policy confines them.
+  # Its check pods, and the pod that tries an image's pull. An admission policy confines them.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, delete{{ if $repairs }}, create{{ end }}]}

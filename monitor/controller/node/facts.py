@@ -55,6 +55,11 @@ class Facts:
         return self.managed and self.mode is not Mode.OBSERVE
 
     @property
+    def may_test(self) -> bool:
+        """Whether gpugate may run a test here now. Every mode allows one, and `observe` only reports it."""
+        return self.managed and not (self.view.pause or self.node.upgrading or self.node.worked_on)
+
+    @property
     def paused(self) -> bool:
         return self.may_act and self.view.pause is not None
 

@@ -152,7 +152,7 @@ def take_from_runner(ctx: Context) -> Effects:
     if not (unseen := _unseen_by_runner(ctx)):
         return
     yield Update(seen_failures=tuple(failure.id for failure in _published_by_runner(ctx)))
-    # Where gpugate only observes, no run could ever clear one. The pod's own report shows the failure.
+    # Where gpugate only observes, the pod's own report shows the failure, and ends with that pod.
     if not ctx.may_act or ctx.node.upgrading:
         return
     incident = ctx.spec.incident

@@ -87,7 +87,6 @@ def required_proof(ctx: Context) -> Proof | None:
         gpus=tuple(gpu for proof in proofs for gpu in proof.gpus),
         whole_node=any(proof.whole_node for proof in proofs),
         adapters=any(proof.adapters for proof in proofs),
-        load=any(proof.load for proof in proofs),
         level=max((proof.level for proof in proofs), key=lambda level: level.rank),
         no_fault_known=all(proof.no_fault_known for proof in proofs),
     )

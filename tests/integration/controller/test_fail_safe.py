@@ -187,7 +187,7 @@ def test_each_mode_has_the_rights_that_it_needs_and_not_those_of_a_higher_one(cl
             {"initContainers": [{"name": "i", "image": "x", "securityContext": {"privileged": True}}]},
             "privileged",
         ),
-        ("observe", "gpugate-check-1", {}, "only the pod that tries"),
+        ("observe", "p", {"hostNetwork": True}, "none of the node's namespaces"),
     ],
 )
 def test_short_of_repair_the_controller_cannot_create_a_pod_that_owns_its_node(
@@ -204,7 +204,7 @@ def test_short_of_repair_the_controller_cannot_create_a_pod_that_owns_its_node(
         return "created"
 
     wait_for("the policy", lambda: refusal in answer(name, change))
-    assert answer("gpugate-image-probe-1", {}) == "created"
+    assert answer("gpugate-check-1", {}) == "created"
 
 
 @pytest.mark.parametrize("how", ["observe", "uninstall"])

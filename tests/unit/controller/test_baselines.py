@@ -340,11 +340,12 @@ def test_a_passed_verification_ends_a_failure_unless_the_runner_has_never_passed
     assert (never_passed(model.spec().pending_tests) == []) == runner_works
 
 
-def test_in_observe_no_run_starts():
-    model = fleet(mode="observe")
-    fails_without_baseline(model, "n0", IN_POD)
+def test_observe_seeks_a_baseline_as_any_mode_does():
+    models = [fleet(mode=mode) for mode in ("observe", "block")]
+    for model in models:
+        fails_without_baseline(model, "n0", IN_POD)
 
-    assert (running(model), len(never_passed(model.spec().pending_tests))) == ([], 1)
+    assert running(models[0]) == running(models[1]) != []
 
 
 @pytest.mark.parametrize(("seen_by_runner", "state"), [(("CudaFailed",), "NeedsHuman"), ((), "Suspect")])

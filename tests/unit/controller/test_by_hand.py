@@ -46,12 +46,12 @@ def test_on_a_busy_node_it_tests_the_free_gpus_and_says_which_it_could_not():
     assert model.spec().last_test.node_verdict == "inconclusive"
 
 
-@pytest.mark.parametrize(
-    ("values", "busy", "why"), [({}, 4, "no GPU is free"), ({"mode": "observe"}, 0, "the mode is observe")]
-)
-def test_what_cannot_be_tested_is_answered_at_once(values, busy, why):
-    model = Model(**values)
+@pytest.mark.parametrize("mode", ["observe", "block"])
+@pytest.mark.parametrize(("busy", "why"), [(4, "no GPU is free"), (0, "gpugate is paused")])
+def test_what_cannot_be_tested_is_answered_at_once(mode, busy, why):
+    model = Model(mode=mode)
     model.add_pod("n0", busy)
+    model.pause("paused" in why)
 
     model.request("n0", "verify")
 

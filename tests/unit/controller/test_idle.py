@@ -40,10 +40,11 @@ def test_a_few_nodes_at_a_time_are_tested_oldest_first_and_again_when_they_are_d
 
 
 @pytest.mark.parametrize(
-    "why", ["off", "observe", "paused", "busy", "cordoned", "leaving", "shared", "wanted"]
+    "why", ["off", "paused", "busy", "cordoned", "leaving", "shared", "wanted"]
 )
-def test_none_starts_where_it_could_do_harm(why):
-    model = fleet(enabled=why != "off", mode="observe" if why == "observe" else "block")
+@pytest.mark.parametrize("mode", ["observe", "block"])
+def test_none_starts_where_it_could_do_harm(mode, why):
+    model = fleet(enabled=why != "off", mode=mode)
     model.pause(why == "paused")
     model.add_pod("n0", 4 * (why == "busy"))
     model.demand = why == "wanted"

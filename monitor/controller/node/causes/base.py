@@ -38,19 +38,17 @@ class Proof:
     gpus: tuple[str, ...] = ()
     whole_node: bool = False  # every GPU, and the adapters
     adapters: bool = False
-    load: bool = False  # the fault shows only under load, so the run includes `compute`
     level: Level = Level.DEEP
     unless_full: bool = False  # it is waived while jobs have all of the GPUs
     no_fault_known: bool = False  # only the tests that have passed on this very type of node must pass
 
     @classmethod
-    def of(cls, cause: BaseCause, *, load: bool = False) -> "Proof":
+    def of(cls, cause: BaseCause) -> "Proof":
         """Returns a proof that covers the parts at fault, or all parts if the cause names none."""
         return cls(
             gpus=cause.named_gpus,
             whole_node=cause.concerns_all_gpus,
             adapters=cause.concerns_adapters,
-            load=load,
         )
 
 

@@ -22,6 +22,11 @@ from monitor.controller.node.gpus import free_gpus
 _AT_REST = (State.HEALTHY, State.QUARANTINED, State.NEEDS_HUMAN, State.MAINTENANCE)
 
 
+def _is_at_rest(ctx: Context) -> bool:
+    """Says whether the node's state leaves room for a test. In `observe` a Deferred node waits for nothing."""
+    return ctx.spec.state in _AT_REST or (ctx.spec.state is State.DEFERRED and not ctx.may_act)
+
+
 def current(ctx: Context) -> RequestProgress | None:
     """Returns the verification whose turn it is."""
     return next((progress for progress in ctx.spec.requests if not progress.status.is_final), None)
@@ -47,9 +52,9 @@ def request(ctx: Context) -> Diagnostic | None:
     """A node that is Verifying has its run from `verification.py`."""
     asked, spec = current(ctx), ctx.spec
     leaving = spec.state is State.HEALTHY and spec.incident is not None
-    if asked is None or spec.state not in _AT_REST or leaving or _finished_test(ctx, asked):
+    if asked is None or not _is_at_rest(ctx) or leaving or _finished_test(ctx, asked):
         return None
-    plan = plans.full_plan(ctx, Purpose.ON_DEMAND, asked.level, compute=True)
+    plan = plans.full_plan(ctx, Purpose.ON_DEMAND, asked.level)
     if asked.peers:
         plan = RunPlan(
             purpose=Purpose.ON_DEMAND,
@@ -96,12 +101,11 @@ def answer(ctx: Context) -> Effects:
 
 
 def _answer(ctx: Context, asked: RequestProgress) -> tuple[Verdict, str] | None:
-    state = ctx.spec.state
     if why := _why_untestable(ctx):
         return Verdict.INCONCLUSIVE, f"not tested, as {why}"
-    if state is State.DEFERRED and ctx.problems:
+    if ctx.spec.state is State.DEFERRED and ctx.problems and ctx.may_act:
         return Verdict.UNHEALTHY, str(ctx.problems[0].cause)
-    if state not in _AT_REST or ctx.node.upgrading:
+    if not _is_at_rest(ctx) or ctx.node.upgrading:
         return None
     if test := _finished_test(ctx, asked):
         return _verdict_of(ctx, test)
@@ -113,9 +117,9 @@ def _answer(ctx: Context, asked: RequestProgress) -> tuple[Verdict, str] | None:
 
 
 def _why_untestable(ctx: Context) -> str:
-    if not ctx.may_act:
-        return "the mode is observe" if ctx.managed else "gpugate does not manage this node"
-    if ctx.paused:
+    if not ctx.managed:
+        return "gpugate does not manage this node"
+    if ctx.view.pause:
         return "gpugate is paused"
     return "someone else is working on the node" if ctx.node.worked_on else ""
 
@@ -138,7 +142,7 @@ def _verdict_of(ctx: Context, test: LastTest) -> tuple[Verdict, str]:
     if outliers:
         notes.append(f"{outliers[0].part} is {outliers[0].message}")
     if ctx.awaits_release and verdict is Verdict.HEALTHY:
-        notes.append("it stays held until `gpugate release`")
+        notes.append(f"it stays {'held' if ctx.may_act else 'faulty'} until `gpugate release`")
     return unless_slow(verdict, outliers), "; ".join(filter(None, notes))
 
 

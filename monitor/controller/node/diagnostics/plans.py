@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gpugate.api import names
 from gpugate.api.checks import BUILT_IN, Level
-from gpugate.api.names import Mode, State
+from gpugate.api.names import State
 from gpugate.api.runs import Purpose, RunPlan
 from gpugate.config.root import Settings
 from gpugate.fleet.supply import Inventory
@@ -33,8 +33,11 @@ def in_order(ctx: Context, checks: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in ctx.catalogue if name in wanted)
 
 
-def full_plan(ctx: Context, purpose: Purpose, level: Level, *, compute: bool) -> RunPlan:
-    """Plans a run of every enabled check. Only a longer one gives speeds that can be compared."""
+def full_plan(ctx: Context, purpose: Purpose, level: Level, *, compute: bool = True) -> RunPlan:
+    """Plans a run of every enabled check, and of `compute` even if users' pods do not get it.
+
+    Only a run that is longer than a quick one gives speeds that can be compared.
+    """
     checks = enabled_checks(ctx)
     if compute or level is Level.BURN_IN:
         checks.add(names.COMPUTE)
@@ -73,7 +76,6 @@ def may_run_unasked(view: NodeSnapshot, settings: Settings) -> bool:
     return (
         view.spec.state is State.HEALTHY
         and view.spec.incident is None
-        and settings.mode_of(node.pool) is not Mode.OBSERVE
         and node.managed
         and not (view.pause or view.damage or node.upgrading or node.cordoned or node.worked_on)
         and not any(taint["key"].startswith(_LEAVING) for taint in node.taints)

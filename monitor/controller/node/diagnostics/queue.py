@@ -67,7 +67,7 @@ def note_result(ctx: Context) -> Effects:
 
 
 def advance(ctx: Context) -> Effects:
-    for source in _SOURCES if ctx.may_act and not ctx.node.upgrading else ():
+    for source in _SOURCES if ctx.may_test else ():
         wanted = source.request(ctx)
         if isinstance(wanted, Diagnostic):
             yield from _serve(ctx, source, wanted)

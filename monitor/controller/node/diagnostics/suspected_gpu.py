@@ -78,7 +78,7 @@ def request(ctx: Context) -> Diagnostic | WakeAt | None:
     suspicion = ctx.spec.intermittent
     if suspicion is None or ctx.spec.incident:
         return None
-    plan = plans.full_plan(ctx, Purpose.INTERMITTENT, Level.DEEP, compute=False)
+    plan = plans.full_plan(ctx, Purpose.INTERMITTENT, Level.DEEP)
     diagnostic = Diagnostic(plan, ctx.settings.verify.timeout)
     if plans.is_under_way(ctx, Purpose.INTERMITTENT):
         return diagnostic

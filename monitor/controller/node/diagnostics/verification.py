@@ -1,6 +1,5 @@
 """The runs with which a node that is Verifying proves itself."""
 
-from gpugate.api import names
 from gpugate.api.names import State
 from gpugate.api.runs import Purpose, RunPlan
 from gpugate.fleet.outliers import awaits_second_look
@@ -35,13 +34,12 @@ def _plan(ctx: Context, proof: Proof) -> RunPlan:
     if ctx.node.unverified:
         levels.append(tests.new_nodes)
     repeated = {check.check for check in failed}
+    is_new = incident.held_since is None
     plan = plans.full_plan(
         ctx,
-        Purpose.NEW_NODE if incident.held_since is None else Purpose.VERIFY,
+        Purpose.NEW_NODE if is_new else Purpose.VERIFY,
         max(levels, key=lambda level: level.rank),
-        compute=bool(
-            asked or proof.load or names.COMPUTE in repeated or (ctx.node.unverified and tests.compute)
-        ),
+        compute=tests.compute or asked is not None or not is_new,
     )
     plan = plan.replace(rdma=plan.rdma or any(check.rdma for check in failed))
     if settings_of:

@@ -27,8 +27,8 @@ def _hold_or_close(ctx: Context) -> Effects:
     if ctx.problems or ctx.maintenance:
         yield from moves.take_out_of_service(ctx)
     elif ctx.has_rebooted and ctx.managed and ctx.looks_healthy:
-        # In `observe` no run would ever clear a check. A node that is opted out is tested when it is back.
-        yield Close(Reason.CLEARED, "the node was rebooted, and the mode observe allows no test")
+        # Only `observe` gets here, which cannot hold a node for a test. One that is opted out is tested later.
+        yield Close(Reason.CLEARED, "the node was rebooted, and no fault shows")
     elif needs_test or any(policy.only_a_test_clears for policy in ctx.policies):
         yield from moves.hold_for_a_test(ctx, "gpugate may test the node again")
     elif not ctx.managed:
@@ -54,7 +54,10 @@ def next_step(ctx: Context) -> str:
     if not ctx.managed:
         return f"Nothing: the node has the label {names.MANAGED_LABEL}=false."
     if not ctx.may_act:
-        return "Nothing: the mode is observe. In the mode block, gpugate would taint the node."
+        return (
+            "Nothing: the mode is observe. In the mode block, gpugate would taint the node. "
+            "`gpugate verify` tests it again."
+        )
     if ctx.incident.only_reported and ctx.spec.wait is None:
         return "Nothing, until the earlier reports are older than confirm.window."
     return "gpugate holds it as soon as the budget has room, worst node first."

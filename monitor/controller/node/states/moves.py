@@ -34,8 +34,7 @@ def quarantine(ctx: Context, reason: Reason = Reason.FAULT_FOUND) -> Effects:
     for report in ctx.incident.reports:
         yield UpdateCause(report, explained=True)
     yield UpdateIncident(release_ordered=False, free_gpus=None)
-    yield EndRun()
-    yield from _if_held(ctx, problem, [Move(State.QUARANTINED, reason, problem)])
+    yield from _if_held(ctx, problem, [EndRun(), Move(State.QUARANTINED, reason, problem)])
 
 
 def begin_maintenance(ctx: Context) -> Effects:
@@ -145,7 +144,8 @@ def _defer_unheld(ctx: Context, cause: str, private: str = "") -> Effects:
 
 
 def _defer(ctx: Context, reason: Reason, message: str, private: str) -> Effects:
-    yield EndRun()
+    if ctx.spec.state is not State.DEFERRED:
+        yield EndRun()
     yield LiftHold()
     yield UpdateIncident(free_gpus=None, drain_began=None, drains=0)
     yield Move(State.DEFERRED, reason, message, private)
