@@ -53,13 +53,18 @@ def advice(facts: NodeFacts, causes: Sequence[ShownCause], now: float, *, blind:
                 command=f"gpugate hold --cancel {quote(window.source)}",
             )
     if facts.node.supply.withdrawn:
-        yield Advice(
-            text="Restart the device plugin by deleting its pod; running pods keep their GPUs. To find it:",
-            command=_list_pods(name),
-        )
+        yield _restart_device_plugin(facts)
     # A GPU that is lost or is being serviced cannot be seen, and nothing is wrong with gpugate then.
     if blind and not facts.record.findings and spec.state is not State.MAINTENANCE:
         yield Advice(text="Find out why gpugate cannot see, and how to fix it:", command="gpugate doctor")
+
+
+def _restart_device_plugin(facts: NodeFacts) -> Advice:
+    text = "Restart the device plugin while no GPU pod is starting there. Running pods keep their GPUs"
+    if facts.device_plugin is None:
+        return Advice(text=f"{text}. To find its pod:", command=_list_pods(facts.node.name))
+    namespace, pod = map(quote, facts.device_plugin)
+    return Advice(text=f"{text}:", command=f"kubectl delete pod --namespace {namespace} {pod}")
 
 
 def _about_obstacle(facts: NodeFacts) -> Iterator[Advice]:

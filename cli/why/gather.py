@@ -13,6 +13,7 @@ from gpugate.api import names
 from gpugate.api.record import Json
 from gpugate.config.root import Settings
 from gpugate.kube.client import GPUNODES, NAMESPACES, NODES, PODS, Api, namespaced
+from gpugate.kube.stack import is_gpu_device_plugin
 from gpugate.util.errors import InputError
 from gpugate.util.text import printable
 from monitor.controller.cache import read_nodes as read
@@ -43,6 +44,8 @@ def about_node(api: Api, name: str, own_namespace: str, now: float) -> Account:
         gpunode = {"metadata": {"name": name, "uid": "", "resourceVersion": ""}}
     record = read.read_gpunode(gpunode)
     spec, damage = read.read_spec(record.spec_json)
+    pods = if_allowed(lambda: list(api.items(PODS, {"fieldSelector": f"spec.nodeName={name}"}))) or []
+    plugins = (pod["metadata"] for pod in pods if is_gpu_device_plugin(pod))
     facts = NodeFacts(
         node,
         record,
@@ -52,14 +55,14 @@ def about_node(api: Api, name: str, own_namespace: str, now: float) -> Account:
         damage=damage,
         pause=record.pause or if_allowed(lambda: fleet_state(api, own_namespace).pause),
         warnings=if_allowed(lambda: fleet_warnings(controller_term(api, own_namespace), None, now)) or (),
-        pods=if_allowed(lambda: _gpu_pods(api, name, settings or Settings(), own_namespace)) or (),
+        pods=_gpu_pods(pods, settings or Settings(), own_namespace),
+        device_plugin=next(((plugin["namespace"], plugin["name"]) for plugin in plugins), None),
     )
     events = _events(api, "default", f"involvedObject.kind=Node,involvedObject.name={name}")
     return explain_node(facts, [each for each in events if _is_ours(each)], now)
 
 
-def _gpu_pods(api: Api, node: str, settings: Settings, own_namespace: str) -> list[str]:
-    listed = api.items(PODS, {"fieldSelector": f"spec.nodeName={node}"})
+def _gpu_pods(listed: list[Json], settings: Settings, own_namespace: str) -> list[str]:
     pods = (read_or_salvage_pod(each, settings, own_namespace) for each in listed)
     return [
         f"{pod.namespace}/{pod.name}"

@@ -25,6 +25,7 @@ class NodeFacts:
     warnings: Sequence[str] = ()  # about the whole fleet
     pods: Sequence[str] = ()  # those with GPUs, as namespace/name
     damage: Damage | None = None
+    device_plugin: tuple[str, str] | None = None  # the namespace and the name of its pod
 
     @property
     def agent_timeout(self) -> float:

@@ -140,6 +140,8 @@ class GpuNodeSpec(Record):
     forgiven: Time | None = None  # by `release --accept-hardware`: earlier incidents no longer count
     rma: tuple[RmaCandidate, ...] = ()
     maintenance: tuple[Window, ...] = ()
+    withdrawn_since: Time | None = None  # the device plugin has offered too few GPUs, with no fault showing
+    plugin_restarts: tuple[Time, ...] = ()
     # The agent reads these as `AgentOrders`.
     acknowledged: tuple[Acknowledgement, ...] = ()
     release_driver: bool = False

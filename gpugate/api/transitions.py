@@ -77,6 +77,7 @@ class Remark(StrEnum):
     MAINTENANCE_PLANNED = "MaintenancePlanned"
     MAINTENANCE_UNREADABLE = "MaintenanceUnreadable"
     OFFENDER_LAPSED = "OffenderLapsed"
+    PLUGIN_RESTART = "PluginRestart"
     REPEAT_OFFENDER = "RepeatOffender"
     RMA_CANDIDATE = "RmaCandidate"
     RECORD_REPLACED = "RecordReplaced"

@@ -16,6 +16,8 @@ _STACK = re.compile(
 )
 # NVIDIA's registry also has frameworks, such as nvidia/pytorch, so an image's folder alone says nothing.
 _STACK_IMAGE = re.compile(r"nvidia/(driver|gpu-operator|k8s|cloud-native|mellanox)")
+# The GPU Operator's, the plain manifest's and the Helm chart's. Its MPS daemon has a longer name.
+_DEVICE_PLUGIN = re.compile(r"nvidia-device-plugin(-daemonset)?$")
 # These change while a pod is paused, and the pod is needed again afterwards.
 _PAUSABLE = "nvidia.com/gpu.deploy."
 
@@ -29,6 +31,12 @@ def is_of_stack(daemon_set: Json) -> bool:
     return bool(_STACK.search(daemon_set["metadata"]["name"])) or any(
         _STACK_IMAGE.search(image) or _STACK.search(image.rpartition("/")[2]) for image in images
     )
+
+
+def is_gpu_device_plugin(pod: Json) -> bool:
+    """Says whether a pod is NVIDIA's device plugin, and a DaemonSet would create it again."""
+    owners = (owner for owner in pod["metadata"].get("ownerReferences", ()) if owner["kind"] == "DaemonSet")
+    return any(_DEVICE_PLUGIN.search(owner["name"]) for owner in owners) and _reaches_host(pod["spec"])
 
 
 def _reaches_host(pod_spec: Json) -> bool:

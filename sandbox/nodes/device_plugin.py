@@ -68,11 +68,17 @@ def has_its_pod(machine: Machine) -> bool:
     return False
 
 
+def forget_withdrawals(machine: Machine) -> None:
+    """NVIDIA's plugin keeps them only in its memory."""
+    machine.set(dict.fromkeys(key for key in machine.state() if key.endswith(".withdrawn")))
+
+
 def serve(
     resource: str,
     health: Callable[[], dict[str, str]],
     grant: Callable[[list[str]], bytes],
     runs: Callable[[], bool] = lambda: True,
+    on_exit: Callable[[], None] = lambda: None,
 ) -> None:
     """Registers again whenever the kubelet restarts, which it announces by deleting the socket."""
 
@@ -105,7 +111,10 @@ def serve(
         if runs() and _register(resource, socket):
             while socket.exists() and runs():
                 time.sleep(0.5)
-            time.sleep(_START_OVER_SECONDS if runs() else 0)
+            if runs():
+                time.sleep(_START_OVER_SECONDS)
+            else:
+                on_exit()
         server.stop(0).wait()
         time.sleep(0.3)
 
@@ -131,6 +140,7 @@ def main() -> None:
         partial(health_of_gpus, machine),
         partial(grant_gpus, machine),
         partial(has_its_pod, machine),
+        partial(forget_withdrawals, machine),
     )
     if "--only-rdma" not in sys.argv:
         threading.Thread(target=serve, args=gpus, daemon=True).start()

@@ -144,4 +144,35 @@ def stock_operator(stage: Stage) -> None:
         stage.check("dcgm-diag is shown as not run", results(pod)[names.DCGM_DIAG].not_run)
 
 
-SCENES = [Scene("stock-operator", "A stock GPU Operator needs no change", stock_operator)]
+def plugin_restart(stage: Stage) -> None:
+    cluster, team = stage.cluster, stage.namespace(opted_in=False)
+
+    def offered() -> int:
+        return int(cluster.node("h100")["status"]["allocatable"].get(GPU, 0))
+
+    all_gpus = offered()
+    with _gpu_operator(stage) as operator, in_mode(cluster, "repair", "h100"):
+        before = wait_for("the device plugin", partial(_plugin_pod, stage, operator, "h100"))
+        wait_for("its GPUs", lambda: offered() == all_gpus)
+        stage.create_pod(team, "train", pod_spec(on="h100"))
+        job = stage.expect("a job runs on h100", lambda: stage.find_pod(team, is_running))
+
+        stage.act("In the mode repair, give h100 a contained memory error (Xid 94), which is harmless")
+        stage.inject("xid-94", "h100", 4)
+        stage.expect("the device plugin withdraws the GPU", lambda: offered() == all_gpus - 1)
+        command = f"kubectl delete pod --namespace {operator} {before['metadata']['name']}"
+        stage.check("`why` gives the command that restarts it", command in stage.gpugate("why", "h100"))
+        stage.expect("gpugate restarts it, and the GPU is offered again", lambda: offered() == all_gpus, 90)
+        after = _plugin_pod(stage, operator, "h100")
+        stage.check(
+            "the plugin has a new pod", after and after["metadata"]["uid"] != before["metadata"]["uid"]
+        )
+        still = stage.find_pod(team, is_running)
+        stage.check("the job has run on", still and still["status"] == job["status"])
+        stage.check("the node is not held", not stage.is_held("h100"))
+
+
+SCENES = [
+    Scene("stock-operator", "A stock GPU Operator needs no change", stock_operator),
+    Scene("plugin-restart", "A healthy GPU that the device plugin withdraws comes back", plugin_restart),
+]

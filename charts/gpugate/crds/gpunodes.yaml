@@ -2024,6 +2024,18 @@ spec:
                       description: 'Type: boolean.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
+              withdrawnSince:
+                description: 'Type: number.'
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              pluginRestarts:
+                description: 'Type: array.'
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+                items:
+                  description: 'Type: number.'
+                  nullable: true
+                  x-kubernetes-preserve-unknown-fields: true
               acknowledged:
                 description: 'Type: array.'
                 nullable: true

@@ -127,6 +127,7 @@ def salvage_pod(pod: Json) -> Pod | None:
         name=metadata["name"],
         uid=metadata["uid"],
         node=node,
+        created=epoch(metadata.get("creationTimestamp")),
         owner=owner,
         uses_gpus=True,
         daemon_or_mirror=owner is not None and owner.kind == "DaemonSet",

@@ -101,6 +101,11 @@ class StartRepair:
 
 
 @dataclass(frozen=True)
+class RestartDevicePlugin:
+    created_before: float  # a younger pod has not had the time to be at fault, or is the replacement
+
+
+@dataclass(frozen=True)
 class Delete:
     path: str
     uid: str
@@ -138,6 +143,6 @@ class CreateMaintenance:
 
 # Steps come after their spec has been recorded. Each may be repeated, and none depends on another.
 Step = (Evict | ForceDelete | RunChecks | StopChecks | StartRepair | Delete | RecordBaselines) | (
-    SetRequestStatus | SetMaintenanceProgress | CreateMaintenance
+    SetRequestStatus | SetMaintenanceProgress | CreateMaintenance | RestartDevicePlugin
 )
 Action = PatchNode | SetConditions | Save | CountReplacement | Publish | EmitEvent | Step

@@ -27,6 +27,7 @@ class Grounds(StrEnum):
     FAILED_CHECK = "failedCheck"  # its own failed check keeps it from ever starting
     UNSTARTED = "unstarted"  # it has yet to start on a node that is held
     ADMISSION = "admission"  # it has yet to start, and has no checks or cannot get their image
+    PLUGIN_RESTART = "pluginRestart"  # it is the device plugin, and has withdrawn a healthy GPU
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def objection(eviction: Evict, circumstances: Circumstances, settings: Settings)
     pod = eviction.pod
     if circumstances.mode is Mode.OBSERVE or circumstances.paused or not circumstances.managed:
         return "gpugate may not act on its node"
+    if eviction.grounds is Grounds.PLUGIN_RESTART:
+        return "" if circumstances.mode is Mode.REPAIR else "the mode allows no repair"
     if pod.daemon_or_mirror:
         return "it belongs on its node"
     if eviction.grounds is Grounds.DRAIN:

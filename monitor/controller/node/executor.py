@@ -25,10 +25,11 @@ from gpugate.kube.client import (
 )
 from gpugate.kube.events import node_reference, timestamp
 from gpugate.kube.pods import annotations_of
+from gpugate.kube.stack import is_gpu_device_plugin
 from monitor.controller import manifests, orders, statuses
 from monitor.controller.cache.read_claims import with_claims_resolved
 from monitor.controller.cache.read_nodes import read_gpunode
-from monitor.controller.cache.read_pods import read_or_salvage_pod
+from monitor.controller.cache.read_pods import read_or_salvage_pod, salvage_pod
 from monitor.controller.cache.snapshot import NodeCondition, NodeSnapshot, Pod
 from monitor.controller.capacity import dra_root
 from monitor.controller.check_devices import claim_template
@@ -37,7 +38,8 @@ from monitor.controller.events import Event
 from monitor.controller.node import actions
 from monitor.controller.node.budgets import HOUR
 from monitor.controller.node.drain import given_up_at, in_the_way
-from monitor.controller.node.eviction import Circumstances, Evict, Evictor
+from monitor.controller.node.eviction import Circumstances, Evict, Evictor, Grounds
+from monitor.controller.node.gpus import is_starting_on_gpus
 from monitor.controller.stream import Stream
 
 log = logging.getLogger(__name__)
@@ -97,6 +99,8 @@ class Executor:
                 self._delete(_path(pod), pod.uid)
             case actions.StartRepair():
                 self._start_repair(action)
+            case actions.RestartDevicePlugin(created_before):
+                self._restart_device_plugin(created_before)
             case actions.Delete(path, uid):
                 self._delete(path, uid, propagationPolicy="Background")
             case actions.RecordBaselines(node_type, tests, forget):
@@ -184,6 +188,17 @@ class Executor:
         if self._evictor.evict(eviction, Circumstances.of(self.view, pod, self._settings)):
             message = f"Pod {pod.name} was evicted from node {self._name}: {eviction.why}"
             self._emit(actions.EmitEvent(eviction.event_reason, message, pod=pod))
+
+    def _restart_device_plugin(self, created_before: float) -> None:
+        """The cache does not keep the plugin's pod, and may not yet have a pod that was just bound."""
+        self._recheck()
+        listed = list(self._api.items(PODS, {"fieldSelector": f"spec.nodeName={self._name}"}))
+        pods = filter(None, (read_or_salvage_pod(each, self._settings, self._namespace) for each in listed))
+        if any(map(is_starting_on_gpus, pods)):
+            return
+        for plugin in filter(None, map(salvage_pod, filter(is_gpu_device_plugin, listed))):
+            if plugin.created < created_before and plugin.deletion_deadline is None:
+                self._evict(Evict(plugin, Grounds.PLUGIN_RESTART, "it has withdrawn a healthy GPU"))
 
     def _run_checks(self, run: actions.RunChecks) -> None:
         settings, node = self._settings, self.view.node

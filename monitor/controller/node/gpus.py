@@ -37,6 +37,10 @@ def has_gpu_pods(view: NodeSnapshot) -> bool:
     return any(pod.uses_gpus and not pod.finished for pod in view.pods)
 
 
+def is_starting_on_gpus(pod: Pod) -> bool:
+    return pod.uses_gpus and pod.unstarted
+
+
 def free_gpus(view: NodeSnapshot, settings: Settings) -> int:
     """Counts the GPUs that no pod has. The kubelet chooses which a pod gets, so a run asks for all."""
     node, running = view.node, [pod for pod in view.pods if not pod.finished]

@@ -18,6 +18,7 @@ from monitor.controller.cache.snapshot import NodeSnapshot
 from monitor.controller.node import (
     baselines,
     causes,
+    device_plugin,
     failures,
     lost_record,
     repairs,
@@ -119,6 +120,7 @@ _LAST = (
     windows.publish,
     queue.stop_leftover_pods,
     repairs.delete_leftovers,
+    device_plugin.restart_if_needed,
     _instruct_agent,
     states.describe_next_step,
 )

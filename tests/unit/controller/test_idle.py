@@ -39,9 +39,7 @@ def test_a_few_nodes_at_a_time_are_tested_oldest_first_and_again_when_they_are_d
     assert (order, under_test(model), model.held()) == (["n1", "n3", "n4", "n0"], ["n2"], set())
 
 
-@pytest.mark.parametrize(
-    "why", ["off", "paused", "busy", "cordoned", "leaving", "shared", "wanted"]
-)
+@pytest.mark.parametrize("why", ["off", "paused", "busy", "cordoned", "leaving", "shared", "wanted"])
 @pytest.mark.parametrize("mode", ["observe", "block"])
 def test_none_starts_where_it_could_do_harm(mode, why):
     model = fleet(enabled=why != "off", mode=mode)

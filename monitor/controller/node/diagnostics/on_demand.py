@@ -23,7 +23,7 @@ _AT_REST = (State.HEALTHY, State.QUARANTINED, State.NEEDS_HUMAN, State.MAINTENAN
 
 
 def _is_at_rest(ctx: Context) -> bool:
-    """Says whether the node's state leaves room for a test. In `observe` a Deferred node waits for nothing."""
+    """Says whether the node's state allows a test. In `observe` a Deferred node waits for nothing."""
     return ctx.spec.state in _AT_REST or (ctx.spec.state is State.DEFERRED and not ctx.may_act)
 
 

@@ -27,7 +27,7 @@ def _hold_or_close(ctx: Context) -> Effects:
     if ctx.problems or ctx.maintenance:
         yield from moves.take_out_of_service(ctx)
     elif ctx.has_rebooted and ctx.managed and ctx.looks_healthy:
-        # Only `observe` gets here, which cannot hold a node for a test. One that is opted out is tested later.
+        # `observe` cannot hold a node for a test. One that is opted out is tested when it is back.
         yield Close(Reason.CLEARED, "the node was rebooted, and no fault shows")
     elif needs_test or any(policy.only_a_test_clears for policy in ctx.policies):
         yield from moves.hold_for_a_test(ctx, "gpugate may test the node again")

@@ -1,0 +1,60 @@
+"""Restarts NVIDIA's device plugin where it has withdrawn a healthy GPU.
+
+The plugin withdraws a GPU for good after most Xids, including harmless ones such as 94. Running pods keep
+their GPUs through its restart, but the kubelet refuses a GPU pod that arrives while it is away.
+"""
+
+import math
+
+from gpugate.api.names import Condition, Mode
+from gpugate.api.transitions import Remark
+from monitor.controller.node.actions import RestartDevicePlugin
+from monitor.controller.node.budgets import HOUR
+from monitor.controller.node.context import Context
+from monitor.controller.node.diagnostics import plans
+from monitor.controller.node.effects import Effects, Note, Update, WakeAt
+from monitor.controller.node.gpus import is_starting_on_gpus
+
+# By then the agent has reported any fault behind the Xid, and a plugin that was only starting is back.
+_SETTLING = 30.0
+_TIME_TO_EVICT = 60.0
+_BETWEEN_TRIES = 600.0
+_MAX_TRIES, _WINDOW = 3, 24 * HOUR
+
+
+def restart_if_needed(ctx: Context) -> Effects:
+    if not _has_withdrawn_a_healthy_gpu(ctx):
+        yield Update(withdrawn_since=None)
+        return
+    since = ctx.spec.withdrawn_since or ctx.now
+    yield Update(withdrawn_since=since)
+    if ctx.spec.run_under_way or any(map(is_starting_on_gpus, ctx.view.pods)):
+        return
+    tries = [at for at in ctx.spec.plugin_restarts if ctx.now < at + _WINDOW]
+    last = max(tries, default=-math.inf)
+    if ctx.now < last + _TIME_TO_EVICT:
+        yield RestartDevicePlugin(created_before=last - _SETTLING)
+    due = max(since + _SETTLING, tries[0] + _WINDOW if len(tries) >= _MAX_TRIES else last + _BETWEEN_TRIES)
+    if ctx.now < due:
+        yield WakeAt(due)
+        return
+    yield Update(plugin_restarts=(*tries, ctx.now))
+    yield Note(
+        Remark.PLUGIN_RESTART,
+        f"the device plugin has withdrawn {ctx.node.supply.withdrawn} of its GPUs although no fault "
+        f"shows, so gpugate tries to restart it (try {len(tries) + 1} of {_MAX_TRIES} in a day)",
+    )
+
+
+def _has_withdrawn_a_healthy_gpu(ctx: Context) -> bool:
+    """Only an agent that reads the kernel log can tell that the Xid was harmless."""
+    xids = ctx.node.conditions.get(Condition.XID)
+    return (
+        ctx.mode is Mode.REPAIR
+        and ctx.node.supply.withdrawn > 0
+        and ctx.may_test
+        and plans.may_run_unasked(ctx.view, ctx.settings)
+        and xids is not None
+        and xids.status == "False"
+        and ctx.spec.intermittent is None
+    )
