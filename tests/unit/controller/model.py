@@ -273,14 +273,15 @@ class Model:
         return [pod for pod in self.views[name].check_pods if not pod.finished]
 
     def answer(self, name, verdict="healthy", gpus=GPUS, only=None, **fields):
-        """Ends gpugate's pod. With `only`, the other checks pass."""
+        """Ends gpugate's pod. With `only`, which is a check or several, the other checks pass."""
         [pod] = self.unfinished_checks(name)
+        only = (only,) if isinstance(only, str) else only or ()
         outcomes = tuple(
-            outcome(check, verdict if only in (None, check) else "healthy", self.now, gpus, **fields)
+            outcome(check, verdict if check in only or not only else "healthy", self.now, gpus, **fields)
             for check in self.runs[pod.step].plan.checks
         )
         outcomes = tuple(
-            each._replace(not_run=bool(each.result.not_run) and each.check == only) for each in outcomes
+            each._replace(not_run=bool(each.result.not_run) and each.check in only) for each in outcomes
         )
         self.edit_pod(pod, finished=True, outcomes=outcomes)
 

@@ -387,7 +387,7 @@ def repaired(model, **node):
 def test_after_a_fault_cuda_must_work_but_a_floor_with_no_baseline_need_not_be_met(code, released):
     model = fleet()
     repaired(model)
-    model.answer("n0", "inconclusive", only=LOOPBACK, code=code, no_baseline=ALL_IN_POD)
+    model.answer("n0", "inconclusive", only=(LOOPBACK, "compute"), code=code, no_baseline=ALL_IN_POD)
 
     assert (model.state() == "Healthy") == released
 

@@ -133,14 +133,14 @@ def test_a_site_can_let_a_wrong_answer_drain():
 
 
 @pytest.mark.parametrize("enabled", [False, True])
-def test_the_verification_after_a_repair_has_compute_only_if_it_is_enabled(enabled):
+def test_the_verification_after_a_repair_has_compute_whether_or_not_pods_get_it(enabled):
     model = Model(checks={"compute": {"enabled": enabled}})
     model.fail("n0")
     model.settle()
     model.recover("n0")
     model.wait(5 * MINUTE)
 
-    assert (names.COMPUTE in model.done(actions.RunChecks)[0].plan.checks) == enabled
+    assert names.COMPUTE in model.done(actions.RunChecks)[0].plan.checks
 
 
 def test_a_new_node_is_burnt_in_at_the_chosen_level():

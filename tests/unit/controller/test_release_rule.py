@@ -7,6 +7,7 @@ from gpugate.api.baselines import new_entries
 from gpugate.api.findings import Finding, Part
 from gpugate.api.names import Condition
 from monitor.controller.node import actions
+from monitor.controller.node.release import CUDA_CHECKS
 from tests.unit.controller.model import GPU, GPUS, HOUR, MINUTE, UNVERIFIED, Model
 from tests.unit.controller.test_baselines import describe
 
@@ -119,7 +120,7 @@ def test_cuda_work_is_needed_even_where_it_has_never_passed():
     after_a_repair(model)
     model.wait(3 * MINUTE)
 
-    model.answer("n0", "inconclusive", **NO_PROOF["no CUDA work"])
+    model.answer("n0", "inconclusive", **NO_PROOF["no CUDA work"] | {"only": CUDA_CHECKS})
 
     assert model.held() == {"n0"}
 
@@ -132,7 +133,7 @@ def test_the_message_lists_what_was_tested_and_what_was_not():
     model.answer("n0", "inconclusive", only=names.DCGM_DIAG, code="NoEngine", not_run=True, passed=(LOCAL,))
 
     assert model.spec().message == (
-        "gpugate's own pod passed nvml, nccl-loopback; dcgm-diag does not apply here; "
+        "gpugate's own pod passed nvml, nccl-loopback, compute; dcgm-diag does not apply here; "
         "the RDMA path was not tested"
     )
 
@@ -183,14 +184,14 @@ def test_an_earlier_fault_waits_for_its_own_gpu_and_the_node_is_scheduled_last_m
 
 
 @pytest.mark.parametrize(
-    ("condition", "under_load", "reason"),
+    ("condition", "reason"),
     [
-        (Condition.THERMAL, True, "KeepsOverheating"),
-        (Condition.POWER, True, "KeepsRelapsing"),
-        (Condition.RDMA_PORT, False, "KeepsRelapsing"),
+        (Condition.THERMAL, "KeepsOverheating"),
+        (Condition.POWER, "KeepsRelapsing"),
+        (Condition.RDMA_PORT, "KeepsRelapsing"),
     ],
 )
-def test_a_passing_fault_is_tested_the_second_time_and_needs_a_human_the_third(condition, under_load, reason):
+def test_a_passing_fault_is_tested_the_second_time_and_needs_a_human_the_third(condition, reason):
     model = Model()
 
     def come_and_go():
@@ -202,7 +203,7 @@ def test_a_passing_fault_is_tested_the_second_time_and_needs_a_human_the_third(c
     come_and_go()
     assert (model.held(), model.done(actions.RunChecks)) == (set(), [])
     come_and_go()
-    assert (names.COMPUTE in model.done(actions.RunChecks)[0].plan.checks) == under_load
+    assert names.COMPUTE in model.done(actions.RunChecks)[0].plan.checks
     model.answer("n0")
     assert model.held() == set()
     come_and_go()

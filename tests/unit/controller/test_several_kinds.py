@@ -19,10 +19,11 @@ def verified_with(on_slices):
     [pod] = model.unfinished_checks("n0")
     outcomes = [outcome("nvml", "healthy", model.now, gpus) for gpus in (WHOLE, SLICED)]
     outcomes.append(outcome("dcgm-diag", "inconclusive", model.now, (), not_run=True)._replace(not_run=True))
-    outcomes.append(outcome("nccl-loopback", "healthy", model.now, WHOLE))
-    if on_slices:
-        last = outcome("nccl-loopback", at=model.now, gpus=SLICED, **on_slices)
-        outcomes.append(last._replace(not_run=bool(last.result.not_run)))
+    for check in ("nccl-loopback", "compute"):
+        outcomes.append(outcome(check, "healthy", model.now, WHOLE))
+        if on_slices:
+            last = outcome(check, at=model.now, gpus=SLICED, **on_slices)
+            outcomes.append(last._replace(not_run=bool(last.result.not_run)))
     model.edit_pod(pod, finished=True, outcomes=tuple(outcomes))
     return model
 
