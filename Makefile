@@ -4,7 +4,7 @@ READY := .venv/.ready
 TIER_FLAG = $(if $(TIER),--tier "$$TIER")
 
 .NOTPARALLEL:
-.PHONY: setup demo up down test test-all lint unit integration e2e package bundle generate bench soak
+.PHONY: setup demo up down test test-all lint unit integration e2e package bundle release generate bench soak
 
 $(READY): pyproject.toml constraints.txt
 	@echo "Installing gpugate and its Python dependencies into .venv (about a minute)"
@@ -49,6 +49,11 @@ unit integration e2e package: $(READY)
 
 bundle: $(READY)
 	@$(BIN)/python -m tools.bundle $(if $(PYTHON_VERSION),--python-version "$$PYTHON_VERSION") $(if $(ARCH),--arch "$$ARCH")
+
+release: $(READY)
+	@$(BIN)/python -m tools.release --registry "$$REGISTRY" --output "$${DIST:-dist}" \
+	  $(if $(BUILDER),--builder "$$BUILDER") $(if $(PLATFORM),--platform "$$PLATFORM") \
+	  $(if $(BASE_IMAGE),--build-arg "BASE_IMAGE=$$BASE_IMAGE") $(if $(DCGM_IMAGE),--build-arg "DCGM_IMAGE=$$DCGM_IMAGE")
 
 generate: $(READY)
 	$(BIN)/python -m tools.generate

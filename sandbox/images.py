@@ -20,6 +20,7 @@ BASE = "localhost/gpugate-base:sandbox"
 SERVICES = "localhost/gpugate:sandbox"
 CHECKS = "localhost/gpugate-checks:sandbox"
 DCGM = "localhost/gpugate-dcgm:sandbox"
+BUILD_ARGUMENTS = (f"--build-arg=BASE_IMAGE={BASE}", f"--build-arg=DCGM_IMAGE={DCGM}")
 _SUITE = "trixie"
 _PROJECT_FILES = ("Dockerfile", "LICENSE", "README.md", "constraints.txt", "pyproject.toml")
 
@@ -63,15 +64,14 @@ def build_images() -> Path:
             return layout
         stamp.unlink(missing_ok=True)
         layout.parent.mkdir(exist_ok=True)
-        if BASE not in _buildah("images", "--format={{.Name}}:{{.Tag}}"):
+        if BASE not in buildah("images", "--format={{.Name}}:{{.Tag}}"):
             with progress(f"Making a Debian {_SUITE} base image with debootstrap (once; about 90 s)"):
                 _build_base()
         with dcgm_context() as dcgm:
-            _buildah("build", "--timestamp=0", f"--tag={DCGM}", dcgm)
+            buildah("build", "--timestamp=0", f"--tag={DCGM}", dcgm)
         for target, tag in (("services", SERVICES), ("checks", CHECKS)):
             with progress(f"Building the {target} image from the Dockerfile (minutes at first, then cached)"):
-                arguments = (f"--build-arg=BASE_IMAGE={BASE}", f"--build-arg=DCGM_IMAGE={DCGM}")
-                _buildah("build", "--layers", f"--target={target}", f"--tag={tag}", *arguments, context)
+                buildah("build", "--layers", f"--target={target}", f"--tag={tag}", *BUILD_ARGUMENTS, context)
     with progress("Exporting the images"):
         _export(layout)
     stamp.write_text(digest)
@@ -85,12 +85,23 @@ def _digest(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def _buildah(*arguments: str | Path) -> str:
+def buildah_command() -> tuple[str, ...]:
+    """Returns the command that runs buildah on the sandbox's own store of images."""
     store = cache_dir() / "images"
     storage = (f"--root={store / 'storage'}", f"--runroot={store / 'locks'}", "--storage-driver=overlay")
     # A mount namespace of its own, so that an interrupted build leaves nothing mounted.
-    command = ("unshare", "--mount", "buildah", *storage, *arguments)
-    return run(*command, env={**os.environ, "BUILDAH_ISOLATION": "chroot"}, timeout=1800)
+    program = shutil.which("buildah") or "buildah"
+    return ("env", "BUILDAH_ISOLATION=chroot", "unshare", "--mount", program, *storage)
+
+
+def buildah(*arguments: str | Path) -> str:
+    return run(*buildah_command(), *arguments, timeout=1800)
+
+
+def layers_of(image: str) -> list[str]:
+    """Returns the digests of an image's uncompressed layers, in hexadecimal and the lowest first."""
+    described = json.loads(buildah("inspect", "--type=image", image))
+    return [_hex(layer) for layer in described["OCIv1"]["rootfs"]["diff_ids"]]
 
 
 def _build_base() -> None:
@@ -117,7 +128,7 @@ def _build_base() -> None:
         Path(folder, "Dockerfile").write_text(
             f'FROM scratch\nCOPY root /\nENV {settings}\nCMD ["sleep", "infinity"]\n'
         )
-        _buildah("build", f"--tag={BASE}", folder)
+        buildah("build", f"--tag={BASE}", folder)
 
 
 def _export(layout: Path) -> None:
@@ -125,15 +136,15 @@ def _export(layout: Path) -> None:
     blobs.mkdir(parents=True, exist_ok=True)
     (layout / "index.json").unlink(missing_ok=True)
     for image in (BASE, CHECKS, SERVICES):
-        layers = json.loads(_buildah("inspect", "--type=image", image))["OCIv1"]["rootfs"]["diff_ids"]
+        layers = layers_of(image)
         # buildah compresses each layer that the layout lacks, which takes a minute for the large ones and
         # hides from it next time that they are there. So those are first put there as they are.
-        if not all((blobs / _hex(layer)).exists() for layer in layers[:-1] or layers):
+        if not all((blobs / layer).exists() for layer in layers[:-1] or layers):
             with tempfile.TemporaryDirectory(dir=layout.parent) as folder:
-                _buildah("push", "--disable-compression", image, f"dir:{folder}")
-                for name in map(_hex, layers):
+                buildah("push", "--disable-compression", image, f"dir:{folder}")
+                for name in layers:
                     Path(folder, name).replace(blobs / name)
-        _buildah("push", image, f"oci:{layout}:{image}")
+        buildah("push", image, f"oci:{layout}:{image}")
     used = set()
     for entry in json.loads((layout / "index.json").read_text())["manifests"]:
         manifest = json.loads((blobs / _hex(entry["digest"])).read_text())

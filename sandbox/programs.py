@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import os
 import shutil
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -82,3 +83,24 @@ def install_debian(packages: dict[str, str]) -> None:
         # One unreachable source fails the update, though the packages may well come from another.
         run("sh", "-c", "apt-get update || true", env=env)
         run("apt-get", "install", "--yes", "--no-install-recommends", *missing, env=env, timeout=900)
+
+
+def unpacked_from_debian(package: str) -> Path:
+    """Returns a folder with the files of a Debian package. To install a server's package would start it."""
+    target = cache_dir() / "debian" / package
+    target.parent.mkdir(exist_ok=True)
+    script = """
+        set -e; cd "$1"
+        apt-get download "$2" || { apt-get update || true; apt-get download "$2"; }
+        dpkg-deb --extract ./*.deb root
+    """
+    with (target.parent / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not target.exists():
+            with (
+                progress(f"Fetching Debian's {package} into {target}"),
+                tempfile.TemporaryDirectory(dir=target.parent) as scratch,
+            ):
+                run("sh", "-c", script, "sh", scratch, package, timeout=900)
+                Path(scratch, "root").replace(target)
+    return target

@@ -6,8 +6,21 @@ from pathlib import Path
 from gpugate.api.record import Json
 from sandbox import images
 from sandbox.nodes.network import node_address, pod_subnet
+from sandbox.paths import run_dir
 from sandbox.pki import Pki
 from sandbox.programs import CNI_PLUGINS
+
+
+def _mirrors_dir() -> Path:
+    return run_dir() / "mirrors"
+
+
+def add_mirror(registry: str, url: str) -> None:
+    """Has every node pull that registry's images from the URL. containerd reads this at each pull."""
+    (_mirrors_dir() / registry).mkdir(parents=True)
+    (_mirrors_dir() / registry / "hosts.toml").write_text(
+        f'server = "{url}"\n\n[host."{url}"]\ncapabilities = ["pull", "resolve"]\n'
+    )
 
 
 def write_containerd(folder: Path, number: int) -> Path:
@@ -29,6 +42,9 @@ sandbox_image = "{images.BASE}"
 restrict_oom_score_adj = true
 disable_apparmor = true
 enable_cdi = true
+
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = {json.dumps(str(_mirrors_dir()))}
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "{CNI_PLUGINS}"
