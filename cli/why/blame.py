@@ -106,13 +106,8 @@ def _has_failed(pod: Json, exits: Json) -> bool:
 def _evidence(pod: Json, exits: Json, crashed: float, events: list[Json]) -> tuple[Cause, str, float]:
     notice, condition, said = notice_of(pod), fault_condition(pod), {e.reason: e for e in moments_of(events)}
     since = seconds_of(notice.since) if notice else 0
-    own_doing = notice and notice.xids and notice.cause in SLOWING
     changed = epoch(condition.get("lastTransitionTime")) if condition else 0
-    if (
-        condition
-        and not own_doing
-        and (condition["status"] == "True" or 0 < since - _LAG < crashed <= changed)
-    ):
+    if condition and (condition["status"] == "True" or 0 < since - _LAG < crashed <= changed):
         return "hardware", condition.get("message", ""), since
     if evicted := said.get("Evicted"):
         return "hardware", evicted.message, evicted.at

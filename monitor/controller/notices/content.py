@@ -58,10 +58,15 @@ def news_for(ctx: Context, pods: Sequence[Pod]) -> Iterator[News]:
         harm, sure = _harm(ctx, causes, pod)
         changes: dict[str, object] = {}
         events = []
+        has_outlived_it = sure and not _has_ended(pod)
         if harm and (not old.fault or _lethality(harm.cause) > _lethality(old.cause)):
             changes |= {"fault": harm.message, "cause": harm.cause, "since": to_datetime(ctx.now)}
             events.append((FAULT_EVENT, f"{_name(pod)}: {harm.message}"))
-        elif sure and not harm and not _has_ended(pod):
+        elif harm and harm.cause in SLOWING and old.fatal_fault and has_outlived_it:
+            # `since` stays, so that a crash during the fatal fault is still known to be the hardware's.
+            changes |= {"fault": harm.message, "cause": harm.cause}
+            events.append((FAULT_EVENT, f"{_name(pod)}: {harm.message}"))
+        elif not harm and has_outlived_it:
             changes["fault"] = None
         new_xids = [xid for xid in _xids(ctx, pod) if XIDS[xid].advice and xid not in (old.xids or ())]
         cause = harm.cause if harm else old.fault and old.cause
@@ -100,18 +105,21 @@ def _xids(ctx: Context, pod: Pod) -> list[int]:
 
 
 def _harm(ctx: Context, causes: list[Cause], pod: Pod) -> tuple[_Harm | None, bool]:
-    """The worst that has touched the pod, and whether it is sure that nothing has."""
+    """Returns the worst that has touched the pod, and whether it is sure that nothing else has."""
     touches = [pod.uses_gpus and kind_of(cause).touches(cause, pod, ctx) for cause in causes]
-    for cause in (each for each, touched in zip(causes, touches, strict=True) if touched):
-        message = printable(f"{_what_failed(ctx, cause)}. {_NOT_YOURS} {_what_follows(ctx, cause)}", 600)
-        return _Harm(cause.condition, cause.code, message), True
+    harms = [_harm_of(ctx, cause) for cause, touched in zip(causes, touches, strict=True) if touched]
     if CONTAINED in _xids(ctx, pod):
         message = (
             f"A GPU of node {ctx.node.name} had a memory error that ends the program which was using it "
             f"(Xid {CONTAINED}). {_NOT_YOURS} The node stays in service; start the program again."
         )
-        return _Harm(Condition.XID, f"Xid{CONTAINED}", message), True
-    return None, None not in touches
+        harms.append(_Harm(Condition.XID, f"Xid{CONTAINED}", message))
+    return min(harms, key=lambda harm: harm.cause in SLOWING, default=None), None not in touches
+
+
+def _harm_of(ctx: Context, cause: Cause) -> _Harm:
+    message = printable(f"{_what_failed(ctx, cause)}. {_NOT_YOURS} {_what_follows(ctx, cause)}", 600)
+    return _Harm(cause.condition, cause.code, message)
 
 
 def _what_failed(ctx: Context, cause: Cause) -> str:

@@ -202,6 +202,37 @@ def test_a_pod_that_has_outlived_one_fault_is_told_of_the_one_that_ends_it(condi
     assert tell(model) == {}
 
 
+def test_a_fatal_fault_that_clears_under_heat_is_taken_back_only_from_a_pod_that_has_outlived_it():
+    model = Model(mode="block")
+    survivor, victim = (model.place(model.add_pod("n0"), GPUS[0]) for _ in range(2))
+    model.heat("n0")
+    model.fail("n0", "wait", Condition.XID)
+    tell(model)
+    began = notice(model, survivor).since
+    model.edit_pod(victim, finished=True, failed=True)
+    model.wait(MINUTE)
+
+    model.set_condition("n0", Condition.XID, "False")
+    model.edit_record("n0", findings=model.views["n0"].record.findings[:1])
+
+    assert tell(model) == {survivor.name: ["HardwareFault"]}
+    told = notice(model, survivor)
+    assert (bool(told.fault), told.fatal_fault, told.since) == (True, None, began)
+    assert notice(model, victim).fatal_fault
+
+
+def test_heat_does_not_hide_a_memory_error_that_ends_the_program():
+    model = Model(mode="block")
+    pod, _ = two_pods(model)
+    model.heat("n0")
+    tell(model)
+
+    model.edit_record("n0", pod_xids=(PodXid(uid=pod.uid, xid=94, at=model.now),))
+
+    assert tell(model) == {pod.name: ["HardwareFault"]}
+    assert "Xid 94" in notice(model, pod).fatal_fault
+
+
 def test_an_eviction_quotes_neither_another_tool_nor_an_operator():
     model = Model(2, mode="drain", budgets={"held": 2, "disrupted": 2}, quarantine={"conditions": [THEIRS]})
     for node in ("n0", "n1"):
@@ -227,6 +258,7 @@ HEAT, XID = Notice(fault="hot", cause=Condition.THERMAL), Notice(fault="dead", c
         (None, XID, "True"),
         (HEAT, XID, "True"),
         (XID, XID.replace(fault=None), "False"),
+        (XID, HEAT, "False"),
     ],
 )
 def test_a_fault_that_only_slows_a_program_does_not_set_the_condition(before, after, status):

@@ -4,7 +4,7 @@ import pytest
 
 from cli.why.blame import latest_failure
 from gpugate.api import names
-from gpugate.api.notice import Notice
+from gpugate.api.notice import SLOWING, Notice
 from gpugate.kube.events import timestamp
 from tests.unit.views.objects import GPU, NOW, pod
 
@@ -24,7 +24,9 @@ def member(rank, *, died=None, fault=None, cleared=None, xid=None, began=1000, r
     if died:
         ended = {"exitCode": 1, "reason": reason, "finishedAt": timestamp(NOW - died)}
         made["status"]["containerStatuses"] = [{"name": "app", "state": {"terminated": ended}}]
-    if fault:
+    if fault and (
+        cause not in SLOWING or cleared
+    ):  # heat sets no condition, but may outlast a fault that did
         changed = timestamp(NOW - (cleared or fault))
         made["status"]["conditions"] = [
             {"type": names.HARDWARE_FAULT, "status": str(not cleared), "lastTransitionTime": changed}
@@ -49,6 +51,8 @@ def member(rank, *, died=None, fault=None, cleared=None, xid=None, began=1000, r
         ([member(0, xid=13, began=999), member(1, died=50, fault=50)], ("hardware", 1)),
         ([member(0, fault=900), member(1, died=50, xid=31)], ("application", 1)),
         ([member(0, died=50, fault=900, xid=31, cause="GpuThermalFault")], ("application", 0)),
+        ([member(0, died=850, fault=900, cleared=800, xid=31, cause="GpuThermalFault")], ("hardware", 0)),
+        ([member(0, died=50, fault=900, cleared=800, xid=31, cause="GpuThermalFault")], ("application", 0)),
     ],
 )
 def test_of_the_pods_that_ran_together_the_first_to_fail_counts(pods, answer):
@@ -66,7 +70,6 @@ def test_a_pod_that_is_gone_is_known_from_its_owners_event():
 
 def test_a_crash_under_heat_is_not_blamed_on_the_hardware_and_the_heat_is_named():
     pod = member(0, died=50, fault=900, cause="GpuThermalFault")
-    del pod["status"]["conditions"]
 
     blame = latest_failure([pod], [])
 
