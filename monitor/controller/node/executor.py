@@ -249,9 +249,10 @@ class Executor:
         ]
         for pod in in_the_way(pods, start.attempt.rung, start.drain_began):
             if self._api.now() < given_up_at(pod, self._settings.drain, start.attempt.rung):
-                message = (
-                    f"the {start.attempt.rung} waits, as the pod {pod.namespace}/{pod.name} is still there"
-                )
+                # The error becomes an Event on the Node, so only the log names the pod.
+                extra = {"node": self._name, "pod": f"{pod.namespace}/{pod.name}"}
+                log.warning("a pod is in the way of a repair", extra=extra)
+                message = f"the {start.attempt.rung} waits, as a pod is still on the node"
                 raise ApiError(_PRECONDITION_FAILED, message)
 
     def _has_no_gpu(self, namespace: str, claim: str) -> bool:

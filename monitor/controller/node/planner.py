@@ -179,13 +179,15 @@ class Planner:
         name = view.node.name
         try:
             if view.damage and view.damage.newer:
-                reason = view.damage.problem
+                reason = public_reason = view.damage.problem
             else:
                 decision = decide(view, self.fleet, self._settings, now)
                 self.set_aside.pop(name, None)
                 return decision
         except Exception as error:
             reason = f"gpugate failed to decide on it ({printable(repr(error), 200)})"
+            # An error's text can quote the record, which names tenants' pods.
+            public_reason = f"gpugate failed to decide on it ({type(error).__name__})"
             if name not in self.set_aside:
                 log.exception("a decision failed", extra={"node": name})
         try:
@@ -194,7 +196,9 @@ class Planner:
             log.exception("the node is left as it is", extra={"node": name})
             decision = Decision(view.spec, (), now + _RESERVATION_TIMEOUT)
         if name not in self.set_aside:
-            message = f"The node is set aside, as {reason}. Any hold stays until `gpugate release --force`."
+            message = (
+                f"The node is set aside, as {public_reason}. Any hold stays until `gpugate release --force`."
+            )
             decision = replace(decision, actions=(*decision.actions, EmitEvent("SetAside", message)))
         self.set_aside[name] = reason
         return decision

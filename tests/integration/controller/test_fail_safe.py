@@ -75,7 +75,8 @@ def test_no_repair_starts_under_a_pod_that_the_cache_has_not_seen(cluster, rig, 
     start = StartRepair("step", Attempt(rung="reboot", at=0))
     pod = rig.create_pod(namespace, "late", gpu_pod(0, node="a"))
 
-    with pytest.raises(ApiError, match=f"the pod {namespace}/late is still there"):
+    # The error becomes an Event on the Node, and so names no pod.
+    with pytest.raises(ApiError, match=r"^the reboot waits, as a pod is still on the node$"):
         applier.apply(start)
     assert rig.jobs() == []
     cluster.api.delete(rig.path(pod), {"gracePeriodSeconds": 0})

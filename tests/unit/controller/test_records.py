@@ -274,6 +274,9 @@ def test_a_spec_that_would_not_be_read_back_is_never_saved(monkeypatch):
 
     assert (len(model.done(actions.Save)), model.held()) == (saves, {"n0"})
     assert "validation error" in model.planner.set_aside["n0"]
+    # The error quotes the record, which can name a tenant's pod, so the Node's Event gives only its type.
+    [event] = model.told("SetAside")
+    assert "failed to decide on it (ValidationError)." in event.message
 
 
 @pytest.mark.parametrize(("reason", "verified"), [("CannotSee", False), (names.NOTHING_TO_WATCH, True)])
