@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from cli.history.find import Subject
 from cli.history.timeline import describe
-from gpugate.api.history import Episode, Nature
+from gpugate.api.causes import FailedCheck
+from gpugate.api.checks import BUILT_IN
+from gpugate.api.history import Episode, Nature, PastFault
+from gpugate.api.names import AGENT_CONDITIONS, Condition
 from gpugate.api.report import Report
-from gpugate.hardware.codes import FAULT_CODES
-from gpugate.hardware.privacy import is_driver_message, without_processes
+from gpugate.hardware.privacy import stored_evidence, without_processes
 from gpugate.hardware.rma import CRITERIA
 from gpugate.kube.events import timestamp
 from gpugate.util.text import printable
@@ -64,10 +66,28 @@ def _episode(subject: Subject, node: str, episode: Episode) -> Iterator[str]:
     yield f"  {timestamp(episode.opened)} on {node}, driver {driver}: {describe(subject, episode)}"
     for fault in episode.faults:
         part = subject.name_gpus(fault.gpus) or fault.pci or "the node"
-        yield f"    {timestamp(fault.at)} {part}: {without_processes(fault.message)}"
-        # An earlier release stored whatever line a site's own rule had matched.
-        if fault.evidence and (fault.code in FAULT_CODES or is_driver_message(fault.evidence)):
-            yield f"      {without_processes(fault.evidence)}"
+        message, evidence = _words_for(fault)
+        yield f"    {timestamp(fault.at)} {part}: {message}"
+        if evidence:
+            yield f"      {evidence}"
     for repair in episode.repairs:
         target = f" for {subject.name_gpus(repair.gpus)}" if repair.gpus else ""
         yield f"    {timestamp(repair.at)} {repair.rung}{target}"
+
+
+def _words_for(fault: PastFault) -> tuple[str, str]:
+    """Returns a fault's message and evidence if gpugate worded them, and otherwise only its name.
+
+    Another tool's condition and a custom check can say anything, such as which pod was on the GPU.
+    """
+    evidence = stored_evidence(fault.code, fault.evidence)
+    if fault.condition in AGENT_CONDITIONS or (
+        fault.condition == Condition.PREFLIGHT and _is_built_in(fault)
+    ):
+        return without_processes(fault.message), evidence
+    return f"{fault.condition} ({fault.code})", ""
+
+
+def _is_built_in(check: PastFault) -> bool:
+    """A history keeps a failed check's name only in its message."""
+    return any(check.message.startswith(str(FailedCheck(check=name)) + ":") for name in BUILT_IN)

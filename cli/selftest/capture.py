@@ -3,7 +3,7 @@
 import json
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 from cli.selftest.nvml_calls import record_calls
 from cli.selftest.steps import Selftest
 from gpugate.api.record import Json
-from gpugate.hardware.privacy import driver_records, without_processes
+from gpugate.hardware.privacy import REMOVED, driver_records, without_processes
 from gpugate.hardware.rdma.reader import SWITCH_MANAGEMENT, read_ports
 from gpugate.util.errors import InputError
 from monitor.agent.host import Host
@@ -38,7 +38,12 @@ def prepare(folder: Path) -> None:
 
 def save(folder: Path, selftest: Selftest, report: Json) -> None:
     host = selftest.host
-    files = {name: without_processes(text) for name, text in selftest.raw.items()}
+    folders = _own_folders(selftest.libraries.considered)
+
+    def scrubbed(text: str) -> str:
+        return folders.sub(REMOVED, without_processes(text))
+
+    files = {name: scrubbed(text) for name, text in selftest.raw.items()}
     with suppress(WorkerFailed), Worker() as worker:  # the report says that NVML hung
         library = selftest.libraries.nvml and str(selftest.libraries.nvml)
         calls = worker.call(record_calls, library, timeout=selftest.settings.agent.nvml.deadline)
@@ -47,7 +52,7 @@ def save(folder: Path, selftest: Selftest, report: Json) -> None:
     with suppress(OSError):  # and that the log cannot be read
         files["kernel-log.txt"] = "".join(f"{record}\n" for record in driver_records(host.kernel_log))
     files |= _infiniband(host)
-    files["selftest.json"] = json.dumps(_scrubbed_report(report), indent=1) + "\n"
+    files["selftest.json"] = json.dumps(_with_each_text(report, scrubbed), indent=1) + "\n"
     serials = [gpu.serial for gpu in selftest.facts.gpus] if selftest.facts else []
     try:
         for name, text in masked(files, serials, socket.gethostname()).items():
@@ -74,14 +79,22 @@ def masked(files: Mapping[str, str], serials: list[str], hostname: str) -> dict[
     }
 
 
-def _scrubbed_report(value: Any) -> Any:
-    """Copies the report without process names and pids."""
+def _own_folders(libraries: Sequence[Path]) -> re.Pattern[str]:
+    """Matches the folders of these libraries, which can name a user or a project, but not the system's."""
+    own = (library for library in libraries if not library.is_relative_to("/usr"))
+    # The last two parents are / and a folder such as /home.
+    folders = {str(folder) for library in own for folder in library.parents[:-2]}
+    return re.compile("|".join(map(re.escape, sorted(folders, key=len, reverse=True))) or "(?!)")
+
+
+def _with_each_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Copies a JSON value, with each text in it changed."""
     if isinstance(value, str):
-        return without_processes(value)
+        return change(value)
     if isinstance(value, list):
-        return [_scrubbed_report(item) for item in value]
+        return [_with_each_text(item, change) for item in value]
     if isinstance(value, dict):
-        return {key: _scrubbed_report(item) for key, item in value.items()}
+        return {key: _with_each_text(item, change) for key, item in value.items()}
     return value
 
 

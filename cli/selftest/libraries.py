@@ -37,6 +37,7 @@ class Libraries:
     nvml: Path | None = None
     nccl: Path | None = None
     notes: list[str] = field(default_factory=list)
+    considered: list[Path] = field(default_factory=list)  # every copy of NCCL that a note may name
 
     def load(self, *, with_nccl: bool = True) -> None:
         """Loads them into this process. NVIDIA's bindings prefer a library that is already loaded."""
@@ -61,8 +62,9 @@ def find_libraries(host_root: Path, nvml: Path | None, named: list[Path]) -> Lib
     libraries.notes.append(
         f"the driver supports CUDA {_dotted(cuda)}" if cuda else f"the driver's {_CUDA} was not found"
     )
-    copies = _in_order(host_root, nvml, libraries.notes) if not named else map(_read_build, named)
+    copies = _in_order(host_root, nvml, libraries) if not named else map(_read_build, named)
     for copy in copies:
+        libraries.considered.append(copy.path)
         if problem := _problem_with(copy, cuda):
             libraries.notes.append(f"passed over {copy}: {problem}")
         else:
@@ -77,14 +79,17 @@ def find_libraries(host_root: Path, nvml: Path | None, named: list[Path]) -> Lib
     return libraries
 
 
-def _in_order(host_root: Path, nvml: Path | None, notes: list[str]) -> list[NcclCopy]:
+def _in_order(host_root: Path, nvml: Path | None, libraries: Libraries) -> list[NcclCopy]:
     """The copies that the user's variables name come first, and then the others, newest first."""
     configured, found = nccl_places.configured_copies(), nccl_places.own_copies()
     for path in nccl_places.other_copies(host_root, nvml.parent if nvml else None):
         if path in configured or path in found:
             continue
         if part := part_open_to_others(path):
-            notes.append(f"passed over {path}: another user can change {part}; name it with --nccl to use it")
+            libraries.considered.append(path)
+            libraries.notes.append(
+                f"passed over {path}: another user can change {part}; name it with --nccl to use it"
+            )
         else:
             found.append(path)
     others = [_read_build(path) for path in found if path not in configured]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from gpugate.hardware.codes import FAULT_CODES
 from gpugate.hardware.kernel_log import policy
 from gpugate.hardware.kernel_log.formats import KERNEL, Record
 from gpugate.hardware.kernel_log.reader import LogReader
@@ -22,23 +23,24 @@ _DRIVER_PREFIX = re.compile(
 # What syslog and the journal put before a message of the kernel, and then the time since the boot.
 _SYSLOG_TIME = r"[A-Z][a-z]{2} [ \d]\d [\d:]{8}|\d{4}-\d\d-\d\dT[\d:.+-]+"
 _LINE_START = re.compile(rf"(?:(?:{_SYSLOG_TIME}) [\w.-]+ kernel: )?(?:\[ *\d+\.\d+\] )?")
+_ANY_NAME = "(?s:.{0,64})"  # a process may put any character into its name, also a line break
 # Each pattern matches what leads up to a process's name in a kernel message, and then the name.
 _NAME_PATTERNS = [
     re.compile(pattern, re.MULTILINE)
     for pattern in (
-        # An Xid's line. The name may have a comma in it.
-        r"(\bname=).*?(?=, |$)",
-        r"(API mismatch: the client ').*(?=')",
+        # An Xid's line. A name may have ", " in it, so this takes all that fits into a name's 15 characters.
+        r"(\bname=)(?:(?s:.{0,15})(?=, |\Z)|.*?(?=, |$))",
+        r"(API mismatch: the client ')(?:(?s:.{0,15})(?=' \(pid)|.*(?='))",
         # An oops, and amdgpu's page faults.
         r"(\bComm: ).*?(?= (?:Kdump:|Tainted:|Not tainted)|$)",
         r"(?i)(\b(?:process|thread) ).{1,16}?(?= pid\b)",
         # A soft lock-up, a blocked task, and a process that an error of the host's memory has ended.
-        r"(?i)(stuck for \d+s! \[).{0,64}(?=:\d+\])",
-        r"(?i)(INFO: task ).{0,64}(?=:\d+ blocked )",
-        r"(?i)((?:Sending SIGBUS to|Killing) ).{0,64}(?=:\d+ (?:due to|because of) )",
+        rf"(?i)(stuck for \d+s! \[){_ANY_NAME}(?=:\d+\])",
+        rf"(?i)(INFO: task ){_ANY_NAME}(?=:\d+ blocked )",
+        rf"(?i)((?:Sending SIGBUS to|Killing) ){_ANY_NAME}(?=:\d+ (?:due to|because of) )",
         # i915's hangs.
-        r"(?i)(GPU HANG: ecode \S+ in ).{0,64}(?= \[\d+\])",
-        r"(\[drm\] ).{0,64}(?=\[\d+\] context reset)",
+        rf"(?i)(GPU HANG: ecode \S+ in ){_ANY_NAME}(?= \[\d+\])",
+        rf"(\[drm\] ){_ANY_NAME}(?=\[\d+\] context reset)",
     )
 ]
 _PROCESS_RULES = [
@@ -75,6 +77,14 @@ def without_processes(text: str) -> str:
     for pattern, replacement in _PROCESS_RULES:
         text = pattern.sub(replacement, text)
     return text
+
+
+def stored_evidence(code: str, evidence: str) -> str:
+    """Returns what may be shown of a fault's evidence, which an earlier release may have stored.
+
+    That release kept process names, and whatever line a site's own rule had matched.
+    """
+    return without_processes(evidence) if code in FAULT_CODES or is_driver_message(evidence) else ""
 
 
 def driver_lines(log: str) -> Iterator[str]:

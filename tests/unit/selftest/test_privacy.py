@@ -49,6 +49,11 @@ def test_any_other_message_is_left_out(message):
     ("line", "kept"),
     [
         ("NVRM: Xid (PCI:0000:18:00): 31, pid=4242, name=a,acme, Ch 00000008", "Ch 00000008"),
+        ("NVRM: Xid (PCI:0000:18:00): 31, pid=4242, name=llm, acme, Ch 00000008", "Ch 00000008"),
+        ("NVRM: Xid (PCI:0000:18:00): 31, pid=4242, name=llm\nacme, Ch 00000008", "Ch 00000008"),
+        ("NVRM: Xid (PCI:0000:18:00): 31, pid=4242, name=a-long-name-of-acme, Ch 00000008", "Ch 00000008"),
+        ("NVRM: API mismatch: the client 'acme\n' (pid 4242)\nNVRM: has the version 570.1", "570.1"),
+        ("watchdog: BUG: soft lockup - CPU#3 stuck for 134s! [llm\nacme:4242]", "134s"),
         ("NVRM: Xid (PCI:0000:18:00): 94, pid='4242', name=acme", "): 94"),
         ("NVRM: API mismatch: the client 'acme' (pid 4242)\nNVRM: has the version 570.1", "570.1"),
         ("mlx5_core 0000:0c:00.0: wait_func:1155:(pid 4242): CREATE_QP(0x500) timeout.", "CREATE_QP"),

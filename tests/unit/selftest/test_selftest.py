@@ -210,6 +210,18 @@ def test_what_it_saves_has_only_the_drivers_lines_and_no_process(machine, tmp_pa
     assert set(re.findall(r'"pid": (\d+)', saved["nvml.jsonl"])) == {"0"}
 
 
+def test_what_it_saves_does_not_name_the_folder_of_a_users_nccl(machine, tmp_path):
+    environment = tmp_path / "home/acme user/acme-project/.venv"
+    install_nccl(machine, environment, "2.27.3+cuda12.9")
+
+    shown = selftest(machine, "--nccl", environment, "--save", tmp_path / "saved", "--output=json").stdout
+
+    saved = {path.name: data.decode() for path, data in files_of(tmp_path / "saved").items()}
+    assert "acme-project" in shown
+    assert [name for name, text in saved.items() if "acme" in text] == []
+    assert "NCCL 2.27.3 for CUDA 12.9 at [removed]/libnccl.so.2" in saved["selftest.json"]
+
+
 def test_masks_fit_together_across_files_and_leave_versions_alone():
     files = {
         "a": "Serial Number: 1650123456789 on 10.1.2.3",
