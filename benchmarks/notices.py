@@ -9,6 +9,7 @@ from benchmarks.pipeline import VALUES, XID_ROUNDS, seconds_until
 from gpugate.api.notice import fault_condition
 from gpugate.api.record import Json
 from gpugate.kube.client import GPUNODES, STRATEGIC_PATCH, namespaced
+from sandbox.boot_tests import wait_for_boot_tests
 from sandbox.hardware.faults.kernel_log import xid_line
 from sandbox.scenes.workloads import start_job
 from sandbox.shell import wait_for
@@ -69,6 +70,7 @@ def _loses_the_race(stage: Stage, *, logged: bool) -> bool:
 def measure() -> dict[str, float]:
     with FullCluster() as cluster:
         cluster.install(VALUES)
+        wait_for_boot_tests(cluster)
         stage = Stage(cluster)
         ours, floor = zip(*(_latency(stage) for _ in range(XID_ROUNDS)), strict=True)
         return {

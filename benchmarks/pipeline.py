@@ -13,6 +13,7 @@ from gpugate.api.record import Json
 from gpugate.config.agent import AgentSettings
 from gpugate.kube.client import NODES, namespaced
 from gpugate.util.errors import GpugateError
+from sandbox.boot_tests import wait_for_boot_tests
 from sandbox.cluster import has_taint
 from sandbox.hardware.faults.kernel_log import xid_line
 from sandbox.images import BASE
@@ -174,6 +175,7 @@ def _gang(stage: Stage) -> dict[str, float]:
 def measure() -> dict[str, float]:
     with FullCluster() as cluster:
         cluster.install(VALUES)
+        wait_for_boot_tests(cluster)
         stage = Stage(cluster)
         return {
             **_preflight(stage),

@@ -105,6 +105,13 @@ def sharing(run: Run, gpus: Sequence[Gpu]) -> str:
     )
 
 
+def idle_gpus(run: Run) -> list[Gpu]:
+    """Returns the whole GPUs that nothing is using. It only reads."""
+    gpus = [gpu for gpu in testable_gpus(run) if not gpu.mig]
+    busy = _busy(run, gpus)
+    return [gpu for gpu in gpus if gpu.index not in busy]
+
+
 def check_idle(run: Run, gpus: Sequence[Gpu]) -> bool:
     """Records whether GPUs that are not shared are idle, and returns that.
 

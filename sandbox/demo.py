@@ -4,6 +4,7 @@ import time
 from itertools import groupby
 
 from gpugate.util.errors import GpugateError
+from sandbox.boot_tests import wait_for_boot_tests
 from sandbox.cluster import Cluster
 from sandbox.paths import log_dir
 from sandbox.shell import console
@@ -23,6 +24,7 @@ def play(cluster: Cluster, scenes: list[Scene]) -> None:
             *earlier, last = group
             for scene in (*earlier, last):
                 started.install(scene.values)
+                wait_for_boot_tests(started)
                 title = f"Scene {playable.index(scene) + 1} of {len(playable)}, {scene.name}: {scene.title}"
                 console.print(f"\n{title}", style="bold")
                 stage = Stage(started)

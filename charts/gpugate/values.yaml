@@ -603,6 +603,9 @@ verify:
 
 # Tests of new nodes and of idle GPUs.
 tests:
+  # Give a node's free GPUs a quick test when it is first seen, and after each reboot or driver change. The
+  # runner does it, and allocates nothing.
+  boot: true
   # The level for a node that registers with the unverified taint.
   newNodes: quick
   # Tests of GPUs that no pod is using.

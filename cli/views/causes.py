@@ -120,7 +120,8 @@ def _of_check(failed: FailedCheck, inventory: Sequence[str]) -> ShownCause:
     gpus = _positions(failed.gpus, inventory)
     text = f"{failed.check} failed" + (f": {failed.message}" if failed.message else "")
     pod = f"the pod {failed.namespace}/{failed.pod}"
-    own = f"gpugate's runner, on the GPUs of {pod}" if failed.by_runner else "gpugate's own pod"
+    where = f"on the GPUs of {pod}" if failed.pod_uid else "in the boot test"
+    own = f"gpugate's runner, {where}" if failed.by_runner else "gpugate's own pod"
     witness = own if failed.confirmed else f"{pod}, unconfirmed"
     return ShownCause(
         failed.code or "CheckFailed",

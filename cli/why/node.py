@@ -46,6 +46,7 @@ def explain_node(facts: NodeFacts, events: Sequence[Json], now: float) -> Accoun
             *map(_window, open_windows(spec)),
             *(Item(verdict=Verdict.INCONCLUSIVE, text=text, note=True) for text in notes),
             *_last_test(facts, now),
+            *_boot_test(facts),
             *_what_is_watched(facts, verdict, now),
         ),
         timeline=_timeline(facts, events),
@@ -131,6 +132,15 @@ def _last_test(facts: NodeFacts, now: float) -> Iterator[Item]:
             text += f"; it did not have GPU {', '.join(map(str, last.untested))}"
         said = (f"{each.check}: {each.verdict or 'not run'}" for each in last.checks)
         yield Item(verdict=last.node_verdict, text=text, evidence=(", ".join(said),))
+
+
+def _boot_test(facts: NodeFacts) -> Iterator[Item]:
+    test = facts.spec.boot_test
+    if test is None or (test.ended and not test.note) or facts.spec.incident:
+        return
+    progress = "has ended without testing every GPU" if test.ended else "has yet to test every GPU"
+    evidence = (test.note,) if test.note else ()
+    yield Item(verdict=Verdict.INCONCLUSIVE, text=f"the boot test {progress}", evidence=evidence, note=True)
 
 
 def _withdrawn(facts: NodeFacts) -> Iterator[Item]:

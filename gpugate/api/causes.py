@@ -178,7 +178,7 @@ class FailedCheck(BaseCause):
     level: Level | None = None  # it failed in a burn-in, which a lighter run does not repeat
     settings_of: str = ""  # the namespace whose own settings it ran with; empty for the chart's
     confirmed: bool = False
-    by_runner: bool = False  # the node's runner saw it, on the GPUs of the user's pod that is named below
+    by_runner: bool = False  # the node's runner saw it: on the GPUs of the pod named below, or on free ones
     since: Time = 0  # when it first failed with this code
     repaired: bool = False  # since it failed, so only another run can tell whether it still does
     needs_person: bool = False  # a pass clears it only in the verification that `gpugate release` asks for

@@ -13,7 +13,7 @@ from gpugate.api.order import Order
 from gpugate.api.record import Record, Time
 from gpugate.api.report import Acknowledgement, Shape
 from gpugate.api.request import RequestProgress
-from gpugate.api.runs import LastTest, Run
+from gpugate.api.runs import BootTest, LastTest, Run
 from gpugate.api.speeds import Outlier, PartSpeeds
 from gpugate.api.transitions import Wait
 
@@ -132,6 +132,7 @@ class GpuNodeSpec(Record):
     requests: tuple[RequestProgress, ...] = ()  # oldest first
     ack: Ack | None = None
     last_test: LastTest | None = None
+    boot_test: BootTest | None = None
     deep_tests: dict[str, int] = Field(default_factory=dict)  # by the start of a GPU's UUID, when it had one
     speeds: dict[str, PartSpeeds] = Field(default_factory=dict)  # by UUID or adapter
     outliers: tuple[Outlier, ...] = ()

@@ -1,5 +1,7 @@
 """`status.runner` of a GpuNode, which the node's runner owns. It is gpugate's own word, not a tenant's."""
 
+from enum import StrEnum
+
 from gpugate.api.record import Record
 from gpugate.api.result import CheckResult
 
@@ -18,12 +20,30 @@ class ProvenFailure(Record):
     result: CheckResult
 
 
+class Skip(StrEnum):
+    """Why the boot test left a GPU alone."""
+
+    ALLOCATED = "allocated"
+    BUSY = "busy"  # no pod has it, but a process does
+    SHARED = "shared"  # by MIG, MPS or time-slicing
+    NOT_OFFERED = "notOffered"  # the device plugin has withdrawn it, or has never had it
+
+
+class SkippedGpu(Record):
+    uuid: str
+    why: Skip
+
+
 class Retest(Record):
-    """The answer to a run on GPUs that a pod still has."""
+    """The answer to a run that the controller asked for: on GPUs that a pod still has, or the boot test."""
 
     step: str
     results: tuple[CheckResult, ...] = ()
     doubt: str = ""  # why it settled nothing
+    # The rest is only for the boot test.
+    skipped: tuple[SkippedGpu, ...] = ()
+    had_adapters: bool = False
+    unconfirmed: str = ""  # the code of a failure that counts only if the next run has it too
 
 
 class RunnerReport(Record):

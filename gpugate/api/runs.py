@@ -15,10 +15,11 @@ class Purpose(StrEnum):
     ON_DEMAND = "onDemand"
     IDLE = "idle"
     BASELINE = "baseline"
+    BOOT = "boot"
 
 
 class RunPlan(Record):
-    """What gpugate's own pod is to do."""
+    """What gpugate's own pod, or the node's runner, is to do."""
 
     purpose: Purpose
     level: Level
@@ -29,6 +30,7 @@ class RunPlan(Record):
     gang: str | None = None  # for `nccl-peers`: the runs that test each other. Without, it is given partners
     gang_size: int | None = None
     request: str = ""  # the uid of the GpuRequest that asked for it
+    by_dra: bool = False  # for the boot test: the node offers its GPUs through DRA
 
     @property
     def gives_way(self) -> bool:
@@ -49,6 +51,31 @@ class Run(Record):
     doubt: str = ""  # why it settled nothing, in words
     launched: bool = False  # for a run that jobs may preempt: its pod has been seen
     noted: bool = False  # its results are in `lastTest`
+
+    @property
+    def by_runner(self) -> bool:
+        """Says whether the node's runner does it, so that no pod is made."""
+        return bool(self.holder) or self.plan.purpose is Purpose.BOOT
+
+
+class BootTest(Record):
+    """How far the quick test that follows each boot and driver change has come. It can take several runs."""
+
+    boot_id: str
+    driver: str
+    node_type: str  # its id
+    passed: tuple[str, ...] = ()  # the starts of the GPUs' UUIDs
+    shared: tuple[str, ...] = ()  # likewise, of the GPUs that it will never have
+    ended: bool = False  # only a new baseline can bring another run
+    called_off: bool = False  # not even that can
+    note: str = ""  # why some GPUs have not passed, in words
+    runs: int = 0
+    next_run: Time = 0
+    waits_for: tuple[str, ...] = ()  # the uids of pods. The untested GPUs stay taken until one of them goes
+    no_baseline: str = ""  # the test that failed in the latest run, and that had no baseline
+    unconfirmed: str = ""  # the code of the latest run's failure, which counts if the next run has it too
+    unanswered: bool = False  # the runner has not answered the latest run
+    crashes: int = 0  # how many boots in a row have ended in that state
 
 
 class CheckSummary(Record):

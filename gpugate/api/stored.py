@@ -16,7 +16,7 @@ _MIGRATIONS = {1: from_v1, 2: from_v2}
 _INDEPENDENT = (
     *("history", "repairs", "recoveries", "relapses", "waivers", "requests"),
     *("acknowledged", "settledReports", "seenFailures", "nodeType", "earlierFaultsOf"),
-    *("lastTest", "deepTests", "speeds", "outliers"),
+    *("lastTest", "bootTest", "deepTests", "speeds", "outliers"),
     *("probationUntil", "offender", "forgiven", "maintenance"),
 )
 

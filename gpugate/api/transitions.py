@@ -195,6 +195,7 @@ ALLOWED = frozenset((source, rule.target, rule.reason) for rule in TRANSITIONS f
 
 class Wait(StrEnum):
     AGENT = "Agent"
+    BOOT_TEST = "BootTest"
     BRAKE = "Brake"
     CHECK_POD = "CheckPod"
     DISRUPTED_BUDGET = "DisruptedBudget"
@@ -228,6 +229,7 @@ class Wait(StrEnum):
 
 _WORDS = {
     Wait.AGENT: "the agent to see whether the fault has cleared",
+    Wait.BOOT_TEST: "the node's runner to test the free GPUs",
     Wait.BRAKE: "`gpugate resume --fault {}`: other nodes have the same fault",
     Wait.CHECK_POD: "gpugate's own pod {}",
     Wait.DRIVER_UPGRADE: "the driver upgrade to end",

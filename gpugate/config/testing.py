@@ -12,6 +12,11 @@ class IdleTests(Section):
 
 
 class Tests(Section):
+    boot: bool = setting(
+        True,
+        "Give a node's free GPUs a quick test when it is first seen, and after each reboot or driver change. "
+        "The runner does it, and allocates nothing.",
+    )
     new_nodes: Level = setting(Level.QUICK, "The level for a node that registers with the unverified taint.")
     idle: IdleTests = setting(IdleTests, "Tests of GPUs that no pod is using.")
     compute: bool = setting(

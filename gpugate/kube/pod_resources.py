@@ -35,12 +35,22 @@ def find_kubelet_root(host_root: Path, stated: str) -> str | None:
 
 
 def list_pod_devices(host_root: Path, kubelet_root: str, *, patience: float = _SECONDS) -> list[PodDevices]:
+    return read_pod_devices(_ask(host_root, kubelet_root, "List", patience))
+
+
+def list_offered_devices(host_root: Path, kubelet_root: str) -> list[Device]:
+    """Returns the devices that the node's plugins offer as healthy, whether or not a pod has them."""
+    groups = values(_ask(host_root, kubelet_root, "GetAllocatableResources", _SECONDS), 1)
+    return [Device("", text(group, 1), each.decode()) for group in groups for each in values(group, 2)]
+
+
+def _ask(host_root: Path, kubelet_root: str, method: str, patience: float) -> bytes:
     """It connects afresh each time, since a kubelet that restarts makes its socket anew."""
     socket = resolve(host_root, f"{kubelet_root}/{_SOCKET}")
     deadline = time.monotonic() + patience
     while True:
         try:
-            return read_pod_devices(call(socket, "/v1.PodResourcesLister/List", timeout=_SECONDS))
+            return call(socket, f"/v1.PodResourcesLister/{method}", timeout=_SECONDS)
         except OSError as error:
             if time.monotonic() >= deadline:
                 raise GpugateError(f"the kubelet does not say which devices pods have: {error}") from error

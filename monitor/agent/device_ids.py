@@ -74,12 +74,20 @@ def verbs_of(rdma: list[Device], uid: str, containers: Collection[str], host_roo
         return {}
     ids = {each.id for each in rdma}
     addresses = {"{}:{}:{}.{}".format(*found.groups()) for each in ids if (found := _PCI.search(each))}
-    granted, verbs = _granted_files(uid, containers, host_root), {}
+    granted = _granted_files(uid, containers, host_root)
+    return {
+        file: pci
+        for file, (pci, name) in all_verbs(host_root).items()
+        if file in granted or pci in addresses or name in ids
+    }
+
+
+def all_verbs(host_root: Path) -> dict[str, tuple[str, str]]:
+    """By the name of its device file, the PCI address and the name of each of the node's adapters."""
+    verbs = {}
     for folder in host_root.glob("sys/class/infiniband_verbs/uverbs*"):
         with suppress(OSError):
-            pci = (folder / "device").resolve().name
-            if folder.name in granted or pci in addresses or (folder / "ibdev").read_text().strip() in ids:
-                verbs[folder.name] = pci
+            verbs[folder.name] = (folder / "device").resolve().name, (folder / "ibdev").read_text().strip()
     return verbs
 
 

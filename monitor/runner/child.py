@@ -16,13 +16,14 @@ import pynvml
 from gpugate.api import names
 from gpugate.api.checks import BUILT_IN
 from gpugate.api.findings import Finding, Verdict
+from gpugate.checking.request import CheckRequest
 from gpugate.util.errors import GpugateError
 from monitor.runner.confine import confine
 from monitor.runner.device_files import basic_files, gpu_files
 from monitor.runner.job import RUNNER_FAILED, Job, Progress
 from monitor.runner.topology import TOPOLOGY_VARIABLE
 from preflight.entrypoint import perform
-from preflight.gpus import own_snapshot, sharing
+from preflight.gpus import idle_gpus, own_snapshot, sharing
 from preflight.outcome import Outcome
 from preflight.run import NotTested, Run
 from preflight.worker import Worker, WorkerFailed
@@ -71,15 +72,22 @@ def _prepare(job: Job, check: str) -> None:
     os.environ.update(job.variables, NVIDIA_VISIBLE_DEVICES=",".join(gpus))
 
 
+def _look(request: CheckRequest, seconds: float) -> Run:
+    return Run(request, time.monotonic() + seconds, lambda line: None, Path())
+
+
+def _find_idle_gpus(job: Job) -> Outcome:
+    try:
+        idle = idle_gpus(_look(job.request, job.request.checks.nvml.timeout))
+    except NotTested as error:
+        return Outcome.untested(error.code, str(error))
+    return Outcome(gpus=tuple(gpu.uuid for gpu in idle))
+
+
 def _is_alone(job: Job) -> bool:
     """Says whether no other process is on the GPUs, not even one of the pod's own sidecars."""
     node = job.request.node.model_copy(update={"sidecar_pids": ()})
-    look = Run(
-        job.request.model_copy(update={"node": node}),
-        time.monotonic() + _NVML_SECONDS,
-        lambda line: None,
-        Path(),
-    )
+    look = _look(job.request.model_copy(update={"node": node}), _NVML_SECONDS)
     with suppress(NotTested):
         return not sharing(look, own_snapshot(look).gpus)
     return False
@@ -101,6 +109,9 @@ def main(check: str) -> None:
         if Path(f"/proc/{os.getppid()}").exists():
             _tell(Progress(say="checks can list the node's processes, since this kernel is older than 5.8"))
         _tell(Progress(outcome=Outcome()))
+        return
+    if job.only_look:
+        _tell(Progress(outcome=_find_idle_gpus(job)))
         return
     # An adapter that has moved into the pod's network shows only in this process's own sysfs.
     own = Path("/", _ADAPTERS)

@@ -1,6 +1,6 @@
 """The GPUs, RDMA adapters and device files on which a pod's check is to run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from gpugate.api.record import Record
@@ -55,8 +55,13 @@ def devices_of(
         adapters=tuple(sorted(set(verbs.values()))),
         adapters_shared=bool(verbs) and share_adapters(verbs.values(), others, host_root, kinds),
         # A slice's check only reads, and needs to see the GPUs in order to find its own.
-        files=(
-            *(f"nvidia{gpu.minor}" for gpu in sorted(gpus) if slices or gpu.uuid in uuids),
-            *(f"infiniband/{name}" for name in ([*sorted(verbs), "rdma_cm"] if verbs else ())),
-        ),
+        files=device_files((gpu for gpu in gpus if slices or gpu.uuid in uuids), verbs),
+    )
+
+
+def device_files(gpus: Iterable[DriverGpu], verbs: Collection[str]) -> tuple[str, ...]:
+    """Returns the names under /dev of these GPUs and adapters."""
+    return (
+        *(f"nvidia{gpu.minor}" for gpu in sorted(gpus)),
+        *(f"infiniband/{name}" for name in ([*sorted(verbs), "rdma_cm"] if verbs else ())),
     )

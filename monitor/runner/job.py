@@ -23,6 +23,7 @@ class Job(Record):
     memory: int
     topology_file: Path | None = None  # the node's, for NCCL
     rehearsal: bool = False  # the child only confines itself, and gets no GPU's device file
+    only_look: bool = False  # the child runs no check, and its outcome has those of the GPUs that are idle
 
 
 class Progress(Record):

@@ -1,4 +1,4 @@
-"""The pods of this node that have yet to start, as the runner needs to know them."""
+"""The pods of this node, as the runner needs to know them."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +10,15 @@ from gpugate.api.checks import BUILT_IN
 from gpugate.api.record import Json
 from gpugate.checking import channel
 from gpugate.checking.request import CheckRequest
-from gpugate.kube.pods import annotations_of, check_containers, check_of, requests_of
+from gpugate.config.resources import ResourceNames
+from gpugate.kube.pods import (
+    annotations_of,
+    check_containers,
+    check_of,
+    effective_requests,
+    gpu_requests,
+    requests_of,
+)
 
 
 class Asker(NamedTuple):
@@ -39,9 +47,48 @@ class PendingPod:
     group: str = ""  # its assignment for `nccl-peers`
 
 
+class BoundPod(NamedTuple):
+    """A pod of this node that has not ended, with or without checks."""
+
+    namespace: str
+    name: str
+    uid: str
+    wants_devices: bool = False  # of any kind, by an extended resource or by a claim
+    is_starting: bool = False  # it wants devices, and the kubelet may have yet to choose them
+    gpus: int = 0  # how many it asks for by an extended resource
+    has_claims: bool = False  # a container names one
+    shares_gpus: bool = False  # it asks for a part of a GPU that another scheduler chooses
+
+
+def read_bound_pod(pod: Json, kinds: ResourceNames) -> BoundPod:
+    metadata, spec = pod["metadata"], pod["spec"]
+    containers = (*spec.get("initContainers", ()), *spec["containers"])
+    wants_devices = bool(spec.get("resourceClaims")) or any(map(_has_devices, containers))
+    return BoundPod(
+        metadata["namespace"],
+        metadata["name"],
+        metadata["uid"],
+        wants_devices,
+        is_starting=wants_devices and _is_pending(pod),
+        gpus=sum(gpu_requests(spec, kinds).values()),
+        has_claims=any(each.get("resources", {}).get("claims") for each in containers),
+        shares_gpus=any(amount and kinds.is_share(name) for name, amount in effective_requests(spec).items()),
+    )
+
+
+def salvage_bound_pod(pod: Json) -> BoundPod:
+    """A pod that cannot be read may be about to get any GPU."""
+    metadata = pod["metadata"]
+    return BoundPod(metadata["namespace"], metadata["name"], metadata["uid"], True, is_starting=True)
+
+
+def _is_pending(pod: Json) -> bool:
+    return bool(pod.get("status", {}).get("phase", "Pending") == "Pending")
+
+
 def read_pending_pod(pod: Json) -> PendingPod | None:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
-    if "deletionTimestamp" in metadata or not check_containers(pod):
+    if "deletionTimestamp" in metadata or not (_is_pending(pod) and check_containers(pod)):
         return None
     inits, apps = spec["initContainers"], frozenset(each["name"] for each in spec["containers"])
     empty_dirs = {each["name"] for each in spec.get("volumes", ()) if "emptyDir" in each}

@@ -104,17 +104,29 @@ class CheckProcess:
     def _is_out_of_memory(self, limit: int) -> bool:
         return self._cgroup.was_out_of_memory() if self._cgroup else memory_of(self._process.pid) > limit
 
-    def close(self) -> None:
-        """Ends the process. One that is stuck in the driver cannot be killed, so no wait here is long."""
-        if self._has_job:
+    def close(self, *, at_once: bool = False) -> None:
+        """Ends the process. One that is stuck in the driver cannot be killed, so no wait here is long.
+
+        `at_once` gives it no time to tidy up, and returns when its children have let go of the GPUs too.
+        """
+        if self._has_job and not at_once:
             self._process.terminate()
             wait_for_exit(self._process, _TO_STOP)
         self._kill()
         for pipe in filter(None, (self._process.stdin, self._process.stdout, self._lifeline)):
             pipe.close()
         wait_for_exit(self._process, 1)
+        if at_once:
+            self._wait_for_children()
         if self._cgroup:
             self._cgroup.remove_once_empty()
+
+    def _wait_for_children(self) -> None:
+        deadline = time.monotonic() + _TO_STOP
+        with suppress(ProcessLookupError):
+            while time.monotonic() < deadline:
+                os.killpg(self._process.pid, 0)
+                time.sleep(_GLANCE)
 
     def _kill(self) -> None:
         with suppress(ProcessLookupError):

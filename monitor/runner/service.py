@@ -5,7 +5,9 @@ import logging
 import os
 import signal
 import threading
+import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -13,7 +15,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from gpugate.api.baselines import Baselines
 from gpugate.api.names import BASELINES_CONFIGMAP
 from gpugate.api.runner_report import Retest
-from gpugate.api.runs import Run
+from gpugate.api.runs import Purpose, Run
 from gpugate.checking.policy import Policies
 from gpugate.config.root import Settings
 from gpugate.kube.backoff import Backoff
@@ -21,9 +23,10 @@ from gpugate.kube.client import GPUNODES, PODS, Api, namespaced
 from gpugate.kube.informer import Informer
 from gpugate.kube.probes import count_problems, serve_probes
 from monitor.agent.host import Host
+from monitor.runner.boot_test import BootTestRun
 from monitor.runner.knowledge import Knowledge, read_knowledge
 from monitor.runner.metrics import Metrics
-from monitor.runner.pods import PendingPod, read_pending_pod
+from monitor.runner.pods import BoundPod, PendingPod, read_bound_pod, read_pending_pod, salvage_bound_pod
 from monitor.runner.publisher import Publisher
 from monitor.runner.tester import Tester
 from monitor.runner.visit import Services, Visit
@@ -31,6 +34,8 @@ from monitor.runner.visit import Services, Visit
 log = logging.getLogger(__name__)
 
 _TO_SYNC = 5.0
+# A controller that runs has given up on an older boot test. One that is down could not pause it.
+_MAX_BOOT_TEST_AGE = 300.0
 _NO_KUBELET = "the kubelet's pod-resources socket was not found: set runner.kubeletRoot"
 
 
@@ -39,6 +44,7 @@ class Runner:
         self, settings: Settings, host: Host, api: Api, namespace: str, node: str, scratch: Path
     ) -> None:
         self._name, self._registry = node, CollectorRegistry()
+        self._settings, self._host, self._api = settings, host, api
         self._lock_folder, self._serving = host.state_file.parent, threading.Event()
         self._tester = Tester(settings, host, scratch, self._knowledge)
         self._publisher = Publisher(api, node, host, self._knowledge, self._tester.kubelet_root)
@@ -72,11 +78,12 @@ class Runner:
         self._pods = Informer(
             api,
             PODS,
-            transform=read_pending_pod,
-            on_change=self._on_pod,
-            query={"fieldSelector": f"spec.nodeName={node},status.phase=Pending"},
+            transform=partial(read_bound_pod, kinds=settings.resource_names),
+            salvage=salvage_bound_pod,
+            query={"fieldSelector": f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"},
             backoff_once_synced=Backoff(0.5, 5),
         )
+        self._pods.add_store(read_pending_pod, self._on_pod)
 
     def serve(self, address: str, port: int) -> None:
         """Until SIGTERM. A check that is under way then asks the next runner."""
@@ -136,13 +143,31 @@ class Runner:
         self._obey()
 
     def _awaited(self) -> Run | None:
-        run = self._knowledge().spec.run
-        return run if run and run.holder and run.ended is None else None
+        run = self._knowledge().spec.run_under_way
+        return run if run and run.by_runner else None
 
     def _obey(self) -> None:
         if (run := self._awaited()) and run.step != self._begun and self._serving.is_set():
             self._begun = run.step
-            threading.Thread(target=self._retest, args=[run], name="retest", daemon=True).start()
+            perform = self._boot_test if run.plan.purpose is Purpose.BOOT else self._retest
+            threading.Thread(target=perform, args=[run], name=run.step, daemon=True).start()
+
+    def _bound_pods(self) -> list[BoundPod] | None:
+        return list(self._pods.snapshot().values()) if self._pods.is_current else None
+
+    def _boot_test(self, run: Run) -> None:
+        """A run from before a reboot gets no answer, from which the controller learns how it ended."""
+        asked = self._knowledge().spec.boot_test
+        is_of_this_boot = asked is not None and asked.boot_id == self._host.boot().id
+        if not is_of_this_boot or self._api.now() > run.started + _MAX_BOOT_TEST_AGE:
+            return
+        deadline = time.monotonic() + _TO_SYNC
+        while not self._pods.is_current and time.monotonic() < deadline:  # the runner has only just started
+            time.sleep(0.05)
+        test = BootTestRun(run, self._services, self._settings, self._host, self._knowledge, self._bound_pods)
+        answer = test.perform()
+        log.info("the boot test has ended", extra={"step": run.step, "doubt": answer.doubt})
+        self._publisher.answer(answer)
 
     def _retest(self, run: Run) -> None:
         visit = self._visits.get(run.holder)

@@ -26,6 +26,7 @@ from monitor.runner.devices import Devices, devices_of
 from monitor.runner.driver import DriverLinks
 from monitor.runner.job import MEMORY_FACTOR, Job, Progress
 from monitor.runner.knowledge import Knowledge
+from monitor.runner.loan import Loan
 from monitor.runner.neighbours import pids_of
 from monitor.runner.passes import Passes
 from monitor.runner.pods import PendingPod
@@ -39,6 +40,7 @@ log = logging.getLogger(__name__)
 # Twice the GPUs of the largest common node. Only slices and replicas bring more pods at once.
 MOST_AT_ONCE = 16
 _LONGEST_QUEUE = 20.0
+DRIVER_RELEASED = "DriverReleased"
 
 
 class _DriverWanted(Exception):
@@ -56,6 +58,8 @@ class Test:
     network: str | None = None  # the pod's namespace, for a check that uses its adapters
     node: NodeFacts = field(default_factory=NodeFacts)
     group: str | None = None  # a test with others stands in for no later one
+    borrowed: bool = False  # no pod has the devices, and any pod may get them at any moment
+    only_look: bool = False  # as in `Job`
 
     @property
     def uses_rdma(self) -> bool:
@@ -90,6 +94,7 @@ class Tester:
         self._links = DriverLinks(host, settings.agent.nvml.driver_roots, scratch)
         self._slots = threading.BoundedSemaphore(MOST_AT_ONCE)
         self.passes = Passes(host)
+        self.loan = Loan()
         self.confinement = ConfinementProof(host.root, self._links)
         self._cpus = max(1, len(host.bus_gpus()))  # NCCL keeps a thread busy for each GPU
         try:
@@ -165,7 +170,7 @@ class Tester:
                 self._slots.release()
         except _DriverWanted:
             return Progress(
-                outcome=Outcome.untested("DriverReleased", "a GPU is being reset, or the driver upgraded")
+                outcome=Outcome.untested(DRIVER_RELEASED, "a GPU is being reset, or the driver upgraded")
             )
         except GpugateError as error:
             return Progress(outcome=Outcome.untested(RUNNER_UNAVAILABLE, str(error)))
@@ -196,10 +201,11 @@ class Tester:
                 network=test.network,
                 memory=int(MEMORY_FACTOR * check.memory_for(len(devices.gpus))),
                 topology_file=topology_file if check.fabric else None,
+                only_look=test.only_look,
             )
             ended = process.run(job, say, tick)
         finally:
-            process.close()
+            process.close(at_once=test.borrowed)
         outcome = ended.outcome or Outcome()
         if test.uses_rdma and not request.rdma and request.checks.nccl_loopback.rdma.enabled:
             message = "RDMA not tested: the runner cannot tell which adapters the pod has; try runIn: pod"
@@ -208,6 +214,7 @@ class Tester:
         # A pass on a GPU that was shared may have been at a lower level than the settings ask for.
         whole = (
             test.group is None
+            and not test.borrowed
             and not request.shared
             and not (request.rdma and test.node.adapters_shared)
             and all(each.code != SHARED_GPU for each in outcome.findings)

@@ -127,6 +127,7 @@ class Visit:
             log.exception("a request failed", extra=about)
 
     def _wait_for_gpus(self, caller: door.Caller) -> None:
+        self._tester.loan.recall()
         if not self._gpus.acquire(blocking=False):
             caller.send(say="gpugate is testing these GPUs itself; waiting for that to end")
             while not self._gpus.acquire(timeout=0.1):

@@ -6,6 +6,7 @@ from gpugate.api import names
 from gpugate.api.findings import Verdict
 from gpugate.api.record import Json
 from gpugate.api.result import CheckResult
+from sandbox.boot_tests import NO_BOOT_TEST
 from sandbox.images import BASE
 from sandbox.incidents import History, baselines, give_new_driver
 from sandbox.nodes.node import HOST_ROOT
@@ -140,5 +141,10 @@ def _warning(stage: Stage) -> str | None:
 
 
 SCENES = [
-    Scene("awkward-fleet", "Odd but healthy nodes stop no pod, and blame needs a baseline", awkward_fleet)
+    Scene(
+        "awkward-fleet",
+        "Odd but healthy nodes stop no pod, and blame needs a baseline",
+        awkward_fleet,
+        NO_BOOT_TEST,
+    )
 ]

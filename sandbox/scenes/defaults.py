@@ -8,6 +8,7 @@ from gpugate.api.names import Condition
 from gpugate.api.record import Json
 from gpugate.api.result import CheckResult
 from gpugate.kube.client import GPUNODES, namespaced
+from sandbox.boot_tests import NO_BOOT_TEST
 from sandbox.cluster import NAMESPACE
 from sandbox.incidents import History, baselines, lifecycle, running_on
 from sandbox.shell import wait_for
@@ -157,5 +158,10 @@ SCENES = [
         needs_kubelets=False,
         needs_many_nodes=True,
     ),
-    Scene("wrong-floor", "A floor that no node has met stops no job, but a collapse does", wrong_floor),
+    Scene(
+        "wrong-floor",
+        "A floor that no node has met stops no job, but a collapse does",
+        wrong_floor,
+        NO_BOOT_TEST,
+    ),
 ]

@@ -16,6 +16,7 @@ from gpugate.api.record import Json
 from gpugate.fleet.supply import DRA_DRIVER
 from gpugate.kube.client import NODES, PODS, namespaced
 from gpugate.util.errors import GpugateError
+from sandbox.boot_tests import wait_for_boot_tests
 from sandbox.cluster import GPU, NODE_MODELS, RDMA, merged
 from sandbox.control_plane import ControlPlane
 from sandbox.images import build_images
@@ -90,6 +91,7 @@ class FullCluster(InstalledCluster):
             for name in names:
                 self.wait_for_node(name, [RDMA] if dra else [GPU, RDMA])
                 wait_for(f"gpugate's pods on {name}", partial(self._is_served, name), 120)
+            wait_for_boot_tests(self, names)
             yield
         finally:
             for name in self.nodes.keys() & names:

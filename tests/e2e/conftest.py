@@ -1,5 +1,6 @@
 import pytest
 
+from sandbox.boot_tests import wait_for_boot_tests
 from sandbox.stage import Stage
 from sandbox.tiers.full import FullCluster
 
@@ -23,6 +24,7 @@ def values():
 def cluster(shared_cluster, values):
     """Real kubelets with the chart installed. Afterwards the hardware is healthy and no node is held."""
     shared_cluster.install(values)
+    wait_for_boot_tests(shared_cluster)
     yield shared_cluster
     Stage(shared_cluster).tidy()
 

@@ -76,9 +76,10 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               wait:
-                description: 'Type: string. Values: Agent, Brake, CheckPod, DisruptedBudget, DriverUpgrade, FailedPod,
-                  Fault, FreeGpu, HeldBudget, HoldTime, HourlyBudget, Human, Maintenance, OthersWork, NextRun, OtherNodes,
-                  Pods, PoolHeldBudget, Release, Repair, ReplaceBudget, Resume, Runner, Settle, SharedFault, SuspectBudget.'
+                description: 'Type: string. Values: Agent, BootTest, Brake, CheckPod, DisruptedBudget, DriverUpgrade,
+                  FailedPod, Fault, FreeGpu, HeldBudget, HoldTime, HourlyBudget, Human, Maintenance, OthersWork,
+                  NextRun, OtherNodes, Pods, PoolHeldBudget, Release, Repair, ReplaceBudget, Resume, Runner, Settle,
+                  SharedFault, SuspectBudget.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               waitingFor:
@@ -1242,13 +1243,13 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
                   plan:
-                    description: 'What gpugate''s own pod is to do. Type: object.'
+                    description: 'What gpugate''s own pod, or the node''s runner, is to do. Type: object.'
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                     properties:
                       purpose:
                         description: 'Type: string. Values: confirm, verify, newNode, intermittent, onDemand, idle,
-                          baseline.'
+                          baseline, boot.'
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       level:
@@ -1286,6 +1287,10 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                       request:
                         description: 'Type: string.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      byDra:
+                        description: 'Type: boolean.'
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                   number:
@@ -1754,7 +1759,7 @@ spec:
                               x-kubernetes-preserve-unknown-fields: true
                             purpose:
                               description: 'Type: string. Values: confirm, verify, newNode, intermittent, onDemand,
-                                idle, baseline.'
+                                idle, baseline, boot.'
                               nullable: true
                               x-kubernetes-preserve-unknown-fields: true
                             verdict:
@@ -1867,7 +1872,7 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   purpose:
                     description: 'Type: string. Values: confirm, verify, newNode, intermittent, onDemand, idle,
-                      baseline.'
+                      baseline, boot.'
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                   verdict:
@@ -1907,6 +1912,84 @@ spec:
                       description: 'Type: integer.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
+              bootTest:
+                description: 'How far the quick test that follows each boot and driver change has come. It can take
+                  several runs. Type: object.'
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  bootId:
+                    description: 'Type: string.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  driver:
+                    description: 'Type: string.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  nodeType:
+                    description: 'Type: string.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  passed:
+                    description: 'Type: array.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                    items:
+                      description: 'Type: string.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                  shared:
+                    description: 'Type: array.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                    items:
+                      description: 'Type: string.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                  ended:
+                    description: 'Type: boolean.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  calledOff:
+                    description: 'Type: boolean.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  note:
+                    description: 'Type: string.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  runs:
+                    description: 'Type: integer.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  nextRun:
+                    description: 'Type: number.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  waitsFor:
+                    description: 'Type: array.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                    items:
+                      description: 'Type: string.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                  noBaseline:
+                    description: 'Type: string.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  unconfirmed:
+                    description: 'Type: string.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  unanswered:
+                    description: 'Type: boolean.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  crashes:
+                    description: 'Type: integer.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
               deepTests:
                 description: 'Type: object.'
                 nullable: true
@@ -2643,7 +2726,8 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                   retest:
-                    description: 'The answer to a run on GPUs that a pod still has. Type: object.'
+                    description: 'The answer to a run that the controller asked for: on GPUs that a pod still has,
+                      or the boot test. Type: object.'
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                     properties:
@@ -2773,6 +2857,32 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                       doubt:
+                        description: 'Type: string.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      skipped:
+                        description: 'Type: array.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                        items:
+                          description: 'Type: object.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            uuid:
+                              description: 'Type: string.'
+                              nullable: true
+                              x-kubernetes-preserve-unknown-fields: true
+                            why:
+                              description: 'Why the boot test left a GPU alone. Type: string. Values: allocated,
+                                busy, shared, notOffered.'
+                              nullable: true
+                              x-kubernetes-preserve-unknown-fields: true
+                      hadAdapters:
+                        description: 'Type: boolean.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      unconfirmed:
                         description: 'Type: string.'
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true

@@ -180,9 +180,11 @@ def _adapter_models(report: Report) -> str:
 def _read_runner(report: object) -> RunnerReport | None:
     """Without it, a failure is still reported by its pod."""
     try:
-        return _one_copy(RunnerReport.model_validate(report)) if report else None
+        read = RunnerReport.model_validate(report) if report else None
     except ValidationError:
         return None
+    # A check's result is this node's own, and the speeds in it have no hash.
+    return _one_copy(read) if read and not (read.retest or read.failures) else read
 
 
 def _one_copy(record: R) -> R:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpugate.api.history import History
+from gpugate.api.runs import Purpose
 from gpugate.kube.client import ApiError
 from gpugate.kube.workqueue import Priority
 from monitor.controller.cache.read_nodes import read_spec
@@ -118,7 +119,9 @@ class Recorder(Reconciler[str]):
         else:
             swapped = bool(before.gpus and record.gpus) and set(before.gpus) != set(record.gpus)
             troubled = any(map(self._index.has_trouble, record.gpus))
-            stale = bool(spec.history or spec.last_test or swapped or troubled)
+            # Every node has a boot test, so that alone is not worth one more object for each.
+            tested = spec.last_test is not None and spec.last_test.purpose is not Purpose.BOOT
+            stale = bool(spec.history or tested or swapped or troubled)
 
         def update(history: History, now: float) -> None:
             if gone and spec.history and history.through > spec.history[-1].at:

@@ -6,12 +6,14 @@ from gpugate.api.baselines import IDLE, NodeType, PendingTest, Test
 from gpugate.api.checks import BUILT_IN
 from gpugate.api.findings import Verdict
 from gpugate.api.names import COMPUTE, NCCL_LOOPBACK, NVML
+from gpugate.api.runs import Purpose
 from gpugate.util.text import printable
 from monitor.controller.cache.snapshot import Outcome, Pod
 from monitor.controller.node import reports
 from monitor.controller.node.actions import RecordBaselines
 from monitor.controller.node.budgets import HOUR
 from monitor.controller.node.context import Context
+from monitor.controller.node.diagnostics.result import result_of
 from monitor.controller.node.effects import Effects, Then, Update, WakeAt
 
 # A pending test is forgotten once no pod has shown it for this long.
@@ -88,7 +90,9 @@ def _update_pending(ctx: Context) -> Effects:
         return
     recent = (entry for entry in ctx.spec.pending_tests if ctx.now < entry.seen + _PENDING_FOR)
     pending = {entry.subject: entry for entry in recent}
-    outcomes = list(_outcomes(ctx, (*ctx.view.pods, *ctx.view.check_pods)))
+    outcomes: list[tuple[Pod | None, Outcome]] = [*_outcomes(ctx, (*ctx.view.pods, *ctx.view.check_pods))]
+    if (run := result_of(ctx)) and run.plan.purpose is Purpose.BOOT:
+        outcomes += [(None, outcome) for outcome in run.outcomes]
     for pod, outcome in outcomes:
         for new in _pending_from(ctx, pod, outcome):
             old = pending.get(new.subject)
@@ -145,10 +149,14 @@ def _merged(old: PendingTest, new: PendingTest) -> PendingTest:
     return new.replace(**kept)
 
 
-def _pending_from(ctx: Context, pod: Pod, outcome: Outcome) -> Iterator[PendingTest]:
-    """Yields what one check's result leaves open. Unless the pod is gpugate's, a user can have written it."""
+def _pending_from(ctx: Context, pod: Pod | None, outcome: Outcome) -> Iterator[PendingTest]:
+    """Yields what one check's result leaves open. A user can have written that of a user's pod.
+
+    The boot test's results have no pod.
+    """
     entry = PendingTest(check=outcome.check, seen=outcome.finished, settings_of=_settings_of(ctx, pod))
-    for test in () if pod.step else outcome.tests_passed:
+    by_user = pod is not None and not pod.step
+    for test in outcome.tests_passed if by_user else ():
         # gpugate's own pod tests the RDMA path only with all of its GPUs.
         can_be_given = test.in_pod and not (test.rdma and test.gpus < len(ctx.inventory))
         if can_be_given and str(test) not in ctx.baselines and _is_genuine(ctx, test, entry):
@@ -161,13 +169,13 @@ def _pending_from(ctx: Context, pod: Pod, outcome: Outcome) -> Iterator[PendingT
     if not (failed := Test.parse(result.no_baseline or "")):
         if not (_tests_of(ctx, outcome.check) or outcome.tests_passed):
             yield entry
-    elif pod.step or _is_genuine(ctx, failed, entry):
-        own, known = bool(pod.step), str(failed) in ctx.baselines
+    elif not by_user or _is_genuine(ctx, failed, entry):
+        own, known = bool(pod and pod.step), str(failed) in ctx.baselines
         yield entry.replace(test=str(failed), in_own_pod=own, has_baseline=known, answered=own and not known)
 
 
-def _settings_of(ctx: Context, pod: Pod) -> str:
-    if pod.step:
+def _settings_of(ctx: Context, pod: Pod | None) -> str:
+    if pod is None or pod.step:
         return ctx.spec.run.plan.settings_of if ctx.spec.run else ""
     return reports.settings_of(ctx, pod.namespace)
 

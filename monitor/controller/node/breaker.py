@@ -102,6 +102,12 @@ class Breaker:
             self._trips[signature] = trips
         return self._trips[signature]
 
+    def has_tripped_for(self, condition: str) -> bool:
+        """Says whether any fault of this condition is widespread."""
+        return any(
+            self.trips(signature) for signature in self._onsets if signature.startswith(f"{condition}/")
+        )
+
     def _thresholds(self, onsets: dict[str, Onset]) -> Iterator[_Threshold]:
         """Yields the thresholds. Where a node is over several, the last one counts."""
         rule = self._settings

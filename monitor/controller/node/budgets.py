@@ -31,6 +31,7 @@ class Budget(StrEnum):
     SUSPECT = "suspect"  # a report is being tested; the fleet and each namespace
     UNSETTLED = "unsettled"  # a report has needed a human; the same
     IDLE_TESTS = "idleTests"
+    BOOT_TESTS = "bootTests"
     BASELINE_RUNS = "baselineRuns"  # each type of node
 
 
@@ -84,6 +85,7 @@ def claims_of(node: Node, spec: GpuNodeSpec, now: float) -> frozenset[Claim]:
         Budget.DISRUPTED: spec.state in (State.DRAINING, State.REPAIRING) or evicting,
         Budget.DISRUPTED_PER_HOUR: spec.disrupted_at is not None and now < spec.disrupted_at + HOUR,
         Budget.IDLE_TESTS: run and run.plan.purpose is Purpose.IDLE,
+        Budget.BOOT_TESTS: run and run.plan.purpose is Purpose.BOOT,
     }
     claims = {(budget, scope_of(pool)) for budget in takes if takes[budget] for pool in _pools_of(node)}
     if run and run.plan.purpose is Purpose.BASELINE and spec.node_type:

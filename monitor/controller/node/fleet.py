@@ -10,7 +10,7 @@ from gpugate.api.checks import Level
 from gpugate.api.findings import Verdict
 from gpugate.api.gpunode import SettledReport, Settlement
 from gpugate.api.incident import Shared
-from gpugate.api.names import State
+from gpugate.api.names import Condition, State
 from gpugate.api.report import Shape
 from gpugate.api.speeds import Metric
 from gpugate.checking.policy import Policies
@@ -18,6 +18,10 @@ from gpugate.config.root import Settings
 from monitor.controller.cache.snapshot import Onset
 from monitor.controller.node.breaker import Breaker
 from monitor.controller.node.budgets import FLEET, HOUR, Budget, Budgets, Claim
+
+# So many nodes have their boot test at a time. That spreads out the writes of an install on a large fleet,
+# and lets the circuit breaker trip before a mistake of ours has reached many nodes.
+_BOOT_TEST_SHARE, _MIN_BOOT_TESTS, _MAX_BOOT_TESTS = 0.05, 4, 64
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,6 +35,7 @@ class NodeSummary:
     shape: tuple[str, Shape] | None = None  # with the name of the nodes that it is compared with
     speeds: dict[tuple[str, Metric], float] | None = None
     idle_due: float | None = None  # since when it has been waiting for an idle test
+    boot_test_due: bool = False
     type_id: str = ""
     pending_tests: tuple[tuple[NodeType, PendingTest], ...] = ()
     drained_at: float | None = None
@@ -63,6 +68,7 @@ class Fleet:
         self._shapes: defaultdict[str, Counter[Shape]] = defaultdict(Counter)
         self._usual_shapes: dict[str, Shape | None] = {}
         self._idle_queue: list[str] | None = None
+        self._boot_test_queue: dict[str, None] = {}  # the nodes that are due, in the order of their arrival
         self._affects_all = False
         self.has_demand = False  # a GPU pod that cannot preempt a test has lately waited for a node
 
@@ -87,6 +93,10 @@ class Fleet:
             self._count_shape(new.shape, 1)
         if old.idle_due != new.idle_due:
             self._idle_queue = None
+        if new.boot_test_due:
+            self._boot_test_queue[node] = None
+        else:
+            self._boot_test_queue.pop(node, None)
         _set_member(self._with_reports, node, bool(new.settled_reports))
         _set_member(self._with_pending_tests, node, bool(new.pending_tests))
         if set(_wanted_by(old)) != set(_wanted_by(new)):
@@ -97,6 +107,10 @@ class Fleet:
         affected = self.budgets.take_affected() | self.breaker.take_affected()
         if self._settings.tests.idle.enabled:
             affected.update(self.next_for_idle_test())
+        if self._boot_test_queue:
+            testing = self.budgets.holders(Budget.BOOT_TESTS)
+            waiting = (node for node in self._boot_test_queue if node not in testing)
+            affected.update(islice(waiting, self.room_for_boot_tests()))
         return affected
 
     def take_affects_all(self) -> bool:
@@ -158,6 +172,14 @@ class Fleet:
         testing = self.budgets.holders(Budget.IDLE_TESTS)
         waiting = (name for name in self._idle_queue if name not in testing)
         return list(islice(waiting, self.budgets.room_for_idle_tests()))
+
+    def room_for_boot_tests(self, *, besides: str = "") -> int:
+        """Returns how many may start. None may while many nodes fail a check, as that may be our mistake."""
+        if self.breaker.has_tripped_for(Condition.PREFLIGHT):
+            return 0
+        share = int(_BOOT_TEST_SHARE * self.budgets.used(Budget.NODES))
+        limit = min(max(share, _MIN_BOOT_TESTS), _MAX_BOOT_TESTS)
+        return max(0, limit - self.budgets.used(Budget.BOOT_TESTS, besides=besides))
 
     def _recent_reports(self, namespace: str, now: float) -> list[SettledReport]:
         start = now - self._settings.confirm.window

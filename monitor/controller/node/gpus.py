@@ -50,6 +50,14 @@ def free_gpus(view: NodeSnapshot, settings: Settings) -> int:
     return max(0, node.allocatable[node.gpu_resource] - used)
 
 
+def free_whole_gpus(view: NodeSnapshot, settings: Settings) -> int:
+    """Counts the GPUs that a device plugin offers whole and that no pod has, also beside MIG slices."""
+    node, kinds = view.node, settings.resource_names
+    whole = {name for name in node.allocatable if kinds.is_gpu(name) and not kinds.is_partial(name)}
+    used = sum(count for pod in view.pods if not pod.finished for name, count in pod.gpus if name in whole)
+    return max(0, sum(node.allocatable[name] for name in whole) - used)
+
+
 def _unclaimed(view: NodeSnapshot, settings: Settings, pods: list[Pod]) -> int:
     """Counts the free GPUs under DRA. A site's own claim template needs an empty node."""
     record, stated = view.record, bool(settings.verify.resource_claim_template)

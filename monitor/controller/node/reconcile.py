@@ -35,7 +35,7 @@ from monitor.controller.node.actions import Action, CreateMaintenance, PatchNode
 from monitor.controller.node.budgets import HOUR, Budget
 from monitor.controller.node.conditions import condition_changes
 from monitor.controller.node.context import Context
-from monitor.controller.node.diagnostics import baseline, on_demand, queue, suspected_gpu
+from monitor.controller.node.diagnostics import baseline, boot, on_demand, queue, suspected_gpu
 from monitor.controller.node.draft import NO_WAIT, Draft
 from monitor.controller.node.effects import AddCauses, Effects, Note, Then, Update, UpdateIncident, WakeAt
 from monitor.controller.node.eviction import Evict, Grounds
@@ -85,7 +85,7 @@ def _instruct_agent(ctx: Context) -> Effects:
 
 
 # These bring the record up to date with the world.
-_FIRST = (shapes.update, baselines.update, _admit_unchecked, suspected_gpu.lapse, windows.update)
+_FIRST = (shapes.update, baselines.update, boot.update, _admit_unchecked, suspected_gpu.lapse, windows.update)
 # These run in turn, until one of them moves the node or stops the rest.
 _DECIDING = (
     lost_record.recover,

@@ -11,7 +11,7 @@ from monitor.controller.cache.snapshot import Onset
 from monitor.controller.node.breaker import resume_order
 from monitor.controller.node.budgets import Budget, claims_of, scope_of
 from monitor.controller.node.context import Context
-from monitor.controller.node.diagnostics import idle
+from monitor.controller.node.diagnostics import boot, idle
 from monitor.controller.node.fleet import NodeSummary
 from monitor.controller.node.shapes import shape_of
 
@@ -49,6 +49,7 @@ def summarise(ctx: Context) -> NodeSummary:
         shape=shape_of(ctx.view),
         speeds=medians(spec.speeds.values()) or None,
         idle_due=due if due <= ctx.now and not idle.is_under_way(ctx) else None,
+        boot_test_due=boot.due_at(ctx) <= ctx.now,
         type_id=sys.intern(spec.node_type.id) if spec.node_type else "",
         pending_tests=tuple((spec.node_type, entry) for entry in spec.pending_tests if spec.node_type),
         drained_at=spec.disrupted_at,

@@ -6,6 +6,7 @@ import pytest
 
 from gpugate.fleet.supply import DRA_DRIVER
 from gpugate.kube.client import namespaced
+from sandbox.boot_tests import NO_BOOT_TEST
 from sandbox.incidents import History, baselines, give_new_driver
 from sandbox.nodes.dra_driver import API
 from sandbox.scenes.workloads import by_claim
@@ -17,6 +18,7 @@ def has_failed(pod):
     return pod["status"].get("phase") == "Failed"
 
 
+@pytest.mark.parametrize("values", [NO_BOOT_TEST])
 @pytest.mark.parametrize("node", ["a100", "dra"])
 def test_the_only_node_of_a_type_gets_its_baseline_and_is_then_held_for_a_cuda_error(cluster, stage, node):
     team, spec = stage.namespace(), pod_spec(gpus=1, on=node)

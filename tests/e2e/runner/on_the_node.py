@@ -13,9 +13,9 @@ def runner_pod(cluster):
     return next((pod for pod in cluster.service_pods("runner") if node_of(pod) == NODE), None)
 
 
-def processes(cluster, words):
+def processes(cluster, words, node=NODE):
     """Those of the node whose command line has these words."""
-    namespace = Path(f"/proc/{cluster.nodes[NODE].daemons['containerd'].pid}/ns/pid_for_children").readlink()
+    namespace = Path(f"/proc/{cluster.nodes[node].daemons['containerd'].pid}/ns/pid_for_children").readlink()
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
         try:
@@ -26,11 +26,11 @@ def processes(cluster, words):
     return found
 
 
-def busy_check(cluster):
+def busy_check(cluster, node=NODE):
     def has_cuda(folder):
         try:
             return "libcuda" in (folder / "maps").read_text()
         except OSError:
             return False
 
-    return next(filter(has_cuda, processes(cluster, b"monitor.runner.child")), None)
+    return next(filter(has_cuda, processes(cluster, b"monitor.runner.child", node)), None)

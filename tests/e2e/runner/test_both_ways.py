@@ -6,6 +6,7 @@ import pytest
 
 from gpugate.api import names
 from gpugate.api.checks import DEFAULT_CHECKS
+from sandbox.boot_tests import NO_BOOT_TEST
 from sandbox.incidents import History, baselines, give_new_driver, lifecycle
 from sandbox.scenes.gate import slow_nvlink
 from sandbox.scenes.runner import restart_kubelet, run_checked
@@ -63,6 +64,7 @@ def test_a_slow_link_stops_a_pod_whose_checks_run_in_it_once_the_type_has_passed
     slow_nvlink(stage, running_in("pod"))
 
 
+@pytest.mark.parametrize("values", [NO_BOOT_TEST])
 def test_a_collapse_in_a_pod_with_no_baseline_is_found_by_gpugates_own_test(cluster, stage, namespace):
     give_new_driver(cluster, "h100")
     history = History(cluster, "h100")

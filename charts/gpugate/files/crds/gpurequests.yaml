@@ -203,6 +203,7 @@ spec:
                     - onDemand
                     - idle
                     - baseline
+                    - boot
                   verdict:
                     type: string
                     enum:

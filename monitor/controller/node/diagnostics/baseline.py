@@ -118,7 +118,7 @@ def note_answers(ctx: Context, run: RunResult) -> Effects:
 def _after_run(ctx: Context, entry: PendingTest, run: RunResult) -> PendingTest:
     if (test := Test.parse(entry.test)) is None:
         return entry
-    subject = test._replace(in_pod=True).subject
+    subject = test.subject if run.origin.by_runner else test._replace(in_pod=True).subject
     for outcome in run.outcomes:
         if release.not_covered(ctx, entry.gpus, outcome):
             continue

@@ -7,7 +7,7 @@ from gpugate.api import names
 from gpugate.api.checks import Level
 from gpugate.api.findings import Verdict
 from gpugate.api.result import CheckResult, abbreviated, same_gpu
-from gpugate.api.runs import CheckSummary, LastTest
+from gpugate.api.runs import CheckSummary, LastTest, Purpose
 from gpugate.api.speeds import Metric, PartSpeeds
 from gpugate.api.transitions import Remark
 from gpugate.fleet import outliers
@@ -52,6 +52,9 @@ def _last_test(ctx: Context, run: RunResult, tested: tuple[str, ...]) -> LastTes
         judgement = release.judge(ctx, Proof(gpus=tested), run)
         missing = judgement.missing
         verdict = Verdict.HEALTHY if judgement.conclusive and not missing else Verdict.INCONCLUSIVE
+    # The boot test takes the GPUs as they come free, and its runs add up.
+    earlier = ctx.spec.boot_test.passed if ctx.spec.boot_test and run.plan.purpose is Purpose.BOOT else ()
+    covered = {*tested, *in_inventory(ctx.view, earlier)}
     return LastTest(
         at=ctx.now,
         level=run.plan.level,
@@ -59,7 +62,7 @@ def _last_test(ctx: Context, run: RunResult, tested: tuple[str, ...]) -> LastTes
         verdict=verdict,
         missing=missing,
         checks=tuple(map(_summary, run.outcomes)),
-        untested=tuple(index for index, gpu in enumerate(ctx.inventory) if gpu not in tested),
+        untested=tuple(index for index, gpu in enumerate(ctx.inventory) if gpu not in covered),
     )
 
 

@@ -16,6 +16,7 @@ from monitor.controller.node.actions import RunChecks, StopChecks
 from monitor.controller.node.context import Context
 from monitor.controller.node.diagnostics import (
     baseline,
+    boot,
     confirm,
     idle,
     last_test,
@@ -35,11 +36,17 @@ def _end_run(ctx: Context, result: RunResult) -> Effects:
     yield EndRun()
 
 
+def _give_up(ctx: Context, doubt: str) -> Effects:
+    yield EndRun(doubt)
+
+
 class _Source(NamedTuple):
     purposes: tuple[Purpose, ...]
     # Returns the run that it wants now, also while that is under way; or else when it may want one.
     request: Callable[[Context], Diagnostic | WakeAt | None]
     judge: Callable[[Context, RunResult], Effects] = _end_run
+    # Ends a run for which the runner has no result. It is told why.
+    give_up: Callable[[Context, str], Effects] = _give_up
 
 
 # By priority.
@@ -48,6 +55,7 @@ _SOURCES = (
     _Source((Purpose.VERIFY, Purpose.NEW_NODE), verification.request, verification.judge),
     _Source((Purpose.ON_DEMAND,), on_demand.request, on_demand.judge),
     _Source((Purpose.INTERMITTENT,), suspected_gpu.request, suspected_gpu.judge),
+    _Source((Purpose.BOOT,), boot.request, boot.judge, boot.end_run),
     _Source((Purpose.BASELINE,), baseline.request),
     _Source((Purpose.IDLE,), idle.request),
 )
@@ -64,6 +72,7 @@ def note_result(ctx: Context) -> Effects:
         yield from last_test.note(ctx, result)
         yield from suspected_gpu.note_pass(ctx, result)
         yield Then(on_demand.note_test, result)
+        yield Then(boot.note_result, result)
 
 
 def advance(ctx: Context) -> Effects:
@@ -87,8 +96,8 @@ def _serve(ctx: Context, source: _Source, wanted: Diagnostic) -> Effects:
         yield from _start(ctx, wanted, run)
     elif result := result_of(ctx):
         yield from source.judge(ctx, result)
-    elif run.holder:
-        yield from _follow_runner(ctx, run)
+    elif run.by_runner:
+        yield from _follow_runner(ctx, source, run)
     else:
         yield from _follow_pod(ctx, run, wanted)
 
@@ -105,7 +114,7 @@ def _start(ctx: Context, wanted: Diagnostic, previous: Run | None) -> Effects:
     gpus = max(1, sum(count for _, count in holder.gpus)) if holder else free_gpus(ctx.view, ctx.settings)
     if ctx.spec.incident and reports.stuck_pods(ctx):
         yield WaitFor(Wait.FAILED_POD)
-    elif not gpus:
+    elif not (gpus or wanted.plan.purpose is Purpose.BOOT):  # for that, the runner finds the GPUs
         yield WaitFor(Wait.FREE_GPU)
     elif previous and ctx.now < (retry_at := _retry_time(ctx, previous, wanted, gpus)):
         yield WaitFor(Wait.NEXT_RUN, previous.doubt, until=retry_at)
@@ -116,6 +125,8 @@ def _start(ctx: Context, wanted: Diagnostic, previous: Run | None) -> Effects:
             run=Run(plan=wanted.plan, number=number, step=step, gpus=gpus, holder=uid, started=ctx.now)
         )
         yield from wanted.on_start
+        if wanted.plan.purpose is Purpose.BOOT:  # no pod has to be created, so that saves a write
+            yield WaitFor(Wait.BOOT_TEST)
 
 
 def _retry_time(ctx: Context, previous: Run, wanted: Diagnostic, gpus: int) -> float:
@@ -129,17 +140,19 @@ def _retry_time(ctx: Context, previous: Run, wanted: Diagnostic, gpus: int) -> f
     return (previous.ended or 0) + ctx.settings.verify.retry_after
 
 
-def _follow_runner(ctx: Context, run: Run) -> Effects:
+def _follow_runner(ctx: Context, source: _Source, run: Run) -> Effects:
     deadline = run.started + plans.longest(ctx, run.plan) + _RUNNERS_GRACE
     holder = next((pod for pod in ctx.view.pods if pod.uid == run.holder and not pod.finished), None)
     if retest := retest_of(ctx, run):
-        yield EndRun(printable(retest.doubt, 200))
-    elif holder is None:
+        yield from source.give_up(ctx, printable(retest.doubt, 200))
+    elif run.holder and holder is None:
         yield EndRun()
     elif ctx.now >= deadline:
-        yield EndRun(plans.NO_RUNNER)
-    else:
+        yield from source.give_up(ctx, plans.NO_RUNNER)
+    elif holder:
         yield WaitFor(Wait.RUNNER, f"{holder.namespace}/{holder.name}", until=deadline)
+    else:
+        yield WaitFor(Wait.BOOT_TEST, until=deadline)
 
 
 def _follow_pod(ctx: Context, run: Run, wanted: Diagnostic) -> Effects:

@@ -24,7 +24,7 @@ class Diagnostic:
 
 
 class Origin(NamedTuple):
-    """The pod on whose GPUs a check ran."""
+    """The pod on whose GPUs a check ran. The boot test has none."""
 
     namespace: str = ""
     pod: str = ""
@@ -78,7 +78,7 @@ def result_of(ctx: Context) -> RunResult | None:
     """
     if (run := ctx.spec.run_under_way) is None or ctx.node.upgrading:
         return None
-    if run.holder:
+    if run.by_runner:
         return _runners_result(ctx, run)
     pod = pod_of(ctx, run)
     if pod is None or not pod.finished or (run.plan.gives_way and pod.deletion_deadline is not None):
@@ -92,7 +92,7 @@ def _runners_result(ctx: Context, run: Run) -> RunResult | None:
     outcomes = tuple(
         Outcome(
             result.check,
-            finished=0,
+            finished=int(ctx.record.heartbeat) if ctx.record else 0,
             exit_code=0,
             verdict=result.verdict,
             result=result,
@@ -103,4 +103,6 @@ def _runners_result(ctx: Context, run: Run) -> RunResult | None:
     )
     holder = next((pod for pod in ctx.view.pods if pod.uid == run.holder), None)
     origin = Origin.of(holder, by_runner=True) if holder else Origin(pod_uid=run.holder, by_runner=True)
-    return RunResult(run.plan, run.started, outcomes, origin, bool(holder and holder.rdma))
+    return RunResult(
+        run.plan, run.started, outcomes, origin, bool(holder.rdma) if holder else retest.had_adapters
+    )

@@ -1,0 +1,132 @@
+"""Finds the GPUs and adapters that no pod has, for the boot test. Whatever is in doubt is left alone."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from gpugate.api.report import Report
+from gpugate.api.runner_report import Skip
+from gpugate.config.resources import ResourceNames
+from gpugate.hardware.rdma.reader import Reader
+from gpugate.kube.pod_resources import Device, PodDevices
+from gpugate.util.errors import GpugateError
+from monitor.agent.device_ids import DriverGpu, all_verbs, gpu_devices, gpu_of
+from monitor.runner.devices import Devices, device_files
+from monitor.runner.neighbours import share_adapters
+from monitor.runner.pods import BoundPod
+
+# InfiniBand and RoCE count in words of four bytes, and EFA in bytes.
+_BYTES_PER_COUNT = {"port_xmit_data": 4, "port_rcv_data": 4, "tx_bytes": 1, "rx_bytes": 1}
+
+
+class Allocations(NamedTuple):
+    """What the API server and the kubelet say of the node."""
+
+    pods: Collection[BoundPod]
+    listed: Collection[PodDevices]
+    offered: Collection[Device] | None  # by device plugins. None with DRA, whose offer the kubelet lacks
+
+
+def gpus_to_skip(
+    report: Report, allocations: Allocations, gpus: Collection[DriverGpu], kinds: ResourceNames
+) -> dict[str, Skip]:
+    """Returns, by UUID, why each GPU that is not spare is not. Raises GpugateError if that cannot be told."""
+    whole, shared = _offered(allocations.offered, gpus, kinds)
+    shared |= {gpu.uuid for gpu in report.gpus if gpu.mig}
+    if all(gpu.uuid in shared for gpu in report.gpus):
+        return dict.fromkeys((gpu.uuid for gpu in report.gpus), Skip.SHARED)
+    allocated = _allocated(allocations, gpus, kinds)
+    skipped = {}
+    for gpu in report.gpus:
+        if gpu.uuid in shared:
+            skipped[gpu.uuid] = Skip.SHARED
+        elif gpu.uuid in allocated:
+            skipped[gpu.uuid] = Skip.ALLOCATED
+        elif gpu.uuid not in whole:
+            skipped[gpu.uuid] = Skip.NOT_OFFERED
+    return skipped
+
+
+def _offered(
+    offered: Collection[Device] | None, gpus: Collection[DriverGpu], kinds: ResourceNames
+) -> tuple[set[str], set[str]]:
+    """Returns the GPUs that a pod could get whole, and those that are offered in parts."""
+    everything = {gpu.uuid for gpu in gpus}
+    if offered is None:
+        return everything, set()
+    whole, shared = set(), set()
+    for device in gpu_devices(offered, kinds):
+        try:
+            uuid, is_part = gpu_of(device.id, gpus)
+        except GpugateError:  # such ids are HAMi's, whose scheduler can put any pod on any GPU
+            return set(), everything
+        if is_part or kinds.is_partial(device.kind):
+            shared.add(uuid)
+        else:
+            whole.add(uuid)
+    return whole & everything, shared
+
+
+def _allocated(allocations: Allocations, gpus: Collection[DriverGpu], kinds: ResourceNames) -> set[str]:
+    for pod in allocations.pods:
+        if pod.is_starting:
+            raise GpugateError("a pod with devices was starting on the node")
+        if pod.shares_gpus:
+            raise GpugateError("a pod has a share of a GPU, and the kubelet does not say of which")
+        own = (
+            each for each in allocations.listed if (each.namespace, each.name) == (pod.namespace, pod.name)
+        )
+        devices = [device for each in own for device in each.devices]
+        # The kubelet lists no init container's GPUs, and before 1.34 by default no claims.
+        lacks_claims = pod.has_claims and not any(device.by_dra for device in devices)
+        if lacks_claims or len(gpu_devices(devices, kinds)) < pod.gpus:
+            raise GpugateError("the kubelet does not list all of a pod's devices")
+    given = gpu_devices((device for pod in allocations.listed for device in pod.devices), kinds)
+    return {gpu_of(device.id, gpus)[0] for device in given}
+
+
+def unallocated_adapters(
+    report: Report, listed: Collection[PodDevices], host_root: Path, kinds: ResourceNames
+) -> set[str]:
+    """Returns the PCI addresses of the adapters that carry data, and whose ports no pod was given."""
+    adapters = {port.pci for port in report.ports if port.pci and port.active and not port.ignored}
+    return {adapter for adapter in adapters if not share_adapters([adapter], listed, host_root, kinds)}
+
+
+def bytes_carried(rdma_folder: Path) -> dict[str, int]:
+    """Returns each adapter's traffic so far. Storage and pods in the host's network allocate none."""
+    reader = Reader(rdma_folder)
+    carried: dict[str, int] = {}
+    with suppress(OSError):
+        for port in reader.ports():
+            reader.read_counters(port, _BYTES_PER_COUNT)
+            total = sum(port.counters.get(name, 0) * size for name, size in _BYTES_PER_COUNT.items())
+            carried[port.adapter.physical_pci] = carried.get(port.adapter.physical_pci, 0) + total
+    return carried
+
+
+def spare_devices(
+    uuids: Collection[str],
+    adapters: Iterable[str],
+    *,
+    report: Report,
+    gpus: Collection[DriverGpu],
+    host_root: Path,
+) -> Devices:
+    """Describes these devices for a check.
+
+    They are not called `whole`, so a process on one of the GPUs makes a check step back, and is no fault.
+    """
+    wanted = set(adapters) if len(uuids) > 1 else set()  # a loopback needs two GPUs
+    verbs = {name: adapter for name, (adapter, _) in all_verbs(host_root).items() if adapter in wanted}
+    data_ports = {port.pci for port in report.ports if not port.ignored}
+    has_everything = len(uuids) == len(report.gpus) and data_ports <= set(verbs.values())
+    return Devices(
+        gpus=tuple(sorted(uuids)),
+        wants_rdma=bool(verbs),
+        adapters=tuple(sorted(set(verbs.values()))),
+        # What jobs have left over may be GPUs and adapters that are far apart, so their speed is not judged.
+        adapters_shared=not has_everything,
+        files=device_files((gpu for gpu in gpus if gpu.uuid in uuids), verbs),
+    )
