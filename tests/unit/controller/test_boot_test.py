@@ -7,7 +7,6 @@ from gpugate.api.baselines import Baselines, never_passed
 from gpugate.api.result import CheckResult
 from gpugate.api.runner_report import Retest, RunnerReport, SkippedGpu
 from gpugate.api.speeds import Metric, Speeds
-from gpugate.config.controller_budgets import threshold
 from gpugate.fleet.supply import Inventory
 from gpugate.kube.announcements import Announcement
 from monitor.controller.cache.read_nodes import read_gpunode
@@ -346,8 +345,7 @@ def test_a_failure_on_many_nodes_trips_the_breaker_which_starts_no_more_tests():
         answer(model, testing[0], **WRONG)
 
     waiting = [name for name, view in model.views.items() if view.spec.boot_test.runs == 0]
-    share = threshold(model.settings.quarantine.correlation.share, 100)
-    assert (len(model.held()), len(waiting)) == (share + 4, 100 - share - 4)  # four were under way
+    assert (len(model.held()), len(waiting)) == (7, 93)  # it trips at three, with four more under way
 
     model.resume("WrongAnswer")
     assert len({*under_test(model)} & {*waiting}) == 5

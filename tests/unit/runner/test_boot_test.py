@@ -54,6 +54,7 @@ class Node:
         self.settings = Settings(verify={"env": {"LD_PRELOAD": str(machine.libraries / "libnccl.so.2")}})
         monkeypatch.setattr(boot_test, "list_pod_devices", lambda *_: self.listed)
         monkeypatch.setattr(boot_test, "list_offered_devices", lambda *_: self.offered)
+        monkeypatch.setattr(boot_test, "_HOST_NETWORK", f"/proc/{os.getpid()}/ns/net")
         monkeypatch.setattr(tester, "find_kubelet_root", lambda *_: "/var/lib/kubelet")
         monkeypatch.setattr(tester, "raise_cpu_weight", lambda cpus: None)
         (folder / "links").mkdir()
@@ -167,7 +168,7 @@ def test_it_is_ended_with_no_result_and_leaves_no_process(node, event, words):
     workers = []
 
     def interrupt():
-        workers.append(wait_for("the check to load CUDA", lambda: find_worker(), every=0.05))
+        workers.append(wait_for("the check to load CUDA", find_worker, every=0.05))
         event(node)
 
     thread = threading.Thread(target=interrupt)
