@@ -84,7 +84,7 @@ class BootTestRun:
         self._kinds, self._host, self._knowledge, self._pods = settings.resource_names, host, knowledge, pods
         self._policy = services.policies.of("")
         self._kubelet_root = self._tester.kubelet_root() or "/"
-        self._known_pods: set[str] = set()  # the uids of those that were there when it began
+        self._known_pods: set[str] = set()  # the uids of those that were there first, or want no device
         self._skipped: dict[str, Skip] = {}
 
     def perform(self) -> Retest:
@@ -108,13 +108,10 @@ class BootTestRun:
 
     def _tick(self) -> None:
         """Raises _Interrupted if the test must end. It is called many times a second."""
-        known, arrived = self._knowledge(), self._kubelets_pods()
-        for pod in self._current_pods():
-            if pod.wants_devices:
-                arrived.add(pod.uid)
-            else:
-                arrived.discard(pod.uid)
-        if not arrived <= self._known_pods or self._tester.loan.is_recalled:
+        known, in_kubelet, pods = self._knowledge(), self._kubelets_pods(), self._current_pods()
+        self._known_pods.update(pod.uid for pod in pods if not pod.wants_devices)
+        present = in_kubelet.union(pod.uid for pod in pods)
+        if not present <= self._known_pods or self._tester.loan.is_recalled:
             raise _Interrupted(_POD_ARRIVED)
         if (run := known.spec.run_under_way) is None or run.step != self._run.step:
             raise _Interrupted("the controller has ended the test")

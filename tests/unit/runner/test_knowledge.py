@@ -148,7 +148,7 @@ class Process:
         self.meanwhile()
         return Progress(outcome=self.outcome)
 
-    def close(self):
+    def close(self, at_once):
         pass
 
 
