@@ -1,7 +1,5 @@
 """The boot test on real kubelets. A new driver makes it due, as a reboot does."""
 
-import os
-import signal
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -36,15 +34,13 @@ def start_hanging_test(cluster, node=NODE):
 
 @contextmanager
 def controller_stopped(cluster):
-    found = [each for node in cluster.nodes for each in processes(cluster, b"gpugate\0controller", node)]
-    assert found
-    for process in found:
-        os.kill(int(process.name), signal.SIGSTOP)
+    replicas, controller = len(cluster.service_pods("controller")), "deployment/gpugate-controller"
+    cluster.kubectl("scale", f"--namespace={NAMESPACE}", controller, "--replicas=0")
     try:
+        wait_for("the controller to end", lambda: not cluster.service_pods("controller"))
         yield
     finally:
-        for process in found:
-            os.kill(int(process.name), signal.SIGCONT)
+        cluster.kubectl("scale", f"--namespace={NAMESPACE}", controller, f"--replicas={replicas}")
 
 
 @pytest.mark.essential
@@ -81,7 +77,8 @@ def test_a_pod_ends_the_test_with_no_controller_and_the_test_goes_on_when_the_po
     check, before = start_hanging_test(cluster), lifecycle(cluster, NODE).last_test
 
     with controller_stopped(cluster):
-        stage.create_pod(team, "train", pod_spec(gpus=8, on=NODE))
+        assert check.exists()
+        stage.create_pod(team, "train", pod_spec(gpus=8, on=NODE) | {"hostPID": True})  # so that it shows
         wait_for("the workload", lambda: processes(cluster, b"sleep\0infinity"), every=0.02)
         assert (check.exists(), processes(cluster, b"monitor.runner.child")) == (False, [])
 
