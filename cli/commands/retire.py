@@ -7,6 +7,7 @@ from gpugate.api.names import LEFT_CORDONED_ANNOTATION
 from gpugate.kube.client import NODES
 from gpugate.kube.pods import annotations_of
 from gpugate.util.text import printable
+from monitor.controller.leftovers import remove_leftovers
 from monitor.controller.retire import retire
 
 
@@ -19,16 +20,16 @@ from monitor.controller.retire import retire
 def command(
     values: str | None, kubeconfig: str | None, context: str | None, namespace: str, timeout: float
 ) -> None:
-    """Stop the controller and lift every hold; a faulty node stays cordoned. `helm uninstall` runs this."""
+    """Stop gpugate and remove its marks; a faulty node stays cordoned. `helm uninstall` runs this."""
     api = connect(kubeconfig, context)
     held = retire(api, read_settings(values), namespace, timeout=timeout)
-    for node in held:
-        note = annotations_of(api.find(f"{NODES}/{node}") or {}).get(LEFT_CORDONED_ANNOTATION)
-        click.echo(
-            printable(
-                f"{node} is left cordoned: {note}"
-                if note
-                else f"{node} is no longer held, but has not been verified."
-            )
-        )
-    click.echo("No node is held.")
+    faults = remove_leftovers(api, namespace)
+    for node in sorted({*held, *faults}):
+        if note := annotations_of(api.find(f"{NODES}/{node}") or {}).get(LEFT_CORDONED_ANNOTATION):
+            line = f"{node} is left cordoned: {note}"
+        elif node in faults:
+            line = f"{node} is faulty, and gpugate has not cordoned it: {'; '.join(faults[node])}"
+        else:
+            line = f"{node} is no longer held, but has not been verified."
+        click.echo(printable(line))
+    click.echo("No node is held, and gpugate's conditions are removed.")

@@ -65,6 +65,8 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, delete{{ if $repairs }}, create{{ end }}]}
   # For `gpugate retire`, which stops the controller before it lifts the holds.
   - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [gpugate-controller], verbs: [get, patch]}
+  # It then stops the agents, so that it can remove their conditions.
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [gpugate-agent], verbs: [delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -6,11 +6,12 @@ metadata:
   annotations:
     helm.sh/hook: pre-delete
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-    # When it fails, its log names the nodes that are still held.
-    helm.sh/hook-output-log-policy: hook-failed
+    # Its log names the nodes that are faulty or, when it fails, those that are still held.
+    helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 spec:
   backoffLimit: 0
   activeDeadlineSeconds: 280
+  ttlSecondsAfterFinished: 3600
   template:
     metadata:
       labels:

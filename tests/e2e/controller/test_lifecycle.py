@@ -72,4 +72,4 @@ def test_one_bad_gpu_among_four_free_is_found_and_uninstalling_then_leaves_a_cor
     cluster.kubectl("delete", "gpunode,gpuhistory", "h100")  # or the next installation would hold it again
     assert (taints, names.HELD_LABEL in left["labels"]) == ({names.CORDON_TAINT}, False)
     assert "sums came out wrong" in left["annotations"][names.LEFT_CORDONED_ANNOTATION]
-    assert cluster.condition("h100", Condition.PREFLIGHT) == "Unknown"
+    assert cluster.condition("h100", Condition.PREFLIGHT) is None

@@ -123,6 +123,18 @@ def test_retiring_lifts_every_hold_or_names_those_that_are_left(cluster, rig, gp
         False,
     )
     assert not any(cluster.node(name)["spec"] for name in ("b", "new"))
+    assert [condition["type"] for condition in cluster.node("a")["status"]["conditions"]] == ["Ready"]
+
+
+def test_retiring_names_a_faulty_node_that_was_never_held(cluster, rig, gpugate):
+    rig.start("a", values={"mode": "observe"})
+    rig.fail("a", "wait")
+    rig.reaches("a", "Deferred")
+    rig.controller.process.stop()
+
+    status, output = gpugate("retire", kubeconfig=cluster.account_kubeconfig("controller"))
+
+    assert (status, "a is faulty, and gpugate has not cordoned it: Gpu" in output) == (0, True), output
 
 
 def test_verify_reports_a_pool_in_one_table_and_exits_with_the_worst_verdict(rig, gpugate):

@@ -1,0 +1,56 @@
+"""Removes what gpugate would leave in the cluster after an uninstall, once every hold is lifted."""
+
+import time
+
+from gpugate.api import names
+from gpugate.kube.client import NODES, STRATEGIC_PATCH, Api, ApiError, namespaced
+from monitor.controller.manifests import jobs_path
+
+_AGENT = "gpugate-agent"
+_OWN_PODS = "app.kubernetes.io/name=gpugate"
+# An agent has 10 s to end. The pod on a node that is down never ends, but writes nothing either.
+_AGENTS_END_WITHIN = 30.0
+_NOT_FOUND = 404
+
+
+def remove_leftovers(api: Api, namespace: str) -> dict[str, list[str]]:
+    """Returns the faults that the removed conditions showed, for each node that had any."""
+    _delete_finished_work(api, namespace)
+    _stop_agents(api, namespace)
+    faults = {}
+    for node in list(api.items(NODES)):
+        name, present = node["metadata"]["name"], node.get("status", {}).get("conditions", ())
+        own = [condition for condition in present if condition["type"] in set(names.Condition)]
+        if shown := [condition for condition in own if condition["status"] == "True"]:
+            faults[name] = [f"{fault['type']}: {fault.get('message', '')}" for fault in shown]
+        if own:
+            _remove_conditions(api, name, [condition["type"] for condition in own])
+    return faults
+
+
+def _delete_finished_work(api: Api, namespace: str) -> None:
+    """Deletes the repairs' Jobs, which are otherwise kept for a day, and gpugate's pods that have ended."""
+    for job in list(api.items(jobs_path(namespace), {"labelSelector": names.STEP_LABEL})):
+        api.delete(f"{jobs_path(namespace)}/{job['metadata']['name']}", {"propagationPolicy": "Background"})
+    pods = namespaced(namespace, "pods")
+    for pod in list(api.items(pods, {"labelSelector": _OWN_PODS})):
+        if pod["status"].get("phase") in ("Succeeded", "Failed"):
+            api.delete(f"{pods}/{pod['metadata']['name']}")
+
+
+def _stop_agents(api: Api, namespace: str) -> None:
+    """A running agent would write its conditions again at once."""
+    api.delete(namespaced(namespace, "daemonsets", _AGENT, group="apps/v1"))
+    query = {"labelSelector": f"{_OWN_PODS},app.kubernetes.io/component=agent", "limit": "1"}
+    deadline = time.monotonic() + _AGENTS_END_WITHIN
+    while api.get(namespaced(namespace, "pods"), query)["items"] and time.monotonic() < deadline:
+        time.sleep(0.5)
+
+
+def _remove_conditions(api: Api, node: str, kinds: list[str]) -> None:
+    removals = [{"type": kind, "$patch": "delete"} for kind in kinds]
+    try:
+        api.patch(f"{NODES}/{node}/status", {"status": {"conditions": removals}}, STRATEGIC_PATCH)
+    except ApiError as error:
+        if error.status != _NOT_FOUND:
+            raise
