@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from certs.bundle import trusts
 from certs.issue import Identity
+from cli.doctor.protections import OPT_IN
 from cli.doctor.result import Result, failed, ok, warning
 from cli.views.terminal import age, counted, some
 from gpugate.api import names
@@ -44,10 +45,7 @@ def judge_injection(
 ) -> Result:
     """`answers` holds, for each namespace tried, the pod as it would be stored, or why it was refused."""
     if not answers:
-        label = f"{names.PREFLIGHT_LABEL}={names.PREFLIGHT_ENABLED}"
-        return failed(
-            "no namespace has opted in, so no pod is checked", fix=f"kubectl label namespace NAME {label}"
-        )
+        return failed("no namespace has opted in, so no pod is checked", fix=OPT_IN)
     pods = {name: each for name, each in answers.items() if not isinstance(each, str)}
     refusals = [f"{name}: {each}" for name, each in answers.items() if isinstance(each, str)]
     bare = {

@@ -7,9 +7,11 @@ from functools import cached_property
 
 from certs.keeper import CONFIGURATION, CONFIGURATIONS
 from cli.doctor import admission, crds, monitoring, neighbours, nodes
+from cli.doctor.images import judge_images
+from cli.doctor.protections import summarize
 from cli.doctor.real_check import run_real_check
 from cli.doctor.resources import judge_resource_names
-from cli.doctor.result import REAL_CHECK, Diagnosis, Outcome, Result, failed, ok, skipped, warning
+from cli.doctor.result import REAL_CHECK, Diagnosis, Outcome, Result, Summary, failed, ok, skipped, warning
 from cli.doctor.tolerations import intolerant_of, judge_tolerations
 from cli.doctor.versions import judge_versions
 from cli.views import fleet
@@ -37,6 +39,7 @@ class Examination:
 
     def run(self) -> Diagnosis:
         checks: dict[str, Callable[[], Result]] = {
+            "images": lambda: judge_images(self._own_pods, self._namespace),
             "crds": lambda: crds.judge_crds(self._api.find(crds.DISCOVERY), self._api.find(crds.OPENAPI)),
             "injection": self._injection,
             "certificate": self._certificate,
@@ -59,9 +62,24 @@ class Examination:
             "scraping": self._scraping,
         }
         results = {name: _attempt(check) for name, check in checks.items()}
-        return Diagnosis(
-            ok=all(each.outcome is not Outcome.FAILED for each in results.values()), checks=results
-        )
+        failures = [result for result in results.values() if result.outcome is Outcome.FAILED]
+        summary = self._summary(results["monitors"])
+        if failures:
+            summary = summary.replace(next_step=failures[0].fix)
+        return Diagnosis(ok=not failures, checks=results, summary=summary)
+
+    def _summary(self, monitors: Result) -> Summary:
+        try:
+            opted_in = bool(self._opted_in)
+        except ApiError:  # the check `injection` has said so
+            return Summary()
+        has_rules = self._settings.metrics.alerts.enabled and monitors.outcome is Outcome.OK
+        return summarize(self._settings, opted_in=opted_in, has_alert_rules=has_rules)
+
+    @cached_property
+    def _own_pods(self) -> list[Json]:
+        query = {"labelSelector": "app.kubernetes.io/name=gpugate"}
+        return list(self._api.items(namespaced(self._namespace, "pods"), query))
 
     @cached_property
     def _fleet(self) -> list[fleet.FleetNode]:
@@ -148,9 +166,11 @@ class Examination:
         """The nodes with a ready pod of it, or None where it is not a DaemonSet."""
         if all(key_of(each) != f"{self._namespace}/gpugate-{component}" for each in self._daemon_sets):
             return None
-        selector = f"app.kubernetes.io/name=gpugate,app.kubernetes.io/component={component}"
-        pods = self._api.items(namespaced(self._namespace, "pods"), {"labelSelector": selector})
-        return {pod["spec"].get("nodeName") for pod in pods if _is_ready(pod)}
+        return {
+            pod["spec"].get("nodeName")
+            for pod in self._own_pods
+            if pod["metadata"]["labels"].get("app.kubernetes.io/component") == component and _is_ready(pod)
+        }
 
     def _agents(self) -> Result:
         running = self._ready_on("agent")
@@ -165,7 +185,7 @@ class Examination:
 
     def _versions(self) -> Result:
         chart, leader = chart_version(self._api, self._namespace), controller_term(self._api, self._namespace)
-        return judge_versions(chart, leader, self._fleet)
+        return judge_versions(chart, leader, self._fleet, runner_enabled=self._settings.runner.enabled)
 
     def _resource_names(self) -> Result:
         root = dra_root(self._api)

@@ -1,9 +1,9 @@
 """Whether gpugate sees every GPU."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 
-from cli.doctor.result import Result, failed, ok, skipped, warning
+from cli.doctor.result import Result, failed, grouped, names_by, ok, skipped, warning
 from cli.views.fleet import FleetNode
 from cli.views.never_passed import find_never_passed
 from cli.views.terminal import age, counted, some
@@ -47,13 +47,13 @@ def judge_agents(
     if all(_is_in_maintenance(member) for member, _ in troubled):
         return warning(
             f"no working agent on {counted(len(troubles), 'node')} in maintenance, which may be switched off",
-            _grouped(troubles),
+            grouped(troubles),
             fix="run `gpugate doctor` again when the work is done",
         )
     selector = ",".join(f"{key}={value}" for key, value in settings.agent.node_selector.items())
     return failed(
         f"no working agent on {len(troubles):,} of {counted(len(fleet), 'GPU node')}",
-        _grouped(troubles),
+        grouped(troubles),
         fix=f"see that the nodes match agent.nodeSelector ({selector or 'empty'}) and agent.tolerations, "
         "and that "
         f"Pod Security allows privileged pods: `kubectl -n {namespace} describe daemonset gpugate-agent`",
@@ -96,7 +96,7 @@ def judge_watches(fleet: Sequence[FleetNode]) -> Result:
     blind = [
         (member.node.name, f"{', '.join(watches)}: {reason}")
         for member in healthy
-        for reason, watches in _by_text(
+        for reason, watches in names_by(
             (each.name, each.reason) for each in member.unarmed if each.applicable and each.name != _DCGM
         ).items()
     ]
@@ -104,7 +104,7 @@ def judge_watches(fleet: Sequence[FleetNode]) -> Result:
         return ok(f"all that apply are armed on {_each_of(healthy)}{_left_out(reporting)}")
     return failed(
         f"some are blind on {counted(len(dict(blind)), 'node')}",
-        _grouped(blind),
+        grouped(blind),
         fix="remove the cause named above. The agent needs the driver loaded, "
         "its libraries under one of agent.nvml.driverRoots, and the node's root at hostRoot",
     )
@@ -126,14 +126,14 @@ def judge_gpus(fleet: Sequence[FleetNode]) -> Result:
     if unequal:
         return failed(
             f"the agent and Kubernetes disagree on {counted(len(unequal), 'node')}",
-            _grouped(unequal),
+            grouped(unequal),
             fix="if fewer are advertised, see the device plugin's or DRA driver's log on that node; "
             "if fewer are seen, run `nvidia-smi` there",
         )
     if doubtful:
         return warning(
             "more are advertised than seen, which is taken to be time-slicing",
-            _grouped(doubtful),
+            grouped(doubtful),
             fix=f"if it is, label the nodes {REPLICAS_LABEL}=N; if not, GPUs are missing",
         )
     seen = sum(each.record.inventory.gpus for each in healthy)
@@ -143,14 +143,18 @@ def judge_gpus(fleet: Sequence[FleetNode]) -> Result:
 def judge_dcgm(fleet: Sequence[FleetNode], settings: Settings) -> Result:
     if not (reporting := _reporting(fleet)):
         return skipped(_NO_REPORTS)
+    # An agent that has released the driver does not ask the hostengine.
+    released = [member for member in reporting if member.record.driver_released]
+    if not (reporting := [member for member in reporting if not member.record.driver_released]):
+        return skipped("every node is having its driver changed")
     unarmed = {
         member.node.name: watch
         for member in reporting
         for watch in member.unarmed
-        if watch.name == _DCGM and not (_is_warming_up(member) or member.record.driver_released)
+        if watch.name == _DCGM and not _is_warming_up(member)
     }
     if not unarmed:
-        return ok(f"a hostengine answers on {_each_of(reporting)}")
+        return ok(f"a hostengine answers on {_each_of(reporting)}{_left_out(released)}")
     if not settings.checks.dcgm_diag.enabled and not any(each.applicable for each in unarmed.values()):
         return skipped(
             f"dcgm-diag is off, and {len(unarmed):,} of {counted(len(reporting), 'node')} never had a "
@@ -166,7 +170,7 @@ def judge_dcgm(fleet: Sequence[FleetNode], settings: Settings) -> Result:
     return failed(
         f"not working on {len(unarmed):,} of {counted(len(reporting), 'node')}, "
         "where dcgm-diag can give no answer",
-        _grouped((name, watch.reason) for name, watch in unarmed.items()),
+        grouped((name, watch.reason) for name, watch in unarmed.items()),
         fix="run a hostengine on each node (the GPU Operator's dcgm.enabled=true) and list it in "
         "dcgm.addresses; "
         "or do without: checks.dcgmDiag.enabled=false and dcgm.addresses=[]",
@@ -209,15 +213,3 @@ def _left_out(fleet: Sequence[FleetNode]) -> str:
 
 def _each_of(fleet: Sequence[FleetNode]) -> str:
     return fleet[0].node.name if len(fleet) == 1 else f"each of {len(fleet):,} nodes"
-
-
-def _by_text(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for name, text in pairs:
-        groups[text].append(name)
-    return groups
-
-
-def _grouped(troubles: Iterable[tuple[str, str]]) -> list[str]:
-    """One line for all the nodes with the same trouble."""
-    return [f"{some(nodes)}: {text}" for text, nodes in _by_text(troubles).items()]

@@ -30,7 +30,19 @@ def render(diagnosis: Diagnosis) -> Group:
     counts = Counter(result.outcome for result in diagnosis.checks.values())
     words = {Outcome.FAILED: "failed", Outcome.WARNING: "with a warning", Outcome.SKIPPED: "skipped"}
     tally = ", ".join(f"{counts[each]} {words.get(each, 'passed')}" for each in Outcome if counts[each])
-    return Group(columns(*rows), Text(), Text.assemble(_verdict(diagnosis), f": {tally}."))
+    last_line = Text.assemble(_verdict(diagnosis), f": {tally}.")
+    return Group(columns(*rows), Text(), *_summary(diagnosis), last_line)
+
+
+def _summary(diagnosis: Diagnosis) -> list[Text]:
+    summary, lines = diagnosis.summary, []
+    on = "On:" if diagnosis.ok else "On, as far as the failures above allow:"
+    for title, sentences in ((on, summary.on), ("Still off:", summary.off)):
+        if sentences:
+            lines += [Text(title, "bold"), *(Text(f"  {sentence}.") for sentence in sentences)]
+    if summary.next_step:
+        lines.append(Text.assemble(("Next step: ", "bold cyan"), plain(summary.next_step)))
+    return [*lines, Text()] if lines else []
 
 
 def _verdict(diagnosis: Diagnosis) -> tuple[str, str]:

@@ -1,10 +1,14 @@
 """What `gpugate doctor` says. These records are also its JSON, so keys may only be added."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, TypeVar
 
+from cli.views.terminal import some
 from gpugate.api.record import Record
+
+K = TypeVar("K", bound=Hashable)
 
 REAL_CHECK = "realCheck"  # only this one shows that a GPU can be checked
 
@@ -23,10 +27,17 @@ class Result(Record):
     fix: str = ""
 
 
+class Summary(Record):
+    on: tuple[str, ...] = ()
+    off: tuple[str, ...] = ()
+    next_step: str = ""
+
+
 class Diagnosis(Record):
     v: Literal[1] = 1
     ok: bool
     checks: dict[str, Result]
+    summary: Summary = Summary()
 
 
 def ok(message: str, details: Sequence[str] = ()) -> Result:
@@ -43,3 +54,16 @@ def warning(message: str, details: Sequence[str] = (), *, fix: str) -> Result:
 
 def failed(message: str, details: Sequence[str] = (), *, fix: str) -> Result:
     return Result(outcome=Outcome.FAILED, message=message, details=tuple(details), fix=fix)
+
+
+def names_by(pairs: Iterable[tuple[str, K]]) -> dict[K, list[str]]:
+    """Takes names, each with a key, and returns the names that share each key."""
+    groups = defaultdict(list)
+    for name, key in pairs:
+        groups[key].append(name)
+    return groups
+
+
+def grouped(troubles: Iterable[tuple[str, str]]) -> list[str]:
+    """Returns one line for all the nodes or pods that have the same trouble."""
+    return [f"{some(names)}: {text}" for text, names in names_by(troubles).items()]

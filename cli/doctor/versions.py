@@ -1,9 +1,8 @@
 """Whether all parts of gpugate are of one release."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
-from cli.doctor.result import Result, ok, warning
+from cli.doctor.result import Result, names_by, ok, warning
 from cli.views.fleet import FleetNode
 from cli.views.terminal import some
 from gpugate import __version__
@@ -12,21 +11,21 @@ from gpugate.kube.election import Term
 _UNSTATED = "0.2.0 or earlier"
 
 
-def judge_versions(chart: str, leader: Term, fleet: Sequence[FleetNode]) -> Result:
+def judge_versions(chart: str, leader: Term, fleet: Sequence[FleetNode], *, runner_enabled: bool) -> Result:
     """Goes by what each service says of itself, since a node may have cached an old image under a new tag."""
-    parts: dict[str, list[str]] = defaultdict(list)
-    parts[__version__].append("this command")
-    parts[chart].append("the chart")
+    stated = [("this command", __version__), ("the chart", chart)]
     if leader.holder:
-        parts[leader.release or _UNSTATED].append("the controller")
-    nodes: dict[tuple[str, str], list[str]] = defaultdict(list)
+        stated.append(("the controller", leader.release))
+    on_nodes = []
     for member in fleet:
         if member.record.heartbeat:
-            nodes["agent", member.record.agent_release].append(member.node.name)
-        if member.record.runner:
-            nodes["runner", member.record.runner.release].append(member.node.name)
-    for (service, release), names in nodes.items():
-        parts[release or _UNSTATED].append(f"the {service} on {some(names)}")
+            on_nodes.append((member.node.name, ("agent", member.record.agent_release)))
+        # A runner that was turned off leaves its last report behind.
+        if member.record.runner and runner_enabled:
+            on_nodes.append((member.node.name, ("runner", member.record.runner.release)))
+    for (service, release), nodes in names_by(on_nodes).items():
+        stated.append((f"the {service} on {some(nodes)}", release))
+    parts = names_by((part, release or _UNSTATED) for part, release in stated)
     if len(parts) == 1:
         return ok(f"every part is {__version__}")
     return warning(

@@ -38,12 +38,16 @@ annotations:
 
 {{/* What the services' pod specs share. A third argument names the service whose placement it takes. */}}
 {{- define "gpugate.podSpec" -}}
-{{- $root := index . 0 -}}
-{{- $workload := get $root.Values (last .) -}}
 serviceAccountName: gpugate-{{ index . 1 }}
-priorityClassName: {{ $workload.priorityClassName | quote }}
+priorityClassName: {{ (get (index . 0).Values (last .)).priorityClassName | quote }}
+{{ include "gpugate.placement" . }}
+{{- end }}
+
+{{/* The part of that which needs no other object of the chart. */}}
+{{- define "gpugate.placement" -}}
+{{- $root := index . 0 -}}
 enableServiceLinks: false
-{{- with $workload.nodeSelector }}
+{{- with (get $root.Values (last .)).nodeSelector }}
 nodeSelector:
   {{- toYaml . | nindent 2 }}
 {{- end }}
@@ -132,5 +136,21 @@ preferredDuringSchedulingIgnoredDuringExecution:
 - {key: node.kubernetes.io/unschedulable, operator: Exists}
 {{- with .Values.controller.tolerations }}
 {{- toYaml . | nindent 0 }}
+{{- end }}
+{{- end }}
+
+{{/* Says what is wrong if an image still has the name that stands in for it until `make release`. */}}
+{{- define "gpugate.unpublishedImages" -}}
+{{- $images := .Values.images }}
+{{- $left := list }}
+{{- range $key, $name := dict "services" "gpugate" "checks" "gpugate-checks" }}
+{{- if eq (get $images $key) (print $name ":" $.Chart.AppVersion) }}
+{{- $left = append $left (printf "images.%s (%s)" $key (get $images $key)) }}
+{{- end }}
+{{- end }}
+{{- if and $left (ne $images.pullPolicy "Never") -}}
+this is the chart from gpugate's source, and no registry has {{ join " or " $left }}.
+Run `make release REGISTRY=...`, and install the chart that it pushes.
+If you have built the images yourself, name them in your values; if they are on the nodes already, set images.pullPolicy=Never.
 {{- end }}
 {{- end }}

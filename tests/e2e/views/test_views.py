@@ -3,6 +3,7 @@ import os
 import sys
 from pathlib import Path
 
+from gpugate.kube.client import namespaced
 from sandbox.paths import run_dir
 from sandbox.programs import tool
 from sandbox.shell import run, wait_for
@@ -24,6 +25,17 @@ def test_doctor_passes_on_the_installed_chart_as_a_kubectl_plugin(cluster, names
     others = {name: each["outcome"] for name, each in checks.items() if each["outcome"] != "ok"}
     assert others.keys() == {"autoscaler", "dra", "remediation", "monitors", "scraping"}
     assert checks["gpus"]["message"] == "16 seen, 16 advertised"
+
+
+def test_doctor_creates_no_pod_when_it_is_to_change_nothing(cluster, namespace):
+    def pod_events():
+        return cluster.api.get(namespaced(namespace, "events"))["items"]
+
+    told = gpugate(cluster.kubeconfig, "doctor", "--read-only").output
+
+    assert ("--read-only creates no pod" in told, "gpugate works" in told, pod_events()) == (True, False, [])
+    assert "gpugate works" in gpugate(cluster.kubeconfig, "doctor").output
+    assert pod_events()
 
 
 def test_a_real_failure_is_told_to_the_researcher_and_to_the_operator(cluster, stage, namespace):

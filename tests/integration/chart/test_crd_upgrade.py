@@ -1,7 +1,8 @@
 """Real Helm takes a cluster's CRDs from the last release to this one, back, and through an uninstall."""
 
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -12,6 +13,7 @@ from sandbox.paths import CHART
 from sandbox.processes import python
 from sandbox.shell import wait_for
 from tests.integration.api.test_kinds import HOLD, RELEASE, create
+from tests.integration.chart.helm import IMAGES
 
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 HOOK = "gpugate-upgrade-crd"
@@ -33,6 +35,19 @@ def last_release_installed(cluster, last_release):
     finally:
         cluster.helm("uninstall", "gpugate", "--no-hooks", "--ignore-not-found")
         cluster.apply_chart()
+
+
+def helm(cluster, *arguments):
+    """Runs Helm, and ends the pod that tries the image, which no kubelet does here."""
+    with ThreadPoolExecutor() as pool:
+        values = {"images": IMAGES} if CHART in arguments else None
+        command = pool.submit(cluster.helm, *arguments, values=values)
+        while not wait([command], 0.2).done:
+            with suppress(ApiError):
+                cluster.api.patch(
+                    f"{PODS}/gpugate-waiting-for-image-pull/status", {"status": {"phase": "Succeeded"}}
+                )
+        command.result()
 
 
 def run_the_hook(cluster, folder):
@@ -62,7 +77,7 @@ def test_new_crds_and_schemas_reach_an_upgraded_cluster_and_their_objects_are_ke
         create(api, collection, spec)
 
     with ThreadPoolExecutor() as pool:
-        upgrade = pool.submit(cluster.helm, "upgrade", "gpugate", CHART, "--timeout=60s")
+        upgrade = pool.submit(helm, cluster, "upgrade", "gpugate", CHART, "--timeout=60s")
         run_the_hook(cluster, tmp_path)
         upgrade.result()
 
@@ -75,7 +90,7 @@ def test_new_crds_and_schemas_reach_an_upgraded_cluster_and_their_objects_are_ke
     for collection, spec in ((MAINTENANCES, HOLD), (REQUESTS, RELEASE)):
         specs[collection] = create(api, collection, spec)["spec"]
 
-    # No hook is needed from here on. One would time out, as nothing runs it.
+    # The CRD needs no hook from here on. One would time out, as nothing runs it.
     for command in (
         ("upgrade", "gpugate", CHART, "--timeout=20s"),
         ("rollback", "gpugate", "1"),
@@ -83,5 +98,5 @@ def test_new_crds_and_schemas_reach_an_upgraded_cluster_and_their_objects_are_ke
         ("uninstall", "gpugate", "--no-hooks"),
         ("install", "gpugate", CHART, "--timeout=20s"),
     ):
-        cluster.helm(*command)
+        helm(cluster, *command)
         assert {collection: api.get(f"{collection}/one")["spec"] for collection in specs} == specs

@@ -1,14 +1,12 @@
 """The chart's optional objects, before a real API server."""
 
-import json
-
 import pytest
 import yaml
 
 from gpugate.util.errors import GpugateError
 from sandbox.cluster import NAMESPACE
-from sandbox.paths import CHART
 from sandbox.shell import wait_for
+from tests.integration.chart.helm import dry_install
 from tests.integration.definitions import definition
 from tests.unit.monitoring.programs import of_kind
 
@@ -18,9 +16,7 @@ KINDS = ("PodMonitor", "PrometheusRule")
 
 def install(cluster, values=None):
     """The objects that `helm install` would create here."""
-    flags = ("--dry-run=server", "--take-ownership", "--output=json")
-    release = json.loads(cluster.helm("install", "gpugate", CHART, *flags, values=values or {}))
-    return [each for each in yaml.safe_load_all(release["manifest"]) if each]
+    return [each for each in yaml.safe_load_all(dry_install(cluster, values)["manifest"]) if each]
 
 
 def test_monitors_and_rules_appear_once_the_cluster_has_their_crds(cluster):
@@ -28,10 +24,11 @@ def test_monitors_and_rules_appear_once_the_cluster_has_their_crds(cluster):
     cluster.apply(*(definition(GROUP, kind) for kind in KINDS))
     try:
         wait_for("the CRDs to be served", lambda: len(cluster.api.get(f"/apis/{GROUP}/v1")["resources"]) == 2)
-        objects = install(cluster)
+        objects, notes = install(cluster), dry_install(cluster)["info"]["notes"]
     finally:
         cluster.kubectl("delete", "crd", *(definition(GROUP, kind)["metadata"]["name"] for kind in KINDS))
     assert [len(of_kind(objects, kind)) for kind in KINDS] == [4, 1]
+    assert "raises an alert in Prometheus" in notes
 
 
 def test_a_scrape_timeout_above_the_interval_is_refused_at_install(cluster):

@@ -93,6 +93,8 @@ def test_a_working_installation_passes_and_is_left_as_it_was(site):
     assert "a dry-run pod got nvml, dcgm-diag, nccl-loopback" in result.output
     assert "8 seen, 8 advertised" in result.output
     assert f"every part is {__version__}" in result.output
+    assert "Still off:\n  Nobody would be told of a fault" in result.output
+    assert "Next step: add a receiver" in result.output
     assert "\x1b" not in result.output
     assert site.api.get(namespaced(site.team, "pods"))["items"] == []
 
@@ -107,6 +109,7 @@ def test_injection_fails_when_no_namespace_has_opted_in(site):
     assert result.exit_code == 1
     assert "no namespace has opted in" in result.output
     assert "Fix: kubectl label namespace" in result.output
+    assert "Next step: kubectl label namespace" in result.output
 
 
 def test_a_dead_webhook_and_its_spoilt_certificate_fail(site):
@@ -202,7 +205,9 @@ def test_monitors_fail_when_the_operator_came_after_the_chart(site):
         for each in site.cluster.render({"metrics": {"monitors": True}}):
             if each["kind"] == "PodMonitor":
                 site.api.create(namespaced(NAMESPACE, "podmonitors", group=each["apiVersion"]), each)
-        assert checks(site)["monitors"]["outcome"] == "ok"
+        diagnosis = as_json(site.cluster.kubeconfig, "doctor")
+        assert diagnosis["checks"]["monitors"]["outcome"] == "ok"
+        assert diagnosis["summary"]["off"] == []
     finally:
         site.cluster.kubectl("delete", "crd", POD_MONITORS)
 

@@ -6,6 +6,7 @@ import pytest
 
 from certs.issue import issue
 from cli.doctor import admission, monitoring, nodes
+from cli.doctor.images import judge_images
 from cli.doctor.monitoring import JOBS, Prometheus, Scraped
 from cli.doctor.render import render
 from cli.doctor.result import Diagnosis, failed, ok, skipped, warning
@@ -217,8 +218,11 @@ def test_parts_of_another_release_are_named():
 
     current, leader = running("a", __version__, __version__), Term(holder="h", release=__version__)
 
-    assert judge_versions(__version__, leader, fleet_of(current)).outcome == "ok"
-    mixed = judge_versions("9.0.0", Term(holder="h"), fleet_of(current, running("b", "", "9.0.0")))
+    assert judge_versions(__version__, leader, fleet_of(current), runner_enabled=True).outcome == "ok"
+    turned_off = fleet_of(running("a", __version__, ""))
+    assert judge_versions(__version__, leader, turned_off, runner_enabled=False).outcome == "ok"
+    fleet = fleet_of(current, running("b", "", "9.0.0"))
+    mixed = judge_versions("9.0.0", Term(holder="h"), fleet, runner_enabled=True)
     assert (mixed.outcome, *mixed.details) == (
         "warning",
         f"{__version__}: this command; the agent on a; the runner on a",
@@ -249,3 +253,21 @@ def test_an_agent_that_has_let_go_of_the_driver_on_purpose_fails_nothing():
 
     assert [result.outcome for result in results] == ["ok"] * 3
     assert results[0].message.endswith("; 1 node with the driver released left out")
+    assert results[2].message == "a hostengine answers on a; 1 node with the driver released left out"
+    assert nodes.judge_dcgm(fleet[1:], SETTINGS).outcome == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("reason", "expected"),
+    [
+        ("ImagePullBackOff", "failed: an image cannot be pulled for 2 pods a, b: no such image"),
+        ("ErrImageNeverPull", "failed: "),
+        ("ContainerCreating", "ok: no pull is failing for gpugate's 3 pods"),
+    ],
+)
+def test_pods_that_cannot_pull_one_image_share_one_line(reason, expected):
+    waiting = {"containerStatuses": [{"state": {"waiting": {"reason": reason, "message": "no such image"}}}]}
+    statuses = {"a": waiting, "b": waiting, "unscheduled": {}}
+    pods = [{"metadata": {"name": name}, "status": status} for name, status in statuses.items()]
+
+    assert says(judge_images(pods, "gpugate")).startswith(expected)

@@ -1,0 +1,49 @@
+{{- /*
+Before Helm changes anything, this hook proves that the services' image can be pulled and is of the chart's
+release. It is left out when the controller already has that image. `helm template` and Argo CD look nothing up,
+and get neither the hook nor the refusal.
+*/}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}
+{{- with include "gpugate.unpublishedImages" . }}{{ fail . }}{{ end }}
+{{- $installed := lookup "apps/v1" "Deployment" .Release.Namespace "gpugate-controller" }}
+{{- $image := (first (dig "spec" "template" "spec" "containers" (list dict) $installed)).image }}
+{{- $version := dig "metadata" "labels" "app.kubernetes.io/version" "" $installed }}
+{{- if not (and (eq (toString $image) .Values.images.services) (eq $version .Chart.AppVersion)) }}
+apiVersion: v1
+kind: Pod
+metadata:
+  {{- /* Helm's error has nothing but this name to tell of an image that cannot be pulled. */}}
+  {{- include "gpugate.metadata" (list . "waiting-for-image-pull") | nindent 2 }}
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade
+    helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+    helm.sh/hook-output-log-policy: hook-failed
+spec:
+  {{- include "gpugate.placement" (list . "controller") | nindent 2 }}
+  automountServiceAccountToken: false
+  restartPolicy: Never
+  tolerations:
+    {{- include "gpugate.hookTolerations" . | nindent 4 }}
+  containers:
+    - name: image-check
+      image: {{ .Values.images.services | quote }}
+      imagePullPolicy: {{ .Values.images.pullPolicy }}
+      command:
+        - sh
+        - -c
+        - |
+          found=`gpugate --version`
+          [ "${found##* }" = "$2" ] && exit
+          echo "The chart is version $2, but the image $1 has $found."
+          echo "Use the chart and the images of one release. With --reuse-values, Helm keeps the old images."
+          exit 1
+        - sh
+        - {{ .Values.images.services | quote }}
+        - {{ .Chart.AppVersion | quote }}
+      resources:
+        {{- toYaml .Values.controller.resources | nindent 8 }}
+      securityContext:
+        {{- include "gpugate.restricted" . | nindent 8 }}
+{{- end }}
+{{- end }}

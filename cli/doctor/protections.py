@@ -1,0 +1,93 @@
+"""What an installation does for the fleet, what it does not do yet, and the step that adds the most.
+
+The chart's NOTES.txt says the same, from the table that `make generate` copies into the chart.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cli.doctor.result import Summary
+from gpugate.api import names
+from gpugate.api.names import Mode
+from gpugate.config.root import Settings
+
+OPT_IN = f"kubectl label namespace NAME {names.PREFLIGHT_LABEL}={names.PREFLIGHT_ENABLED}"
+
+
+@dataclass(frozen=True)
+class Protection:
+    """It is on where the mode is at least `mode`, and the fact that it `needs` is true."""
+
+    on: str
+    off: str = ""
+    step: str = ""
+    needs: Literal["always", "bootTest", "optedIn", "told"] = "always"
+    mode: Mode = Mode.OBSERVE
+
+
+def _set_mode(mode: Mode) -> str:
+    return f"set `mode: {mode}` in your values, for one pool first; see docs/roll-out.md"
+
+
+# In the order in which a site should turn them on.
+PROTECTIONS = (
+    Protection("An agent watches each GPU node, and a pod is told when its hardware fails"),
+    Protection(
+        "GPU pods are checked before they start, in the namespaces that have opted in",
+        "No namespace has opted in, so no pod is checked before it starts",
+        OPT_IN,
+        needs="optedIn",
+    ),
+    Protection(
+        "A fault is sent to your receivers, or raises an alert in Prometheus",
+        "Nobody would be told of a fault: there is no receiver, and the chart has created no alert rules",
+        "add a receiver to notifications.receivers in your values; see docs/history.md",
+        needs="told",
+    ),
+    Protection(
+        "A node's free GPUs get a quick test when it appears, and after a reboot or a driver change",
+        "A node gets no test when it appears or reboots",
+        "set tests.boot and runner.enabled to true in your values",
+        needs="bootTest",
+    ),
+    Protection(
+        "A faulty node takes no new work",
+        "The mode only reports, so a faulty node still takes new work",
+        _set_mode(Mode.BLOCK),
+        mode=Mode.BLOCK,
+    ),
+    Protection(
+        "Running jobs are moved off a faulty GPU",
+        "The mode moves no running job off a faulty GPU",
+        _set_mode(Mode.DRAIN),
+        mode=Mode.DRAIN,
+    ),
+    Protection(
+        "A faulty node is reset or rebooted",
+        "The mode repairs no node, so a lasting fault waits for a person",
+        _set_mode(Mode.REPAIR),
+        mode=Mode.REPAIR,
+    ),
+)
+
+
+def summarize(settings: Settings, *, opted_in: bool, has_alert_rules: bool) -> Summary:
+    facts = {
+        "always": True,
+        "bootTest": settings.tests.boot and settings.runner.enabled,
+        "optedIn": opted_in,
+        "told": bool(settings.notifications.receivers) or has_alert_rules,
+    }
+    modes = {settings.mode, *(pool.mode or settings.mode for pool in settings.pools)}
+    on, off = [], []
+    for protection in PROTECTIONS:
+        allowed = {mode for mode in modes if mode.allows(protection.mode)}
+        if not (allowed and facts[protection.needs]):
+            off.append(protection)
+        elif allowed == modes:
+            on.append(protection.on)
+        else:
+            on.append(f"{protection.on}, but not in every pool")
+    return Summary(
+        on=tuple(on), off=tuple(protection.off for protection in off), next_step=off[0].step if off else ""
+    )
