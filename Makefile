@@ -4,7 +4,7 @@ READY := .venv/.ready
 TIER_FLAG = $(if $(TIER),--tier "$$TIER")
 
 .NOTPARALLEL:
-.PHONY: setup demo up down test test-all lint unit integration e2e package bundle release generate bench soak
+.PHONY: setup demo up down test test-all lint unit integration e2e package bundle release generate oldest bench soak
 
 $(READY): pyproject.toml constraints.txt
 	@echo "Installing gpugate and its Python dependencies into .venv (about a minute)"
@@ -46,6 +46,12 @@ lint: $(READY)
 
 unit integration e2e package: $(READY)
 	$(BIN)/pytest tests/$@
+
+# The oldest Kubernetes that the chart accepts: as it comes, and then with the beta of DRA turned on.
+oldest: export GPUGATE_KUBERNETES = 1.32.3
+oldest: $(READY)
+	$(BIN)/pytest tests/integration -m "not dra"
+	GPUGATE_BETA_DRA=1 $(BIN)/pytest tests/integration -m dra
 
 bundle: $(READY)
 	@$(BIN)/python -m tools.bundle $(if $(PYTHON_VERSION),--python-version "$$PYTHON_VERSION") $(if $(ARCH),--arch "$$ARCH")

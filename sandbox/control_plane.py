@@ -1,5 +1,7 @@
 """etcd, the API server, the scheduler and the controller manager."""
 
+import os
+
 from gpugate.api.record import Json
 from gpugate.kube.client import Api
 from sandbox.paths import run_dir
@@ -10,6 +12,10 @@ from sandbox.shell import free_port
 
 SERVICE_RANGE = "10.79.0.0/24"
 _KUBERNETES_SERVICE = "10.79.0.1"
+# Before Kubernetes 1.34, DRA is off unless a cluster turns on its beta.
+BETA_DRA = bool(os.environ.get("GPUGATE_BETA_DRA"))
+_GATES = {"feature-gates": "DynamicResourceAllocation=true"} if BETA_DRA else {}
+_APIS = {"runtime-config": "resource.k8s.io/v1beta1=true"} if BETA_DRA else {}
 
 
 def flags(values: Json) -> list[str]:
@@ -93,11 +99,13 @@ class ControlPlane:
                 "service-account-key-file": key,
                 "service-account-signing-key-file": key,
                 **(with_kubelets if self._address else without),
+                **_GATES,
+                **_APIS,
             },
         )
 
     def _start_controllers(self) -> list[Process]:
-        common = {"kubeconfig": self.kubeconfig, "leader-elect": "false", "secure-port": 0}
+        common = {"kubeconfig": self.kubeconfig, "leader-elect": "false", "secure-port": 0, **_GATES}
         scheduler = self._spawn("kube-scheduler", common)
         manager = self._spawn(
             "kube-controller-manager",

@@ -13,10 +13,11 @@ from gpugate.util.errors import GpugateError
 from sandbox.paths import cache_dir
 from sandbox.shell import progress, run
 
+KUBERNETES = os.environ.get("GPUGATE_KUBERNETES") or "1.34.3"
 CONDA_PACKAGES = (
-    "kubernetes-server=1.34.3",
-    "kubernetes-node=1.34.3",
-    "kubernetes-client=1.34.3",
+    f"kubernetes-server={KUBERNETES}",
+    f"kubernetes-node={KUBERNETES}",
+    f"kubernetes-client={KUBERNETES}",
     "kubernetes-helm=4.2",
     "etcd=3.4",
 )

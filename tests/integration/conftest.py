@@ -4,6 +4,10 @@ from sandbox.tiers.local import LocalCluster
 from tests.releases import LAST_RELEASE, extract_release
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "dra: needs DRA's API, which Kubernetes 1.32 serves only on request")
+
+
 @pytest.fixture(scope="session")
 def shared_cluster():
     """For fixtures of a wider scope than one test, which call `reset()` themselves when they end."""

@@ -1,19 +1,21 @@
 """DRA claims, against a real API server and scheduler."""
 
+import pytest
+
 from gpugate.api import names
 from gpugate.api.report import Report, ReportedGpu
 from gpugate.kube.client import GPUNODES, NODES, namespaced
 from sandbox.cluster import NAMESPACE
 from sandbox.shell import wait_for
 from tests.integration.controller.rig import uuids
+from tests.integration.dra import DRA, GROUP, served
 
-GROUP = "resource.k8s.io/v1"
-DRA = f"/apis/{GROUP}"
+pytestmark = pytest.mark.dra
 
 
 def pod_with_claim(rig, namespace, name, driver):
     claims = namespaced(namespace, "resourceclaims", group=GROUP)
-    requests = [{"name": "r", "exactly": {"deviceClassName": driver}}]
+    requests = served([{"name": "r", "exactly": {"deviceClassName": driver}}])
     rig.api.create(claims, {"metadata": {"name": name}, "spec": {"devices": {"requests": requests}}})
     results = [{"request": "r", "driver": driver, "pool": "a", "device": name}]
     rig.api.patch(f"{claims}/{name}/status", {"status": {"allocation": {"devices": {"results": results}}}})
@@ -62,7 +64,7 @@ def test_its_own_pod_gets_the_slices_and_the_whole_gpus_of_a_node(cluster, rig):
     try:
         for path, spec in objects.items():
             collection, name = path.split("/")
-            cluster.api.create(f"{DRA}/{collection}", {"metadata": {"name": name}, "spec": spec})
+            cluster.api.create(f"{DRA}/{collection}", {"metadata": {"name": name}, "spec": served(spec)})
         rig.start()
         wait_for("the GpuNode", lambda: cluster.api.find(f"{GPUNODES}/dra"))
         gpus = (ReportedGpu(uuid=uuids("dra")[0], model="H100"), ReportedGpu(uuid=uuids("dra")[1], mig=True))

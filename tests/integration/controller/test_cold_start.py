@@ -49,6 +49,7 @@ def test_a_node_is_held_before_the_pods_are_listed_and_drained_after(
     wait_for("the eviction", lambda: rig.is_leaving(pod))
 
 
+@pytest.mark.dra
 def test_claims_that_cannot_be_listed_are_a_problem_and_stop_no_release(cluster, rig, gateway):
     gateway.refuses = lambda method, path: "/resourceclaims" in path and 403
     controller = start_behind(gateway, cluster, rig, "a")

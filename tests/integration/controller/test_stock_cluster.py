@@ -6,8 +6,7 @@ from gpugate.api import names
 from gpugate.kube.client import NODES, namespaced
 from sandbox.cluster import NAMESPACE
 from sandbox.shell import wait_for
-
-DRA = "/apis/resource.k8s.io/v1"
+from tests.integration.dra import DRA, served
 
 
 @pytest.fixture
@@ -55,6 +54,7 @@ def test_only_the_nodes_of_a_daemon_set_that_lacks_the_toleration_are_cordoned(c
     assert cluster.taints("a") <= {names.PROBATION_TAINT, names.CORDON_TAINT}
 
 
+@pytest.mark.dra
 def test_its_own_pod_finds_the_runtime_class_and_the_dra_class(cluster, rig, create):
     create("/apis/node.k8s.io/v1/runtimeclasses", "nvidia", handler="nvidia")
     create(f"{DRA}/deviceclasses", "gpu.nvidia.com", spec={})
@@ -62,7 +62,7 @@ def test_its_own_pod_finds_the_runtime_class_and_the_dra_class(cluster, rig, cre
     devices = [{"name": f"gpu-{index}", "attributes": {"type": {"string": "gpu"}}} for index in range(8)]
     pool = {"name": "dra", "generation": 1, "resourceSliceCount": 1}
     spec = {"driver": "gpu.nvidia.com", "nodeName": "dra", "pool": pool, "devices": devices}
-    create(f"{DRA}/resourceslices", "dra", spec=spec)
+    create(f"{DRA}/resourceslices", "dra", spec=served(spec))
     rig.start()
 
     taints = [{"key": names.UNVERIFIED_TAINT, "effect": "NoSchedule"}]

@@ -4,6 +4,7 @@ import subprocess
 import time
 from itertools import takewhile
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpugate.api import names
@@ -13,10 +14,10 @@ from gpugate.kube.events import timestamp
 from sandbox.cluster import GPU
 from sandbox.processes import python
 from sandbox.shell import wait_for
+from tests.integration.dra import DRA, GROUP, served
 from tests.integration.views.commands import as_json, gpugate, user_with
 from tests.unit.views import objects
 
-DRA = "resource.k8s.io/v1"
 SMALL = "nvidia.com/mig-1g.10gb"
 
 
@@ -60,6 +61,7 @@ def as_gauges(status):
     }
 
 
+@pytest.mark.dra
 def test_metrics_and_status_give_the_same_counts(cluster, stage):
     controller, team = cluster.start_service("controller"), stage.namespace(opted_in=False)
     assert set(wait_for("the gauges of an empty fleet", lambda: gauges(controller)).values()) == {0}
@@ -76,13 +78,13 @@ def test_metrics_and_status_give_the_same_counts(cluster, stage):
             team, node, objects.pod(requests, node, init=[objects.container("first", requests)])["spec"]
         )
     devices = [objects.device(f"gpu-{index}", index) for index in range(4)]
-    cluster.api.create(f"/apis/{DRA}/resourceslices", objects.resource_slice(devices, "dra"))
+    cluster.api.create(f"{DRA}/resourceslices", served(objects.resource_slice(devices, "dra")))
     cluster.apply(
-        {"apiVersion": DRA, "kind": "DeviceClass", "metadata": {"name": "gpu.nvidia.com"}, "spec": {}}
+        {"apiVersion": GROUP, "kind": "DeviceClass", "metadata": {"name": "gpu.nvidia.com"}, "spec": {}}
     )
     request = {"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com"}}
     claim = {"metadata": {"name": "one"}, "spec": {"devices": {"requests": [request]}}}
-    cluster.api.create(namespaced(team, "resourceclaims", group=DRA), claim)
+    cluster.api.create(namespaced(team, "resourceclaims", group=GROUP), served(claim))
     for name in ("first-user", "second-user"):  # the real scheduler allocates the claim that they share
         spec = objects.pod({}, None)["spec"] | {
             "resourceClaims": [{"name": "gpu", "resourceClaimName": "one"}]
@@ -107,8 +109,8 @@ def test_metrics_and_status_give_the_same_counts(cluster, stage):
         assert "30 GPUs on 5 nodes" in gpugate(cluster.kubeconfig, "status").output
         assert as_json(cluster.kubeconfig, "status", "-l", "nvidia.com/gpu.replicas")["gpus"]["total"] == 8
     finally:
-        cluster.api.delete(f"/apis/{DRA}/resourceslices")
-        cluster.api.delete(f"/apis/{DRA}/deviceclasses/gpu.nvidia.com")
+        cluster.api.delete(f"{DRA}/resourceslices")
+        cluster.api.delete(f"{DRA}/deviceclasses/gpu.nvidia.com")
 
 
 def test_watch_prints_each_change_and_ends_quietly(cluster):

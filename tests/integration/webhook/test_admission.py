@@ -19,6 +19,7 @@ from gpugate.kube.pods import check_of
 from sandbox.cluster import NAMESPACE
 from sandbox.shell import wait_for
 from sandbox.workloads import running_in
+from tests.integration.dra import GROUP, served
 from tests.integration.webhook.serving import HOST, ca_bundle, dry_run, metric, start_webhook
 from tests.unit.webhook import strategies
 from tests.unit.webhook.pods import (
@@ -233,13 +234,14 @@ def test_an_unknown_check_is_refused_with_the_valid_ones(cluster, namespace):
         dry_run(cluster, namespace, pod(annotations={names.CHECKS_ANNOTATION: "nvlm"}))
 
 
+@pytest.mark.dra
 def test_claims_of_gpus_are_mirrored_and_other_claims_trigger_nothing(cluster, namespace):
     def using(*claims):
         app = container(claims=[{"name": name} for name, _ in claims])
         return dry_run(cluster, namespace, pod(app, resourceClaims=[{"name": n, f: n} for n, f in claims]))
 
     def create(obj):
-        cluster.api.create(namespaced(namespace, f"{obj['kind'].lower()}s", group="resource.k8s.io/v1"), obj)
+        cluster.api.create(namespaced(namespace, f"{obj['kind'].lower()}s", group=GROUP), served(obj))
 
     template, claim = "resourceClaimTemplateName", "resourceClaimName"
     assert checks(using(("gpus", template))) == ALL  # a claim that cannot be read yet may be for GPUs
