@@ -20,6 +20,7 @@ from gpugate.checking.channel import RUNNER_UNAVAILABLE
 from gpugate.config.root import Settings
 from gpugate.hardware.codes import ENDED_BY_A_PERSON
 from gpugate.hardware.failures import FailureKind, kind_of
+from gpugate.hardware.nccl.judge import SLOW
 from gpugate.kube.pod_resources import list_offered_devices, list_pod_devices
 from gpugate.util.errors import GpugateError
 from gpugate.util.paths import resolve
@@ -44,7 +45,7 @@ from preflight.outcome import Outcome
 _HOST_NETWORK = "/proc/1/ns/net"
 _IDLE_ADAPTER_BYTES = 1 << 20  # while the GPUs are looked at, which takes about a second
 # No scheduler has counted the test's memory. The kubelet evicts pods when 100 MiB are left, by default.
-_MIN_AVAILABLE_KIB = 1 << 20
+_MEMORY_RESERVE = 1 << 30
 _MEMORY_INFO = Path("/proc/meminfo")
 _POD_ARRIVED = "a pod arrived during the test"
 # With these codes a check has told nothing of the GPUs.
@@ -53,6 +54,13 @@ _CUT_SHORT = (names.SHARED_GPU, DRIVER_RELEASED, RUNNER_UNAVAILABLE)
 
 class _Interrupted(Exception):
     """The message says why."""
+
+
+def _require_memory(needed: int) -> None:
+    """Counts as the kubelet does before it evicts, for which page cache that is in use is not available."""
+    free = re.findall(r"^(?:MemFree|Inactive\(file\)): +(\d+) kB", _MEMORY_INFO.read_text(), re.MULTILINE)
+    if 1024 * sum(map(int, free)) < needed + _MEMORY_RESERVE:
+        raise _Interrupted("the node was short of memory")
 
 
 def is_confirmed(result: CheckResult, *, alone: bool, seen_before: str) -> bool:
@@ -117,9 +125,7 @@ class BootTestRun:
             raise _Interrupted("the controller has ended the test")
         if not known.is_calm:
             raise _Interrupted("the node has a fault, or its driver is being reset or upgraded")
-        available = re.search(r"^MemAvailable: +(\d+)", _MEMORY_INFO.read_text(), re.MULTILINE)
-        if available and int(available[1]) < _MIN_AVAILABLE_KIB:
-            raise _Interrupted("the node was short of memory")
+        _require_memory(0)
 
     def _find_devices(self) -> Devices:
         """The pods are noted before the kubelet is asked, so one that arrives meanwhile ends the test."""
@@ -130,7 +136,7 @@ class BootTestRun:
         offered = None if plan.by_dra else list_offered_devices(root, self._kubelet_root)
         gpus = driver_gpus(root, {gpu.pci: gpu.uuid for gpu in report.gpus})
         self._skipped = gpus_to_skip(report, Allocations(pods, listed, offered), gpus, self._kinds)
-        describe = partial(spare_devices, report=report, gpus=gpus, host_root=root)
+        describe = partial(spare_devices, gpus=gpus, host_root=root)
         unallocated = [gpu.uuid for gpu in report.gpus if gpu.uuid not in self._skipped]
 
         before = bytes_carried(self._host.infiniband)
@@ -151,6 +157,7 @@ class BootTestRun:
         return outcome.gpus
 
     def _check(self, test: Test) -> Progress:
+        _require_memory(self._policy.catalogue[test.check].memory_for(len(test.devices.gpus)))
         start = partial(self._tester.start, test.check, self._policy)
         return self._tester.run(replace(test, borrowed=True), start, lambda line: None, self._tick)
 
@@ -167,12 +174,18 @@ class BootTestRun:
             if result.code in _CUT_SHORT:
                 return answer.replace(doubt=f"{check}: {result.message}")
             self._services.publisher.add_passes(known.node_type, outcome.passed)
+            if result.code == SLOW and self._skipped:
+                # A job on the other GPUs shares PCIe switches and memory with these, also in a second run.
+                message = f"the speed is not judged, as not all GPUs were free: {result.message}"
+                result = result.replace(
+                    verdict=Verdict.INCONCLUSIVE, message=message, remedy=Remedy.NONE, failed=()
+                )
             results.append(result)
             if result.verdict is not Verdict.UNHEALTHY:
                 continue
             seen_before = known.spec.boot_test.unconfirmed if known.spec.boot_test else ""
             if is_confirmed(result, alone=ended.alone, seen_before=seen_before):
                 break
-            doubt = f"{check} failed, which a second run must confirm: {result.message}"
+            doubt = f"{check} failed, but that does not count yet: {result.message}"
             return answer.replace(doubt=doubt, unconfirmed=result.code if ended.alone else "")
         return answer.replace(results=tuple(results))

@@ -95,7 +95,7 @@ class Knowledge:
         return fault.condition is not Condition.DEVICE or fault.code in _OF_THE_DRIVER
 
     def _failed_checks(self, devices: Devices) -> Iterator[Finding]:
-        # On a node that is opted out, no run would ever clear one.
+        # A node that is opted out or only observed is not held, so it would draw pods that can never start.
         incident = self.spec.incident
         if incident is None or incident.opted_out:
             return

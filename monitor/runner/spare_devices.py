@@ -110,7 +110,6 @@ def spare_devices(
     uuids: Collection[str],
     adapters: Iterable[str],
     *,
-    report: Report,
     gpus: Collection[DriverGpu],
     host_root: Path,
 ) -> Devices:
@@ -120,13 +119,11 @@ def spare_devices(
     """
     wanted = set(adapters) if len(uuids) > 1 else set()  # a loopback needs two GPUs
     verbs = {name: adapter for name, (adapter, _) in all_verbs(host_root).items() if adapter in wanted}
-    data_ports = {port.pci for port in report.ports if not port.ignored}
-    has_everything = len(uuids) == len(report.gpus) and data_ports <= set(verbs.values())
     return Devices(
         gpus=tuple(sorted(uuids)),
         wants_rdma=bool(verbs),
         adapters=tuple(sorted(set(verbs.values()))),
-        # What jobs have left over may be GPUs and adapters that are far apart, so their speed is not judged.
-        adapters_shared=not has_everything,
+        # These may be adapters that no job uses, such as those for storage, so their speed is not judged.
+        adapters_shared=True,
         files=device_files((gpu for gpu in gpus if gpu.uuid in uuids), verbs),
     )

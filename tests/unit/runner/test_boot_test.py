@@ -92,14 +92,14 @@ def node(tmp_path, monkeypatch):
     return Node(tmp_path, monkeypatch)
 
 
-def test_an_empty_node_passes_over_rdma_with_its_speed_judged_and_no_pod_can_reuse_that(node):
+def test_an_empty_node_passes_over_rdma_with_only_its_sums_judged_and_no_pod_can_reuse_that(node):
     answer = node.test(names.NVML, names.NCCL_LOOPBACK)
 
     assert [(result.verdict, set(result.gpus)) for result in answer.results] == [
         ("healthy", {*node.uuids})
     ] * 2
     over_rdma = [test.level for test in answer.results[1].tests_passed() if test.rdma]
-    assert (answer.had_adapters, [level.endswith("gbps") for level in over_rdma]) == (True, [False, True])
+    assert (answer.had_adapters, [level.endswith("gbps") for level in over_rdma]) == (True, [False])
     assert node.tester.passes._passes == {}
 
 
@@ -200,8 +200,10 @@ def test_a_pod_with_no_devices_does_not_end_it(node, monkeypatch):
     assert [result.verdict for result in node.test(names.NVML).results] == ["healthy"]
 
 
-def test_it_does_not_take_the_last_of_the_nodes_memory(node, monkeypatch, tmp_path):
-    write(tmp_path, {"meminfo": "MemTotal: 9000000 kB\nMemAvailable:   500000 kB"})
+@pytest.mark.parametrize("free_kib", [500_000, 1_100_000])
+def test_it_does_not_take_the_last_of_the_nodes_memory(node, monkeypatch, tmp_path, free_kib):
+    lines = (f"MemFree:  {free_kib} kB", "MemAvailable: 90000000 kB", "Inactive(file):  1000 kB")
+    write(tmp_path, {"meminfo": "\n".join(lines)})
     monkeypatch.setattr(boot_test, "_MEMORY_INFO", Path(tmp_path, "meminfo"))
 
     assert node.test(names.COMPUTE).doubt == "the node was short of memory"
@@ -215,6 +217,16 @@ def test_a_collapse_counts_only_when_the_next_run_has_it_too(node):
 
     assert (first.results, first.unconfirmed) == ((), "BandwidthLow")
     assert [(result.verdict, result.code) for result in second.results] == [("unhealthy", "BandwidthLow")]
+
+
+def test_a_low_speed_beside_a_job_never_counts_and_the_other_checks_still_run(node):
+    node.run_job(Device("app", GPU, node.uuids[0]))
+    node.machine.set({"nccl.nvlink_share": 0.01})
+
+    answer = node.test(names.NCCL_LOOPBACK, names.COMPUTE, unconfirmed="BandwidthLow")
+
+    assert [result.verdict for result in answer.results] == ["inconclusive", "healthy"]
+    assert "not all GPUs were free" in answer.results[0].message
 
 
 @pytest.mark.parametrize(
