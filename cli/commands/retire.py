@@ -7,7 +7,7 @@ from gpugate.api.names import LEFT_CORDONED_ANNOTATION
 from gpugate.kube.client import NODES
 from gpugate.kube.pods import annotations_of
 from gpugate.util.text import printable
-from monitor.controller.leftovers import remove_leftovers
+from monitor.controller.leftovers import remove_leftovers, shown_faults
 from monitor.controller.retire import retire
 
 
@@ -23,7 +23,7 @@ def command(
     """Stop gpugate and remove its marks; a faulty node stays cordoned. `helm uninstall` runs this."""
     api = connect(kubeconfig, context)
     held = retire(api, read_settings(values), namespace, timeout=timeout)
-    faults = remove_leftovers(api, namespace)
+    faults = shown_faults(api)
     for node in sorted({*held, *faults}):
         if note := annotations_of(api.find(f"{NODES}/{node}") or {}).get(LEFT_CORDONED_ANNOTATION):
             line = f"{node} is left cordoned: {note}"
@@ -32,4 +32,5 @@ def command(
         else:
             line = f"{node} is no longer held, but has not been verified."
         click.echo(printable(line))
+    remove_leftovers(api, namespace)  # last, so that a failure halfway has lost no word of a fault
     click.echo("No node is held, and gpugate's conditions are removed.")

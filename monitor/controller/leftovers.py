@@ -3,6 +3,7 @@
 import time
 
 from gpugate.api import names
+from gpugate.api.record import Json
 from gpugate.kube.client import NODES, STRATEGIC_PATCH, Api, ApiError, namespaced
 from monitor.controller.manifests import jobs_path
 
@@ -13,22 +14,31 @@ _AGENTS_END_WITHIN = 30.0
 _NOT_FOUND = 404
 
 
-def remove_leftovers(api: Api, namespace: str) -> dict[str, list[str]]:
-    """Returns the faults that the removed conditions showed, for each node that had any."""
-    _delete_finished_work(api, namespace)
-    _stop_agents(api, namespace)
+def shown_faults(api: Api) -> dict[str, list[str]]:
+    """Returns the faults that gpugate's conditions show, for each node that has any."""
     faults = {}
-    for node in list(api.items(NODES)):
-        name, present = node["metadata"]["name"], node.get("status", {}).get("conditions", ())
-        own = [condition for condition in present if condition["type"] in set(names.Condition)]
-        if shown := [condition for condition in own if condition["status"] == "True"]:
-            faults[name] = [f"{fault['type']}: {fault.get('message', '')}" for fault in shown]
-        if own:
-            _remove_conditions(api, name, [condition["type"] for condition in own])
+    for node in api.items(NODES):
+        if shown := [condition for condition in _own_conditions(node) if condition["status"] == "True"]:
+            faults[node["metadata"]["name"]] = [
+                f"{each['type']}: {each.get('message', '')}" for each in shown
+            ]
     return faults
 
 
-def _delete_finished_work(api: Api, namespace: str) -> None:
+def remove_leftovers(api: Api, namespace: str) -> None:
+    _delete_jobs_and_ended_pods(api, namespace)
+    _stop_agents(api, namespace)
+    for node in list(api.items(NODES)):
+        if own := _own_conditions(node):
+            _remove_conditions(api, node["metadata"]["name"], [condition["type"] for condition in own])
+
+
+def _own_conditions(node: Json) -> list[Json]:
+    present = node.get("status", {}).get("conditions", ())
+    return [condition for condition in present if condition["type"] in set(names.Condition)]
+
+
+def _delete_jobs_and_ended_pods(api: Api, namespace: str) -> None:
     """Deletes the repairs' Jobs, which are otherwise kept for a day, and gpugate's pods that have ended."""
     for job in list(api.items(jobs_path(namespace), {"labelSelector": names.STEP_LABEL})):
         api.delete(f"{jobs_path(namespace)}/{job['metadata']['name']}", {"propagationPolicy": "Background"})
