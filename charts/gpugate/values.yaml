@@ -616,7 +616,7 @@ tests:
     maxAge: 168h
     # Most nodes that have one at a time: a count, or a share of the GPU nodes.
     nodes: 2
-  # Include `compute` in the tests of new nodes and idle GPUs. Every other full test always has it.
+  # Include `compute` in the tests of `newNodes` and `idle`. Every other full test always has it.
   compute: true
   # Hold a node that has a GPU or an adapter slower than its peers.
   holdSlowNodes: false

@@ -83,7 +83,7 @@ class Incident(Record):
     release_ordered: bool = False  # an operator has asked for it back, so it is tested with no wait
     serviced: bool = False  # its maintenance window has begun
     free_gpus: int | None = None  # how many were free when checks last gave no answer
-    opted_out: bool = False  # gpugate does not manage the node, so no run will clear a failed check
+    opted_out: bool = False  # gpugate may not act on the node, so a past failure stops no pod there
     passed: bool = False  # it has ended, with a pass of gpugate's own checks
     # These describe the present state, and each transition resets them.
     obstacle: Obstacle | None = None  # in NeedsHuman

@@ -21,6 +21,6 @@ class Tests(Section):
     idle: IdleTests = setting(IdleTests, "Tests of GPUs that no pod is using.")
     compute: bool = setting(
         True,
-        "Include `compute` in the tests of new nodes and idle GPUs. Every other full test always has it.",
+        "Include `compute` in the tests of `newNodes` and `idle`. Every other full test always has it.",
     )
     hold_slow_nodes: bool = setting(False, "Hold a node that has a GPU or an adapter slower than its peers.")

@@ -32,7 +32,7 @@ def choose_partners(
         if each.node.name != suspect.node.name
         and each.record
         and each.record.inventory.model == model
-        and may_lend_gpus(each, settings)
+        and may_lend_gpus(each)
         and not raised_conditions(each, settings)
         and free_gpus(each, settings)
         and free_rdma(each, settings)

@@ -18,6 +18,7 @@ HOUR = 3600.0
 FLEET = ""  # the scope of what is not a pool's or a namespace's
 # Below this, unrelated faults in a small fleet would queue for an hour each.
 _MIN_PER_HOUR = 3
+PLUGIN_RESTART_TIME = 60.0  # for this long, gpugate tries to evict the device plugin's pod
 
 
 class Budget(StrEnum):
@@ -32,6 +33,7 @@ class Budget(StrEnum):
     UNSETTLED = "unsettled"  # a report has needed a human; the same
     IDLE_TESTS = "idleTests"
     BOOT_TESTS = "bootTests"
+    PLUGIN_RESTARTS = "pluginRestarts"
     BASELINE_RUNS = "baselineRuns"  # each type of node
 
 
@@ -86,6 +88,7 @@ def claims_of(node: Node, spec: GpuNodeSpec, now: float) -> frozenset[Claim]:
         Budget.DISRUPTED_PER_HOUR: spec.disrupted_at is not None and now < spec.disrupted_at + HOUR,
         Budget.IDLE_TESTS: run and run.plan.purpose is Purpose.IDLE,
         Budget.BOOT_TESTS: run and run.plan.purpose is Purpose.BOOT,
+        Budget.PLUGIN_RESTARTS: any(now < at + PLUGIN_RESTART_TIME for at in spec.plugin_restarts),
     }
     claims = {(budget, scope_of(pool)) for budget in takes if takes[budget] for pool in _pools_of(node)}
     if run and run.plan.purpose is Purpose.BASELINE and spec.node_type:

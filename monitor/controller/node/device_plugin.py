@@ -9,7 +9,7 @@ import math
 from gpugate.api.names import Condition, Mode
 from gpugate.api.transitions import Remark
 from monitor.controller.node.actions import RestartDevicePlugin
-from monitor.controller.node.budgets import HOUR
+from monitor.controller.node.budgets import HOUR, PLUGIN_RESTART_TIME, Budget
 from monitor.controller.node.context import Context
 from monitor.controller.node.diagnostics import plans
 from monitor.controller.node.effects import Effects, Note, Update, WakeAt
@@ -17,12 +17,13 @@ from monitor.controller.node.gpus import is_starting_on_gpus
 
 # By then the agent has reported any fault behind the Xid, and a plugin that was only starting is back.
 _SETTLING = 30.0
-_TIME_TO_EVICT = 60.0
+_MAX_AT_ONCE = 2  # in the fleet
 _BETWEEN_TRIES = 600.0
 _MAX_TRIES, _WINDOW = 3, 24 * HOUR
 
 
 def restart_if_needed(ctx: Context) -> Effects:
+    yield WakeAt(*(at + PLUGIN_RESTART_TIME for at in ctx.spec.plugin_restarts))  # to give its place back
     if not _has_withdrawn_a_healthy_gpu(ctx):
         yield Update(withdrawn_since=None)
         return
@@ -32,11 +33,14 @@ def restart_if_needed(ctx: Context) -> Effects:
         return
     tries = [at for at in ctx.spec.plugin_restarts if ctx.now < at + _WINDOW]
     last = max(tries, default=-math.inf)
-    if ctx.now < last + _TIME_TO_EVICT:
+    if ctx.now < last + PLUGIN_RESTART_TIME:
         yield RestartDevicePlugin(created_before=last - _SETTLING)
     due = max(since + _SETTLING, tries[0] + _WINDOW if len(tries) >= _MAX_TRIES else last + _BETWEEN_TRIES)
     if ctx.now < due:
         yield WakeAt(due)
+        return
+    if ctx.fleet.budgets.used(Budget.PLUGIN_RESTARTS) >= _MAX_AT_ONCE:
+        yield WakeAt(ctx.now + PLUGIN_RESTART_TIME)
         return
     yield Update(plugin_restarts=(*tries, ctx.now))
     yield Note(
@@ -47,13 +51,17 @@ def restart_if_needed(ctx: Context) -> Effects:
 
 
 def _has_withdrawn_a_healthy_gpu(ctx: Context) -> bool:
-    """Only an agent that reads the kernel log can tell that the Xid was harmless."""
-    xids = ctx.node.conditions.get(Condition.XID)
+    """Only an agent that reads the kernel log can tell that the Xid was harmless.
+
+    Where all of several GPUs are gone, the plugin is down or has failed, and no single Xid is the cause.
+    """
+    xids, supply = ctx.node.conditions.get(Condition.XID), ctx.node.supply
+    offers_some = len(ctx.inventory) == 1 or any(offer.allocatable for offer in supply.offers)
     return (
         ctx.mode is Mode.REPAIR
-        and ctx.node.supply.withdrawn > 0
-        and ctx.may_test
-        and plans.may_run_unasked(ctx.view, ctx.settings)
+        and supply.withdrawn > 0
+        and offers_some
+        and plans.may_run_unasked(ctx.view)
         and xids is not None
         and xids.status == "False"
         and ctx.spec.intermittent is None

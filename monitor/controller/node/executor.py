@@ -28,7 +28,6 @@ from gpugate.kube.pods import annotations_of
 from gpugate.kube.stack import is_gpu_device_plugin
 from monitor.controller import manifests, orders, statuses
 from monitor.controller.cache.read_claims import with_claims_resolved
-from monitor.controller.cache.read_nodes import read_gpunode
 from monitor.controller.cache.read_pods import read_or_salvage_pod, salvage_pod
 from monitor.controller.cache.snapshot import NodeCondition, NodeSnapshot, Pod
 from monitor.controller.capacity import dra_root
@@ -62,7 +61,7 @@ class Executor:
         self._api, self._settings, self._namespace, self._stream = api, settings, namespace, stream
         self.view, self._name = view, view.node.name
         self._node_version = view.node.version
-        self._has_patched_node = self._has_saved = False
+        self._record_version = view.record.version if view.record else None
         self._evictor = Evictor(api, settings, leading)
         self._rechecked = False
         # Versions that are known to be out of date. Until the cache moves past them, deciding is futile.
@@ -126,7 +125,7 @@ class Executor:
             if error.status in (404, CONFLICT):
                 self.old_nodes.add(seen)
             raise
-        self._node_version, self._has_patched_node = node["metadata"]["resourceVersion"], True
+        self._node_version = node["metadata"]["resourceVersion"]
         if self._node_version != seen:
             self.old_nodes.add(seen)
 
@@ -153,19 +152,16 @@ class Executor:
             if error.status == CONFLICT:
                 self.old_record = seen
             raise
-        self._has_saved = True
-        if written["metadata"]["resourceVersion"] != seen:
+        self._record_version = written["metadata"]["resourceVersion"]
+        if self._record_version != seen:
             self.old_record = seen
 
     def _recheck(self) -> None:
         """The cache can lag. Nothing is destroyed unless the API server still has what was decided on."""
         if self._rechecked:
             return
-        # A write that has just succeeded has shown this already, as it names the version that it replaces.
-        if not self._has_patched_node:
-            self._require_same_node()
-        if not self._has_saved:
-            self._require_same_record()
+        self._require_same_node()
+        self._require_same_record()
         if orders.fleet_state(self._api, self._namespace).pause:
             self.old_nodes.add(self._node_version)  # so that the next decision waits for the cache
             raise ApiError(CONFLICT, "the fleet has been paused since the decision")
@@ -177,9 +173,8 @@ class Executor:
             raise ApiError(CONFLICT, f"the Node {self._name} has changed since the decision")
 
     def _require_same_record(self) -> None:
-        record, seen = read_gpunode(self._api.get(f"{GPUNODES}/{self._name}")), self.view.record
-        if seen and record.version != seen.version:
-            self.old_record = seen.version
+        if self._api.get(f"{GPUNODES}/{self._name}")["metadata"]["resourceVersion"] != self._record_version:
+            self.old_record = self.old_record or self._record_version
             raise ApiError(CONFLICT, f"the GpuNode {self._name} has changed since the decision")
 
     def _evict(self, eviction: Evict) -> None:

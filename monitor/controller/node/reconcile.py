@@ -75,10 +75,16 @@ def _observe_causes(ctx: Context) -> Effects:
         yield Then(shared_faults.update)
 
 
+def _consult_breaker(ctx: Context) -> Effects:
+    """Marks the shared faults of a node that has just been moved, before any pod is evicted for them."""
+    if ctx.spec.incident and ctx.spec.state is not ctx.recorded.state and not ctx.frozen:
+        yield from shared_faults.update(ctx)
+
+
 def _instruct_agent(ctx: Context) -> Effects:
     """Sets the fields that the node's agent and runner obey."""
     if ctx.spec.incident:
-        yield UpdateIncident(opted_out=not ctx.managed)
+        yield UpdateIncident(opted_out=not ctx.may_act)
     yield Update(report_users=baseline.needs_users(ctx), release_driver=repairs.needs_driver_released(ctx))
     # The first gives the node's place in the hourly budget back, and the second finds a silent agent.
     yield WakeAt((ctx.spec.disrupted_at or 0) + HOUR, ctx.view.heard + ctx.settings.controller.agent_timeout)
@@ -109,6 +115,7 @@ _DECIDING = (
 )
 # These follow from the state that the node is now in.
 _LAST = (
+    _consult_breaker,
     unstarted.evict_unstarted,
     failures.remember_gpus,
     repairs.judge_attempts,

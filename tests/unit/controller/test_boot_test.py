@@ -306,6 +306,19 @@ def test_a_node_that_keeps_going_down_during_the_test_is_spared_it_for_a_boot():
     assert tested == [True, True, False, True]
 
 
+def test_a_reboot_after_a_run_that_a_cordon_ended_is_no_crash():
+    model = fleet()
+    for _ in range(4):
+        assert under_test(model) == ["n0"]
+        model.edit_node("n0", cordoned=True)
+        model.edit_record(
+            "n0", runner=RUNNER.replace(retest=Retest(step=model.spec().run.step, doubt="ended"))
+        )
+        model.settle()
+        model.reboot("n0")
+        model.edit_node("n0", cordoned=False)
+
+
 def test_the_test_of_a_node_with_the_start_up_taint_stands_in_for_it():
     model = fleet(tests={"compute": True})
     model.edit_node("n0", taints=(UNVERIFIED,))

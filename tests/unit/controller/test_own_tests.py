@@ -77,6 +77,15 @@ def test_in_observe_verify_runs_and_only_reports(verdict, state):
     assert model.done(Evict) == []
 
 
+def test_in_observe_the_runner_is_told_to_stop_no_pod_for_a_failed_test():
+    model = Model(mode="observe")
+    verify(model, "unhealthy")
+    assert model.spec().incident.opted_out
+
+    model.configure(mode="block")
+    assert not model.spec().incident.opted_out
+
+
 def test_in_observe_a_later_pass_clears_a_failed_test():
     model = Model(mode="observe")
     verify(model, "unhealthy", only=names.NCCL_LOOPBACK)

@@ -113,13 +113,17 @@ def test_a_drain_does_not_ask_a_job():
     assert eviction.grounds == "drain"
 
 
-def test_a_fault_that_many_nodes_share_turns_back_nothing():
-    model = Model()
+@pytest.mark.parametrize("mode", ["block", "repair"])
+def test_a_fault_that_many_nodes_share_turns_back_nothing(mode):
+    model = Model(mode=mode)
     for node in ("n0", "n1", "n2"):
         model.add_pod(node, unstarted=True)
-        model.heat(node)
-
+        model.fail(node)
     assert (len(model.held()), model.evicted()) == (3, set())
+
+    model.add_pod("n3", unstarted=True)
+    model.fail("n3")
+    assert (len(model.held()), model.evicted()) == (4, set())
 
 
 ON_EVICTION = {"onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}

@@ -84,7 +84,6 @@ def _proof(fault: Fault, facts: Facts) -> Proof | None:
     window_start = facts.now - facts.settings.quarantine.relapse_window
     endings = [r for r in facts.spec.relapses if r.condition == fault.condition and r.at > window_start]
     if fault.needs_proof or len(endings) > 1:
-        # Heat and a power brake end as soon as the GPU is idle.
         return Proof.of(fault)
     return Proof(unless_full=True) if facts.spec.offender else None
 

@@ -52,7 +52,7 @@ def needs_users(ctx: Context) -> bool:
 
 
 def _may_run(ctx: Context) -> bool:
-    return bool(ctx.spec.node_type) and plans.may_run_unasked(ctx.view, ctx.settings)
+    return bool(ctx.spec.node_type) and plans.may_run_unasked(ctx.view)
 
 
 def _type_id(ctx: Context) -> str:

@@ -51,6 +51,9 @@ def update(ctx: Context) -> Effects:
     new = BootTest(boot_id=ctx.boot_id, driver=node_type.driver, node_type=node_type.id)
     if test and (test.boot_id, test.driver) == (new.boot_id, new.driver):
         if test.node_type == new.node_type or test.called_off:
+            # The runner also answers a run that something else has ended.
+            if test.unanswered and ctx.spec.run and retest_of(ctx, ctx.spec.run):
+                yield Update(boot_test=test.replace(unanswered=False))
             return
         # The adapters can appear after the GPUs, and the type that the node then has needs baselines too.
         new = new.replace(runs=test.runs, crashes=test.crashes)
@@ -76,7 +79,7 @@ def _may_test(ctx: Context) -> bool:
     if not (record and test and ctx.inventory) or test.called_off or record.findings:
         return False
     has_driver = record.driver_version == test.driver and not record.driver_released
-    return has_driver and plans.may_run_unasked(ctx.view, ctx.settings)
+    return has_driver and plans.may_run_unasked(ctx.view)
 
 
 def _gpu_pods(ctx: Context) -> list[Pod]:

@@ -6,7 +6,6 @@ from gpugate.api import names
 from gpugate.api.checks import BUILT_IN, Level
 from gpugate.api.names import State
 from gpugate.api.runs import Purpose, RunPlan
-from gpugate.config.root import Settings
 from gpugate.fleet.supply import Inventory
 from monitor.controller.cache.snapshot import NodeSnapshot
 from monitor.controller.check_devices import most_groups
@@ -70,7 +69,7 @@ def why_no_answer(ctx: Context) -> str:
     return f"it waited for {ctx.recorded.waiting_for or 'the checks'}"
 
 
-def may_run_unasked(view: NodeSnapshot, settings: Settings) -> bool:
+def may_run_unasked(view: NodeSnapshot) -> bool:
     """Says whether gpugate may start a test that no fault and no operator has called for."""
     node = view.node
     return (
@@ -82,9 +81,9 @@ def may_run_unasked(view: NodeSnapshot, settings: Settings) -> bool:
     )
 
 
-def may_lend_gpus(view: NodeSnapshot, settings: Settings) -> bool:
+def may_lend_gpus(view: NodeSnapshot) -> bool:
     """Says whether a test that gives way to any job may use the node's free GPUs.
 
     The scheduler cannot preempt for a DRA claim, and load on a shared GPU would reach a neighbour.
     """
-    return may_run_unasked(view, settings) and are_whole(view)
+    return may_run_unasked(view) and are_whole(view)
