@@ -157,7 +157,7 @@ class BootTestRun:
         return outcome.gpus
 
     def _check(self, test: Test) -> Progress:
-        _require_memory(self._policy.catalogue[test.check].memory_for(len(test.devices.gpus)))
+        _require_memory(int(self._policy.catalogue[test.check].memory_for(len(test.devices.gpus))))
         start = partial(self._tester.start, test.check, self._policy)
         return self._tester.run(replace(test, borrowed=True), start, lambda line: None, self._tick)
 
