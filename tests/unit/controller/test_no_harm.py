@@ -5,6 +5,7 @@ import pytest
 from gpugate.api import names
 from gpugate.api.names import Condition
 from gpugate.kube.drain_policy import read_annotations
+from monitor.controller.cache.snapshot import NodeCondition
 from monitor.controller.node import actions
 from tests.unit.controller.model import HOUR, MINUTE, Model
 
@@ -126,3 +127,17 @@ def test_a_report_raises_no_condition_and_names_no_tenant_on_the_node(mode):
     assert condition.status == "Unknown"
     assert not any(name in text for text in public for name in (pod.name, pod.namespace))
     assert "secret-project" in model.spec().message
+
+
+def test_another_tools_message_is_kept_for_operators_and_is_not_repeated_on_the_node():
+    model = Model(mode="repair", quarantine={"conditions": [{"type": "GpuBad", "remedy": "reset"}]})
+    theirs = NodeCondition("True", model.now, reason="Xid", message="in the pod team-acme/llm-0")
+    model.edit_node("n0", conditions={**model.views["n0"].node.conditions, "GpuBad": theirs})
+    model.wait(HOUR)
+    [fault] = model.spec().incident.faults
+    model.edit("n0", retiring=True)
+
+    said = [*(news.text for news in model.done(actions.Publish)), *model.node().annotations.values()]
+    assert fault.evidence == theirs.message
+    assert "GpuBad: another tool reports Xid" in model.node().annotations[names.LEFT_CORDONED_ANNOTATION]
+    assert [text for text in said if "acme" in text] == []

@@ -128,8 +128,13 @@ def _faults_behind(
     elif not findings:
         # The report follows the condition by a moment. Until then only the mildest remedy is safe.
         remedy = next((r.remedy for r in settings.quarantine.conditions if r.type == name), Remedy.WAIT)
-        code, message = condition.reason or name, condition.message or f"{name} is {condition.status}"
-        return [Fault(condition=name, code=code, message=message, remedy=remedy, since=condition.since)]
+        code, message = condition.reason or name, f"{name} is {condition.status}"
+        fault = Fault(condition=name, code=code, message=message, remedy=remedy, since=condition.since)
+        if name in AGENT_CONDITIONS:
+            return [fault.replace(message=condition.message or message)]
+        # Another tool's message may name a pod. As evidence, it reaches operators but no Event or annotation.
+        evidence = printable(condition.message, 500)
+        return [fault.replace(message=f"another tool reports {code}", evidence=evidence)]
     return [
         Fault(
             condition=name,
