@@ -17,7 +17,7 @@ from monitor.agent.conditions import NOT_YET, Reading, Visibility, describe, rea
 from monitor.agent.facts import Facts
 from monitor.agent.host import Boot
 from monitor.agent.ledger import Debounce, Ledger
-from monitor.agent.state import State
+from monitor.agent.state import State, without_tenants
 from monitor.agent.watches import WATCHES
 from monitor.agent.watches.base import Watch, blind
 
@@ -37,7 +37,7 @@ class Monitor:
         debounce: bool = True,
         facts: Facts | None = None,
     ) -> None:
-        saved = state or State()
+        saved = without_tenants(state or State())
         self.facts = facts or Facts(
             boot=replace(boot, id=saved.report.boot_id or boot.id),
             driver_version=saved.report.driver_version,

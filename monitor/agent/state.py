@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from gpugate.api.record import Record
 from gpugate.api.report import Report
+from gpugate.hardware.privacy import stored_evidence
 
 log = logging.getLogger(__name__)
 
@@ -45,3 +46,15 @@ def newest(state: State | None, report: Report | None) -> State | None:
     if report is None or not report.heartbeat or (state and state.report.heartbeat >= report.heartbeat):
         return state
     return State(report=report, baselines=state.baselines if state else {})
+
+
+def without_tenants(state: State) -> State:
+    """Cleans the evidence of the saved faults, which outlast an upgrade and are shown to the next pod."""
+    changes = {
+        field: tuple(
+            fault.model_copy(update={"evidence": stored_evidence(fault.code, fault.evidence)})
+            for fault in getattr(state.report, field)
+        )
+        for field in ("findings", "earlier_faults")
+    }
+    return state.model_copy(update={"report": state.report.model_copy(update=changes)})
