@@ -33,6 +33,8 @@ from gpugate.util.documents import load_documents
 from gpugate.util.errors import InputError
 from gpugate.util.text import printable
 
+_NVML_MARGIN = 3  # seconds, for the check's start and its last look at the GPUs
+
 
 class Images(Section):
     services: str = setting(
@@ -104,6 +106,25 @@ class Settings(Section):
             raise ValueError(
                 f"metrics.scrapeTimeout ({timeout}) must not be above metrics.interval ({interval})"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _nvml_outlasts_a_slowdown(self) -> Self:
+        """A check that runs out of time before a slowdown counts is inconclusive, and lets its pod start."""
+        timeouts = {"checks.nvml.timeout": self.checks.nvml.timeout}
+        for name, own in self.injection.namespaces.items():
+            if "timeout" in own.checks.nvml.model_fields_set:
+                timeouts[f"injection.namespaces.{name}.checks.nvml.timeout"] = own.checks.nvml.timeout
+        for key, timeout in timeouts.items():
+            for watch, debounce in (
+                ("power", self.agent.power.debounce),
+                ("thermal", self.agent.thermal.debounce),
+            ):
+                if timeout < debounce + _NVML_MARGIN:
+                    raise ValueError(
+                        f"{key} must be at least {_NVML_MARGIN}s longer than agent.{watch}.debounce, "
+                        "or a GPU that is slowed down would pass"
+                    )
         return self
 
     @property

@@ -126,6 +126,18 @@ controller.agentTimeout must be longer than agent.heartbeat
 {{- if gt (dig "metrics.scrapeTimeout" 0 $ms) (dig "metrics.interval" 0 $ms) }}
 metrics.scrapeTimeout ({{ $values.metrics.scrapeTimeout }}) must not be above metrics.interval ({{ $values.metrics.interval }})
 {{- end }}
+{{- range list "checks.nvml.timeout" "injection.namespaces.*.checks.nvml.timeout" }}
+{{- range $timeout := include "gpugate.at" (list $values .) | fromJsonArray }}
+{{- $given := include "gpugate.milliseconds" (index $timeout 1) | int64 }}
+{{- range list "agent.power.debounce" "agent.thermal.debounce" }}
+{{- range include "gpugate.at" (list $values .) | fromJsonArray }}
+{{- if and $given (lt $given (add 3000 (include "gpugate.milliseconds" (index . 1)))) }}
+{{ index $timeout 0 }} must be at least 3s longer than {{ index . 0 }}, or a GPU that is slowed down would pass
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- $seen := list }}
 {{- range $values.pools }}
 {{- if has .name $seen }}
