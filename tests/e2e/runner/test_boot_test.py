@@ -74,12 +74,14 @@ def test_a_stuck_bit_beside_a_running_job_is_found_and_the_other_type_gains_its_
 
 def test_a_pod_ends_the_test_with_no_controller_and_the_test_goes_on_when_the_pod_has_gone(cluster, stage):
     team = stage.namespace(opted_in=False)
+    spec = pod_spec(gpus=8, on=NODE) | {"hostPID": True}  # so that it shows among the node's processes
+    spec["containers"][0]["command"] = ["sleep", "654321"]  # a pod's sandbox runs `sleep infinity`
     check, before = start_hanging_test(cluster), lifecycle(cluster, NODE).last_test
 
     with controller_stopped(cluster):
         assert check.exists()
-        stage.create_pod(team, "train", pod_spec(gpus=8, on=NODE) | {"hostPID": True})  # so that it shows
-        wait_for("the workload", lambda: processes(cluster, b"sleep\0infinity"), every=0.02)
+        stage.create_pod(team, "train", spec)
+        wait_for("the workload", lambda: processes(cluster, b"sleep\x00654321"), every=0.02)
         assert (check.exists(), processes(cluster, b"monitor.runner.child")) == (False, [])
 
     wait_for("the run to end", lambda: "a pod arrived" in lifecycle(cluster, NODE).boot_test.note)
