@@ -92,7 +92,7 @@ def test_gpugates_own_pod_is_made_from_the_settings_and_never_preempts(cluster, 
 
     pod = rig.own_pod("a")
 
-    nvml, _, nccl = pod["spec"]["initContainers"]
+    nvml, _, nccl, _ = pod["spec"]["initContainers"]
     assert (pod["metadata"]["namespace"], pod["spec"]["preemptionPolicy"]) == (NAMESPACE, "Never")
     assert pod["metadata"]["annotations"]["k8s.v1.cni.cncf.io/networks"] == "ib"
     assert nvml["resources"]["limits"] == {"nvidia.com/gpu": "8"}
