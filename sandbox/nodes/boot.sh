@@ -17,6 +17,9 @@ done
 # The runner looks for the kubelet's folder under the machine's root.
 mkdir -p /run/machine/var/lib/kubelet
 mount --bind /var/lib/kubelet /run/machine/var/lib/kubelet
+# A pod that mounts / gets the machine (see runtime.py), so the agent's folder must be the same in both.
+mkdir -p /var/lib/gpugate /run/machine/var/lib/gpugate
+mount --bind /run/machine/var/lib/gpugate /var/lib/gpugate
 mount --bind "$machine/proc/sys/kernel/random/boot_id" /proc/sys/kernel/random/boot_id
 
 # The kubelet would write these host-wide settings; it finds them already as it wants them.

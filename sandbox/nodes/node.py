@@ -8,7 +8,7 @@ from sandbox import cgroups
 from sandbox.cluster import node_labels
 from sandbox.control_plane import ControlPlane, flags
 from sandbox.hardware.machine import Machine
-from sandbox.nodes import configuration
+from sandbox.nodes import configuration, runtime
 from sandbox.nodes.containerd import folder_with_cdi
 from sandbox.nodes.network import GATEWAY, Network, node_address
 from sandbox.paths import run_dir
@@ -72,11 +72,14 @@ class Node:
                 "sandbox.hardware.hostengine", machine.root, f"--listen=0.0.0.0:{DCGM_PORT}"
             ),
         }
+        runtime.write_wrapper(folder / "bin", HOST_ROOT)
+        programs = [str(folder / "bin"), os.environ["PATH"]]
         if dra:
             self._commands["device-plugin"] = [*self._commands["device-plugin"], "--only-rdma"]
             self._commands["dra"] = python("sandbox.nodes.dra_driver", HOST_ROOT, str(kubelet["kubeconfig"]))
             if newer := folder_with_cdi():
-                self._containerd[:0] = ["env", f"PATH={newer}{os.pathsep}{os.environ['PATH']}"]
+                programs.insert(1, str(newer))
+        self._containerd[:0] = ["env", f"PATH={os.pathsep.join(programs)}"]
 
     def power_on(self) -> None:
         self._cgroups = cgroups.create(self.name)
