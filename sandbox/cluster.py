@@ -1,5 +1,6 @@
 """What every tier of the sandbox offers to the demo and the tests."""
 
+import itertools
 import json
 import os
 import secrets
@@ -11,24 +12,30 @@ import yaml
 
 from gpugate.api.record import Json
 from gpugate.kube.client import NAMESPACES, NODES, Api, namespaced
-from gpugate.util.errors import GpugateError
+from gpugate.util.errors import GpugateError, InputError
 from sandbox.hardware.machine import Machine
 from sandbox.paths import CHART, log_dir, machines_dir, run_dir
 from sandbox.processes import Processes
 from sandbox.programs import COMPILER, install_debian, tool, tools_dir
 from sandbox.shell import run, wait_for
+from sandbox.tiers import DEFAULT_NODES, MAX_NODES
 
 NAMESPACE = "gpugate"
 GPU = "nvidia.com/gpu"
 RDMA = "rdma/ib"
-NODE_MODELS = {"h100": "h100", "a100": "a100"}
+_MODELS = ("h100", "a100")
 
 MODE_LABEL = "sandbox/mode"  # puts a node into `drain` or `repair` mode without a `helm upgrade`
 BY_GPU = "repair-by-gpu"  # a further value of it: the mode `repair`, with `drain.scope: gpu`
+_MODE_POOLS = [
+    *({"name": mode, "selector": {MODE_LABEL: mode}, "mode": mode} for mode in ("drain", "repair")),
+    {"name": BY_GPU, "selector": {MODE_LABEL: BY_GPU}, "mode": "repair", "drain": {"scope": "gpu"}},
+]
 
 # Waits that are minutes in production are seconds here.
 _BRIEFLY = {"debounce": "3s", "recovery": "3s"}
-QUICK_VALUES: Json = {
+SHORT_WAITS: Json = {
+    "dcgm": {"healthWarmUp": 0},
     "verify": {"hold": "2s", "settle": "20s", "retryAfter": "3s"},
     "quarantine": {"relapseWindow": 0},
     "drain": {"evictAfter": "3s"},
@@ -42,10 +49,6 @@ QUICK_VALUES: Json = {
         "dcgm": {"interval": "5s", "debounce": 0, "recovery": 0},
         "rdma": {**_BRIEFLY, "interval": "1s", "flapWindow": "10s", "errorWindow": "10s"},
     },
-    "pools": [
-        *({"name": mode, "selector": {MODE_LABEL: mode}, "mode": mode} for mode in ("drain", "repair")),
-        {"name": BY_GPU, "selector": {MODE_LABEL: BY_GPU}, "mode": "repair", "drain": {"scope": "gpu"}},
-    ],
 }
 
 
@@ -56,6 +59,16 @@ def merged(base: Json, changes: Json) -> Json:
         both_maps = isinstance(value, dict) and isinstance(base.get(key), dict)
         result[key] = merged(base[key], value) if both_maps else value
     return result
+
+
+def node_models(count: int) -> dict[str, str]:
+    """Returns the name and the GPU model of each node: h100, a100, h100-2, a100-2, and so on."""
+    nodes = (
+        (model if number == 1 else f"{model}-{number}", model)
+        for number in itertools.count(1)
+        for model in _MODELS
+    )
+    return dict(itertools.islice(nodes, count))
 
 
 def node_labels(name: str, machine: Machine) -> dict[str, str]:
@@ -77,13 +90,29 @@ def has_taint(node: Json, key: str) -> bool:
 class Cluster(ABC):
     """Use it in a `with` block. Nothing of it outlives the process that started it."""
 
+    tier: ClassVar[str]
     has_kubelets: ClassVar[bool]
+    hardware_values: ClassVar[Json]  # these tell gpugate where the simulated hardware is
     api: Api
     kubeconfig: Path
 
-    def __init__(self) -> None:
+    def __init__(self, *, nodes: int = DEFAULT_NODES, chart_defaults: bool = False) -> None:
+        """With `chart_defaults`, gpugate keeps the chart's waits, which are otherwise cut to seconds."""
+        self._require_room_for(nodes)
+        self.node_models = node_models(nodes)
+        waits = {} if chart_defaults else SHORT_WAITS
+        self.values = merged(self.hardware_values, {"pools": _MODE_POOLS, **waits})  # the sandbox's own
         self.machines: dict[str, Machine] = {}
         self.installed: Json | None = None  # the values in force
+
+    def _require_room_for(self, nodes: int) -> None:
+        if 1 <= nodes <= MAX_NODES[self.tier]:
+            return
+        message = f"the {self.tier} tier runs from 1 to {MAX_NODES[self.tier]} nodes, not {nodes}"
+        largest = max(MAX_NODES, key=MAX_NODES.__getitem__)
+        if nodes > 0 and self.tier != largest:
+            message += f"; `--tier {largest}` runs up to {MAX_NODES[largest]}, with no kubelets"
+        raise InputError(message)
 
     def __enter__(self) -> Self:
         install_debian(COMPILER)

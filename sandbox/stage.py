@@ -14,6 +14,7 @@ from gpugate.util.errors import GpugateError
 from gpugate.util.text import printable
 from sandbox import holds
 from sandbox.cluster import Cluster
+from sandbox.copied_reports import require_agent
 from sandbox.hardware.faults import fault
 from sandbox.processes import python
 from sandbox.shell import console, run, wait_for
@@ -65,6 +66,7 @@ class Stage:
         console.print(f"    left out, as there is no kubelet: {what}", style="yellow")
 
     def inject(self, name: str, node: str, index: int = 0) -> None:
+        require_agent(self.cluster.machines[node])
         fault(name).inject(self.cluster.machines[node], index)
 
     def clear(self, name: str, node: str, index: int = 0) -> None:

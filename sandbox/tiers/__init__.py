@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sandbox.cluster import Cluster
 
-TIERS = ("control-plane", "full", "kind")
+DEFAULT_NODES = 2
+MAX_NODES = {"control-plane": 200, "full": 8, "kind": 8}
+TIERS = tuple(MAX_NODES)
 
 
-def new_cluster(tier: str | None) -> "Cluster":
+def new_cluster(tier: str | None, *, nodes: int = DEFAULT_NODES, chart_defaults: bool = False) -> "Cluster":
     """By default, the most that this user can run."""
     from sandbox.tiers.full import FullCluster
     from sandbox.tiers.kind import KindCluster
     from sandbox.tiers.local import LocalCluster
 
-    classes: dict[str, type[Cluster]] = dict(
-        zip(TIERS, (LocalCluster, FullCluster, KindCluster), strict=True)
-    )
-    return classes[tier or ("full" if os.geteuid() == 0 else "control-plane")]()
+    classes: dict[str, type[Cluster]] = {each.tier: each for each in (LocalCluster, FullCluster, KindCluster)}
+    chosen = classes[tier or ("full" if os.geteuid() == 0 else "control-plane")]
+    return chosen(nodes=nodes, chart_defaults=chart_defaults)

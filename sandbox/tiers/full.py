@@ -17,7 +17,7 @@ from gpugate.fleet.supply import DRA_DRIVER
 from gpugate.kube.client import NODES, PODS, namespaced
 from gpugate.util.errors import GpugateError
 from sandbox.boot_tests import wait_for_boot_tests
-from sandbox.cluster import GPU, NODE_MODELS, RDMA, merged
+from sandbox.cluster import GPU, RDMA, merged
 from sandbox.control_plane import ControlPlane
 from sandbox.images import build_images
 from sandbox.nodes.disk import copy_store, unpack
@@ -28,6 +28,7 @@ from sandbox.paths import PACKAGES_ROOT, cache_dir
 from sandbox.processes import python
 from sandbox.programs import FULL_TIER, install_debian
 from sandbox.shell import progress, wait_for
+from sandbox.tiers import DEFAULT_NODES
 from sandbox.tiers.installed import InstalledCluster
 
 _RECEIVER_PORT = 8090
@@ -35,8 +36,10 @@ _COVERED = ("/run", "/var/lib", "/var/log")  # each node mounts its own
 
 
 class FullCluster(InstalledCluster):
-    def __init__(self) -> None:
-        super().__init__()
+    tier = "full"
+
+    def __init__(self, *, nodes: int = DEFAULT_NODES, chart_defaults: bool = False) -> None:
+        super().__init__(nodes=nodes, chart_defaults=chart_defaults)
         if os.geteuid() != 0:
             raise GpugateError(
                 "the full tier runs kubelets, which needs root; the control-plane tier does not"
@@ -58,8 +61,8 @@ class FullCluster(InstalledCluster):
             self.control_plane, self.api, self.kubeconfig = plane, plane.api, plane.kubeconfig
             listener = python("sandbox.receiver", GATEWAY, str(_RECEIVER_PORT))
             self._receiver = self.processes.spawn("receiver", [*network.inside, *listener])
-        with progress(f"Starting the nodes {' and '.join(NODE_MODELS)}, with 8 simulated GPUs each"):
-            for name, model in NODE_MODELS.items():
+        with progress(f"Starting the nodes {', '.join(self.node_models)}, with 8 simulated GPUs each"):
+            for name, model in self.node_models.items():
                 self._start_node(name, model)
             for name in self.nodes:
                 self.wait_for_node(name)

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Sequence
+from typing import ClassVar
 
 from gpugate.api.record import Json
 from gpugate.kube.client import namespaced
 from gpugate.util.text import printable
 from sandbox import images
-from sandbox.cluster import GPU, NAMESPACE, QUICK_VALUES, RDMA, Cluster, merged
+from sandbox.cluster import GPU, NAMESPACE, RDMA, Cluster, merged
 from sandbox.hardware.build import LIBRARIES
 from sandbox.nodes.node import DCGM_PORT, HOST_ROOT
 from sandbox.paths import CHART
@@ -21,16 +22,17 @@ _STAND_IN_NCCL = {
     "LD_PRELOAD": "libnccl.so.2",
     "LD_LIBRARY_PATH": f"/usr/local/nvidia/lib64:/host/root/{LIBRARIES}",
 }
-VALUES: Json = {
-    "images": {"services": images.SERVICES, "checks": images.CHECKS},
-    "hostRoot": HOST_ROOT,
-    "dcgm": {"addresses": [f"{{nodeIP}}:{DCGM_PORT}"], "healthWarmUp": 0},
-    **merged(QUICK_VALUES, {"verify": {"env": _STAND_IN_NCCL}}),
-}
+_SECONDS_TO_INSTALL, _SECONDS_PER_NODE = 120, 15
 
 
 class InstalledCluster(Cluster):
     has_kubelets = True
+    hardware_values: ClassVar[Json] = {
+        "images": {"services": images.SERVICES, "checks": images.CHECKS},
+        "hostRoot": HOST_ROOT,
+        "dcgm": {"addresses": [f"{{nodeIP}}:{DCGM_PORT}"]},
+        "verify": {"env": _STAND_IN_NCCL},
+    }
 
     def _install(self, values: Json) -> None:
         doing = "helm install" if self.installed is None else "helm upgrade"
@@ -38,8 +40,8 @@ class InstalledCluster(Cluster):
         with progress(
             f"Running {doing} --wait" + (f" with {printable(json.dumps(values), 120)}" if values else "")
         ):
-            wait = ("--wait", "--timeout=150s")
-            self.helm("upgrade", "--install", "gpugate", CHART, *wait, values=merged(VALUES, values))
+            wait = ("--wait", f"--timeout={_SECONDS_TO_INSTALL + _SECONDS_PER_NODE * len(self.machines)}s")
+            self.helm("upgrade", "--install", "gpugate", CHART, *wait, values=merged(self.values, values))
             wait_for("the services' old pods to end", self._settled, 120)
 
     def uninstall(self) -> str:

@@ -8,10 +8,11 @@ from gpugate.api.record import Json
 from gpugate.kube.client import Api
 from gpugate.util.errors import GpugateError
 from sandbox import images
-from sandbox.cluster import NODE_MODELS, node_labels
+from sandbox.cluster import node_labels
 from sandbox.nodes.node import DCGM_PORT, HOST_ROOT
 from sandbox.paths import run_dir
 from sandbox.shell import progress, run
+from sandbox.tiers import DEFAULT_NODES
 from sandbox.tiers.installed import InstalledCluster
 
 _NAME = "gpugate-sandbox"
@@ -19,8 +20,10 @@ _PLUGIN = "localhost/gpugate-plugin:sandbox"
 
 
 class KindCluster(InstalledCluster):
-    def __init__(self) -> None:
-        super().__init__()
+    tier = "kind"
+
+    def __init__(self, *, nodes: int = DEFAULT_NODES, chart_defaults: bool = False) -> None:
+        super().__init__(nodes=nodes, chart_defaults=chart_defaults)
         if missing := [program for program in ("docker", "kind") if not shutil.which(program)]:
             raise GpugateError(f"the kind tier needs {' and '.join(missing)} on the PATH")
 
@@ -30,7 +33,7 @@ class KindCluster(InstalledCluster):
             _build_images()
         with progress("Starting the kind cluster"):
             self._delete()  # one that a crash left
-            workers = [self._worker(name, model) for name, model in NODE_MODELS.items()]
+            workers = [self._worker(name, model) for name, model in self.node_models.items()]
             nodes = [{"role": "control-plane"}, *workers]
             config = json.dumps({"apiVersion": "kind.x-k8s.io/v1alpha4", "kind": "Cluster", "nodes": nodes})
             own = (f"--name={_NAME}", f"--kubeconfig={self.kubeconfig}")
@@ -38,7 +41,7 @@ class KindCluster(InstalledCluster):
             run("kind", "load", "docker-image", own[0], images.BASE, images.SERVICES, images.CHECKS, _PLUGIN)
             self.api = Api.connect(self.kubeconfig)
             self.apply(hardware_daemonset())
-            for name in NODE_MODELS:
+            for name in self.node_models:
                 self.wait_for_node(name)
 
     def close(self) -> None:

@@ -6,18 +6,22 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import urllib3
 
 from gpugate.api.record import Json
+from gpugate.config.root import Settings
 from gpugate.kube.client import GPUNODES, HISTORIES, MAINTENANCES, NODES, REQUESTS, namespaced
-from sandbox.cluster import GPU, NAMESPACE, NODE_MODELS, QUICK_VALUES, RDMA, Cluster, merged, node_labels
+from sandbox.cluster import GPU, NAMESPACE, RDMA, Cluster, merged, node_labels
 from sandbox.control_plane import ControlPlane
+from sandbox.copied_reports import CopiedReports
 from sandbox.hardware.machine import Machine
 from sandbox.paths import CHART, run_dir
 from sandbox.processes import Process, python
 from sandbox.shell import free_port, progress, wait_for
 
+AGENTS_AT_START = 8  # any further node starts with a copy of a report
 _WEBHOOK_CONFIGURATION = "MutatingWebhookConfiguration"
 _POLICY_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
 _OWN_KINDS = (MAINTENANCES, REQUESTS, GPUNODES, HISTORIES)
@@ -54,13 +58,15 @@ class Service:
 
 
 class LocalCluster(Cluster):
+    tier = "control-plane"
     has_kubelets = False
+    # Nothing listens there unless a caller starts a hostengine, and no name is ever looked up.
+    hardware_values: ClassVar[Json] = {"dcgm": {"addresses": ["127.0.0.1:1"]}}
+    _copied_reports: CopiedReports | None = None
 
     def _start(self) -> None:
         self.services: list[Service] = []
         self._serial = itertools.count(1)
-        # Nothing listens there unless a caller starts a hostengine, and no name is ever looked up.
-        self.values: Json = {"dcgm": {"addresses": ["127.0.0.1:1"]}, **QUICK_VALUES}
         with progress("Starting the control plane"):
             self.control_plane = ControlPlane(self.processes, port=free_port())
         self.api, self.kubeconfig = self.control_plane.api, self.control_plane.kubeconfig
@@ -69,8 +75,9 @@ class LocalCluster(Cluster):
         with progress("Applying the chart, and starting gpugate as local processes"):
             self.reset()
             self.apply_chart(values)
-            for name, model in NODE_MODELS.items():
+            for name, model in self.node_models.items():
                 self.add_node(name, machine=self.add_machine(name, model))
+            for name in list(self.node_models)[:AGENTS_AT_START]:
                 self.start_service("agent", values, node=name, wait=False)
             self.start_service("controller", values, wait=False)
             port = free_port()
@@ -78,6 +85,28 @@ class LocalCluster(Cluster):
             self.start_service("webhook", values, port=port, wait=False)
             for service in self.services:
                 service.wait_until_ready()
+        if further := list(self.node_models)[AGENTS_AT_START:]:
+            with progress(
+                f"Copying healthy reports to {len(further)} nodes, which get an agent with a fault"
+            ):
+                self._copy_reports(further, values)
+
+    def _copy_reports(self, nodes: Sequence[str], values: Json) -> None:
+        self._copied_reports = CopiedReports(
+            self,
+            {node: self.node_models[node] for node in nodes},  # a model's first node has the model's name
+            lambda node: self.start_service("agent", values, node=node),
+            heartbeat=Settings.model_validate(merged(self.values, values)).agent.heartbeat,
+        )
+
+    def _stop_copying_reports(self) -> None:
+        if self._copied_reports:
+            self._copied_reports.stop()
+            self._copied_reports = None
+
+    def close(self) -> None:
+        self._stop_copying_reports()
+        super().close()
 
     def apply_chart(self, values: Json | None = None) -> None:
         """All of the chart that needs no pod: the CRD, accounts, roles, policies and settings."""
@@ -191,6 +220,7 @@ class LocalCluster(Cluster):
     def reset(self) -> None:
         """Ends every service, and removes the nodes and what the services keep in the cluster."""
         self.installed = None
+        self._stop_copying_reports()
         while self.services:
             self.services.pop().process.kill()
         for collection in (

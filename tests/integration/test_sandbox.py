@@ -1,6 +1,9 @@
-from gpugate.kube.client import namespaced
-from sandbox.cluster import GPU
+from gpugate.api.names import AGENT_CONDITIONS
+from gpugate.kube.client import GPUNODES, namespaced
+from sandbox.cluster import GPU, node_models
+from sandbox.incidents import lifecycle
 from sandbox.shell import wait_for
+from sandbox.tiers.local import AGENTS_AT_START
 
 
 def test_the_scheduler_places_a_gpu_pod_on_the_node_that_has_gpus(cluster, namespace):
@@ -11,3 +14,40 @@ def test_the_scheduler_places_a_gpu_pod_on_the_node_that_has_gpus(cluster, names
     cluster.api.create(pods, {"metadata": {"name": "one"}, "spec": {"containers": [container]}})
 
     assert wait_for("a node", lambda: cluster.api.get(f"{pods}/one")["spec"].get("nodeName")) == "gpu"
+
+
+def test_a_copied_report_is_what_a_real_agent_would_say_and_a_fault_brings_that_agent(
+    cluster, stage, monkeypatch
+):
+    monkeypatch.setattr(cluster, "node_models", node_models(AGENTS_AT_START + 2))
+    *_, untouched, faulty = cluster.node_models
+
+    def report(node):
+        return cluster.api.get(f"{GPUNODES}/{node}")["status"]
+
+    def agents():
+        return sum(service.process.name.startswith("agent") for service in cluster.services)
+
+    try:
+        cluster.install({"agent": {"heartbeat": "10s"}})
+        copied, first_heartbeat = report(faulty), report(untouched)["heartbeat"]
+        assert agents() == AGENTS_AT_START
+        assert [gpu["uuid"] for gpu in copied["gpus"]] == cluster.machines[faulty].uuids()
+        assert all(cluster.condition(untouched, kind) for kind in AGENT_CONDITIONS)
+
+        stage.inject("xid-79", faulty, 3)
+
+        wait_for("the hold", lambda: stage.is_held(faulty))
+        real = report(faulty)
+        assert agents() == AGENTS_AT_START + 1
+        assert [real[key] for key in ("bootId", "gpus", "ports")] == [
+            copied[key] for key in ("bootId", "gpus", "ports")
+        ]
+        assert "Xid79" in {finding["code"] for finding in real["findings"]}
+        wait_for("a heartbeat of the copy", lambda: report(untouched)["heartbeat"] > first_heartbeat)
+        assert report(faulty)["findings"]
+        assert report(untouched)["watches"] == report("h100")["watches"]
+        assert lifecycle(cluster, untouched).incident is None
+    finally:
+        cluster.reset()
+        cluster.apply_chart()

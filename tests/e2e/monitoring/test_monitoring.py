@@ -10,7 +10,6 @@ from sandbox import images
 from sandbox.cluster import NAMESPACE, merged
 from sandbox.paths import PROJECT
 from sandbox.shell import run, wait_for
-from sandbox.tiers.installed import VALUES
 from sandbox.workloads import is_running, node_of, pod_spec
 from tests.e2e.monitoring.prometheus import Prometheus
 from tests.unit.monitoring.programs import dashboard_in, of_kind, program, queries
@@ -23,7 +22,7 @@ METRIC = r"\bgpugate_\w+"
 def objects(cluster):
     """Rendered beside the installed release, which spares two upgrades."""
     metrics = {"monitors": True, "interval": "1s", "scrapeTimeout": "1s"}
-    return cluster.render(merged(VALUES, {"metrics": metrics}))
+    return cluster.render(merged(cluster.values, {"metrics": metrics}))
 
 
 @pytest.fixture
@@ -118,7 +117,9 @@ def test_prepull_keeps_the_check_image_running_on_each_gpu_node(cluster):
         pods = [pod for pod in cluster.service_pods("prepull") if is_running(pod)]
         return pods if len(pods) == 2 else None
 
-    objects = cluster.render(merged(VALUES, {"prepull": {"enabled": True}, "runner": {"enabled": False}}))
+    objects = cluster.render(
+        merged(cluster.values, {"prepull": {"enabled": True}, "runner": {"enabled": False}})
+    )
     cluster.apply(of_kind(objects, "DaemonSet")["gpugate-prepull"])
     try:
         pods = wait_for("a pod on each node", running)

@@ -6,7 +6,6 @@ from gpugate.kube.client import namespaced
 from sandbox.cluster import NAMESPACE, merged
 from sandbox.paths import CHART
 from sandbox.shell import wait_for
-from sandbox.tiers.installed import VALUES
 from tests.integration.webhook.serving import (
     CONFIGURATION_PATH,
     SECRET_PATH,
@@ -36,7 +35,7 @@ def test_upgrades_rotation_restarts_and_a_killed_replica_lose_no_admission(clust
     def replicas():
         return {each["metadata"]["name"] for each in cluster.service_pods("webhook")}
 
-    bundle, before, installed = ca_bundle(cluster), expiries(), merged(VALUES, values)
+    bundle, before, installed = ca_bundle(cluster), expiries(), merged(cluster.values, values)
     assert len({each["spec"]["nodeName"] for each in cluster.service_pods("webhook")}) == 2
 
     with steady_load(cluster, namespace):
