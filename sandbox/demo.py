@@ -23,8 +23,9 @@ def play(cluster: Cluster, scenes: list[Scene]) -> None:
         with LocalCluster() if many else cluster as started:
             *earlier, last = group
             for scene in (*earlier, last):
-                started.install(scene.values)
-                wait_for_boot_tests(started)
+                if scene.values is not None:
+                    started.install(scene.values)
+                    wait_for_boot_tests(started)
                 title = f"Scene {playable.index(scene) + 1} of {len(playable)}, {scene.name}: {scene.title}"
                 console.print(f"\n{title}", style="bold")
                 stage = Stage(started)

@@ -29,7 +29,7 @@ class Scene:
     name: str
     title: str
     play: Callable[["Stage"], None]
-    values: Json = field(default_factory=dict)  # the Helm values that it needs
+    values: Json | None = field(default_factory=dict)  # its Helm values; None if it installs gpugate itself
     needs_kubelets: bool = True
     needs_many_nodes: bool = False  # more than have room for a kubelet each, so it has the control-plane tier
 

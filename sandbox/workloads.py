@@ -35,6 +35,19 @@ def pod_spec(*, gpus: int = 2, rdma: bool = False, prefer: str | None = None, on
     return spec
 
 
+def keeping_gpus_open(spec: Json) -> Json:
+    """Makes the workload of `pod_spec` show as a process on each of its GPUs, as a real one does."""
+    script = """
+        echo "$NVIDIA_VISIBLE_DEVICES"
+        for gpu in $(echo "$NVIDIA_VISIBLE_DEVICES" | tr , ' '); do
+          set -- "$@" flock --shared --no-fork "$LD_LIBRARY_PATH/$gpu"
+        done
+        exec "$@" sleep infinity
+    """
+    spec["containers"][0]["command"] = ["sh", "-c", script]
+    return spec
+
+
 def running_in(place: str) -> dict[str, str]:
     """A pod's annotations."""
     return {RUN_IN_ANNOTATION: place}

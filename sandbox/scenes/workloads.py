@@ -17,7 +17,16 @@ from sandbox.scenes.runner import run_checked
 from sandbox.shell import wait_for
 from sandbox.stage import Scene, Stage
 from sandbox.tiers.full import FullCluster
-from sandbox.workloads import deployment, is_running, job, node_of, pod_spec, results, running_in
+from sandbox.workloads import (
+    deployment,
+    is_running,
+    job,
+    keeping_gpus_open,
+    node_of,
+    pod_spec,
+    results,
+    running_in,
+)
 
 _JOBS = "batch/v1"
 _XID_IN_A_TEST = 101  # DCGM's code
@@ -33,12 +42,6 @@ def dying_with_its_gpu(spec: Json) -> Json:
         before=$(signs); while [ "$(signs)" = "$before" ]; do sleep 0.05; done; exit 1
     """
     spec["containers"][0]["command"] = ["sh", "-c", script]
-    return spec
-
-
-def _keeping_its_gpu_open(spec: Json) -> Json:
-    lock = f'exec flock --shared --no-fork "{LIBRARIES}/$NVIDIA_VISIBLE_DEVICES" sleep infinity'
-    spec["containers"][0]["command"] = ["sh", "-c", f'echo "$NVIDIA_VISIBLE_DEVICES"; {lock}']
     return spec
 
 
@@ -114,7 +117,7 @@ def one_gpu_of_eight(stage: Stage) -> None:
         return [pod for pod in cluster.api.items(namespaced(team, "pods")) if is_running(pod)]
 
     with in_mode(cluster, BY_GPU, "h100"):
-        serve = deployment("serve", _keeping_its_gpu_open(pod_spec(gpus=1, on="h100")), replicas=8)
+        serve = deployment("serve", keeping_gpus_open(pod_spec(gpus=1, on="h100")), replicas=8)
         cluster.api.create(namespaced(team, "deployments", group="apps/v1"), serve)
         wait_for("eight pods on h100", lambda: len(serving()) == 8)
         unlucky, *others = serving()
@@ -140,9 +143,7 @@ def one_gpu_of_eight(stage: Stage) -> None:
 
 def by_claim(spec: Json) -> Json:
     spec["containers"][0]["resources"] = {"claims": [{"name": "gpu"}]}
-    return _keeping_its_gpu_open(spec) | {
-        "resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
-    }
+    return keeping_gpus_open(spec) | {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}
 
 
 def dra(stage: Stage) -> None:

@@ -84,16 +84,17 @@ class FullCluster(InstalledCluster):
         self.nodes = self.nodes | {name: node}
 
     @contextmanager
-    def more_nodes(self, names: Sequence[str], *, dra: bool = False) -> Iterator[None]:
-        """They are like h100, and have gpugate's pods. Afterwards they are gone."""
+    def more_nodes(self, names: Sequence[str], *, model: str = "h100", dra: bool = False) -> Iterator[None]:
+        """Adds nodes, which have gpugate's pods if it is installed. Afterwards they are gone."""
         if dra:
             self.apply(DEVICE_CLASS)
         try:
             for name in names:
-                self._start_node(name, "h100", dra=dra)
+                self._start_node(name, model, dra=dra)
             for name in names:
                 self.wait_for_node(name, [RDMA] if dra else [GPU, RDMA])
-                wait_for(f"gpugate's pods on {name}", partial(self._is_served, name), 120)
+                if self.installed is not None:
+                    wait_for(f"gpugate's pods on {name}", partial(self._is_served, name), 120)
             wait_for_boot_tests(self, names)
             yield
         finally:

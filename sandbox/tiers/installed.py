@@ -5,9 +5,11 @@ import re
 from collections.abc import Sequence
 from typing import ClassVar
 
+from gpugate.api.names import BASELINES_CONFIGMAP, STATE_CONFIGMAP
 from gpugate.api.record import Json
-from gpugate.kube.client import namespaced
+from gpugate.kube.client import GPUNODES, HISTORIES, namespaced
 from gpugate.util.text import printable
+from monitor.agent.host import Host
 from sandbox import images
 from sandbox.cluster import GPU, NAMESPACE, RDMA, Cluster, merged
 from sandbox.hardware.build import LIBRARIES
@@ -47,6 +49,21 @@ class InstalledCluster(Cluster):
     def uninstall(self) -> str:
         self.installed = None
         return self.helm("uninstall", "gpugate", "--wait", "--timeout=3m")
+
+    def remove_gpugate(self) -> None:
+        """Makes the cluster one that has never had gpugate, apart from its CRDs. No node may be held."""
+        self.installed = None
+        self.helm("uninstall", "gpugate", "--ignore-not-found", "--wait", "--timeout=3m")
+        wait_for(
+            "gpugate's pods to end", lambda: not self.api.get(namespaced(NAMESPACE, "pods"))["items"], 120
+        )
+        for name in (BASELINES_CONFIGMAP, STATE_CONFIGMAP):
+            self.api.delete(namespaced(NAMESPACE, "configmaps", name))
+        for collection in (GPUNODES, HISTORIES):
+            self.api.delete(collection)
+        for machine in self.machines.values():
+            Host(machine.root).state_file.unlink(missing_ok=True)
+            machine.kernel_log.write_text("")  # a new agent would report the faults of earlier scenes
 
     def service_pods(self, component: str) -> list[Json]:
         selector = {"labelSelector": f"app.kubernetes.io/component={component}"}

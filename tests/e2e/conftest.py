@@ -13,7 +13,7 @@ def shared_cluster():
 
 @pytest.fixture
 def values():
-    """The Helm values that `cluster` is installed with; override it or parametrize it.
+    """The Helm values that `cluster` is installed with; override it or parametrize it. None installs nothing.
 
     Each change costs a `helm upgrade`, so let the tests of a module share theirs.
     """
@@ -23,8 +23,9 @@ def values():
 @pytest.fixture
 def cluster(shared_cluster, values):
     """Real kubelets with the chart installed. Afterwards the hardware is healthy and no node is held."""
-    shared_cluster.install(values)
-    wait_for_boot_tests(shared_cluster)
+    if values is not None:
+        shared_cluster.install(values)
+        wait_for_boot_tests(shared_cluster)
     yield shared_cluster
     Stage(shared_cluster).tidy()
 
