@@ -63,7 +63,7 @@ def _keep(cluster: Cluster, values: Json, tell: int) -> NoReturn:
             file.truncate(0)
             print(os.getpid(), file=file, flush=True)
             with cluster:
-                cluster.install(values)
+                _install(cluster, values)
                 _leave_terminal()
                 os.write(tell, b"ready")
                 os.close(tell)
@@ -73,6 +73,14 @@ def _keep(cluster: Cluster, values: Json, tell: int) -> NoReturn:
         os.write(tell, (str(error) or repr(error)).encode())
     finally:
         os._exit(0)
+
+
+def _install(cluster: Cluster, values: Json) -> None:
+    try:
+        cluster.install(values)
+    except GpugateError as error:
+        cluster.save_state()
+        raise GpugateError(f"{str(error).rstrip()}\nLogs: {log_dir()}") from error
 
 
 def _leave_terminal() -> None:

@@ -94,11 +94,10 @@ def _node_pods(cluster: FullCluster) -> list[Json]:
 
 def _expect_the_hold(stage: Stage, stuck: int) -> None:
     stage.expect(f"{_FAULTY} is held", lambda: stage.is_held(_FAULTY), 300)
-    incident = lifecycle(stage.cluster, _FAULTY).incident
-    failed = incident.failed_check if incident else None
+    failed = wait_for("its incident", lambda: lifecycle(stage.cluster, _FAULTY).incident).failed_check
+    stage.quote(stage.try_gpugate("why", _FAULTY)[1])
     blamed = ("WrongAnswer", (stage.cluster.machines[_FAULTY].uuids()[stuck],))
     stage.check(f"for a wrong answer from GPU {stuck} alone", failed and (failed.code, failed.gpus) == blamed)
-    stage.quote(stage.try_gpugate("why", _FAULTY)[1])
 
 
 def _expect_baselines(stage: Stage, node: str, test: LastTest) -> None:
