@@ -23,6 +23,28 @@ def install(cluster, release, *flags):
     return cluster.helm("install", "gpugate", release.chart, *release.helm_flags, *flags)
 
 
+@pytest.mark.essential
+def test_it_installs_with_no_values_and_the_nodes_pull_its_images_by_digest(
+    cluster, stage, registry, release
+):
+    install(cluster, release, "--wait", "--timeout=150s")
+
+    for component in ("agent", "controller", "runner", "webhook"):
+        digest = release.images["checks" if component == "runner" else "services"].partition("@")[2]
+        pods = cluster.service_pods(component)
+        assert {pod["status"]["containerStatuses"][0]["imageID"].partition("@")[2] for pod in pods} == {
+            digest
+        }
+    pulls = [line for line in registry.process.log().splitlines() if "containerd/" in line]
+    for image in release.images.values():
+        assert any(f"/manifests/{image.partition('@')[2]}" in line for line in pulls)
+    stage.namespace()
+    wait_for(
+        "a pod's checks to pass",
+        lambda: as_json(cluster.kubeconfig, "doctor")["checks"]["realCheck"]["outcome"] == "ok",
+    )
+
+
 def test_an_image_that_cannot_be_pulled_is_told_before_anything_is_installed(cluster, registry, release):
     with pytest.raises(GpugateError, match="gpugate-waiting-for-image-pull not ready"):
         install(cluster, release, f"--set=images.services={registry.address}/missing", "--timeout=10s")
