@@ -18,7 +18,7 @@ demo: $(READY)
 	@$(BIN)/gpugate demo $(TIER_FLAG) $(if $(SCENE),--scene "$$SCENE")
 
 up: $(READY)
-	@$(BIN)/gpugate sandbox up $(TIER_FLAG) $(if $(VALUES),--values "$$VALUES")
+	@$(BIN)/gpugate sandbox up $(TIER_FLAG) $(if $(NODES),--nodes "$$NODES") $(if $(CHART_DEFAULTS),--chart-defaults) $(if $(VALUES),--values "$$VALUES")
 
 down: $(READY)
 	@$(BIN)/gpugate sandbox down
