@@ -3,6 +3,9 @@
 # How far gpugate may go: observe, block, drain or repair.
 mode: block
 
+# The cluster's name in alerts and notifications.
+clusterName: ''
+
 # Log level of the services.
 logLevel: info
 
@@ -666,7 +669,7 @@ metrics:
     disabled: []
     # Further labels on every alert, for routing.
     labels: {}
-    # Where your copy of the runbook is; alerts then link into it.
+    # Where your copy of the runbook is; alerts and notifications then link into it.
     runbookUrl: ''
   # The Grafana dashboard.
   dashboard:

@@ -83,7 +83,8 @@ class Ack(Record):
     """A person has seen the node as it is."""
 
     order: Order
-    of: tuple[str, ...]  # its state and what is against it; the ack ends when they change
+    of: tuple[str, ...]  # its state and what was against it then
+    faults: tuple[str, ...] | None = None  # the identities of its incident's main failures, if they are known
 
 
 class Offender(Record):

@@ -148,6 +148,15 @@ class GpuFault(Record):
     failure: Cause | None = None  # None once it has been cleared
 
 
+class Paged(Record):
+    """What a Slack receiver has been told of a node's open incident."""
+
+    incident: str  # its id
+    states: tuple[str, ...] = ()  # those that it was paged for; empty if the node has had no page of its own
+    faults: tuple[str, ...] = ()  # the identities of the causes that those pages named
+    shared: tuple[str, ...] = ()  # the codes of the shared faults whose page covers this node
+
+
 class History(Editable):
     v: Literal[1] = 1
     model: str = ""
@@ -160,6 +169,7 @@ class History(Editable):
     gpu_faults: tuple[GpuFault, ...] = ()
     last: int = 0  # the number of the latest entry
     delivered: dict[str, int] = Field(default_factory=dict)  # by receiver, that of the latest that it has
+    paged: dict[str, Paged] = Field(default_factory=dict)  # by receiver
 
     @property
     def ends_in_incident(self) -> bool:

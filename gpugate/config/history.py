@@ -25,7 +25,9 @@ class Receiver(Section):
     url: str = setting("", "Its URL. The chart stores it in a Secret.", pattern=r"^(https?://[^\s@]+)?$")
     secret: str = setting("", "A Secret in gpugate's namespace, with the key `url`, `authorization` or both.")
     states: list[State] = setting(
-        [], "Only an incident's first entry in each of these states, and its end. Empty: everything."
+        [],
+        "Only an incident's first entry in each of these states, and its end. "
+        "Empty: every transition as a CloudEvent, and in Slack what needs someone.",
     )
 
     @model_validator(mode="after")

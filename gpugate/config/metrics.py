@@ -14,7 +14,9 @@ class Alerts(Section):
     enabled: bool = setting(True, "Create the alert rules along with the monitors.")
     disabled: list[str] = setting([], "Names of alerts to leave out.")
     labels: dict[str, str] = setting({}, "Further labels on every alert, for routing.")
-    runbook_url: str = setting("", "Where your copy of the runbook is; alerts then link into it.")
+    runbook_url: str = setting(
+        "", "Where your copy of the runbook is; alerts and notifications then link into it."
+    )
 
 
 class Dashboard(Section):

@@ -53,6 +53,9 @@ class Images(Section):
 
 class Settings(Section):
     mode: Mode = setting(Mode.BLOCK, "How far gpugate may go: observe, block, drain or repair.")
+    cluster_name: str = setting(
+        "", "The cluster's name in alerts and notifications.", pattern=r"^[A-Za-z0-9 ._:/@-]{0,200}$"
+    )
     log_level: Literal["debug", "info", "warning", "error"] = setting("info", "Log level of the services.")
     host_root: str = setting("/", "The node's root folder, as the agent and repair Jobs mount it.")
     images: Images = setting(Images, "The two images that the Dockerfile builds.")

@@ -23,6 +23,7 @@ from monitor.controller.node.budgets import CONFIGURED, Budget, scope_of
 from monitor.controller.node.fleet import Fleet, NodeSummary
 from monitor.controller.node.planner import Planner
 from monitor.controller.node.summary import FLAGS
+from monitor.controller.paging.details import as_label
 
 NO_RESULT, NOT_RUN = "no_result", "not_run"
 _OTHER_CHECK = "other"  # a pod can call its check anything
@@ -214,7 +215,8 @@ def _never_passed(summaries: Mapping[str, NodeSummary]) -> Iterator[Metric]:
     )
     for (node_type, check), failures in nodes.items():
         code = max(failures.values(), key=lambda entry: entry.seen).code
-        family.add_metric([str(node_type), check, code if is_known(code) else _OTHER_CHECK], len(failures))
+        last_error = code if is_known(code) else _OTHER_CHECK
+        family.add_metric([as_label(str(node_type)), check, last_error], len(failures))
     yield family
     yield GaugeMetricFamily(
         "gpugate_nodes_under_floor",
@@ -233,5 +235,5 @@ def _shared_faults(fleet: Fleet, summaries: Mapping[str, NodeSummary]) -> Iterat
     braked = GaugeMetricFamily("gpugate_braked_nodes", "The same, by fault.", labels=["fault", "shared"])
     for signature, group in distinct(by_fault).items():
         onsets = [onset for name, onset in fleet.breaker.onsets(signature).copy().items() if name in group]
-        braked.add_metric([signature.rpartition("/")[2], in_common(onsets)], len(group))
+        braked.add_metric([as_label(signature.rpartition("/")[2]), as_label(in_common(onsets))], len(group))
     yield braked

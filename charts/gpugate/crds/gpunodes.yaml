@@ -1855,6 +1855,14 @@ spec:
                       description: 'Type: string.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
+                  faults:
+                    description: 'Type: array.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                    items:
+                      description: 'Type: string.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
               lastTest:
                 description: 'A run that came to its end. A GpuNode keeps the latest that did not only repeat a
                   pod''s check. Type: object.'

@@ -1,13 +1,18 @@
 # A plain Prometheus rule file. Each alert has a section in docs/runbook.md.
 # `max` counts once while two controllers overlap, and keeps an alert the same across a change of leader.
 # A node in maintenance fires none. `gpugate_node_acknowledged` is 1 for it, also while it is verified afterwards.
+# A node with only a shared fault fires none of its own: GpugateCorrelatedFault stands for all such nodes.
+# The two alerts that page for hardware keep firing while no leader reports, so an election resolves neither.
 groups:
   - name: gpugate
     rules:
       # The fleet
 
       - alert: GpugateNodeHeld
-        expr: max by (node) (gpugate_node_state{state!~"Healthy|Deferred|Maintenance"}) == 1 unless on (node) gpugate_node_acknowledged
+        expr: |-
+          max by (node) (gpugate_node_state{state!~"Healthy|Deferred|Maintenance"}) == 1
+          unless on (node) gpugate_node_acknowledged
+          unless on (node) gpugate_node_shared_fault
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -15,15 +20,25 @@ groups:
           description: Run `gpugate why {{ $labels.node }}`.
 
       - alert: GpugateNodeNeedsHuman
-        expr: max by (node) (gpugate_node_state{state="NeedsHuman"}) == 1 unless on (node) gpugate_node_acknowledged
+        expr: |-
+          max by (node, incident, fault, serial) (
+            gpugate_incident_needs_human
+            or (ALERTS{alertname="GpugateNodeNeedsHuman", alertstate="firing"} unless on () gpugate_fleet_gpus)
+          )
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: gpugate can do no more for GPU node {{ $labels.node }}.
           description: It stays held until someone acts. Run `gpugate why {{ $labels.node }}`.
+          workloads: >-
+            {{ range $n, $found := printf "max by (workload) (gpugate_incident_workload{node=%q})" $labels.node
+            | query | sortByLabel "workload" }}{{ if $n }}, {{ end }}{{ $found.Labels.workload }}{{ end }}
 
       - alert: GpugateFaultyNodeInService
-        expr: max by (node) (gpugate_node_state{state="Deferred"}) == 1 unless on (node) gpugate_node_acknowledged
+        expr: |-
+          max by (node) (gpugate_node_state{state="Deferred"}) == 1
+          unless on (node) gpugate_node_acknowledged
+          unless on (node) gpugate_node_shared_fault
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -66,15 +81,22 @@ groups:
           summary: "{{ $value }} notifications wait for the receiver {{ $labels.receiver }}."
           description: They are dropped after a day. The leading controller's log gives the cause.
       - alert: GpugateCorrelatedFault
-        expr: max(gpugate_correlated_nodes) > 0
+        expr: |-
+          max by (fault) (
+            gpugate_braked_nodes
+            or (ALERTS{alertname="GpugateCorrelatedFault", alertstate="firing"} unless on () gpugate_correlated_nodes)
+          )
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The same fault is on {{ $value }} GPU nodes, so they are neither drained nor repaired.
+          summary: Many GPU nodes have the fault {{ $labels.fault }}, so they are neither drained nor repaired.
           description: >-
-            {{ range query "max by (fault, shared) (gpugate_braked_nodes)" }}{{ .Labels.fault }} is on {{ .Value }} nodes,
-            which share {{ .Labels.shared }}; `gpugate resume --fault {{ .Labels.fault }}` lets gpugate go on.
-            {{ end }}Suspect a driver, a switch or the cooling.
+            {{ range printf "max by (shared) (gpugate_braked_nodes{fault=%q})" $labels.fault | query }}It is on
+            {{ .Value }} nodes, which share {{ .Labels.shared }}. {{ end }}Suspect a driver, a switch or the cooling.
+            `gpugate resume --fault {{ $labels.fault }}` lets gpugate go on.
+          workloads: >-
+            {{ range $n, $found := query "topk(10, count by (workload) (gpugate_incident_workload and on (node) gpugate_node_shared_fault))"
+            | sortByLabel "workload" }}{{ if $n }}, {{ end }}{{ $found.Labels.workload }}{{ end }}
 
       - alert: GpugateBudgetSpent
         expr: max by (budget) (gpugate_budget_waiting_nodes) > 0

@@ -5,6 +5,9 @@
 {{- with $alerts.runbookUrl }}
 {{- $_ := set $rule.annotations "runbook_url" (printf "%s#%s" . (lower $rule.alert)) }}
 {{- end }}
+{{- with $.Values.clusterName }}
+{{- $_ := set $rule.labels "cluster" . }}
+{{- end }}
 {{- $_ := mergeOverwrite $rule.labels (default dict $alerts.labels) }}
 {{- if not (has $rule.alert $alerts.disabled) }}
 {{- $rules = append $rules $rule }}

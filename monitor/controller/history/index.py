@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from gpugate.api.causes import Cause
-from gpugate.api.history import Entry, Episode, GpuFault, PastRun, Span, is_newer, open_history
+from gpugate.api.history import Entry, Episode, GpuFault, Paged, PastRun, Span, is_newer, open_history
 from gpugate.api.record import Json
 from gpugate.config.history import DAY
 from gpugate.config.root import Settings
@@ -26,6 +26,7 @@ class Summary(NamedTuple):
     oldest: float
     gpu_faults: tuple[GpuFault, ...] = ()
     recent: tuple[Episode, ...] = ()  # those that may still count towards a budget or the circuit breaker
+    paged: tuple[tuple[str, Paged], ...] = ()  # by receiver
 
     @property
     def gpus(self) -> set[str]:
@@ -57,6 +58,7 @@ class HistoryIndex:
             min((item.at for item in dated), default=math.inf),
             history.gpu_faults,
             tuple(filter(self._is_recent, history.episodes)),
+            paged=tuple(history.paged.items()),
         )
 
     def _is_recent(self, episode: Episode) -> bool:

@@ -1,4 +1,4 @@
-"""Which entries of a history a receiver gets."""
+"""Which entries of a history a receiver of CloudEvents gets."""
 
 from collections.abc import Collection, Iterable, Iterator
 

@@ -11,6 +11,7 @@ from gpugate.util.text import printable
 from monitor.controller.cache.snapshot import Request
 from monitor.controller.node import acknowledgements, causes, failures, repairs, seen, windows
 from monitor.controller.node.actions import SetRequestStatus
+from monitor.controller.node.attention import worsenings
 from monitor.controller.node.causes.fault import raised_conditions
 from monitor.controller.node.context import Context
 from monitor.controller.node.effects import Close, Effects, Note, Stop, Then, Update, UpdateIncident, WakeAt
@@ -158,7 +159,8 @@ def _acknowledge(ctx: Context, request: Request) -> Effects:
         yield _record(ctx, request, final_status(RequestPhase.REFUSED, why, ctx.now))
         return
     by, reason = printable(request.spec.requested_by or "unknown"), printable(request.spec.reason)
-    yield Update(ack=Ack(order=Order(at=ctx.now, by=by, reason=reason), of=_troubles(ctx)))
+    order = Order(at=ctx.now, by=by, reason=reason)
+    yield Update(ack=Ack(order=order, of=_troubles(ctx), faults=_worsenings(ctx)))
     yield Note(Remark.ACKNOWLEDGED, f"acknowledged {_signature(request)}")
     yield _record(ctx, request, final_status(RequestPhase.DONE, "it is acknowledged", ctx.now))
 
@@ -172,18 +174,36 @@ _HANDLERS = {
 
 def _troubles(ctx: Context) -> tuple[str, ...]:
     """Returns the node's state and all that is against it."""
+    problems = {policy.cause.signature for policy in ctx.problems}
+    return (ctx.spec.state, *sorted(problems | _marked_parts(ctx)))
+
+
+def _marked_parts(ctx: Context) -> set[str]:
+    """Returns the parts that have alerts of their own."""
     spec = ctx.spec
-    troubles = {policy.cause.signature for policy in ctx.problems}
-    troubles.update(outlier.part for outlier in spec.outliers)
-    troubles.update(candidate.gpu for candidate in spec.rma)
-    if spec.intermittent:
-        troubles.add(spec.intermittent.uuid)
-    return (spec.state, *sorted(troubles))
+    parts = {outlier.part for outlier in spec.outliers} | {candidate.gpu for candidate in spec.rma}
+    return parts | {spec.intermittent.uuid} if spec.intermittent else parts
+
+
+def _worsenings(ctx: Context) -> tuple[str, ...]:
+    return tuple(cause.identity for cause in worsenings(ctx.incident)) if ctx.spec.incident else ()
+
+
+def _still_applies(ctx: Context, ack: Ack) -> bool:
+    """An acknowledgement of a node that needs a human outlasts that human's own tests, holds and releases."""
+    incident = ctx.spec.incident
+    if ack.faults is None:
+        return ack.of == _troubles(ctx)
+    if not set(_worsenings(ctx)) <= set(ack.faults):
+        return False
+    if incident and incident.opened <= ack.order.at and State.NEEDS_HUMAN in ack.of:
+        return _marked_parts(ctx) <= set(ack.of)
+    return ack.of == _troubles(ctx)
 
 
 def expire_acknowledgement(ctx: Context) -> Effects:
-    """Ends an acknowledgement once the node is no longer as the operator saw it."""
-    if ctx.spec.ack and (ctx.view.retiring or ctx.spec.ack.of != _troubles(ctx)):
+    """Ends an acknowledgement once it no longer covers what is wrong with the node."""
+    if ctx.spec.ack and (ctx.view.retiring or not _still_applies(ctx, ctx.spec.ack)):
         yield Update(ack=None)
 
 

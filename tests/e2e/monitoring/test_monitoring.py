@@ -9,10 +9,10 @@ import pytest
 from sandbox import images
 from sandbox.cluster import NAMESPACE, merged
 from sandbox.paths import PROJECT
-from sandbox.shell import run, wait_for
+from sandbox.shell import wait_for
 from sandbox.workloads import is_running, node_of, pod_spec
 from tests.e2e.monitoring.prometheus import Prometheus
-from tests.unit.monitoring.programs import dashboard_in, of_kind, program, queries
+from tests.unit.monitoring.programs import check_metrics, dashboard_in, of_kind, queries
 
 COMPONENTS = ("webhook", "agent", "runner", "controller")
 METRIC = r"\bgpugate_\w+"
@@ -107,7 +107,7 @@ def test_the_metrics_pass_promtool_and_are_all_documented(cluster):
 
     exported = set()
     for page in wait_for("a controller to lead", pages):
-        run(program("promtool"), "check", "metrics", stdin=page)
+        check_metrics(page)
         exported.update(re.findall(rf"^# TYPE ({METRIC})(?<!_created) ", page, re.MULTILINE))
     assert set(re.findall(METRIC, (PROJECT / "docs/reference/metrics.md").read_text())) == exported
 

@@ -12,6 +12,8 @@ from gpugate.kube.client import GPUNODES, HISTORIES, NODES
 from sandbox.shell import wait_for
 from tests.integration.controller.rig import uuids
 
+NO_DELAY = {"quarantine": {"correlation": {"delay": 0}}}
+
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
@@ -44,7 +46,7 @@ def test_each_entry_arrives_in_order_across_an_outage_and_a_change_of_leader(rig
         {"name": "hangs", "url": f"{url}/hangs"},
     ]
     server.status = 503
-    rig.start("a", values={"notifications": {"receivers": receivers}})
+    rig.start("a", values={"notifications": {"receivers": receivers}, **NO_DELAY})
     rig.fail("a", "none")
     rig.reaches("a", "NeedsHuman")
     wait_for("a first try", lambda: server.got.get("/events"))
@@ -66,8 +68,14 @@ def test_each_entry_arrives_in_order_across_an_outage_and_a_change_of_leader(rig
 
 def test_the_on_call_gets_one_page_and_one_all_clear_whatever_an_operator_does(rig, server, gpugate):
     url = f"http://127.0.0.1:{server.server_port}/on-call"
-    receiver = {"name": "on-call", "url": url, "states": ["NeedsHuman"]}
-    rig.start("a", "b", values={"notifications": {"receivers": [receiver]}})
+    receivers = [
+        {"name": "on-call", "url": url, "states": ["NeedsHuman"]},
+        {"name": "chat", "url": f"{url}/chat", "format": "slack"},
+    ]
+    rig.start("a", "b", values={"notifications": {"receivers": receivers}, **NO_DELAY})
+
+    def chat():
+        return [body["text"].split(" (")[0] for _, body in server.got.get("/on-call/chat", ())]
 
     def pages():
         return [(body["subject"], body["data"]["state"]) for _, body in server.got.get("/on-call", ())]
@@ -76,6 +84,10 @@ def test_the_on_call_gets_one_page_and_one_all_clear_whatever_an_operator_does(r
     rig.reaches("b", "Maintenance")
     rig.fail("a", "none")
     rig.reaches("a", "NeedsHuman")
+    incident = rig.spec("a").incident.id
+    wait_for("the record of the page", lambda: rig.api.get(f"{HISTORIES}/a")["spec"].get("paged"))
+    labels = f'fault="Xid79",incident="{incident}",node="a",serial=""'
+    assert rig.metric(f"gpugate_incident_needs_human{{{labels}}}") == 1
     assert gpugate("hold", "a", "--reason=looking into it")[0] == 0
     assert gpugate("ack", "a")[0] == 0
     rig.recover("a")
@@ -85,6 +97,33 @@ def test_the_on_call_gets_one_page_and_one_all_clear_whatever_an_operator_does(r
     wait_for("the all-clear", lambda: ("a", "Healthy") in pages())
     assert pages() == [("a", "NeedsHuman"), ("a", "Healthy")]
     assert "Acknowledged" in rig.reasons("a")
+    wait_for("the end of the page", lambda: not rig.api.get(f"{HISTORIES}/a")["spec"].get("paged"))
+    assert chat() == ["gpugate: a is NeedsHuman", "gpugate: a is Healthy"]
+    details = {
+        (body["data"]["incident"], body["data"]["faults"][0]["code"]) for _, body in server.got["/on-call"]
+    }
+    assert details == {(incident, "Xid79")}
+
+
+def test_a_shared_fault_is_one_page_and_one_resolution_across_a_change_of_leader(rig, server):
+    receiver = {"name": "chat", "url": f"http://127.0.0.1:{server.server_port}/chat", "format": "slack"}
+    values = {"notifications": {"receivers": [receiver]}, "budgets": {"held": 3}}
+    rig.start(*"abc", values=values | {"quarantine": {"correlation": {"delay": 10}}})
+
+    def covered():
+        return [node for node in "abc" if rig.api.get(f"{HISTORIES}/{node}")["spec"].get("paged")]
+
+    for node in "abc":
+        rig.fail(node, "wait", names.Condition.THERMAL, "ThermalSlowdown")
+    wait_for("the page to cover each node", lambda: len(covered()) == 3)
+    rig.crash_and_restart()
+    for node in "abc":
+        rig.recover(node, names.Condition.THERMAL)
+    wait_for("the page to end", lambda: not covered())
+
+    page, resolution = (body["text"] for _, body in server.got["/chat"])
+    assert page.startswith("gpugate: 3 nodes have the same fault (ThermalSlowdown)")
+    assert resolution.startswith("gpugate: the shared fault (ThermalSlowdown) is resolved")
 
 
 def test_a_node_in_maintenance_is_no_silent_agent_and_counts_as_acknowledged(rig, gpugate):

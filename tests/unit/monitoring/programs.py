@@ -1,8 +1,9 @@
-"""Debian's Prometheus, and the chart as Helm renders it with no cluster."""
+"""Debian's Prometheus and Alertmanager, and the chart as Helm renders it with no cluster."""
 
 import fcntl
 import json
 import os
+import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -14,17 +15,22 @@ from sandbox.programs import tool
 from sandbox.shell import run
 
 OPERATOR = [f"--api-versions=monitoring.coreos.com/v1/{kind}" for kind in ("PodMonitor", "PrometheusRule")]
+# By program, the packages that may have it. From Debian 13 on, promtool is a package of its own.
+PACKAGES = {
+    "prometheus": ["prometheus"],
+    "promtool": ["prometheus", "promtool"],
+    "prometheus-alertmanager": ["prometheus-alertmanager"],
+}
 
 
 @cache
 def program(name):
-    """`prometheus` or `promtool`. The package is only unpacked: installing it would start a service."""
+    """Returns one of `PACKAGES`. A package is only unpacked: installing it would start a service."""
     target = cache_dir() / "prometheus" / name
     target.parent.mkdir(exist_ok=True)
     with (target.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        # From Debian 13 on, promtool is a package of its own.
-        for package in ("prometheus", "promtool"):
+        for package in PACKAGES[name]:
             if not target.exists():
                 _unpack(package, target.parent)
     return target
@@ -38,8 +44,42 @@ def _unpack(package, folder):
     """
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         run("sh", "-c", script, "sh", scratch, package)
+        if (shared := Path(scratch, "usr/share/prometheus/alertmanager")).exists():
+            shutil.copytree(
+                shared,
+                folder / "share/prometheus/alertmanager",
+                ignore=shutil.ignore_patterns("ui"),
+                dirs_exist_ok=True,
+            )
         for binary in Path(scratch, "usr/bin").iterdir():
             binary.replace(folder / binary.name)
+
+
+def alertmanager():
+    """Returns its command. Debian's build reads its templates from /usr/share, so it gets one of its own."""
+    binary = program("prometheus-alertmanager")
+    script = 'mount --bind "$1" /usr/share && shift && exec "$@"'
+    return [
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        script,
+        "sh",
+        binary.parent / "share",
+        binary,
+    ]
+
+
+def check_metrics(page):
+    """Has promtool check a page of metrics.
+
+    It prefers seconds to hours. One released name has hours, and sites' queries depend on it, so that one
+    counter is checked under the name that promtool would give it.
+    """
+    page = page.replace("gpugate_interrupted_gpu_hours_", "gpugate_interrupted_gpu_seconds_")
+    run(program("promtool"), "check", "metrics", stdin=page)
 
 
 def render(values=None, *flags):

@@ -83,6 +83,11 @@ WORKED_ON = {
 }
 
 HELD = 'NodeHeld node="n1"'
+INCIDENT = 'node="n1",incident="17",fault="Xid79",serial="165"'
+NEEDS_HUMAN, PAGE = led("incident_needs_human", f"{INCIDENT},"), f"NodeNeedsHuman {INCIDENT}"
+BRAKED, SHARED_PAGE = led("braked_nodes", 'fault="Xid79",shared="pool a",'), 'CorrelatedFault fault="Xid79"'
+# The leader goes after minute 4, and the next one reports from minute 7 on.
+ELECTION = {GPUS: "8x4 stale _ 8x9", led("correlated_nodes"): "3x4 stale _ 3x9"}
 # What differs from a sound fleet (None: no such series), a minute, and all that fires then.
 CASES = {
     "a sound fleet": ({}, 299, []),
@@ -97,7 +102,22 @@ CASES = {
         6,
         [HELD],
     ),
-    "a node for a human": ({state("NeedsHuman"): "1x9"}, 6, [HELD, 'NodeNeedsHuman node="n1"']),
+    "a node for a human": ({state("NeedsHuman"): "1x9", NEEDS_HUMAN: "1x9"}, 6, [HELD, PAGE]),
+    "pages during an election": (
+        ELECTION | {NEEDS_HUMAN: "1x4 stale _ 1x9", BRAKED: "3x4 stale _ 3x9"},
+        6,
+        [PAGE, SHARED_PAGE],
+    ),
+    "pages just after an election": (
+        ELECTION | {NEEDS_HUMAN: "1x4 stale _ 1x9", BRAKED: "3x4 stale _ 3x9"},
+        7,
+        [PAGE, SHARED_PAGE],
+    ),
+    "incidents that end during an election": (
+        ELECTION | {NEEDS_HUMAN: "1x4 stale", BRAKED: "3x4 stale"},
+        7,
+        [],
+    ),
     "a node in maintenance": (WORKED_ON, 298, []),
     "the state Maintenance alone": ({state("Maintenance"): "1x9"}, 6, []),
     "the verification after maintenance": (
@@ -157,7 +177,16 @@ CASES = {
         11,
         ['NotificationsStuck receiver="a"'],
     ),
-    "a shared fault": ({led("correlated_nodes"): "3x9"}, 2, ["CorrelatedFault"]),
+    "a shared fault": (
+        {
+            BRAKED: "3x9",
+            state("Quarantined"): "1x9",
+            led("node_state", 'node="n2",state="Deferred",'): "1x9",
+            **{led("node_shared_fault", f'node="{node}",'): "1x9" for node in ("n1", "n2")},
+        },
+        6,
+        [SHARED_PAGE],
+    ),
     "an intermittent GPU": (
         {led("node_intermittent_gpu", 'node="n1",'): "1x9"},
         2,
@@ -272,6 +301,30 @@ def test_an_alert_names_its_node_and_by_default_has_no_link(rule_file, tmp_path)
     }
     test = scenario({state("Draining"): "1x9"}, 6, {})
     test["alert_rule_test"] = [{"eval_time": "6m", "alertname": "GpugateNodeHeld", "exp_alerts": [expected]}]
+    assert "SUCCESS" in promtool_test(tmp_path, rule_file, [test])
+
+
+def test_a_shared_faults_alert_says_what_its_nodes_share_and_whom_it_has_hit(rule_file, tmp_path):
+    series = {
+        BRAKED: "3x9",
+        led("node_shared_fault", 'node="n1",'): "1x9",
+        led("incident_workload", 'node="n1",workload="b/job/tune",'): "1x9",
+        led("incident_workload", 'node="n1",workload="a/job/train",'): "1x9",
+        led("incident_workload", 'node="n2",workload="c/job/elsewhere",'): "1x9",
+    }
+    expected = {
+        "exp_labels": {"severity": "critical", "fault": "Xid79"},
+        "exp_annotations": {
+            "summary": "Many GPU nodes have the fault Xid79, so they are neither drained nor repaired.",
+            "description": "It is on 3 nodes, which share pool a. Suspect a driver, a switch or the cooling. "
+            "`gpugate resume --fault Xid79` lets gpugate go on.",
+            "workloads": "a/job/train, b/job/tune",
+        },
+    }
+    test = scenario(series, 2, {})
+    test["alert_rule_test"] = [
+        {"eval_time": "2m", "alertname": "GpugateCorrelatedFault", "exp_alerts": [expected]}
+    ]
     assert "SUCCESS" in promtool_test(tmp_path, rule_file, [test])
 
 

@@ -65,6 +65,20 @@ def test_labels_and_links_reach_monitors_rules_and_dashboard():
     assert metadata["annotations"] == {"folder": "a: b"}
 
 
+def test_every_alert_has_the_clusters_name_only_where_it_is_set(chart):
+    named = rules_in(render({"clusterName": "eu-1"}, *OPERATOR))
+    assert {rule["labels"]["cluster"] for rule in named.values()} == {"eu-1"}
+    assert [name for name, rule in rules_in(chart).items() if "cluster" in rule["labels"]] == []
+
+
+def test_a_clusters_name_that_prometheus_would_run_as_a_template_is_refused():
+    values = {"clusterName": "{{ $value }}"}
+    with pytest.raises(GpugateError, match="clusterName"):
+        render(values)
+    with pytest.raises(InputError, match="clusterName"):
+        parse_settings(json.dumps(values), source="values")
+
+
 def test_a_misspelt_alert_is_refused():
     with pytest.raises(GpugateError, match=r'no alert "NodeHeld"; there are GpugateNodeHeld,'):
         render({"metrics": {"alerts": {"disabled": ["NodeHeld"]}}})

@@ -454,3 +454,7 @@ spec:
                 description: 'Type: object.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
+              paged:
+                description: 'Type: object.'
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true

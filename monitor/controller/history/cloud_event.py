@@ -1,0 +1,50 @@
+"""An entry of a history as a CloudEvent, in the structured mode."""
+
+import math
+
+from gpugate.api.history import Entry, Episode, History
+from gpugate.api.incident import incident_id
+from gpugate.api.record import Json
+from gpugate.config.root import Settings
+from gpugate.kube.events import timestamp
+from monitor.controller.paging.details import alert_for, fault_details, runbook_link
+from monitor.controller.paging.workloads import AffectedWorkloads
+
+
+def cloud_event(
+    settings: Settings, workloads: AffectedWorkloads, metadata: Json, history: History, entry: Entry
+) -> Json:
+    """`metadata` is the GpuHistory's."""
+    node, episode = metadata["name"], _episode_of(history, entry)
+    serials = {stay.uuid: stay.serial for stay in history.stays}
+    faults = [fault for fault in (episode.faults if episode else ()) if fault.at <= entry.at]
+    return {
+        "specversion": "1.0",
+        "id": f"{metadata['uid']}-{entry.n}",
+        "source": "gpugate",
+        "type": f"io.gpugate.node.{entry.reason}",
+        "subject": node,
+        "time": timestamp(entry.at),
+        "datacontenttype": "application/json",
+        "data": {
+            "node": node,
+            "state": entry.state,
+            "reason": entry.reason,
+            "message": entry.message,
+            "cluster": settings.cluster_name,
+            "incident": incident_id(episode.opened) if episode else "",
+            "faults": [fault_details(fault.code, fault.gpus, serials)._asdict() for fault in faults],
+            "workloads": workloads.during(node, episode.opened, _end_of(episode)) if episode else [],
+            "runbook": runbook_link(settings, alert_for(entry.state)) if entry.in_incident else "",
+        },
+    }
+
+
+def _episode_of(history: History, entry: Entry) -> Episode | None:
+    """The entry that ends an incident is part of it."""
+    around = (episode for episode in history.episodes if episode.opened <= entry.at <= _end_of(episode))
+    return next(around, None)
+
+
+def _end_of(episode: Episode) -> float:
+    return episode.closed or math.inf

@@ -1,0 +1,1 @@
+"""Calls people: the pages in Slack, the metrics behind the alerts that page, and what each says."""

@@ -1,0 +1,45 @@
+"""What a notification says of an incident, whichever way it is sent."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from gpugate.api.names import State
+from gpugate.api.result import same_gpu
+from gpugate.config.root import Settings
+from gpugate.util.text import printable
+
+SHARED_FAULT_ALERT = "GpugateCorrelatedFault"
+_ALERTS: dict[str, str] = {
+    State.NEEDS_HUMAN: "GpugateNodeNeedsHuman",
+    State.DEFERRED: "GpugateFaultyNodeInService",
+}
+_LONGEST_LABEL = 200
+
+
+class FaultDetails(NamedTuple):
+    code: str
+    gpus: tuple[str, ...]  # the UUIDs of those at fault; empty if it names none
+    serials: tuple[str, ...]  # of those of them that have one
+
+
+def fault_details(code: str, gpus: Iterable[str], serials: Mapping[str, str]) -> FaultDetails:
+    """`serials` is by UUID. A check may abbreviate the UUIDs in `gpus`."""
+    uuids = tuple(next((uuid for uuid in serials if same_gpu(uuid, gpu)), gpu) for gpu in gpus)
+    return FaultDetails(as_label(code), uuids, tuple(filter(None, map(serials.get, uuids))))
+
+
+def as_label(text: str) -> str:
+    """Returns one short line with none of Slack's markup, since Alertmanager passes a label on as it is."""
+    return re.sub(r"[<>&`]", "_", printable(text, _LONGEST_LABEL))
+
+
+def alert_for(state: str) -> str:
+    """Names the alert, and so the section of the runbook, that explains a node in this state."""
+    return _ALERTS.get(state, "GpugateNodeHeld")
+
+
+def runbook_link(settings: Settings, alert: str) -> str:
+    """Returns an empty text unless the site has said where its copy of the runbook is."""
+    url = settings.metrics.alerts.runbook_url
+    return url and f"{url}#{alert.lower()}"

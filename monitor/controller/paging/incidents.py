@@ -1,0 +1,59 @@
+"""The open incidents, as the cache shows them."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from gpugate.api.causes import Cause
+from gpugate.api.names import State
+from monitor.controller.cache.cluster import ClusterCache
+from monitor.controller.cache.read_nodes import read_spec
+from monitor.controller.cache.snapshot import GpuNode
+from monitor.controller.history.merge import parts_of
+from monitor.controller.node.attention import Attention, attention_of
+from monitor.controller.paging.details import FaultDetails, fault_details
+from monitor.controller.paging.workloads import AffectedWorkloads
+
+
+class OpenIncident(NamedTuple):
+    node: str
+    state: State
+    opened: float
+    changed: float  # the time of the node's latest transition or remark
+    attention: Attention
+    serials: dict[str, str]  # by UUID
+
+    def details_of(self, causes: Iterable[Cause]) -> list[FaultDetails]:
+        return [fault_details(cause.code, cause.named_gpus, self.serials) for cause in causes]
+
+
+class Incidents:
+    """Parses a record only when it has changed, as each scrape asks for all of them."""
+
+    def __init__(self, cache: ClusterCache) -> None:
+        self._records, self.workloads = cache.records, AffectedWorkloads(cache)
+        self._known: dict[str, tuple[tuple[object, ...], OpenIncident | None]] = {}
+
+    def of(self, node: str) -> OpenIncident | None:
+        record = self._records.get(node)
+        if record is None or record.state == State.HEALTHY:
+            self._known.pop(node, None)
+            return None
+        source, known = (record.spec_json, record.gpus, record.serials), self._known.get(node)
+        if known is None or known[0] != source:
+            known = self._known[node] = source, _read(node, record)
+        return known[1]
+
+    def all(self) -> Iterator[OpenIncident]:
+        nodes = sorted({*self._records.snapshot(), *self._known.copy()})
+        return filter(None, map(self.of, nodes))
+
+    def workloads_of(self, incident: OpenIncident) -> list[str]:
+        return self.workloads.during(incident.node, incident.opened)
+
+
+def _read(node: str, record: GpuNode) -> OpenIncident | None:
+    spec = read_spec(record.spec_json)[0]
+    if spec.incident is None or (attention := attention_of(spec)) is None:
+        return None
+    changed = spec.history[-1].at if spec.history else 0
+    return OpenIncident(node, spec.state, spec.incident.opened, changed, attention, parts_of(record))
