@@ -23,6 +23,11 @@ host_root = click.option(
     show_default=True,
     help="Where the node's root folder is mounted.",
 )
+nodes = click.argument("nodes", metavar="[NODE]...", nargs=-1)
+selector = click.option(
+    "-l", "--selector", metavar="LABELS", help="The GPU nodes with these labels, as in kubectl."
+)
+dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 reason = click.option("--reason", default="", help="For the record.")
 listen = click.option("--listen", metavar="ADDRESS", default="0.0.0.0", show_default=True, help="Bind here.")
 metrics_port = click.option(

@@ -1,13 +1,17 @@
 """Finds the holds that a scene or a test has left, and removes what the next one would inherit."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from gpugate.api import names
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.history import open_history
-from gpugate.api.maintenance import MaintenancePhase
 from gpugate.api.record import Json
 from gpugate.api.stored import open_spec
 from gpugate.kube.client import GPUNODES, HISTORIES, MAINTENANCES, NODES
+from gpugate.kube.informer import Informer
 from gpugate.util.errors import GpugateError
+from monitor.controller.cache.read_operators import read_maintenance
 from sandbox.cluster import Cluster, has_taint
 from sandbox.shell import wait_for
 
@@ -31,6 +35,23 @@ def has_hold(node: Json) -> bool:
     return cordoned or has_taint(node, names.UNHEALTHY_TAINT)
 
 
+@contextmanager
+def watching_holds(cluster: Cluster) -> Iterator[list[set[str]]]:
+    """Yields a list that gains the set of held Nodes at each change. A watch misses none, as a poll would."""
+    seen: list[set[str]] = []
+    informer: Informer[bool] = Informer(
+        cluster.api,
+        NODES,
+        transform=lambda node: has_hold(node) or None,
+        on_change=lambda name, old, new: seen.append(set(informer.snapshot())),
+    )
+    try:
+        wait_for("the list of the nodes", informer.start().synced.is_set)
+        yield seen
+    finally:
+        informer.stop()
+
+
 def open_incidents(cluster: Cluster) -> dict[str, str]:
     """Describes, by node, each incident that has not ended. A Deferred node has one, but no hold yet."""
     return {
@@ -50,8 +71,8 @@ def unfinished_maintenances(cluster: Cluster) -> list[str]:
     return [
         f"the GpuMaintenance {maintenance['metadata']['name']} has not ended for {node}"
         for maintenance in cluster.api.items(MAINTENANCES)
-        for node in maintenance["spec"]["nodes"]
-        if maintenance.get("status", {}).get("nodes", {}).get(node, {}).get("phase") != MaintenancePhase.DONE
+        for node, part in (read_maintenance(maintenance) or {}).items()
+        if not part.is_done
     ]
 
 

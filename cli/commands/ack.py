@@ -5,33 +5,59 @@ import click
 from cli import options
 from cli.connection import connect
 from cli.requests.collection import CONTROLLER_TIMEOUT
+from cli.requests.failures import Failures
 from cli.requests.live_node import NodeReader
 from cli.requests.submit import request_about, submit, wait_for_answer
+from cli.requests.targets import Targets
+from cli.views.terminal import say
 from gpugate.api.request import RequestAction, RequestPhase
 from gpugate.util.errors import GpugateError
-from gpugate.util.text import printable
 from monitor.controller import orders
 
 
 @click.command()
-@click.argument("node")
+@options.nodes
+@options.selector
 @options.reason
+@options.dry_run
 @options.namespace
 @options.kubeconfig
 @options.context
-def command(node: str, reason: str, namespace: str, kubeconfig: str | None, context: str | None) -> None:
-    """Say that you have seen NODE. Its alerts are quiet until its state or its faults change."""
+def command(
+    nodes: tuple[str, ...],
+    selector: str | None,
+    reason: str,
+    dry_run: bool,
+    namespace: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Say that you have seen each NODE. Its alerts are quiet until its state or its faults change."""
+    targets = Targets(nodes, selector).require()
     api = connect(kubeconfig, context)
-    live = NodeReader(api, namespace).read(node)
-    live.require_known_version()
-    spec = live.view.spec
-    if not (spec.incident or spec.outliers or spec.intermittent):
-        click.echo(f"{node} has nothing to acknowledge.")
-        return
-    request = submit(api, request_about(live, RequestAction.ACKNOWLEDGE, orders.new_order(api, reason)))
-    answer = wait_for_answer(api, request, time.monotonic() + CONTROLLER_TIMEOUT)
-    if answer.phase is RequestPhase.REFUSED:
-        raise GpugateError(
-            printable(f"{node} is not acknowledged, as {answer.message}. See `gpugate why {node}`")
-        )
-    click.echo(f"{node} is acknowledged. Its alerts are quiet until something changes.")
+    chosen, reader = targets.resolve(api), NodeReader(api, namespace)
+    signature, failures, requests = orders.new_order(api, reason), Failures(), []
+    for node in chosen:
+        with failures.of(node):
+            live = reader.read(node)
+            live.require_known_version()
+            spec = live.view.spec
+            if not (spec.incident or spec.outliers or spec.intermittent):
+                say(f"{node} has nothing to acknowledge.")
+                continue
+            request = submit(api, request_about(live, RequestAction.ACKNOWLEDGE, signature), dry_run=dry_run)
+            if dry_run:
+                say(f"{node} would be acknowledged. It is {spec.state}{spec.message and ': '}{spec.message}")
+            else:
+                requests.append(request)
+    deadline = time.monotonic() + CONTROLLER_TIMEOUT
+    for request in requests:
+        node = request.node
+        with failures.of(node):
+            answer = wait_for_answer(api, request, deadline)
+            if answer.phase is RequestPhase.REFUSED:
+                raise GpugateError(
+                    f"{node} is not acknowledged, as {answer.message}. See `gpugate why {node}`"
+                )
+            say(f"{node} is acknowledged. Its alerts are quiet until something changes.")
+    failures.raise_any(len(chosen))

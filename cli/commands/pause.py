@@ -2,19 +2,27 @@ import click
 
 from cli import options
 from cli.connection import connect
-from monitor.controller import orders
+from cli.requests.pauses import set_pauses
+from cli.requests.targets import Targets
 
 
 @click.command()
-@click.argument("node", required=False)
+@options.nodes
+@options.selector
 @options.reason
+@options.dry_run
 @options.namespace
 @options.kubeconfig
 @options.context
 def command(
-    node: str | None, reason: str, namespace: str, kubeconfig: str | None, context: str | None
+    nodes: tuple[str, ...],
+    selector: str | None,
+    reason: str,
+    dry_run: bool,
+    namespace: str,
+    kubeconfig: str | None,
+    context: str | None,
 ) -> None:
-    """Freeze NODE, or the whole fleet: holds stay, and nothing new is tainted, evicted or repaired."""
-    api = connect(kubeconfig, context)
-    changed = orders.set_pause(api, namespace, node, orders.new_order(api, reason), paused=True)
-    click.echo(f"{node or 'The fleet'} is {'paused' if changed else 'already paused'}.")
+    """Freeze each NODE, or the whole fleet: holds stay, and nothing new is tainted, evicted or repaired."""
+    targets = Targets(nodes, selector)
+    set_pauses(connect(kubeconfig, context), namespace, targets, reason, paused=True, dry_run=dry_run)

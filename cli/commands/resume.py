@@ -2,6 +2,8 @@ import click
 
 from cli import options
 from cli.connection import connect
+from cli.requests.pauses import set_pauses
+from cli.requests.targets import Targets
 from cli.views import fleet
 from cli.views.installation import installed_settings
 from cli.views.terminal import counted, some
@@ -13,34 +15,38 @@ from monitor.controller.node.breaker import fault_key
 
 
 @click.command()
-@click.argument("node", required=False)
+@options.nodes
+@options.selector
 @click.option(
     "--fault", metavar="CODE", help="Lift the brake on this fault, such as Xid79, and end no pause."
 )
 @options.reason
+@options.dry_run
 @options.namespace
 @options.kubeconfig
 @options.context
 def command(
-    node: str | None,
+    nodes: tuple[str, ...],
+    selector: str | None,
     fault: str | None,
     reason: str,
+    dry_run: bool,
     namespace: str,
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    """End the pause of NODE or of the whole fleet, or the brake on one fault. Each is on its own."""
-    if node and fault is not None:
+    """End the pause of each NODE or of the whole fleet, or the brake on one fault. Each is on its own."""
+    targets = Targets(nodes, selector)
+    if targets and fault is not None:
         raise click.UsageError("a brake is lifted for all nodes: give NODE or --fault, not both")
     api = connect(kubeconfig, context)
     if fault is not None:
-        _lift_brake(api, namespace, fault, reason)
+        _lift_brake(api, namespace, fault, reason, dry_run=dry_run)
     else:
-        changed = orders.set_pause(api, namespace, node, orders.new_order(api, reason), paused=False)
-        click.echo(f"{node or 'The fleet'} {'is resumed' if changed else 'had no pause of its own'}.")
-        if not (node or changed) and (braked := _braked(api, namespace)):
+        changed = set_pauses(api, namespace, targets, reason, paused=False, dry_run=dry_run)
+        if not (targets or changed) and (braked := _braked(api, namespace)):
             click.echo(printable(f"The brake is on for {', '.join(sorted(braked))}; --fault CODE lifts it."))
-    if (node or fault) and orders.fleet_state(api, namespace).pause:
+    if (targets or fault) and orders.fleet_state(api, namespace).pause:
         click.echo("The whole fleet is still paused; `gpugate resume` ends that.")
 
 
@@ -49,7 +55,7 @@ def _braked(api: Api, namespace: str) -> dict[str, set[str]]:
     return fleet.braked_nodes(fleet.read_once(api, sources))
 
 
-def _lift_brake(api: Api, namespace: str, fault: str, reason: str) -> None:
+def _lift_brake(api: Api, namespace: str, fault: str, reason: str, *, dry_run: bool) -> None:
     braked = _braked(api, namespace)
     wanted = fault_key(fault.rpartition("/")[2]).replace("_", "")
     code = next((each for each in braked if fault_key(each).replace("_", "") == wanted), None)
@@ -58,10 +64,12 @@ def _lift_brake(api: Api, namespace: str, fault: str, reason: str) -> None:
         raise InputError(printable(f"the brake is not on for {fault[:80]!r}{others}"))
     # One failure of a GPU often has several codes, and each would keep the brake on by itself.
     codes = [code, *sorted(each for each in braked if each != code and braked[each] <= braked[code])]
-    orders.resume_faults(api, namespace, codes, orders.new_order(api, reason))
-    nodes = sorted(braked[code])
+    if not dry_run:
+        orders.resume_faults(api, namespace, codes, orders.new_order(api, reason))
+    nodes, go_on = sorted(braked[code]), "would go on" if dry_run else "go on"
     click.echo(
-        printable(f"Drains and repairs for {code} go on, on {counted(len(nodes), 'node')}: {some(nodes)}.")
+        printable(f"Drains and repairs for {code} {go_on}, on {counted(len(nodes), 'node')}: {some(nodes)}.")
     )
     if codes[1:]:
-        click.echo(printable(f"So do those for {', '.join(codes[1:])}, which only the same nodes have."))
+        others, do = ", ".join(codes[1:]), "would" if dry_run else "do"
+        click.echo(printable(f"So {do} those for {others}, which only the same nodes have."))

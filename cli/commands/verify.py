@@ -7,21 +7,22 @@ from cli import options
 from cli.connection import connect
 from cli.requests.live_node import LiveNode, NodeReader
 from cli.requests.submit import request_about, submit
+from cli.requests.targets import Targets
 from cli.verdicts import EXIT_STATUS
 from cli.verify.follow import follow_latest, follow_requests
 from cli.verify.report import render
 from cli.views.terminal import open_console, show, show_json, some
 from gpugate.api.checks import Level
 from gpugate.api.request import PeerGroup, RequestAction
-from gpugate.kube.client import GPUNODES, NODES, Api
+from gpugate.kube.client import Api
 from gpugate.util.errors import GpugateError, InputError
 from monitor.controller import orders
 from monitor.controller.cache.snapshot import Request
 
 
 @click.command()
-@click.argument("nodes", metavar="[NODE]...", nargs=-1)
-@click.option("-l", "--selector", metavar="LABELS", help="The GPU nodes with these labels, as in kubectl.")
+@options.nodes
+@options.selector
 @click.option(
     "--level",
     type=click.Choice([level.value for level in Level], case_sensitive=False),
@@ -54,14 +55,13 @@ def command(
 
     A failure holds the node. A pass gives back one that waited for a repair by hand.
     """
-    if bool(nodes) == bool(selector):
-        raise InputError("name some nodes, or give -l SELECTOR, but not both")
+    targets = Targets(nodes, selector).require()
     if last and (level or peers):
         raise InputError("--last starts no test, so it takes no --level and no --peers")
     if peers and level:
         raise InputError("--peers has only one level")
     api = connect(kubeconfig, context)
-    chosen = _selected(api, selector) if selector else list(dict.fromkeys(nodes))
+    chosen = targets.resolve(api)
     if peers and len(chosen) == 1:
         raise InputError("--peers needs two nodes or more, and three to tell whose fault a failure is")
     reader = NodeReader(api, namespace)
@@ -85,14 +85,6 @@ def command(
         raise SystemExit(EXIT_STATUS[report.verdict])
     if not report.verdict and output == "text":
         click.echo("To wait for the results, repeat the command with --last --wait in place of any --level.")
-
-
-def _selected(api: Api, selector: str) -> list[str]:
-    matching = {node["metadata"]["name"] for node in api.items(NODES, {"labelSelector": selector})}
-    known = {gpunode["metadata"]["name"] for gpunode in api.items(GPUNODES)}
-    if chosen := sorted(matching & known):
-        return chosen
-    raise InputError(f"no GPU node has the labels {selector!r}")
 
 
 def _request_tests(

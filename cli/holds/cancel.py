@@ -1,7 +1,6 @@
-"""Ends a hold or a window on all of its nodes, by deleting its GpuMaintenance."""
+"""Ends a hold, a window or a roll on all of its nodes, by deleting its GpuMaintenance."""
 
-import re
-
+from cli.holds.find import by_node, named
 from cli.holds.listing import announced_windows
 from cli.requests.collection import GPU_MAINTENANCES
 from cli.views.terminal import say, some
@@ -9,15 +8,14 @@ from gpugate.api.names import MANAGED_BY, MANAGED_BY_LABEL
 from gpugate.kube.client import Api
 from gpugate.util.errors import InputError
 
-_OBJECT_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
-
-def cancel_hold(api: Api, name: str) -> None:
-    found = GPU_MAINTENANCES.find(api, name) if _OBJECT_NAME.fullmatch(name) else None
+def cancel_hold(api: Api, name: str, *, dry_run: bool) -> None:
+    found = named(api, name)
     if found is None:
         raise InputError(_why_not_found(api, name))
-    GPU_MAINTENANCES.delete(api, found)
-    say(f"Deleted the GpuMaintenance {name}, of {some(found['spec']['nodes'])}.")
+    GPU_MAINTENANCES.delete(api, found, dry_run=dry_run)
+    nodes = some(list(by_node(found))) or "no node"
+    say(f"{'Would delete' if dry_run else 'Deleted'} the GpuMaintenance {name}, of {nodes}.")
     say(
         "A node that was held only for it returns to service, after a test if it had begun and a GPU is free."
     )

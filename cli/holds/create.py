@@ -4,10 +4,15 @@ import time
 
 import click
 
+from cli.holds import dry_run as preview
 from cli.holds.find import by_node
+from cli.holds.rolls import start_roll
 from cli.requests.collection import CONTROLLER_TIMEOUT, GPU_MAINTENANCES, POLL_INTERVAL
+from cli.requests.live_node import NodeReader
+from cli.views.installation import INSTALL_CRDS
 from cli.views.terminal import say, some
 from gpugate.api.maintenance import MaintenancePhase, MaintenanceSpec, NodeProgress
+from gpugate.api.record import Json
 from gpugate.kube.client import Api
 from gpugate.kube.events import timestamp
 from gpugate.util.errors import GpugateError
@@ -15,10 +20,29 @@ from gpugate.util.errors import GpugateError
 _HELD = (MaintenancePhase.HELD, MaintenancePhase.DRAINING)
 
 
-def create_hold(api: Api, spec: MaintenanceSpec) -> None:
-    """Raises an error unless every node is held, or has its window planned."""
+def create_maintenance(api: Api, namespace: str, spec: MaintenanceSpec, *, dry_run: bool) -> None:
+    """Creates a hold, a window or a roll of nodes that are given by name."""
+    assert spec.nodes
     kind = "window" if spec.start else "hold"
-    metadata = GPU_MAINTENANCES.create(api, f"{kind}-{spec.nodes[0]}", spec)["metadata"]
+    prefix = f"{'roll' if spec.max_unavailable else kind}-{spec.nodes[0]}"
+    if dry_run or spec.max_unavailable:
+        stored = GPU_MAINTENANCES.create(api, prefix, spec, dry_run=True)["spec"]
+        if stored.get("maxUnavailable") != spec.max_unavailable:
+            raise GpugateError(
+                "the CRD of GpuMaintenance does not know maxUnavailable, so all of the nodes would be held "
+                f"at once; {INSTALL_CRDS}"
+            )
+    if dry_run:
+        preview.report(NodeReader(api, namespace), spec, api.now())
+    elif spec.max_unavailable:
+        start_roll(api, prefix, spec)
+    else:
+        _report_hold(api, GPU_MAINTENANCES.create(api, prefix, spec)["metadata"], kind, spec)
+
+
+def _report_hold(api: Api, metadata: Json, kind: str, spec: MaintenanceSpec) -> None:
+    """Raises an error unless every node is held, or has its window planned."""
+    nodes = spec.nodes or ()
     name = metadata["name"]
     say(f"Created the GpuMaintenance {name}.")
     cancel = f"`gpugate hold --cancel {name}`"
@@ -29,7 +53,7 @@ def create_hold(api: Api, spec: MaintenanceSpec) -> None:
             problems.append(problem)
         else:
             say(_outcome(node, reached, spec))
-    if unanswered := [node for node in spec.nodes if node not in progress]:
+    if unanswered := [node for node in nodes if node not in progress]:
         problems.append(
             f"the {kind} is recorded, but no controller has taken it yet for {some(unanswered)}: "
             "is one running?"
@@ -38,7 +62,7 @@ def create_hold(api: Api, spec: MaintenanceSpec) -> None:
         stays = f"The {kind} stays, and takes effect as soon as gpugate can act on it. {cancel} deletes it."
         ended = not unanswered and all(node.phase is MaintenancePhase.DONE for node in progress.values())
         raise GpugateError("\n".join(problems if ended else [*problems, stays]))
-    release = f"`gpugate release {spec.nodes[0] if len(spec.nodes) == 1 else 'NODE'}`"
+    release = f"`gpugate release {nodes[0] if len(nodes) == 1 else 'NODE'}`"
     if spec.start is None:
         click.echo(f"{release} or {cancel} ends the hold.")
     elif spec.end is None:

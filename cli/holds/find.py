@@ -1,13 +1,28 @@
 """Finds holds and windows in the API, so that one that the controller has not yet seen counts too."""
 
+import re
 from collections.abc import Iterable
 
 from cli.requests.collection import GPU_MAINTENANCES
 from gpugate.api.maintenance import MaintenancePhase
 from gpugate.api.record import Json
 from gpugate.kube.client import Api
-from monitor.controller.cache.read_operators import read_maintenance, salvage_maintenance
+from gpugate.util.errors import GpugateError
+from monitor.controller.cache.read_operators import Maintenance, read_maintenance, salvage_maintenance
 from monitor.controller.cache.snapshot import NodeMaintenance
+
+_OBJECT_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+
+
+def named(api: Api, name: str) -> Json | None:
+    return GPU_MAINTENANCES.find(api, name) if _OBJECT_NAME.fullmatch(name) else None
+
+
+def read_whole(obj: Json) -> Maintenance:
+    try:
+        return Maintenance.read(obj)
+    except ValueError as error:
+        raise GpugateError(f"the GpuMaintenance {obj['metadata']['name']} cannot be read: {error}") from error
 
 
 def by_node(obj: Json) -> dict[str, NodeMaintenance]:
@@ -29,7 +44,7 @@ def unfinished(maintenances: Iterable[NodeMaintenance], node: str, now: float) -
 
 
 def has_begun(entry: NodeMaintenance, now: float) -> bool:
-    return entry.start is None or entry.start <= now
+    return not entry.awaits_turn and (entry.start is None or entry.start <= now)
 
 
 def _has_ended(entry: NodeMaintenance, now: float) -> bool:

@@ -1,12 +1,15 @@
 """What `gpugate hold --list` says. These records are also its JSON, so keys may only be added."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Literal
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cli.holds.find import all_maintenances
+from cli.holds.find import by_node
+from cli.holds.rolls import summary
+from cli.requests.collection import GPU_MAINTENANCES
 from cli.views.terminal import columns, plain
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.maintenance import MaintenancePhase, Window
@@ -14,10 +17,13 @@ from gpugate.api.record import Record
 from gpugate.api.stored import open_spec
 from gpugate.kube.client import GPUNODES, Api
 from gpugate.kube.events import timestamp
+from monitor.controller.cache.read_operators import Maintenance
 from monitor.controller.cache.snapshot import NodeMaintenance
+from monitor.controller.node.windows import is_draining
 
 _PENDING = "Pending"  # no controller has taken it
 _HEADER = ("NAME", "NODE", "KIND", "PHASE", "START", "END", "DRAIN", "REASON")
+_NEEDS_ATTENTION = (MaintenancePhase.IGNORED, MaintenancePhase.FAILED)
 
 
 class Hold(Record):
@@ -25,7 +31,7 @@ class Hold(Record):
 
     name: str  # of the GpuMaintenance, or the key of the cloud's mark
     node: str
-    kind: Literal["hold", "window", "cloud"]
+    kind: Literal["hold", "window", "roll", "cloud"]
     phase: str
     message: str = ""
     start: float | None = None  # in epoch seconds
@@ -34,24 +40,62 @@ class Hold(Record):
     note: str = ""  # who asked for it, and why
 
 
+class RollSummary(Record):
+    name: str
+    phase: str
+    message: str  # a whole sentence
+    max_unavailable: int
+    nodes: int
+    done: int
+    stopped_by: tuple[str, ...] = ()
+
+
 class HoldList(Record):
     v: Literal[1] = 1
     holds: tuple[Hold, ...]  # manual holds first, then by their start
+    rolls: tuple[RollSummary, ...] = ()
+    problems: tuple[str, ...] = ()  # of the selectors of holds and windows
 
 
 def list_holds(api: Api, nodes: Collection[str]) -> HoldList:
     """Returns the holds and windows of these nodes, or of all nodes if none is named."""
-    found = [*map(of_maintenance, all_maintenances(api)), *announced_windows(api)]
+    found, rolls, problems = announced_windows(api), [], []
+    for obj in GPU_MAINTENANCES.items(api):
+        parts = by_node(obj)
+        found += map(of_maintenance, parts.values())
+        if nodes and parts.keys().isdisjoint(nodes):
+            continue
+        with suppress(ValueError):  # its nodes' rows say that it cannot be read
+            whole = Maintenance.read(obj)
+            if whole.spec.max_unavailable:
+                rolls.append(_of_roll(whole))
+            elif whole.status.message:
+                problems.append(f"{whole.name}: {whole.status.message}")
     if nodes:
         found = [hold for hold in found if hold.node in nodes]
-    return HoldList(holds=tuple(sorted(found, key=lambda hold: (hold.start or 0, hold.name, hold.node))))
+    holds = sorted(found, key=lambda hold: (hold.start or 0, hold.name, hold.node))
+    return HoldList(holds=tuple(holds), rolls=tuple(rolls), problems=tuple(problems))
+
+
+def _of_roll(maintenance: Maintenance) -> RollSummary:
+    roll, nodes = maintenance.status.roll, maintenance.by_node()
+    return RollSummary(
+        name=maintenance.name,
+        phase=roll.phase if roll else _PENDING,
+        message=summary(maintenance),
+        max_unavailable=maintenance.spec.max_unavailable or 0,
+        nodes=len(nodes),
+        done=sum(turn.ended is not None for node, turn in maintenance.turns.items() if node in nodes),
+        stopped_by=roll.stopped_by if roll else (),
+    )
 
 
 def of_maintenance(entry: NodeMaintenance) -> Hold:
+    kind: Literal["hold", "window"] = "hold" if entry.start is None else "window"
     return Hold(
         name=entry.name,
         node=entry.node,
-        kind="hold" if entry.start is None else "window",
+        kind="roll" if entry.rolling else kind,
         phase=entry.progress.phase if entry.progress else _PENDING,
         message=entry.progress.message if entry.progress else "no controller has taken it yet",
         start=entry.start,
@@ -78,7 +122,7 @@ def of_cloud(node: str, window: Window, spec: GpuNodeSpec) -> Hold:
     elif window.problem:
         phase = MaintenancePhase.IGNORED
     elif window.near and incident and incident.held_since is not None:
-        phase = MaintenancePhase.DRAINING if incident.evicting else MaintenancePhase.HELD
+        phase = MaintenancePhase.DRAINING if is_draining(spec) else MaintenancePhase.HELD
     else:
         phase = MaintenancePhase.PLANNED
     return Hold(
@@ -95,20 +139,23 @@ def of_cloud(node: str, window: Window, spec: GpuNodeSpec) -> Hold:
 
 
 def render(listed: HoldList) -> RenderableType:
+    lines = [plain(line) for line in (*(roll.message for roll in listed.rolls), *listed.problems)]
     if not listed.holds:
-        return Text("There is no hold and no maintenance window.")
-    return columns([Text(title, "dim") for title in _HEADER], *map(_row, listed.holds))
+        return Group(*lines) if lines else Text("There is no hold and no maintenance window.")
+    table = columns([Text(title, "dim") for title in _HEADER], *map(_row, listed.holds))
+    return Group(table, Text(), *lines) if lines else table
 
 
 def _row(hold: Hold) -> list[Text]:
-    ignored = hold.phase == MaintenancePhase.IGNORED
+    # Held alone does not tell whether pods still run, or what a drain waits for.
+    explained = hold.message and hold.phase in (*_NEEDS_ATTENTION, MaintenancePhase.HELD)
     return [
         plain(hold.name),
         plain(hold.node),
         Text(hold.kind),
-        Text(hold.phase, "yellow" if ignored else ""),
+        Text(hold.phase, "yellow" if hold.phase in _NEEDS_ATTENTION else ""),
         Text(timestamp(hold.start) if hold.start else "-"),
         Text(timestamp(hold.end) if hold.end else "-"),
         Text("yes" if hold.drain else "-"),
-        plain(f"{hold.note} ({hold.message})" if ignored else hold.note),
+        plain(f"{hold.note} ({hold.message})" if explained else hold.note),
     ]

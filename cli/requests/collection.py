@@ -8,7 +8,7 @@ from typing import TypeVar
 from cli.views.installation import FORBIDDEN, INSTALL_CRDS
 from gpugate.api import maintenance, names, request
 from gpugate.api.record import Json, Record
-from gpugate.kube.client import MAINTENANCES, REQUESTS, Api, ApiError, Query
+from gpugate.kube.client import MAINTENANCES, MERGE_PATCH, REQUESTS, Api, ApiError, Query
 from gpugate.util.errors import GpugateError
 
 T = TypeVar("T")
@@ -16,6 +16,7 @@ T = TypeVar("T")
 CONTROLLER_TIMEOUT = 30.0
 POLL_INTERVAL = 0.1
 _NOT_FOUND = 404
+_DRY_RUN: Query = {"dryRun": "All"}
 _NAME_PREFIX_LENGTH = 48
 
 
@@ -24,8 +25,11 @@ class Collection:
     kind: str
     path: str
 
-    def create(self, api: Api, name_prefix: str, spec: Record) -> Json:
-        """Creates an object, whose name the API server completes with a random suffix."""
+    def create(self, api: Api, name_prefix: str, spec: Record, *, dry_run: bool = False) -> Json:
+        """Creates an object, whose name the API server completes with a random suffix.
+
+        In a dry run, the API server checks the object and the caller's rights, and stores nothing.
+        """
         prefix = re.sub(r"[^a-z0-9]+", "-", name_prefix.lower())[:_NAME_PREFIX_LENGTH].strip("-")
         body = {
             "apiVersion": names.API_VERSION,
@@ -33,7 +37,15 @@ class Collection:
             "metadata": {"generateName": f"{prefix}-", "labels": {names.MANAGED_BY_LABEL: names.MANAGED_BY}},
             "spec": spec.to_json(),
         }
-        return self._call("create", lambda: api.create(self.path, body))
+        return self._call("create", lambda: api.create(self.path, body, _DRY_RUN if dry_run else None))
+
+    def patch(self, api: Api, obj: Json, changes: Json, *, dry_run: bool = False) -> None:
+        """Changes this very object, and no later one with the same name."""
+        path, body = f"{self.path}/{obj['metadata']['name']}", {"metadata": {"uid": obj["metadata"]["uid"]}}
+        query = _DRY_RUN if dry_run else None
+        self._call(
+            "patch", lambda: api.request("PATCH", path, body | changes, query=query, content_type=MERGE_PATCH)
+        )
 
     def find(self, api: Api, name: str) -> Json | None:
         return self._call("get", lambda: api.find(f"{self.path}/{name}"))
@@ -45,10 +57,10 @@ class Collection:
         """Raises an error if the objects cannot be listed. An informer would keep trying instead."""
         self._call("list", lambda: api.get(self.path, {**(query or {}), "limit": 1}))
 
-    def delete(self, api: Api, obj: Json) -> None:
+    def delete(self, api: Api, obj: Json, *, dry_run: bool = False) -> None:
         """Deletes this very object, and no later one with the same name."""
         metadata = obj["metadata"]
-        options = {"preconditions": {"uid": metadata["uid"]}}
+        options = {"preconditions": {"uid": metadata["uid"]}, "dryRun": ["All"] if dry_run else []}
         self._call("delete", lambda: api.delete(f"{self.path}/{metadata['name']}", options))
 
     def _call(self, verb: str, call: Callable[[], T]) -> T:

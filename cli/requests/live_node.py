@@ -37,6 +37,10 @@ class NodeReader:
         except GpugateError:  # they are in another namespace, or this release cannot read them
             self._settings = None
 
+    @property
+    def knows_settings(self) -> bool:
+        return self._settings is not None
+
     def read(self, name: str) -> LiveNode:
         gpunode = orders.get_gpunode(self._api, name)
         found = self._api.find(f"{NODES}/{name}")

@@ -25,8 +25,8 @@ def request_about(node: LiveNode, action: RequestAction, signature: Order) -> Re
     )
 
 
-def submit(api: Api, spec: RequestSpec) -> Request:
-    return read_request(GPU_REQUESTS.create(api, f"{spec.action}-{spec.node}", spec))
+def submit(api: Api, spec: RequestSpec, *, dry_run: bool = False) -> Request:
+    return read_request(GPU_REQUESTS.create(api, f"{spec.action}-{spec.node}", spec, dry_run=dry_run))
 
 
 def wait_for_answer(api: Api, request: Request, deadline: float) -> RequestStatus:

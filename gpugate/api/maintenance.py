@@ -1,4 +1,4 @@
-"""The kind GpuMaintenance, which is an operator's hold or planned window, and a node's record of one."""
+"""The kind GpuMaintenance, which is an operator's hold, window or roll, and a node's record of one."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -15,8 +15,17 @@ NodeName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([a-z0-9.-]*[
 class MaintenanceSpec(Record):
     """Keeps nodes out of service. Deleting the GpuMaintenance ends that."""
 
-    nodes: tuple[NodeName, ...] = Field(
-        min_length=1, max_length=MAX_NODES, description="The names of the nodes."
+    nodes: tuple[NodeName, ...] | None = Field(
+        None, min_length=1, max_length=MAX_NODES, description="The names of the nodes."
+    )
+    selector: dict[str, str] | None = Field(
+        None,
+        min_length=1,
+        description="In place of nodes: the labels that the nodes have. The nodes are chosen once, and "
+        "again only if the selector is changed.",
+    )
+    skip: tuple[NodeName, ...] | None = Field(
+        None, max_length=MAX_NODES, description="Nodes to leave out, such as one that has stopped a roll."
     )
     reason: str = Field(max_length=200, pattern=r"\S", description="Why, for whoever finds a node held.")
     requested_by: str = Field("", max_length=100, description="Who asks for it, for the nodes' history.")
@@ -31,12 +40,24 @@ class MaintenanceSpec(Record):
         "and a manual hold until the node is released.",
     )
     drain: bool = Field(False, description="Also evict the nodes' GPU pods, even in the mode block.")
+    max_unavailable: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_NODES,
+        description="Makes it a roll, which holds this many nodes at a time, idle ones first. A node is done "
+        "when it has rebooted or been released, and has passed verification. No node begins before start, "
+        "after end, or while another has failed.",
+    )
 
 
 class MaintenancePhase(StrEnum):
+    WAITING = "Waiting"  # for its turn in a roll
     PLANNED = "Planned"  # the node is not yet held for it
     HELD = "Held"
     DRAINING = "Draining"
+    DRAINED = "Drained"  # it has its turn in a roll and no GPU pods, so the work on it can begin
+    VERIFYING = "Verifying"  # the work of its turn is over, but it is not back in service yet
+    FAILED = "Failed"  # it has not passed verification, which stops the roll
     DONE = "Done"
     IGNORED = "Ignored"  # gpugate does not know the node, or may not act on it
 
@@ -55,8 +76,52 @@ class NodeProgress(Record):
     )
 
 
+class Selection(Record):
+    """The nodes that the selector has chosen."""
+
+    observed_uid: str = Field(description="The uid of the GpuMaintenance that this is about.")
+    selector: dict[str, str] = Field(description="The selector that chose them.")
+    nodes: tuple[str, ...] = Field(description="Their names.")
+
+
+class Turn(Record):
+    """One node's time out of service in a roll."""
+
+    began: AwareDatetime = Field(description="When the node was given its turn.")
+    ended: AwareDatetime | None = Field(None, description="When the node was back in service.")
+
+
+class RollPhase(StrEnum):
+    WAITING = "Waiting"  # for its start, or for a pause to end
+    ROLLING = "Rolling"
+    STOPPED = "Stopped"  # it needs an operator
+    COMPLETE = "Complete"
+    EXPIRED = "Expired"  # its end came before every node had had its turn
+
+
+class Roll(Record):
+    """How far a roll has come."""
+
+    observed_uid: str = Field(description="The uid of the GpuMaintenance that this is about.")
+    phase: RollPhase = Field(description="Stopped needs an operator, and status.message says what for.")
+    done: str = Field(description="How many of the nodes are done, as in 2/6.")
+    stopped_by: tuple[str, ...] = Field((), description="The nodes that keep a stopped roll from going on.")
+    turns: dict[str, Turn] = Field(
+        default_factory=dict, description="By node. Each turn that has not ended counts for maxUnavailable."
+    )
+
+
 class MaintenanceStatus(Record):
+    message: str = Field("", description="How a roll stands, or what is wrong with the selector.")
     nodes: dict[str, NodeProgress] = Field(default_factory=dict, description="The progress of each node.")
+    selection: Selection | None = None
+    roll: Roll | None = None
+
+
+class TurnOutcome(StrEnum):
+    FAILED = "failed"  # this one gives way to another once the node is back in service
+    PASSED = "passed"
+    UNTESTED = "untested"  # an operator has returned it to service by force
 
 
 class Window(Record):
@@ -72,6 +137,8 @@ class Window(Record):
     boot_id: str = ""  # the node's, for as long as it is in effect
     near: bool = False  # it is in effect, so the node takes no new work
     over: bool = False  # it has ended for this node, although its object or its mark is still there
+    turn: Time | None = None  # in a roll: when the node's turn began. It has no `at` and no `until` then
+    outcome: TurnOutcome | None = None  # of the verification that follows the turn
 
     @property
     def by_operator(self) -> bool:
@@ -87,6 +154,8 @@ class Window(Record):
 
     def __str__(self) -> str:
         until = f" until {_words(self.until)}" if self.until else ""
+        if self.turn:
+            return f"held for its turn in rolling maintenance {self.note}"
         if self.is_manual_hold:
             return f"held{until} {self.note}"
         when = f"at {_words(self.at)}" if self.at else "at some time"

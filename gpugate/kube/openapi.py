@@ -7,7 +7,7 @@ from gpugate.api.record import Json
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _CONSTRAINTS = (
     *("type", "format", "enum", "pattern", "required"),
-    *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
+    *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "minProperties"),
 )
 
 

@@ -94,18 +94,22 @@ def _path(node: str) -> str:
     return f"{GPUNODES}/{quote(node, safe='')}"
 
 
-def set_pause(api: Api, namespace: str, node: str | None, order: Order, *, paused: bool) -> bool:
-    """Of one node, or else of the fleet. Says whether that changed anything."""
+def is_paused(api: Api, namespace: str, node: str | None) -> bool:
+    """Says whether a node has a pause of its own, or else whether the fleet has."""
     if node is None:
-        return _set_fleet_pause(api, namespace, order, paused=paused)
-    if (
-        Order.decode(annotations_of(get_gpunode(api, node)).get(names.PAUSE_ANNOTATION)) is not None
-    ) == paused:
-        return False
+        _require_installation(api, namespace)
+        return fleet_state(api, namespace).pause is not None
+    return Order.decode(annotations_of(get_gpunode(api, node)).get(names.PAUSE_ANNOTATION)) is not None
+
+
+def set_pause(api: Api, namespace: str, node: str | None, order: Order, *, paused: bool) -> None:
+    """Pauses or resumes one node, or else the fleet."""
+    if node is None:
+        _set_fleet_pause(api, namespace, order, paused=paused)
+        return
     annotations = {names.PAUSE_ANNOTATION: order.encode() if paused else None}
     api.patch(_path(node), {"metadata": {"annotations": annotations}})
     _record(api, node_reference(node), order, paused=paused)
-    return True
 
 
 def resume_faults(api: Api, namespace: str, codes: Iterable[str], order: Order) -> None:
@@ -126,15 +130,11 @@ def _require_installation(api: Api, namespace: str) -> None:
         )
 
 
-def _set_fleet_pause(api: Api, namespace: str, order: Order, *, paused: bool) -> bool:
-    _require_installation(api, namespace)
-    if (fleet_state(api, namespace).pause is not None) == paused:
-        return False
+def _set_fleet_pause(api: Api, namespace: str, order: Order, *, paused: bool) -> None:
     text = order.encode()
     state = _write_state(api, namespace, {_PAUSE: text} if paused else {_PAUSE: None, _RESUME: text})
     about = {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": names.STATE_CONFIGMAP}
     _record(api, {**about, "uid": state["metadata"]["uid"]}, order, paused=paused)
-    return True
 
 
 def _record(api: Api, about: Json, order: Order, *, paused: bool) -> None:

@@ -35,6 +35,7 @@ from monitor.controller.node_reconciler import NodeReconciler
 from monitor.controller.notices.service import PodNotices
 from monitor.controller.reconciler import ControllerContext, Reconciler
 from monitor.controller.rights import Rights
+from monitor.controller.rolls.service import Rolls
 from monitor.controller.runner_starts import RunnerStarts
 from monitor.controller.stream import Stream
 from monitor.controller.writer import Writer
@@ -80,6 +81,7 @@ class Controller:
             Recorder(context),
             Sweeper(context),
             *notifications(context, self._registry),
+            Rolls(context, record_event),
             Janitor(context),
         ]
 

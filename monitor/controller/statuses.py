@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Protocol
 
-from gpugate.api.maintenance import NodeProgress
+from gpugate.api.maintenance import MaintenanceStatus, NodeProgress
 from gpugate.api.record import Json
 from gpugate.api.request import RequestStatus
 from gpugate.kube.client import JSON_PATCH, MAINTENANCES, REQUESTS, STRATEGIC_PATCH, Api, ApiError, namespaced
@@ -33,6 +33,15 @@ def set_maintenance_progress(api: Api, name: str, nodes: Iterable[str], progress
     """Sets the entries of these nodes, and leaves those of the others as they are."""
     entry = progress.model_dump(mode="json")  # with null times, which a merge patch removes
     api.patch(f"{MAINTENANCES}/{name}/status", {"status": {"nodes": dict.fromkeys(nodes, entry)}})
+
+
+def replace_maintenance_status(api: Api, name: str, version: str, status: MaintenanceStatus) -> None:
+    """Writes the whole status. The API server refuses that if the object has changed since this version."""
+    patch = [
+        {"op": "add", "path": "/metadata/resourceVersion", "value": version},
+        {"op": "add", "path": "/status", "value": status.to_json()},
+    ]
+    api.patch(f"{MAINTENANCES}/{name}/status", patch, JSON_PATCH)
 
 
 def patch_pod_status(

@@ -26,4 +26,4 @@ def choose(name: str | None) -> list[Scene]:
 
 
 def listing(scenes: list[Scene]) -> str:
-    return "".join(f"\n  {scene.name:<19}{scene.title}" for scene in scenes)
+    return "".join(f"\n  {scene.name:<21}{scene.title}" for scene in scenes)

@@ -70,13 +70,17 @@ def _gpuhistories() -> Json:
 
 
 def _gpumaintenances() -> Json:
-    rule = {
-        "rule": "!has(self.start) || !has(self.end) || self.end > self.start",
-        "message": "end must be after start",
+    rules = {
+        "end must be after start": "!has(self.start) || !has(self.end) || self.end > self.start",
+        "give either nodes or a selector": "has(self.nodes) != has(self.selector)",
+        # Either change would hold all of the nodes at once, or return nodes that someone is working on.
+        "maxUnavailable can be changed, but not added or removed: create another GpuMaintenance": (
+            "has(self.maxUnavailable) == has(oldSelf.maxUnavailable)"
+        ),
     }
     schema = _strict_root(
-        "A manual hold or a planned window, which keeps nodes out of service. `gpugate hold` creates one.",
-        spec=strict_schema(MaintenanceSpec) | {"x-kubernetes-validations": [rule]},
+        "A manual hold, a window or a roll, which keeps nodes out of service. `gpugate hold` creates one.",
+        spec=strict_schema(MaintenanceSpec) | _validations(rules),
         status=strict_schema(MaintenanceStatus) | {"description": "How far the maintenance has come."},
     )
     columns = [
@@ -85,16 +89,29 @@ def _gpumaintenances() -> Json:
         _column("End", ".spec.end"),
         _column("Drain", ".spec.drain") | {"type": "boolean"},
         _column("Reason", ".spec.reason"),
+        _column("Roll", ".status.roll.phase"),
+        _column("Done", ".status.roll.done"),
+        _column("Selector", ".spec.selector", wide=True),
         _column("Requested by", ".spec.requestedBy", wide=True),
+        _column("Message", ".status.message", wide=True),
     ]
     return _definition("GpuMaintenance", "gpumaintenances", schema, columns)
 
 
 def _gpurequests() -> Json:
-    rule = {"rule": "self == oldSelf", "message": "spec is immutable: create another GpuRequest"}
+    rules = {
+        "spec is immutable: create another GpuRequest": "self == oldSelf",
+        "force is only for a release": _only_for("release", "force", "self.force"),
+        "acceptHardware is only for a release": _only_for("release", "acceptHardware", "self.acceptHardware"),
+        "maintenance is only for a release": _only_for(
+            "release", "maintenance", "size(self.maintenance) > 0"
+        ),
+        "level is only for a verification": _only_for("verify", "level", "self.level != 'deep'"),
+        "peers is only for a verification": "self.action == 'verify' || !has(self.peers)",
+    }
     schema = _strict_root(
         "One release, verification or acknowledgement of a node, with its own answer.",
-        spec=strict_schema(RequestSpec) | {"x-kubernetes-validations": [rule]},
+        spec=strict_schema(RequestSpec) | _validations(rules),
         status=strict_schema(RequestStatus),
     )
     columns = [
@@ -106,6 +123,16 @@ def _gpurequests() -> Json:
         _column("Message", ".status.message", wide=True),
     ]
     return _definition("GpuRequest", "gpurequests", schema, columns)
+
+
+def _only_for(action: str, field: str, is_set: str) -> str:
+    """Returns a rule that lets a request of another action have the field only with its default."""
+    return f"self.action == '{action}' || !(has(self.{field}) && {is_set})"
+
+
+def _validations(rules: dict[str, str]) -> Json:
+    """Takes the rules by the message with which each refuses an object."""
+    return {"x-kubernetes-validations": [{"rule": rule, "message": text} for text, rule in rules.items()]}
 
 
 def _open_root(description: str, **parts: Json) -> Json:

@@ -2115,6 +2115,14 @@ spec:
                       description: 'Type: boolean.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
+                    turn:
+                      description: 'Type: number.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    outcome:
+                      description: 'Type: string. Values: failed, passed, untested.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
               withdrawnSince:
                 description: 'Type: number.'
                 nullable: true

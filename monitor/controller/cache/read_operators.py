@@ -1,8 +1,9 @@
 """Turns GpuMaintenances and GpuRequests into what decisions need."""
 
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from gpugate.api.maintenance import MaintenanceSpec, MaintenanceStatus
+from gpugate.api.maintenance import MaintenancePhase, MaintenanceSpec, MaintenanceStatus, NodeProgress, Turn
 from gpugate.api.order import signed
 from gpugate.api.record import LATEST_TIME, Json
 from gpugate.api.request import RequestSpec, RequestStatus
@@ -11,42 +12,89 @@ from gpugate.util.text import printable
 from monitor.controller.cache.snapshot import NodeMaintenance, Request
 
 
+@dataclass(frozen=True)
+class Maintenance:
+    """A whole GpuMaintenance. Its status has nothing of an earlier object, as a restored backup might."""
+
+    name: str
+    uid: str
+    spec: MaintenanceSpec
+    status: MaintenanceStatus = field(default_factory=MaintenanceStatus)
+    created: float = 0
+
+    @classmethod
+    def read(cls, obj: Json) -> "Maintenance":
+        metadata, status = obj["metadata"], MaintenanceStatus.model_validate(obj.get("status", {}))
+        uid, selection, roll = metadata["uid"], status.selection, status.roll
+        status = status.replace(
+            nodes={node: entry for node, entry in status.nodes.items() if entry.observed_uid == uid},
+            selection=selection if selection and selection.observed_uid == uid else None,
+            roll=roll if roll and roll.observed_uid == uid else None,
+        )
+        spec = MaintenanceSpec.model_validate(obj["spec"])
+        return cls(metadata["name"], uid, spec, status, epoch(metadata.get("creationTimestamp")))
+
+    @property
+    def turns(self) -> dict[str, Turn]:
+        return self.status.roll.turns if self.status.roll else {}
+
+    def by_node(self) -> dict[str, NodeMaintenance]:
+        """Returns what it asks of each node. A selector has no nodes until the controller has chosen them."""
+        spec, selection = self.spec, self.status.selection
+        common = NodeMaintenance(
+            name=self.name,
+            uid=self.uid,
+            node="",
+            created=self.created,
+            note=printable(signed(spec.requested_by, spec.reason), 300),
+            start=_seconds(spec.start),
+            end=_seconds(spec.end),
+            drain=spec.drain,
+            rolling=spec.max_unavailable is not None,
+        )
+        nodes, skipped = spec.nodes or (selection.nodes if selection else ()), set(spec.skip or ())
+        return {node: self._for_node(node, common) for node in nodes if node not in skipped}
+
+    def _for_node(self, node: str, common: NodeMaintenance) -> NodeMaintenance:
+        progress, turn = self.status.nodes.get(node), self.turns.get(node)
+        if turn is None:
+            is_current = (
+                progress is not None
+                and _seconds(progress.observed_start) == common.start
+                and _seconds(progress.observed_end) in (None, common.end)
+            )
+            return replace(common, node=node, progress=progress if is_current else None)
+        if turn.ended and not (progress and progress.phase is MaintenancePhase.DONE):
+            # The node's place has gone to another, so a late write of an older phase must not hold it again.
+            progress = NodeProgress(phase=MaintenancePhase.DONE, observed_uid=self.uid)
+        return replace(common, node=node, start=None, end=None, turn=_seconds(turn.began), progress=progress)
+
+
 def read_maintenance(obj: Json) -> dict[str, NodeMaintenance] | None:
     """Returns what a GpuMaintenance asks of each of its nodes. One that is being deleted asks nothing."""
-    metadata = obj["metadata"]
-    if "deletionTimestamp" in metadata:
-        return None
-    spec = MaintenanceSpec.model_validate(obj["spec"])
-    start, end = _seconds(spec.start), _seconds(spec.end)
-    current = {
-        node: progress
-        for node, progress in MaintenanceStatus.model_validate(obj.get("status", {})).nodes.items()
-        if progress.observed_uid == metadata["uid"]
-        and _seconds(progress.observed_start) == start
-        and _seconds(progress.observed_end) in (None, end)
-    }
-    note = printable(signed(spec.requested_by, spec.reason), 300)
-    return {
-        node: NodeMaintenance(
-            name=metadata["name"],
-            uid=metadata["uid"],
-            node=node,
-            created=epoch(metadata.get("creationTimestamp")),
-            note=note,
-            start=start,
-            end=end,
-            drain=spec.drain,
-            progress=current.get(node),
-        )
-        for node in spec.nodes
-    }
+    return None if "deletionTimestamp" in obj["metadata"] else Maintenance.read(obj).by_node()
 
 
 def salvage_maintenance(obj: Json) -> dict[str, NodeMaintenance]:
-    """Takes a GpuMaintenance that cannot be read for a manual hold, as someone may be at work."""
-    name, uid = obj["metadata"]["name"], obj["metadata"]["uid"]
+    """Takes a GpuMaintenance that cannot be read for a manual hold, as someone may be at work.
+
+    Of a roll, it holds only the nodes that have their turn.
+    """
+    name, uid, spec, status = (
+        obj["metadata"]["name"],
+        obj["metadata"]["uid"],
+        obj["spec"],
+        obj.get("status", {}),
+    )
+    if "maxUnavailable" in spec:
+        nodes = [
+            node for node, turn in status.get("roll", {}).get("turns", {}).items() if "ended" not in turn
+        ]
+    else:
+        nodes = spec.get("nodes") or status.get("selection", {}).get("nodes", [])
     note = f"as the GpuMaintenance {name} cannot be read"
-    return {node: NodeMaintenance(name, uid, node, note=note) for node in map(str, obj["spec"]["nodes"])}
+    held = (str(node) for node in nodes if node not in spec.get("skip", ()))
+    return {node: NodeMaintenance(name, uid, node, note=note) for node in held}
 
 
 def _seconds(time: datetime | None) -> float | None:

@@ -249,6 +249,12 @@ class NodeMaintenance:
     end: float | None = None
     drain: bool = False
     progress: NodeProgress | None = None  # from its status, unless that is about other times
+    rolling: bool = False
+    turn: float | None = None  # when its turn in the roll began. It then has no `start` and no `end`
+
+    @property
+    def awaits_turn(self) -> bool:
+        return self.rolling and self.turn is None
 
     def progress_as(self, phase: MaintenancePhase, message: str, now: float) -> NodeProgress:
         """Returns an entry for the GpuMaintenance's status.

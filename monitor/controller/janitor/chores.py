@@ -83,9 +83,10 @@ def maintenance_chores(
     """Yields what the GpuMaintenances need.
 
     Until the maintenance ends, an unknown node is Ignored and not Done, so that it is held if it registers.
+    A roll writes the progress of the nodes that wait for their turn itself.
     """
     for by_node in maintenances:
-        first = next(iter(by_node.values()), None)
+        first = min(by_node.values(), key=lambda part: part.awaits_turn, default=None)
         if first is None:
             continue
         if is_done(by_node):
@@ -94,7 +95,9 @@ def maintenance_chores(
         has_ended = first.end is not None and now >= first.end
         phase = MaintenancePhase.DONE if has_ended else MaintenancePhase.IGNORED
         unmarked = [
-            node for node, part in by_node.items() if _phase(part) not in (phase, MaintenancePhase.DONE)
+            node
+            for node, part in by_node.items()
+            if not part.awaits_turn and _phase(part) not in (phase, MaintenancePhase.DONE)
         ]
         if unknown := tuple(node for node in unmarked if not is_known(node)):
             yield MarkUnknownNodes(first.name, unknown, first.progress_as(phase, UNKNOWN_NODE, now))

@@ -43,7 +43,8 @@ def take(ctx: Context) -> Effects:
 
 def _unknown_maintenance(ctx: Context, request: Request) -> set[str]:
     """Returns the names in a request of holds and windows that the node does not have."""
-    known = {window.source for window in ctx.spec.maintenance} | {m.name for m in ctx.view.maintenances}
+    known = {window.source for window in ctx.spec.maintenance}
+    known.update(m.name for m in ctx.view.maintenances if not m.awaits_turn)
     return set(request.spec.maintenance) - known
 
 

@@ -41,11 +41,12 @@ def _has_spread(ctx: Context, cause: Cause) -> bool:
 
 def _update_probation(ctx: Context) -> Effects:
     spec, until = ctx.spec, ctx.spec.probation_until
-    ended = ctx.recorded.incident if spec.incident is None else None
+    ended = spec.last_incident if ctx.recorded.incident and spec.incident is None else None
     if ended and spec.forgiven and all(cause.noticed <= spec.forgiven for cause in ended.failures):
         ended = None  # `release --accept-hardware` has ended it, with or without a verification first
-    # A fault that does not pass by itself has been repaired, if not by gpugate then by a person.
-    if ended and (ended.effective_attempts or (ended.needs_proof and ended.hardware_failures)):
+    # If a node passes after a fault that does not go by itself, a person has repaired it.
+    repaired_by_hand = ended and ended.passed and ended.needs_proof and ended.hardware_failures
+    if ended and (ended.effective_attempts or repaired_by_hand):
         until = ctx.now + ctx.settings.history.probation
     yield Update(probation_until=until if until and ctx.now < until else None)
     yield WakeAt(until or 0)

@@ -4,16 +4,20 @@ import math
 import re
 
 from gpugate.api.findings import Remedy
+from gpugate.api.gpunode import GpuNodeSpec
+from gpugate.api.incident import Obstacle
 from gpugate.api.maintenance import MaintenancePhase, Window
-from gpugate.api.transitions import Remark
+from gpugate.api.names import State
+from gpugate.api.transitions import Remark, Wait
 from gpugate.kube.announcements import Announcement
 from gpugate.kube.events import timestamp
 from monitor.controller.cache.snapshot import NodeMaintenance, Request
-from monitor.controller.node import drain
+from monitor.controller.node import drain, turns
 from monitor.controller.node.actions import SetMaintenanceProgress
 from monitor.controller.node.causes.maintenance import drain_time
 from monitor.controller.node.context import Context
 from monitor.controller.node.effects import Effects, Note, Then, Update, UpdateIncident, WakeAt
+from monitor.controller.node.facts import Facts
 from monitor.controller.node.gpus import has_gpu_pods
 
 # A window is some hours long. A cloud's mark that is older than that when it is first seen was left behind.
@@ -24,8 +28,9 @@ _LIKE_A_TIME = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d")
 def update(ctx: Context) -> Effects:
     before = {(window.source, window.uid): window for window in ctx.spec.maintenance}
     marks = {mark.source: mark for mark in ctx.node.announcements}  # a site's own signal comes last
+    requested = (m for m in ctx.view.maintenances if not (m.is_done or m.awaits_turn))
     windows = [
-        *(_requested(m, before.get((m.name, m.uid))) for m in ctx.view.maintenances if not m.is_done),
+        *(_requested(m, before.get((m.name, m.uid))) for m in requested),
         *(
             _announced(ctx, mark, before.get((source, "")))
             for source, mark in marks.items()
@@ -55,9 +60,10 @@ def _requested(maintenance: NodeMaintenance, known: Window | None) -> Window:
         at=maintenance.start,
         until=maintenance.end,
         drain=maintenance.drain,
+        turn=maintenance.turn,
     )
-    if known and known.at == window.at:
-        return window.replace(boot_id=known.boot_id, over=known.over)
+    if known and (known.at, known.turn) == (window.at, window.turn):
+        return window.replace(boot_id=known.boot_id, over=known.over, outcome=known.outcome)
     return window
 
 
@@ -90,7 +96,9 @@ def _was_rebooted_by_others(ctx: Context, window: Window, boot_id: str) -> bool:
 def _followed(ctx: Context, window: Window) -> Window:
     """Returns the window as it stands now. An operator's that has no end lasts until the node's reboot."""
     over = window.over or (window.until is not None and ctx.now >= window.until)
-    if window.by_operator and window.at and window.until is None:
+    if window.turn:
+        over = over or _was_rebooted_by_others(ctx, window, ctx.boot_id)
+    elif window.by_operator and window.at and window.until is None:
         # An earlier reboot has some other reason, and the technician is still to come.
         on_time = ctx.now >= window.at - ctx.settings.maintenance.drain_ahead
         over = over or (on_time and _was_rebooted_by_others(ctx, window, ctx.boot_id))
@@ -99,7 +107,9 @@ def _followed(ctx: Context, window: Window) -> Window:
 
 
 def _has_begun(ctx: Context, window: Window) -> bool:
-    """Says whether the work of a planned window has started."""
+    """Says whether the work of a planned window, or of a turn in a roll, has started."""
+    if window.turn:
+        return not window.over
     if window.at is None or ctx.now < _in_effect_from(ctx, window):
         return False
     # The kubelet is back before the agent, and a cloud may take its mark away in between.
@@ -129,7 +139,7 @@ def _tell_of_change(old: Window | None, new: Window) -> Effects:
 
 
 def _ended(window: Window, how: str = "is over or called off") -> Note:
-    what = "manual hold" if window.is_manual_hold else "maintenance"
+    what = "manual hold" if window.is_manual_hold and not window.turn else "maintenance"
     return Note(Remark.MAINTENANCE_ENDED, f"its {what} ({window.source}) {how}")
 
 
@@ -151,6 +161,11 @@ def end(ctx: Context, ended: list[Window], signature: str) -> Effects:
 
 def publish(ctx: Context) -> Effects:
     """Writes the node's progress into the status of each of its GpuMaintenances."""
+    yield from turns.note_outcomes(ctx)
+    yield Then(_publish)
+
+
+def _publish(ctx: Context) -> Effects:
     windows = {window.uid: window for window in ctx.spec.maintenance}
     for maintenance in ctx.view.maintenances:
         if window := windows.get(maintenance.uid):
@@ -165,25 +180,51 @@ def report_progress(
         yield SetMaintenanceProgress(maintenance.name, progress)
 
 
+def why_ignored(facts: Facts) -> str:
+    """Returns why no maintenance can hold the node, if none can."""
+    if facts.may_act:
+        return ""
+    return "the mode is observe" if facts.managed else "gpugate does not manage this node"
+
+
 def _progress(ctx: Context, window: Window) -> tuple[MaintenancePhase, str]:
-    if window.over:
+    if window.over and not window.turn:
         return MaintenancePhase.DONE, "it has ended for this node"
-    if not ctx.may_act:
-        return (
-            MaintenancePhase.IGNORED,
-            "the mode is observe" if ctx.managed else "gpugate does not manage this node",
-        )
+    if not (ctx.may_act or turns.has_ended(window)):
+        return MaintenancePhase.IGNORED, why_ignored(ctx)
+    if window.over:
+        return turns.progress_after_work(ctx, window)
     if not (window.near and ctx.spec.incident and (ctx.node.held or ctx.node.unverified)):
         if window.near:
             return MaintenancePhase.PLANNED, "the node is not held for it yet"
         held = f"the node takes no new work from {timestamp(_in_effect_from(ctx, window))}"
         return MaintenancePhase.PLANNED, f"{held}, and {_what_follows(drain_time(window, ctx))}"
-    if not has_gpu_pods(ctx.view):
-        return MaintenancePhase.HELD, "the node takes no new work, and has no GPU pods"
-    due_at = drain.due_at(ctx, ctx.maintenance)
-    if ctx.now >= due_at:
-        return MaintenancePhase.DRAINING, f"the node's drain is due, and it waits for {ctx.spec.waiting_for}"
-    return MaintenancePhase.HELD, f"the node takes no new work, and {_what_follows(due_at)}"
+    if has_gpu_pods(ctx.view):
+        return _progress_of_drain(ctx)
+    if window.turn:
+        return MaintenancePhase.DRAINED, "the node has no GPU pods: do the work, and reboot or release it"
+    return MaintenancePhase.HELD, "the node takes no new work, and has no GPU pods"
+
+
+def _progress_of_drain(ctx: Context) -> tuple[MaintenancePhase, str]:
+    """Returns the progress of a held node that has GPU pods. It is Draining only while they are evicted."""
+    spec, due_at = ctx.spec, drain.due_at(ctx, ctx.maintenance)
+    if ctx.now < due_at:
+        return MaintenancePhase.HELD, f"the node takes no new work, and {_what_follows(due_at)}"
+    if is_draining(spec):
+        return MaintenancePhase.DRAINING, "the node's GPU pods are being evicted"
+    if spec.wait in (None, Wait.MAINTENANCE):
+        return MaintenancePhase.HELD, "the node takes no new work, but its drain has left GPU pods behind"
+    return MaintenancePhase.HELD, f"the node still has GPU pods, and its drain waits for {spec.waiting_for}"
+
+
+def is_draining(spec: GpuNodeSpec) -> bool:
+    """Says whether the node's pods are being asked to leave, for maintenance or for a fault."""
+    incident = spec.incident
+    if incident is None or spec.frozen_at is not None:
+        return False
+    for_a_fault = spec.state is State.DRAINING or incident.obstacle is Obstacle.DRAIN
+    return for_a_fault or incident.evicting or incident.overdue
 
 
 def _what_follows(drain_at: float) -> str:

@@ -17,6 +17,7 @@ KINDS = {
 }
 HOLD = {"nodes": ["n0"], "reason": "fans"}
 RELEASE = {"node": "n0", "action": "release"}
+VERIFY = {"node": "n0", "action": "verify"}
 
 
 def create(api, collection, spec, name="one"):
@@ -44,7 +45,6 @@ def test_a_request_keeps_every_field_of_its_model(cluster):
         action="verify",
         incident="17",
         faults=(SeenFault(name="Xid79", last_seen=1800000000.123456),),
-        maintenance=("fans",),
         peers=PeerGroup(name="rack-1", size=2),
     )
     checks = (CheckSummary(check="nvml", verdict="healthy"), CheckSummary(check="dcgm-diag"))
@@ -72,6 +72,16 @@ def test_a_request_keeps_every_field_of_its_model(cluster):
             HOLD | {"start": "2030-01-01T10:00:00Z", "end": "2030-01-01T11:00:00+01:00"},
             "end must be after start",
         ),
+        (MAINTENANCES, {"reason": "fans"}, "either nodes or a selector"),
+        (MAINTENANCES, HOLD | {"selector": {"pool": "a"}}, "either nodes or a selector"),
+        (MAINTENANCES, {"reason": "fans", "selector": {}}, "spec.selector"),
+        (MAINTENANCES, HOLD | {"maxUnavailable": 0}, "spec.maxUnavailable"),
+        (REQUESTS, VERIFY | {"force": True}, "force is only for a release"),
+        (REQUESTS, VERIFY | {"acceptHardware": True}, "acceptHardware is only for a release"),
+        (REQUESTS, VERIFY | {"maintenance": ["fans"]}, "maintenance is only for a release"),
+        (REQUESTS, RELEASE | {"action": "acknowledge", "force": True}, "force is only for a release"),
+        (REQUESTS, RELEASE | {"level": "quick"}, "level is only for a verification"),
+        (REQUESTS, RELEASE | {"peers": {"name": "rack", "size": 2}}, "peers is only for a verification"),
         (REQUESTS, None, "spec: Required"),
         (REQUESTS, {"node": "n0"}, "spec.action: Required"),
         (REQUESTS, RELEASE | {"action": "free"}, "spec.action"),
@@ -93,6 +103,15 @@ def test_a_request_cannot_be_changed_but_a_maintenance_can(cluster):
         cluster.api.patch(f"{REQUESTS}/one", {"spec": {"force": True}})
     create(cluster.api, MAINTENANCES, HOLD)
     assert cluster.api.patch(f"{MAINTENANCES}/one", {"spec": {"drain": True}})["spec"]["drain"]
+
+
+def test_a_roll_can_change_its_pace_but_cannot_become_a_hold_of_all_its_nodes(cluster):
+    create(cluster.api, MAINTENANCES, HOLD | {"maxUnavailable": 1}, "roll")
+    create(cluster.api, MAINTENANCES, HOLD, "hold")
+    cluster.api.patch(f"{MAINTENANCES}/roll", {"spec": {"maxUnavailable": 2}})
+    for name, limit in (("roll", None), ("hold", 1)):
+        with pytest.raises(ApiError, match="not added or removed"):
+            cluster.api.patch(f"{MAINTENANCES}/{name}", {"spec": {"maxUnavailable": limit}})
 
 
 @pytest.mark.parametrize("collection", [GPUNODES, HISTORIES])

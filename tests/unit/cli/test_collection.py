@@ -17,7 +17,7 @@ class Server:
     def __init__(self, *errors):
         self.errors, self.calls = list(errors), 0
 
-    def create(self, path, body):
+    def create(self, path, body, query=None):
         self.calls += 1
         if self.errors:
             raise self.errors.pop(0)

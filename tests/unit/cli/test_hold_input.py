@@ -23,12 +23,27 @@ NOW, HOUR = 1_800_000_000.0, 3600
         (["--list", "--drain"], "--list only shows holds"),
         (["--list", "--cancel=x"], "--list only shows holds"),
         (["a", "--cancel=x"], "--cancel takes only the name"),
+        (["--follow=x", "--continue=x"], "--follow takes only the name"),
+        (["--continue=x", "--max-unavailable=2"], "--continue takes only the name"),
+        (["--list", "--dry-run"], "take no --dry-run"),
+        (["a", "--reason=x", "--max-unavailable=0"], "not in the range"),
         (["a", "--reason=x", "-ojson"], "only for --list"),
         ([*(f"n{number}" for number in range(1001)), "--reason=x"], "at most 1,000 nodes"),
     ],
 )
 def test_flags_that_do_not_go_together_are_a_usage_error(arguments, words, tmp_path):
     result = CliRunner().invoke(main, ["hold", *arguments, f"--kubeconfig={tmp_path / 'none'}"])
+
+    assert (result.exit_code, words in result.output) == (2, True), result.output
+
+
+@pytest.mark.parametrize("command", ["hold", "release", "ack", "pause", "resume", "verify"])
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(["a", "-lpool=a"], "but not both"), (["-l", ""], "-l is empty"), (["-l", " "], "-l is empty")],
+)
+def test_a_selector_that_cannot_be_meant_is_a_usage_error(command, arguments, words, tmp_path):
+    result = CliRunner().invoke(main, [command, *arguments, f"--kubeconfig={tmp_path / 'none'}"])
 
     assert (result.exit_code, words in result.output) == (2, True), result.output
 

@@ -30,6 +30,18 @@ def test_a_manual_hold_is_maintenance_for_as_long_as_it_lasts_and_uses_no_budget
     )
 
 
+def test_a_node_is_not_draining_while_its_drain_waits_for_a_budget():
+    model = Model(budgets={"disrupted": 1})
+    for name in ("n0", "n1"):
+        model.add_pod(name)
+    first, second = model.hold("n0", drain=True), model.hold("n1", drain=True)
+
+    assert (model.phase(first), model.phase(second, "n1")) == ("Draining", "Held")
+    assert "waits for room in budgets.disrupted" in model.views["n1"].maintenances[0].progress.message
+    model.end_pods("n0")
+    assert (model.phase(first), model.phase(second, "n1")) == ("Held", "Draining")
+
+
 def test_a_node_can_have_several_windows_and_each_holds_it_in_turn():
     model = Model()
     soon = model.hold("n0", start=model.now + 3 * HOUR, end=model.now + 4 * HOUR)

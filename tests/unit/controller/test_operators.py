@@ -157,6 +157,21 @@ def test_a_second_manual_hold_counts_too_and_neither_is_a_relapse():
     assert model.spec().recoveries == ()
 
 
+@pytest.mark.parametrize("force", [True, False])
+def test_a_release_starts_probation_only_if_a_test_has_shown_that_the_node_was_repaired(force):
+    model = Model()
+    model.fail("n0")
+    model.settle()
+    model.release("n0", force=force, accept=False)
+    model.settle()
+    model.recover("n0")
+    model.wait(MINUTE)
+    if not force:
+        model.answer("n0")
+
+    assert (model.state(), model.spec().probation_until is None) == ("Healthy", force)
+
+
 def test_accepting_the_hardware_starts_no_probation_after_the_verification():
     model = Model()
     model.fail("n0")

@@ -142,6 +142,16 @@ spec:
             x-kubernetes-validations:
             - rule: self == oldSelf
               message: 'spec is immutable: create another GpuRequest'
+            - rule: self.action == 'release' || !(has(self.force) && self.force)
+              message: force is only for a release
+            - rule: self.action == 'release' || !(has(self.acceptHardware) && self.acceptHardware)
+              message: acceptHardware is only for a release
+            - rule: self.action == 'release' || !(has(self.maintenance) && size(self.maintenance) > 0)
+              message: maintenance is only for a release
+            - rule: self.action == 'verify' || !(has(self.level) && self.level != 'deep')
+              message: level is only for a verification
+            - rule: self.action == 'verify' || !has(self.peers)
+              message: peers is only for a verification
           status:
             description: The controller's answer.
             type: object

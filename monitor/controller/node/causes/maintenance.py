@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpugate.api.causes import Maintenance
 from gpugate.api.maintenance import Window
@@ -30,11 +31,15 @@ class Maintenances(CauseKind[Maintenance]):
                 )
 
     def policy(self, cause: Maintenance, facts: Facts, *, present: bool) -> Policy:
-        if not present:
+        window = next((window for window in facts.spec.maintenance if window.source == cause.source), None)
+        if window is None or not present:
             # A window that was called off before it began has left the machine as it was.
             worked_on = cause.manual or facts.incident.serviced
-            return Policy(cause=cause, proof=Proof(unless_full=True) if worked_on else None)
-        window = next(window for window in facts.spec.maintenance if window.source == cause.source)
+            # A roll goes on only after a test, or a bad firmware would reach all of its nodes.
+            in_a_roll = window is not None and window.turn is not None
+            return Policy(cause=cause, proof=Proof(unless_full=not in_a_roll) if worked_on else None)
+        if window.turn:
+            return _of_turn(cause, window)
         return _of_manual_hold(cause, window) if window.is_manual_hold else _of_window(cause, window, facts)
 
 
@@ -49,6 +54,13 @@ def _of_manual_hold(cause: Maintenance, hold: Window) -> Policy:
         evicts_unstarted=True,
         forbids_repair=f"it is {hold}",
         needs_operator=True,
+    )
+
+
+def _of_turn(cause: Maintenance, turn: Window) -> Policy:
+    """A turn is a manual hold that a reboot ends. A fault that shows during the work waits for that."""
+    return replace(
+        _of_manual_hold(cause, turn), forbids_repair="", needs_operator=False, postpones_repair=True
     )
 
 

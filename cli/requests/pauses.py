@@ -1,0 +1,36 @@
+"""What `gpugate pause` and `gpugate resume` share."""
+
+from cli.requests.failures import Failures
+from cli.requests.targets import Targets
+from cli.views.terminal import say
+from gpugate.kube.client import Api
+from monitor.controller import orders
+
+
+def set_pauses(
+    api: Api, namespace: str, targets: Targets, reason: str, *, paused: bool, dry_run: bool
+) -> bool:
+    """Pauses or resumes the nodes, or the whole fleet if there are none. Says whether anything changed."""
+    nodes = targets.resolve(api)
+    order, failures = orders.new_order(api, reason), Failures()
+
+    def set_one(node: str | None) -> bool:
+        changed = orders.is_paused(api, namespace, node) != paused
+        if not changed:
+            outcome = "is already paused" if paused else "had no pause of its own"
+        elif dry_run:
+            outcome = f"would be {'paused' if paused else 'resumed'}"
+        else:
+            orders.set_pause(api, namespace, node, order, paused=paused)
+            outcome = f"is {'paused' if paused else 'resumed'}"
+        say(f"{node or 'The fleet'} {outcome}.")
+        return changed
+
+    if not targets:
+        return set_one(None)
+    any_changed = False
+    for node in nodes:
+        with failures.of(node):
+            any_changed |= set_one(node)
+    failures.raise_any(len(nodes))
+    return any_changed

@@ -1,0 +1,120 @@
+"""The release of one node: what it would end, its request, and the report of what came of it."""
+
+import time
+from dataclasses import dataclass
+
+from cli.holds.find import has_begun, unfinished
+from cli.requests.collection import POLL_INTERVAL
+from cli.requests.live_node import LiveNode, NodeReader
+from cli.requests.submit import request_about
+from cli.views.terminal import say
+from gpugate.api.names import HELD_LABEL, State
+from gpugate.api.order import Order
+from gpugate.api.request import RequestAction, RequestPhase, RequestSpec, RequestStatus
+from gpugate.kube.events import timestamp
+from gpugate.util.errors import GpugateError
+from monitor.controller.cache.snapshot import NodeMaintenance, NodeSnapshot
+
+
+@dataclass(frozen=True)
+class Release:
+    live: LiveNode
+    to_end: tuple[str, ...]  # the holds, windows and turns that have begun
+    future: tuple[NodeMaintenance, ...]
+    force: bool
+    accept: bool
+
+    @classmethod
+    def plan(
+        cls, live: LiveNode, maintenances: list[NodeMaintenance], now: float, *, force: bool, accept: bool
+    ) -> "Release | None":
+        """Returns None, and says why, if there is nothing to release. A refusal is raised as an error."""
+        node, view, planned = live.name, live.view, unfinished(maintenances, live.name, now)
+        future = tuple(entry for entry in planned if not has_begun(entry, now))
+        to_end = [entry.name for entry in planned if has_begun(entry, now)]
+        to_end += [
+            window.source for window in view.spec.maintenance if window.near and not window.by_operator
+        ]
+        release = cls(live, tuple(to_end), future, force, accept)
+        if view.damage and view.damage.newer and not force:
+            raise GpugateError(
+                f"{node} cannot be verified, as {view.damage.problem}; --force returns it untested"
+            )
+        if to_end or view.damage or (accept and (view.spec.outliers or view.spec.is_distrusted)):
+            return release
+        if view.spec.state is State.HEALTHY and not view.node.held:
+            say(f"{node} is not held.")
+            release.report_what_stays(view)
+            return None
+        if view.spec.state is State.MAINTENANCE and release._held_for(view) and not accept:
+            release.report_what_stays(view)
+            raise GpugateError(f"{node} is not released, as it is held only for a window that has not begun")
+        return release
+
+    def request(self, signature: Order) -> RequestSpec:
+        spec = request_about(self.live, RequestAction.RELEASE, signature)
+        return spec.replace(maintenance=self.to_end, force=self.force, accept_hardware=self.accept)
+
+    def report_start(self) -> None:
+        if state := self._state():
+            say(f"Releasing {self.live.name}, which was {state}")
+
+    def report_dry_run(self) -> None:
+        how = "untested" if self.force else "once it passes verification"
+        state = f" It is {state}" if (state := self._state()) else ""
+        say(f"{self.live.name} would be released {how}.{state}")
+        for name in self.to_end:
+            say(f"That would end {name} for {self.live.name}.")
+        self.report_what_stays(self.live.view)
+
+    def report_answer(self, answer: RequestStatus, reader: NodeReader, deadline: float) -> None:
+        """Raises an error if the release was refused, or has not done what --force promises."""
+        node = self.live.name
+        if answer.phase is RequestPhase.REFUSED:
+            raise GpugateError(f"{node} is not released, as {answer.message}. See `gpugate why {node}`")
+        for ended in answer.ended:
+            say(f"Ended {ended}.")
+        view = _wait_until_hold_is_lifted(reader, node, deadline)
+        self.report_what_stays(view)
+        if view.spec.state is State.HEALTHY:
+            say(f"{node} is released.")
+        elif self.force and view.spec.state is State.MAINTENANCE:
+            raise GpugateError(f"{node} is not back in service: {answer.message}")
+        elif self.force:
+            raise GpugateError(f"{node} was released, but is {view.spec.state}: {view.spec.message}")
+        else:
+            say(f"{node}: {answer.message}. `gpugate why {node}` shows how it stands.")
+
+    def report_what_stays(self, view: NodeSnapshot) -> None:
+        holding = self._held_for(view)
+        for entry in self.future:
+            if entry.awaits_turn:
+                say(f"{entry.node} still waits for its turn in the roll {entry.name} ({entry.note}).")
+                continue
+            effect = f", and already keeps {entry.node} held" if entry in holding else ""
+            say(
+                f"The window at {timestamp(entry.start or 0)} ({entry.note}) stays{effect}. "
+                f"`gpugate hold --cancel {entry.name}` cancels it."
+            )
+
+    def _state(self) -> str:
+        view = self.live.view
+        if view.damage:
+            return f"{view.node.labels.get(HELD_LABEL, 'set aside')}: {view.damage.problem}"
+        return f"{view.spec.state}: {view.spec.message}" if view.spec.incident else ""
+
+    def _held_for(self, view: NodeSnapshot) -> list[NodeMaintenance]:
+        """Returns the future windows that are so near that the node already takes no new work."""
+        near = {window.uid for window in view.spec.maintenance if window.near}
+        return [entry for entry in self.future if entry.uid in near]
+
+
+def _wait_until_hold_is_lifted(reader: NodeReader, node: str, deadline: float) -> NodeSnapshot:
+    """Returns the node once its Node object agrees with a Healthy record, or at once in any other state."""
+    while True:
+        view = reader.read(node).view
+        if view.spec.state is not State.HEALTHY or not view.node.held:
+            return view
+        if time.monotonic() >= deadline:
+            raise GpugateError(f"{node} was released, but its hold is not lifted yet. See `gpugate doctor`")
+        time.sleep(POLL_INTERVAL)

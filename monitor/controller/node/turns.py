@@ -1,0 +1,58 @@
+"""The end of a node's turn in a roll. `rolls/plan.py` gives the turns, and `windows.py` holds the node.
+
+A reboot or a release ends the work. The node keeps its place in the roll until it is back in service.
+"""
+
+from gpugate.api.maintenance import MaintenancePhase, TurnOutcome, Window
+from gpugate.api.names import State
+from monitor.controller.node.context import Context
+from monitor.controller.node.effects import Effects, Update
+
+_ON_ITS_WAY_BACK = (State.HEALTHY, State.MAINTENANCE, State.VERIFYING, State.SUSPECT)
+
+
+def has_ended(window: Window) -> bool:
+    return window.outcome in (TurnOutcome.PASSED, TurnOutcome.UNTESTED)
+
+
+def note_outcomes(ctx: Context) -> Effects:
+    """Records how each turn has turned out, so that a later incident of the node changes nothing about it."""
+    windows = (
+        window.replace(outcome=_outcome(ctx, window)) if window.turn and window.over else window
+        for window in ctx.spec.maintenance
+    )
+    yield Update(maintenance=tuple(windows))
+
+
+def _outcome(ctx: Context, window: Window) -> TurnOutcome | None:
+    """A failure stands while the node is tested again, as the roll must not go on before it has passed."""
+    spec = ctx.spec
+    if has_ended(window) or not ctx.may_act:
+        return window.outcome
+    if spec.incident is None and not ctx.node.held:
+        passed = spec.last_incident and spec.last_incident.passed and spec.since >= (window.turn or 0)
+        return TurnOutcome.PASSED if passed else TurnOutcome.UNTESTED
+    # A fault from the time of the work is looked at afresh after the reboot, once gpugate may do so.
+    if spec.state in _ON_ITS_WAY_BACK or ctx.frozen or ctx.has_rebooted:
+        return window.outcome
+    return TurnOutcome.FAILED
+
+
+def progress_after_work(ctx: Context, window: Window) -> tuple[MaintenancePhase, str]:
+    spec = ctx.spec
+    match window.outcome:
+        case TurnOutcome.PASSED:
+            return MaintenancePhase.DONE, "the node has passed verification, and is back in service"
+        case TurnOutcome.UNTESTED:
+            return MaintenancePhase.DONE, "the node was returned to service untested"
+        case TurnOutcome.FAILED:
+            found = f": {ctx.problems[0].cause.for_tenants}" if ctx.problems else ""
+            return (
+                MaintenancePhase.FAILED,
+                f"the node has not passed verification, and is {spec.state}{found}",
+            )
+    if ctx.maintenance:
+        other = next(window for window in spec.maintenance if window.near)
+        return MaintenancePhase.VERIFYING, f"the node is verified once {other.source} has ended for it too"
+    waits = f", and it waits for {spec.waiting_for}" if spec.waiting_for else ""
+    return MaintenancePhase.VERIFYING, f"the work on the node is over{waits}"

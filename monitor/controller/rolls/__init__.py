@@ -1,0 +1,1 @@
+"""What concerns a GpuMaintenance as a whole: which nodes its selector chooses, and whose turn it is."""
