@@ -19,6 +19,9 @@ from gpugate.api.record import Editable, Json, Record, Time
 VERSION = 1
 PART_LABEL = f"gpu.{names.GROUP}/"
 DELETED = "Deleted"  # the state in the entry that ends the incident of a Node that is gone
+MOST_EPISODES = 30
+# An autoscaler makes new names without end, so only this many histories of departed nodes are kept.
+MOST_DEPARTED = 10_000
 _PART_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{3,61}[A-Za-z0-9]")
 
 
@@ -62,6 +65,15 @@ class Stay(Editable):
         return self.serial or self.uuid
 
 
+class Tenure(Record):
+    """A node's time in the fleet: from the creation of one GpuNode until its deletion."""
+
+    since: Time
+    until: Time
+    gpus: int
+    model: str = ""
+
+
 class Nature(StrEnum):
     HARDWARE = "hardware"
     WIDESPREAD = "widespread"
@@ -88,6 +100,30 @@ class PastRepair(Record):
     gpus: tuple[str, ...] = ()  # those whose faults it was to cure; empty if that is not known
 
 
+class Service(StrEnum):
+    """Whether a node that has an incident takes new work."""
+
+    NOT_HELD = "notHeld"  # it does, because of the mode, an opt-out or a budget
+    HELD = "held"
+    MAINTENANCE = "maintenance"  # it is held, and no fault shows
+
+
+class Phase(Record):
+    """A part of an incident. It lasts until the next one begins."""
+
+    at: Time
+    service: Service
+
+
+class Hit(Record):
+    """A workload that had a faulty part, or that a drain moved. It is never shown to a vendor."""
+
+    at: Time
+    namespace: str
+    workload: str  # the top-level owner of the pod, as in `Job/train`, or else the pod
+    drained: bool | None = None  # True if its own parts were healthy
+
+
 class Episode(Record):
     """An incident, as it is remembered."""
 
@@ -104,11 +140,24 @@ class Episode(Record):
     drained_at: Time | None = None  # when its latest drain began
     failed_at: Time | None = None  # set if it opened as maintenance: when its first fault was found
     reopened: Time | None = None  # set if its record was lost: when the GpuNode that continued it was created
+    node_deleted: bool | None = None  # True if that ended it, and not a return to service
+    phases: tuple[Phase, ...] = ()  # oldest first; empty in what an older release wrote
+    hits: tuple[Hit, ...] = ()
 
     @property
     def began(self) -> float:
         """When the trouble began. Maintenance that came before a fault is not part of it."""
         return self.failed_at or self.opened
+
+    @property
+    def known_phases(self) -> tuple[Phase, ...]:
+        """Its phases. Where none were stored, the start of its last hold is all that is known."""
+        if self.phases:
+            return self.phases
+        opening = Phase(at=self.opened, service=Service.NOT_HELD)
+        if self.held_since is None:
+            return (opening,)
+        return opening, Phase(at=max(self.opened, self.held_since), service=Service.HELD)
 
     def span(self, node: str) -> Span:
         named = all(fault.gpus for fault in self.faults)
@@ -167,6 +216,9 @@ class History(Editable):
     episodes: tuple[Episode, ...] = ()
     runs: tuple[PastRun, ...] = ()
     gpu_faults: tuple[GpuFault, ...] = ()
+    tenures: tuple[Tenure, ...] = ()  # those that have ended
+    label_sums: str = ""  # in hex, the CRC-32 of each `key=value` among the labels that its Node had last
+    dropped_until: Time | None = None  # incidents or tenures up to this time were dropped for lack of room
     last: int = 0  # the number of the latest entry
     delivered: dict[str, int] = Field(default_factory=dict)  # by receiver, that of the latest that it has
     paged: dict[str, Paged] = Field(default_factory=dict)  # by receiver

@@ -1,17 +1,19 @@
 """Turns a GpuNode's incidents into the episodes of its node's history."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from gpugate.api.causes import Cause
 from gpugate.api.gpunode import GpuNodeSpec
-from gpugate.api.history import Episode, History, Nature, PastFault, PastRepair
+from gpugate.api.history import Episode, History, Nature, PastFault, PastRepair, Phase, Service
 from gpugate.api.incident import Attempt, Incident
 from gpugate.api.names import State
 from gpugate.api.result import same_gpu
 from gpugate.util.text import printable
 from monitor.controller.cache.snapshot import GpuNode
 
-_MOST_FAULTS = 8
+_MOST_FAULTS, _MOST_PHASES = 8, 32
+_SERVICES = {State.DEFERRED: Service.NOT_HELD, State.MAINTENANCE: Service.MAINTENANCE}
 # A Node's label has the start of its hold in whole milliseconds.
 _LABEL_PRECISION = 0.002
 
@@ -30,10 +32,12 @@ def note_episodes(history: History, record: GpuNode, spec: GpuNodeSpec, pool: st
     close_episodes(history, now, but=still_open)
 
 
-def close_episodes(history: History, now: float, *, but: float | None = None) -> None:
+def close_episodes(history: History, now: float, *, but: float | None = None, deleted: bool = False) -> None:
     """Closes the episodes whose Node or record has gone."""
     history.episodes = tuple(
-        episode if episode.closed or episode.opened == but else episode.replace(closed=now)
+        episode
+        if episode.closed or episode.opened == but
+        else episode.replace(closed=now, node_deleted=deleted or None)
         for episode in history.episodes
     )
 
@@ -82,7 +86,9 @@ def _updated(
         repairs=_repairs(incident, spec, inventory, known),
         drained_at=_drain_of(incident, spec),
         failed_at=_failure_during_maintenance(incident),
+        hits=known.hits if known else (),
     )
+    episode = episode.replace(phases=_phases(known or episode, spec, incident.opened, episode.closed))
     if known:
         episode = episode.replace(pool=pool or known.pool, drained_at=episode.drained_at or known.drained_at)
         lost_record = known.opened != incident.opened or incident.opened < record.created
@@ -92,6 +98,20 @@ def _updated(
             # A fault can turn out to be widespread after the node has returned to service.
             return known.replace(nature=episode.nature)
     return episode.replace(faults=_most_telling(episode.faults))
+
+
+def _phases(known: Episode, spec: GpuNodeSpec, opened: float, closed: float | None) -> tuple[Phase, ...]:
+    """Adds the record's transitions, of which it keeps only the latest, to the phases that are known."""
+    services = {phase.at: phase.service for phase in known.known_phases}
+    for change in spec.history:
+        if change.state is not State.HEALTHY and opened <= change.at < (closed or math.inf):
+            services[change.at] = _SERVICES.get(change.state, Service.HELD)
+    phases: list[Phase] = []
+    for at, service in sorted(services.items()):
+        if not phases or phases[-1].service is not service:
+            phases.append(Phase(at=at, service=service))
+    del phases[_MOST_PHASES - 1 : -1]
+    return tuple(phases)
 
 
 def _continued(known: Episode, episode: Episode, incident: Incident) -> Episode:

@@ -48,14 +48,15 @@ class HistoryIndex:
         start = self._api.now() - self._settings.history.offender_window - DAY
         dated: list[Entry | PastRun] = [*history.entries, *history.runs]
         spans = history.spans(obj["metadata"]["name"])
+        times = [*(item.at for item in dated), *(tenure.until for tenure in history.tenures)]
         return Summary(
             history.digest,
-            max([*(item.at for item in dated), *(item.since for item in history.stays)], default=0),
+            max([*times, *(stay.since for stay in history.stays)], default=0),
             tuple(span for span in spans if span.ended > start),
             tuple((name, history.last - n) for name, n in history.delivered.items() if n < history.last),
             history.ends_in_incident or any(episode.closed is None for episode in history.episodes),
             bool(spans),
-            min((item.at for item in dated), default=math.inf),
+            min(times, default=math.inf),
             history.gpu_faults,
             tuple(filter(self._is_recent, history.episodes)),
             paged=tuple(history.paged.items()),

@@ -3,7 +3,17 @@
 import zlib
 
 from gpugate.api.gpunode import GpuNodeSpec, Transition
-from gpugate.api.history import DELETED, Entry, History, Nature, PastRun, Stay, is_part_name
+from gpugate.api.history import (
+    DELETED,
+    MOST_EPISODES,
+    Entry,
+    History,
+    Nature,
+    PastRun,
+    Stay,
+    Tenure,
+    is_part_name,
+)
 from gpugate.api.incident import Incident
 from gpugate.config.root import Settings
 from monitor.controller.cache.snapshot import GpuNode
@@ -11,8 +21,8 @@ from monitor.controller.history import episodes
 from monitor.controller.history.gpu_faults import note_gpu_faults
 
 PART_ADDED, PART_REMOVED, NODE_DELETED = "PartAdded", "PartRemoved", "NodeDeleted"
-# With these, a record that is full of the longest texts stays near 250 KB, a sixth of what etcd takes.
-_ENTRIES, _EPISODES, _RUNS, _STAYS = 120, 30, 6, 64
+# With these, a record that is full of the longest texts stays under 500 KB, a third of what etcd takes.
+_ENTRIES, _RUNS, _STAYS, _TENURES = 120, 6, 64, 400
 _GPU_FAULTS = 32
 _NOT_TOLD_AFTER = 86400.0
 
@@ -105,10 +115,17 @@ def note_deletion(history: History, held_since: float | None, now: float) -> Non
 
     While that Node carries the same hold, the controller will reopen the incident, so no entry ends it.
     """
-    episodes.close_episodes(history, now)
+    episodes.close_episodes(history, now, deleted=True)
     still_held = any(episodes.has_hold(episode, held_since) for episode in history.episodes)
     if history.ends_in_incident and not still_held:
         _add(history, now, DELETED, NODE_DELETED, "the Node or its GpuNode was deleted during the incident")
+
+
+def note_tenure(history: History, record: GpuNode, now: float) -> None:
+    """Notes how long a GpuNode that is gone was there, since a report counts those GPU-hours too."""
+    if record.gpus and record.created:
+        new = Tenure(since=record.created, until=now, gpus=len(record.gpus), model=record.inventory.model)
+        history.tenures = (*(tenure for tenure in history.tenures if tenure.since != new.since), new)
 
 
 def missed_deletion(history: History, record: GpuNode, spec: GpuNodeSpec) -> bool:
@@ -143,8 +160,13 @@ def trim(history: History, start: float) -> None:
     history.stays = tuple(stays[-_STAYS:])
     history.gpu_faults = tuple(fault for fault in history.gpu_faults if fault.at > start)[-_GPU_FAULTS:]
     recent = [episode for episode in history.episodes if episode.closed is None or episode.closed > start]
-    kept = sorted(recent[:-2], key=lambda episode: episode.nature is Nature.HARDWARE)[2 - _EPISODES :]
+    older = sorted(recent[:-2], key=lambda episode: episode.nature is Nature.HARDWARE)
+    dropped, kept = older[: 2 - MOST_EPISODES], older[2 - MOST_EPISODES :]
     history.episodes = tuple(sorted([*kept, *recent[-2:]], key=lambda episode: episode.opened))
+    tenures = [tenure for tenure in history.tenures if tenure.until > start]
+    history.tenures = tuple(tenures[-_TENURES:])
+    ends = [*(episode.closed for episode in dropped), *(tenure.until for tenure in tenures[:-_TENURES])]
+    history.dropped_until = max(filter(None, [history.dropped_until, *ends]), default=None)
     runs = [run for run in history.runs if run.at > start]
     best = sorted(runs[:-1], key=lambda run: bool(run.speeds))[1 - _RUNS :]
     history.runs = tuple(sorted([*best, *runs[-1:]], key=lambda run: run.at))

@@ -1,7 +1,7 @@
 """Writes the histories, a moment after the GpuNodes.
 
 1. It copies from what is recorded, so a controller that is killed loses nothing.
-2. A node gets a history only once something has happened to it.
+2. A node gets a history only once something has happened to it, or it has left the fleet.
 """
 
 import threading
@@ -13,8 +13,9 @@ from gpugate.api.runs import Purpose
 from gpugate.kube.client import ApiError
 from gpugate.kube.workqueue import Priority
 from monitor.controller.cache.read_nodes import read_spec
-from monitor.controller.cache.snapshot import GpuNode
+from monitor.controller.cache.snapshot import GpuNode, Pod
 from monitor.controller.history import merge
+from monitor.controller.history.hits import HitPods, note_hits
 from monitor.controller.history.store import HistoryStore
 from monitor.controller.reconciler import ControllerContext, Reconciler
 
@@ -28,6 +29,7 @@ class _Change:
     before: GpuNode
     record: GpuNode  # as it was last seen, which may have been just before it was deleted
     pool: str  # noted at once, because the Node may be gone when the history is written
+    label_sums: bytes  # likewise
     has_predecessor: bool = False  # an earlier GpuNode of this name was waiting to be written
 
 
@@ -47,8 +49,11 @@ class Recorder(Reconciler[str]):
         self._latest: dict[str, GpuNode] = {}
         # By node, a change for each GpuNode that it has had, oldest first.
         self._due: dict[str, list[_Change]] = {}
-        self._lock = threading.Lock()  # guards `_latest` and `_due`
+        self._label_sums: dict[str, bytes] = {}  # a Node is deleted a moment before its GpuNode
+        self._lock = threading.Lock()  # guards those three
+        self._hit_pods = HitPods(context)
         context.cache.on_node.append(self._on_node)
+        context.cache.on_pod.append(self._on_pod)
 
     def needs(self) -> Sequence[threading.Event]:
         return [self._cache.nodes_synced, self._index.informer.synced]
@@ -63,6 +68,10 @@ class Recorder(Reconciler[str]):
         if self._leading() and self._note_change(name):
             self.enqueue_after(name, _GATHER)
 
+    def _on_pod(self, old: Pod | None, new: Pod) -> None:
+        if self._leading() and self._hit_pods.notice(old, new):
+            self.enqueue_after(new.node, _GATHER)
+
     def _note_change(self, name: str) -> bool:
         """Compares the node's GpuNode with the last one seen. Says whether anything waits to be written."""
         with self._lock:
@@ -75,15 +84,21 @@ class Recorder(Reconciler[str]):
             else:
                 for record in filter(None, (old, new)):
                     self._add_change(name, record, record)
+            if new is None:
+                self._label_sums.pop(name, None)
+            elif node := self._cache.nodes.get(name):
+                self._label_sums[name] = node.label_sums
             return name in self._due
 
     def _add_change(self, name: str, before: GpuNode, record: GpuNode) -> None:
         node, changes = self._cache.nodes.get(name), self._due.setdefault(name, [])
         pool = node.pool.name if node and node.pool and record.belongs_to(node) else ""
+        label_sums = node.label_sums if node else self._label_sums.get(name, b"")
         if changes and _is_same_object(changes[-1].record, record):
+            changes[-1].label_sums = label_sums
             changes[-1].record, changes[-1].pool = record, pool or changes[-1].pool
         else:
-            changes.append(_Change(before, record, pool, has_predecessor=bool(changes)))
+            changes.append(_Change(before, record, pool, label_sums, has_predecessor=bool(changes)))
 
     def reconcile(self, key: str) -> None:
         """Writes a node's changes one after another, and keeps those that the API server has refused."""
@@ -100,6 +115,9 @@ class Recorder(Reconciler[str]):
         finally:
             if changes:
                 self._put_back(key, changes)
+        with self._hit_pods.taken(key) as hits:
+            if hits:
+                self._store.update(key, lambda history, now: note_hits(history, hits))
 
     def _put_back(self, name: str, changes: list[_Change]) -> None:
         with self._lock:
@@ -114,7 +132,9 @@ class Recorder(Reconciler[str]):
         before, record, present = change.before, change.record, self._cache.records.get(name)
         gone = present is None or not _is_same_object(present, record)
         (spec, damage), known = read_spec(record.spec_json), self._index.informer.get(name)
-        if known:
+        if gone and record.gpus:
+            stale = True
+        elif known:
             stale = known.digest != merge.digest(record, spec) or (gone and known.open)
         else:
             swapped = bool(before.gpus and record.gpus) and set(before.gpus) != set(record.gpus)
@@ -131,9 +151,12 @@ class Recorder(Reconciler[str]):
             if merge.missed_deletion(history, record, spec):
                 self._store.note_deletion(name, history, now)
             merge.merge(history, record, spec, self._settings, now, change.pool)
+            history.label_sums = change.label_sums.hex() or history.label_sums
             if gone:
+                merge.note_tenure(history, record, now)
                 self._store.note_deletion(name, history, now)
 
         # The index may not yet show what has just been written for the predecessor.
         if not damage and (stale or change.has_predecessor):
             self._store.update(name, update, create=stale)
+            self._hit_pods.look_at(name)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from gpugate.api.history import MOST_DEPARTED
 from gpugate.kube.client import HISTORIES
 from monitor.controller.history import merge
 from monitor.controller.history.index import Summary
@@ -11,8 +12,6 @@ from monitor.controller.history.store import HistoryStore
 from monitor.controller.reconciler import ControllerContext, Reconciler
 
 _INTERVAL = 3600.0
-# An autoscaler makes new names without end. Those that have had an incident are the last to go.
-_MAX_DEPARTED = 10_000
 
 
 class Sweeper(Reconciler[str | None]):
@@ -47,7 +46,7 @@ class Sweeper(Reconciler[str | None]):
             filter(self._has_departed, summaries),
             key=lambda name: (summaries[name].troubled, summaries[name].updated),
         )
-        self._surplus = set(departed[:-_MAX_DEPARTED])
+        self._surplus = set(departed[:-MOST_DEPARTED])  # those that have had an incident are the last to go
         for name in {*departed, *(name for name, summary in summaries.items() if summary.oldest < start)}:
             self.enqueue(name)
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpugate.api.history import open_history
+from gpugate.api.history import Tenure, open_history
 from gpugate.kube.client import ApiError
 from gpugate.kube.workqueue import Priority, WorkQueue
 from monitor.controller.cache.snapshot import Node
@@ -26,7 +26,7 @@ class Fleet:
         self.start_controller()
 
     def start_controller(self):
-        self.on_node = []
+        self.on_node, self.on_pod = [], []
         self.recorder = self.new_recorder()
 
     def new_recorder(self):
@@ -34,6 +34,9 @@ class Fleet:
 
     def now(self):
         return self.time
+
+    def pods_on(self, name):
+        return ()
 
     def find(self, path):
         if self.refuses:
@@ -104,11 +107,14 @@ def test_a_node_that_was_replaced_while_no_controller_ran_pages_again():
     assert pages(fleet.write()) == ["NoRepair", "NodeDeleted", "NoRepair"]
 
 
-def test_a_healthy_node_that_is_created_again_gets_no_history():
+def test_a_healthy_node_gets_no_history_until_it_leaves_and_then_only_its_time_in_the_fleet():
     fleet = Fleet()
     fleet.register(START - 100)
-    fleet.register(START + 5)
     assert fleet.write() is None
+    fleet.register(START + 5)
+    history = fleet.write()
+    assert (history.entries, history.episodes) == ((), ())
+    assert history.tenures == (Tenure(since=START - 100, until=fleet.time, gpus=8),)
 
 
 def test_a_new_leader_does_not_write_a_deleted_record_over_what_came_after_it():

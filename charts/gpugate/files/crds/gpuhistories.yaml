@@ -242,6 +242,54 @@ spec:
                       description: 'Type: number.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
+                    nodeDeleted:
+                      description: 'Type: boolean.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    phases:
+                      description: 'Type: array.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                      items:
+                        description: 'A part of an incident. It lasts until the next one begins. Type: object.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          at:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          service:
+                            description: 'Whether a node that has an incident takes new work. Type: string. Values:
+                              notHeld, held, maintenance.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                    hits:
+                      description: 'Type: array.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                      items:
+                        description: 'A workload that had a faulty part, or that a drain moved. It is never shown
+                          to a vendor. Type: object.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          at:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          namespace:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          workload:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          drained:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
               runs:
                 description: 'Type: array.'
                 nullable: true
@@ -446,6 +494,40 @@ spec:
                           description: 'Type: boolean.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
+              tenures:
+                description: 'Type: array.'
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+                items:
+                  description: 'A node''s time in the fleet: from the creation of one GpuNode until its deletion.
+                    Type: object.'
+                  nullable: true
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    since:
+                      description: 'Type: number.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    until:
+                      description: 'Type: number.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    gpus:
+                      description: 'Type: integer.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    model:
+                      description: 'Type: string.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+              labelSums:
+                description: 'Type: string.'
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              droppedUntil:
+                description: 'Type: number.'
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
               last:
                 description: 'Type: integer.'
                 nullable: true
