@@ -2,30 +2,85 @@ import click
 
 from cli import options
 from cli.connection import connect
-from cli.history import fleet, timeline
-from cli.history.find import find_subject, read_histories
+from cli.history import timeline
+from cli.history.coverage import coverage_of
+from cli.history.find import find_subject
+from cli.history.fleet import summarise
+from cli.history.incidents import list_incidents
+from cli.history.period import read_period
+from cli.history.render import render_fleet, render_incidents
+from cli.history.roster import read_roster
+from cli.history.spreadsheet import fleet_csv, incidents_csv
 from cli.views import terminal
+from cli.views.installation import if_allowed, installed_settings
+from gpugate.config.root import Settings
+from gpugate.kube.client import Api
 from gpugate.util.errors import InputError
+from gpugate.util.text import printable
 
 
 @click.command()
 @click.argument("subject", required=False, metavar="[NODE|SERIAL]")
+@click.option("--since", metavar="TIME", help="The report's start: 30d, 2027-01-05 or 2027-01-05T22:00Z.")
+@click.option("--until", metavar="TIME", help="Its end, written in the same way.  [default: now]")
+@click.option("-l", "--selector", default="", metavar="LABELS", help="Only these nodes, as in kubectl.")
+@click.option("--incidents", is_flag=True, help="List each incident, instead of the figures.")
 @click.option("-o", "--output", type=click.Choice(["text", "json", "csv"]), default="text", show_default=True)
+@options.namespace
 @options.kubeconfig
 @options.context
-def command(subject: str | None, output: str, kubeconfig: str | None, context: str | None) -> None:
-    """Show what has happened to a node or a GPU, or sum up the fleet. A GPU's UUID works too."""
+def command(
+    subject: str | None,
+    since: str | None,
+    until: str | None,
+    selector: str,
+    incidents: bool,
+    output: str,
+    namespace: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Show what has happened to a node or a GPU, or report on the fleet. A GPU's UUID works too."""
     if subject is not None and output == "csv":
-        raise InputError("only the fleet's summary has -o csv; use -o json for a node or a GPU")
+        raise InputError("only the fleet's report has -o csv; use -o json for a node or a GPU")
+    if subject is not None and (since is not None or until is not None or selector or incidents):
+        raise InputError(
+            "--since, --until, -l and --incidents are for the fleet's report; "
+            "for one node's, use -l kubernetes.io/hostname=NODE"
+        )
     api, console = connect(kubeconfig, context), terminal.open_console()
     if subject is not None:
         story = timeline.timeline_of(find_subject(api, subject))
         terminal.show_json(story) if output == "json" else terminal.show(console, timeline.render(story))
         return
-    summary = fleet.summarise(read_histories(api), api.now())
+    read_period(since, until, api.now())  # so that a mistake shows before the long lists are read
+    keep_for, roster = _settings(api, namespace).history.keep_for, read_roster(api, selector.strip())
+    now = api.now()
+    coverage = coverage_of(roster, *read_period(since, until, now), kept_since=now - keep_for)
     if output == "csv":
-        click.echo(fleet.as_csv(summary), nl=False)
+        for warning in coverage.warnings:
+            click.echo(printable(warning), err=True)
+    if incidents:
+        listing = list_incidents(roster.nodes, coverage)
+        if output == "csv":
+            click.echo(incidents_csv(listing), nl=False)
+        elif output == "json":
+            terminal.show_json(listing)
+        else:
+            terminal.show(console, render_incidents(listing, console.width))
+        return
+    summary = summarise(roster.nodes, coverage)
+    if output == "csv":
+        click.echo(fleet_csv(summary), nl=False)
     elif output == "json":
         terminal.show_json(summary)
     else:
-        terminal.show(console, fleet.render(summary))
+        terminal.show(console, render_fleet(summary, console.width))
+
+
+def _settings(api: Api, namespace: str) -> Settings:
+    """The history outlives an uninstall, and can be read without the right to read the settings."""
+    try:
+        return if_allowed(lambda: installed_settings(api, namespace)) or Settings()
+    except InputError:
+        return Settings()

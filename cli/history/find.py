@@ -22,10 +22,13 @@ class Subject(NamedTuple):
     histories: dict[str, History]  # by node
 
     def episodes(self) -> list[tuple[str, Episode]]:
-        """Returns each incident with its node, oldest first. Other GPUs' faults and repairs are left out."""
+        """Returns each incident with its node, oldest first. Other GPUs' faults and repairs are left out.
+
+        So are the workloads that were hit, because these incidents go into a vendor's report.
+        """
         found = []
         for node, history in self.histories.items():
-            for episode in history.episodes:
+            for episode in (episode.replace(hits=()) for episode in history.episodes):
                 if self.is_node and node == self.node:
                     found.append((node, episode))
                 elif any(gpu in self.parts for fault in episode.faults for gpu in fault.gpus):
@@ -47,9 +50,14 @@ class Subject(NamedTuple):
         return sorted(found, key=lambda pair: pair[1].since)
 
 
-def read_histories(api: Api, selector: str = "") -> Iterator[tuple[str, History]]:
+def read_histories(
+    api: Api, selector: str = "", *, without: Iterable[str] = ()
+) -> Iterator[tuple[str, History]]:
+    """Yields each history with its node's name. It spends no time on the keys in `without`."""
     try:
         for obj in api.items(HISTORIES, {"labelSelector": selector}):
+            for key in without:
+                obj.get("spec", {}).pop(key, None)
             yield _opened(obj)
     except ApiError as error:
         if error.status == 404:

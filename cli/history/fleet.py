@@ -1,37 +1,52 @@
 """The fleet's history in figures. These records are also its JSON, so keys may only be added."""
 
-import csv
-import io
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from statistics import median
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from statistics import fmean, median
 from typing import Literal
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
-from cli.views.terminal import columns, number, plain
-from gpugate.api.history import Episode, History, Nature
+from cli.history.coverage import Coverage
+from cli.history.downtime import Downtime, ended_by, hours_down, hours_to_repair, is_by_maintenance
+from cli.history.period import Period
+from cli.history.roster import NodePast
+from gpugate.api.history import Episode, Nature, Tenure
 from gpugate.api.record import Record
 from gpugate.fleet.offenders import joined
-from gpugate.util.text import printable
 
-HOUR = 3600
-_WORST, _KINDS = 10, 15
-_TOTALS = {
-    "hardware_incidents": "Hardware incidents (a node's within a day count once)",
-    "days": "Days of history",
-    "hours_between_incidents": "Mean hours between them, in the whole fleet",
-    "median_hours_to_repair": "Median hours to repair",
-    "gpu_hours_lost": "GPU-hours held for them",
-    "gpu_hours_held_otherwise": "GPU-hours held for anything else",
-}
+_WORST = 10
+_HELD_OTHERWISE = (Downtime.WIDESPREAD, Downtime.OTHER, Downtime.PLANNED)
+
+
+class Figures(Record):
+    """Of the fleet, or of one model. docs/reports.md defines each."""
+
+    gpu_hours: float
+    availability_percent: float | None
+    availability_without_maintenance_percent: float | None
+    hardware_incidents: int  # a node's that are within a day of each other count once
+    hours_between_incidents: float | None
+    node_hours_between_incidents: float | None
+    median_hours_to_repair: float | None
+    mean_hours_to_repair: float | None
+    open_incidents: int
+    gpu_hours_lost: float
+    gpu_hours_faulty_not_held: float
+    gpu_hours_widespread: float
+    gpu_hours_under_test: float
+    gpu_hours_planned: float
+    gpu_hours_held_otherwise: float  # the sum of the last three
+
+
+class ModelFigures(Figures):
+    model: str
 
 
 class FaultCount(Record):
     code: str
     model: str
     incidents: int
+    gpu_hours_lost: float
 
 
 class RepairCount(Record):
@@ -46,125 +61,211 @@ class NodeCount(Record):
     gpu_hours_lost: float
 
 
-class FleetHistory(Record):
+class TeamCount(Record):
+    namespace: str
+    incidents: int
+    maintenances: int
+
+
+class WorkloadCount(TeamCount):
+    workload: str
+
+
+class FleetHistory(Figures):
     v: Literal[1] = 1
-    hardware_incidents: int  # a node's that are within a day of each other count once
+    since: float  # this and the next are in epoch seconds, and bound the part of the period that is covered
+    until: float
     days: float
-    hours_between_incidents: float | None
-    median_hours_to_repair: float | None
-    gpu_hours_lost: float
-    gpu_hours_held_otherwise: float
+    warnings: tuple[str, ...]  # empty if the stored history covers all of the period
+    nodes: int
+    nodes_left: int
+    models: tuple[ModelFigures, ...]
     faults: tuple[FaultCount, ...]
+    widespread_faults: tuple[FaultCount, ...]
     repairs: tuple[RepairCount, ...]
     worst_nodes: tuple[NodeCount, ...]
+    teams: tuple[TeamCount, ...]
+    workloads: tuple[WorkloadCount, ...]
 
 
-def _gpu_hours(episodes: Iterable[Episode], now: float) -> tuple[float, float]:
-    """Returns the GPU-hours that were held for the hardware's faults, and those held for anything else."""
-    lost = otherwise = 0.0
-    for episode in episodes:
-        if not episode.held_since:
+def failures_of(node: NodePast) -> dict[float, list[Episode]]:
+    """Groups a node's hardware incidents that count as one, under the time at which the first opened."""
+    hardware = sorted((e for e in node.episodes if e.nature is Nature.HARDWARE), key=lambda e: e.began)
+    groups = (
+        [episode for episode in hardware if span.began <= episode.began <= span.ended]
+        for span in joined(episode.span(node.name) for episode in hardware)
+    )
+    return {group[0].opened: group for group in groups if group}
+
+
+@dataclass
+class _Tally:
+    """The sums from which `Figures` follow."""
+
+    period: Period
+    gpu_hours: float = 0
+    node_hours_up: float = 0
+    down: dict[Downtime, float] = field(default_factory=lambda: dict.fromkeys(Downtime, 0.0))  # GPU-hours
+    failures: int = 0
+    still_open: int = 0
+    repair_hours: list[float] = field(default_factory=list)
+
+    def add_tenure(self, tenure: Tenure) -> None:
+        hours = self.period.hours_of(tenure.since, tenure.until)
+        self.gpu_hours += hours * tenure.gpus
+        self.node_hours_up += hours
+
+    def add_episode(self, episode: Episode, hours: Mapping[Downtime, float], *, is_first: bool) -> None:
+        for downtime, amount in hours.items():
+            self.down[downtime] += amount * episode.gpus
+            self.node_hours_up -= amount
+        if episode.nature is Nature.HARDWARE and episode.began < self.period.until:
+            self.failures += is_first and self.period.includes(episode.began)
+            self.still_open += not ended_by(episode, self.period.until)
+            if (repair := hours_to_repair(episode, self.period)) is not None:
+                self.repair_hours.append(repair)
+
+    def figures(self) -> Figures:
+        down, repairs = self.down, self.repair_hours
+        available = self.gpu_hours - sum(down.values())
+        return Figures(
+            gpu_hours=round(self.gpu_hours, 2),
+            availability_percent=_ratio(100 * available, self.gpu_hours, 4),
+            availability_without_maintenance_percent=_ratio(
+                100 * available, self.gpu_hours - down[Downtime.PLANNED], 4
+            ),
+            hardware_incidents=self.failures,
+            hours_between_incidents=_ratio(self.period.hours_of(*self.period), self.failures),
+            node_hours_between_incidents=_ratio(self.node_hours_up, self.failures),
+            median_hours_to_repair=round(median(repairs), 2) if repairs else None,
+            mean_hours_to_repair=round(fmean(repairs), 2) if repairs else None,
+            open_incidents=self.still_open,
+            gpu_hours_lost=round(down[Downtime.HARDWARE], 2),
+            gpu_hours_faulty_not_held=round(down[Downtime.NOT_HELD], 2),
+            gpu_hours_widespread=round(down[Downtime.WIDESPREAD], 2),
+            gpu_hours_under_test=round(down[Downtime.OTHER], 2),
+            gpu_hours_planned=round(down[Downtime.PLANNED], 2),
+            gpu_hours_held_otherwise=round(sum(down[downtime] for downtime in _HELD_OTHERWISE), 2),
+        )
+
+
+def _ratio(amount: float, whole: float, digits: int = 2) -> float | None:
+    """What rounding errors leave of a difference counts as nothing."""
+    return round(max(0, amount) / whole, digits) if whole > 1e-6 else None
+
+
+def summarise(nodes: Iterable[NodePast], coverage: Coverage) -> FleetHistory:
+    period = coverage.period
+    fleet = _Tally(period)
+    models: dict[str, _Tally] = defaultdict(lambda: _Tally(period))
+    faults, widespread = _Causes(period, Downtime.HARDWARE), _Causes(period, Downtime.WIDESPREAD)
+    present, worst = [], []
+    for node in nodes:
+        if not (tenures := node.tenures_in(period)):
             continue
-        end = episode.closed or now
-        lost_from = max(episode.held_since, episode.began) if episode.nature is Nature.HARDWARE else end
-        lost += episode.gpus * (end - lost_from) / HOUR
-        otherwise += episode.gpus * (lost_from - episode.held_since) / HOUR
-    return round(lost, 2), round(otherwise, 2)
-
-
-def summarise(histories: Iterable[tuple[str, History]], now: float) -> FleetHistory:
-    """It takes one history at a time, as a large fleet's would fill the memory."""
-    faults: Counter[tuple[str, str]] = Counter()
-    repairs: Counter[tuple[str, bool | None]] = Counter()
-    nodes, durations, otherwise, start = [], [], 0.0, now
-    for node, history in histories:
-        start = min(
-            [start, *(episode.opened for episode in history.episodes), *(e.at for e in history.entries)]
-        )
-        hardware = [episode for episode in history.episodes if episode.nature is Nature.HARDWARE]
-        lost, held_otherwise = _gpu_hours(history.episodes, now)
-        otherwise += held_otherwise
-        repairs.update(
-            (repair.rung, repair.worked) for episode in history.episodes for repair in episode.repairs
-        )
-        spans = joined(history.spans(node))
-        for span in spans:
-            within = (episode for episode in hardware if span.began <= episode.began <= span.ended)
-            faults.update({(fault.code, episode.model) for episode in within for fault in episode.faults})
-        durations += [episode.closed - episode.began for episode in hardware if episode.closed]
-        if spans:
-            nodes.append(NodeCount(node=node, incidents=len(spans), gpu_hours_lost=lost))
-    count = sum(row.incidents for row in nodes)
+        present.append(node)
+        for tenure in tenures:
+            for tally in (fleet, models[tenure.model]):
+                tally.add_tenure(tenure)
+        failures, own = failures_of(node), _Tally(period)
+        for episode in node.episodes:
+            if episode.opened < period.until and not ended_by(episode, period.since):
+                down = hours_down(episode, period)
+                for tally in (fleet, models[episode.model], own):
+                    tally.add_episode(episode, down, is_first=episode.opened in failures)
+                if episode.nature is Nature.WIDESPREAD:
+                    widespread.add([episode])
+        for group in failures.values():
+            faults.add(group)
+        if own.failures or own.down[Downtime.HARDWARE]:
+            lost = round(own.down[Downtime.HARDWARE], 2)
+            worst.append(NodeCount(node=node.name, incidents=own.failures, gpu_hours_lost=lost))
+    episodes = [episode for node in present for episode in node.episodes]
+    teams, workloads = _hits(episodes, period)
     return FleetHistory(
-        hardware_incidents=count,
-        days=round((now - start) / 24 / HOUR, 1),
-        hours_between_incidents=round((now - start) / HOUR / count, 2) if count > 1 else None,
-        median_hours_to_repair=round(median(durations) / HOUR, 2) if durations else None,
-        gpu_hours_lost=round(sum(row.gpu_hours_lost for row in nodes), 2),
-        gpu_hours_held_otherwise=round(otherwise, 2),
-        faults=tuple(
-            FaultCount(code=code, model=model, incidents=n) for (code, model), n in faults.most_common()
-        ),
-        repairs=tuple(
-            RepairCount(
-                rung=rung,
-                tried=sum(repairs[rung, ok] for ok in (True, False, None)),
-                worked=repairs[rung, True],
+        **dict(fleet.figures()),
+        since=period.since,
+        until=period.until,
+        days=round(period.hours_of(*period) / 24, 1),
+        warnings=coverage.warnings,
+        nodes=len(present),
+        nodes_left=sum(node.has_left and node.tenures[-1].until < period.until for node in present),
+        models=tuple(ModelFigures(model=model, **dict(models[model].figures())) for model in sorted(models)),
+        faults=faults.counts(),
+        widespread_faults=widespread.counts(),
+        repairs=_repairs(episodes, period),
+        worst_nodes=tuple(sorted(worst, key=lambda row: (-row.incidents, -row.gpu_hours_lost))[:_WORST]),
+        teams=teams,
+        workloads=workloads,
+    )
+
+
+class _Causes:
+    """Counts incidents by the fault's code and the GPU's model. One with two codes counts under both."""
+
+    def __init__(self, period: Period, held: Downtime) -> None:
+        self._period, self._held = period, held
+        self._incidents: Counter[tuple[str, str]] = Counter()
+        self._lost: dict[tuple[str, str], float] = defaultdict(float)
+
+    def add(self, group: list[Episode]) -> None:
+        """Adds incidents that count as one."""
+        period, causes = self._period, set()
+        for episode in group:
+            own = {(fault.code, episode.model) for fault in episode.faults if fault.at < period.until}
+            causes |= own
+            if hours := hours_down(episode, period).get(self._held):
+                for cause in own:
+                    self._lost[cause] += hours * episode.gpus
+        if period.includes(group[0].began):
+            self._incidents.update(causes)
+
+    def counts(self) -> tuple[FaultCount, ...]:
+        rows = (
+            FaultCount(
+                code=code,
+                model=model,
+                incidents=self._incidents[code, model],
+                gpu_hours_lost=round(self._lost[code, model], 2),
             )
-            for rung in sorted({rung for rung, _ in repairs})
-        ),
-        worst_nodes=tuple(sorted(nodes, key=lambda row: (-row.incidents, -row.gpu_hours_lost))[:_WORST]),
+            for code, model in sorted({*self._incidents, *self._lost})
+        )
+        return tuple(sorted(rows, key=lambda row: (-row.incidents, -row.gpu_hours_lost)))
+
+
+def _repairs(episodes: Iterable[Episode], period: Period) -> tuple[RepairCount, ...]:
+    repairs = [repair for episode in episodes for repair in episode.repairs if period.includes(repair.at)]
+    tried = Counter(repair.rung for repair in repairs)
+    worked = Counter(repair.rung for repair in repairs if repair.worked)
+    return tuple(RepairCount(rung=rung, tried=tried[rung], worked=worked[rung]) for rung in sorted(tried))
+
+
+def _hits(
+    episodes: Iterable[Episode], period: Period
+) -> tuple[tuple[TeamCount, ...], tuple[WorkloadCount, ...]]:
+    """Counts, for each namespace and each workload, the incidents and the maintenances that hit it."""
+    teams: dict[str, Counter[bool]] = defaultdict(Counter)  # the counters' keys say whether it was planned
+    workloads: dict[tuple[str, str], Counter[bool]] = defaultdict(Counter)
+    for episode in episodes:
+        hits = {
+            (hit.namespace, hit.workload, is_by_maintenance(episode, hit))
+            for hit in episode.hits
+            if period.includes(hit.at)
+        }
+        for namespace, workload, planned in hits:
+            workloads[namespace, workload][planned] += 1
+        for namespace, planned in {(namespace, planned) for namespace, _, planned in hits}:
+            teams[namespace][planned] += 1
+
+    def rank(row: TeamCount) -> tuple[int, int]:
+        return -row.incidents, -row.maintenances
+
+    team_rows = (
+        TeamCount(namespace=namespace, incidents=count[False], maintenances=count[True])
+        for namespace, count in sorted(teams.items())
     )
-
-
-def render(fleet: FleetHistory) -> Group:
-    totals = [
-        (words, number(value)) for key, words in _TOTALS.items() if (value := getattr(fleet, key)) is not None
-    ]
-    tables = (
-        [
-            ("FAULT", "MODEL", "INCIDENTS"),
-            *((f.code, f.model, number(f.incidents)) for f in fleet.faults[:_KINDS]),
-        ],
-        [
-            ("REPAIR", "TRIED", "WORKED"),
-            *((r.rung, number(r.tried), number(r.worked)) for r in fleet.repairs),
-        ],
-        [
-            ("NODE", "INCIDENTS", "GPU-HOURS"),
-            *((row.node, number(row.incidents), number(row.gpu_hours_lost)) for row in fleet.worst_nodes),
-        ],
+    workload_rows = (
+        WorkloadCount(namespace=namespace, workload=name, incidents=count[False], maintenances=count[True])
+        for (namespace, name), count in sorted(workloads.items())
     )
-    parts: list[RenderableType] = [columns(*totals)]
-    for header, *rows in (table for table in tables if table[1:]):
-        parts += [
-            Text(),
-            columns([Text(title, "dim") for title in header], *([*map(plain, row)] for row in rows)),
-        ]
-    return Group(*parts)
-
-
-def _rows(fleet: FleetHistory) -> Iterator[tuple[str, str, str, str, float | None]]:
-    totals = fleet.model_dump(include=set(_TOTALS))
-    yield from (("fleet", "", "", figure, value) for figure, value in totals.items())
-    yield from (("fault", fault.code, fault.model, "incidents", fault.incidents) for fault in fleet.faults)
-    for repair in fleet.repairs:
-        yield from (("repair", repair.rung, "", key, getattr(repair, key)) for key in ("tried", "worked"))
-    for node in fleet.worst_nodes:
-        yield "node", node.node, "", "incidents", node.incidents
-        yield "node", node.node, "", "gpuHoursLost", node.gpu_hours_lost
-
-
-def as_csv(fleet: FleetHistory) -> str:
-    """One figure a row."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(("kind", "name", "model", "figure", "value"))
-    writer.writerows((*map(_as_text, row[:-1]), row[-1]) for row in _rows(fleet))
-    return text.getvalue()
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a formula, and would turn digits into a number or a date."""
-    cell = printable(cell).replace(";", ",")
-    return cell if not cell or cell[0].isalpha() else f"'{cell}"
+    return tuple(sorted(team_rows, key=rank)), tuple(sorted(workload_rows, key=rank))

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 
 import click
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -15,6 +16,7 @@ from gpugate.util.text import printable
 
 _PIPE_WIDTH = 100_000  # so that `grep` finds a message on one line, and whole
 _NAMED = 3
+GAP = "  "  # between columns
 
 
 def open_console() -> Console:
@@ -56,6 +58,25 @@ def columns(*rows: Sequence[Text | str], indent: int = 0) -> RenderableType:
     for row in rows:
         table.add_row(*row)
     return Padding(table, (0, 0, 0, indent), expand=False)
+
+
+def aligned(
+    rows: Sequence[Sequence[Text]], width: int, *, figures_from: int | None = None, unicode: bool = False
+) -> list[Text]:
+    """Returns one line a row, cut at `width`. A rich Table would take seconds over 5,000 rows.
+
+    The columns from `figures_from` on are aligned to the right.
+    """
+    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        for index, (cell, room) in enumerate(zip(row, widths, strict=True)):
+            cell.align("left" if figures_from is None or index < figures_from else "right", room)
+        line = Text(GAP).join(row)
+        line.rstrip()
+        line.truncate(width, overflow="ellipsis" if unicode else "crop")
+        lines.append(line)
+    return lines
 
 
 def age(seconds: float) -> str:

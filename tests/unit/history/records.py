@@ -1,5 +1,8 @@
 """GpuNodes as the controller writes them, and the history that comes of them."""
 
+from cli.history.coverage import coverage_of
+from cli.history.fleet import summarise
+from cli.history.roster import Roster, past_of
 from gpugate.api.causes import Fault
 from gpugate.api.findings import Part
 from gpugate.api.gpunode import GpuNodeSpec, Transition
@@ -51,3 +54,9 @@ def merged(gpunode_spec, history=None, gpunode=None, pool=""):
     history = history or History()
     merge.merge(history, gpunode or record(), gpunode_spec, SETTINGS, gpunode_spec.history[-1].at + 1, pool)
     return history
+
+
+def summary_of(histories, now):
+    """Returns the fleet's report on all that these histories hold, by node."""
+    roster = Roster([past_of(name, history, None) for name, history in histories.items()])
+    return summarise(roster.nodes, coverage_of(roster, None, now))

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from cli.history.find import Subject
-from cli.history.fleet import summarise
 from cli.history.timeline import timeline_of
 from cli.report.page import page
 from gpugate.api.causes import FailedCheck, LostRecord, Maintenance
@@ -26,6 +25,7 @@ from tests.unit.history.records import (
     merged,
     record,
     spec,
+    summary_of,
 )
 
 NEEDS_HUMAN = [(0, "Quarantined", "FaultFound"), (70, "NeedsHuman", "NoRepair")]
@@ -51,7 +51,7 @@ def test_each_gpu_has_only_its_own_faults_and_repairs():
     history = two_gpus(for_gpus=(GPUS[2],), worked=True)
     assert incidents_of(gpu(2, history)) == ["hardware: Xid119; reset: worked; not over"]
     assert incidents_of(gpu(5, history)) == ["hardware: RowRemapFailed; not over"]
-    [repair] = summarise([("a", history)], START + HOUR).repairs
+    [repair] = summary_of({"a": history}, START + HOUR).repairs
     assert (repair.tried, repair.worked) == (1, 1)
 
 
@@ -140,7 +140,7 @@ def test_a_fault_that_returns_every_23_hours_makes_a_repeat_offender():
 def test_maintenance_counts_in_no_statistic_of_failures():
     steps = [(0, "Maintenance", "HeldByHand"), (HOUR, "Healthy", "Verified")]
     history = merged(spec(incident(Maintenance(noticed=START)), *steps))
-    fleet = summarise([("a", history)], START + DAY)
+    fleet = summary_of({"a": history}, START + DAY)
     assert (fleet.hardware_incidents, fleet.faults, fleet.gpu_hours_lost) == (0, (), 0)
     assert incidents_of(Subject("a", True, "a", {}, {"a": history})) == [
         "planned: maintenance; over after 60m"
@@ -150,7 +150,7 @@ def test_maintenance_counts_in_no_statistic_of_failures():
 def test_a_fault_during_a_hold_counts_only_from_when_it_was_found():
     causes = Maintenance(noticed=START), fault("Xid79", 0, START + 10 * HOUR)
     steps = [(0, "Maintenance", "HeldByHand"), (11 * HOUR, "Healthy", "Verified")]
-    fleet = summarise([("a", merged(spec(incident(*causes), *steps)))], START + DAY)
+    fleet = summary_of({"a": merged(spec(incident(*causes), *steps))}, START + DAY)
     assert (fleet.median_hours_to_repair, fleet.gpu_hours_lost, fleet.gpu_hours_held_otherwise) == (1, 8, 80)
 
 

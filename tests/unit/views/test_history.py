@@ -5,8 +5,9 @@ import io
 
 import pytest
 
-from cli.history.fleet import as_csv, summarise
+from cli.history.spreadsheet import fleet_csv
 from gpugate.api.history import Episode, History, PastFault, PastRepair
+from tests.unit.history.records import summary_of
 
 HOUR, DAY = 3600, 86400
 
@@ -30,7 +31,7 @@ def test_the_summary():
         "a": History(episodes=(episode(1, worked=False), episode(1.5), episode(5, "Xid48"))),
         "b": History(episodes=(episode(2), episode(7, nature="planned"))),
     }
-    fleet = summarise(histories.items(), 10 * DAY)
+    fleet = summary_of(histories, 10 * DAY)
     assert (fleet.hardware_incidents, fleet.hours_between_incidents, fleet.median_hours_to_repair) == (
         3,
         72,
@@ -44,6 +45,6 @@ def test_the_summary():
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", '"=1', "0012", "1e5"])
 def test_text_stays_text_in_a_spreadsheet(text):
-    fleet = summarise([(text, History(episodes=(episode(1, text, model=text),)))], 2 * DAY)
-    rows = [row for row in csv.reader(io.StringIO(as_csv(fleet))) if row[0] in ("fault", "node")]
+    fleet = summary_of({text: History(episodes=(episode(1, text, model=text),))}, 2 * DAY)
+    rows = [row for row in csv.reader(io.StringIO(fleet_csv(fleet))) if row[0] in ("fault", "node")]
     assert {cell[0] for row in rows for cell in row[1:3] if cell} == {"'"}

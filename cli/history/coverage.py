@@ -1,0 +1,65 @@
+"""How much of a period the stored history covers."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from cli.history.period import HOUR, Period
+from cli.history.roster import NodePast, Roster
+from cli.views.terminal import counted, some
+from gpugate.api.history import MOST_DEPARTED
+from gpugate.kube.events import timestamp
+
+_SHORTEST_GAP = HOUR  # a node that registers again is away for less
+
+
+class Coverage(NamedTuple):
+    period: Period  # the part that is covered, which the figures are about
+    warnings: tuple[str, ...] = ()
+
+
+def coverage_of(roster: Roster, since: float | None, until: float, *, kept_since: float = 0) -> Coverage:
+    """`since` is None for all that is stored. What came before `kept_since` has been deleted."""
+    first = min((node.tenures[0].since for node in roster.nodes if node.tenures), default=until)
+    begins = max(first, kept_since)
+    period = Period(min(until, max(begins, since or 0)), until)
+    if begins >= until:
+        return Coverage(period, ("No history is stored for this period.",))
+    warnings = []
+    if since is not None and since < begins:
+        why = (
+            "history.keepFor has removed what is older" if kept_since > first else "no node is known earlier"
+        )
+        warnings.append(
+            f"The stored history does not cover the period: it begins at {timestamp(begins)}, as {why}. "
+            "The figures count from then."
+        )
+    return Coverage(period, (*warnings, *_gaps(roster.nodes, period), *_missing(roster, period)))
+
+
+def _gaps(nodes: Iterable[NodePast], period: Period) -> Iterator[str]:
+    tenures = sorted((tenure.since, tenure.until) for node in nodes for tenure in node.tenures)
+    gaps, covered = [], period.since
+    for since, until in (*tenures, (period.until, period.until)):
+        if period.hours_of(covered, since) * HOUR >= _SHORTEST_GAP:
+            gaps.append((covered, since))
+        covered = max(covered, until)
+    if gaps:
+        hours = counted(round(sum(period.hours_of(*gap) for gap in gaps), 1), "hour")
+        yield f"No node is known for {hours} of the period, first from {timestamp(gaps[0][0])}."
+
+
+def _missing(roster: Roster, period: Period) -> Iterator[str]:
+    def within(nodes: Iterable[NodePast]) -> list[str]:
+        return [node.name for node in nodes if node.tenures_in(period)]
+
+    if full := [node.name for node in roster.nodes if node.dropped_until > period.since]:
+        yield f"Earlier incidents of {some(full)} may be missing, because a history has limited room."
+    if unseen := within(node for node in roster.nodes if node.end_is_unknown):
+        yield f"It is not known when {some(unseen)} left. A node like that counts until its last record."
+    if unjudged := within(roster.unjudged):
+        yield (
+            f"The figures leave out {some(unjudged)}, which left the fleet: "
+            "the selector cannot be applied to what is stored of a node like that."
+        )
+    if roster.departed >= MOST_DEPARTED:
+        yield f"Only {MOST_DEPARTED:,} nodes that have left are remembered, so GPU-hours may be missing."

@@ -1,0 +1,66 @@
+"""The one rule for which time of an incident counts as unavailable, and under which heading."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import Enum, auto
+from itertools import pairwise
+
+from cli.history.period import HOUR, Period
+from gpugate.api.history import Episode, Hit, Nature, Service
+
+
+class Downtime(Enum):
+    HARDWARE = auto()
+    WIDESPREAD = auto()
+    OTHER = auto()
+    NOT_HELD = auto()  # the node has a fault, and still takes work
+    PLANNED = auto()
+
+
+_WHILE_HELD = {
+    Nature.HARDWARE: Downtime.HARDWARE,
+    Nature.WIDESPREAD: Downtime.WIDESPREAD,
+    Nature.OTHER: Downtime.OTHER,
+    Nature.PLANNED: Downtime.PLANNED,
+}
+
+
+def hours_down(episode: Episode, period: Period) -> dict[Downtime, float]:
+    """Returns the node's hours within the period under each heading. No hour is under two."""
+    hours: dict[Downtime, float] = defaultdict(float)
+    for start, end, downtime in _stretches(episode):
+        if within := period.hours_of(start, end):
+            hours[downtime] += within
+    return hours
+
+
+def _stretches(episode: Episode) -> Iterator[tuple[float, float, Downtime]]:
+    phases, closed = episode.known_phases, episode.closed or math.inf
+    times = {min(closed, time) for time in (*(phase.at for phase in phases), episode.began, closed)}
+    for start, end in pairwise(sorted(times)):
+        phase = next((phase for phase in reversed(phases) if phase.at <= start), phases[0])
+        nature = episode.nature if start >= episode.began else Nature.PLANNED
+        # Maintenance that was under way when the fault was found is the fault's time from then on.
+        if phase.service is Service.MAINTENANCE and phase.at >= episode.began:
+            yield start, end, Downtime.PLANNED
+        elif phase.service is not Service.NOT_HELD:
+            yield start, end, _WHILE_HELD[nature]
+        elif nature in (Nature.HARDWARE, Nature.WIDESPREAD):
+            yield start, end, Downtime.NOT_HELD
+
+
+def is_by_maintenance(episode: Episode, hit: Hit) -> bool:
+    during = (downtime for start, end, downtime in _stretches(episode) if start <= hit.at < end)
+    return episode.nature is Nature.PLANNED or bool(hit.drained and Downtime.PLANNED in during)
+
+
+def ended_by(episode: Episode, time: float) -> bool:
+    return episode.closed is not None and episode.closed < time
+
+
+def hours_to_repair(episode: Episode, period: Period) -> float | None:
+    """Returns the whole time from the fault until the node's return, if that return is within the period."""
+    if episode.closed is None or episode.node_deleted or not period.includes(episode.closed):
+        return None
+    return (episode.closed - episode.began) / HOUR

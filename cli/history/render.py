@@ -1,0 +1,133 @@
+"""The fleet's report and its list of incidents, as text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from cli.history.fleet import FaultCount, FleetHistory
+from cli.history.incidents import IncidentList
+from cli.views.terminal import aligned, counted, number, plain
+from gpugate.fleet.capacity import UNKNOWN_MODEL
+from gpugate.kube.events import timestamp
+
+_ROWS = 15
+_NONE = "-"
+
+
+def render_fleet(fleet: FleetHistory, width: int) -> Group:
+    left = f", of which {fleet.nodes_left:,} left" if fleet.nodes_left else ""
+    headline = f"{counted(fleet.nodes, 'node')}{left}, {_between(fleet.since, fleet.until)}"
+    blocks: list[Sequence[RenderableType]] = [_heading(headline, fleet.warnings)]
+    if fleet.nodes:
+        totals = [[Text(words), Text(value)] for words, value in _totals(fleet)]
+        blocks += [aligned(totals, width, figures_from=1), *_tables(fleet, width)]
+    return _with_gaps(blocks)
+
+
+def _between(since: float, until: float) -> str:
+    return f"from {timestamp(since)} until {timestamp(until)}"
+
+
+def _heading(headline: str, warnings: Iterable[str]) -> list[Text]:
+    return [Text(headline, "bold"), *(plain(warning, "bold yellow") for warning in warnings)]
+
+
+def _with_gaps(blocks: Iterable[Sequence[RenderableType]]) -> Group:
+    return Group(*[line for block in blocks if block for line in (Text(), *block)][1:])
+
+
+def _figure(value: float | None) -> str:
+    return _NONE if value is None else number(value)
+
+
+def _percent(value: float | None) -> str:
+    """It is rounded down, so that 99.999% is not shown as 100%."""
+    return _NONE if value is None else f"{value:.4f}"[:-2] + "%"
+
+
+def _totals(fleet: FleetHistory) -> Iterator[tuple[str, str]]:
+    yield "GPU availability", _percent(fleet.availability_percent)
+    yield "  apart from planned maintenance", _percent(fleet.availability_without_maintenance_percent)
+    yield "GPU-hours in the fleet", number(fleet.gpu_hours)
+    yield "  lost to hardware faults", number(fleet.gpu_hours_lost)
+    rarer = (
+        ("  with a fault, but not held", fleet.gpu_hours_faulty_not_held),
+        ("  lost to faults that many nodes shared", fleet.gpu_hours_widespread),
+        ("  held for a test, with no hardware fault", fleet.gpu_hours_under_test),
+    )
+    yield from ((words, number(hours)) for words, hours in rarer if hours)
+    yield "  in planned maintenance", number(fleet.gpu_hours_planned)
+    yield "Hardware incidents (a node's within a day count once)", number(fleet.hardware_incidents)
+    yield "Open at the end of the period", number(fleet.open_incidents)
+    yield "Mean hours between failures, in the whole fleet", _figure(fleet.hours_between_incidents)
+    yield "Mean hours between failures, for one node", _figure(fleet.node_hours_between_incidents)
+    yield "Median hours to repair", _figure(fleet.median_hours_to_repair)
+    yield "Mean hours to repair", _figure(fleet.mean_hours_to_repair)
+
+
+def _tables(fleet: FleetHistory, width: int) -> Iterator[list[Text]]:
+    def table(names: Sequence[str], figures: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Text]:
+        lines = _table([*names, *figures], rows[:_ROWS], width, len(names))
+        if len(rows) > _ROWS:
+            lines.append(Text(f"+ {len(rows) - _ROWS:,} more; -o csv and -o json list all", "dim"))
+        return lines
+
+    def of_faults(title: str, faults: Iterable[FaultCount]) -> list[Text]:
+        rows = [(f.code, _model(f.model), number(f.incidents), number(f.gpu_hours_lost)) for f in faults]
+        return table([title, "MODEL"], ["INCIDENTS", "GPU-HOURS LOST"], rows)
+
+    models = [
+        (
+            _model(row.model),
+            _percent(row.availability_percent),
+            number(row.hardware_incidents),
+            number(row.gpu_hours_lost),
+            _figure(row.node_hours_between_incidents),
+        )
+        for row in fleet.models
+    ]
+    yield table(["MODEL"], ["AVAILABILITY", "INCIDENTS", "GPU-HOURS LOST", "NODE MTBF"], models)
+    yield of_faults("FAULT", fleet.faults)
+    yield of_faults("SHARED FAULT", fleet.widespread_faults)
+    repairs = [(row.rung, number(row.tried), number(row.worked)) for row in fleet.repairs]
+    yield table(["REPAIR"], ["TRIED", "WORKED"], repairs)
+    nodes = [(row.node, number(row.incidents), number(row.gpu_hours_lost)) for row in fleet.worst_nodes]
+    yield table(["NODE"], ["INCIDENTS", "GPU-HOURS LOST"], nodes)
+    teams = [(row.namespace, number(row.incidents), number(row.maintenances)) for row in fleet.teams]
+    yield table(["NAMESPACE"], ["INCIDENTS", "MAINTENANCES"], teams)
+    workloads = [
+        (row.namespace, row.workload, number(row.incidents), number(row.maintenances))
+        for row in fleet.workloads
+    ]
+    yield table(["NAMESPACE", "WORKLOAD"], ["INCIDENTS", "MAINTENANCES"], workloads)
+
+
+def _model(model: str) -> str:
+    return model.replace("NVIDIA-", "") or UNKNOWN_MODEL
+
+
+def _table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], width: int, figures_from: int | None = None
+) -> list[Text]:
+    cells = [[Text(title, "dim") for title in header], *([*map(plain, row)] for row in rows)]
+    return aligned(cells, width, figures_from=figures_from) if rows else []
+
+
+def render_incidents(listing: IncidentList, width: int) -> Group:
+    headline = f"{counted(len(listing.incidents), 'incident')} {_between(listing.since, listing.until)}"
+    rows = [
+        (
+            timestamp(row.began),
+            row.node,
+            row.nature,
+            ",".join(row.faults) or _NONE,
+            row.outcome,
+            _figure(row.hours_to_repair),
+            number(row.gpu_hours_held),
+            " ".join(row.workloads),
+        )
+        for row in listing.incidents
+    ]
+    header = ("BEGAN", "NODE", "NATURE", "FAULTS", "OUTCOME", "HOURS", "GPU-HOURS HELD", "WORKLOADS")
+    return _with_gaps([_heading(headline, listing.warnings), _table(header, rows, width)])
