@@ -17,6 +17,13 @@ from monitor.controller.orders import fleet_state
 @click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
 @click.option("-A", "--all", "every", is_flag=True, help=f"List every node, not at most {ROWS}.")
 @click.option("-l", "--selector", default="", metavar="LABELS", help="Only these nodes, as in kubectl.")
+@click.option(
+    "--by",
+    type=click.Choice(["model", "pool"]),
+    default="model",
+    show_default=True,
+    help="How to sum up the GPUs.",
+)
 @options.namespace
 @options.output
 @options.kubeconfig
@@ -25,6 +32,7 @@ def command(
     watch: bool,
     every: bool,
     selector: str,
+    by: str,
     namespace: str,
     output: str,
     kubeconfig: str | None,
@@ -44,7 +52,7 @@ def command(
         else:
             rows, unicode = None if every else ROWS, not console.options.ascii_only
             terminal.show(
-                console, render(status, now=api.now(), width=console.width, rows=rows, unicode=unicode)
+                console, render(status, now=api.now(), width=console.width, rows=rows, unicode=unicode, by=by)
             )
 
     if not watch:
@@ -62,7 +70,7 @@ def command(
 
     with suppress(KeyboardInterrupt):
         if output == "text" and console.is_terminal and not every:
-            watching.redraw(console, watching.looks(look))
+            watching.redraw(console, watching.looks(look), by)
         for status in watching.changes(watching.looks(look)):
             show(status)
             click.echo()

@@ -2,15 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from rich.cells import cell_len
 from rich.console import Group
 from rich.text import Text
 
 from cli.status.summary import NodeStatus, Status
-from cli.views.terminal import age, counted, number, plain
+from cli.views.terminal import GAP, age, aligned, counted, number, plain
+from gpugate.api.findings import Verdict
 from gpugate.api.names import State
 from gpugate.fleet.capacity import Count
 from gpugate.fleet.supply import Standing
@@ -18,7 +18,6 @@ from gpugate.fleet.supply import Standing
 ROWS = 20
 _GROUPS = 5
 _MOST_CELLS = 16
-_GAP = "  "
 _ROOM_FOR_WHY = 36
 
 
@@ -33,14 +32,22 @@ _FAULT = Mark("fault", "✗", "X", "bold red")
 _ALLOCATED = Mark("allocated", "■", "#", "cyan")
 _FREE = Mark("free", "□", "o", "green")
 _IDLE = Mark("unavailable", "·", ".", "yellow")
-_UNSEEN = Mark("unseen", "?", "?", "yellow")
+_UNSEEN = Mark("unknown", "?", "?", "yellow")
 _BLIND = ("NoAgent", "AgentSilent", "WatchBlind", "AwaitsRetest")
 _URGENT = (State.NEEDS_HUMAN, State.DEFERRED)
 
 Row = list[Text]
 
 
-def render(status: Status, *, now: float, width: int, rows: int | None = ROWS, unicode: bool = True) -> Group:
+def render(
+    status: Status,
+    *,
+    now: float,
+    width: int,
+    rows: int | None = ROWS,
+    unicode: bool = True,
+    by: str = "model",
+) -> Group:
     """At most `rows` nodes are listed. Those with nothing to say are listed only if all of them fit."""
     nodes, troubled = status.nodes, [node for node in status.nodes if node.reason]
     shown = nodes if rows is None or len(nodes) <= rows else troubled[:rows]
@@ -50,7 +57,7 @@ def render(status: Status, *, now: float, width: int, rows: int | None = ROWS, u
     if steps := [_next(each, now) for each in shown if each.waiting_for][:_GROUPS]:
         blocks.append(steps)
     if nodes:
-        blocks.append(_model_table(status, width))
+        blocks.append(_pool_table(status, width) if by == "pool" else _model_table(status, width))
     if shown:
         blocks.append([_footer(shown, unicode)])
     return Group(*[line for block in blocks for line in (Text(), *block)][1:])
@@ -61,7 +68,7 @@ def _headline(status: Status) -> Text:
         return Text("No GPU node was found. If that is wrong, run `gpugate doctor`.", "bold yellow")
     size = f"{counted(status.gpus.total, 'GPU')} on {counted(len(status.nodes), 'node')}: "
     troubled = sum(node.needs_attention for node in status.nodes)
-    serviced = sum(node.planned and node.state is not State.HEALTHY for node in status.nodes)
+    serviced = sum(node.in_maintenance for node in status.nodes)
     if troubled:
         verdict = Text(f"{counted(troubled, 'node')} to look at", "bold yellow")
     elif status.warnings or serviced:
@@ -130,6 +137,19 @@ def _short(model: str) -> Text:
     return plain(model.replace("NVIDIA-", ""))
 
 
+def _tested(node: NodeStatus, now: float) -> Text:
+    """Only a pass of all of the node's GPUs stands without a remark."""
+    if not node.tested_at:
+        return Text()
+    remarks = []
+    if node.untested_gpus:
+        remarks.append(f"{max(0, node.gpus.total - len(node.untested_gpus))} of {node.gpus.total} GPUs")
+    if node.tested_verdict and node.tested_verdict is not Verdict.HEALTHY:
+        remarks.append(node.tested_verdict)
+    test = f"{age(now - node.tested_at)} {node.tested_level}"
+    return Text(", ".join([test, *remarks]), "yellow" if remarks else "")
+
+
 def _node_table(nodes: Sequence[NodeStatus], now: float, width: int, unicode: bool) -> list[Text]:
     cells = {
         "NODE": [plain(each.name, "bold" if each.needs_attention else "") for each in nodes],
@@ -140,17 +160,12 @@ def _node_table(nodes: Sequence[NodeStatus], now: float, width: int, unicode: bo
     if any(each.since for each in nodes):
         cells["FOR"] = [Text(age(now - each.since) if each.since else "") for each in nodes]
     if any(each.tested_at for each in nodes):
-        cells["TESTED"] = [
-            Text(f"{age(now - each.tested_at)} {each.tested_level}" if each.tested_at else "")
-            for each in nodes
-        ]
+        cells["TESTED"] = [_tested(each, now) for each in nodes]
     if any(each.reason for each in nodes):
-        if width - sum(max(map(len, column)) + len(_GAP) for column in cells.values()) < _ROOM_FOR_WHY:
+        if width - sum(max(map(len, column)) + len(GAP) for column in cells.values()) < _ROOM_FOR_WHY:
             del cells["MODEL"]
         cells["WHY"] = [plain(each.message) for each in nodes]
-    return _aligned(
-        list(cells), [list(row) for row in zip(*cells.values(), strict=True)], width, unicode=unicode
-    )
+    return aligned([_header(*cells), *zip(*cells.values(), strict=True)], width, unicode=unicode)
 
 
 def _left_out(nodes: Sequence[NodeStatus], troubled: Sequence[NodeStatus], shown: int) -> Iterator[Text]:
@@ -164,36 +179,42 @@ def _left_out(nodes: Sequence[NodeStatus], troubled: Sequence[NodeStatus], shown
 
 
 def _model_table(status: Status, width: int) -> list[Text]:
-    # The rarer two would only be columns of zeros.
-    fields = [
-        name for name in Count._fields if name not in ("faulty", "unknown") or getattr(status.gpus, name)
-    ]
-
-    def row(name: Text, nodes: int, gpus: Count) -> Row:
-        values = (nodes, *(getattr(gpus, field) for field in fields))
-        return [name, *(Text(number(value), "" if value else "dim") for value in values)]
-
-    rows = [row(_short(each.model), each.nodes, each.gpus) for each in status.models]
+    fields = _gpu_fields(status)
+    rows = [[_short(each.model), *_figures([each.nodes], each.gpus, fields)] for each in status.models]
     if len(rows) > 1:
-        rows.append(row(Text("all", "bold"), len(status.nodes), status.gpus))
-    return _aligned(["MODEL", "NODES", "GPUS", *map(str.upper, fields[1:])], rows, width, figures=True)
+        rows.append([Text("all", "bold"), *_figures([len(status.nodes)], status.gpus, fields)])
+    return aligned([_header("MODEL", "NODES", "GPUS", *fields[1:]), *rows], width, figures_from=1)
 
 
-def _aligned(
-    header: list[str], body: list[Row], width: int, *, figures: bool = False, unicode: bool = False
-) -> list[Text]:
-    """One line a row, cut at `width`. A rich Table would take seconds over 5,000 rows."""
-    rows = [[Text(title, "dim") for title in header], *body]
-    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        for index, (cell, room) in enumerate(zip(row, widths, strict=True)):
-            cell.align("right" if figures and index else "left", room)
-        line = Text(_GAP).join(row)
-        line.rstrip()
-        line.truncate(width, overflow="ellipsis" if unicode else "crop")
-        lines.append(line)
+def _pool_table(status: Status, width: int) -> list[Text]:
+    fields, pools = _gpu_fields(status), status.pools
+    nodes = [(pool.nodes, pool.nodes_to_look_at, pool.nodes_in_maintenance) for pool in pools]
+    rows = [
+        [plain(pool.pool or "(none)"), Text(pool.mode), *_figures(counts, pool.gpus, fields)]
+        for pool, counts in zip(pools, nodes, strict=True)
+    ]
+    if len(rows) > 1:
+        totals = map(sum, zip(*nodes, strict=True))
+        rows.append([Text("all", "bold"), Text(), *_figures(totals, status.gpus, fields)])
+    header = _header("POOL", "MODE", "NODES", "TO LOOK AT", "MAINTENANCE", "GPUS", *fields[1:])
+    lines = aligned([header, *rows], width, figures_from=2)
+    if not any(pool.pool for pool in pools):
+        lines.append(Text("None of these nodes is in a pool. The chart's value `pools` defines them.", "dim"))
     return lines
+
+
+def _gpu_fields(status: Status) -> list[str]:
+    """The rarer two would only be columns of zeros."""
+    return [name for name in Count._fields if name not in ("faulty", "unknown") or getattr(status.gpus, name)]
+
+
+def _figures(nodes: Iterable[int], gpus: Count, fields: Sequence[str]) -> Row:
+    values = (*nodes, *(getattr(gpus, field) for field in fields))
+    return [Text(number(value), "" if value else "dim") for value in values]
+
+
+def _header(*titles: str) -> Row:
+    return [Text(title.upper(), "dim") for title in titles]
 
 
 def _footer(nodes: Sequence[NodeStatus], unicode: bool) -> Text:
@@ -202,4 +223,4 @@ def _footer(nodes: Sequence[NodeStatus], unicode: bool) -> Text:
     parts = [Text.assemble(_glyph(mark, unicode), (f" {mark.meaning}", "dim")) for mark in marks]
     if nodes[0].reason:
         parts.append(Text.assemble(("  More: ", "dim"), plain(f"gpugate why {nodes[0].name}")))
-    return Text(_GAP).join(parts)
+    return Text(GAP).join(parts)

@@ -1,7 +1,7 @@
 """What `gpugate status` says. These records are also its JSON, so keys may only be added."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
 from pydantic import PlainSerializer, SkipValidation
@@ -12,6 +12,7 @@ from cli.views.never_passed import NeverPassed, find_never_passed, unjudged
 from cli.views.terminal import counted
 from gpugate.api import names
 from gpugate.api.checks import Level
+from gpugate.api.findings import Verdict
 from gpugate.api.incident import Obstacle
 from gpugate.api.names import Mode, State
 from gpugate.api.order import Order
@@ -20,6 +21,7 @@ from gpugate.config.root import Settings
 from gpugate.fleet.capacity import Count, add, by_model
 from gpugate.fleet.supply import Standing
 from gpugate.kube.election import Term
+from monitor.controller.capacity import supply_of
 from monitor.controller.node.breaker import distinct
 
 Gpus = Annotated[Count, SkipValidation, PlainSerializer(lambda count: count._asdict())]
@@ -53,6 +55,7 @@ class WindowStatus(Record):
 class NodeStatus(Record):
     name: str
     model: str
+    pool: str = ""
     state: State
     standing: Standing
     gpus: Gpus
@@ -68,6 +71,8 @@ class NodeStatus(Record):
     on_deadline: str = ""
     tested_at: float | None = None  # by gpugate's own run, in epoch seconds
     tested_level: Level | None = None
+    tested_verdict: Verdict | None = None  # on the GPUs that the test had
+    untested_gpus: tuple[int, ...] = ()  # the indices of those that it did not have
     acknowledged_by: str = ""
     rma_candidates: tuple[str, ...] = ()  # UUIDs
     repeat_offender: str = ""  # why it is one
@@ -80,10 +85,23 @@ class NodeStatus(Record):
     def needs_attention(self) -> bool:
         return bool(self.reason) and not self.planned
 
+    @property
+    def in_maintenance(self) -> bool:
+        return self.planned and self.state is not State.HEALTHY
+
 
 class ModelStatus(Record):
     model: str
     nodes: int
+    gpus: Gpus
+
+
+class PoolStatus(Record):
+    pool: str  # empty for the nodes that are in none
+    mode: Mode
+    nodes: int
+    nodes_to_look_at: int
+    nodes_in_maintenance: int
     gpus: Gpus
 
 
@@ -94,6 +112,7 @@ class Status(Record):
     warnings: tuple[str, ...]
     gpus: Gpus
     models: tuple[ModelStatus, ...]
+    pools: tuple[PoolStatus, ...]
     nodes: tuple[NodeStatus, ...]  # faults first
     never_passed: tuple[NeverPassed, ...] = ()
 
@@ -103,6 +122,7 @@ def summarise(fleet: Sequence[FleetNode], settings: Settings, warnings: Sequence
     sizes = Counter(each.model for each in capacities)
     pools = (each.node.pool for each in fleet)
     unproven = find_never_passed(fleet)
+    nodes = tuple(sorted((_node(each, settings, now) for each in fleet), key=_urgency))
     return Status(
         mode=settings.mode,
         pool_modes={pool.name: pool.mode for pool in pools if pool and pool.mode},
@@ -113,8 +133,24 @@ def summarise(fleet: Sequence[FleetNode], settings: Settings, warnings: Sequence
             ModelStatus(model=model, nodes=sizes[model], gpus=gpus)
             for model, gpus in by_model(capacities).items()
         ),
-        nodes=tuple(sorted((_node(each, settings, now) for each in fleet), key=_urgency)),
+        pools=tuple(_pools(nodes, settings)),
+        nodes=nodes,
     )
+
+
+def _pools(nodes: Sequence[NodeStatus], settings: Settings) -> Iterator[PoolStatus]:
+    """Yields the pools that have nodes, in the order of the settings, and then the nodes that are in none."""
+    for pool in (*settings.pools, None):
+        name = pool.name if pool else ""
+        if members := [node for node in nodes if node.pool == name]:
+            yield PoolStatus(
+                pool=name,
+                mode=settings.mode_of(pool),
+                nodes=len(members),
+                nodes_to_look_at=sum(node.needs_attention for node in members),
+                nodes_in_maintenance=sum(node.in_maintenance for node in members),
+                gpus=add(node.gpus for node in members),
+            )
 
 
 def fleet_warnings(term: Term, pause: Order | None, now: float) -> list[str]:
@@ -166,8 +202,9 @@ def _node(member: FleetNode, settings: Settings, now: float) -> NodeStatus:
     return NodeStatus(
         name=node.name,
         model=member.capacity.model,
+        pool=node.pool.name if node.pool else "",
         state=State.NEEDS_HUMAN if member.damage and node.held else spec.state,
-        standing=node.supply.standing,
+        standing=supply_of(node, member.record).standing,
         gpus=member.capacity.gpus,
         since=spec.incident.opened if spec.incident else None,
         reason=reason,
@@ -181,6 +218,8 @@ def _node(member: FleetNode, settings: Settings, now: float) -> NodeStatus:
         on_deadline=spec.on_deadline,
         tested_at=spec.last_test.at if spec.last_test else None,
         tested_level=spec.last_test.level if spec.last_test else None,
+        tested_verdict=spec.last_test.verdict if spec.last_test else None,
+        untested_gpus=spec.last_test.untested if spec.last_test else (),
         acknowledged_by=spec.ack.order.by if spec.ack else "",
         rma_candidates=tuple(dict.fromkeys(each.gpu for each in spec.rma)),
         repeat_offender=spec.offender.why if spec.offender else "",

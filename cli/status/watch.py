@@ -28,11 +28,13 @@ def changes(statuses: Iterator[Status]) -> Iterator[Status]:
             yield (last := status)
 
 
-def redraw(console: Console, statuses: Iterator[Status]) -> None:
+def redraw(console: Console, statuses: Iterator[Status], by: str = "model") -> None:
     """Lists as many nodes as the window has room for."""
     with Live(Group(), console=console, auto_refresh=False, screen=True) as live:
         for status in statuses:
-            rows = max(3, console.height - _FRAME_LINES - len(status.models))
+            rows = max(
+                3, console.height - _FRAME_LINES - len(status.pools if by == "pool" else status.models)
+            )
             unicode = not console.options.ascii_only
-            frame = render(status, now=time.time(), width=console.width, rows=rows, unicode=unicode)
+            frame = render(status, now=time.time(), width=console.width, rows=rows, unicode=unicode, by=by)
             live.update(frame, refresh=True)

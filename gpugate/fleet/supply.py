@@ -34,7 +34,7 @@ class Standing(StrEnum):
     HEALTHY = "healthy"
     HELD = "held"  # tainted or cordoned by gpugate
     FAULTY = "faulty"  # a fault shows, but the node is not held
-    UNKNOWN = "unknown"  # nothing can see its GPUs
+    UNKNOWN = "unknown"  # nothing can see its GPUs, or a failed check has no verdict yet
 
 
 class Offer(NamedTuple):

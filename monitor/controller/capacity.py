@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from gpugate.fleet.capacity import Capacity, count_node
-from gpugate.fleet.supply import DRA_DRIVER, Device, DeviceId, Inventory, Supply
+from gpugate.fleet.supply import DRA_DRIVER, Device, DeviceId, Inventory, Standing, Supply
 from gpugate.kube.client import Api
 from monitor.controller.cache.snapshot import GpuNode, Node, Pod
 
@@ -17,6 +17,14 @@ def dra_root(api: Api) -> str | None:
     """The path of the DRA API, or None where the cluster serves none."""
     group = api.find(_DRA_GROUP)
     return f"{_DRA_GROUP}/{group['preferredVersion']['version']}" if group else None
+
+
+def supply_of(node: Node, record: GpuNode | None) -> Supply:
+    """Returns the node's supply. Its GPUs are not called healthy while a failed check has no verdict."""
+    unjudged = record is not None and record.awaits_verdict and record.belongs_to(node)
+    if unjudged and node.supply.standing is Standing.HEALTHY:
+        return node.supply._replace(standing=Standing.UNKNOWN)
+    return node.supply
 
 
 def count_fleet(
@@ -40,10 +48,11 @@ def count_fleet(
     for name, node in nodes.items():
         record = records.get(name)
         inventory = record.inventory if record and record.belongs_to(node) else Inventory()
+        supply = supply_of(node, record)
         if name in devices:
-            counted[name] = count_node(node.supply, inventory, requests[name], devices[name], claimed)
+            counted[name] = count_node(supply, inventory, requests[name], devices[name], claimed)
         elif record or node.has_gpus or any(offer.capacity for offer in node.supply.offers):
-            counted[name] = _count_alike(node.supply, inventory, tuple(requests[name].items()))
+            counted[name] = _count_alike(supply, inventory, tuple(requests[name].items()))
     return counted
 
 

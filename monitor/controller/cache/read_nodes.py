@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 from pydantic import ValidationError
 
 from gpugate.api import names
+from gpugate.api.baselines import awaiting_retest, never_passed
 from gpugate.api.findings import Verdict
 from gpugate.api.gpunode import VERSION, GpuNodeSpec
 from gpugate.api.migrations import older_orders
@@ -151,6 +152,7 @@ def read_gpunode(gpunode: Json) -> GpuNode:
         older_orders=older_orders(gpunode),
         has_window=bool(spec.get("maintenance")),
         has_pending_tests=bool(spec.get("pendingTests")),
+        awaits_verdict=_awaits_verdict(spec),
         heartbeat=report.heartbeat,
         agent_release=sys.intern(printable(report.release, 32)),
         boot_id=report.boot_id,
@@ -171,6 +173,13 @@ def read_gpunode(gpunode: Json) -> GpuNode:
         resets_alone=report.resets_alone,
         pod_xids=report.pod_xids,
     )
+
+
+def _awaits_verdict(spec: Json) -> bool:
+    if not spec.get("pendingTests"):
+        return False
+    pending = open_spec({"v": spec.get("v"), "pendingTests": spec["pendingTests"]})[0].pending_tests
+    return bool(never_passed(pending) or awaiting_retest(pending))
 
 
 def _adapter_models(report: Report) -> str:

@@ -119,6 +119,7 @@ class GpuNode:
     older_orders: OlderOrders | None = None  # what an earlier release stored, until it has been migrated
     has_window: bool = False
     has_pending_tests: bool = False
+    awaits_verdict: bool = False  # a check has failed on it, and nothing has yet shown whose fault that is
     heartbeat: float = 0
     agent_release: str = ""
     boot_id: str = ""

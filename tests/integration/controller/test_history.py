@@ -10,7 +10,7 @@ from gpugate.api import names
 from gpugate.api.history import History, open_history
 from gpugate.kube.client import GPUNODES, HISTORIES, NODES
 from sandbox.shell import wait_for
-from tests.integration.controller.rig import uuids
+from tests.integration.controller.rig import gpu_pod, uuids
 
 NO_DELAY = {"quarantine": {"correlation": {"delay": 0}}}
 
@@ -205,6 +205,37 @@ def test_a_history_outlives_its_node_and_a_damaged_one_harms_no_other(cluster, r
     assert "fault,Onlya,,incidents,1" in gpugate("history", "-o", "csv")[1]
     assert "c was written by a later release" in gpugate("history")[1]
     assert [gpugate("history", each)[0] for each in ("nothing", "a,b", "../nodes", "")] == [2] * 4
+
+
+def test_the_fleets_report_has_the_job_that_was_hit_and_the_nodes_that_have_left(cluster, rig, gpugate):
+    def report(*arguments):
+        status, output = gpugate("history", "--since=1h", "-ojson", *arguments)
+        assert status == 0, output
+        return json.loads(output)
+
+    rig.start("a", "b", "c", "d", values={"mode": "drain"})
+    for node in "abc":
+        cluster.api.patch(f"{NODES}/{node}", {"metadata": {"labels": {"rack": "7"}}})
+    namespace = cluster.create_namespace()
+    pod = rig.create_pod(namespace, "train", gpu_pod(8, node="a"))
+    rig.fail("a", "reboot")
+    rig.finish_eviction(pod)
+    wait_for("the hit to be recorded", lambda: report()["workloads"])
+    for node in "ab":
+        cluster.api.delete(f"{NODES}/{node}")
+        cluster.api.delete(f"{GPUNODES}/{node}")
+    wait_for("both to have left", lambda: report("-l", "rack in (7,8)")["nodesLeft"] == 2)
+
+    rack = report("-l", "rack=7")
+    assert (rack["nodes"], rack["hardwareIncidents"], report("-l", "rack!=7")["nodes"]) == (3, 1, 1)
+    assert rack["workloads"] == [
+        {"namespace": namespace, "workload": "Pod/train", "incidents": 1, "maintenances": 0}
+    ]
+    assert rack["availabilityPercent"] < 100
+    assert "does not cover the period" in rack["warnings"][0]
+    assert f",{namespace}/Pod/train" in gpugate("history", "--incidents", "-ocsv")[1]
+    assert [gpugate("history", "-l", selector)[0] for selector in ("rack=9", "rack=(")] == [2, 2]
+    assert "(none)" in gpugate("status", "--by=pool")[1]
 
 
 def test_a_report_says_what_it_lacks_and_overwrites_nothing(cluster, rig, gpugate, tmp_path):

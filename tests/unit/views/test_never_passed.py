@@ -50,3 +50,14 @@ def test_once_the_type_has_passed_the_node_only_awaits_its_retest():
 
     assert [entry.reason for entry in status_of(waiting, answered).nodes] == ["AwaitsRetest", ""]
     assert judge_baselines(fleet_of(waiting, answered)).outcome == "ok"
+
+
+def test_the_gpus_of_a_node_with_no_verdict_are_not_counted_as_healthy():
+    status = status_of(
+        failing("untested", "x"),
+        failing("waiting", "x", has_baseline=True),
+        failing("answered", "x", has_baseline=True, answered=True),
+    )
+
+    assert (status.gpus.healthy, status.gpus.unknown, status.gpus.free) == (8, 16, 24)
+    assert [entry.standing for entry in status.nodes] == ["unknown", "unknown", "healthy"]

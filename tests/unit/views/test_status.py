@@ -7,7 +7,10 @@ from cli.status.summary import fleet_warnings, summarise
 from cli.status.watch import changes
 from cli.views.installation import parse_known_settings
 from gpugate.api import names
+from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.order import Order
+from gpugate.api.runs import LastTest
+from gpugate.config.root import Settings
 from gpugate.kube.election import Term
 from gpugate.util.errors import InputError
 from tests.unit.views.fleets import SETTINGS, fleet_of, sound, text_of
@@ -144,3 +147,36 @@ def test_settings_of_another_release_are_read_as_far_as_they_are_known():
     assert (settings.mode, settings.pools[0].name) == ("drain", "a")
     with pytest.raises(InputError, match="mode"):
         parse_known_settings("mode: novel")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "untested", "cell"),
+    [
+        ("healthy", (), "5m quick"),
+        ("healthy", (0, 1, 2), "5m quick, 5 of 8 GPUs"),
+        ("inconclusive", (), "5m quick, inconclusive"),
+    ],
+)
+def test_only_a_pass_of_all_gpus_is_shown_as_a_plain_test(verdict, untested, cell):
+    test = LastTest(at=NOW - 300, level="quick", purpose="boot", verdict=verdict, untested=untested)
+    status = status_of((node("a"), gpunode("a", spec=GpuNodeSpec(last_test=test))))
+    assert shown(status).splitlines()[3].endswith(f"  {cell}")
+    assert status.to_json()["nodes"][0]["untestedGpus"] == list(untested)
+
+
+def test_by_pool_sums_up_each_pool_and_the_nodes_that_are_in_none():
+    pools = [{"name": name, "selector": {"pool": name}} for name in ("train", "serve", "empty")]
+    settings = Settings.model_validate({"pools": [pools[0] | {"mode": "drain"}, *pools[1:]]})
+    members = fleet_of(held("a"), sound("b"), sound("c"), sound("d"), pods=[pod({GPU: 3}, "b")])
+    fleet = [
+        replace(member, node=replace(member.node, pool=settings.pool_for({"pool": pool})))
+        for member, pool in zip(members, ("train", "train", "serve", ""), strict=True)
+    ]
+    assert shown(summarise(fleet, settings, (), NOW), by="pool").splitlines()[-7:-2] == [
+        "POOL    MODE   NODES  TO LOOK AT  MAINTENANCE  GPUS  HEALTHY  HELD  ALLOCATED  FREE",
+        "train   drain      2           1            0    16        8     8          3     5",
+        "serve   block      1           0            0     8        8     0          0     8",
+        "(none)  block      1           0            0     8        8     0          0     8",
+        "all                4           1            0    32       24     8          3    21",
+    ]
+    assert "None of these nodes is in a pool" in shown(status_of(sound("a")), by="pool")
