@@ -20,6 +20,7 @@ from benchmarks import (
     notices,
     pairing,
     pipeline,
+    report,
 )
 from benchmarks.targets import TARGETS
 from gpugate.util.errors import GpugateError
@@ -49,6 +50,7 @@ BENCHMARKS: dict[str, Callable[[], dict[str, float]]] = {
     "idle": idle.measure,
     "pipeline": pipeline.measure,
     "notices": notices.measure,
+    "report": report.measure,
     "controller": _controller_and_growth,
     "busy": _busy_and_a_tenth,
 }

@@ -17,10 +17,13 @@ from gpugate.api.history import (
     Entry,
     Episode,
     History,
+    Hit,
     Nature,
     PastFault,
     PastRepair,
     PastRun,
+    Phase,
+    Service,
     Stay,
 )
 from gpugate.api.record import Json
@@ -131,8 +134,12 @@ def a_year_of_history(node: str, report: Report, number: int) -> Json:
             Episode(
                 opened=at,
                 closed=at + 900,
+                held_since=at,
                 nature=Nature.HARDWARE,
+                gpus=len(gpus),
                 faults=(fault,),
+                phases=(Phase(at=at, service=Service.HELD),),
+                hits=(Hit(at=at, namespace=f"team-{number % 40}", workload=f"Job/train-{number}"),),
                 repairs=(PastRepair(at=at, rung=Remedy.REBOOT, worked=True),),
             )
             for at in times

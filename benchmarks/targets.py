@@ -25,6 +25,7 @@ TARGETS = {
     "busy_first_hold_ratio": (_AT_MOST, 2),
     "busy_controller_rss_mb": (_AT_MOST, 300),
     "busy_controller_cpu_percent": (_AT_MOST, 25),
+    "report_s": (_AT_MOST, 10),
     "agent_pss_mb": (_AT_MOST, 80),
     "node_pss_mb": (_AT_MOST, 100),
     "agent_cpu_percent": (_AT_MOST, 1),

@@ -35,6 +35,7 @@ _BESIDE = {
     "busy_first_hold_ratio": ("busy_first_hold_s", "busy_first_hold_floor_s"),
     "busy_controller_cpu_percent": ("busy_standby_cpu_percent", "busy_throttled_percent"),
     "busy_controller_rss_mb": ("busy_standby_rss_mb", "history_etcd_mb"),
+    "report_s": ("report_floor_s", "report_cpu_s", "report_history_mb"),
     "agent_pss_mb": ("agent_rss_mb",),
     "idle_writes_between_heartbeats_per_s": ("idle_writes_per_s",),
 }
