@@ -33,4 +33,4 @@ def command(
             line = f"{node} is no longer held, but has not been verified."
         click.echo(printable(line))
     remove_leftovers(api, namespace)  # last, so that a failure halfway has lost no word of a fault
-    click.echo("No node is held, and gpugate's conditions are removed.")
+    click.echo("gpugate has stopped, and its conditions are removed.")

@@ -87,7 +87,7 @@ def summarize(settings: Settings, *, opted_in: bool, has_alert_rules: bool) -> S
         elif allowed == modes:
             on.append(protection.on)
         else:
-            on.append(f"{protection.on}, but not in every pool")
+            on.append(f"{protection.on}, but only in some pools")
     return Summary(
         on=tuple(on), off=tuple(protection.off for protection in off), next_step=off[0].step if off else ""
     )

@@ -68,4 +68,4 @@ def test_the_notes_say_what_is_off_and_the_next_step_as_doctor_does(
     assert notes.strip().splitlines()[2:] == expected
     assert all(words in sentence for words, sentence in zip(off, summary.off, strict=True))
     assert step in summary.next_step
-    assert ("but not in every pool" in notes) == ("pools" in values)
+    assert ("but only in some pools" in notes) == ("pools" in values)
