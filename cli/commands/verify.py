@@ -53,7 +53,8 @@ def command(
 ) -> None:
     """Test the free GPUs of each NODE with every enabled check, and with `compute`. It evicts nothing.
 
-    A failure holds the node. A pass gives back one that waited for a repair by hand.
+    A failure holds the node, except in the mode observe. A pass gives back one that waited for a repair by
+    hand, unless it needs `gpugate release`.
     """
     targets = Targets(nodes, selector).require()
     if last and (level or peers):

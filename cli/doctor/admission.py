@@ -45,7 +45,7 @@ def judge_injection(
 ) -> Result:
     """`answers` holds, for each namespace tried, the pod as it would be stored, or why it was refused."""
     if not answers:
-        return failed("no namespace has opted in, so no pod is checked", fix=OPT_IN)
+        return warning("no namespace has opted in, so no pod is checked", fix=OPT_IN)
     pods = {name: each for name, each in answers.items() if not isinstance(each, str)}
     refusals = [f"{name}: {each}" for name, each in answers.items() if isinstance(each, str)]
     bare = {

@@ -71,10 +71,11 @@ class Examination:
     def _summary(self, monitors: Result) -> Summary:
         try:
             opted_in = bool(self._opted_in)
-        except ApiError:  # the check `injection` has said so
+            modes = {self._settings.mode_of(member.node.pool) for member in self._fleet}
+        except ApiError:  # one of the checks has said so
             return Summary()
         has_rules = self._settings.metrics.alerts.enabled and monitors.outcome is Outcome.OK
-        return summarize(self._settings, opted_in=opted_in, has_alert_rules=has_rules)
+        return summarize(self._settings, opted_in=opted_in, has_alert_rules=has_rules, modes_in_use=modes)
 
     @cached_property
     def _own_pods(self) -> list[Json]:

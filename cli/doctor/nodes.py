@@ -127,9 +127,8 @@ def judge_gpus(fleet: Sequence[FleetNode]) -> Result:
         return failed(
             f"the agent and Kubernetes disagree on {counted(len(unequal), 'node')}",
             grouped(unequal),
-            fix="if fewer are advertised, run `gpugate why NODE` and see the log of the node's device plugin "
-            "or DRA driver; "
-            "if fewer are seen, run `nvidia-smi` there",
+            fix="if fewer GPUs are advertised, run `gpugate why NODE` and see the log of its device plugin "
+            "or DRA driver; if fewer are seen, run `nvidia-smi` there",
         )
     if doubtful:
         return warning(

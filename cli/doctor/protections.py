@@ -3,6 +3,7 @@
 The chart's NOTES.txt says the same, from the table that `make generate` copies into the chart.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,7 +42,7 @@ PROTECTIONS = (
     Protection(
         "A fault is sent to your receivers, or raises an alert in Prometheus",
         "Nobody would be told of a fault: there is no receiver, and the chart has created no alert rules",
-        "add a receiver to notifications.receivers in your values; see docs/history.md",
+        "add a receiver to notifications.receivers in your values; see docs/paging.md",
         needs="told",
     ),
     Protection(
@@ -71,14 +72,17 @@ PROTECTIONS = (
 )
 
 
-def summarize(settings: Settings, *, opted_in: bool, has_alert_rules: bool) -> Summary:
+def summarize(
+    settings: Settings, *, opted_in: bool, has_alert_rules: bool, modes_in_use: Set[Mode] = frozenset()
+) -> Summary:
+    """A pool that has no node protects nothing, so the modes of the nodes count, where they are known."""
     facts = {
         "always": True,
         "bootTest": settings.tests.boot and settings.runner.enabled,
         "optedIn": opted_in,
         "told": bool(settings.notifications.receivers) or has_alert_rules,
     }
-    modes = {settings.mode, *(pool.mode or settings.mode for pool in settings.pools)}
+    modes = modes_in_use or {settings.mode, *(pool.mode or settings.mode for pool in settings.pools)}
     on, off = [], []
     for protection in PROTECTIONS:
         allowed = {mode for mode in modes if mode.allows(protection.mode)}

@@ -99,15 +99,15 @@ def test_a_working_installation_passes_and_is_left_as_it_was(site):
     assert site.api.get(namespaced(site.team, "pods"))["items"] == []
 
 
-def test_injection_fails_when_no_namespace_has_opted_in(site):
+def test_injection_warns_when_no_namespace_has_opted_in(site):
     def label(value):
         site.api.patch(f"{NAMESPACES}/{site.team}", {"metadata": {"labels": {names.PREFLIGHT_LABEL: value}}})
 
     label(None)
     result = gpugate(site.cluster.kubeconfig, "doctor")
     label(names.PREFLIGHT_ENABLED)
-    assert result.exit_code == 1
-    assert "no namespace has opted in" in result.output
+    assert result.exit_code == 0
+    assert "warn  injection      no namespace has opted in" in result.output
     assert "Fix: kubectl label namespace" in result.output
     assert "Next step: kubectl label namespace" in result.output
 

@@ -8,6 +8,7 @@ from certs.issue import issue
 from cli.doctor import admission, monitoring, nodes
 from cli.doctor.images import judge_images
 from cli.doctor.monitoring import JOBS, Prometheus, Scraped
+from cli.doctor.protections import summarize
 from cli.doctor.render import render
 from cli.doctor.result import Diagnosis, failed, ok, skipped, warning
 from cli.doctor.tolerations import judge_tolerations
@@ -271,3 +272,11 @@ def test_pods_that_cannot_pull_one_image_share_one_line(reason, expected):
     pods = [{"metadata": {"name": name}, "status": status} for name, status in statuses.items()]
 
     assert says(judge_images(pods, "gpugate")).startswith(expected)
+
+
+def test_a_pool_that_has_no_node_turns_no_protection_on():
+    settings = Settings(mode="observe", pools=[{"name": "a", "selector": {"typo": "a"}, "mode": "repair"}])
+
+    summary = summarize(settings, opted_in=True, has_alert_rules=True, modes_in_use={settings.mode})
+
+    assert ([line for line in summary.on if "pools" in line], len(summary.off)) == ([], 3)
