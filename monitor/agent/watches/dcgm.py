@@ -12,6 +12,7 @@ from monitor.agent.readings import DCGM
 from monitor.agent.watches.base import Watch, blind
 
 _ANSWERED = "answered"
+_HAS_LISTED = "listed"
 _XID = re.compile(r"Xid\d+")
 
 
@@ -19,6 +20,7 @@ class DcgmWatch(Watch[HealthReading | None]):
     """Its baseline says whether a hostengine has ever answered: most clusters have none, and that is fine.
 
     It also holds the Xids that have been raised: DCGM lists each until it restarts, even after a reset.
+    So an Xid in the first list is of unknown age, and is left to the kernel log, which dates it.
     """
 
     name = "dcgm"
@@ -53,7 +55,7 @@ class DcgmWatch(Watch[HealthReading | None]):
 
     def recorded(self, reading: HealthReading | None) -> None:
         # Only now: an Xid that was saved as raised ahead of its fault would be lost in a restart.
-        kept = {_ANSWERED: self._mark} if reading and not reading.blind else self.baseline
+        kept = {_ANSWERED: self._mark, _HAS_LISTED: 1} if reading and not reading.blind else self.baseline
         self.baseline = kept | dict.fromkeys(self._listed, 1)
 
     def debounce(self, fault: Finding) -> Debounce:
@@ -62,7 +64,8 @@ class DcgmWatch(Watch[HealthReading | None]):
         return Debounce(self.settings.agent.dcgm.debounce, self.settings.agent.dcgm.recovery)
 
     def _is_old_news(self, xid: Finding) -> bool:
-        return _key(xid) in self.baseline or (xid.part.pci, xid.code) in self.facts.announced_xids
+        is_announced = (xid.part.pci, xid.code) in self.facts.announced_xids
+        return is_announced or _key(xid) in self.baseline or _HAS_LISTED not in self.baseline
 
 
 def _is_xid_fault(finding: Finding) -> bool:

@@ -48,6 +48,17 @@ def test_an_xid_that_the_site_ignores_is_ignored_from_dcgm_too(watched):
     assert watched(kernelLog={"xids": {"119": "ignore"}}).inject("xid-119").wait(100).faults() == ()
 
 
+def test_an_xid_that_dcgm_lists_from_before_the_install_holds_nothing(watched):
+    rig = watched()
+    rig.stop()
+    rig.machine.set({"gpu.2.xid": 119})
+    rig.start(None)
+    assert rig.wait(100).wait(100).faults() == ()
+
+    rig.machine.set({"gpu.3.xid": 119})
+    assert rig.wait(100).codes() == ["Xid119"]
+
+
 @pytest.mark.parametrize("logged", [True, False], ids=["in-the-log", "only-dcgm-knows"])
 def test_an_xid_that_dcgm_has_latched_is_one_fault_and_does_not_outlast_the_reset(watched, logged):
     rig = watched()
