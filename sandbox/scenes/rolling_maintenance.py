@@ -17,6 +17,8 @@ _POOL = "pool"
 # A roll's drains count against the budgets, whose defaults would allow six nodes three drains an hour.
 _VALUES = {"budgets": {"disrupted": _AT_A_TIME, "disruptedPerHour": _NODES}}
 _ROUND_TIMEOUT = 300
+# An evicted pod is still listed for a moment after its containers have ended.
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
 class _Technician:
@@ -39,7 +41,8 @@ class _Technician:
             raise GpugateError(f"the roll has stopped: {roll.status.message}")
         for node, progress in roll.status.nodes.items():
             if progress.phase is MaintenancePhase.DRAINED and node not in self.rebooted:
-                busy = map(node_of, self._stage.cluster.api.items(namespaced(self._namespace, "pods")))
+                pods = self._stage.cluster.api.items(namespaced(self._namespace, "pods"), _UNFINISHED)
+                busy = map(node_of, pods)
                 self._stage.check(f"{node} is Drained and has no job, so it is rebooted", node not in busy)
                 self._stage.cluster.machines[node].reboot_request.touch()
                 self.rebooted.append(node)
