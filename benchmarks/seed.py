@@ -140,7 +140,7 @@ def a_year_of_history(node: str, report: Report, number: int) -> Json:
                 faults=(fault,),
                 phases=(Phase(at=at, service=Service.HELD),),
                 hits=(Hit(at=at, namespace=f"team-{number % 40}", workload=f"Job/train-{number}"),),
-                repairs=(PastRepair(at=at, rung=Remedy.REBOOT, worked=True),),
+                repairs=(PastRepair(at=at, repair=Remedy.REBOOT, worked=True),),
             )
             for at in times
         ),

@@ -12,7 +12,7 @@ from cli.requests.targets import Targets
 from cli.views.terminal import say
 from gpugate.api.request import RequestAction, RequestPhase
 from gpugate.util.errors import GpugateError
-from monitor.controller import orders
+from monitor.controller import pauses
 
 
 @click.command()
@@ -40,7 +40,7 @@ def command(
     targets = Targets(nodes, selector).require()
     api = connect(kubeconfig, context)
     chosen, reader = targets.resolve(api), NodeReader(api, namespace)
-    signature, failures, requests = orders.new_order(api, reason), Failures(), []
+    signature, failures, requests = pauses.new_action(api, reason), Failures(), []
     for node in chosen:
         with failures.of(node):
             live = reader.read(node)

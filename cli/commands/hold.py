@@ -12,7 +12,7 @@ from cli.views import terminal
 from gpugate.api.maintenance import MAX_NODES, MaintenanceSpec
 from gpugate.kube.client import Api
 from gpugate.util.errors import InputError
-from monitor.controller import orders
+from monitor.controller import pauses
 
 
 @click.command()
@@ -96,7 +96,7 @@ def command(
         chosen = targets.resolve(api)
         _check_count(len(chosen))
         start, end = read_period(at, until, api.now())
-        signature = orders.new_order(api, reason or "")
+        signature = pauses.new_action(api, reason or "")
         spec = MaintenanceSpec(
             nodes=tuple(chosen),
             reason=signature.reason,
@@ -127,7 +127,7 @@ def _check_count(count: int) -> None:
 def _show(api: Api, targets: Targets, output: str) -> None:
     listed = listing.list_holds(api, set(targets.resolve(api) if targets.selector else targets.names))
     for node in set(targets.names) - {hold.node for hold in listed.holds}:
-        orders.get_gpunode(api, node)  # a mistyped name must not look like a node with no hold
+        pauses.get_gpunode(api, node)  # a mistyped name must not look like a node with no hold
     if output == "json":
         terminal.show_json(listed)
     else:

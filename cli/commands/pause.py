@@ -2,7 +2,7 @@ import click
 
 from cli import options
 from cli.connection import connect
-from cli.requests.pauses import set_pauses
+from cli.requests.pause import set_pauses
 from cli.requests.targets import Targets
 
 

@@ -11,7 +11,7 @@ from cli.requests.release import Release
 from cli.requests.submit import submit, wait_for_answer
 from cli.requests.targets import Targets
 from cli.views.terminal import say
-from monitor.controller import orders
+from monitor.controller import pauses
 
 
 @click.command()
@@ -60,7 +60,7 @@ def command(
     chosen, reader = targets.resolve(api), NodeReader(api, namespace)
     # These are read once and first, so a turn that one of these releases makes room for is not ended too.
     maintenances, now = all_maintenances(api), api.now()
-    signature, failures, submitted = orders.new_order(api, reason), Failures(), []
+    signature, failures, submitted = pauses.new_action(api, reason), Failures(), []
     for node in chosen:
         with failures.of(node):
             release = Release.plan(reader.read(node), maintenances, now, force=force, accept=accept)

@@ -2,7 +2,7 @@ import click
 
 from cli import options
 from cli.connection import connect
-from cli.requests.pauses import set_pauses
+from cli.requests.pause import set_pauses
 from cli.requests.targets import Targets
 from cli.views import fleet
 from cli.views.installation import if_allowed, installed_settings
@@ -10,7 +10,7 @@ from cli.views.terminal import counted, say, some
 from gpugate.kube.client import Api
 from gpugate.util.errors import InputError
 from gpugate.util.text import printable
-from monitor.controller import orders
+from monitor.controller import pauses
 from monitor.controller.node.breaker import fault_key
 
 
@@ -44,11 +44,11 @@ def command(
         _lift_brake(api, namespace, fault, reason, dry_run=dry_run)
     else:
         changed = set_pauses(api, namespace, targets, reason, paused=False, dry_run=dry_run)
-        if not targets and (paused := if_allowed(lambda: orders.paused_nodes(api))):
+        if not targets and (paused := if_allowed(lambda: pauses.paused_nodes(api))):
             say(f"These nodes keep a pause of their own: {some(paused)}. `gpugate resume NODE` ends one.")
         if not (targets or changed) and (braked := _braked(api, namespace)):
             click.echo(printable(f"The brake is on for {', '.join(sorted(braked))}; --fault CODE lifts it."))
-    if (targets or fault) and orders.fleet_state(api, namespace).pause:
+    if (targets or fault) and pauses.fleet_state(api, namespace).pause:
         click.echo("The whole fleet is still paused; `gpugate resume` ends that.")
 
 
@@ -66,7 +66,7 @@ def _lift_brake(api: Api, namespace: str, fault: str, reason: str, *, dry_run: b
         raise InputError(printable(f"the brake is not on for {fault[:80]!r}{others}"))
     # One failure of a GPU often has several codes, and each would keep the brake on by itself.
     codes = [code, *sorted(each for each in braked if each != code and braked[each] <= braked[code])]
-    orders.resume_faults(api, namespace, codes, orders.new_order(api, reason), dry_run=dry_run)
+    pauses.resume_faults(api, namespace, codes, pauses.new_action(api, reason), dry_run=dry_run)
     nodes, go_on = sorted(braked[code]), "would go on" if dry_run else "go on"
     click.echo(
         printable(f"Drains and repairs for {code} {go_on}, on {counted(len(nodes), 'node')}: {some(nodes)}.")

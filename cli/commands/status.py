@@ -12,7 +12,7 @@ from cli.status.summary import Status, fleet_warnings, summarise
 from cli.views import fleet, terminal
 from cli.views.installation import controller_term, installed_settings
 from gpugate.kube.client import ApiError
-from monitor.controller.orders import fleet_state
+from monitor.controller.pauses import fleet_state
 
 
 @click.command()

@@ -16,7 +16,7 @@ from gpugate.api.checks import Level
 from gpugate.api.request import PeerGroup, RequestAction
 from gpugate.kube.client import Api
 from gpugate.util.errors import GpugateError, InputError
-from monitor.controller import orders
+from monitor.controller import pauses
 from monitor.controller.cache.snapshot import Request
 
 
@@ -92,7 +92,7 @@ def _request_tests(
     api: Api, nodes: Sequence[LiveNode], level: Level, peers: PeerGroup | None, reason: str
 ) -> list[Request]:
     """Creates a GpuRequest for each node. If that fails part of the way, the error says which ones exist."""
-    signature = orders.new_order(api, reason)
+    signature = pauses.new_action(api, reason)
     created: list[Request] = []
     try:
         for node in nodes:

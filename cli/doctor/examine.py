@@ -24,7 +24,7 @@ from gpugate.kube.election import Term
 from gpugate.kube.informer import key_of
 from gpugate.util.errors import GpugateError
 from monitor.controller.capacity import SLICE_QUERY, dra_root
-from monitor.controller.orders import fleet_state
+from monitor.controller.pauses import fleet_state
 
 _NAMESPACES_TRIED = 20
 _ADMISSION_TIMEOUT = 40.0  # longer than any webhook may take

@@ -68,7 +68,7 @@ def _is_admitted(member: FleetNode) -> bool:
 def judge_remediation(
     daemon_sets: Iterable[Json], a_node: Json | None, fleet: Sequence[FleetNode], settings: Settings
 ) -> Result:
-    """A reboot that never comes runs out of time, and the next rung replaces the machine."""
+    """A reboot that never comes runs out of time, and the next repair step replaces the machine."""
     kinds = {step.template.kind for step in settings.repair_steps if step.template}
     if not kinds:
         return skipped("no remediation template is set")

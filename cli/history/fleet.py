@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean, median
-from typing import Literal
+from typing import Annotated, Literal
 
 from cli.history.coverage import Coverage
 from cli.history.downtime import Downtime, ended_by, hours_down, hours_to_repair, is_by_maintenance
 from cli.history.period import Period, round_hours
 from cli.history.roster import NodePast
 from gpugate.api.history import Episode, Nature, Tenure
-from gpugate.api.record import Record
+from gpugate.api.record import REPAIR_KEY, Record
 from gpugate.fleet.offenders import joined
 
 _WORST = 10
@@ -50,7 +50,7 @@ class FaultCount(Record):
 
 
 class RepairCount(Record):
-    rung: str
+    repair: Annotated[str, REPAIR_KEY]
     tried: int
     worked: int
 
@@ -239,9 +239,9 @@ class _Causes:
 
 def _repairs(episodes: Iterable[Episode], period: Period) -> tuple[RepairCount, ...]:
     repairs = [repair for episode in episodes for repair in episode.repairs if period.includes(repair.at)]
-    tried = Counter(repair.rung for repair in repairs)
-    worked = Counter(repair.rung for repair in repairs if repair.worked)
-    return tuple(RepairCount(rung=rung, tried=tried[rung], worked=worked[rung]) for rung in sorted(tried))
+    tried = Counter(repair.repair for repair in repairs)
+    worked = Counter(repair.repair for repair in repairs if repair.worked)
+    return tuple(RepairCount(repair=step, tried=tried[step], worked=worked[step]) for step in sorted(tried))
 
 
 def _hits(

@@ -85,7 +85,7 @@ def _row(node: NodePast, episode: Episode, period: Period, *, is_first: bool) ->
         gpu_hours_held=round_hours(episode.gpus * sum(hours.get(downtime, 0) for downtime in _HELD)),
         gpu_hours_faulty_not_held=round_hours(episode.gpus * hours.get(Downtime.NOT_HELD, 0)),
         repairs=tuple(
-            f"{repair.rung}:{_WORKED[repair.worked]}"
+            f"{repair.repair}:{_WORKED[repair.worked]}"
             for repair in episode.repairs
             if repair.at < period.until
         ),

@@ -93,7 +93,7 @@ def _tables(fleet: FleetHistory, width: int) -> Iterator[list[Text]]:
     yield table(["MODEL"], ["AVAILABILITY", "INCIDENTS", "GPU-HOURS LOST", "NODE MTBF"], models)
     yield of_faults("FAULT", fleet.faults)
     yield of_faults("SHARED FAULT", fleet.widespread_faults)
-    repairs = [(row.rung, number(row.tried), number(row.worked)) for row in fleet.repairs]
+    repairs = [(row.repair, number(row.tried), number(row.worked)) for row in fleet.repairs]
     yield table(["REPAIR"], ["TRIED", "WORKED"], repairs)
     nodes = [(row.node, number(row.incidents), _figure(row.gpu_hours_lost)) for row in fleet.worst_nodes]
     yield table(["NODE"], ["INCIDENTS", "GPU-HOURS LOST"], nodes)

@@ -31,7 +31,7 @@ def _figures(fleet: FleetHistory) -> Iterator[tuple[object, ...]]:
         for fault in faults:
             yield from of(fault, kind, fault.code, fault.model, "incidents", "gpu_hours_lost")
     for repair in fleet.repairs:
-        yield from of(repair, "repair", repair.rung, "", "tried", "worked")
+        yield from of(repair, "repair", repair.repair, "", "tried", "worked")
     for node in fleet.worst_nodes:
         yield from of(node, "node", node.node, "", "incidents", "gpu_hours_lost")
     for team in fleet.teams:

@@ -113,7 +113,7 @@ def describe(subject: Subject, episode: Episode) -> str:
     if not faults:
         faults = "maintenance" if episode.nature is Nature.PLANNED else "no fault was confirmed"
     repairs = [
-        f"{with_gpus(repair.rung, 'for', repair.gpus)}: {_WORKED[repair.worked]}"
+        f"{with_gpus(repair.repair, 'for', repair.gpus)}: {_WORKED[repair.worked]}"
         for repair in episode.repairs
     ]
     end = f"over after {age(episode.closed - episode.start)}" if episode.closed else "not over"

@@ -72,7 +72,7 @@ def _episode(subject: Subject, node: str, episode: Episode) -> Iterator[str]:
             yield f"      {evidence}"
     for repair in episode.repairs:
         target = f" for {subject.name_gpus(repair.gpus)}" if repair.gpus else ""
-        yield f"    {timestamp(repair.at)} {repair.rung}{target}"
+        yield f"    {timestamp(repair.at)} {repair.repair}{target}"
 
 
 def _words_for(fault: PastFault) -> tuple[str, str]:

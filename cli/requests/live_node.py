@@ -9,7 +9,7 @@ from gpugate.api.stored import open_spec
 from gpugate.config.root import Settings
 from gpugate.kube.client import NODES, Api
 from gpugate.util.errors import GpugateError, InputError
-from monitor.controller import orders
+from monitor.controller import pauses
 from monitor.controller.cache.read_nodes import read_gpunode, read_node
 from monitor.controller.cache.snapshot import NodeSnapshot
 
@@ -42,7 +42,7 @@ class NodeReader:
         return self._settings is not None
 
     def read(self, name: str) -> LiveNode:
-        gpunode = orders.get_gpunode(self._api, name)
+        gpunode = pauses.get_gpunode(self._api, name)
         found = self._api.find(f"{NODES}/{name}")
         if found is None:
             raise InputError(f"the Node {name} has been deleted")

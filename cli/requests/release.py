@@ -10,7 +10,7 @@ from cli.requests.submit import request_about
 from cli.views.terminal import say, some
 from gpugate.api.findings import REPAIRS
 from gpugate.api.names import HELD_LABEL, State
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.request import RequestAction, RequestPhase, RequestSpec, RequestStatus
 from gpugate.kube.events import timestamp
 from gpugate.util.errors import GpugateError
@@ -55,7 +55,7 @@ class Release:
             raise GpugateError(f"{node} is not released, as it is held only for a window that has not begun")
         return release
 
-    def request(self, signature: Order) -> RequestSpec:
+    def request(self, signature: OperatorAction) -> RequestSpec:
         spec = request_about(self.live, RequestAction.RELEASE, signature)
         return spec.replace(maintenance=self.to_end, force=self.force, accept_hardware=self.accept)
 

@@ -4,7 +4,7 @@ import time
 
 from cli.requests.collection import GPU_REQUESTS, POLL_INTERVAL
 from cli.requests.live_node import LiveNode
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.request import RequestAction, RequestSpec, RequestStatus
 from gpugate.kube.client import Api
 from gpugate.util.errors import GpugateError
@@ -13,7 +13,7 @@ from monitor.controller.cache.snapshot import Request
 from monitor.controller.node.seen import faults_of, incident_of
 
 
-def request_about(node: LiveNode, action: RequestAction, signature: Order) -> RequestSpec:
+def request_about(node: LiveNode, action: RequestAction, signature: OperatorAction) -> RequestSpec:
     """Returns a request that names the node's present incident and faults, and so covers no later ones."""
     return RequestSpec(
         node=node.name,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpugate.kube.client import GPUNODES, NODES, Api, ApiError
 from gpugate.util.errors import InputError
-from monitor.controller import orders
+from monitor.controller import pauses
 
 _BAD_REQUEST = 400
 
@@ -38,7 +38,7 @@ class Targets:
             return _selected(api, self.selector)
         names = list(dict.fromkeys(self.names))
         for name in names:
-            orders.get_gpunode(api, name)
+            pauses.get_gpunode(api, name)
         return names
 
 

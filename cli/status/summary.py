@@ -27,7 +27,7 @@ from gpugate.api.checks import Level
 from gpugate.api.findings import Verdict
 from gpugate.api.incident import Obstacle
 from gpugate.api.names import Mode, State
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.record import Record
 from gpugate.config.root import Settings
 from gpugate.fleet.capacity import Count, add, by_model
@@ -176,7 +176,7 @@ def _pools(nodes: Sequence[NodeStatus], settings: Settings) -> Iterator[PoolStat
             )
 
 
-def fleet_warnings(term: Term, pause: Order | None, now: float) -> list[str]:
+def fleet_warnings(term: Term, pause: OperatorAction | None, now: float) -> list[str]:
     warnings = [f"The fleet is paused {pause}. `gpugate resume` ends that."] if pause else []
     silence = now - term.renewed
     if not term.seconds or silence > max(term.seconds, _MIN_SILENCE):

@@ -204,7 +204,7 @@ def _how_to_repair(ctx: Context) -> str:
     cause = ctx.problems[0].cause
     remedy = Remedy.REPLACE if ctx.spec.rma else cause.remedy
     tried = [
-        attempt.rung
+        attempt.repair
         for attempt in ctx.incident.attempts
         if attempt.worked is False and attempt.concerns(cause)
     ]

@@ -8,7 +8,7 @@ from cli.views.terminal import age
 from cli.why.account import Waiting
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.history import Episode
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.report import Report
 from gpugate.api.stored import Damage
 from gpugate.api.transitions import Wait
@@ -18,7 +18,7 @@ from gpugate.kube.events import timestamp
 from monitor.controller.cache.snapshot import GpuNode, Node, NodeMaintenance, NodeSnapshot, Pod
 from monitor.controller.node.context import Context
 from monitor.controller.node.fleet import Fleet
-from monitor.controller.orders import FleetState
+from monitor.controller.pauses import FleetState
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class NodeFacts:
     unread: Sequence[str] = ()  # for each part that a missing right leaves out, a sentence
 
     @property
-    def pause(self) -> Order | None:
+    def pause(self) -> OperatorAction | None:
         return self.record.pause or self.fleet.pause
 
     def is_agent_silent(self, now: float) -> bool:

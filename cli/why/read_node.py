@@ -30,7 +30,7 @@ from monitor.controller.cache.read_claims import with_claims_resolved
 from monitor.controller.cache.read_pods import read_drain_policy, read_or_salvage_pod
 from monitor.controller.cache.snapshot import NodeMaintenance, Pod
 from monitor.controller.capacity import dra_root
-from monitor.controller.orders import FleetState, fleet_state, similar_nodes
+from monitor.controller.pauses import FleetState, fleet_state, similar_nodes
 
 T = TypeVar("T")
 

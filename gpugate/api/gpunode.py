@@ -10,7 +10,7 @@ from gpugate.api.incident import Attempt, Incident, Obstacle
 from gpugate.api.maintenance import Window
 from gpugate.api.names import State
 from gpugate.api.nvlink import UnstableLink
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.record import Record, Time
 from gpugate.api.report import Acknowledgement, Shape
 from gpugate.api.request import RequestProgress
@@ -83,7 +83,7 @@ class Waiver(Record):
 class Ack(Record):
     """A person has seen the node as it is."""
 
-    order: Order
+    order: OperatorAction
     of: tuple[str, ...]  # its state and what was against it then
     faults: tuple[str, ...] | None = None  # the identities of its incident's main failures, if they are known
 

@@ -7,14 +7,14 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from enum import StrEnum
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, ValidationError
 
 from gpugate.api import names
 from gpugate.api.causes import Cause
 from gpugate.api.findings import Remedy
-from gpugate.api.record import Editable, Json, Record, Time
+from gpugate.api.record import REPAIR_KEY, Editable, Json, Record, Time
 
 VERSION = 1
 PART_LABEL = f"gpu.{names.GROUP}/"
@@ -95,7 +95,7 @@ class PastFault(Record):
 
 class PastRepair(Record):
     at: Time
-    rung: Remedy
+    repair: Annotated[Remedy, REPAIR_KEY]
     worked: bool | None = None  # None until that is known
     gpus: tuple[str, ...] = ()  # those whose faults it was to cure; empty if that is not known
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, computed_field
 from gpugate.api.causes import Cause, FailedCheck, Fault
 from gpugate.api.findings import REPAIRS, Remedy
 from gpugate.api.nvlink import DOMAIN_FAULT_PREFIX, may_come_from_fabric
-from gpugate.api.record import Record, Time
+from gpugate.api.record import REPAIR_KEY, Record, Time
 from gpugate.api.result import same_gpu
 
 
@@ -21,7 +21,7 @@ def _is_repair(remedy: Remedy) -> Remedy:
 class Attempt(Record):
     """One repair. It is recorded before anything is done."""
 
-    rung: Annotated[Remedy, AfterValidator(_is_repair)]  # which repair; the metrics have this name too
+    repair: Annotated[Remedy, AfterValidator(_is_repair), REPAIR_KEY]
     at: Time
     method: str = ""  # how it is carried out; empty in what an earlier release wrote
     boot_id: str = ""

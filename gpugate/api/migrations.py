@@ -8,7 +8,7 @@ from gpugate.api.gpunode import Settlement
 from gpugate.api.incident import Obstacle
 from gpugate.api.maintenance import MaintenanceSpec
 from gpugate.api.names import GROUP, Condition, State
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.record import Json, to_datetime
 from gpugate.api.result import RDMA_PREFIX
 from gpugate.util.text import printable
@@ -134,7 +134,7 @@ def older_orders(gpunode: Json) -> OlderOrders | None:
         if "request" in spec and "verdict" not in spec["request"]:
             dropped.append("verify")
     for kind, text in texts.items():
-        order = Order.decode(text)
+        order = OperatorAction.decode(text)
         # An annotation that was written by hand has no time, and version 2 noted it as taken at 0.
         if order is None or max(order.at, 0) == taken.get(kind):
             continue
@@ -163,7 +163,7 @@ def _stored_holds(spec: Json) -> list[Json]:
     return holds
 
 
-def _unseen_hold(order: Order, text: str) -> Json:
+def _unseen_hold(order: OperatorAction, text: str) -> Json:
     fields = order.to_json()
     with suppress(*MISSHAPEN):
         fields = json.loads(text) | fields

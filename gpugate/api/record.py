@@ -11,6 +11,9 @@ Json = dict[str, Any]
 LATEST_TIME = 1e11
 Time = Annotated[float, Field(ge=0, le=LATEST_TIME)]
 
+# The step of a repair has this key in stored records and in the JSON that commands print.
+REPAIR_KEY = Field(validation_alias="rung", serialization_alias="rung")
+
 _WIRE = ConfigDict(
     alias_generator=to_camel,
     validate_by_name=True,

@@ -82,8 +82,8 @@ class Metrics(Collector):
                     self._verdicts.labels(check, verdict, origin)
         for state in State:
             self._transitions.labels(state)
-        for rung in REPAIRS:
-            self._repairs.labels(rung)
+        for repair in REPAIRS:
+            self._repairs.labels(repair)
         for action in get_args(Action):
             for outcome in ("done", "failed"):
                 self._actions.labels(action.__name__, outcome)
@@ -120,7 +120,7 @@ class Metrics(Collector):
             if was_held is not None and old.incident and not old.incident.only_planned:
                 self._to_recover.observe(new.since - was_held)
         elif new.state is State.REPAIRING:
-            self._repairs.labels(new.incident.attempts[-1].rung).inc()
+            self._repairs.labels(new.incident.attempts[-1].repair).inc()
         elif was_held is None and new.incident.held_since is not None and not new.incident.only_planned:
             onset = min(
                 (fault.since for fault in new.incident.faults if fault.since), default=new.incident.opened

@@ -9,7 +9,7 @@ from gpugate.config.root import Settings
 from gpugate.kube.client import Api, ApiError, namespaced
 from gpugate.kube.election import Election
 from gpugate.util.errors import GpugateError
-from monitor.controller import orders
+from monitor.controller import pauses
 from monitor.controller.cache.cluster import ClusterCache
 from monitor.controller.cache.snapshot import NodeSnapshot
 from monitor.controller.events import record_at_once
@@ -57,7 +57,7 @@ def _release_all(
             except ApiError as error:
                 settled, cause = False, str(error)
         if settled:
-            orders.forget_resumed(api, namespace)
+            pauses.forget_resumed(api, namespace)
             election.resign()
             return held
     raise _failure(cause, cache)

@@ -14,7 +14,7 @@ from monitor.controller.cache.read_nodes import read_gpunode, read_node
 from monitor.controller.cache.read_pods import read_drain_policy, read_pod
 from monitor.controller.events import Event, RecordEvent
 from monitor.controller.node.eviction import Circumstances, Evict, Evictor, Grounds
-from monitor.controller.orders import fleet_state
+from monitor.controller.pauses import fleet_state
 from monitor.controller.reconciler import ControllerContext, Reconciler
 
 log = logging.getLogger(__name__)

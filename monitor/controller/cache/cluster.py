@@ -38,7 +38,7 @@ from monitor.controller.cache.snapshot import (
 )
 from monitor.controller.history.index import HistoryIndex
 from monitor.controller.manifests import jobs_path, remediations_path
-from monitor.controller.orders import FleetState
+from monitor.controller.pauses import FleetState
 
 _NO_BASELINES = Baselines()
 _DRA_POLL_INTERVAL = 0.02

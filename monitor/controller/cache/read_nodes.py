@@ -14,7 +14,7 @@ from gpugate.api.baselines import awaiting_retest, never_passed
 from gpugate.api.findings import Verdict
 from gpugate.api.gpunode import VERSION, GpuNodeSpec
 from gpugate.api.migrations import older_orders
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.record import Json, Record
 from gpugate.api.report import Report
 from gpugate.api.runner_report import RunnerReport
@@ -152,7 +152,7 @@ def read_gpunode(gpunode: Json) -> GpuNode:
         else names.State.NEEDS_HUMAN,
         created=epoch(metadata.get("creationTimestamp")),
         deleting="deletionTimestamp" in metadata,
-        pause=Order.decode(annotations.get(names.PAUSE_ANNOTATION)),
+        pause=OperatorAction.decode(annotations.get(names.PAUSE_ANNOTATION)),
         older_orders=older_orders(gpunode),
         has_window=bool(spec.get("maintenance")),
         has_pending_tests=bool(spec.get("pendingTests")),

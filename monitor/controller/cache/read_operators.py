@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from gpugate.api.maintenance import MaintenancePhase, MaintenanceSpec, MaintenanceStatus, NodeProgress, Turn
-from gpugate.api.order import signed
+from gpugate.api.operator_action import signed
 from gpugate.api.record import LATEST_TIME, Json
 from gpugate.api.request import RequestSpec, RequestStatus
 from gpugate.kube.events import epoch

@@ -23,7 +23,7 @@ from gpugate.api.names import (
 )
 from gpugate.api.notice import Notice
 from gpugate.api.nvlink import Domain, Echo, UnstableLink
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.record import Json, to_datetime
 from gpugate.api.report import DeviceUser, PodXid, ReportedFinding, Shape
 from gpugate.api.request import RequestSpec, RequestStatus
@@ -118,7 +118,7 @@ class GpuNode:
     state: str = State.HEALTHY
     created: float = 0
     deleting: bool = False  # a finalizer keeps it
-    pause: Order | None = None
+    pause: OperatorAction | None = None
     older_orders: OlderOrders | None = None  # what an earlier release stored, until it has been migrated
     has_window: bool = False
     has_pending_tests: bool = False
@@ -351,8 +351,8 @@ class NodeSnapshot:
     maintenances: tuple[NodeMaintenance, ...] = ()
     requests: tuple[Request, ...] = ()
     namespace_policies: Mapping[str, DrainPolicy] = field(default_factory=dict)
-    pause: Order | None = None  # of the node, or of the fleet
-    resumed: Mapping[str, Order] = field(default_factory=dict)  # by `fault_key`
+    pause: OperatorAction | None = None  # of the node, or of the fleet
+    resumed: Mapping[str, OperatorAction] = field(default_factory=dict)  # by `fault_key`
     heard: float = 0  # when the agent's heartbeat last changed, by the controller's clock
     orphan: GpuNode | None = None  # left behind by an earlier Node of this name
     taint_is_barred: bool = False  # a DaemonSet that its GPUs or adapters need does not tolerate the taint

@@ -204,7 +204,7 @@ def _repairs(
         if worked is None and not attempt.for_gpus:
             worked = _likely_outcome(attempt, incident, spec)
         gpus = _full_uuids(attempt.for_gpus, inventory)
-        repairs.append(PastRepair(at=attempt.at, rung=attempt.rung, worked=worked, gpus=gpus))
+        repairs.append(PastRepair(at=attempt.at, repair=attempt.repair, worked=worked, gpus=gpus))
     return tuple(repairs)
 
 

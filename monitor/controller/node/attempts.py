@@ -18,7 +18,7 @@ EVIDENCE_SUFFIX = "-evidence"  # ends the name of a Job that only captures the e
 def current_method(ctx: Context) -> Method:
     """Returns the method of the latest attempt."""
     attempt = ctx.incident.attempts[-1]
-    return methods.method_of(attempt, repairs.step_settings(ctx, attempt.rung))
+    return methods.method_of(attempt, repairs.step_settings(ctx, attempt.repair))
 
 
 def progress(ctx: Context) -> Progress:
@@ -35,7 +35,7 @@ def has_deleted_node(ctx: Context) -> bool:
 
 def current_step(ctx: Context) -> str:
     """Returns the name of the latest attempt's Job or resource."""
-    return repairs.step_name(ctx, ctx.incident.attempts[-1].rung, len(ctx.incident.attempts))
+    return repairs.step_name(ctx, ctx.incident.attempts[-1].repair, len(ctx.incident.attempts))
 
 
 def time_allowed(ctx: Context, repair: Remedy) -> float:
@@ -76,7 +76,7 @@ def _is_stopped_by_breaker(ctx: Context) -> bool:
     *earlier, latest = ctx.incident.attempts
     spec = ctx.spec.replace(incident=ctx.incident.replace(attempts=tuple(earlier)))
     repair = repairs.mildest_repair(replace(ctx, view=replace(ctx.view, spec=spec)))
-    return repair is None or repair.rank < latest.rung.rank
+    return repair is None or repair.rank < latest.repair.rank
 
 
 def why_not_withdrawable(ctx: Context) -> str:
@@ -106,7 +106,7 @@ def is_moot(ctx: Context) -> bool:
 
     A condition that cannot see is no reason, as the agent lets go of NVML for a reset.
     """
-    repair = ctx.incident.attempts[-1].rung
+    repair = ctx.incident.attempts[-1].repair
     if (
         current_method(ctx) is not repairs.method_for(ctx, repair)
         or repairs.why_unfit(ctx, repair)
@@ -173,7 +173,7 @@ def delete_leftovers(ctx: Context) -> Effects:
 
 
 def is_resetting(ctx: Context) -> bool:
-    return ctx.spec.state is State.REPAIRING and ctx.incident.attempts[-1].rung is Remedy.RESET
+    return ctx.spec.state is State.REPAIRING and ctx.incident.attempts[-1].repair is Remedy.RESET
 
 
 def needs_driver_released(ctx: Context) -> bool:

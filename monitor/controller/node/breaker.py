@@ -17,7 +17,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from gpugate.api.incident import Shared
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.config.controller_budgets import threshold
 from gpugate.config.controller_lifecycle import Correlation
 from monitor.controller.cache.snapshot import Onset
@@ -154,7 +154,7 @@ def fault_key(code: str) -> str:
     return re.sub(r"[^a-z0-9]", "_", code.lower())[:63]
 
 
-def resume_order(resumed: Mapping[str, Order], code: str) -> float:
+def resume_order(resumed: Mapping[str, OperatorAction], code: str) -> float:
     """Identifies the latest `gpugate resume --fault` for a code. Only faults that came after it count."""
     order = resumed.get(fault_key(code)) if resumed else None
     return order.at if order else 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from monitor.controller.cache.snapshot import Departure
 from monitor.controller.node.breaker import resume_order
 from monitor.controller.node.budgets import FLEET, HOUR, Budget
@@ -21,7 +21,7 @@ class Departed:
         if summary.onsets or summary.drained_at:
             self.add(Departure(f"departed/{summary.uid}", summary.pool, summary.drained_at, summary.onsets))
 
-    def update(self, now: float, resumed: Mapping[str, Order]) -> None:
+    def update(self, now: float, resumed: Mapping[str, OperatorAction]) -> None:
         """Puts what still counts into the fleet. After a resume, only new nodes trip the breaker again."""
         for key, departure in list(self._departures.items()):
             recent = departure.drained_at is not None and now < departure.drained_at + HOUR

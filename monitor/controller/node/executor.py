@@ -25,7 +25,7 @@ from gpugate.kube.client import (
 )
 from gpugate.kube.events import node_reference, timestamp
 from gpugate.kube.stack import is_gpu_device_plugin
-from monitor.controller import manifests, orders, statuses
+from monitor.controller import manifests, pauses, statuses
 from monitor.controller.cache.read_claims import with_claims_resolved
 from monitor.controller.cache.read_pods import read_or_salvage_pod, salvage_pod
 from monitor.controller.cache.snapshot import NodeCondition, NodeSnapshot, Pod
@@ -80,7 +80,7 @@ class Executor:
             case actions.Publish():
                 self._stream.publish(self._name, action)
             case actions.CountReplacement(step, at):
-                orders.count_replacement(self._api, self._namespace, step, at, keep=HOUR)
+                pauses.count_replacement(self._api, self._namespace, step, at, keep=HOUR)
             case actions.EmitEvent():
                 self._emit(action)
             case Evict():
@@ -106,7 +106,7 @@ class Executor:
                 self._delete(path, uid, propagationPolicy="Background")
             case actions.RecordBaselines(node_type, tests, forget):
                 data = {**dict.fromkeys(forget), **new_entries(node_type, tests, self._api.now())}
-                orders.patch_configmap(self._api, self._namespace, names.BASELINES_CONFIGMAP, data)
+                pauses.patch_configmap(self._api, self._namespace, names.BASELINES_CONFIGMAP, data)
             case actions.SetRequestStatus(name, uid, status):
                 statuses.set_request_status(self._api, name, uid, status)
             case actions.SetMaintenanceProgress(name, progress):
@@ -164,7 +164,7 @@ class Executor:
             return
         self._require_same_node()
         self._require_same_record()
-        if orders.fleet_state(self._api, self._namespace).pause:
+        if pauses.fleet_state(self._api, self._namespace).pause:
             self.old_nodes.add(self._node_version)  # so that the next decision waits for the cache
             raise ApiError(CONFLICT, "the fleet has been paused since the decision")
         self._rechecked = True
@@ -212,7 +212,7 @@ class Executor:
     def _start_repair(self, start: actions.StartRepair) -> None:
         self._recheck()
         self._require_drained(start)
-        step = self._settings.repair_step(start.attempt.rung, self.view.node.pool)
+        step = self._settings.repair_step(start.attempt.repair, self.view.node.pool)
         method = methods.NODE_JOB if start.only_evidence else methods.method_of(start.attempt, step)
         method.launch(self._target(), start, step)
 
@@ -247,13 +247,13 @@ class Executor:
             and not pod.step
             and pod.uid not in start.spared
         ]
-        for pod in in_the_way(pods, start.attempt.rung, start.drain_began):
-            drain, repair = self._settings.drain, start.attempt.rung
+        for pod in in_the_way(pods, start.attempt.repair, start.drain_began):
+            drain, repair = self._settings.drain, start.attempt.repair
             if self._api.now() < given_up_at(pod, drain, repair, from_outside=start.from_outside):
                 # The error becomes an Event on the Node, so only the log names the pod.
                 extra = {"node": self._name, "pod": f"{pod.namespace}/{pod.name}"}
                 log.warning("a pod is in the way of a repair", extra=extra)
-                message = f"the {start.attempt.rung.noun} waits, as a pod is still on the node"
+                message = f"the {start.attempt.repair.noun} waits, as a pod is still on the node"
                 raise ApiError(_PRECONDITION_FAILED, message)
 
     def _has_no_gpu(self, namespace: str, claim: str) -> bool:

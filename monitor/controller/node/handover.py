@@ -33,7 +33,7 @@ def _reviewed(ctx: Context, attempt: Attempt) -> Attempt:
     """
     if not (attempt.called_off and attempt.launched):
         return attempt
-    allowed = ctx.settings.repair.take_up_timeout + attempts.time_allowed(ctx, attempt.rung)
+    allowed = ctx.settings.repair.take_up_timeout + attempts.time_allowed(ctx, attempt.repair)
     has_booted = ctx.boot_id != attempt.boot_id and ctx.now < attempt.at + allowed
     is_latest = attempt is ctx.incident.attempts[-1]
     if has_booted and is_latest and attempts.current_method(ctx).is_done_by_any_boot(attempt):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.incident import Shared
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.config.root import Settings
 from gpugate.util.text import printable
 from monitor.controller.cache.snapshot import Departure, NodeSnapshot
@@ -52,7 +52,7 @@ class Planner:
     def __init__(self, settings: Settings, snapshot: Callable[[str], NodeSnapshot | None]) -> None:
         self._settings, self._snapshot = settings, snapshot
         self._reserved: dict[str, _Reservation] = {}
-        self._resumed: Mapping[str, Order] = {}
+        self._resumed: Mapping[str, OperatorAction] = {}
         self.fleet = Fleet(settings)
         self._departed = Departed(self.fleet, settings.quarantine.correlation.share_window)
         self.set_aside: dict[str, str] = {}  # by node, the reason

@@ -79,15 +79,15 @@ def _why_withheld(ctx: Context, repair: Remedy) -> str:
 def _has_only_gone_silent(ctx: Context) -> bool:
     """Says whether only its silence calls for a repair, and no restart from outside has been tried."""
     policies = (*repairable(ctx), *(policy for policy in ctx.policies if policy.blind and policy.repair))
-    restarts = (a for a in ctx.incident.effective_attempts if a.rung in (Remedy.REBOOT, Remedy.POWER_CYCLE))
-    from_outside = any(not methods.method_of(a, step_settings(ctx, a.rung)).runs_on_node for a in restarts)
+    restarts = (a for a in ctx.incident.effective_attempts if a.repair in (Remedy.REBOOT, Remedy.POWER_CYCLE))
+    from_outside = any(not methods.method_of(a, step_settings(ctx, a.repair)).runs_on_node for a in restarts)
     return all(policy.needs_outside_repair for policy in policies) and not from_outside
 
 
 def _recent_attempts(ctx: Context, repair: Remedy) -> list[Attempt]:
     """The cap counts earlier incidents too, which is how a node that keeps coming back escalates."""
     start = ctx.now - ctx.settings.quarantine.relapse_window
-    return [a for a in (*ctx.spec.repairs, *ctx.incident.attempts) if a.rung is repair and a.at > start]
+    return [a for a in (*ctx.spec.repairs, *ctx.incident.attempts) if a.repair is repair and a.at > start]
 
 
 def mildest_repair(ctx: Context) -> Remedy | None:
@@ -98,7 +98,7 @@ def mildest_repair(ctx: Context) -> Remedy | None:
     ranks = [policy.repair.rank for policy in policies if policy.repair]
     for attempt in ctx.incident.effective_attempts:
         if any(attempt.concerns(policy.cause) for policy in policies):
-            ranks.append(attempt.rung.rank + 1)
+            ranks.append(attempt.repair.rank + 1)
     return next((step for step in REPAIRS if step.rank >= max(ranks) and _is_available(ctx, step)), None)
 
 
@@ -190,7 +190,7 @@ def start(ctx: Context, repair: Remedy) -> Effects:
     method = method_for(ctx, repair)
     assert method
     attempt = Attempt(
-        rung=repair,
+        repair=repair,
         at=ctx.now,
         method=method.name,
         boot_id=ctx.boot_id,

@@ -3,7 +3,7 @@
 from gpugate.api.gpunode import Ack, Waiver
 from gpugate.api.maintenance import Window
 from gpugate.api.names import State
-from gpugate.api.order import Order, signed
+from gpugate.api.operator_action import OperatorAction, signed
 from gpugate.api.record import to_datetime
 from gpugate.api.request import RequestAction, RequestPhase, RequestProgress, RequestStatus
 from gpugate.api.transitions import Reason, Remark
@@ -184,7 +184,7 @@ def _acknowledge(ctx: Context, request: Request) -> Effects:
         yield _record(ctx, request, final_status(RequestPhase.REFUSED, why, ctx.now))
         return
     by, reason = printable(request.spec.requested_by or "unknown"), printable(request.spec.reason)
-    order = Order(at=ctx.now, by=by, reason=reason)
+    order = OperatorAction(at=ctx.now, by=by, reason=reason)
     troubles = _troubles(ctx)
     if _has_needed_human(ctx) and State.NEEDS_HUMAN not in troubles:
         troubles += (State.NEEDS_HUMAN,)

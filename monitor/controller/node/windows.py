@@ -93,7 +93,9 @@ def _in_effect_from(ctx: Context, window: Window) -> float:
 def _was_rebooted_by_others(ctx: Context, window: Window, boot_id: str) -> bool:
     """Says whether the node has booted while the window was in effect, other than by gpugate's own repair."""
     attempts = ctx.spec.incident.effective_attempts if ctx.spec.incident else ()
-    own = any(attempt.boot_id == window.boot_id and attempt.rung is not Remedy.RESET for attempt in attempts)
+    own = any(
+        attempt.boot_id == window.boot_id and attempt.repair is not Remedy.RESET for attempt in attempts
+    )
     return "" not in (window.boot_id, boot_id) and window.boot_id != boot_id and not own
 
 

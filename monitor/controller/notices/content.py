@@ -184,7 +184,7 @@ def _evictions(ctx: Context) -> dict[str, float]:
         return {}
     repairing = spec.state is State.REPAIRING
     return drain.evictions_ahead(
-        ctx, ctx.incident.attempts[-1].rung if repairing else repairs.next_repair(ctx)
+        ctx, ctx.incident.attempts[-1].repair if repairing else repairs.next_repair(ctx)
     )
 
 

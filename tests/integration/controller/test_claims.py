@@ -41,7 +41,7 @@ def test_a_pod_that_claims_only_an_adapter_is_not_drained_and_holds_up_no_reset(
     rig.finish_eviction(gpu)
     jobs = namespaced(NAMESPACE, "jobs", group="batch/v1")
     wait_for("the reset", lambda: list(cluster.api.items(jobs, {"labelSelector": names.STEP_LABEL})))
-    assert rig.spec("a").incident.attempts[-1].rung == "reset"
+    assert rig.spec("a").incident.attempts[-1].repair == "reset"
     assert not rig.is_leaving(adapter)
 
 

@@ -72,7 +72,7 @@ def test_no_repair_starts_under_a_pod_that_the_cache_has_not_seen(cluster, rig, 
         read.read_node(cluster.node("a"), settings), read.read_gpunode(cluster.api.get(f"{GPUNODES}/a"))
     )
     applier = Executor(cluster.api, settings, NAMESPACE, view, Stream(lambda event: None))
-    start = StartRepair("step", Attempt(rung="reboot", at=0))
+    start = StartRepair("step", Attempt(repair="reboot", at=0))
     pod = rig.create_pod(namespace, "late", gpu_pod(0, node="a"))
 
     # The error becomes an Event on the Node, and so names no pod.

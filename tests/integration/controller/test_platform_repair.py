@@ -117,7 +117,7 @@ def test_karpenters_node_is_deleted_once_its_history_has_the_request(cluster, ri
 
         wait_for("the deletion", lambda: "deletionTimestamp" in cluster.node("a")["metadata"], every=0.02)
         episode = open_history(cluster.api.get(f"{HISTORIES}/a"))[0].episodes[-1]
-        assert [repair.rung for repair in episode.repairs] == ["replace"]
+        assert [repair.repair for repair in episode.repairs] == ["replace"]
         wait_for(
             "gpugate to let Karpenter go on",
             lambda: "karpenter.sh/do-not-disrupt" not in cluster.node("a")["metadata"].get("annotations", {}),

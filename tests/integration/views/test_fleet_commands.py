@@ -5,7 +5,7 @@ import pytest
 from gpugate.api import names
 from gpugate.api.maintenance import MaintenanceStatus
 from gpugate.kube.client import MAINTENANCES, NODES, REQUESTS, ApiError
-from monitor.controller import orders, statuses
+from monitor.controller import pauses, statuses
 from sandbox.cluster import NAMESPACE
 from sandbox.holds import watching_holds
 from sandbox.shell import wait_for
@@ -52,7 +52,7 @@ def test_each_command_takes_a_selector_and_a_dry_run_changes_nothing(cluster, ri
     assert succeeds(admin, "pause", "--dry-run") == "The fleet would be paused.\n"
     for target in ((), ("a",)):
         assert "you do not have the right to" in fails(operator, "pause", *target, "--dry-run")
-    assert not any(orders.is_paused(api, NAMESPACE, node) for node in ("a", "b", None))
+    assert not any(pauses.is_paused(api, NAMESPACE, node) for node in ("a", "b", None))
     assert list(api.items(MAINTENANCES)) == []
 
     name = hold(operator, POOL, "--reason=fans")

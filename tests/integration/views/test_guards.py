@@ -1,7 +1,7 @@
 """Commands that must change nothing: a dry run, and a roll that an outdated CRD would turn into a hold."""
 
 from gpugate.kube.client import JSON_PATCH, MAINTENANCES
-from monitor.controller import orders
+from monitor.controller import pauses
 from sandbox.cluster import NAMESPACE
 from sandbox.shell import wait_for
 from tests.integration.views.test_crds import CRDS, until_judged
@@ -23,7 +23,7 @@ def test_a_dry_run_of_resume_names_the_nodes_and_leaves_the_brake_on(cluster, ri
     said = succeeds(admin, *resume, "xid-79", "--dry-run")
 
     assert said == "Drains and repairs for Xid79 would go on, on 3 nodes: a, b, c.\n"
-    assert (orders.fleet_state(cluster.api, NAMESPACE).resumed, len(braked())) == ({}, 3)
+    assert (pauses.fleet_state(cluster.api, NAMESPACE).resumed, len(braked())) == ({}, 3)
     assert "it is on for Xid79" in fails(admin, *resume, "Xid48", "--dry-run", status=2)
     assert succeeds(admin, *resume, "Xid79") == said.replace("would go on", "go on")
     wait_for("the brake to be lifted", lambda: not braked())

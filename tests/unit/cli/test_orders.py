@@ -5,17 +5,17 @@ from click.testing import CliRunner
 
 from cli.main import main
 from gpugate.api import names
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.config.root import Settings
 from gpugate.kube.client import GPUNODES, ApiError
-from monitor.controller import orders
+from monitor.controller import pauses
 
 
 class Server:
     """Has the nodes h100 and a100, the second with a pause. It takes only dry runs."""
 
     def __init__(self):
-        pause = {names.PAUSE_ANNOTATION: Order(by="ops").encode()}
+        pause = {names.PAUSE_ANNOTATION: OperatorAction(by="ops").encode()}
         self.nodes = {
             "h100": {"metadata": {"name": "h100"}},
             "a100": {"metadata": {"name": "a100", "annotations": pause}},
@@ -46,7 +46,7 @@ def server(monkeypatch):
     server = Server()
     for command in ("pause", "resume", "status"):
         monkeypatch.setattr(f"cli.commands.{command}.connect", lambda *_: server)
-    monkeypatch.setattr(orders, "new_order", lambda *_: Order(by="ops"))
+    monkeypatch.setattr(pauses, "new_action", lambda *_: OperatorAction(by="ops"))
     monkeypatch.setattr("cli.commands.resume._braked", lambda *_: {"Xid79": {"h100"}})
     return server
 

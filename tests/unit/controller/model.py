@@ -11,7 +11,7 @@ from gpugate.api.baselines import Baselines, new_entries
 from gpugate.api.findings import Part, Verdict
 from gpugate.api.history import History
 from gpugate.api.names import Condition
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.report import DeviceUser, ReportedFinding
 from gpugate.api.request import RequestSpec
 from gpugate.api.result import CheckResult
@@ -259,7 +259,7 @@ class Model:
     def resume(self, code):
         self.now += 0.001
         for name, view in self.views.items():
-            self.edit(name, resumed={**view.resumed, fault_key(code): Order(at=self.now, by="ops")})
+            self.edit(name, resumed={**view.resumed, fault_key(code): OperatorAction(at=self.now, by="ops")})
 
     def write_spec(self, name, text):
         spec, damage = open_spec(text)
@@ -276,7 +276,7 @@ class Model:
 
     def pause(self, paused=True):
         for name in self.views:
-            self.edit(name, pause=Order(by="ops") if paused else None)
+            self.edit(name, pause=OperatorAction(by="ops") if paused else None)
 
     def add_pod(self, node, gpus=1, namespace="team", workload="train", **fields):
         name = f"pod-{next(self.serial)}"
@@ -441,7 +441,7 @@ class Model:
         """A mark is written by its own method. For the others, this does what the API server would."""
         view, method = self.views[name], "" if start.only_evidence else start.attempt.method
         if method == "mark":
-            step = self.settings.repair_step(start.attempt.rung, view.node.pool)
+            step = self.settings.repair_step(start.attempt.repair, view.node.pool)
             methods.BY_NAME[method].launch(self.target(name), start, step)
         elif method == "deleteNode":
             self.edit_node(name, platform=view.node.platform._replace(deleting=True))
@@ -483,7 +483,7 @@ class Model:
         return {each.pod.name for each in self.done(Evict)}
 
     def repairs(self):
-        return [each.attempt.rung for each in self.done(actions.StartRepair)]
+        return [each.attempt.repair for each in self.done(actions.StartRepair)]
 
     def told(self, reason):
         published = [each.entry for each in self.done(actions.Publish)]

@@ -162,7 +162,7 @@ def test_a_release_verifies_and_keeps_the_nodes_history():
     assert (model.state(), model.held(), order.accepted) == ("Verifying", {"n0"}, False)
     model.answer("n0")
 
-    assert (model.spec().reason, [each.rung for each in model.spec().repairs]) == ("Verified", ["reset"])
+    assert (model.spec().reason, [each.repair for each in model.spec().repairs]) == ("Verified", ["reset"])
 
 
 def test_a_release_with_the_link_still_down_gives_nothing_back():

@@ -8,7 +8,7 @@ import yaml
 
 from gpugate.api import names
 from gpugate.api.incident import Attempt
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.runs import RunPlan
 from gpugate.checking.request import CheckRequest
 from gpugate.config.root import Settings, parse_settings
@@ -86,8 +86,8 @@ def test_drain_annotations_are_read_as_people_write_them(policy, deadline, wish)
 
 
 def test_a_pause_that_was_written_by_hand_counts_unless_it_says_no():
-    assert Order.decode("true").reason == "true"
-    assert [Order.decode(text) for text in ("false", " No\r\n", "0")] == [None] * 3
+    assert OperatorAction.decode("true").reason == "true"
+    assert [OperatorAction.decode(text) for text in ("false", " No\r\n", "0")] == [None] * 3
 
 
 def test_a_forged_figure_spoils_no_histogram():
@@ -165,7 +165,7 @@ def test_only_a_fabric_check_gets_rdma_and_the_sites_own_amount_comes_first(stat
     [((), ["--gpu-reset"]), (("GPU-a", "GPU-$(X)"), ["--gpu-reset", "--id=GPU-a,GPU-$$(X)"])],
 )
 def test_a_reset_job_names_its_gpus_as_text_or_resets_all(gpus, tail):
-    attempt = Attempt(rung="reset", at=0, boot_id="b", gpus=gpus)
+    attempt = Attempt(repair="reset", at=0, boot_id="b", gpus=gpus)
 
     job = repair_job(StartRepair("step", attempt), Node("a", "u", "1"), SETTINGS)
 

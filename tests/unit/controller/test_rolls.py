@@ -6,7 +6,7 @@ import pytest
 
 from gpugate.api import names
 from gpugate.api.names import Condition
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.kube.events import timestamp
 from monitor.controller.cache.read_operators import Maintenance, read_maintenance, salvage_maintenance
 from monitor.controller.janitor import chores
@@ -253,7 +253,7 @@ def test_no_turn_begins_during_a_pause():
     assert "gpugate resume" in model.object["status"]["message"]
 
     model.pause(False)
-    model.edit("n0", pause=Order(by="ops"))
+    model.edit("n0", pause=OperatorAction(by="ops"))
     assert model.held() == {"n1"}
 
 

@@ -137,13 +137,13 @@ def test_a_neighbour_that_has_yet_to_start_stays():
     assert model.evicted() == {first.name}
 
 
-@pytest.mark.parametrize(("its_gpu", "rung"), [(GPUS[0], "reboot"), (GPUS[1], "reset")])
-def test_no_gpu_is_reset_under_a_daemonsets_pod(its_gpu, rung):
+@pytest.mark.parametrize(("its_gpu", "repair"), [(GPUS[0], "reboot"), (GPUS[1], "reset")])
+def test_no_gpu_is_reset_under_a_daemonsets_pod(its_gpu, repair):
     model = Model(mode="repair")
     model.place(model.add_pod("n0", daemon_or_mirror=True), its_gpu)
     model.fail("n0", "reset")
     model.settle()
-    assert [each.attempt.rung for each in model.done(actions.StartRepair)] == [rung]
+    assert [each.attempt.repair for each in model.done(actions.StartRepair)] == [repair]
 
 
 def test_a_pod_that_has_just_come_gets_the_time_to_be_placed():

@@ -54,7 +54,7 @@ def test_a_repaired_node_is_scheduled_last_for_a_day():
     model.repair()
     assert (model.state(), model.marks()) == ("Healthy", (True, "repaired"))
     [episode] = model.histories["n0"].episodes
-    assert (episode.nature, [(each.rung, each.worked) for each in episode.repairs]) == (
+    assert (episode.nature, [(each.repair, each.worked) for each in episode.repairs]) == (
         "hardware",
         [("reset", True)],
     )

@@ -44,7 +44,7 @@ DESTRUCTIVE = Evict | actions.ForceDelete | actions.StartRepair
 
 def is_harmed_by(repair, pod):
     gone = pod.daemon_or_mirror or pod.deletion_deadline or pod.finished
-    return not gone and (pod.uses_gpus or repair.attempt.rung != "reset")
+    return not gone and (pod.uses_gpus or repair.attempt.repair != "reset")
 
 
 def is_worked_on(node):
@@ -337,8 +337,8 @@ class Watched(Unreliable):
             elsewhere = pod.uid in self.gpus_of and self.gpus_of[pod.uid].isdisjoint(
                 action.attempt.gpus or GPUS
             )
-            assert not is_harmed_by(action, pod) or (elsewhere and action.attempt.rung == "reset")
-        if action.attempt.rung == "powerCycle" and not action.only_evidence:
+            assert not is_harmed_by(action, pod) or (elsewhere and action.attempt.repair == "reset")
+        if action.attempt.repair == "powerCycle" and not action.only_evidence:
             since = self.now - self.settings.quarantine.relapse_window
             earlier = sum(at > since for at in self.power_cycles[name])
             assert earlier < self.settings.repair.power_cycle.cap, "a power cycle beyond the cap"

@@ -35,7 +35,7 @@ VERIFIED = [(0, "Quarantined", "FaultFound"), (70, "Healthy", "Verified")]
 def two_gpus(**attempt):
     """Returns a history in which GPU 2 was reset, and GPU 5 failed while the node was being verified."""
     causes = fault("Xid119", 2), fault("RowRemapFailed", 5, START + 60, "replace")
-    reset = Attempt(rung="reset", at=START + 10, **attempt)
+    reset = Attempt(repair="reset", at=START + 10, **attempt)
     return merged(spec(incident(*causes, attempts=(reset,)), *NEEDS_HUMAN))
 
 
@@ -81,7 +81,7 @@ def test_another_gpus_fault_does_not_decide_a_repair_whose_outcome_is_open():
     [(VERIFIED, True, True), (VERIFIED, False, None), (NEEDS_HUMAN, False, False)],
 )
 def test_the_outcomes_of_an_older_releases_repairs_are_told_from_what_followed(steps, passed, last):
-    attempts = Attempt(rung="reset", at=START + 10), Attempt(rung="reboot", at=START + 20)
+    attempts = Attempt(repair="reset", at=START + 10), Attempt(repair="reboot", at=START + 20)
     history = merged(spec(incident(fault("Xid79", 0), attempts=attempts, passed=passed), *steps))
     assert [repair.worked for repair in history.episodes[0].repairs] == [False, last]
 
@@ -94,7 +94,7 @@ def test_many_faults_of_one_gpu_do_not_push_out_anothers():
 
 def test_the_digest_changes_when_a_failure_is_cleared_or_a_repair_gets_its_outcome():
     failed = FailedCheck(check="compute", code="WrongAnswer", confirmed=True, gpus=(GPUS[1],))
-    reset = Attempt(rung="reset", at=START)
+    reset = Attempt(repair="reset", at=START)
     incidents = [
         incident(failed.replace(confirmed=False)),
         incident(failed),
@@ -110,7 +110,7 @@ def test_the_digest_changes_when_a_failure_is_cleared_or_a_repair_gets_its_outco
 @pytest.mark.parametrize("found_again", [True, False])
 @pytest.mark.parametrize("held_after", [0, 30.0004])
 def test_an_incident_that_is_reopened_after_its_record_was_lost_stays_one(found_again, held_after):
-    reset = Attempt(rung="reset", at=START + 40, for_gpus=(GPUS[0],), worked=False)
+    reset = Attempt(repair="reset", at=START + 40, for_gpus=(GPUS[0],), worked=False)
     history = merged(spec(incident(fault("Xid79", 0), held_since=START + held_after, attempts=(reset,))))
     on_the_label = START + int(held_after)
     merge.note_deletion(history, on_the_label, START + 100)

@@ -13,7 +13,7 @@ from gpugate.api.report import Report, ReportedGpu
 from gpugate.fleet.capacity import Capacity, Count
 from gpugate.fleet.supply import Standing, Supply
 from gpugate.kube.drain_policy import DrainPolicy
-from monitor.controller.orders import FleetState
+from monitor.controller.pauses import FleetState
 from tests.unit.controller.model import GPUS
 from tests.unit.views.fleets import text_of
 

@@ -22,7 +22,7 @@ def episode(day, code="Xid79", nature="hardware", model="H100", worked=True):
         model=model,
         gpus=8,
         faults=(PastFault(at=at, condition="GpuXidFault", code=code, message=""),),
-        repairs=(PastRepair(at=at, rung="reboot", worked=worked),) if nature == "hardware" else (),
+        repairs=(PastRepair(at=at, repair="reboot", worked=worked),) if nature == "hardware" else (),
     )
 
 

@@ -9,9 +9,9 @@ from cli.requests.release import Release
 from cli.status.summary import summarise
 from cli.views.fleet import FleetNode
 from gpugate.api.names import Condition
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.fleet.capacity import Capacity, Count
-from monitor.controller.orders import FleetState
+from monitor.controller.pauses import FleetState
 from tests.unit.controller.model import GPUS, MINUTE, Model
 from tests.unit.controller.test_rolls import Rolling
 from tests.unit.views.live import said, status, why
@@ -114,7 +114,7 @@ def test_a_release_during_a_pause_promises_no_test_yet():
 
 
 def test_a_nodes_own_pause_is_ended_by_its_name():
-    model, pause = Model(mode="block"), Order(by="ops")
+    model, pause = Model(mode="block"), OperatorAction(by="ops")
     model.fail("n0")
     model.settle()
     model.edit("n0", pause=pause, record=replace(model.views["n0"].record, pause=pause))

@@ -10,7 +10,7 @@ from cli.views.installation import parse_known_settings
 from cli.views.terminal import some
 from gpugate.api import names
 from gpugate.api.gpunode import GpuNodeSpec
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.report import DeviceUser
 from gpugate.api.runs import LastTest
 from gpugate.config.root import Settings
@@ -110,7 +110,7 @@ def test_a_lapsed_lease_and_a_pause_are_warnings():
     assert fleet_warnings(lease, None, NOW + 6) == []
     assert "fallen silent" in fleet_warnings(lease, None, NOW + 8)[0]
     assert "No controller is leading" in fleet_warnings(lease, None, NOW + 16)[0]
-    warnings = fleet_warnings(lease, Order(by="ops", reason="upgrade"), NOW + 600)
+    warnings = fleet_warnings(lease, OperatorAction(by="ops", reason="upgrade"), NOW + 600)
     text = shown(status_of(sound("a"), warnings=warnings))
     assert "paused by ops: upgrade" in text
     assert "No controller is leading" in text

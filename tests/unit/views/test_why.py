@@ -12,7 +12,7 @@ from gpugate.api import names
 from gpugate.api.causes import FailedCheck
 from gpugate.api.gpunode import GpuNodeSpec, Waiver
 from gpugate.api.incident import Attempt, Shared
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.report import Report
 from gpugate.api.result import CheckResult
 from gpugate.api.stored import open_spec
@@ -24,7 +24,7 @@ from monitor.controller.cache.read_pods import read_pod
 from monitor.controller.cache.snapshot import NodeSnapshot
 from monitor.controller.node.fleet import Fleet
 from monitor.controller.node.reconcile import decide
-from monitor.controller.orders import FleetState
+from monitor.controller.pauses import FleetState
 from tests.unit.views.fleets import SETTINGS, sound, text_of
 from tests.unit.views.objects import (
     GPU,
@@ -144,7 +144,7 @@ WAIVED = GpuNodeSpec(waivers=[Waiver(condition="GpuXidFault", since=0)])
         ((node(taints=HOLD), gpunode() | {"spec": {"state": "Melted"}}), "unhealthy", "record is damaged"),
         (
             decided(
-                in_incident("Repairing", attempts=[Attempt(rung="reboot", at=NOW)]), Settings(mode="repair")
+                in_incident("Repairing", attempts=[Attempt(repair="reboot", at=NOW)]), Settings(mode="repair")
             ),
             "unhealthy",
             "still Repairing in",
@@ -180,7 +180,7 @@ def test_a_users_claim_never_advises_a_replacement():
 def test_what_follows_depends_on_the_mode_and_on_a_pause():
     assert "GPU pods are evicted" in told(about_node(decided(held("n1"), Settings(mode="drain"))))
     assert "left alone" in told(about_node(decided(held("n1")), settings=None))
-    assert about_node(held("n1"), fleet=FleetState(pause=Order(by="ops"))).next == (
+    assert about_node(held("n1"), fleet=FleetState(pause=OperatorAction(by="ops"))).next == (
         "Nothing, until `gpugate resume`: it is paused by ops.",
     )
 

@@ -64,7 +64,7 @@ class NodeMark(Method):
         has_news = platform.status != request.status
         if mark and platform.status in mark.failure_statuses and (has_news or not platform.mark_stands):
             return Progress(Stage.REFUSED, f"the platform has answered {asked} with {platform.status}")
-        if attempt.rung is Remedy.RESET and not platform.mark_stands:
+        if attempt.repair is Remedy.RESET and not platform.mark_stands:
             return Progress(Stage.DONE)
         own = _platforms_marks(node, request, has_status=has_news and platform.mark_stands)
         has_begun = own or platform.deleting or (has_news and platform.mark_stands)
@@ -72,7 +72,7 @@ class NodeMark(Method):
             if platform.mark_stands:
                 return Progress(Stage.REQUESTED, f"the platform to take up {asked}")
             removed = f"someone has removed {asked}, and gpugate does not set it again"
-            return Progress(Stage.REQUESTED, f"any sign of the {attempt.rung.noun} ({removed})")
+            return Progress(Stage.REQUESTED, f"any sign of the {attempt.repair.noun} ({removed})")
         status = f", and reports {platform.status}" if has_news and platform.status else ""
         return Progress(
             Stage.UNDER_WAY,
@@ -90,7 +90,7 @@ class NodeMark(Method):
         return was_taken_up and node.platform.silent
 
     def is_done_by_any_boot(self, attempt: Attempt) -> bool:
-        return attempt.rung is not Remedy.REPLACE
+        return attempt.repair is not Remedy.REPLACE
 
     def why_not_withdrawable(self, facts: Facts) -> str:
         """The chart lets the controller change only a mark that the values name."""

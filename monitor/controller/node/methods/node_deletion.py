@@ -35,7 +35,7 @@ class NodeDeletion(Method):
         found = target.api.find(f"{HISTORIES}/{target.view.node.name}")
         episodes = open_history(found)[0].episodes if found else ()
         if not any(repair.at == start.attempt.at for episode in episodes for repair in episode.repairs):
-            raise ApiError(CONFLICT, f"the {start.attempt.rung.noun} is not yet in the node's GpuHistory")
+            raise ApiError(CONFLICT, f"the {start.attempt.repair.noun} is not yet in the node's GpuHistory")
         target.delete_node()
 
     def progress(self, facts: Facts, attempt: Attempt, name: str) -> Progress:

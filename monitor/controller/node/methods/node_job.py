@@ -36,7 +36,7 @@ class NodeJob(Method):
         if not (work or attempt.launched):
             return Progress(Stage.NOT_LAUNCHED)
         # A reboot's own Job often fails as the node goes down, so only a reset's Job says how it went.
-        if work is None or work.succeeded is None or attempt.rung is not Remedy.RESET:
+        if work is None or work.succeeded is None or attempt.repair is not Remedy.RESET:
             return Progress(Stage.UNDER_WAY)
         if work.succeeded:
             return Progress(Stage.DONE)
@@ -44,22 +44,22 @@ class NodeJob(Method):
 
 
 def _recipe(attempt: Attempt, step: RepairStep) -> list[str]:
-    if attempt.rung is Remedy.RESET and not attempt.gpus:
+    if attempt.repair is Remedy.RESET and not attempt.gpus:
         return [word for word in step.command if "{gpus}" not in word]
     return [word.replace("{gpus}", ",".join(attempt.gpus)) for word in step.command]
 
 
 def repair_job(start: StartRepair, node: Node, settings: Settings) -> Json:
-    attempt, step = start.attempt, settings.repair_step(start.attempt.rung, node.pool)
+    attempt, step = start.attempt, settings.repair_step(start.attempt.repair, node.pool)
     timeout, capture = int(step.timeout), settings.repair.evidence_timeout
     arguments = [f"--host-root={_HOST}", f"--boot-id={attempt.boot_id}"]
     arguments += [f"--driver-root={root}" for root in settings.agent.nvml.driver_roots]
-    if attempt.rung is Remedy.RESET:  # it fails until the last process has closed the GPU
+    if attempt.repair is Remedy.RESET:  # it fails until the last process has closed the GPU
         arguments.append(f"--retry-for={timeout // 2}")
     arguments += [f"--evidence={start.step}", f"--evidence-timeout={capture:g}"] if capture else []
     arguments += [] if start.only_evidence else ["--", *_recipe(attempt, step)]
     container = {
-        "name": attempt.rung.lower(),
+        "name": attempt.repair.lower(),
         "image": settings.images.services,
         "imagePullPolicy": settings.images.pull_policy,
         "command": ["gpugate", "run-recipe"],

@@ -48,7 +48,7 @@ class SiteJob(Method):
         # A Job that has ended expires, and the attempt then remembers how it went.
         if not (work.succeeded if work else attempt.awaiting_take_up_since is None):
             return Progress(Stage.REQUESTED, f"the Job {name} to succeed")
-        if attempt.rung is Remedy.RESET:
+        if attempt.repair is Remedy.RESET:
             return Progress(Stage.DONE)
         return Progress(Stage.UNDER_WAY, f"the Job {name} has succeeded, and the node is to come back")
 
@@ -58,7 +58,7 @@ def _environment(start: StartRepair, node: Node, provider_id: str) -> dict[str, 
     return {
         "GPUGATE_NODE": node.name,
         "GPUGATE_PROVIDER_ID": provider_id,
-        "GPUGATE_REPAIR": start.attempt.rung,
+        "GPUGATE_REPAIR": start.attempt.repair,
         "GPUGATE_REQUEST_ID": start.step,
         "GPUGATE_FAULT": worst.code if worst else "",
         "GPUGATE_FAULT_CONDITION": worst.condition if worst else "",

@@ -92,7 +92,7 @@ def _give_up_disruption(ctx: Context) -> Effects:
     elif ctx.spec.state is State.DRAINING:
         yield from draining.stop(why)
     elif ctx.spec.state is State.REPAIRING:
-        repair = ctx.incident.attempts[-1].rung
+        repair = ctx.incident.attempts[-1].repair
         ends = ctx.spec.since + attempts.time_allowed(ctx, repair) if attempts.is_launched(ctx) else 0
         yield WakeAt(ends)
         if ctx.now >= ends:

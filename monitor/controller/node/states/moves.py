@@ -111,7 +111,7 @@ def withdraw_request(ctx: Context) -> Effects:
     if attempts.why_not_withdrawable(ctx):
         yield leave_request_to_a_human(ctx)
     else:
-        message = f"the request for a {ctx.incident.attempts[-1].rung.noun} is withdrawn"
+        message = f"the request for a {ctx.incident.attempts[-1].repair.noun} is withdrawn"
         yield Move(State.QUARANTINED, Reason.REPAIR_CALLED_OFF, message)
 
 

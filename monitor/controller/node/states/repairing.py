@@ -56,9 +56,9 @@ def reconcile(ctx: Context) -> Effects:
             yield Update(acknowledged=acknowledgements.after_reset(ctx.view, attempt.gpus))
             yield from moves.begin_verifying(ctx, Reason.RESET_DONE, "the reset has finished", repaired=True)
         case Stage.FAILED:
-            yield from _fail(f"the {attempt.rung.noun} failed; {progress.detail}")
+            yield from _fail(f"the {attempt.repair.noun} failed; {progress.detail}")
         case Stage.REFUSED:
-            yield from _give_up(ctx, f"the {attempt.rung.noun} was not carried out: {progress.detail}")
+            yield from _give_up(ctx, f"the {attempt.repair.noun} was not carried out: {progress.detail}")
 
 
 def _verify_after_boot(ctx: Context, attempt: Attempt, progress: Progress) -> Effects:
@@ -74,7 +74,7 @@ def _verify_after_boot(ctx: Context, attempt: Attempt, progress: Progress) -> Ef
 
 
 def _wait_for_take_up(ctx: Context, attempt: Attempt, awaited: str) -> Effects:
-    allowed = min(ctx.settings.repair.take_up_timeout, repairs.step_settings(ctx, attempt.rung).timeout)
+    allowed = min(ctx.settings.repair.take_up_timeout, repairs.step_settings(ctx, attempt.repair).timeout)
     deadline = (attempt.awaiting_take_up_since or ctx.now) + allowed
     if attempts.is_unwanted_request(ctx):
         yield from moves.withdraw_request(ctx)
@@ -83,7 +83,7 @@ def _wait_for_take_up(ctx: Context, attempt: Attempt, awaited: str) -> Effects:
         yield Deadline(deadline, "the request is withdrawn, and it needs a human")
     else:
         yield from _give_up(
-            ctx, f"the {attempt.rung.noun} was not taken up {within(allowed)}: it waited for {awaited}"
+            ctx, f"the {attempt.repair.noun} was not taken up {within(allowed)}: it waited for {awaited}"
         )
 
 
@@ -95,15 +95,15 @@ def _give_up(ctx: Context, message: str) -> Effects:
 
 
 def _wait_for_the_end(ctx: Context, attempt: Attempt, detail: str) -> Effects:
-    allowed = attempts.time_allowed(ctx, attempt.rung)
+    allowed = attempts.time_allowed(ctx, attempt.repair)
     deadline = ctx.spec.since + allowed
     if attempt.taken_up_at:
-        deadline = max(deadline, attempt.taken_up_at + repairs.step_settings(ctx, attempt.rung).timeout)
+        deadline = max(deadline, attempt.taken_up_at + repairs.step_settings(ctx, attempt.repair).timeout)
     if ctx.now < deadline:
-        yield WaitFor(Wait.REPAIR, f"{attempt.rung.noun} ({detail or attempts.current_step(ctx)})")
+        yield WaitFor(Wait.REPAIR, f"{attempt.repair.noun} ({detail or attempts.current_step(ctx)})")
         yield Deadline(deadline, "the repair counts as failed")
     else:
-        yield from _fail(f"the {attempt.rung.noun} did not finish {within(allowed)}")
+        yield from _fail(f"the {attempt.repair.noun} did not finish {within(allowed)}")
 
 
 def _fail(message: str) -> Effects:
@@ -114,19 +114,19 @@ def _fail(message: str) -> Effects:
 def _launch_in_time(ctx: Context, attempt: Attempt) -> Effects:
     settings, step = ctx.settings.repair, attempts.current_step(ctx)
     allowed = min(
-        attempts.time_allowed(ctx, attempt.rung), settings.take_up_timeout + settings.evidence_timeout
+        attempts.time_allowed(ctx, attempt.repair), settings.take_up_timeout + settings.evidence_timeout
     )
     if ctx.now >= ctx.spec.since + allowed:
-        yield from _start_afresh(ctx, f"the {attempt.rung.noun} could not be started {within(allowed)}")
+        yield from _start_afresh(ctx, f"the {attempt.repair.noun} could not be started {within(allowed)}")
     elif attempts.is_moot(ctx):
         yield attempts.call_off(ctx)
         why = attempts.why_overruled(ctx)
         outcome = f"is put off, as {why}" if why else "is no longer called for"
-        yield Move(State.QUARANTINED, Reason.REPAIR_CALLED_OFF, f"the {attempt.rung.noun} {outcome}")
+        yield Move(State.QUARANTINED, Reason.REPAIR_CALLED_OFF, f"the {attempt.repair.noun} {outcome}")
     else:
-        yield WaitFor(Wait.REPAIR, f"{attempt.rung.noun} to start ({step})")
+        yield WaitFor(Wait.REPAIR, f"{attempt.repair.noun} to start ({step})")
         yield Deadline(ctx.spec.since + allowed, "the attempt is called off")
-        yield from drain.evict_due_pods(ctx, attempt.rung)
+        yield from drain.evict_due_pods(ctx, attempt.repair)
         yield Then(_launch, step, attempt)
 
 
@@ -143,16 +143,16 @@ def _start_afresh(ctx: Context, message: str) -> Effects:
 def _launch(ctx: Context, step: str, attempt: Attempt) -> Effects:
     """Starts the repair once its pods have left, and the agent has closed the GPUs or had time to."""
     released = ctx.record is not None and ctx.record.driver_released
-    not_before = ctx.spec.since + _AGENT_GRACE if attempt.rung is Remedy.RESET and not released else 0
+    not_before = ctx.spec.since + _AGENT_GRACE if attempt.repair is Remedy.RESET and not released else 0
     yield WakeAt(not_before)
-    if ctx.now < not_before or drain.remaining(ctx, attempt.rung) or attempts.is_blocked_by_earlier(ctx):
+    if ctx.now < not_before or drain.remaining(ctx, attempt.repair) or attempts.is_blocked_by_earlier(ctx):
         return
     within_scope = attempt.gpus and set(attempt.gpus) <= set(ctx.incident.drain_gpus or ())
     start = StartRepair(
         step,
         attempt,
         ctx.incident.drain_began or ctx.spec.since,
-        spared=drain.spared(ctx, attempt.rung) if within_scope else frozenset(),
+        spared=drain.spared(ctx, attempt.repair) if within_scope else frozenset(),
         causes=tuple(policy.cause for policy in repairs.repairable(ctx)),
         from_outside=drain.needs_outside_repair(ctx),
     )
@@ -162,7 +162,7 @@ def _launch(ctx: Context, step: str, attempt: Attempt) -> Effects:
 def _after_evidence(ctx: Context, start: StartRepair) -> Effects:
     """Has a Job capture the evidence before another tool's repair. gpugate's own Job does that by itself."""
     capture = ctx.settings.repair.evidence_timeout
-    timeout = repairs.step_settings(ctx, start.attempt.rung).timeout
+    timeout = repairs.step_settings(ctx, start.attempt.repair).timeout
     # Half of the repair's own time is the most that a node which starts no pod may cost.
     deadline = ctx.spec.since + capture + min(_POD_START_TIME, timeout / 2)
     step = start.step + attempts.EVIDENCE_SUFFIX
@@ -171,7 +171,7 @@ def _after_evidence(ctx: Context, start: StartRepair) -> Effects:
     if not wanted or ctx.now >= deadline or (job and job.succeeded is not None):
         yield start
         return
-    yield WaitFor(Wait.REPAIR, f"capture of evidence before the {start.attempt.rung.noun} ({step})")
+    yield WaitFor(Wait.REPAIR, f"capture of evidence before the {start.attempt.repair.noun} ({step})")
     yield WakeAt(deadline)
     if job is None:
         yield replace(start, step=step, only_evidence=True)

@@ -10,14 +10,14 @@ from gpugate.api.record import Record
 _NO = ("false", "no", "off", "0")
 
 
-class Order(Record):
+class OperatorAction(Record):
     v: Literal[1] = 1
     at: float = 0  # by the operator's clock, so it only tells orders apart
     by: str = "unknown"
     reason: str = ""
 
     @classmethod
-    def decode(cls, text: str | None) -> "Order | None":
+    def decode(cls, text: str | None) -> "OperatorAction | None":
         """Reads an annotation. Any text can pause a node, as in `gpugate.io/pause=true`."""
         if text is None or text.strip().lower() in _NO:
             return None

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from gpugate.api import names
-from gpugate.api.order import Order
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.record import Json
 from gpugate.kube.client import GPUNODES, MERGE_PATCH, Api, ApiError, Query, namespaced
 from gpugate.kube.events import node_reference, record_event
@@ -26,9 +26,9 @@ _DRY_RUN: Query = {"dryRun": "All"}
 
 @dataclass(frozen=True)
 class FleetState:
-    pause: Order | None = None
+    pause: OperatorAction | None = None
     replacements: Mapping[str, float] = field(default_factory=dict)  # by step
-    resumed: Mapping[str, Order] = field(default_factory=dict)  # by `fault_key`, the latest order
+    resumed: Mapping[str, OperatorAction] = field(default_factory=dict)  # by `fault_key`, the latest order
 
     @classmethod
     def read(cls, configmap: Json) -> "FleetState":
@@ -41,9 +41,9 @@ class FleetState:
         resumed = {
             key.removeprefix(_RESUMED): order
             for key, text in data.items()
-            if key.startswith(_RESUMED) and (order := Order.decode(text))
+            if key.startswith(_RESUMED) and (order := OperatorAction.decode(text))
         }
-        return cls(Order.decode(data.get(_PAUSE)), replacements, resumed)
+        return cls(OperatorAction.decode(data.get(_PAUSE)), replacements, resumed)
 
 
 def fleet_state(api: Api, namespace: str) -> FleetState:
@@ -90,7 +90,7 @@ def count_replacement(api: Api, namespace: str, step: str, at: float, *, keep: f
     _write_state(api, namespace, {**expired, _REPLACED + step: str(int(at) + 1)})
 
 
-def new_order(api: Api, reason: str) -> Order:
+def new_action(api: Api, reason: str) -> OperatorAction:
     """Signed with the name under which the cluster knows the caller."""
     try:
         review = api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
@@ -99,7 +99,7 @@ def new_order(api: Api, reason: str) -> Order:
         if not error.status:
             raise
         by = getpass.getuser()
-    return Order(at=time.time(), by=printable(by, 100), reason=printable(reason, 200))
+    return OperatorAction(at=time.time(), by=printable(by, 100), reason=printable(reason, 200))
 
 
 def get_gpunode(api: Api, node: str) -> Json:
@@ -126,7 +126,7 @@ def paused_nodes(api: Api) -> list[str]:
 
 
 def _has_pause(gpunode: Json) -> bool:
-    return Order.decode(annotations_of(gpunode).get(names.PAUSE_ANNOTATION)) is not None
+    return OperatorAction.decode(annotations_of(gpunode).get(names.PAUSE_ANNOTATION)) is not None
 
 
 def _path(node: str) -> str:
@@ -142,7 +142,7 @@ def is_paused(api: Api, namespace: str, node: str | None) -> bool:
 
 
 def set_pause(
-    api: Api, namespace: str, node: str | None, order: Order, *, paused: bool, dry_run: bool = False
+    api: Api, namespace: str, node: str | None, order: OperatorAction, *, paused: bool, dry_run: bool = False
 ) -> None:
     """Pauses or resumes one node, or else the fleet."""
     if node is None:
@@ -157,7 +157,7 @@ def set_pause(
 
 
 def resume_faults(
-    api: Api, namespace: str, codes: Iterable[str], order: Order, *, dry_run: bool = False
+    api: Api, namespace: str, codes: Iterable[str], order: OperatorAction, *, dry_run: bool = False
 ) -> None:
     """Lets drains and repairs go on wherever these faults have appeared so far."""
     _require_installation(api, namespace)
@@ -177,7 +177,7 @@ def _require_installation(api: Api, namespace: str) -> None:
         )
 
 
-def _set_fleet_pause(api: Api, namespace: str, order: Order, *, paused: bool, dry_run: bool) -> None:
+def _set_fleet_pause(api: Api, namespace: str, order: OperatorAction, *, paused: bool, dry_run: bool) -> None:
     text = order.encode()
     data: dict[str, str | None] = {_PAUSE: text} if paused else {_PAUSE: None, _RESUME: text}
     if dry_run:
@@ -188,7 +188,7 @@ def _set_fleet_pause(api: Api, namespace: str, order: Order, *, paused: bool, dr
     _record(api, {**about, "uid": state["metadata"]["uid"]}, order, paused=paused)
 
 
-def _record(api: Api, about: Json, order: Order, *, paused: bool) -> None:
+def _record(api: Api, about: Json, order: OperatorAction, *, paused: bool) -> None:
     reason = "Paused" if paused else "Unpaused"
     message = f"{'paused' if paused else 'resumed'} {order}"
     record_event(api, about, reason=reason, message=message, component=_COMPONENT, warning=paused)

@@ -4,7 +4,7 @@ from cli.requests.failures import Failures
 from cli.requests.targets import Targets
 from cli.views.terminal import say
 from gpugate.kube.client import Api
-from monitor.controller import orders
+from monitor.controller import pauses
 
 
 def set_pauses(
@@ -12,12 +12,12 @@ def set_pauses(
 ) -> bool:
     """Pauses or resumes the nodes, or the whole fleet if there are none. Says whether anything changed."""
     nodes = targets.resolve(api)
-    order, failures = orders.new_order(api, reason), Failures()
+    order, failures = pauses.new_action(api, reason), Failures()
 
     def set_one(node: str | None) -> bool:
-        changed = orders.is_paused(api, namespace, node) != paused
+        changed = pauses.is_paused(api, namespace, node) != paused
         if changed:
-            orders.set_pause(api, namespace, node, order, paused=paused, dry_run=dry_run)
+            pauses.set_pause(api, namespace, node, order, paused=paused, dry_run=dry_run)
             outcome = f"{'would be' if dry_run else 'is'} {'paused' if paused else 'resumed'}"
         elif paused:
             outcome = "is already paused"
