@@ -54,7 +54,7 @@ def command(
 
 def _braked(api: Api, namespace: str) -> dict[str, set[str]]:
     sources = fleet.sources(api, installed_settings(api, namespace), usage=False)
-    return fleet.braked_nodes(fleet.read_once(api, sources))
+    return fleet.nodes_by_tripped_fault(fleet.read_once(api, sources))
 
 
 def _lift_brake(api: Api, namespace: str, fault: str, reason: str, *, dry_run: bool) -> None:

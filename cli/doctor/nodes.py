@@ -93,7 +93,9 @@ def judge_watches(fleet: Sequence[FleetNode]) -> Result:
     if not (healthy := _at_work(reporting)):
         return skipped(_ALL_LEFT_OUT)
     unsure = {
-        member.node.name: [watch for watch in member.unarmed if watch.needs_attention and watch.name != _DCGM]
+        member.node.name: [
+            watch for watch in member.watches_not_working if watch.needs_attention and watch.name != _DCGM
+        ]
         for member in healthy
     }
     blind = [
@@ -159,7 +161,7 @@ def judge_dcgm(fleet: Sequence[FleetNode], settings: Settings) -> Result:
     unarmed = {
         member.node.name: watch
         for member in reporting
-        for watch in member.unarmed
+        for watch in member.watches_not_working
         if watch.name == _DCGM and not watch.starting
     }
     if not unarmed:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from cli.views.fleet import FleetNode, braked_nodes
+from cli.views.fleet import FleetNode, nodes_by_tripped_fault
 from cli.views.terminal import aligned, number, plain, some
 from gpugate.api.nvlink import domain_fault_code
 from gpugate.api.record import Record
@@ -68,7 +68,7 @@ def _summarise(uuid: str, nodes: Sequence[FleetNode], settings: Settings) -> Dom
         gpus=sum(node.capacity.gpus.total for node in nodes),
         largest_job=max((sum(gpus.total for gpus in clique) for clique in counts), default=0),
         fits_now=max((sum(gpus.free for gpus in clique) for clique in counts), default=0),
-        fault=code if code in braked_nodes(nodes) else "",
+        fault=code if code in nodes_by_tripped_fault(nodes) else "",
     )
 
 

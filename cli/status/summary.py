@@ -18,7 +18,7 @@ from cli.views.causes import (
     state_since,
     unsure_watches,
 )
-from cli.views.fleet import FleetNode, braked_nodes
+from cli.views.fleet import FleetNode, nodes_by_tripped_fault
 from cli.views.never_passed import NeverPassed, find_never_passed, unjudged
 from cli.views.terminal import some, wants_json
 from cli.views.turns import describe_turn
@@ -195,7 +195,7 @@ def _brakes(fleet: Sequence[FleetNode]) -> list[str]:
     return [
         f"The brake is on for {code}, so that fault starts no drain or repair on {some(sorted(nodes))}. "
         f"`gpugate resume --fault {code}` ends that."
-        for code, nodes in distinct(braked_nodes(fleet)).items()
+        for code, nodes in distinct(nodes_by_tripped_fault(fleet)).items()
     ]
 
 
@@ -308,8 +308,8 @@ def _remark(member: FleetNode, settings: Settings, now: float) -> tuple[str, ...
         return "NoAgent", "no agent has reported from it"
     if member.record.is_silent(settings.controller.agent_timeout, now):
         return "AgentSilent", "its agent is silent"
-    if unsure := unsure_watches(member.unarmed):
-        only_doubts = all(watch.in_doubt for watch in member.unarmed if watch.needs_attention)
+    if unsure := unsure_watches(member.watches_not_working):
+        only_doubts = all(watch.in_doubt for watch in member.watches_not_working if watch.needs_attention)
         return "WatchInDoubt" if only_doubts else "WatchBlind", *unsure
     if node.supply.standing is Standing.UNKNOWN:
         return "NotSeen", f"{names.Condition.DEVICE} does not say that its GPUs are healthy"

@@ -43,7 +43,7 @@ class ParsedGpuNode(NamedTuple):
     record: GpuNode
     spec: GpuNodeSpec = _HEALTHY
     damage: Damage | None = None
-    unarmed: tuple[ReportedWatch, ...] = ()
+    watches_not_working: tuple[ReportedWatch, ...] = ()
 
 
 _NO_GPUNODE = ParsedGpuNode(GpuNode(uid="", version="", node_uid=""))
@@ -56,7 +56,7 @@ class FleetNode:
     record: GpuNode  # empty where the node has none
     spec: GpuNodeSpec
     damage: Damage | None
-    unarmed: tuple[ReportedWatch, ...]
+    watches_not_working: tuple[ReportedWatch, ...]
     turns: tuple[NodeMaintenance, ...] = ()  # in the rolls whose turn for it is still to come
 
     @property
@@ -79,15 +79,20 @@ def parse_gpunode(gpunode: Json) -> ParsedGpuNode:
     quiet = record.state == State.HEALTHY and not has_news
     watches = gpunode["status"].get("watches", ()) if record.heartbeat else ()
     blind = [each for each in watches if not (isinstance(each, dict) and each.get("armed"))]
-    unarmed = Report.model_validate({"watches": blind}).watches if blind else ()
+    watches_not_working = Report.model_validate({"watches": blind}).watches if blind else ()
     if quiet and "lastTest" in spec:
         return ParsedGpuNode(
-            record, open_spec({"v": spec.get("v"), "lastTest": spec["lastTest"]})[0], None, unarmed
+            record,
+            open_spec({"v": spec.get("v"), "lastTest": spec["lastTest"]})[0],
+            None,
+            watches_not_working,
         )
-    return ParsedGpuNode(record, *((_HEALTHY, None) if quiet else read.read_spec(record.spec_json)), unarmed)
+    return ParsedGpuNode(
+        record, *((_HEALTHY, None) if quiet else read.read_spec(record.spec_json)), watches_not_working
+    )
 
 
-def braked_nodes(fleet: Iterable[FleetNode]) -> dict[str, set[str]]:
+def nodes_by_tripped_fault(fleet: Iterable[FleetNode]) -> dict[str, set[str]]:
     """By code, the nodes that are not drained or repaired because others have the same fault."""
     found: dict[str, set[str]] = {}
     for each in fleet:
@@ -155,6 +160,8 @@ def members(collections: Collections) -> list[FleetNode]:
     for name, capacity in sorted(count_fleet(nodes, records, *others).items()):
         parsed = gpunodes.get(name, _NO_GPUNODE)
         parsed = parsed if parsed.record.belongs_to(nodes[name]) else _NO_GPUNODE
-        record, spec, damage, unarmed = parsed
-        found.append(FleetNode(nodes[name], capacity, record, spec, damage, unarmed, tuple(turns[name])))
+        record, spec, damage, watches_not_working = parsed
+        found.append(
+            FleetNode(nodes[name], capacity, record, spec, damage, watches_not_working, tuple(turns[name]))
+        )
     return found

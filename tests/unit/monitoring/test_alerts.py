@@ -89,7 +89,10 @@ WORKED_ON = {
 HELD, ROLL = 'NodeHeld node="n1"', 'RollStopped maintenance="firmware"'
 INCIDENT = 'node="n1",incident="17",fault="Xid79",serial="165"'
 NEEDS_HUMAN, PAGE = led("incident_needs_human", f"{INCIDENT},"), f"NodeNeedsHuman {INCIDENT}"
-BRAKED, SHARED_PAGE = led("braked_nodes", 'fault="Xid79",shared="pool a",'), 'CorrelatedFault fault="Xid79"'
+BRAKED, SHARED_PAGE = (
+    led("nodes_by_tripped_fault", 'fault="Xid79",shared="pool a",'),
+    'CorrelatedFault fault="Xid79"',
+)
 # The leader goes after minute 4, and the next one reports from minute 7 on.
 ELECTION = {GPUS: "8x4 stale _ 8x9", led("correlated_nodes"): "3x4 stale _ 3x9"}
 # What differs from a sound fleet (None: no such series), a minute, and all that fires then.

@@ -12,7 +12,7 @@ from tests.unit.views.objects import gpunode, node
 SETTINGS = Settings()
 
 
-def sound(name, status=None, **fields):
+def healthy_node(name, status=None, **fields):
     return node(name, **fields), gpunode(name, status)
 
 

@@ -21,7 +21,7 @@ from gpugate.config.root import Settings
 from gpugate.config.webhook import TlsSettings
 from gpugate.kube.election import Term
 from gpugate.util.errors import GpugateError, InputError
-from tests.unit.views.fleets import SETTINGS, fleet_of, sound, text_of
+from tests.unit.views.fleets import SETTINGS, fleet_of, healthy_node, text_of
 from tests.unit.views.objects import GPU, NOW, container, held, pod, report
 
 DAY = 86400
@@ -72,7 +72,7 @@ def test_a_certificate_is_judged(host, days, spoilt, expected):
 
 
 def test_agents_fail_when_silent_or_not_ready_and_when_there_is_no_gpu_node():
-    fleet = fleet_of(sound("a"), sound("b"), sound("c", report(heartbeat=NOW - DAY)))
+    fleet = fleet_of(healthy_node("a"), healthy_node("b"), healthy_node("c", report(heartbeat=NOW - DAY)))
     result = nodes.judge_agents(fleet, {"a", "c"}, SETTINGS, "gpugate", NOW)
     assert result.details == ("b: no agent pod is ready", "c: silent for over 15m")
     assert nodes.judge_agents([], None, SETTINGS, "gpugate", NOW).outcome == "failed"
@@ -80,7 +80,7 @@ def test_agents_fail_when_silent_or_not_ready_and_when_there_is_no_gpu_node():
 
 def test_nodes_with_one_trouble_share_one_line():
     fleet = fleet_of(
-        *(sound(f"n{i}", report(blind={"device": "no driver", "xid": "no driver"})) for i in range(9))
+        *(healthy_node(f"n{i}", report(blind={"device": "no driver", "xid": "no driver"})) for i in range(9))
     )
     assert nodes.judge_watches(fleet).details == ("n0, n1, n2 and 6 more: device, xid: no driver",)
 
@@ -89,26 +89,26 @@ def test_nodes_with_one_trouble_share_one_line():
     ("pair", "expected"),
     [
         (
-            sound("n1", report(7)),
+            healthy_node("n1", report(7)),
             "failed: the agent and Kubernetes disagree on 1 node n1: 7 seen, 8 advertised",
         ),
-        (sound("n1", report(0), offers={GPU: 0}), "failed"),
-        (sound("n1", report(4)), "warning: more are advertised than seen"),
+        (healthy_node("n1", report(0), offers={GPU: 0}), "failed"),
+        (healthy_node("n1", report(4)), "warning: more are advertised than seen"),
         (
-            sound("n1", offers={GPU: 32}, labels={"nvidia.com/gpu.replicas": "4"}),
+            healthy_node("n1", offers={GPU: 32}, labels={"nvidia.com/gpu.replicas": "4"}),
             "ok: 16 seen, 16 advertised",
         ),
-        (sound("n1", report(mig=8), offers={"nvidia.com/mig-3g.40gb": 16}), "ok: 16 seen"),
+        (healthy_node("n1", report(mig=8), offers={"nvidia.com/mig-3g.40gb": 16}), "ok: 16 seen"),
         (held("n1"), "ok: 8 seen, 8 advertised; 1 node with a fault left out (n1)"),
     ],
 )
 def test_gpus_seen_are_compared_with_gpus_advertised(pair, expected):
-    assert expected in says(nodes.judge_gpus(fleet_of(sound("a"), pair)))
+    assert expected in says(nodes.judge_gpus(fleet_of(healthy_node("a"), pair)))
 
 
 def test_a_cluster_without_dcgm_gets_a_warning_with_the_line_that_turns_it_on():
     absent = ReportedWatch(name="dcgm", armed=False, applicable=False, reason="no answer")
-    fleet = fleet_of(sound("a", report().model_copy(update={"watches": (absent,)})))
+    fleet = fleet_of(healthy_node("a", report().model_copy(update={"watches": (absent,)})))
     found = nodes.judge_dcgm(fleet, SETTINGS)
     assert (found.outcome, found.fix.endswith("--set dcgm.enabled=true")) == ("warning", True)
     assert nodes.judge_dcgm(fleet, Settings(checks={"dcgmDiag": {"enabled": False}})).outcome == "skipped"
@@ -188,7 +188,7 @@ def test_a_failure_is_shown_with_its_fix_and_a_bounded_list():
 def test_watches_that_a_known_fault_blinds_do_not_fail():
     the_node, record = held("lost")
     record["status"] = report(blind={"device": "the GPU cannot be read"}).to_json()
-    result = nodes.judge_watches(fleet_of(sound("a"), (the_node, record)))
+    result = nodes.judge_watches(fleet_of(healthy_node("a"), (the_node, record)))
     assert says(result).startswith("ok: all that apply are armed on a; 1 node with a fault left out")
 
 
@@ -213,7 +213,7 @@ def test_a_prometheus_that_would_not_scrape_gpugate_is_noticed(labels, home, exp
 
 def test_parts_of_another_release_are_named():
     def running(name, agent, runner):
-        the_node, record = sound(name)
+        the_node, record = healthy_node(name)
         record["status"] = report().replace(release=agent).to_json() | {"runner": {"release": runner}}
         return the_node, record
 
@@ -248,7 +248,7 @@ def test_it_works_only_if_a_gpu_was_checked(real_check, verdict):
 
 def test_an_agent_that_has_let_go_of_the_driver_on_purpose_fails_nothing():
     blind = report(gpus=0, blind={"device": "the driver is released", "dcgm": "the driver is released"})
-    fleet = fleet_of(sound("a"), sound("upgrading", blind.replace(driver_released=True)))
+    fleet = fleet_of(healthy_node("a"), healthy_node("upgrading", blind.replace(driver_released=True)))
 
     results = [nodes.judge_watches(fleet), nodes.judge_gpus(fleet), nodes.judge_dcgm(fleet, SETTINGS)]
 

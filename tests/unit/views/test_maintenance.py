@@ -16,7 +16,7 @@ from gpugate.api.incident import Incident
 from gpugate.api.maintenance import Window
 from monitor.controller.node import causes as cause_kinds
 from monitor.controller.node.causes.base import CauseKind, Policy
-from tests.unit.views.fleets import SETTINGS, fleet_of, sound, text_of
+from tests.unit.views.fleets import SETTINGS, fleet_of, healthy_node, text_of
 from tests.unit.views.objects import NOW, finding, gpunode, held, node, report, uuid
 from tests.unit.views.test_status import shown, status_of
 from tests.unit.views.test_why import about_node, told
@@ -44,7 +44,7 @@ def commands(account):
 
 
 def test_a_node_in_maintenance_is_listed_but_is_no_node_to_look_at():
-    status = status_of(sound("a"), in_maintenance(FAR, HOLD))
+    status = status_of(healthy_node("a"), in_maintenance(FAR, HOLD))
     first = status.to_json()["nodes"][0]
 
     assert shown(status).startswith("16 GPUs on 2 nodes: no fault is known, 1 node in maintenance")
@@ -59,7 +59,7 @@ def test_a_node_in_maintenance_is_listed_but_is_no_node_to_look_at():
 
 
 def test_a_node_that_cannot_be_seen_is_listed_before_one_in_maintenance():
-    status = status_of(in_maintenance(HOLD), sound("z", report(heartbeat=NOW - 7200)))
+    status = status_of(in_maintenance(HOLD), healthy_node("z", report(heartbeat=NOW - 7200)))
 
     assert [member.name for member in status.nodes] == ["z", "n1"]
     assert "1 node to look at, 1 node in maintenance" in shown(status)
@@ -115,7 +115,7 @@ def test_the_advice_is_the_command_that_ends_that_window(pair, advised):
 
 def test_a_node_that_is_switched_off_for_maintenance_is_unknown_but_fails_no_check_of_doctor():
     pair = in_maintenance(HOLD, status=report(heartbeat=NOW - 7200, blind={"device": "no driver"}))
-    fleet, account = fleet_of(pair, sound("a")), about_node(pair)
+    fleet, account = fleet_of(pair, healthy_node("a")), about_node(pair)
 
     assert (account.verdict, "gpugate doctor" in commands(account)) == ("inconclusive", False)
     assert nodes.judge_agents(fleet, None, SETTINGS, "gpugate", NOW).outcome == "warning"

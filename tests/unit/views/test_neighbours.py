@@ -8,7 +8,7 @@ from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.config.root import Settings, parse_settings
 from monitor.controller.capacity_metrics import withdrawn_gauge
 from sandbox.paths import PROJECT
-from tests.unit.views.fleets import fleet_of, sound
+from tests.unit.views.fleets import fleet_of, healthy_node
 from tests.unit.views.objects import GPU, device, gpunode, node, resource_slice
 
 STATUS, STARTUP = f"--status-taint={names.UNHEALTHY_TAINT}", f"--startup-taint {names.UNVERIFIED_TAINT}"
@@ -41,7 +41,7 @@ def autoscaler(flags, image="registry.example/autoscaling/cluster-autoscaler:v1"
 )
 def test_the_cluster_autoscaler_must_know_the_taints(deployments, managed, taints, cordon, expected):
     settings = Settings.model_validate({"quarantine": {"cordon": cordon}})
-    fleet = fleet_of(sound("n1", taints=taints))
+    fleet = fleet_of(healthy_node("n1", taints=taints))
 
     assert expected in says(
         judge_autoscaler(deployments, reports_status=managed, fleet=fleet, settings=settings)
@@ -69,7 +69,7 @@ def test_medik8s_must_be_able_to_act_on_a_held_gpu_node(tolerated, annotations, 
     settings = parse_settings((PROJECT / "examples/repair/medik8s.yaml").read_text(), source="example")
     tolerations = [{"key": key, "operator": "Exists"} for key in tolerated or ()]
     agents = [workload("self-node-remediation-ds", tolerations=tolerations)] if tolerated else []
-    a_node, fleet = {"metadata": {"annotations": annotations}}, fleet_of(sound("n1", taints=[GPU]))
+    a_node, fleet = {"metadata": {"annotations": annotations}}, fleet_of(healthy_node("n1", taints=[GPU]))
 
     assert expected in says(judge_remediation(agents, a_node, fleet, settings))
 
@@ -91,7 +91,11 @@ def test_dra_features_that_change_what_a_check_gets_are_named(version, device_cl
 
 def test_only_a_node_with_no_fault_counts_as_having_withdrawn_devices():
     short = {"allocatable": {GPU: 6}}
-    fleet = fleet_of(sound("whole"), sound("short", **short), sound("faulty", GpuXidFault="True", **short))
+    fleet = fleet_of(
+        healthy_node("whole"),
+        healthy_node("short", **short),
+        healthy_node("faulty", GpuXidFault="True", **short),
+    )
 
     samples = withdrawn_gauge({each.node.name: each.node for each in fleet}).samples
 

@@ -16,7 +16,7 @@ from gpugate.api.runs import LastTest
 from gpugate.config.root import Settings
 from gpugate.kube.election import Term
 from gpugate.util.errors import InputError
-from tests.unit.views.fleets import SETTINGS, fleet_of, sound, text_of
+from tests.unit.views.fleets import SETTINGS, fleet_of, healthy_node, text_of
 from tests.unit.views.objects import GPU, NOW, finding, gpunode, held, lifecycle, node, pod, report, uuid
 
 
@@ -29,7 +29,7 @@ def shown(status, width=100, **options):
 
 
 def large_fleet():
-    kinds = fleet_of(held("a", "NeedsHuman"), held("b"), sound("c"))
+    kinds = fleet_of(held("a", "NeedsHuman"), held("b"), healthy_node("c"))
     picks = [kinds[0]] * 3 + [kinds[1]] * 497 + [kinds[2]] * 4500
     fleet = [
         replace(each, node=replace(each.node, name=f"gpu-{4999 - i:04}")) for i, each in enumerate(picks)
@@ -38,7 +38,7 @@ def large_fleet():
 
 
 def test_two_nodes_are_a_grid_with_the_fault_first():
-    assert shown(status_of(sound("a1"), held("z9"), pods=[pod({GPU: 3}, "a1")])).splitlines() == [
+    assert shown(status_of(healthy_node("a1"), held("z9"), pods=[pod({GPU: 3}, "a1")])).splitlines() == [
         "16 GPUs on 2 nodes: 1 node to look at  (mode block)",
         "",
         "NODE  GPUS      MODEL           STATE        FOR  WHY",
@@ -64,7 +64,7 @@ def test_five_thousand_nodes_fit_a_screen_and_none_goes_uncounted():
 
 
 def test_sound_nodes_are_summed_up_unless_all_are_asked_for():
-    status = status_of(*(sound(f"node-{i}") for i in range(30)))
+    status = status_of(*(healthy_node(f"node-{i}") for i in range(30)))
     assert "all healthy" in shown(status)
     assert (shown(status).count("node-"), shown(status, rows=None).count("node-")) == (0, 30)
 
@@ -73,18 +73,22 @@ def test_sound_nodes_are_summed_up_unless_all_are_asked_for():
     ("pair", "reason", "label"),
     [
         ((node(GpuDeviceFault=None), None), "NoAgent", "Unknown"),
-        (sound("n1", report(heartbeat=NOW - 3600), GpuDeviceFault="Unknown"), "AgentSilent", "Unknown"),
-        (sound("n1", report(heartbeat=NOW - 3600)), "AgentSilent", "Unknown"),
-        (sound("n1", Ready="Unknown"), "NodeNotReady", "Unknown"),
-        (sound("n1", report(blind={"xid": "no log"})), "WatchBlind", "Unknown"),
-        (sound("n1", allocatable={GPU: 6}), "NotOffered", "Healthy"),
-        (sound("n1", taints=[names.UNHEALTHY_TAINT]), "Tainted", "Held"),
-        (sound("n1", GpuXidFault="True"), "GpuXidFault", "Faulty"),
+        (
+            healthy_node("n1", report(heartbeat=NOW - 3600), GpuDeviceFault="Unknown"),
+            "AgentSilent",
+            "Unknown",
+        ),
+        (healthy_node("n1", report(heartbeat=NOW - 3600)), "AgentSilent", "Unknown"),
+        (healthy_node("n1", Ready="Unknown"), "NodeNotReady", "Unknown"),
+        (healthy_node("n1", report(blind={"xid": "no log"})), "WatchBlind", "Unknown"),
+        (healthy_node("n1", allocatable={GPU: 6}), "NotOffered", "Healthy"),
+        (healthy_node("n1", taints=[names.UNHEALTHY_TAINT]), "Tainted", "Held"),
+        (healthy_node("n1", GpuXidFault="True"), "GpuXidFault", "Faulty"),
         (held("n1", "Deferred"), "ThermalSlowdown", "Deferred"),
     ],
 )
 def test_a_fleet_that_is_blind_or_faulty_is_never_all_healthy(pair, reason, label):
-    status = status_of(sound("a"), pair)
+    status = status_of(healthy_node("a"), pair)
     assert status.nodes[0].reason == reason
     assert shown(status).splitlines()[3].split()[3] == label
     assert "all healthy" not in shown(status)
@@ -111,7 +115,7 @@ def test_a_lapsed_lease_and_a_pause_are_warnings():
     assert "fallen silent" in fleet_warnings(lease, None, NOW + 8)[0]
     assert "No controller is leading" in fleet_warnings(lease, None, NOW + 16)[0]
     warnings = fleet_warnings(lease, OperatorAction(by="ops", reason="upgrade"), NOW + 600)
-    text = shown(status_of(sound("a"), warnings=warnings))
+    text = shown(status_of(healthy_node("a"), warnings=warnings))
     assert "paused by ops: upgrade" in text
     assert "No controller is leading" in text
     assert "all healthy" not in text
@@ -130,7 +134,7 @@ def test_what_a_node_waits_for_and_its_deadline_are_those_in_its_record():
 def test_json_keeps_every_count_at_zero():
     zeros = dict.fromkeys(("total", "healthy", "held", "faulty", "unknown", "allocated", "free"), 0)
     assert status_of().to_json()["gpus"] == zeros
-    assert status_of(sound("a")).to_json()["nodes"][0]["gpus"] == zeros | {
+    assert status_of(healthy_node("a")).to_json()["nodes"][0]["gpus"] == zeros | {
         "total": 8,
         "healthy": 8,
         "free": 8,
@@ -144,8 +148,8 @@ def test_text_from_hardware_stays_text_and_a_plain_terminal_gets_ascii():
 
 
 def test_a_watch_repeats_nothing():
-    one, other = status_of(sound("a")), status_of(held("a"))
-    assert list(changes(iter([one, status_of(sound("a")), other, one]))) == [one, other, one]
+    one, other = status_of(healthy_node("a")), status_of(held("a"))
+    assert list(changes(iter([one, status_of(healthy_node("a")), other, one]))) == [one, other, one]
 
 
 def test_settings_of_another_release_are_read_as_far_as_they_are_known():
@@ -174,7 +178,9 @@ def test_only_a_pass_of_all_gpus_is_shown_as_a_plain_test(verdict, untested, cel
 def test_by_pool_sums_up_each_pool_and_the_nodes_that_are_in_none():
     pools = [{"name": name, "selector": {"pool": name}} for name in ("train", "serve", "empty")]
     settings = Settings.model_validate({"pools": [pools[0] | {"mode": "drain"}, *pools[1:]]})
-    members = fleet_of(held("a"), sound("b"), sound("c"), sound("d"), pods=[pod({GPU: 3}, "b")])
+    members = fleet_of(
+        held("a"), healthy_node("b"), healthy_node("c"), healthy_node("d"), pods=[pod({GPU: 3}, "b")]
+    )
     fleet = [
         replace(member, node=replace(member.node, pool=settings.pool_for({"pool": pool})))
         for member, pool in zip(members, ("train", "train", "serve", ""), strict=True)
@@ -186,7 +192,7 @@ def test_by_pool_sums_up_each_pool_and_the_nodes_that_are_in_none():
         "(none)  block      1           0            0     8        8     0          0     8",
         "all                4           1            0    32       24     8          3    21",
     ]
-    assert "None of these nodes is in a pool" in shown(status_of(sound("a")), by="pool")
+    assert "None of these nodes is in a pool" in shown(status_of(healthy_node("a")), by="pool")
 
 
 @pytest.mark.parametrize(
@@ -209,7 +215,7 @@ def test_a_row_with_a_fault_draws_no_gpu_in_a_wrong_place(gpus, users, grid):
 
 
 def test_a_node_with_a_blind_watch_counts_no_gpu_as_healthy():
-    gpus = status_of(sound("a"), sound("b", report(blind={"xid": "no log"}))).gpus
+    gpus = status_of(healthy_node("a"), healthy_node("b", report(blind={"xid": "no log"}))).gpus
 
     assert (gpus.healthy, gpus.unknown) == (8, 8)
 

@@ -6,7 +6,7 @@ from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.incident import Shared
 from gpugate.api.nvlink import Domain, domain_fault_code
 from gpugate.api.runs import Purpose, Run, RunPlan
-from tests.unit.views.fleets import sound
+from tests.unit.views.fleets import healthy_node
 from tests.unit.views.objects import GPU, NOW, held, pod
 from tests.unit.views.test_status import shown, status_of
 
@@ -22,8 +22,8 @@ def in_rack(*pairs, cliques=(1, 1, 1, 1)):
 
 
 def test_it_shows_what_a_domain_can_still_run():
-    pairs = in_rack(sound("a"), sound("b"), held("c"), sound("d"))
-    status = status_of(*pairs, sound("hgx"), pods=[pod({GPU: 3}, "a")])
+    pairs = in_rack(healthy_node("a"), healthy_node("b"), held("c"), healthy_node("d"))
+    status = status_of(*pairs, healthy_node("hgx"), pods=[pod({GPU: 3}, "a")])
 
     assert (
         "DOMAIN    NODES  OUT  LIMIT  GPUS  LARGEST JOB  FITS NOW\n"
@@ -39,7 +39,7 @@ def test_it_shows_what_a_domain_can_still_run():
     [(Purpose.IDLE, None, ["b"]), (Purpose.IDLE, NOW, []), (Purpose.BOOT, None, [])],
 )
 def test_a_node_under_test_is_out_as_it_is_for_the_budget(purpose, ended, out):
-    pairs = in_rack(sound("a"), sound("b"))
+    pairs = in_rack(healthy_node("a"), healthy_node("b"))
     plan = RunPlan(purpose=purpose, level="deep", checks=("nvml",))
     run = Run(plan=plan, number=1, step="test", gpus=8, started=NOW - 60, ended=ended)
     pairs[1][1]["spec"] = GpuNodeSpec(run=run).to_json()
@@ -62,4 +62,4 @@ def test_it_tells_of_a_failed_fabric_and_how_to_resume():
 
 
 def test_a_fleet_with_no_domain_says_so():
-    assert "None of these nodes is in an NVLink domain" in shown(status_of(sound("a")), by="domain")
+    assert "None of these nodes is in an NVLink domain" in shown(status_of(healthy_node("a")), by="domain")

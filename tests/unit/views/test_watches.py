@@ -8,7 +8,7 @@ from gpugate.api.causes import FailedCheck
 from gpugate.api.findings import Finding
 from monitor.agent.monitor import _reported
 from monitor.agent.watches.base import blind
-from tests.unit.views.fleets import SETTINGS, fleet_of, sound
+from tests.unit.views.fleets import SETTINGS, fleet_of, healthy_node
 from tests.unit.views.objects import gpunode, lifecycle, node, report
 from tests.unit.views.test_status import shown, status_of
 from tests.unit.views.test_why import about_node, told
@@ -22,7 +22,7 @@ OTHER_VENDOR = Finding(
 
 
 def with_watch(name, finding):
-    return sound("n1", report().replace(watches=(_reported(name, [finding]),)))
+    return healthy_node("n1", report().replace(watches=(_reported(name, [finding]),)))
 
 
 def sends_to_doctor(pair):
@@ -57,7 +57,7 @@ def test_why_sends_to_doctor_only_if_doctor_has_something_to_say(has_fault):
         spec = lifecycle("NeedsHuman", failed_check=failed).to_json()
         pair = node(taints=[names.UNHEALTHY_TAINT]), gpunode() | {"spec": spec, "status": pair[1]["status"]}
 
-    result = nodes.judge_watches(fleet_of(sound("a"), pair))
+    result = nodes.judge_watches(fleet_of(healthy_node("a"), pair))
 
     assert (result.outcome, sends_to_doctor(pair)) == (("ok", False) if has_fault else ("failed", True))
     assert result.message.endswith("1 node with a fault left out (n1)") is has_fault

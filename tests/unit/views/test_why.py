@@ -25,7 +25,7 @@ from monitor.controller.cache.snapshot import NodeSnapshot
 from monitor.controller.node.fleet import Fleet
 from monitor.controller.node.reconcile import decide
 from monitor.controller.pauses import FleetState
-from tests.unit.views.fleets import SETTINGS, sound, text_of
+from tests.unit.views.fleets import SETTINGS, healthy_node, text_of
 from tests.unit.views.objects import (
     GPU,
     NOW,
@@ -132,11 +132,11 @@ WAIVED = GpuNodeSpec(waivers=[Waiver(condition="GpuXidFault", since=0)])
 @pytest.mark.parametrize(
     ("pair", "verdict", "text"),
     [
-        (sound("n1"), "healthy", "watching device, xid, dcgm"),
-        (sound("n1", report(blind={"xid": "no log"})), "inconclusive", "not watching xid: no log"),
-        (sound("n1", report(heartbeat=NOW - 7200)), "inconclusive", "silent for 2h"),
-        (sound("n1", Report()), "inconclusive", "gpugate doctor"),
-        (sound("n1", taints=HOLD), "unhealthy", "kubectl taint node n1"),
+        (healthy_node("n1"), "healthy", "watching device, xid, dcgm"),
+        (healthy_node("n1", report(blind={"xid": "no log"})), "inconclusive", "not watching xid: no log"),
+        (healthy_node("n1", report(heartbeat=NOW - 7200)), "inconclusive", "silent for 2h"),
+        (healthy_node("n1", Report()), "inconclusive", "gpugate doctor"),
+        (healthy_node("n1", taints=HOLD), "unhealthy", "kubectl taint node n1"),
         ((node(GpuXidFault="True"), gpunode(spec=WAIVED)), "unhealthy", "released in spite of"),
         (held("n1", "Deferred", reason="Observing"), "unhealthy", "kubectl cordon n1"),
         (in_incident("NeedsHuman"), "unhealthy", "Repair it by hand: reboot the node."),
@@ -292,7 +292,7 @@ def test_a_lost_gpu_is_named_by_its_index_and_is_no_case_for_doctor():
 
 
 def test_a_node_whose_device_plugin_has_withdrawn_a_gpu_is_not_called_healthy():
-    pair = sound("n1", allocatable={GPU: 7})
+    pair = healthy_node("n1", allocatable={GPU: 7})
     account = explain_node(
         NodeFacts(
             read.read_node(pair[0], SETTINGS), read.read_gpunode(pair[1]), GpuNodeSpec(), report(), SETTINGS
