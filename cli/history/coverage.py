@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cli.history.period import HOUR, Period
 from cli.history.roster import NodePast, Roster
 from cli.views.terminal import counted, some
-from gpugate.api.history import MOST_DEPARTED
+from gpugate.api.history import MAX_DEPARTED
 from gpugate.kube.events import timestamp
 
 _SHORTEST_GAP = HOUR  # a node that registers again is away for less
@@ -61,5 +61,5 @@ def _missing(roster: Roster, period: Period) -> Iterator[str]:
             f"The figures leave out {some(unjudged)}, which left the fleet: "
             "the selector cannot be applied to what is stored of a node like that."
         )
-    if roster.departed >= MOST_DEPARTED:
-        yield f"Only {MOST_DEPARTED:,} nodes that have left are remembered, so GPU-hours may be missing."
+    if roster.departed >= MAX_DEPARTED:
+        yield f"Only {MAX_DEPARTED:,} nodes that have left are remembered, so GPU-hours may be missing."

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from cli.history.find import read_histories
 from cli.history.period import Period
 from cli.history.selector import departed_matcher
-from gpugate.api.history import MOST_EPISODES, Episode, History, Tenure
+from gpugate.api.history import MAX_EPISODES, Episode, History, Tenure
 from gpugate.api.record import LATEST_TIME, Json
 from gpugate.api.report import Report
 from gpugate.fleet.supply import Inventory, read_inventory
@@ -161,6 +161,6 @@ def _without_overlaps(tenures: list[Tenure]) -> tuple[Tenure, ...]:
 def _dropped_until(history: History) -> float:
     """An older release did not note what it dropped, and always kept the last two incidents."""
     episodes = history.episodes
-    if history.dropped_until is None and len(episodes) >= MOST_EPISODES and not episodes[0].phases:
+    if history.dropped_until is None and len(episodes) >= MAX_EPISODES and not episodes[0].phases:
         return episodes[-2].opened
     return history.dropped_until or 0

@@ -12,11 +12,11 @@ from gpugate.kube.kubeconfig import Kubeconfig
 from gpugate.kube.pod_exec import read_output
 from gpugate.util.errors import GpugateError
 from gpugate.util.text import printable
-from monitor.repair.evidence import KEPT, MOST_MIB
+from monitor.repair.evidence import KEPT, MAX_MIB
 
 _COMMAND = ["gpugate", "evidence", "--values=/etc/gpugate/values.yaml", "--host-root=/host"]
 _SECONDS = 180
-_MOST_TEXT = 8 * MOST_MIB << 20
+_MOST_TEXT = 8 * MAX_MIB << 20
 _MOST_FILES = 4 * (KEPT + 1)
 _NAME = re.compile(r"\w[\w-]{0,120}/\w[\w.-]{0,60}")
 

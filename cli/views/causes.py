@@ -91,7 +91,7 @@ def _causes(view: NodeSnapshot, settings: Settings, now: float) -> Iterator[Show
 
 def _was_released(fault: Fault, spec: GpuNodeSpec) -> bool:
     """Says whether the fault still stood when an operator released the node."""
-    releases = (entry for entry in spec.history if entry.reason == Reason.RELEASE_ORDERED)
+    releases = (entry for entry in spec.history if entry.reason == Reason.RELEASE_REQUESTED)
     was_named = any(ack.key == fault.key and ack.mended for ack in spec.acknowledged)
     return was_named and any(entry.at >= fault.noticed for entry in releases)
 

@@ -23,7 +23,7 @@ from monitor.controller.node.context import Context
 from monitor.controller.node.drain import Delay
 from monitor.controller.node.gpus import free_gpus
 
-_ENDED_BY_ADVICE = (None, Wait.HUMAN, Wait.RELEASE, Wait.RESUME, Wait.BRAKE, Wait.SHARED_FAULT, Wait.SETTLE)
+_ENDED_BY_ADVICE = (None, Wait.HUMAN, Wait.RELEASE, Wait.RESUME, Wait.BREAKER, Wait.SHARED_FAULT, Wait.SETTLE)
 _HOW_TO_REPAIR = {
     Remedy.RESET: "reset the GPU, or reboot the node",
     Remedy.REBOOT: "reboot the node",

@@ -149,7 +149,7 @@ class GpuNodeSpec(Record):
     maintenance: tuple[Window, ...] = ()
     withdrawn_since: Time | None = None  # the device plugin has offered too few GPUs, with no fault showing
     plugin_restarts: tuple[Time, ...] = ()
-    # The agent reads these as `AgentOrders`.
+    # The agent reads these as `AgentInstructions`.
     acknowledged: tuple[Acknowledgement, ...] = ()
     release_driver: bool = False
     report_users: bool = False

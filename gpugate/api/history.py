@@ -19,9 +19,9 @@ from gpugate.api.record import REPAIR_KEY, Editable, Json, Record, Time
 VERSION = 1
 PART_LABEL = f"gpu.{names.GROUP}/"
 DELETED = "Deleted"  # the state in the entry that ends the incident of a Node that is gone
-MOST_EPISODES = 30
+MAX_EPISODES = 30
 # An autoscaler makes new names without end, so only this many histories of departed nodes are kept.
-MOST_DEPARTED = 10_000
+MAX_DEPARTED = 10_000
 _PART_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{3,61}[A-Za-z0-9]")
 
 

@@ -49,7 +49,7 @@ class Attempt(Record):
         return any(same_gpu(gpu, named) for gpu in self.for_gpus for named in cause.named_gpus)
 
 
-class Shared(Record):
+class SharedFault(Record):
     """The node's part in a fault that several nodes have. No drain or repair is started for that fault."""
 
     signature: str  # condition/code
@@ -97,7 +97,7 @@ class Incident(Record):
     left_maintenance: Time | None = None  # when it last left that state
     boot_id: str = ""
     driver_version: str = ""
-    shared: tuple[Shared, ...] = ()
+    shared: tuple[SharedFault, ...] = ()
     resumed: bool = False  # `gpugate resume --fault` has made a fault that many nodes had this node's own
     drain_began: Time | None = None
     drain_gpus: tuple[str, ...] | None = None  # those that its drains are confined to; empty for the node

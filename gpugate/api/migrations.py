@@ -72,7 +72,7 @@ def _incident_from_v1(incident: Json) -> Json:
 
 
 def from_v2(spec: Json) -> Json:
-    """An operator's holds and windows leave the record here. `older_orders` finds them."""
+    """An operator's holds and windows leave the record here. `legacy_requests` finds them."""
     reason = spec.get("reason", "")
     moved = spec | {
         "v": 3,
@@ -111,7 +111,7 @@ def _incident_from_v2(incident: Json, spec: Json) -> Json:
     return incident | {"causes": causes, "healthySince": incident.get("soundSince")}
 
 
-class OlderOrders(NamedTuple):
+class LegacyRequests(NamedTuple):
     """What operators had asked for, as releases up to version 2 stored it in a GpuNode."""
 
     maintenances: tuple[tuple[str, MaintenanceSpec], ...]  # each with a name for its GpuMaintenance
@@ -119,7 +119,7 @@ class OlderOrders(NamedTuple):
     annotations: tuple[str, ...]  # to be removed
 
 
-def older_orders(gpunode: Json) -> OlderOrders | None:
+def legacy_requests(gpunode: Json) -> LegacyRequests | None:
     """Returns the holds and windows that must become GpuMaintenances before this record is written again."""
     metadata, spec = gpunode["metadata"], gpunode.get("spec", {})
     annotations = metadata.get("annotations") or {}
@@ -147,7 +147,7 @@ def older_orders(gpunode: Json) -> OlderOrders | None:
     # The same after a restart, and different once the record has been written again.
     prefix = f"migrated-{metadata['uid'][:13]}-{metadata.get('generation', 0)}"
     specs = [_maintenance(metadata["name"], fields) for fields in wanted]
-    return OlderOrders(
+    return LegacyRequests(
         tuple((f"{prefix}-{number}", hold) for number, hold in enumerate(specs)),
         tuple(dict.fromkeys(dropped)),
         tuple(f"{GROUP}/{kind}" for kind in texts),

@@ -162,7 +162,7 @@ class Acknowledgement(Record):
     waived: bool = False  # the node was released in spite of it, and seeing it again is no recurrence
 
 
-class AgentOrders(Record):
+class AgentInstructions(Record):
     """The keys of a GpuNode's `spec` that the agent obeys. The controller owns the whole `spec`."""
 
     state: str = State.HEALTHY

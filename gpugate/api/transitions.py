@@ -25,7 +25,7 @@ class Reason(StrEnum):
     HELD_TOO_LONG = "HeldTooLong"
     KEEPS_OVERHEATING = "KeepsOverheating"
     KEEPS_RELAPSING = "KeepsRelapsing"
-    LADDER_USED_UP = "LadderUsedUp"
+    REPAIRS_EXHAUSTED = "LadderUsedUp"
     MAINTENANCE_NEAR = "MaintenanceNear"
     MAINTENANCE_OVER = "MaintenanceOver"
     NEW_NODE = "NewNode"
@@ -40,7 +40,7 @@ class Reason(StrEnum):
     RECORD_LOST = "RecordLost"
     RECOVERED = "Recovered"
     REFUTED = "Refuted"
-    RELEASE_ORDERED = "ReleaseOrdered"
+    RELEASE_REQUESTED = "ReleaseOrdered"
     RELEASED = "Released"
     REPAIR_CALLED_OFF = "RepairCalledOff"
     REPAIR_CANNOT_START = "RepairCannotStart"
@@ -60,12 +60,12 @@ class Reason(StrEnum):
     VERIFY_OVERDUE = "VerifyOverdue"
 
 
-class Remark(StrEnum):
+class NoteReason(StrEnum):
     """The reason of an Event and a history entry that come with no change of state."""
 
     ACKNOWLEDGED = "Acknowledged"
     ADMITTED_UNCHECKED = "AdmittedUnchecked"
-    BRAKE_LIFTED = "BrakeLifted"
+    BREAKER_RESUMED = "BrakeLifted"
     CORRELATED_FAULT = "CorrelatedFault"
     DEEP_RUN_PASSED = "DeepRunPassed"
     DRAIN_WIDENED = "DrainWidened"
@@ -87,7 +87,7 @@ class Remark(StrEnum):
     REQUEST_DROPPED = "RequestDropped"
     SLOW_PART = "SlowPart"
     TEST_ENDED = "TestEnded"
-    TEST_ORDERED = "TestOrdered"
+    TEST_REQUESTED = "TestOrdered"
     UNFROZEN = "Unfrozen"
     UNSTABLE_LINK = "UnstableLink"
 
@@ -143,7 +143,7 @@ TRANSITIONS = (
         "the mode, the node's role or its silence allows no repair",
     ),
     Rule((_QUARANTINED,), _HUMAN, Reason.NO_REPAIR, "no repair cures the fault"),
-    Rule((_QUARANTINED,), _HUMAN, Reason.LADDER_USED_UP, "no further repair is set up or within its cap"),
+    Rule((_QUARANTINED,), _HUMAN, Reason.REPAIRS_EXHAUSTED, "no further repair is set up or within its cap"),
     Rule((_QUARANTINED,), _HUMAN, Reason.HELD_TOO_LONG, "`quarantine.timeout` has passed"),
     Rule((_DRAINING,), _QUARANTINED, Reason.DRAINED, "no GPU pod is left, and no repair follows"),
     Rule(
@@ -198,7 +198,7 @@ TRANSITIONS = (
     Rule(
         _HELD,
         _VERIFYING,
-        Reason.RELEASE_ORDERED,
+        Reason.RELEASE_REQUESTED,
         "an operator ran `gpugate release`, or `verify` after a repair",
     ),
     Rule(_OPEN, _HEALTHY, Reason.RELEASED, "an operator ran `gpugate release --force`"),
@@ -210,7 +210,7 @@ class Wait(StrEnum):
     AGENT = "Agent"
     ANSWER = "Answer"
     BOOT_TEST = "BootTest"
-    BRAKE = "Brake"
+    BREAKER = "Brake"
     CHECK_POD = "CheckPod"
     DISRUPTED_BUDGET = "DisruptedBudget"
     DOMAIN_BUDGET = "DomainBudget"
@@ -247,7 +247,7 @@ _WORDS = {
     Wait.AGENT: "the agent to see whether the fault has cleared",
     Wait.ANSWER: "the node to answer again",
     Wait.BOOT_TEST: "the node's runner to test the free GPUs",
-    Wait.BRAKE: "`gpugate resume --fault {}`: other nodes have the same fault",
+    Wait.BREAKER: "`gpugate resume --fault {}`: other nodes have the same fault",
     Wait.CHECK_POD: "gpugate's own pod {}",
     Wait.DRIVER_UPGRADE: "the driver upgrade to end",
     Wait.FAILED_POD: "the failed pod to give up its GPUs",

@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from gpugate.api.record import Json, Record
-from gpugate.api.report import AgentOrders, Report
+from gpugate.api.report import AgentInstructions, Report
 from gpugate.config.resources import ResourceNames
 from monitor.agent.publish.conditions import own_conditions
 
@@ -31,7 +31,7 @@ class NodeView:
 @dataclass(frozen=True)
 class GpuNodeView:
     uid: str
-    orders: AgentOrders
+    orders: AgentInstructions
     report: Report
 
 
@@ -42,7 +42,7 @@ def view_node(node: Json, kinds: ResourceNames) -> NodeView:
 
 
 def view_gpunode(gpunode: Json) -> GpuNodeView:
-    orders, report = _read(AgentOrders, gpunode.get("spec")), _read(Report, gpunode.get("status"))
+    orders, report = _read(AgentInstructions, gpunode.get("spec")), _read(Report, gpunode.get("status"))
     return GpuNodeView(gpunode["metadata"]["uid"], orders, report)
 
 

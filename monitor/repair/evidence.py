@@ -17,7 +17,7 @@ from gpugate.hardware.privacy import driver_records
 from monitor.repair.recipe import place_for
 
 FOLDER = "var/lib/gpugate/evidence"
-KEPT, KEPT_DAYS, MOST_MIB = 5, 90, 32
+KEPT, KEPT_DAYS, MAX_MIB = 5, 90, 32
 KERNEL_LOG, QUERY, BUG_REPORT = "kernel.log", "nvidia-smi.txt", "nvidia-bug-report.log"
 _QUERY_SECONDS = 20.0
 
@@ -74,7 +74,7 @@ def _run(
     place = place_for(command[0], host_root, roots)
 
     def confine() -> None:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (MOST_MIB << 20, MOST_MIB << 20))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_MIB << 20, MAX_MIB << 20))
         os.chroot(place.root)  # the working folder stays outside, so the script writes its file there
 
     with suppress(OSError, subprocess.SubprocessError):  # as where the node has no such program

@@ -13,7 +13,7 @@ from gpugate.api import names
 from gpugate.api.baselines import awaiting_retest, never_passed
 from gpugate.api.findings import Verdict
 from gpugate.api.gpunode import VERSION, GpuNodeSpec
-from gpugate.api.migrations import older_orders
+from gpugate.api.migrations import legacy_requests
 from gpugate.api.operator_action import OperatorAction
 from gpugate.api.record import Json, Record
 from gpugate.api.report import Report
@@ -153,7 +153,7 @@ def read_gpunode(gpunode: Json) -> GpuNode:
         created=epoch(metadata.get("creationTimestamp")),
         deleting="deletionTimestamp" in metadata,
         pause=OperatorAction.decode(annotations.get(names.PAUSE_ANNOTATION)),
-        older_orders=older_orders(gpunode),
+        legacy_requests=legacy_requests(gpunode),
         has_window=bool(spec.get("maintenance")),
         has_pending_tests=bool(spec.get("pendingTests")),
         awaits_verdict=_awaits_verdict(spec),

@@ -10,7 +10,7 @@ from gpugate.api.findings import Finding, Verdict
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.history import Span
 from gpugate.api.maintenance import MaintenancePhase, NodeProgress
-from gpugate.api.migrations import OlderOrders
+from gpugate.api.migrations import LegacyRequests
 from gpugate.api.names import (
     CORDON,
     DRIVER_UPGRADE_LABEL,
@@ -119,7 +119,9 @@ class GpuNode:
     created: float = 0
     deleting: bool = False  # a finalizer keeps it
     pause: OperatorAction | None = None
-    older_orders: OlderOrders | None = None  # what an earlier release stored, until it has been migrated
+    legacy_requests: LegacyRequests | None = (
+        None  # what an earlier release stored, until it has been migrated
+    )
     has_window: bool = False
     has_pending_tests: bool = False
     awaits_verdict: bool = False  # a check has failed on it, and nothing has yet shown whose fault that is

@@ -5,7 +5,7 @@ import zlib
 from gpugate.api.gpunode import GpuNodeSpec, Transition
 from gpugate.api.history import (
     DELETED,
-    MOST_EPISODES,
+    MAX_EPISODES,
     Entry,
     History,
     Nature,
@@ -161,7 +161,7 @@ def trim(history: History, start: float) -> None:
     history.gpu_faults = tuple(fault for fault in history.gpu_faults if fault.at > start)[-_GPU_FAULTS:]
     recent = [episode for episode in history.episodes if episode.closed is None or episode.closed > start]
     older = sorted(recent[:-2], key=lambda episode: episode.nature is Nature.HARDWARE)
-    dropped, kept = older[: 2 - MOST_EPISODES], older[2 - MOST_EPISODES :]
+    dropped, kept = older[: 2 - MAX_EPISODES], older[2 - MAX_EPISODES :]
     history.episodes = tuple(sorted([*kept, *recent[-2:]], key=lambda episode: episode.opened))
     tenures = [tenure for tenure in history.tenures if tenure.until > start]
     history.tenures = tuple(tenures[-_TENURES:])

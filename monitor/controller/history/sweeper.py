@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from gpugate.api.history import MOST_DEPARTED
+from gpugate.api.history import MAX_DEPARTED
 from gpugate.kube.client import HISTORIES
 from monitor.controller.history import merge
 from monitor.controller.history.index import Summary
@@ -46,7 +46,7 @@ class Sweeper(Reconciler[str | None]):
             filter(self._has_departed, summaries),
             key=lambda name: (summaries[name].troubled, summaries[name].updated),
         )
-        self._surplus = set(departed[:-MOST_DEPARTED])  # those that have had an incident are the last to go
+        self._surplus = set(departed[:-MAX_DEPARTED])  # those that have had an incident are the last to go
         for name in {*departed, *(name for name, summary in summaries.items() if summary.oldest < start)}:
             self.enqueue(name)
 

@@ -10,7 +10,7 @@ from gpugate.api.maintenance import MaintenanceSpec, NodeProgress
 from gpugate.api.record import Json
 from gpugate.api.request import RequestStatus
 from gpugate.api.runs import RunPlan
-from gpugate.api.transitions import Remark
+from gpugate.api.transitions import NoteReason
 from gpugate.checking.request import NodeFacts
 from monitor.controller.cache.snapshot import NodeCondition, Pod
 from monitor.controller.node.eviction import Evict
@@ -55,7 +55,7 @@ class Publish:
 
     @property
     def is_remark(self) -> bool:
-        return self.entry.reason in set(Remark)
+        return self.entry.reason in set(NoteReason)
 
     @property
     def text(self) -> str:

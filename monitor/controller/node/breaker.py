@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from gpugate.api.incident import Shared
+from gpugate.api.incident import SharedFault
 from gpugate.api.operator_action import OperatorAction
 from gpugate.config.controller_budgets import threshold
 from gpugate.config.controller_lifecycle import Correlation
@@ -43,7 +43,7 @@ class Breaker:
     def __init__(self, settings: Correlation, size_of: Callable[[str], int]) -> None:
         self._settings, self._size_of = settings, size_of
         self._onsets: defaultdict[str, dict[str, Onset]] = defaultdict(dict)  # by signature and node
-        self._marks: defaultdict[str, dict[str, Shared]] = defaultdict(dict)  # likewise
+        self._marks: defaultdict[str, dict[str, SharedFault]] = defaultdict(dict)  # likewise
         self._trips: dict[str, dict[str, Trip]] = {}  # likewise
         self._announced: dict[str, dict[str, Trip]] = {}  # the trips as `take_affected` last saw them
         self._changed: set[str] = set()
@@ -58,7 +58,7 @@ class Breaker:
             self._invalidate(onset.signature)
             self._onsets[onset.signature][node] = onset
 
-    def replace_marks(self, node: str, old: Iterable[Shared], new: Iterable[Shared]) -> None:
+    def replace_marks(self, node: str, old: Iterable[SharedFault], new: Iterable[SharedFault]) -> None:
         for signature in {mark.signature for mark in old}:
             del self._marks[signature][node]
             if not self._marks[signature]:
@@ -89,7 +89,7 @@ class Breaker:
     def onsets(self, signature: str) -> dict[str, Onset]:
         return self._onsets.get(signature, {})
 
-    def marks(self, signature: str) -> dict[str, Shared]:
+    def marks(self, signature: str) -> dict[str, SharedFault]:
         """Returns the nodes whose records say that they share this fault."""
         return self._marks.get(signature, {})
 

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Self
 
 from gpugate.api.findings import Remedy
-from gpugate.api.incident import Shared
+from gpugate.api.incident import SharedFault
 from gpugate.config.root import Settings
 from monitor.controller.cache.snapshot import NodeSnapshot
 from monitor.controller.node import causes
@@ -76,7 +76,7 @@ class Context(Facts):
         return any(policy.needs_operator for policy in self.policies)
 
 
-def _explains(shared: Shared, policy: Policy) -> bool:
+def _explains(shared: SharedFault, policy: Policy) -> bool:
     if shared.covers(policy.cause.signature) or (policy.may_be_symptom and not shared.is_fabric_fault):
         return True
     # A bad switch or cooling loop shows under several codes of one condition.

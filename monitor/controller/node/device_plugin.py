@@ -7,7 +7,7 @@ their GPUs through its restart, but the kubelet refuses a GPU pod that arrives w
 import math
 
 from gpugate.api.names import Condition, Mode
-from gpugate.api.transitions import Remark
+from gpugate.api.transitions import NoteReason
 from monitor.controller.node.actions import RestartDevicePlugin
 from monitor.controller.node.budgets import HOUR, PLUGIN_RESTART_TIME, Budget
 from monitor.controller.node.context import Context
@@ -44,7 +44,7 @@ def restart_if_needed(ctx: Context) -> Effects:
         return
     yield Update(plugin_restarts=(*tries, ctx.now))
     yield Note(
-        Remark.PLUGIN_RESTART,
+        NoteReason.PLUGIN_RESTART,
         f"the device plugin has withdrawn {ctx.node.supply.withdrawn} of its GPUs although no fault "
         f"shows, so gpugate tries to restart it (try {len(tries) + 1} of {_MAX_TRIES} in a day)",
     )

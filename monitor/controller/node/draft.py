@@ -9,7 +9,7 @@ from gpugate.api.gpunode import HISTORY_LENGTH, Transition
 from gpugate.api.incident import Incident
 from gpugate.api.names import State
 from gpugate.api.record import LATEST_TIME
-from gpugate.api.transitions import ALLOWED, Reason, Remark
+from gpugate.api.transitions import ALLOWED, NoteReason, Reason
 from gpugate.util.text import printable
 from monitor.controller.node import causes, effects
 from monitor.controller.node.actions import CountReplacement, EmitEvent, Step
@@ -203,7 +203,9 @@ class Draft:
         )
         self._move(effects.Move(State.HEALTHY, close.reason, close.message, close.private))
 
-    def _add_entry(self, reason: Reason | Remark, message: str, *, warning: bool, public: str = "") -> None:
+    def _add_entry(
+        self, reason: Reason | NoteReason, message: str, *, warning: bool, public: str = ""
+    ) -> None:
         spec = self.ctx.spec
         entry = Transition(at=self.ctx.now, state=spec.state, reason=reason, message=printable(message, 400))
         self._update(history=(*spec.history, entry)[-HISTORY_LENGTH:])

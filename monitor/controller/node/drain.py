@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpugate.api.findings import Remedy
 from gpugate.api.incident import Obstacle
-from gpugate.api.transitions import Remark
+from gpugate.api.transitions import NoteReason
 from gpugate.config.base import format_duration
 from gpugate.config.controller_lifecycle import Drain
 from monitor.controller.cache.snapshot import Pod
@@ -158,7 +158,7 @@ def _note_scope(ctx: Context, repair: Remedy | None) -> Effects:
     gpus = _confined_to(ctx, repair)
     if ctx.incident.drain_gpus and not gpus:
         yield UpdateIncident(drain_began=ctx.now)
-        yield Note(Remark.DRAIN_WIDENED, "the drain now takes the whole node", warning=True)
+        yield Note(NoteReason.DRAIN_WIDENED, "the drain now takes the whole node", warning=True)
     yield UpdateIncident(drain_gpus=gpus)
 
 

@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec
 from gpugate.api.causes import Cause
 from gpugate.api.incident import Obstacle
 from gpugate.api.names import State
-from gpugate.api.transitions import Reason, Remark, Wait
+from gpugate.api.transitions import NoteReason, Reason, Wait
 from monitor.controller.node.actions import CountReplacement, EmitEvent, Step
 from monitor.controller.node.budgets import Shortage
 from monitor.controller.node.context import Context
@@ -51,7 +51,7 @@ class Stop:
 class Note:
     """Adds a remark to the node's history, and publishes it as an Event."""
 
-    reason: Remark
+    reason: NoteReason
     message: str
     warning: bool = False
 

@@ -141,7 +141,7 @@ class Executor:
                 changes: Json = {"/metadata/resourceVersion": seen, "/metadata/ownerReferences": owners}
                 changes["/spec"] = spec.to_json()
                 patch = [{"op": "add", "path": key, "value": value} for key, value in changes.items()]
-                for key in record.older_orders.annotations if record and record.older_orders else ():
+                for key in record.legacy_requests.annotations if record and record.legacy_requests else ():
                     patch.append({"op": "remove", "path": f"/metadata/annotations/{key.replace('/', '~1')}"})
                 written = self._api.patch(path, patch, JSON_PATCH)
             else:

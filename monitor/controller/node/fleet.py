@@ -9,7 +9,7 @@ from gpugate.api.baselines import NodeType, PendingTest
 from gpugate.api.checks import Level
 from gpugate.api.findings import Verdict
 from gpugate.api.gpunode import SettledReport, Settlement
-from gpugate.api.incident import Shared
+from gpugate.api.incident import SharedFault
 from gpugate.api.names import Condition, State
 from gpugate.api.report import Shape
 from gpugate.api.speeds import Metric
@@ -30,7 +30,7 @@ class NodeSummary:
 
     claims: frozenset[Claim] = frozenset()
     onsets: tuple[Onset, ...] = ()
-    shared: tuple[Shared, ...] = ()
+    shared: tuple[SharedFault, ...] = ()
     settled_reports: tuple[SettledReport, ...] = ()
     shape: tuple[str, Shape] | None = None  # with the name of the nodes that it is compared with
     speeds: dict[tuple[str, Metric], float] | None = None

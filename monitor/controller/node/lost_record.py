@@ -4,7 +4,7 @@ from gpugate.api import names
 from gpugate.api.causes import Cause, FailedCheck, LostRecord
 from gpugate.api.incident import Obstacle
 from gpugate.api.names import Condition, State
-from gpugate.api.transitions import Reason, Remark
+from gpugate.api.transitions import NoteReason, Reason
 from monitor.controller.node import causes, failures
 from monitor.controller.node.context import Context
 from monitor.controller.node.diagnostics.result import Origin
@@ -31,7 +31,7 @@ def recover(ctx: Context) -> Effects:
         yield Hold()
         yield Then(_keep_hold, problem)
         return
-    yield Note(Remark.RECORD_REPLACED, f"{problem}, and the node was not held", warning=True)
+    yield Note(NoteReason.RECORD_REPLACED, f"{problem}, and the node was not held", warning=True)
     lasting: list[Cause] = [cause for cause in saved if cause.needs_proof]
     if lasting or has_unexplained_failure(ctx):
         yield AddCauses((*(lasting or [lost]), *causes.present(ctx)))

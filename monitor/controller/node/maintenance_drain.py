@@ -4,7 +4,7 @@ It has a place in the budgets like any other drain. If a pod does not leave in t
 and goes on asking the pod to leave.
 """
 
-from gpugate.api.transitions import Remark, Wait
+from gpugate.api.transitions import NoteReason, Wait
 from gpugate.config.base import format_duration
 from monitor.controller.node import drain
 from monitor.controller.node.budgets import Shortage
@@ -23,7 +23,7 @@ def advance(ctx: Context) -> Effects:
     elif not drain.remaining(ctx, None):
         if incident.evicting or incident.overdue:
             yield UpdateIncident(evicting=False, overdue=False, drains=incident.drains + 1)
-            yield Note(Remark.MAINTENANCE_DRAIN, "no GPU pod is left on the node")
+            yield Note(NoteReason.MAINTENANCE_DRAIN, "no GPU pod is left on the node")
     elif incident.evicting or incident.overdue:
         yield from _go_on(ctx)
     elif incident.drains < drain.MAX_DRAINS:
@@ -43,7 +43,7 @@ def _start(ctx: Context) -> Effects:
     yield from drain.begin(ctx, None)
     yield UpdateIncident(evicting=True)
     yield WaitFor(Wait.PODS)
-    yield Note(Remark.MAINTENANCE_DRAIN, "emptying the node of its GPU pods")
+    yield Note(NoteReason.MAINTENANCE_DRAIN, "emptying the node of its GPU pods")
 
 
 def _report_if_stuck(ctx: Context, shortage: Shortage) -> Effects:
@@ -59,7 +59,7 @@ def _report_if_stuck(ctx: Context, shortage: Shortage) -> Effects:
     )
     yield WaitFor(shortage.wait, shortage.name, cause=why)
     if ctx.recorded.wait_cause != why:
-        yield Note(Remark.MAINTENANCE_DRAIN, why, warning=True)
+        yield Note(NoteReason.MAINTENANCE_DRAIN, why, warning=True)
 
 
 def _go_on(ctx: Context) -> Effects:
@@ -70,4 +70,6 @@ def _go_on(ctx: Context) -> Effects:
     yield WakeAt(overdue.at)
     if ctx.now >= overdue.at:
         yield UpdateIncident(evicting=False, overdue=True)
-        yield Note(Remark.MAINTENANCE_DRAIN, f"{overdue.message}, and gpugate goes on asking", warning=True)
+        yield Note(
+            NoteReason.MAINTENANCE_DRAIN, f"{overdue.message}, and gpugate goes on asking", warning=True
+        )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpugate.api.gpunode import GpuNodeSpec
-from gpugate.api.incident import Shared
+from gpugate.api.incident import SharedFault
 from gpugate.api.operator_action import OperatorAction
 from gpugate.config.root import Settings
 from gpugate.util.text import printable
@@ -34,7 +34,7 @@ class _Reservation(NamedTuple):
     """What a node counts for because of a write that the cache does not show yet."""
 
     claims: frozenset[Claim]
-    shared: tuple[Shared, ...]
+    shared: tuple[SharedFault, ...]
     version: str  # of the GpuNode that the write was aimed at
     until: float
 

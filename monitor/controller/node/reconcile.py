@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.names import State
 from gpugate.api.request import RequestAction
-from gpugate.api.transitions import Remark
+from gpugate.api.transitions import NoteReason
 from gpugate.config.root import Settings
 from monitor.controller.cache.snapshot import NodeSnapshot
 from monitor.controller.node import (
@@ -61,7 +61,8 @@ def _admit_unchecked(ctx: Context) -> Effects:
     elif ctx.node.unverified and not ctx.spec.admit and not ctx.may_act:
         yield Update(admit=True)
         yield Note(
-            Remark.ADMITTED_UNCHECKED, "gpugate may not act on this node, so the unverified taint is lifted"
+            NoteReason.ADMITTED_UNCHECKED,
+            "gpugate may not act on this node, so the unverified taint is lifted",
         )
 
 
@@ -145,7 +146,7 @@ _LAST = (
 
 
 def decide(view: NodeSnapshot, fleet: Fleet, settings: Settings, now: float) -> Decision:
-    older = view.record.older_orders if view.record else None
+    older = view.record.legacy_requests if view.record else None
     known = {maintenance.name for maintenance in view.maintenances}
     if older and (missing := [wanted for wanted in older.maintenances if wanted[0] not in known]):
         # Until the cache has an earlier release's holds as GpuMaintenances, they would seem to have ended.
@@ -158,7 +159,7 @@ def decide(view: NodeSnapshot, fleet: Fleet, settings: Settings, now: float) -> 
         message = (
             f"the upgrade has dropped an unfinished {' and '.join(older.dropped)}; run the command again"
         )
-        draft.apply(Note(Remark.REQUEST_DROPPED, message, warning=True))
+        draft.apply(Note(NoteReason.REQUEST_DROPPED, message, warning=True))
     for step in _FIRST:
         draft.run(step)
     for step in _DECIDING:
@@ -205,7 +206,7 @@ def _record_needs_pods(ctx: Context) -> bool:
     """Says whether writing the record now could lose a failure that only a pod or the old one shows."""
     unread_run = ctx.spec.run is not None and not ctx.spec.run.noted
     reported = ctx.spec.incident is not None and bool(ctx.spec.incident.reports)
-    migrating = ctx.record is not None and ctx.record.older_orders is not None
+    migrating = ctx.record is not None and ctx.record.legacy_requests is not None
     return (
         unread_run
         or reported
@@ -223,7 +224,7 @@ def _actions(draft: Draft) -> list[Action]:
         to_node.append(PatchNode(patch))
     if conditions := condition_changes(ctx):
         to_node.append(SetConditions(conditions))
-    if ctx.record and not (ctx.view.damage or ctx.record.older_orders) and spec == ctx.recorded:
+    if ctx.record and not (ctx.view.damage or ctx.record.legacy_requests) and spec == ctx.recorded:
         return [*to_node, *draft.steps]
     GpuNodeSpec.model_validate(spec.to_json())  # a mistake must not be read back as a damaged record
     published = [

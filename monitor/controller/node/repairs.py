@@ -159,11 +159,11 @@ def why_none(ctx: Context) -> tuple[Reason, str]:
     if why := why_only_reset(ctx):
         return Reason.REPAIR_NOT_ALLOWED, f"it is not rebooted or replaced, as {why}: {needs}"
     if (repair := mildest_repair(ctx)) and (why := _why_withheld(ctx, repair)):
-        return Reason.LADDER_USED_UP, f"{why}: {needs}"
+        return Reason.REPAIRS_EXHAUSTED, f"{why}: {needs}"
     why = why_forbidden(ctx) or "no further repair is set up or within its cap"
     if unfit := next(filter(None, (why_unfit(ctx, repair) for repair in reversed(REPAIRS))), ""):
         why += f", and {unfit}"
-    return Reason.LADDER_USED_UP, f"{why}: {needs}"
+    return Reason.REPAIRS_EXHAUSTED, f"{why}: {needs}"
 
 
 def is_postponed(ctx: Context) -> bool:

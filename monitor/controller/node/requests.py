@@ -6,7 +6,7 @@ from gpugate.api.names import State
 from gpugate.api.operator_action import OperatorAction, signed
 from gpugate.api.record import to_datetime
 from gpugate.api.request import RequestAction, RequestPhase, RequestProgress, RequestStatus
-from gpugate.api.transitions import Reason, Remark
+from gpugate.api.transitions import NoteReason, Reason
 from gpugate.util.text import printable
 from monitor.controller.cache.snapshot import Request
 from monitor.controller.node import (
@@ -95,7 +95,9 @@ def _release(ctx: Context, request: Request) -> Effects:
     if why := _why_not_released(ctx, request):
         yield _record(ctx, request, final_status(RequestPhase.REFUSED, why, ctx.now))
         yield Note(
-            Remark.RELEASE_REFUSED, f"the release {_signature(request)} is refused, as {why}", warning=True
+            NoteReason.RELEASE_REFUSED,
+            f"the release {_signature(request)} is refused, as {why}",
+            warning=True,
         )
         return
     ended = windows.ended_by(ctx, request)
@@ -133,12 +135,12 @@ def _have_verified(ctx: Context, request: Request) -> Effects:
     yield UpdateIncident(release_ordered=True)
     if ctx.spec.state is State.DEFERRED:
         yield from moves.mark_repaired(ctx.incident.confirmed)
-        yield Note(Remark.LATCHES_CLEARED, f"its latched faults were cleared {_signature(request)}")
+        yield Note(NoteReason.LATCHES_CLEARED, f"its latched faults were cleared {_signature(request)}")
         return
     if ctx.spec.state is State.REPAIRING:
         yield attempts.call_off(ctx)
     message = f"to be released once it passes, {_signature(request)}{_skipped_wait(ctx)}"
-    yield Then(moves.begin_verifying, Reason.RELEASE_ORDERED, message, repaired=True)
+    yield Then(moves.begin_verifying, Reason.RELEASE_REQUESTED, message, repaired=True)
 
 
 def _skipped_wait(ctx: Context) -> str:
@@ -171,7 +173,7 @@ def _verify(ctx: Context, request: Request) -> Effects:
     """Queues a test. On a node that waits for a repair by hand, the test is that of a release."""
     spec = request.spec
     yield _record(ctx, request, RequestStatus(phase=RequestPhase.RUNNING, message="waiting for its turn"))
-    yield Note(Remark.TEST_ORDERED, f"a {spec.level} test was requested {_signature(request)}")
+    yield Note(NoteReason.TEST_REQUESTED, f"a {spec.level} test was requested {_signature(request)}")
     testable = ctx.may_act and not ctx.frozen and free_gpus(ctx.view, ctx.settings)
     may_release = not (ctx.awaits_release or ctx.maintenance or spec.peers or _why_outdated(ctx, request))
     if ctx.spec.state is State.NEEDS_HUMAN and testable and may_release:
@@ -189,7 +191,7 @@ def _acknowledge(ctx: Context, request: Request) -> Effects:
     if _has_needed_human(ctx) and State.NEEDS_HUMAN not in troubles:
         troubles += (State.NEEDS_HUMAN,)
     yield Update(ack=Ack(order=order, of=troubles, faults=_worsenings(ctx)))
-    yield Note(Remark.ACKNOWLEDGED, f"acknowledged {_signature(request)}")
+    yield Note(NoteReason.ACKNOWLEDGED, f"acknowledged {_signature(request)}")
     yield _record(ctx, request, final_status(RequestPhase.DONE, "it is acknowledged", ctx.now))
 
 

@@ -6,9 +6,9 @@ too few nodes have had it for a while.
 
 from gpugate.api.causes import Cause
 from gpugate.api.findings import Remedy
-from gpugate.api.incident import Shared
+from gpugate.api.incident import SharedFault
 from gpugate.api.names import Mode
-from gpugate.api.transitions import Remark
+from gpugate.api.transitions import NoteReason
 from monitor.controller.node import domain_faults
 from monitor.controller.node.breaker import fault_key, in_common, resume_order
 from monitor.controller.node.budgets import FLEET, scope_of
@@ -18,17 +18,17 @@ from monitor.controller.node.effects import Effects, Note, UpdateIncident, WakeA
 
 def update(ctx: Context) -> Effects:
     """Brings `incident.shared` up to date."""
-    marks: dict[str, Shared] = {}
+    marks: dict[str, SharedFault] = {}
     for mark in ctx.incident.shared:
         order = ctx.view.resumed.get(fault_key(mark.code))
         if order and order.at != mark.resume_order:
-            yield Note(Remark.BRAKE_LIFTED, f"{mark.code} was resumed {order}")
+            yield Note(NoteReason.BREAKER_RESUMED, f"{mark.code} was resumed {order}")
         else:
             marks[mark.signature] = mark
     current = _current_marks(ctx)
     if current and not marks and not any(_is_marked_elsewhere(ctx, signature) for signature in current):
         # One failure of a GPU often has several codes, and one Event is enough for them.
-        yield Note(Remark.CORRELATED_FAULT, _announcement(ctx, current[max(current)]), warning=True)
+        yield Note(NoteReason.CORRELATED_FAULT, _announcement(ctx, current[max(current)]), warning=True)
     kept = []
     for signature, mark in (current | marks).items():
         if mark.latched or signature in current:
@@ -45,7 +45,7 @@ def update(ctx: Context) -> Effects:
     yield UpdateIncident(shared=tuple(sorted(kept, key=lambda mark: mark.signature)))
 
 
-def _current_marks(ctx: Context) -> dict[str, Shared]:
+def _current_marks(ctx: Context) -> dict[str, SharedFault]:
     # A fault still counts while its condition cannot see, as when the agent has let go of the driver.
     causes = [policy.cause for policy in ctx.policies if policy.active or policy.may_show]
     failures = [cause for cause in causes if cause.is_failure]
@@ -56,22 +56,22 @@ def _current_marks(ctx: Context) -> dict[str, Shared]:
     return {mark.signature: mark for mark in marks if mark}
 
 
-def _mark_for_latecomer(ctx: Context, fabric: Cause) -> Shared | None:
+def _mark_for_latecomer(ctx: Context, fabric: Cause) -> SharedFault | None:
     """A node that notices a domain's fault only after the window still has a part in it."""
     breaker = ctx.fleet.breaker
     goes_on = not breaker.marks(fabric.signature).keys().isdisjoint(breaker.trips(fabric.signature))
-    return Shared(signature=fabric.signature, resume_order=fabric.resume_order) if goes_on else None
+    return SharedFault(signature=fabric.signature, resume_order=fabric.resume_order) if goes_on else None
 
 
 def _is_marked_elsewhere(ctx: Context, signature: str) -> bool:
     return any(node != ctx.node.name for node in ctx.fleet.breaker.marks(signature))
 
 
-def _mark_for(ctx: Context, cause: Cause) -> Shared | None:
+def _mark_for(ctx: Context, cause: Cause) -> SharedFault | None:
     breaker, order = ctx.fleet.breaker, resume_order(ctx.view.resumed, cause.code)
     if cause.resume_order != order:  # it was there before the latest resume, which let it go on
         return None
-    mark = Shared(signature=cause.signature, resume_order=order)
+    mark = SharedFault(signature=cause.signature, resume_order=order)
     # Where nothing would be drained, there is nothing for an operator to resume.
     latches = cause.remedy is not Remedy.WAIT and ctx.managed and ctx.mode.allows(Mode.DRAIN)
     trip = breaker.trips(cause.signature).get(ctx.node.name)
@@ -86,7 +86,7 @@ def _mark_for(ctx: Context, cause: Cause) -> Shared | None:
     return mark if trip else None
 
 
-def _announcement(ctx: Context, mark: Shared) -> str:
+def _announcement(ctx: Context, mark: SharedFault) -> str:
     breaker = ctx.fleet.breaker
     onsets = [breaker.onsets(mark.signature)[node] for node in breaker.trips(mark.signature)]
     if mark.is_fabric_fault:

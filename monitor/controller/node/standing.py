@@ -3,7 +3,7 @@
 from gpugate.api.causes import Cause
 from gpugate.api.gpunode import Offender, RmaCandidate
 from gpugate.api.incident import Incident
-from gpugate.api.transitions import Remark
+from gpugate.api.transitions import NoteReason
 from gpugate.config.history import DAY
 from gpugate.fleet.offenders import offences
 from gpugate.hardware.rma import CRITERIA
@@ -106,7 +106,7 @@ def _note_unstable_link(ctx: Context) -> Effects:
         yield WakeAt(ctx.now + probation)
         if not (known and ctx.spec.probation_until):
             follows = "is scheduled last" if ctx.may_act else "would be scheduled last"
-            yield Note(Remark.UNSTABLE_LINK, f"{reported}, so the node {follows}", warning=True)
+            yield Note(NoteReason.UNSTABLE_LINK, f"{reported}, so the node {follows}", warning=True)
     elif not (reported or ctx.spec.probation_until):
         yield Update(unstable_link=None)
 
@@ -133,9 +133,9 @@ def _update_offender(ctx: Context) -> Effects:
         yield WakeAt(offender.until)
     if offender and not was:
         follows = "is scheduled last" if ctx.may_act else "would be scheduled last"
-        yield Note(Remark.REPEAT_OFFENDER, f"it has had {offender.why}, and {follows}", warning=True)
+        yield Note(NoteReason.REPEAT_OFFENDER, f"it has had {offender.why}, and {follows}", warning=True)
     elif was and not offender:
-        yield Note(Remark.OFFENDER_LAPSED, "it is no longer a repeat offender")
+        yield Note(NoteReason.OFFENDER_LAPSED, "it is no longer a repeat offender")
 
 
 def _update_rma(ctx: Context) -> Effects:
@@ -151,4 +151,4 @@ def _update_rma(ctx: Context) -> Effects:
         if candidate not in ctx.spec.rma:
             message = f"{candidate.gpu} is an RMA candidate: {candidate.criterion}."
             advice = f"`gpugate report {ctx.node.name}` collects the evidence"
-            yield Note(Remark.RMA_CANDIDATE, f"{message} {advice}", warning=True)
+            yield Note(NoteReason.RMA_CANDIDATE, f"{message} {advice}", warning=True)

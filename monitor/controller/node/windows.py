@@ -8,7 +8,7 @@ from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.incident import Obstacle
 from gpugate.api.maintenance import MaintenancePhase, Window
 from gpugate.api.names import State
-from gpugate.api.transitions import Remark, Wait
+from gpugate.api.transitions import NoteReason, Wait
 from gpugate.kube.announcements import Announcement
 from gpugate.kube.events import timestamp
 from monitor.controller.cache.snapshot import NodeMaintenance, Request
@@ -147,15 +147,17 @@ def _tell_of_change(old: Window | None, new: Window, now: float) -> Effects:
             yield _ended(new, "has reached its end time" if on_time else "has ended with the node's reboot")
     elif old is None or str(old) != str(new):
         if new.problem:
-            yield Note(Remark.MAINTENANCE_UNREADABLE, str(new), warning=True)
+            yield Note(NoteReason.MAINTENANCE_UNREADABLE, str(new), warning=True)
         else:
-            yield Note(Remark.HOLD_ADDED if new.is_manual_hold else Remark.MAINTENANCE_PLANNED, str(new))
+            yield Note(
+                NoteReason.HOLD_ADDED if new.is_manual_hold else NoteReason.MAINTENANCE_PLANNED, str(new)
+            )
 
 
 def _ended(window: Window, how: str) -> Note:
     what = "manual hold" if window.is_manual_hold else "maintenance"
     what = "maintenance in a roll" if window.turn else what
-    return Note(Remark.MAINTENANCE_ENDED, f"its {what} ({window.source}) {how}")
+    return Note(NoteReason.MAINTENANCE_ENDED, f"its {what} ({window.source}) {how}")
 
 
 def ended_by(ctx: Context, release: Request) -> list[Window]:

@@ -88,7 +88,7 @@ def test_a_bad_package_on_many_idle_nodes_reboots_none(code):
 
     model.wait(HOUR)
 
-    assert (model.held(), model.repairs(), model.spec().wait) == ({"n0", "n1", "n2"}, [], Wait.BRAKE)
+    assert (model.held(), model.repairs(), model.spec().wait) == ({"n0", "n1", "n2"}, [], Wait.BREAKER)
 
 
 def test_a_fault_of_the_hardware_does_not_wait_for_the_jobs():

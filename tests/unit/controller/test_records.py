@@ -8,7 +8,7 @@ import pytest
 from gpugate.api import names
 from gpugate.api.gpunode import VERSION
 from gpugate.api.names import Condition, State
-from gpugate.api.report import AgentOrders
+from gpugate.api.report import AgentInstructions
 from gpugate.api.stored import open_spec
 from gpugate.kube.drain_policy import DrainPolicy
 from monitor.controller.cache.snapshot import NodeCondition
@@ -69,7 +69,7 @@ def test_a_released_record_opens_whole(name):
         assert any(cause.kind == "newNode" for cause in incident.causes) == old["incident"]["newNode"]
         assert incident.healthy_since == old["incident"].get("soundSince")
     assert open_spec(spec.to_json()) == (spec, None)
-    assert AgentOrders.model_validate(spec.to_json()) == AgentOrders.model_validate(old)
+    assert AgentInstructions.model_validate(spec.to_json()) == AgentInstructions.model_validate(old)
 
 
 def condemned(**values):

@@ -3,10 +3,10 @@
 import pytest
 
 from gpugate.api.history import open_history
-from gpugate.api.migrations import older_orders
+from gpugate.api.migrations import legacy_requests
 from gpugate.api.names import State
 from gpugate.api.record import to_datetime
-from gpugate.api.report import AgentOrders
+from gpugate.api.report import AgentInstructions
 from gpugate.api.stored import open_spec
 from tests.unit.stored.fixtures import LAST_RELEASE_RECORDS as RECORDS
 
@@ -73,7 +73,7 @@ def is_planned(cause):
 
 def orders_of(name):
     metadata = {"name": "n0", "uid": "1f0c", "generation": 4, "annotations": RECORDS[name]["annotations"]}
-    return older_orders({"metadata": metadata, "spec": RECORDS[name]["spec"]})
+    return legacy_requests({"metadata": metadata, "spec": RECORDS[name]["spec"]})
 
 
 def test_the_fixtures_have_every_state_of_that_release():
@@ -95,8 +95,8 @@ def test_a_record_opens_whole(name):
         planned = any(cause.is_planned for cause in spec.incident.causes)
         assert planned == any(map(is_planned, old["incident"]["causes"]))
     assert open_spec(spec.to_json()) == (spec, None)
-    for_agent = AgentOrders.model_validate(spec.to_json())
-    assert for_agent.replace(state=old["state"]) == AgentOrders.model_validate(old)
+    for_agent = AgentInstructions.model_validate(spec.to_json())
+    assert for_agent.replace(state=old["state"]) == AgentInstructions.model_validate(old)
 
 
 @pytest.mark.parametrize("name", HISTORIES)

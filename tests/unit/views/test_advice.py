@@ -227,7 +227,7 @@ def test_a_repair_that_has_failed_is_not_advised_again():
     assert any("gpugate's reboot did not cure it" in step.text for step in why(model).advice)
 
 
-ENDED_BY_THE_ADVICE = {Wait.HUMAN, Wait.RELEASE, Wait.RESUME, Wait.BRAKE, Wait.SHARED_FAULT, Wait.SETTLE}
+ENDED_BY_THE_ADVICE = {Wait.HUMAN, Wait.RELEASE, Wait.RESUME, Wait.BREAKER, Wait.SHARED_FAULT, Wait.SETTLE}
 
 
 @pytest.mark.parametrize("wait", sorted(set(Wait) - ENDED_BY_THE_ADVICE))

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gpugate.api.gpunode import GpuNodeSpec
-from gpugate.api.incident import Shared
+from gpugate.api.incident import SharedFault
 from gpugate.api.nvlink import Domain, domain_fault_code
 from gpugate.api.runs import Purpose, Run, RunPlan
 from tests.unit.views.fleets import healthy_node
@@ -56,7 +56,7 @@ def test_no_job_spans_two_cliques():
 
 def test_it_tells_of_a_failed_fabric_and_how_to_resume():
     code = domain_fault_code(RACK)
-    marks = {"shared": [Shared(signature=f"GpuLinkFault/{code}", latched=True)]}
+    marks = {"shared": [SharedFault(signature=f"GpuLinkFault/{code}", latched=True)]}
     text = shown(status_of(*in_rack(*(held(name, incident=marks) for name in "abc"))), 300, by="domain")
     assert ("its fabric has failed" in text, f"resume --fault {code}" in text) == (True, True)
 

@@ -11,7 +11,7 @@ from cli.why.workload import explain_pod, explain_workload
 from gpugate.api import names
 from gpugate.api.causes import FailedCheck
 from gpugate.api.gpunode import GpuNodeSpec, Waiver
-from gpugate.api.incident import Attempt, Shared
+from gpugate.api.incident import Attempt, SharedFault
 from gpugate.api.operator_action import OperatorAction
 from gpugate.api.report import Report
 from gpugate.api.result import CheckResult
@@ -150,7 +150,7 @@ WAIVED = GpuNodeSpec(waivers=[Waiver(condition="GpuXidFault", since=0)])
             "still Repairing in",
         ),
         (
-            in_incident("Quarantined", shared=[Shared(signature="x/Xid79")]),
+            in_incident("Quarantined", shared=[SharedFault(signature="x/Xid79")]),
             "unhealthy",
             "resume --fault Xid79",
         ),

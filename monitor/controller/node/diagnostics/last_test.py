@@ -9,7 +9,7 @@ from gpugate.api.findings import Verdict
 from gpugate.api.result import CheckResult, abbreviated, same_gpu
 from gpugate.api.runs import CheckSummary, LastTest, Purpose
 from gpugate.api.speeds import Metric, PartSpeeds
-from gpugate.api.transitions import Remark
+from gpugate.api.transitions import NoteReason
 from gpugate.fleet import outliers
 from gpugate.fleet.outliers import Reading
 from gpugate.util.text import printable
@@ -36,7 +36,7 @@ def note(ctx: Context, run: RunResult) -> Effects:
         for part, outlier in {
             outlier.part: outlier for outlier in found if outlier.part not in known
         }.items():
-            yield Note(Remark.SLOW_PART, f"{part} is {outlier.message}", warning=True)
+            yield Note(NoteReason.SLOW_PART, f"{part} is {outlier.message}", warning=True)
     # A part that was slow for the first time is due again at once. A test with no verdict is not repeated
     # before its time, since the same cause would keep the node under test for good.
     again = outliers.awaits_second_look(speeds) and not outliers.awaits_second_look(spec.speeds)

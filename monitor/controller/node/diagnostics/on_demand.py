@@ -8,7 +8,7 @@ from gpugate.api.record import to_datetime
 from gpugate.api.request import RequestPhase, RequestProgress
 from gpugate.api.runs import LastTest, Purpose, RunPlan
 from gpugate.api.speeds import unless_slow
-from gpugate.api.transitions import Remark
+from gpugate.api.transitions import NoteReason
 from gpugate.fleet.outliers import awaits_second_look
 from gpugate.util.text import printable
 from monitor.controller.node import release
@@ -161,7 +161,7 @@ def _finish(ctx: Context, asked: RequestProgress, verdict: Verdict, note: str) -
     if plans.is_under_way(ctx, Purpose.ON_DEMAND):
         yield EndRun()
     message = f"its {asked.level} test is {verdict}" + (f": {note}" if note else "")
-    yield Note(Remark.TEST_ENDED, message, warning=verdict is Verdict.UNHEALTHY)
+    yield Note(NoteReason.TEST_ENDED, message, warning=verdict is Verdict.UNHEALTHY)
     yield Then(_start_next_turn)
 
 

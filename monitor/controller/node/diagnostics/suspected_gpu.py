@@ -12,7 +12,7 @@ from gpugate.api.causes import Fault
 from gpugate.api.checks import Level
 from gpugate.api.gpunode import IntermittentGpu, Settlement
 from gpugate.api.runs import Purpose
-from gpugate.api.transitions import Remark
+from gpugate.api.transitions import NoteReason
 from monitor.controller.node import release, reports
 from monitor.controller.node.budgets import HOUR
 from monitor.controller.node.causes.base import Proof
@@ -33,7 +33,7 @@ def look_for_intermittent(ctx: Context) -> Effects:
         if len(namespaces) >= _MIN_NAMESPACES and ctx.spec.intermittent is None:
             suspicion = IntermittentGpu(uuid=gpu, since=ctx.now, runs_left=_MAX_RUNS)
             yield Update(intermittent=suspicion)
-            yield Note(Remark.INTERMITTENT_GPU, str(suspicion), warning=True)
+            yield Note(NoteReason.INTERMITTENT_GPU, str(suspicion), warning=True)
             return
 
 
@@ -55,7 +55,7 @@ def note_earlier_faults(ctx: Context) -> Effects:
         whole_node=not on_one_gpu,
     )
     yield Update(intermittent=suspicion, earlier_faults_of=ctx.boot_id)
-    yield Note(Remark.EARLIER_FAULT, str(suspicion), warning=True)
+    yield Note(NoteReason.EARLIER_FAULT, str(suspicion), warning=True)
 
 
 def lapse(ctx: Context) -> Effects:
@@ -103,7 +103,7 @@ def note_pass(ctx: Context, run: RunResult) -> Effects:
     judgement = release.judge(ctx, _proof(suspicion), run)
     if not (judgement.missing or suspicion.passed):
         yield Update(intermittent=None if suspicion.logged else suspicion.replace(runs_left=0, passed=True))
-        yield Note(Remark.DEEP_RUN_PASSED, f"in a {run.plan.level} run, {suspicion.uuid} {judgement}")
+        yield Note(NoteReason.DEEP_RUN_PASSED, f"in a {run.plan.level} run, {suspicion.uuid} {judgement}")
 
 
 def judge(ctx: Context, run: RunResult) -> Effects:
@@ -120,4 +120,4 @@ def judge(ctx: Context, run: RunResult) -> Effects:
         yield Update(intermittent=suspicion.replace(next_run=0))
     else:
         message = f"{suspicion.uuid} could not be tested, and stays under suspicion: {missing}"
-        yield Note(Remark.TEST_ENDED, message, warning=True)
+        yield Note(NoteReason.TEST_ENDED, message, warning=True)

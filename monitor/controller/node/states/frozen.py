@@ -2,7 +2,7 @@
 
 from gpugate.api.incident import Obstacle
 from gpugate.api.names import State
-from gpugate.api.transitions import Reason, Remark, Wait
+from gpugate.api.transitions import NoteReason, Reason, Wait
 from monitor.controller.node import attempts, causes
 from monitor.controller.node.context import Context
 from monitor.controller.node.effects import (
@@ -29,7 +29,7 @@ def freeze_or_thaw(ctx: Context) -> Effects:
     if not ctx.frozen:
         if spec.frozen_at is not None:
             yield Update(since=spec.since + max(0, ctx.now - spec.frozen_at), frozen_at=None)
-            yield Note(Remark.UNFROZEN, "gpugate goes on with this node")
+            yield Note(NoteReason.UNFROZEN, "gpugate goes on with this node")
         return
     yield Stop()
     # A pause leaves the run that would settle an incident, and goes on with it afterwards.
@@ -67,7 +67,7 @@ def _freeze(ctx: Context) -> Effects:
         why, wait = "the driver is being upgraded", WaitFor(Wait.DRIVER_UPGRADE)
     if ctx.spec.frozen_at is None:
         yield Update(frozen_at=frozen_at)
-        yield Note(Remark.FROZEN, why)
+        yield Note(NoteReason.FROZEN, why)
     yield wait
     if not ctx.paused:
         yield from _give_up_disruption(ctx) if worker else _limit_upgrade(ctx, frozen_at)

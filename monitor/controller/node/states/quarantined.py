@@ -81,7 +81,7 @@ def _wait_for_an_answer(ctx: Context) -> Effects:
 def _wait_to_clear(ctx: Context) -> Effects:
     shared = max(ctx.incident.shared, key=lambda mark: mark.latched, default=None)
     if shared and shared.latched:
-        yield WaitFor(Wait.BRAKE, shared.code)
+        yield WaitFor(Wait.BREAKER, shared.code)
     elif shared:
         remedy = ctx.problems[0].cause.remedy if ctx.problems and not shared.is_fabric_fault else Remedy.WAIT
         cause = f"It is not expected to clear without a {remedy.noun}." if remedy in REPAIRS else ""
