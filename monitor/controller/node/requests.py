@@ -83,16 +83,17 @@ def _why_outdated(ctx: Context, request: Request) -> str:
     return "one of gpugate's own checks has just failed" if failures.has_new_failure(ctx) else ""
 
 
-def _why_not_released(ctx: Context, request: Request) -> str:
+def why_not_releasable(ctx: Context) -> str:
+    """Says why every release of the node is refused, if it is. `gpugate release --dry-run` asks this too."""
     if attempts.has_deleted_node(ctx):
         return "gpugate has deleted the Node, and its machine goes away in any case"
     if ctx.node.held and (by_hand := attempts.why_not_withdrawable(ctx)):
         return f"a request for a repair still stands: {by_hand}"
-    return _why_outdated(ctx, request)
+    return ""
 
 
 def _release(ctx: Context, request: Request) -> Effects:
-    if why := _why_not_released(ctx, request):
+    if why := why_not_releasable(ctx) or _why_outdated(ctx, request):
         yield _record(ctx, request, final_status(RequestPhase.REFUSED, why, ctx.now))
         yield Note(
             NoteReason.RELEASE_REFUSED,
