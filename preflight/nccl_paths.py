@@ -15,9 +15,9 @@ from gpugate.hardware.nccl.measurement import MIB, Measurement
 from gpugate.hardware.nccl.topology import usable_nvlinks
 from gpugate.hardware.nvml.readings import Gpu
 from gpugate.hardware.rdma.reader import Port, physical_ports
-from preflight.worker import Changes
+from preflight.worker import EnvChanges
 
-_ALWAYS: Changes = {
+_ALWAYS: EnvChanges = {
     "NCCL_DEBUG": "INFO",
     "NCCL_DEBUG_SUBSYS": "INIT,NET",
     "NCCL_DEBUG_FILE": None,
@@ -26,7 +26,7 @@ _ALWAYS: Changes = {
     "NCCL_MNNVL_ENABLE": "0",  # 1 needs an IMEX channel even on one node, and a check may have none
 }
 # NCCL_NET is not forced: the name of the right network depends on the plugin. The log tells instead.
-_THROUGH_THE_NETWORK: Changes = {
+_THROUGH_THE_NETWORK: EnvChanges = {
     **_ALWAYS,
     "NCCL_P2P_DISABLE": "1",
     "NCCL_SHM_DISABLE": "1",
@@ -49,7 +49,7 @@ HOP = re.compile(r"via NET/\S.*")
 
 
 class NcclPath(Protocol):
-    variables: Changes
+    variables: EnvChanges
     rdma: bool
 
     def doubtful(self, inherited: Sequence[str]) -> list[str]:
@@ -79,7 +79,7 @@ def alone_on(adapter: str, port: int) -> dict[str, str | None]:
     return {"NCCL_IB_HCA": f"={adapter}:{port}", "NCCL_IB_MERGE_NICS": "0", "NCCL_PXN_DISABLE": "1"}
 
 
-def _set(names: Sequence[str], forced: Changes) -> list[str]:
+def _set(names: Sequence[str], forced: EnvChanges) -> list[str]:
     return sorted({name for name in names if name in os.environ} - forced.keys())
 
 
@@ -91,7 +91,7 @@ class Local:
     def __init__(self, settings: NcclLoopbackCheck, *, only: str | None = None) -> None:
         """`only` is the UUID of the one device that CUDA is to see."""
         self._settings = settings
-        self.variables: Changes = {**_ALWAYS, "CUDA_VISIBLE_DEVICES": only}
+        self.variables: EnvChanges = {**_ALWAYS, "CUDA_VISIBLE_DEVICES": only}
 
     def doubtful(self, inherited: Sequence[str]) -> list[str]:
         return _set([*inherited, *(name for name in os.environ if name.startswith("NCCL_"))], self.variables)

@@ -1,37 +1,42 @@
-"""Calls into NVIDIA's libraries from a child process, because a call that hangs cannot be cancelled."""
+"""Runs calls into NVIDIA's libraries in a child process, because a call that hangs cannot be cancelled.
+
+The checks and `gpugate selftest` never call CUDA, NCCL or NVML directly. They give a `Worker` a function.
+"""
 
 import ctypes
 import multiprocessing
 import os
 import signal
-import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, Self, TypeVar, cast
 
+from gpugate.util.processes import poll_pipes, stop_process
 from preflight.memory import is_nearly_full
 
 T = TypeVar("T")
 
-_KEPT_BYTES = 1 << 20
-_EXIT_SECONDS = 1.0
-_GLANCE = 0.02
+_MAX_LOG_BYTES = 1 << 20
+_POLL_INTERVAL = 0.02
 
-Changes = Mapping[str, str | None]  # to the environment; None removes a variable
+EnvChanges = Mapping[str, str | None]  # None removes a variable
 
 
 class WorkerFailed(Exception):
-    """The call hung, crashed or raised."""
+    """The call hung, crashed or raised an error."""
 
 
 class Worker:
-    """One child for many calls, forked at the first. NCCL reads its variables once a process."""
+    """A child process that runs one call after another. It is forked at the first call.
 
-    def __init__(self, changes: Changes | None = None) -> None:
-        self._changes = changes or {}
+    NCCL reads its environment variables only once in a process, so other variables need another worker.
+    """
+
+    def __init__(self, env_changes: EnvChanges | None = None) -> None:
+        self._env_changes = env_changes or {}
         self._child: BaseProcess | None = None
         self.log = ""  # the end of what the libraries printed during the last call
 
@@ -42,15 +47,17 @@ class Worker:
         self.close()
 
     def start(self) -> None:
+        """Forks the child, unless it is running already."""
         if not self._child:
-            # A signal in the midst of this would leave a child that `close` does not know.
+            # A signal during the fork would leave a child that `close` does not know.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             try:
-                self._start()
+                self._fork()
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def call(self, function: Callable[..., T], *arguments: object, timeout: float) -> T:
+        """Runs the function in the child, and returns its result or raises WorkerFailed."""
         self.submit(function, *arguments)
         return cast(T, self.result(timeout=timeout))
 
@@ -58,12 +65,15 @@ class Worker:
         """Starts a call without waiting for it, so that several workers can be busy at once."""
         self.start()
         with suppress(ConnectionError):  # `result` reports that the child has gone
-            self._pipe.send((function, arguments))
+            self._connection.send((function, arguments))
 
     def result(self, *, timeout: float) -> Any:
-        """Waits for the call that was submitted, and returns its answer."""
+        """Waits for the submitted call, and returns its result. A failure also stops the child."""
         try:
-            answer = self._await_answer(timeout) or self._pipe.recv()
+            self._wait_for_answer(timeout)
+            answer = self._connection.recv()
+        except WorkerFailed as failure:
+            answer = failure
         except (EOFError, ConnectionError):
             answer = WorkerFailed("the library crashed, or was killed for lack of memory")
         if isinstance(answer, WorkerFailed):
@@ -72,54 +82,50 @@ class Worker:
         return answer
 
     def close(self) -> None:
-        """A process that is stuck in the driver cannot be killed, so the wait for its end is short."""
+        """Stops the child, or abandons it if it is stuck in the driver. The next call forks a new one."""
         child, self._child = self._child, None
         if child:
-            child.kill()
-            child.join(_EXIT_SECONDS)
-            self._pipe.close()
-            os.close(self._output)
+            stop_process(child)
+            self._connection.close()
+            self._output.close()
 
-    def _start(self) -> None:
-        (self._pipe, theirs), (self._output, their_output) = multiprocessing.Pipe(), os.pipe()
+    def _fork(self) -> None:
+        self._connection, child_connection = multiprocessing.Pipe()
+        read_end, write_end = os.pipe()
+        self._output = os.fdopen(read_end, "rb", buffering=0)
         self._child = multiprocessing.get_context("fork").Process(
-            target=self._serve, args=(theirs, their_output)
+            target=self._serve, args=(child_connection, write_end)
         )
         self._child.start()
-        theirs.close()
-        os.close(their_output)
+        child_connection.close()
+        os.close(write_end)
 
-    def _await_answer(self, timeout: float) -> WorkerFailed | None:
-        deadline, printed = time.monotonic() + timeout, bytearray()
+    def _wait_for_answer(self, timeout: float) -> None:
+        """Collects what the child prints until it answers or exits, or else raises WorkerFailed."""
+        printed = bytearray()
+        pipes = (self._output, self._connection)
         try:
-            while (left := deadline - time.monotonic()) > 0:
+            for ready in poll_pipes(pipes, timeout=timeout, interval=_POLL_INTERVAL):
+                chunk = self._output.read(1 << 16) if self._output in ready else b""
+                if ready and not chunk:
+                    return
+                printed += chunk
+                del printed[:-_MAX_LOG_BYTES]
                 # At its limit, the kernel may kill the whole container, which would fail the pod.
                 if is_nearly_full():
-                    return WorkerFailed("it was stopped just short of the container's memory limit")
-                ready = wait([self._output, self._pipe], min(left, _GLANCE))
-                if self._output in ready and (chunk := os.read(self._output, 1 << 16)):
-                    printed += chunk
-                    del printed[:-_KEPT_BYTES]
-                elif ready:
-                    return None
-            return WorkerFailed(f"no answer within {max(timeout, 0):.1f} s")
+                    raise WorkerFailed("it was stopped just short of the container's memory limit")
+            raise WorkerFailed(f"no answer within {max(timeout, 0):.1f} s")
         finally:
             self.log = printed.decode(errors="replace")
 
     def _serve(self, parent: Connection, output: int) -> None:
+        """Runs in the child, and answers calls until the parent closes the connection."""
         try:
-            self._pipe.close()
+            self._connection.close()
             os.dup2(output, 1)
             os.dup2(output, 2)
-            for number in signal.valid_signals():
-                if callable(signal.getsignal(number)):
-                    signal.signal(number, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_SETMASK, ())
-            for name, value in self._changes.items():
-                if value is None:
-                    os.environ.pop(name, None)
-                else:
-                    os.environ[name] = value
+            _reset_signals()
+            _change_environment(self._env_changes)
             while True:
                 function, arguments = parent.recv()
                 try:
@@ -130,3 +136,19 @@ class Worker:
                 parent.send(answer)
         finally:
             os._exit(0)
+
+
+def _reset_signals() -> None:
+    """Removes the signal handlers and the signal mask that the child has inherited."""
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _change_environment(changes: EnvChanges) -> None:
+    for name, value in changes.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -13,15 +12,16 @@ from pathlib import Path
 
 from gpugate.checking.channel import NODE_IP_VARIABLE
 from gpugate.util.errors import GpugateError
-from gpugate.util.processes import wait_for_exit
+from gpugate.util.processes import poll_pipes, stop_process
 from monitor.runner.cgroups import CheckCgroup
 from monitor.runner.job import Job, Progress
 from preflight.memory import memory_of
 from preflight.outcome import Outcome
 
-_GLANCE = 0.05
-_GRACE = 10.0  # beyond its own deadline, which does not count starting and the last look at the GPUs
-_TO_STOP = 6.0  # dcgmi must first free the hostengine
+_POLL_INTERVAL = 0.05
+# Added to the check's own deadline, which does not count starting up and the last look at the GPUs.
+_EXTRA_SECONDS = 10.0
+_STOP_TIMEOUT = 6.0  # dcgmi must first free the hostengine
 _PASSED_ON = ("PATH", "KUBERNETES_SERVICE_HOST", NODE_IP_VARIABLE)
 # A site's image may set up its fabric with ENV, as for EFA.
 _PASSED_ON_PREFIXES = ("NCCL_", "FI_", "OFI_NCCL_", "UCX_", "RDMAV_", "IBV_")
@@ -68,7 +68,7 @@ class CheckProcess:
         ended = self._follow(job, say, tick)
         # Whatever the check says after it has lost a process may be a result of that loss.
         if ended is None or (self._cgroup and self._cgroup.was_out_of_memory()):
-            self._kill()
+            stop_process(self._process, group=True, timeout=0)
             message = f"the check ran out of memory and was ended; its limit is {job.memory >> 20} MiB"
             return _untested("OutOfMemory", message)
         return ended
@@ -77,19 +77,13 @@ class CheckProcess:
         """Passes on what the check says until it ends. Returns None if it runs out of memory."""
         assert self._process.stdin and self._process.stdout
         timeout = job.request.checks.timeout(self.check, verifying=job.request.verifying)
-        deadline, output, rest = time.monotonic() + timeout + _GRACE, self._process.stdout, b""
-        poller = select.poll()
-        poller.register(output, select.POLLIN)
+        output, rest = self._process.stdout, b""
         self._has_job = True
         with suppress(BrokenPipeError):
             self._process.stdin.write(job.model_dump_json().encode() + b"\n")
-        while time.monotonic() < deadline:
-            tick()
-            if self._is_out_of_memory(job.memory):
-                return None
-            if not poller.poll(_GLANCE * 1000):
-                continue
-            if not (chunk := output.read(1 << 16)):
+        for ready in poll_pipes([output], timeout=timeout + _EXTRA_SECONDS, interval=_POLL_INTERVAL):
+            chunk = output.read(1 << 16) if ready else b""
+            if ready and not chunk:
                 return _untested(
                     "CheckFailed", "the check's process ended with no result; see the runner's log"
                 )
@@ -99,6 +93,9 @@ class CheckProcess:
                     self._has_job = False
                     return progress
                 say(progress.say or "")
+            tick()
+            if self._is_out_of_memory(job.memory):
+                return None
         return _untested("TimedOut", f"the check did not finish within {timeout:g} s")
 
     def _is_out_of_memory(self, limit: int) -> bool:
@@ -109,28 +106,21 @@ class CheckProcess:
 
         `at_once` gives it no time to tidy up, and returns when its children have let go of the GPUs too.
         """
-        if self._has_job and not at_once:
-            self._process.terminate()
-            wait_for_exit(self._process, _TO_STOP)
-        self._kill()
+        grace = _STOP_TIMEOUT if self._has_job and not at_once else 0
+        stop_process(self._process, grace=grace, group=True)
         for pipe in filter(None, (self._process.stdin, self._process.stdout, self._lifeline)):
             pipe.close()
-        wait_for_exit(self._process, 1)
         if at_once:
             self._wait_for_children()
         if self._cgroup:
             self._cgroup.remove_once_empty()
 
     def _wait_for_children(self) -> None:
-        deadline = time.monotonic() + _TO_STOP
+        deadline = time.monotonic() + _STOP_TIMEOUT
         with suppress(ProcessLookupError):
             while time.monotonic() < deadline:
                 os.killpg(self._process.pid, 0)
-                time.sleep(_GLANCE)
-
-    def _kill(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+                time.sleep(_POLL_INTERVAL)
 
 
 def _terminate_on_hangup(pipe: int, group: int) -> None:
