@@ -23,19 +23,9 @@ up: $(READY)
 down: $(READY)
 	@$(BIN)/gpugate sandbox down
 
-# The tests with a cluster mostly wait, so the unit tests and the images' build run beside them.
-# apt can serve only one of them at a time. The tests start hundreds of processes, which need bytecode.
-test test-all: export PYTHONDONTWRITEBYTECODE =
-test: E2E_CHOICE = -m essential
-test: INTEGRATION_CHOICE = -m "not slow"
-test test-all: lint
-	$(BIN)/python -c 'from sandbox import programs as p; p.install_debian(p.COMPILER | p.FULL_TIER)'
-	@mkdir -p build
-	nice $(BIN)/pytest tests/unit -p no:cacheprovider > build/unit.log 2>&1 & unit=$$!; \
-	  nice $(BIN)/python -m sandbox.images > build/images.log 2>&1 & images=$$!; \
-	  $(BIN)/pytest tests/integration $(INTEGRATION_CHOICE); status=$$?; wait $$images || { cat build/images.log; status=1; }; \
-	  $(BIN)/pytest tests/e2e $(E2E_CHOICE) || status=1; wait $$unit || status=1; cat build/unit.log; exit $$status
-	$(BIN)/pytest tests/package
+# `oldest` runs the integration tier on the oldest Kubernetes that the chart accepts. `test-all` includes it.
+test test-all oldest: $(READY)
+	@$(BIN)/python -m tests.run_tiers $@
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -47,12 +37,6 @@ lint: $(READY)
 
 unit integration e2e package: $(READY)
 	$(BIN)/pytest tests/$@
-
-# The oldest Kubernetes that the chart accepts: as it comes, and then with the beta of DRA turned on.
-oldest: export GPUGATE_KUBERNETES = 1.32.3
-oldest: $(READY)
-	$(BIN)/pytest tests/integration -m "not dra"
-	GPUGATE_BETA_DRA=1 $(BIN)/pytest tests/integration -m dra
 
 bundle: $(READY)
 	@$(BIN)/python -m tools.bundle $(if $(PYTHON_VERSION),--python-version "$$PYTHON_VERSION") $(if $(ARCH),--arch "$$ARCH")

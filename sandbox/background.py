@@ -10,13 +10,13 @@ from typing import NoReturn
 from gpugate.api.record import Json
 from gpugate.util.errors import GpugateError
 from sandbox.cluster import Cluster
-from sandbox.paths import cache_dir, log_dir
+from sandbox.paths import log_dir, sandbox_dir
 from sandbox.processes import sweep_if_idle
 from sandbox.shell import console, wait_for
 
 
 def _pid_file() -> Path:
-    return cache_dir() / "up.pid"
+    return sandbox_dir() / "up.pid"
 
 
 def keeper() -> int | None:

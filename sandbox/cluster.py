@@ -1,5 +1,6 @@
 """What every tier of the sandbox offers to the demo and the tests."""
 
+import copy
 import itertools
 import json
 import os
@@ -104,6 +105,7 @@ class Cluster(ABC):
         self.values = merged(self.hardware_values, {"pools": _MODE_POOLS, **waits})  # the sandbox's own
         self.machines: dict[str, Machine] = {}
         self.installed: Json | None = None  # the values in force
+        self._rendered: dict[str, list[Json]] = {}  # the chart's objects, by the values as JSON
 
     def _require_room_for(self, nodes: int) -> None:
         if 1 <= nodes <= MAX_NODES[self.tier]:
@@ -161,9 +163,12 @@ class Cluster(ABC):
         return run(*command, stdin=json.dumps(values), env=env)
 
     def render(self, values: Json | None = None) -> list[Json]:
-        """The chart's objects, without its CRD and its hooks."""
-        text = self.helm("template", "gpugate", CHART, "--no-hooks", values=values or {})
-        return [document for document in yaml.safe_load_all(text) if document]
+        """Returns the chart's objects, without its hooks and without the CRD in `crds/`."""
+        key = json.dumps(values or {})
+        if key not in self._rendered:
+            text = self.helm("template", "gpugate", CHART, "--no-hooks", values=values or {})
+            self._rendered[key] = [document for document in yaml.load_all(text, yaml.CSafeLoader) if document]
+        return copy.deepcopy(self._rendered[key])
 
     def apply(self, *objects: Json) -> None:
         manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})

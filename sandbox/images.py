@@ -1,5 +1,6 @@
 """Builds the project's Dockerfile with buildah, on base images that need no registry."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -56,6 +57,12 @@ def dcgm_context() -> Iterator[Path]:
 
 def build_images() -> Path:
     """Returns a folder in the OCI layout that holds the three images. Unchanged source builds nothing."""
+    with (cache_dir() / "images.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # sandboxes that run side by side share the images
+        return _build_images()
+
+
+def _build_images() -> Path:
     layout = cache_dir() / "images/layout"
     stamp = layout.with_name("built")
     with build_context() as context:
@@ -156,7 +163,3 @@ def _export(layout: Path) -> None:
 
 def _hex(digest: str) -> str:
     return digest.removeprefix("sha256:")
-
-
-if __name__ == "__main__":
-    build_images()

@@ -1,4 +1,4 @@
-"""The sandbox's processes, and the lock that allows one sandbox at a time."""
+"""The sandbox's processes, and the lock that allows one sandbox of each name at a time."""
 
 import fcntl
 import os
@@ -13,10 +13,11 @@ from typing import Any, TextIO
 
 from gpugate.util.errors import GpugateError
 from sandbox import janitor
-from sandbox.paths import cache_dir, log_dir, run_dir
+from sandbox.paths import log_dir, run_dir, sandbox_dir
 from sandbox.shell import console, wait_for
 
 Command = Sequence[str | Path]
+Launcher = Callable[..., "subprocess.Popen[bytes]"]  # `subprocess.Popen`, or something that works like it
 
 
 def python(module: str, *arguments: str | Path) -> Command:
@@ -27,16 +28,23 @@ def python(module: str, *arguments: str | Path) -> Command:
 class Process:
     """A command in a process group of its own, with its output in a log file. It can be started again."""
 
-    def __init__(self, owner: "Processes", name: str, command: Command, **options: Any) -> None:
+    def __init__(
+        self,
+        owner: "Processes",
+        name: str,
+        command: Command,
+        launcher: Launcher = subprocess.Popen,
+        **options: Any,
+    ) -> None:
         self.name, self.command = name, command
         self.log_file = log_dir() / f"{name}.log"
-        self._owner, self._options = owner, options
+        self._owner, self._launcher, self._options = owner, launcher, options
         self.start()
 
     def start(self) -> None:
         with self.log_file.open("ab") as log:
             options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **self._options}
-            self.popen = subprocess.Popen(self.command, start_new_session=True, **options)
+            self.popen = self._launcher(self.command, start_new_session=True, **options)
         self._ended = False
         self._owner.tell_janitor(f"+{self.pid}")
 
@@ -84,7 +92,7 @@ class Process:
 
 
 def _lock_file() -> TextIO:
-    return (cache_dir() / "sandbox.lock").open("w")
+    return (sandbox_dir() / "sandbox.lock").open("w")
 
 
 def sweep_if_idle() -> None:

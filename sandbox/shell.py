@@ -59,14 +59,19 @@ def progress(doing: str) -> Iterator[None]:
     console.print(f"  done in {time.monotonic() - started:.1f} s", style="dim")
 
 
-_given: set[int] = set()
+_ports_given: set[int] = set()
 
 
 def free_port() -> int:
-    """Never the same twice, as a port stays free until its program has started."""
+    """Returns a port of loopback for a program that is about to start, and never the same port twice.
+
+    A connection that was just closed stays on the port for a minute (TIME_WAIT). Meanwhile the kernel gives
+    the port to nobody else, such as another sandbox, but a server that sets SO_REUSEADDR can bind it.
+    """
     while True:
-        with socket.create_server(("127.0.0.1", 0)) as server:
+        with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
             port: int = server.getsockname()[1]
-        if port not in _given:
-            _given.add(port)
+            server.accept()[0].close()
+        if port not in _ports_given:
+            _ports_given.add(port)
             return port

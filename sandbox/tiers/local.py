@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +19,13 @@ from sandbox.control_plane import ControlPlane
 from sandbox.copied_reports import CopiedReports
 from sandbox.hardware.machine import Machine
 from sandbox.paths import CHART, run_dir
-from sandbox.processes import Process, python
+from sandbox.processes import Launcher, Process, python
 from sandbox.shell import free_port, progress, wait_for
 
 AGENTS_AT_START = 8  # any further node starts with a copy of a report
 _WEBHOOK_CONFIGURATION = "MutatingWebhookConfiguration"
 _POLICY_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
+_CRD, _CRDS = "CustomResourceDefinition", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _OWN_KINDS = (MAINTENANCES, REQUESTS, GPUNODES, HISTORIES)
 _NEEDS_PODS = {"DaemonSet", "Deployment", "PodDisruptionBudget", "Service", _WEBHOOK_CONFIGURATION}
 
@@ -63,6 +65,8 @@ class LocalCluster(Cluster):
     # Nothing listens there unless a caller starts a hostengine, and no name is ever looked up.
     hardware_values: ClassVar[Json] = {"dcgm": {"addresses": ["127.0.0.1:1"]}}
     _copied_reports: CopiedReports | None = None
+    _applied_crds: tuple[list[Json], list[str]] | None = None
+    controller_launcher: Launcher | None = None  # the tests have a faster way than a new interpreter
 
     def _start(self) -> None:
         self.services: list[Service] = []
@@ -109,17 +113,29 @@ class LocalCluster(Cluster):
         super().close()
 
     def apply_chart(self, values: Json | None = None) -> None:
-        """All of the chart that needs no pod: the CRD, accounts, roles, policies and settings."""
-        self.kubectl("apply", "--server-side", "--force-conflicts", f"--filename={CHART / 'crds'}")
+        """Applies all of the chart that needs no pod: the CRDs, accounts, roles, policies and settings."""
         objects = self.render(merged(self.values, values or {}))
-        self.apply(*(each for each in objects if each["kind"] not in _NEEDS_PODS))
+        self._apply_crds([obj for obj in objects if obj["kind"] == _CRD])
+        self.apply(*(obj for obj in objects if obj["kind"] not in {*_NEEDS_PODS, _CRD}))
         # As Helm would, remove the policies that these values do not have.
         kept = {
-            each["metadata"]["name"] for each in objects if each["kind"] == "ValidatingAdmissionPolicyBinding"
+            obj["metadata"]["name"] for obj in objects if obj["kind"] == "ValidatingAdmissionPolicyBinding"
         }
-        for name in {each["metadata"]["name"] for each in self.api.items(_POLICY_BINDINGS)} - kept:
-            self.api.delete(f"{_POLICY_BINDINGS}/{name}")
+        for binding in list(self.api.items(_POLICY_BINDINGS)):
+            if binding["metadata"]["name"] not in kept:
+                self.api.delete(f"{_POLICY_BINDINGS}/{binding['metadata']['name']}")
         wait_for("gpugate's kinds to be served", lambda: all(map(self.api.find, _OWN_KINDS)))
+
+    def _apply_crds(self, templated: list[Json]) -> None:
+        """Applies the CRDs, unless nothing has changed them since the last time. They are large and slow."""
+        if self._applied_crds == (templated, self._crd_versions()):
+            return
+        self.kubectl("apply", "--server-side", "--force-conflicts", f"--filename={CHART / 'crds'}")
+        self.apply(*templated)
+        self._applied_crds = (templated, self._crd_versions())
+
+    def _crd_versions(self) -> list[str]:
+        return [crd["metadata"]["resourceVersion"] for crd in self.api.items(_CRDS)]
 
     def route_webhook(self, port: int, values: Json | None = None) -> None:
         """Applies the chart's webhook configuration, and points its Service at a local port."""
@@ -211,7 +227,10 @@ class LocalCluster(Cluster):
         env = service_variables(component)
         env |= {"TMPDIR": str(run_dir())}  # a killed service cannot remove its own temporary files
         env |= {"PYTHONPATH": str(source)} if source else {}
-        service = Service(self.processes.spawn(name, command, env), metrics_port, port)
+        launcher: Launcher = subprocess.Popen
+        if component == "controller" and self.controller_launcher and not source:
+            launcher = self.controller_launcher
+        service = Service(self.processes.spawn(name, command, env, launcher=launcher), metrics_port, port)
         self.services.append(service)
         if wait:
             service.wait_until_ready()
@@ -230,6 +249,8 @@ class LocalCluster(Cluster):
             namespaced(NAMESPACE, "pods"),
             NODES,
             *_OWN_KINDS,
+            namespaced(NAMESPACE, "events"),
+            namespaced("default", "events"),  # those of the nodes
         ):
             self.api.delete(collection, {"gracePeriodSeconds": 0, "propagationPolicy": "Background"})
         while self.machines:

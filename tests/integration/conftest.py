@@ -1,18 +1,19 @@
 import pytest
 
 from sandbox.tiers.local import LocalCluster
+from tests.integration.forked_controller import ForkedController
 from tests.releases import LAST_RELEASE, extract_release
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "dra: needs DRA's API, which Kubernetes 1.32 serves only on request")
-    config.addinivalue_line("markers", "slow: `make test` leaves it out, and `make test-all` runs it")
 
 
 @pytest.fixture(scope="session")
 def shared_cluster():
     """For fixtures of a wider scope than one test, which call `reset()` themselves when they end."""
     with LocalCluster() as cluster:
+        cluster.controller_launcher = ForkedController
         cluster.apply_chart()
         yield cluster
 

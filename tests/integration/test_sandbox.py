@@ -6,7 +6,8 @@ from gpugate.kube.client import GPUNODES, namespaced
 from sandbox.cluster import GPU, node_models
 from sandbox.incidents import lifecycle
 from sandbox.shell import wait_for
-from sandbox.tiers.local import AGENTS_AT_START
+
+AGENTS_AT_START = 2  # one of each model
 
 
 def test_the_scheduler_places_a_gpu_pod_on_the_node_that_has_gpus(cluster, namespace):
@@ -36,6 +37,7 @@ def test_a_reboot_with_no_kubelet_ends_a_fault_that_it_cures(cluster, stage):
 def test_a_copied_report_is_what_a_real_agent_would_say_and_a_fault_brings_that_agent(
     cluster, stage, monkeypatch
 ):
+    monkeypatch.setattr("sandbox.tiers.local.AGENTS_AT_START", AGENTS_AT_START)
     monkeypatch.setattr(cluster, "node_models", node_models(AGENTS_AT_START + 2))
     *_, untouched, faulty = cluster.node_models
 

@@ -5,7 +5,7 @@ from gpugate.kube.client import namespaced
 from sandbox.cluster import NAMESPACE
 from sandbox.scenes import all_scenes
 
-SLOW = ["nvlink-domain"]  # it starts 18 agents
+SLOW = ["bad-driver", "nvlink-domain"]  # each starts a fleet of agents
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,9 @@ import pytest
 from sandbox.paths import PROJECT
 from sandbox.shell import run
 
+# The checkout must not be found, and a module is compiled only when it is first used.
+UNWANTED_VARIABLES = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
@@ -26,11 +29,13 @@ def gpugate(tmp_path_factory, wheel):
 
 
 def install(home, wheel, constraints):
-    run(sys.executable, "-m", "venv", home / "venv")
-    run(home / "venv/bin/pip", "install", "--no-compile", f"--constraint={constraints}", wheel, timeout=600)
+    """Installs the wheel into a new environment, and returns a function that runs its `gpugate`."""
+    run(sys.executable, "-m", "venv", "--without-pip", home / "venv")
+    pip = (sys.executable, "-m", "pip", f"--python={home / 'venv/bin/python'}")
+    run(*pip, "install", "--no-compile", f"--constraint={constraints}", wheel, timeout=600)
 
     def call(*arguments):
-        env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+        env = {key: value for key, value in os.environ.items() if key not in UNWANTED_VARIABLES}
         command = [home / "venv/bin/gpugate", *arguments]
         done = subprocess.run(command, cwd=home, env=env, capture_output=True, text=True, timeout=280)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -68,9 +73,10 @@ def test_a_sandbox_stays_up_takes_a_fault_and_goes_down(gpugate):
     assert "No sandbox" in gpugate("sandbox", "down")
 
 
+@pytest.mark.slow
 def test_all_three_services_work_with_the_oldest_dependencies_that_are_allowed(tmp_path, wheel):
     wanted = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
-    floors = [re.fullmatch(r"([\w-]+)(?:\[\w+\])?>=([\d.]+)(?:,.*)?", each).groups() for each in wanted]
+    floors = [re.fullmatch(r"([\w-]+)(?:\[\w+\])?>=([\d.]+)(?:,.*)?", line).groups() for line in wanted]
     (tmp_path / "floors.txt").write_text("".join(f"{name}=={version}\n" for name, version in floors))
 
     gpugate = install(tmp_path, wheel, tmp_path / "floors.txt")

@@ -72,6 +72,7 @@ def until_failing(site, *expected, flags=()):
         failures = {name: each for name, each in found.items() if each["outcome"] == "failed"}
         if set(failures) == set(expected) or time.monotonic() > deadline:
             break
+        time.sleep(0.3)
     assert set(failures) == set(expected), json.dumps(found, indent=1)
     assert all(each["fix"] for each in failures.values())
     return " ".join([found[expected[0]]["message"], *found[expected[0]]["details"]]) if expected else ""
