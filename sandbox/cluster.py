@@ -217,7 +217,7 @@ class Cluster(ABC):
     def condition(self, node: str, kind: str) -> str | None:
         """`True`, `False`, `Unknown`, or None when the node has no such condition."""
         conditions = self.node(node)["status"].get("conditions", [])
-        return next((each["status"] for each in conditions if each["type"] == kind), None)
+        return next((condition["status"] for condition in conditions if condition["type"] == kind), None)
 
     def taints(self, node: str) -> set[str]:
         return {taint["key"] for taint in self.node(node)["spec"].get("taints", [])}

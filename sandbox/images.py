@@ -155,7 +155,7 @@ def _export(layout: Path) -> None:
     used = set()
     for entry in json.loads((layout / "index.json").read_text())["manifests"]:
         manifest = json.loads((blobs / _hex(entry["digest"])).read_text())
-        used |= {_hex(each["digest"]) for each in (entry, manifest["config"], *manifest["layers"])}
+        used |= {_hex(blob["digest"]) for blob in (entry, manifest["config"], *manifest["layers"])}
     for blob in blobs.iterdir():
         if blob.name not in used:
             blob.unlink()

@@ -60,19 +60,20 @@ def _prepare(api: Api, machine: Machine, claim: bytes) -> bytes:
         api.get(namespaced(text(claim, 1), "resourceclaims", text(claim, 3), group=API)),
     )
     results = found["status"]["allocation"]["devices"]["results"]
-    environment = gpu_environment([_devices(machine)[each["device"]] for each in results])
+    environment = gpu_environment([_devices(machine)[result["device"]] for result in results])
     edits = {
         "env": [f"{name}={value}" for name, value in environment.items()],
         "mounts": [
             {"hostPath": str(machine.libraries), "containerPath": LIBRARIES, "options": ["ro", "bind"]}
         ],
     }
-    devices = [{"name": f"{uid}-{each['device']}", "containerEdits": edits} for each in results]
+    devices = [{"name": f"{uid}-{result['device']}", "containerEdits": edits} for result in results]
     (_CDI / f"{uid}.json").write_text(json.dumps({"cdiVersion": "0.5.0", "kind": _KIND, "devices": devices}))
     fields = (
-        (each["request"], each["pool"], each["device"], f"{_KIND}={uid}-{each['device']}") for each in results
+        (result["request"], result["pool"], result["device"], f"{_KIND}={uid}-{result['device']}")
+        for result in results
     )
-    return b"".join(encode(1, *(encode(n, value) for n, value in enumerate(each, 1))) for each in fields)
+    return b"".join(encode(1, *(encode(n, value) for n, value in enumerate(device, 1))) for device in fields)
 
 
 def _unprepare(claim: bytes) -> bytes:
@@ -82,7 +83,7 @@ def _unprepare(claim: bytes) -> bytes:
 
 def _for_each_claim(answer: Callable[[bytes], bytes], request: bytes) -> bytes:
     return b"".join(
-        encode(1, encode(1, text(each, 2)), encode(2, answer(each))) for each in values(request, 1)
+        encode(1, encode(1, text(claim, 2)), encode(2, answer(claim))) for claim in values(request, 1)
     )
 
 

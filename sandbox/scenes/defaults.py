@@ -28,9 +28,11 @@ def _start_job(stage: Stage, team: str, name: str, spec: Json) -> None:
 
 def _failure(stage: Stage, team: str) -> CheckResult | None:
     ended = (
-        each for pod in stage.cluster.api.items(namespaced(team, "pods")) for each in results(pod).values()
+        result
+        for pod in stage.cluster.api.items(namespaced(team, "pods"))
+        for result in results(pod).values()
     )
-    return next((each for each in ended if each.verdict is Verdict.UNHEALTHY), None)
+    return next((result for result in ended if result.verdict is Verdict.UNHEALTHY), None)
 
 
 def black_hole(stage: Stage) -> None:
@@ -137,7 +139,7 @@ def _play_wrong_floor(stage: Stage) -> None:
         share = (result.busbw or 0) / (result.floor or 1)
         stage.check(f"at {result.busbw:.0f} GB/s, {1 - share:.0%} under the floor", 0.75 < share < 0.85)
     stage.expect("the gauge behind the alert GpugateFloorUnproven counts both", lambda: under_floor() == 2)
-    stage.check("no node has been held", not any(each.entries() for each in histories.values()))
+    stage.check("no node has been held", not any(history.entries() for history in histories.values()))
 
     stage.act("Collapse the NVLinks of h100, and run another Job there")
     stage.delete_namespaces()

@@ -64,7 +64,7 @@ def bad_driver(stage: Stage) -> None:
 
     def announcements() -> list[Json]:
         events = cluster.api.items("/api/v1/events", {"fieldSelector": "reason=CorrelatedFault"})
-        return [each for each in events if each["involvedObject"]["name"] in _FLEET]
+        return [event for event in events if event["involvedObject"]["name"] in _FLEET]
 
     _add_busy_nodes(stage, team)
     stage.act(f"In the mode drain, let Xid 119 reach {len(_FLEET)} busy nodes, one after another")

@@ -104,7 +104,7 @@ def gang_in_order(stage: Stage) -> None:
     stage.act("Create the two workers")
     workers = start(("worker-1", "h100"), ("worker-2", "a100"))
     stage.check(
-        "they have tested each other", all(each and each.verdict is Verdict.HEALTHY for each in workers)
+        "they have tested each other", all(result and result.verdict is Verdict.HEALTHY for result in workers)
     )
 
 

@@ -24,12 +24,13 @@ def preflight(stage: Stage) -> None:
     stage.act(f"Create a pod with 4 GPUs and RDMA in a namespace labelled {names.PREFLIGHT_LABEL}=enabled")
     pod = stage.create_pod(team, "train", pod_spec(gpus=4, rdma=True))
     limits = {
-        each["name"]: each["resources"].get("limits", {}) for each in pod["spec"].get("initContainers", [])
+        container["name"]: container["resources"].get("limits", {})
+        for container in pod["spec"].get("initContainers", [])
     }
     containers = [names.CONTAINER_PREFIX + check for check in DEFAULT_CHECKS]
     stage.quote(pod["metadata"].get("annotations", {}).get(SKIPPED_ANNOTATION, ""))
     stage.check(f"it got the init containers {', '.join(containers)}", list(limits) == containers)
-    no_device = all(each.keys().isdisjoint((GPU, RDMA)) for each in limits.values())
+    no_device = all(limit.keys().isdisjoint((GPU, RDMA)) for limit in limits.values())
     stage.check("none asks for a device: the node's runner does the testing", no_device)
 
     if stage.cluster.has_kubelets:

@@ -25,7 +25,7 @@ def _expect_move(stage: Stage, namespace: str, old: Json) -> None:
         events = stage.cluster.api.items(namespaced(namespace, "events"), {"fieldSelector": "reason=Evicted"})
         name = old["metadata"]["name"]
         return any(
-            each["involvedObject"]["kind"] == "Deployment" and name in each["message"] for each in events
+            event["involvedObject"]["kind"] == "Deployment" and name in event["message"] for event in events
         )
 
     stage.expect("the running pod is evicted, and its Deployment is told why", evicted)

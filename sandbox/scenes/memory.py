@@ -62,7 +62,7 @@ def _mark(stage: Stage, node: str) -> str | None:
 def _swap(stage: Stage, gpu: int) -> None:
     machines = [stage.cluster.machines[node] for node in ("h100", "a100")]
     keys = (f"gpu.{gpu}.uuid", f"gpu.{gpu}.serial")
-    identities = [{key: each.state()[key] for key in keys} for each in machines]
+    identities = [{key: machine.state()[key] for key in keys} for machine in machines]
     for machine, identity in zip(machines, reversed(identities), strict=True):
         machine.set(identity)
         machine.reinstall_driver()
@@ -139,7 +139,9 @@ def rma(stage: Stage) -> None:
         page = stage.gpugate("report", serial, f"--file={path}")
         stage.quote(page)
     with tarfile.open(path) as archive:
-        texts = {each.name: file.read().decode() for each in archive if (file := archive.extractfile(each))}
+        texts = {
+            member.name: file.read().decode() for member in archive if (file := archive.extractfile(member))
+        }
     everything = "".join(texts.values())
     stage.check(
         "its page names the candidate", f"{serial} is an RMA candidate" in page and "approved" not in page
@@ -209,9 +211,9 @@ def maintenance(stage: Stage) -> None:
 
     def received() -> list[str]:
         own = {
-            each["id"]: each["data"]["reason"]
-            for each in cluster.notifications()
-            if each["subject"] == "h100"
+            notification["id"]: notification["data"]["reason"]
+            for notification in cluster.notifications()
+            if notification["subject"] == "h100"
         }
         return list(own.values())[-len(history.reasons()) :]
 

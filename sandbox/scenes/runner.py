@@ -32,7 +32,7 @@ def restart_kubelet(stage: Stage, node: str) -> None:
     wait_for("the restart", lambda: not request.exists())
 
     def admits_a_device() -> bool:
-        pod = stage.find_pod(namespace, lambda each: each["status"].get("phase") != "Failed")
+        pod = stage.find_pod(namespace, lambda pod: pod["status"].get("phase") != "Failed")
         if pod is None:
             witness = {"metadata": {"generateName": "witness-"}, "spec": pod_spec(gpus=0, rdma=True, on=node)}
             cluster.api.create(namespaced(namespace, "pods"), witness)

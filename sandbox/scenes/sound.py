@@ -55,7 +55,7 @@ def _run_checked_pod(stage: Stage, team: str, node: str) -> None:
     stage.create_pod(team, f"train-{node}", pod_spec(rdma=True, on=node), {DRAIN_ANNOTATION: "evict"})
     pod = stage.expect(
         f"a checked pod runs on {node}",
-        lambda: stage.find_pod(team, lambda each: is_running(each) and node_of(each) == node),
+        lambda: stage.find_pod(team, lambda pod: is_running(pod) and node_of(pod) == node),
     )
     verdicts = {check: result.verdict for check, result in results(pod).items()}
     stage.check("all of its checks passed", verdicts == dict.fromkeys(DEFAULT_CHECKS, Verdict.HEALTHY))
@@ -79,7 +79,7 @@ def sound_fleet(stage: Stage) -> None:
         for node in nodes:
             _run_checked_pod(stage, team, node)
         time.sleep(max(0, seen + _LONGER_THAN_ANY_DEBOUNCE - time.monotonic()))
-        stage.check("no node has been held", not any(each.entries() for each in histories.values()))
+        stage.check("no node has been held", not any(history.entries() for history in histories.values()))
 
         stage.act(
             "Amid that noise, let a GPU's firmware on h100 time out (Xid 119), which DCGM never forgets"

@@ -77,12 +77,12 @@ def _gpu_operator(stage: Stage) -> Iterator[str]:
 
 def _has_no_engine(stage: Stage, node: str) -> bool:
     watches = stage.cluster.api.get(f"{GPUNODES}/{node}")["status"]["watches"]
-    return any(each["name"] == "dcgm" and each.get("applicable") is False for each in watches)
+    return any(watch["name"] == "dcgm" and watch.get("applicable") is False for watch in watches)
 
 
 def _is_left_as_it_was(node: Json) -> bool:
     marks = {names.HELD_LABEL, names.SKIP_UPGRADE_LABEL} & node["metadata"]["labels"].keys()
-    taints = {each["key"] for each in node["spec"].get("taints", ())} - {names.PROBATION_TAINT}
+    taints = {taint["key"] for taint in node["spec"].get("taints", ())} - {names.PROBATION_TAINT}
     return not (marks or node["spec"].get("unschedulable") or taints)
 
 

@@ -58,7 +58,7 @@ def silent_corruption(stage: Stage, annotations: Json | None = None) -> None:
 def slow_gpu(stage: Stage) -> None:
     def status() -> Json:
         nodes = json.loads(stage.gpugate("status", "-o", "json"))["nodes"]
-        return dict(next(each for each in nodes if each["name"] == "h100"))
+        return dict(next(node for node in nodes if node["name"] == "h100"))
 
     def runs_so_far() -> int:
         latest = lifecycle(stage.cluster, "h100").run
@@ -86,9 +86,12 @@ def idle_test(stage: Stage) -> None:
 
     def under_load() -> Json | None:
         pods = (pod for pod in cluster.api.items(namespaced(NAMESPACE, "pods")) if node_of(pod) == "h100")
-        statuses = ((pod, each) for pod in pods for each in pod["status"].get("initContainerStatuses", ()))
+        statuses = (
+            (pod, status) for pod in pods for status in pod["status"].get("initContainerStatuses", ())
+        )
         return next(
-            (pod for pod, each in statuses if "dcgm" in each["name"] and "running" in each["state"]), None
+            (pod for pod, status in statuses if "dcgm" in status["name"] and "running" in status["state"]),
+            None,
         )
 
     stage.act("Turn idle tests on, with DCGM's diagnostic taking a minute on h100")

@@ -62,7 +62,7 @@ def start_job(stage: Stage, team: str, name: str, spec: Json) -> Json:
 
 def _told(stage: Stage, team: str, reason: str) -> dict[str, str]:
     events = stage.cluster.api.items(namespaced(team, "events"), {"fieldSelector": f"reason={reason}"})
-    return {each["involvedObject"]["name"]: each["involvedObject"]["kind"] for each in events}
+    return {event["involvedObject"]["name"]: event["involvedObject"]["kind"] for event in events}
 
 
 def xid_under_job(stage: Stage) -> None:
@@ -105,9 +105,9 @@ def xid_under_job(stage: Stage) -> None:
 
 
 def _containers(stage: Stage, pods: list[Json]) -> list[str | None]:
-    found = (stage.pod(each["metadata"]["namespace"], each["metadata"]["name"]) for each in pods)
+    found = (stage.pod(pod["metadata"]["namespace"], pod["metadata"]["name"]) for pod in pods)
     return [
-        each["status"]["containerStatuses"][0]["containerID"] if is_running(each) else None for each in found
+        pod["status"]["containerStatuses"][0]["containerID"] if is_running(pod) else None for pod in found
     ]
 
 
@@ -183,7 +183,9 @@ def _on_the_dra_node(stage: Stage, team: str) -> None:
         "the node is verified and back", lambda: history.find("Verified") and not stage.is_held("dra")
     )
     incident = lifecycle(cluster, "dra").last_incident
-    stage.check("it was that GPU alone", incident and [each.gpus for each in incident.attempts] == [(uuid,)])
+    stage.check(
+        "it was that GPU alone", incident and [attempt.gpus for attempt in incident.attempts] == [(uuid,)]
+    )
     stage.check("the first pod has kept its container", _containers(stage, [neighbour]) == before)
     pod = stage.expect("the Deployment's pod runs", lambda: stage.find_pod(team, _is_training))
     stage.check("it has passed its checks", results(pod).keys() == set(DEFAULT_CHECKS))

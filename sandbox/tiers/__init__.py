@@ -17,6 +17,6 @@ def new_cluster(tier: str | None, *, nodes: int = DEFAULT_NODES, chart_defaults:
     from sandbox.tiers.kind import KindCluster
     from sandbox.tiers.local import LocalCluster
 
-    classes: dict[str, type[Cluster]] = {each.tier: each for each in (LocalCluster, FullCluster, KindCluster)}
+    classes: dict[str, type[Cluster]] = {kind.tier: kind for kind in (LocalCluster, FullCluster, KindCluster)}
     chosen = classes[tier or ("full" if os.geteuid() == 0 else "control-plane")]
     return chosen(nodes=nodes, chart_defaults=chart_defaults)

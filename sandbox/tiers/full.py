@@ -102,19 +102,17 @@ class FullCluster(InstalledCluster):
                 self._remove_node(name)
 
     def _is_served(self, name: str) -> bool:
-        pods = [each for part in ("agent", "runner") for each in self.service_pods(part)]
+        pods = [pod for part in ("agent", "runner") for pod in self.service_pods(part)]
         states = [
-            each["status"].get("containerStatuses", [])
-            for each in pods
-            if each["spec"].get("nodeName") == name
+            pod["status"].get("containerStatuses", []) for pod in pods if pod["spec"].get("nodeName") == name
         ]
-        ready = sum(each["ready"] for found in states for each in found)
+        ready = sum(status["ready"] for found in states for status in found)
         return ready == len(("agent", "runner")) and self.condition(name, Condition.DEVICE) == "False"
 
     def _remove_node(self, name: str) -> None:
         with self._power:
             node = self.nodes[name]
-            self.nodes = {key: each for key, each in self.nodes.items() if key != name}
+            self.nodes = {key: other for key, other in self.nodes.items() if key != name}
             node.power_off()
         self.api.delete(f"{NODES}/{name}")
         self.api.delete(f"/apis/{API}/resourceslices/{name}-{DRA_DRIVER}")

@@ -141,7 +141,7 @@ class LocalCluster(Cluster):
         """Applies the chart's webhook configuration, and points its Service at a local port."""
         metadata = {"name": "gpugate-webhook", "namespace": NAMESPACE}
         spec = {"type": "ExternalName", "externalName": "localhost"}
-        configurations = [each for each in self.render(values) if each["kind"] == _WEBHOOK_CONFIGURATION]
+        configurations = [obj for obj in self.render(values) if obj["kind"] == _WEBHOOK_CONFIGURATION]
         for configuration in configurations:
             for webhook in configuration["webhooks"]:
                 webhook["clientConfig"]["service"]["port"] = port

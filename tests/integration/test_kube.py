@@ -84,9 +84,9 @@ def test_helm_refuses_an_unknown_value_by_name(cluster):
 def test_only_what_works_on_the_gpus_is_privileged(cluster):
     privileged = {
         container["name"]: container["securityContext"].get("privileged", False)
-        for each in cluster.render()
-        if each["kind"] in ("DaemonSet", "Deployment")
-        for container in each["spec"]["template"]["spec"]["containers"]
+        for obj in cluster.render()
+        if obj["kind"] in ("DaemonSet", "Deployment")
+        for container in obj["spec"]["template"]["spec"]["containers"]
     }
 
     assert privileged == {"agent": True, "runner": True, "controller": False, "webhook": False}
@@ -96,7 +96,7 @@ def test_a_nodes_pods_are_listed_without_a_scan_of_etcd(cluster):
     def scans():
         lines = cluster.api.text("/metrics").splitlines()
         return [
-            each for each in lines if each.startswith("apiserver_storage_list_total") and '"pods"' in each
+            line for line in lines if line.startswith("apiserver_storage_list_total") and '"pods"' in line
         ]
 
     before, query = scans(), {"fieldSelector": "spec.nodeName=n7"}

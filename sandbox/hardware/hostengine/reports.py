@@ -102,7 +102,7 @@ def _entry(passed: str, warnings: list[Json], **identity: object) -> Json:
 
 def _test_v4(state: State, test: str, passed: str, errors: Mapping[int, str]) -> Json:
     found = {number: _warnings(error, test, number) for number, error in errors.items()}
-    every = [each for some in found.values() for each in some]
+    every = [error for some in found.values() for error in some]
     return {
         "results": [
             _entry(passed, found[n], entity_group="GPU", entity_group_id=1, entity_id=n) for n in found
@@ -174,7 +174,7 @@ def _entity(incidents: list[str]) -> Json:
         for system, found in systems.items()
     }
     return {
-        "value": _worst(str(each["value"]) for each in errors.values()),
+        "value": _worst(str(error["value"]) for error in errors.values()),
         "children": {"Errors": {"children": errors}},
     }
 

@@ -47,7 +47,9 @@ def test_the_documented_policy_retries_a_failed_check_or_a_crash_but_not_for_eve
 
     def ended():
         conditions = cluster.api.get(f"{jobs}/train")["status"].get("conditions", [])
-        return {each["reason"] for each in conditions if each["type"] in ("Complete", "Failed")}
+        return {
+            condition["reason"] for condition in conditions if condition["type"] in ("Complete", "Failed")
+        }
 
     assert wait_for("the Job to end", ended, 150) == {ending}
     found = cluster.api.items(namespaced(namespace, "pods"))

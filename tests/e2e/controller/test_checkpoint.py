@@ -13,7 +13,7 @@ from sandbox.workloads import is_running, pod_spec
 def documented_pod():
     blocks = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs/jobs.md").read_text(), re.DOTALL)
     documented, spec = (
-        yaml.safe_load(next(each for each in blocks if "downwardAPI" in each)),
+        yaml.safe_load(next(block for block in blocks if "downwardAPI" in block)),
         pod_spec(on="h100"),
     )
     program = (PROJECT / "examples/workloads/checkpoint.py").read_text()

@@ -25,7 +25,7 @@ def test_a_pod_that_has_yet_to_start_leaves_a_held_node_at_no_cost_and_a_running
         return lambda: stage.find_pod(team, wanted)
 
     def downloads(pod):
-        return any("running" in each["state"] for each in pod["status"].get("initContainerStatuses", []))
+        return any("running" in status["state"] for status in pod["status"].get("initContainerStatuses", []))
 
     wait_for("the download", of_the_job("h100", downloads))
     wait_for("the other pod", lambda: is_running(stage.pod(team, "running")))

@@ -79,7 +79,7 @@ class Prometheus:
         config = {
             "global": {"evaluation_interval": "1s"},
             "rule_files": ["rules.json"],
-            "scrape_configs": [_scrape_config(each, cluster.api) for each in monitors],
+            "scrape_configs": [_scrape_config(monitor, cluster.api) for monitor in monitors],
         }
         (folder / "config.json").write_text(json.dumps(config))
         self._inside, self._address = cluster.network.inside, f"127.0.0.1:{port}"
@@ -95,7 +95,9 @@ class Prometheus:
         """For each query, its samples as (labels, value)."""
         url = f"http://{self._address}/api/v1/query"
         answers = run(*self._inside, sys.executable, "-I", "-c", _ASK, url, stdin=json.dumps(queries))
-        return [[(each["metric"], float(each["value"][1])) for each in one] for one in json.loads(answers)]
+        return [
+            [(sample["metric"], float(sample["value"][1])) for sample in one] for one in json.loads(answers)
+        ]
 
     def values(self, *queries):
         """The one value of each query; None for any other number of samples."""

@@ -79,7 +79,7 @@ def test_every_panel_has_data_and_follows_the_fleet(cluster, stage, namespace, o
     wait_for("the alert to end", lambda: ("GpugateNodeHeld", "h100") not in alerts(), every=0.5)
 
     def without_data():
-        asked = [query for each in panels.values() for query in each]
+        asked = [query for queries in panels.values() for query in queries]
         answers = zip(asked, prometheus.ask(*asked), strict=True)
         return [query for query, samples in answers if all(math.isnan(value) for _, value in samples)]
 

@@ -126,7 +126,7 @@ def test_a_standing_fault_fails_the_checks_of_its_own_gpus_on_a_node_that_is_not
 
     bad = cluster.machines["h100"].uuids()[5]
     ended = [result_of(stage, namespace, name, names.NVML) for name in "ab"]
-    assert sorted((bad in each.gpus, each.code, each.failed) for each in ended) == [
+    assert sorted((bad in result.gpus, result.code, result.failed) for result in ended) == [
         (False, "", ()),
         (True, "Xid119", (bad,)),
     ]
@@ -156,9 +156,9 @@ def test_eight_pods_that_start_together_are_each_checked_on_their_own_gpu(stage,
         wait_for("each pod", lambda name=f"pod-{index}": is_running(stage.pod(namespace, name)), 120)
         pod = stage.pod(namespace, f"pod-{index}")
         own = wait_for("its log", lambda pod=pod: stage.log(pod, "train")).strip()
-        assert {check: (each.verdict, each.gpus) for check, each in results(pod).items()} == dict.fromkeys(
-            DEFAULT_CHECKS, ("healthy", (own,))
-        )
+        assert {
+            check: (result.verdict, result.gpus) for check, result in results(pod).items()
+        } == dict.fromkeys(DEFAULT_CHECKS, ("healthy", (own,)))
         assert pod["status"]["qosClass"] == "Guaranteed"
 
 

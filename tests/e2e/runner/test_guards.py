@@ -94,9 +94,9 @@ def test_a_check_has_no_privilege_and_only_its_pods_devices_and_ends_with_its_po
     [user] = set(status["Uid"].split())
     assert (int(user) > FIRST_USER, status["NoNewPrivs"]) == (True, "1")
     assert len(list(check.glob("root/dev/nvidia[0-9]"))) == 2
-    assert {each.name for each in check.glob("root/host/root/*")} == {"run", "sys"}
+    assert {path.name for path in check.glob("root/host/root/*")} == {"run", "sys"}
     assert list(check.glob("root/run/secrets/*")) == []
-    given = {each["name"] for each in pod["spec"]["initContainers"][0]["env"]}
+    given = {variable["name"] for variable in pod["spec"]["initContainers"][0]["env"]}
     assert given & variables.keys() == {"NCCL_IB_TC"}
 
     cluster.api.delete(namespaced(namespace, "pods", "train"))
@@ -139,8 +139,8 @@ def test_a_check_outlives_a_restart_of_the_runner(cluster, stage, namespace):
 def test_a_runner_that_does_not_answer_stops_no_pod_and_is_counted(cluster, stage, namespace):
     def counted():
         return sum(
-            cluster.metric(each, "gpugate_runner_unavailable_total")
-            for each in cluster.service_pods("controller")
+            cluster.metric(controller, "gpugate_runner_unavailable_total")
+            for controller in cluster.service_pods("controller")
         )
 
     def is_ready():

@@ -22,7 +22,7 @@ def test_doctor_passes_on_the_installed_chart_as_a_kubectl_plugin(cluster, names
     checks = json.loads(run(tool("kubectl"), "gpugate", "doctor", "-n", "gpugate", "-o", "json", env=env))[
         "checks"
     ]
-    others = {name: each["outcome"] for name, each in checks.items() if each["outcome"] != "ok"}
+    others = {name: check["outcome"] for name, check in checks.items() if check["outcome"] != "ok"}
     assert others.keys() == {"autoscaler", "dra", "remediation", "monitors", "scraping"}
     assert checks["gpus"]["message"] == "16 seen, 16 advertised"
 

@@ -84,7 +84,7 @@ def test_a_pod_that_tolerates_everything_avoids_a_held_node_but_survives_there(c
 
 def test_checks_that_cannot_start_or_that_die_are_counted_and_no_node_is_blamed(cluster, stage, namespace):
     def total(name, **labels):
-        return sum(metric(cluster.fetch(each), name, **labels) for each in cluster.service_pods("controller"))
+        return sum(metric(cluster.fetch(pod), name, **labels) for pod in cluster.service_pods("controller"))
 
     cramped = pod_spec(gpus=1) | {"restartPolicy": "Never"}
     cramped["containers"][0]["resources"]["limits"]["memory"] = "64Mi"

@@ -21,26 +21,26 @@ EXPIRY = "gpugate_webhook_certificate_expiry_timestamp_seconds"
 
 def test_upgrades_rotation_restarts_and_a_killed_replica_lose_no_admission(cluster, namespace, values):
     def expiries():
-        return {metric(cluster.fetch(each), EXPIRY) for each in cluster.service_pods("webhook")}
+        return {metric(cluster.fetch(pod), EXPIRY) for pod in cluster.service_pods("webhook")}
 
     def replaced(old):
         now = cluster.service_pods("webhook")
         ready = all(
             status["ready"]
-            for each in now
-            for status in each["status"].get("containerStatuses", [{"ready": False}])
+            for pod in now
+            for status in pod["status"].get("containerStatuses", [{"ready": False}])
         )
-        return ready and len(now) == 2 and not old & {each["metadata"]["name"] for each in now}
+        return ready and len(now) == 2 and not old & {pod["metadata"]["name"] for pod in now}
 
     def replicas():
-        return {each["metadata"]["name"] for each in cluster.service_pods("webhook")}
+        return {pod["metadata"]["name"] for pod in cluster.service_pods("webhook")}
 
     bundle, before, installed = ca_bundle(cluster), expiries(), merged(cluster.values, values)
-    assert len({each["spec"]["nodeName"] for each in cluster.service_pods("webhook")}) == 2
+    assert len({pod["spec"]["nodeName"] for pod in cluster.service_pods("webhook")}) == 2
 
     with steady_load(cluster, namespace):
         cluster.helm("upgrade", "gpugate", CHART, values=installed)
-        (configuration,) = [each for each in cluster.render(installed) if "webhooks" in each]
+        (configuration,) = [obj for obj in cluster.render(installed) if "webhooks" in obj]
         cluster.kubectl("apply", "--filename=-", stdin=json.dumps(configuration))
         cluster.apply(configuration)
         assert ca_bundle(cluster) == bundle

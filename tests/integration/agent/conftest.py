@@ -35,7 +35,7 @@ class Node:
 
     def conditions(self):
         found = self.cluster.node(self.name)["status"]["conditions"]
-        return {each["type"]: each for each in found if each["type"].endswith("Fault")}
+        return {condition["type"]: condition for condition in found if condition["type"].endswith("Fault")}
 
     def expect(self, condition, status, reason=None):
         def reached():
@@ -62,7 +62,7 @@ class Node:
     def events(self):
         query = {"fieldSelector": f"involvedObject.name={self.name}"}
         events = self.cluster.api.items(namespaced("default", "events"), query)
-        return [each for each in events if each["source"].get("component") == "gpugate-agent"]
+        return [event for event in events if event["source"].get("component") == "gpugate-agent"]
 
     def metric(self, series):
         lines = self.agent.fetch("/metrics").splitlines()

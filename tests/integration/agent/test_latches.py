@@ -36,7 +36,8 @@ def test_no_fault_flips_in_a_restart_and_an_old_line_does_not_return(node, clust
     restart(node)
     for event in cluster.api.watch(NODES, {"resourceVersion": version}, seconds=1):
         found = {
-            each["type"]: each["status"] for each in event["object"].get("status", {}).get("conditions", [])
+            condition["type"]: condition["status"]
+            for condition in event["object"].get("status", {}).get("conditions", [])
         }
         assert event["type"] == "BOOKMARK" or found["GpuXidFault"] == found["GpuThermalFault"] == "True"
     node.expect("GpuXidFault", "True")
@@ -45,15 +46,15 @@ def test_no_fault_flips_in_a_restart_and_an_old_line_does_not_return(node, clust
     latches = wait_for(
         "both latches", lambda: len(f := [x for x in node.report().findings if x.latched]) == 2 and f
     )
-    node.order(acknowledged=[{"key": each.key, "through": each.last_seen} for each in latches])
+    node.order(acknowledged=[{"key": latch.key, "through": latch.last_seen} for latch in latches])
     node.expect("GpuXidFault", "False")
-    wait_for("the report", lambda: not any(each.latched for each in node.report().findings))
+    wait_for("the report", lambda: not any(finding.latched for finding in node.report().findings))
     node.order(acknowledged=[])
     node.agent.process.stop()
     if lose_disk:
         state.unlink()
     restart(node)
-    assert not any(each.latched for each in node.report().findings)
+    assert not any(finding.latched for finding in node.report().findings)
 
 
 def test_a_fault_seen_during_an_outage_survives_a_restart_and_ends_with_a_reboot(node, cluster):

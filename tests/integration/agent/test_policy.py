@@ -10,7 +10,7 @@ from tests.integration.agent.conftest import Node
 
 
 def conditions(*types, **fields):
-    return {"status": {"conditions": [{"type": each, "status": "False", **fields} for each in types]}}
+    return {"status": {"conditions": [{"type": kind, "status": "False", **fields} for kind in types]}}
 
 
 def refusal(call, *arguments):

@@ -11,7 +11,7 @@ WRITES = 'gpugate_agent_writes_total{result="ok",target="%s"}'
 
 def test_a_hot_gpu_shows_in_the_condition_the_report_events_and_metrics(node):
     node.start()
-    statuses = {name: each["status"] for name, each in node.conditions().items()}
+    statuses = {name: condition["status"] for name, condition in node.conditions().items()}
     assert statuses.pop("GpuDcgmFault") == "Unknown"
     assert set(statuses.values()) == {"False"}
     report = wait_for("the inventory", lambda: (found := node.report()).gpus and found.ports and found)
@@ -76,7 +76,9 @@ def test_a_flood_costs_few_writes_and_events_and_its_fatal_line_is_caught(node):
     ]
     node.machine.log(*noise, xid_line(2, 119, "Timeout"), *noise, xid_line(5, 62, "halted"))
 
-    wait_for("both faults", lambda: [each.code for each in node.report().findings] == ["Xid119", "Xid62"])
+    wait_for(
+        "both faults", lambda: [finding.code for finding in node.report().findings] == ["Xid119", "Xid62"]
+    )
     node.expect("GpuXidFault", "True", "Xid119")
     wait_for("the fault's Event", lambda: any(event["reason"] == "Xid62" for event in node.events()))
     assert len(node.events()) <= 12

@@ -213,11 +213,13 @@ class Rig:
         ):
             status[statuses] = [
                 ended(
-                    each,
-                    CheckResult(check=each["command"][-1], verdict=verdict, remedy=remedy, gpus=uuids(node)),
+                    container,
+                    CheckResult(
+                        check=container["command"][-1], verdict=verdict, remedy=remedy, gpus=uuids(node)
+                    ),
                     0 if verdict == "healthy" else names.EXIT_UNHEALTHY,
                 )
-                for each in pod["spec"].get(key, [])
+                for container in pod["spec"].get(key, [])
             ]
         self.api.patch(f"{self.path(pod)}/status", {"status": status})
 
@@ -227,7 +229,7 @@ class Rig:
     def events(self, namespace, kind, name):
         query = {"fieldSelector": f"involvedObject.kind={kind},involvedObject.name={name}"}
         found = self.api.items(namespaced(namespace, "events"), query)
-        return {each["reason"]: each["message"] for each in found}
+        return {event["reason"]: event["message"] for event in found}
 
     def metric(self, sample):
         found = re.search(rf"^{re.escape(sample)} (\S+)$", self.controller.fetch("/metrics"), re.MULTILINE)

@@ -19,7 +19,7 @@ def test_a_release_is_recorded_with_who_and_why(cluster, rig, gpugate):
     assert (status, output.splitlines()[-1]) == (0, "a is released.")
     assert cluster.taints("a") == set()
     assert rig.spec("a").history[-1].message == "released by admin: swapped  [31mthe GPU"
-    assert [each.accepted for each in rig.spec("a").acknowledged] == [True]
+    assert [fault.accepted for fault in rig.spec("a").acknowledged] == [True]
 
 
 def test_a_plain_release_gives_the_node_back_only_once_it_has_passed(rig, gpugate):

@@ -46,7 +46,7 @@ def test_a_template_becomes_a_remediation_named_after_the_node_until_it_has_reco
 ):
     cluster.apply(definition(GROUP, "Fence"), definition(GROUP, "FenceTemplate"))
     fences, templates = (
-        namespaced(namespace, each, group=f"{GROUP}/v1") for each in ("fences", "fencetemplates")
+        namespaced(namespace, plural, group=f"{GROUP}/v1") for plural in ("fences", "fencetemplates")
     )
     wait_for("the resources", lambda: cluster.api.find(fences) and cluster.api.find(templates))
     template = {"apiVersion": f"{GROUP}/v1", "kind": "FenceTemplate", "namespace": namespace, "name": "ipmi"}
@@ -97,6 +97,6 @@ def test_gpugates_own_pod_is_made_from_the_settings_and_never_preempts(cluster, 
     assert pod["metadata"]["annotations"]["k8s.v1.cni.cncf.io/networks"] == "ib"
     assert nvml["resources"]["limits"] == {"nvidia.com/gpu": "8"}
     assert nccl["resources"]["limits"] == {"nvidia.com/gpu": "8", "rdma/ib": "1"}
-    env = {each["name"]: each.get("value") for each in nccl["env"]}
+    env = {variable["name"]: variable.get("value") for variable in nccl["env"]}
     assert (env["NCCL_IB_HCA"], json.loads(env["GPUGATE_REQUEST"])["rdma"]) == ("mlx5", True)
     assert pod["spec"]["containers"][0]["name"] == "gpugate-burn"

@@ -165,7 +165,7 @@ def test_a_controller_without_its_rights_says_so_and_recovers(cluster, rig, gpug
 def test_each_mode_has_the_rights_that_it_needs_and_not_those_of_a_higher_one(cluster, mode):
     cluster.apply_chart(only(mode))
     api = Api.connect(cluster.account_kubeconfig("controller"))
-    needed, most = (needed_rights(Settings(mode=each), NAMESPACE) for each in (mode, "repair"))
+    needed, most = (needed_rights(Settings(mode=name), NAMESPACE) for name in (mode, "repair"))
 
     def is_allowed(right: Right):
         review = {"spec": {"resourceAttributes": right._asdict()}}

@@ -57,7 +57,7 @@ def test_each_entry_arrives_in_order_across_an_outage_and_a_change_of_leader(rig
     rig.crash_and_restart()
     wait_for("the backlog to go", lambda: server.got["/events"][-1][1]["data"]["state"] == "NeedsHuman")
     taken = [body for status, body in server.got["/events"] if status == 200]
-    assert [each["data"]["reason"] for each in taken] == rig.reasons("a")
+    assert [event["data"]["reason"] for event in taken] == rig.reasons("a")
     assert taken[0] == server.got["/events"][0][1]
     [said] = wait_for(
         "the chat", lambda: [body for status, body in server.got.get("/chat", ()) if status == 200]
@@ -204,7 +204,7 @@ def test_a_history_outlives_its_node_and_a_damaged_one_harms_no_other(cluster, r
         assert "has had 0 hardware incidents" in gpugate("history", subject)[1]
     assert "fault,Onlya,,incidents,1" in gpugate("history", "-o", "csv")[1]
     assert "c was written by a later release" in gpugate("history")[1]
-    assert [gpugate("history", each)[0] for each in ("nothing", "a,b", "../nodes", "")] == [2] * 4
+    assert [gpugate("history", name)[0] for name in ("nothing", "a,b", "../nodes", "")] == [2] * 4
 
 
 def test_the_fleets_report_has_the_job_that_was_hit_and_the_nodes_that_have_left(cluster, rig, gpugate):

@@ -90,9 +90,9 @@ def test_a_healthy_fleet_causes_no_writes(cluster, rig):
 
     def versions():
         return [
-            each["metadata"]["resourceVersion"]
+            obj["metadata"]["resourceVersion"]
             for path in (NODES, GPUNODES)
-            for each in cluster.api.items(path)
+            for obj in cluster.api.items(path)
         ]
 
     before = versions()

@@ -69,12 +69,12 @@ def until_failing(site, *expected, flags=()):
     deadline = time.monotonic() + 40
     while True:
         found = checks(site, *flags)
-        failures = {name: each for name, each in found.items() if each["outcome"] == "failed"}
+        failures = {name: check for name, check in found.items() if check["outcome"] == "failed"}
         if set(failures) == set(expected) or time.monotonic() > deadline:
             break
         time.sleep(0.3)
     assert set(failures) == set(expected), json.dumps(found, indent=1)
-    assert all(each["fix"] for each in failures.values())
+    assert all(check["fix"] for check in failures.values())
     return " ".join([found[expected[0]]["message"], *found[expected[0]]["details"]]) if expected else ""
 
 
@@ -203,9 +203,9 @@ def test_monitors_fail_when_the_operator_came_after_the_chart(site):
     )
     try:
         assert "no PodMonitor gpugate-webhook" in until_failing(site, "monitors")
-        for each in site.cluster.render({"metrics": {"monitors": True}}):
-            if each["kind"] == "PodMonitor":
-                site.api.create(namespaced(NAMESPACE, "podmonitors", group=each["apiVersion"]), each)
+        for obj in site.cluster.render({"metrics": {"monitors": True}}):
+            if obj["kind"] == "PodMonitor":
+                site.api.create(namespaced(NAMESPACE, "podmonitors", group=obj["apiVersion"]), obj)
         diagnosis = as_json(site.cluster.kubeconfig, "doctor")
         assert diagnosis["checks"]["monitors"]["outcome"] == "ok"
         # The alerts now tell someone. No node is in the sandbox's pools that drain and repair.
@@ -254,7 +254,7 @@ def test_scraping_is_proven_by_a_real_prometheus(site):
 def test_the_viewer_role_reads_all_but_the_secret_and_cannot_prove_injection(site):
     viewer = user_with(site.cluster, "gpugate-viewer")
     found = as_json(viewer, "doctor")["checks"]
-    assert [name for name, each in found.items() if each["outcome"] == "failed"] == ["injection"]
+    assert [name for name, check in found.items() if check["outcome"] == "failed"] == ["injection"]
     assert "not proven" in found["injection"]["message"]
     assert found["certificate"]["outcome"] == "warning"
     assert "all healthy" in gpugate(viewer, "status").output

@@ -38,10 +38,10 @@ def add_node(cluster, name, offers, report, labels=None):
 def gauges(service):
     families = text_string_to_metric_families(service.fetch("/metrics"))
     return {
-        (each.name, *(each.labels.get(key) for key in ("node", "model"))): each.value
+        (sample.name, *(sample.labels.get(key) for key in ("node", "model"))): sample.value
         for family in families
         if family.name.startswith(("gpugate_node_gpus", "gpugate_fleet_gpus"))
-        for each in family.samples
+        for sample in family.samples
     }
 
 
@@ -51,13 +51,13 @@ def as_gauges(status):
 
     by_node = ("total", "healthy", "held", "allocated", "free")
     return {
-        (name("node", field), each["name"], each["model"]): each["gpus"][field]
-        for each in status["nodes"]
+        (name("node", field), node["name"], node["model"]): node["gpus"][field]
+        for node in status["nodes"]
         for field in by_node
     } | {
-        (name("fleet", field), None, each["model"]): value
-        for each in status["models"]
-        for field, value in each["gpus"].items()
+        (name("fleet", field), None, model["model"]): value
+        for model in status["models"]
+        for field, value in model["gpus"].items()
     }
 
 
@@ -95,8 +95,8 @@ def test_metrics_and_status_give_the_same_counts(cluster, stage):
     try:
         status = as_json(cluster.kubeconfig, "status")
         assert {
-            each["name"]: [each["gpus"][key] for key in ("total", "held", "allocated", "free")]
-            for each in status["nodes"]
+            node["name"]: [node["gpus"][key] for key in ("total", "held", "allocated", "free")]
+            for node in status["nodes"]
         } == {
             "whole": [8, 0, 3, 5],
             "shared": [8, 0, 1.5, 6.5],
@@ -165,7 +165,7 @@ def test_a_namespace_user_learns_why_a_pod_left_a_job(cluster, stage):
 
     wait_for(
         "the eviction",
-        lambda: "Evicted" in [each["reason"] for each in as_json(user, "why", "job/train")["timeline"]],
+        lambda: "Evicted" in [entry["reason"] for entry in as_json(user, "why", "job/train")["timeline"]],
     )
     assert "nvml failed: a GPU is lost" in gpugate(user, "why", "job/train").output
     assert "did not start: a GPU check failed on node n1" in gpugate(user, "why", "pod", name).output

@@ -145,7 +145,7 @@ def test_any_pod_keeps_its_qos_class_and_its_quota_and_limit_range_verdicts(clus
             seen.add((inside, expected))
 
     same_verdicts()
-    free, limited = ({each for home, each in seen if home == inside} for inside, _ in pairs)
+    free, limited = ({outcome for home, outcome in seen if home == inside} for inside, _ in pairs)
     assert free == {"BestEffort", "Burstable", "Guaranteed"}
     assert {"Burstable", 403} <= limited
 
@@ -200,8 +200,8 @@ def test_a_restricted_pod_stays_restricted_and_its_checks_get_no_token(cluster, 
 
     volumes = {volume["name"]: volume for volume in admitted["spec"]["volumes"]}
     assert checks(admitted) == [*ALL, "site"]
-    for each in admitted["spec"]["initContainers"]:
-        kinds = {kind for mount in each["volumeMounts"] for kind in volumes[mount["name"]]}
+    for container in admitted["spec"]["initContainers"]:
+        kinds = {kind for mount in container["volumeMounts"] for kind in volumes[mount["name"]]}
         assert kinds <= {"name", "emptyDir", "downwardAPI"}
     (token,) = admitted["spec"]["containers"][0]["volumeMounts"]
     assert token["mountPath"] == TOKEN_PATH
@@ -251,7 +251,10 @@ def test_claims_of_gpus_are_mirrored_and_other_claims_trigger_nothing(cluster, n
 
     both = using(("gpus", template), ("imex", template))
     assert checks(both) == ALL
-    assert all(each["resources"] == {"claims": [{"name": "gpus"}]} for each in both["spec"]["initContainers"])
+    assert all(
+        container["resources"] == {"claims": [{"name": "gpus"}]}
+        for container in both["spec"]["initContainers"]
+    )
     assert "initContainers" not in using(("imex", template))["spec"]
     assert checks(using(("slice", claim))) == ["nvml"]
 
@@ -329,4 +332,6 @@ def test_clients_that_stall_are_cut_off_and_hold_up_nobody(cluster, webhook, nam
         for client in (silent, in_head):
             while client.recv(4096):  # raises if the server never hangs up
                 pass
-    assert all(check_of(each) for each in dry_run(cluster, namespace, pod())["spec"]["initContainers"])
+    assert all(
+        check_of(container) for container in dry_run(cluster, namespace, pod())["spec"]["initContainers"]
+    )

@@ -130,7 +130,7 @@ def test_ones_own_secret_can_change_its_ca_under_load(cluster, namespace):
 def test_with_cert_manager_the_chart_asks_for_a_certificate_and_cannot_write_secrets(cluster):
     objects = cluster.render({"webhook": {"tls": {"source": "certManager"}}})
 
-    ours = {each["kind"]: each for each in objects if each["metadata"]["name"] == "gpugate-webhook"}
+    ours = {obj["kind"]: obj for obj in objects if obj["metadata"]["name"] == "gpugate-webhook"}
     assert ours["Certificate"]["spec"] == {
         "secretName": "gpugate-webhook-tls",
         "dnsNames": [HOST],

@@ -49,7 +49,7 @@ def test_a_mirror_annotation_excuses_no_tenant_from_it(cluster):
     mirror = pod(nodeName="a")
     mirror["metadata"]["annotations"] = {"kubernetes.io/config.mirror": "x"}
 
-    assert [checks(dry_run(cluster, each, mirror)) for each in (STRICT, FREE)] == [ALL, []]
+    assert [checks(dry_run(cluster, namespace, mirror)) for namespace in (STRICT, FREE)] == [ALL, []]
 
 
 def test_its_image_cannot_be_changed_but_any_other_can(cluster):
@@ -69,4 +69,4 @@ def test_its_image_cannot_be_changed_but_any_other_can(cluster):
 
 
 def test_with_no_mandatory_check_there_is_no_such_policy(cluster):
-    assert "gpugate-mandatory-checks" not in {each["metadata"]["name"] for each in cluster.render()}
+    assert "gpugate-mandatory-checks" not in {obj["metadata"]["name"] for obj in cluster.render()}
