@@ -1,4 +1,4 @@
-"""A sandbox that stays up after the command that started it has returned."""
+"""Keeps a sandbox up after `gpugate sandbox up` has returned, and ends it for `gpugate sandbox down`."""
 
 import fcntl
 import os
@@ -20,7 +20,10 @@ def _pid_file() -> Path:
 
 
 def keeper() -> int | None:
-    """The process that keeps a sandbox up. Its lock, not its number, shows that it is still alive."""
+    """Returns the id of the process that keeps a sandbox up, if there is one.
+
+    The lock on the file shows that the process is alive, because its id may have been reused.
+    """
     with _pid_file().open("a+") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -30,12 +33,13 @@ def keeper() -> int | None:
 
 
 def require_down() -> None:
+    """Raises an error if a sandbox is up."""
     if keeper():
         raise GpugateError("a sandbox is up already; end it with `make down` or `gpugate sandbox down`")
 
 
 def up(cluster: Cluster, values: Json) -> None:
-    """Returns when gpugate is installed and ready."""
+    """Starts the cluster in a background process, and returns when gpugate is installed and ready."""
     require_down()
     ready, tell = os.pipe()
     pid = os.fork()
@@ -55,6 +59,7 @@ def up(cluster: Cluster, values: Json) -> None:
 
 
 def _keep(cluster: Cluster, values: Json, tell: int) -> NoReturn:
+    """Runs the cluster until SIGTERM. It writes `ready`, or else the error, into the pipe `tell`."""
     os.setsid()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -84,7 +89,7 @@ def _install(cluster: Cluster, values: Json) -> None:
 
 
 def _leave_terminal() -> None:
-    """Whoever reads the command's output would otherwise wait for its end for ever."""
+    """Redirects this process's output to a log, so that a reader of the command's output sees its end."""
     sys.stdout.flush()
     with Path(os.devnull).open() as nothing, (log_dir() / "sandbox.log").open("a") as log:
         for source, target in ((nothing, 0), (log, 1), (log, 2)):
@@ -92,6 +97,7 @@ def _leave_terminal() -> None:
 
 
 def down() -> None:
+    """Ends the sandbox that was left up, and clears away what a crash may have left."""
     if pid := keeper():
         os.kill(pid, signal.SIGTERM)
         wait_for("the sandbox to end", lambda: not keeper(), 120)

@@ -1,6 +1,7 @@
-"""The nodes' BMC: OpenStack's Redfish emulator `sushy-tools`, with TLS and a password.
+"""Gives the nodes a BMC: OpenStack's Redfish emulator `sushy-tools`, with TLS and a password.
 
-Its fake driver keeps only a power state, and announces each change. The sandbox wires that to a node.
+The emulator's fake driver keeps only a power state, and announces each change. The sandbox then turns the
+node off or on. The scene and the tests of a power cycle use it.
 """
 
 import fcntl
@@ -47,7 +48,7 @@ def _installed() -> Path:
 
 
 class Emulator:
-    """The files and the command of an emulator that has one system for each node, and all of them on."""
+    """Writes the files of an emulator with one powered system for each node, and has its command."""
 
     def __init__(
         self, folder: Path, nodes: Sequence[str], address: str, port: int, announce_to: str = ""
@@ -91,13 +92,13 @@ def wired_bmc(cluster: FullCluster, on_power: Callable[[str, bool], None]) -> It
     server = cluster.processes.spawn(folder.name, [*inside, *emulator.command], emulator.env)
 
     def follow_power() -> None:
-        seen, off = 0, set[str]()
+        seen, powered = 0, dict.fromkeys(cluster.nodes, True)
         while not stopped.wait(0.2):
             lines = changes.log().split("\n")[:-1]
             for system in map(json.loads, lines[seen:]):
                 node, is_on = system["name"], system["power_state"] == "On"
-                if is_on == (node in off):
-                    off ^= {node}
+                if is_on != powered[node]:
+                    powered[node] = is_on
                     on_power(node, is_on)
             seen = len(lines)
 

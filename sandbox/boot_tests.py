@@ -1,4 +1,4 @@
-"""Keeps the boot test from finding a fault that a scene or a test has meant for something else to find."""
+"""Waits for the nodes' boot tests, so that they do not find a fault that a scene injects afterwards."""
 
 from collections.abc import Iterable
 from functools import partial

@@ -1,4 +1,4 @@
-"""A cgroup for each node, so that two kubelets on one machine each have a root of their own."""
+"""Gives each node a cgroup, so that several kubelets on one machine each have a root of their own."""
 
 import os
 import time
@@ -13,11 +13,12 @@ _NEEDED = {"cpu", "cpuset", "memory", "pids"}
 
 
 def is_unified() -> bool:
+    """Says whether the machine uses cgroup v2."""
     return (ROOT / "cgroup.controllers").exists()
 
 
 def hierarchies() -> dict[str, Path]:
-    """Each mounted v1 hierarchy's controllers, with the cgroup that this process is in."""
+    """Returns the cgroup of this process in each mounted v1 hierarchy, by the hierarchy's controllers."""
     found = {}
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
@@ -29,6 +30,7 @@ def hierarchies() -> dict[str, Path]:
 
 
 def create(node: str) -> list[Path]:
+    """Creates a node's cgroups, and records them so that the janitor can remove them."""
     parents = [_unified_parent()] if is_unified() else hierarchies().values()
     groups = [parent / f"gpugate-{os.getpid()}-{node}" for parent in parents]
     with (run_dir() / "cgroups").open("a") as record:
@@ -42,7 +44,7 @@ def create(node: str) -> list[Path]:
 
 
 def delegate(groups: list[Path]) -> list[Path]:
-    """Returns where the node's daemons go. On v2, a cgroup with children may hold no process itself."""
+    """Returns the cgroups for the node's daemons. On v2, a cgroup with children may hold no process."""
     if not is_unified():
         return groups
     (group,) = groups
@@ -56,7 +58,7 @@ def delegate(groups: list[Path]) -> list[Path]:
 
 
 def _unified_parent() -> Path:
-    """The nearest cgroup above this process that hands down what a kubelet needs."""
+    """Returns the nearest cgroup above this process that delegates the controllers of a kubelet."""
     own = ROOT / Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
     for group in (own, *own.parents):
         control = group / "cgroup.subtree_control"
@@ -66,7 +68,7 @@ def _unified_parent() -> Path:
 
 
 def remove(groups: list[Path]) -> None:
-    """Waits a while for killed processes to leave."""
+    """Removes the cgroups, and waits a while for killed processes to leave them."""
     deadline = time.monotonic() + 20
     while (left := [group for group in groups if group.exists()]) and time.monotonic() < deadline:
         for group in left:
@@ -77,5 +79,6 @@ def remove(groups: list[Path]) -> None:
 
 
 def remove_recorded() -> None:
+    """Removes every cgroup that `create` has recorded."""
     with suppress(FileNotFoundError):
         remove([Path(line) for line in (run_dir() / "cgroups").read_text().splitlines()])

@@ -1,4 +1,4 @@
-"""What every tier of the sandbox offers to the demo and the tests."""
+"""Defines `Cluster`, the base class of every tier, through which the demo and the tests use a sandbox."""
 
 import copy
 import itertools
@@ -54,7 +54,7 @@ SHORT_WAITS: Json = {
 
 
 def merged(base: Json, changes: Json) -> Json:
-    """As Helm merges values."""
+    """Returns `base` with `changes` on top. Maps are merged key by key, as Helm merges values."""
     result = dict(base)
     for key, value in changes.items():
         both_maps = isinstance(value, dict) and isinstance(base.get(key), dict)
@@ -73,7 +73,7 @@ def node_models(count: int) -> dict[str, str]:
 
 
 def node_labels(name: str, machine: Machine) -> dict[str, str]:
-    """What GPU Feature Discovery would put on the node."""
+    """Returns the labels that GPU Feature Discovery would put on the node."""
     state = machine.state()
     return {
         "kubernetes.io/hostname": name,
@@ -89,7 +89,7 @@ def has_taint(node: Json, key: str) -> bool:
 
 
 class Cluster(ABC):
-    """Use it in a `with` block. Nothing of it outlives the process that started it."""
+    """A cluster that runs inside a `with` block. Nothing of it outlives the process that started it."""
 
     tier: ClassVar[str]
     has_kubelets: ClassVar[bool]
@@ -143,12 +143,13 @@ class Cluster(ABC):
     def _install(self, values: Json) -> None: ...
 
     def install(self, values: Json | None = None) -> None:
-        """Leaves all of gpugate ready, with these values on top of the sandbox's own."""
+        """Installs or upgrades gpugate with these values on top of the sandbox's own, and waits for it."""
         if (values or {}) != self.installed:
             self._install(values or {})
             self.installed = values or {}
 
     def add_machine(self, name: str, model: str = "h100", gpus: int = 8) -> Machine:
+        """Creates the simulated hardware of a node."""
         self.machines[name] = Machine.create(machines_dir() / name, model=model, gpus=gpus)
         return self.machines[name]
 
@@ -175,7 +176,7 @@ class Cluster(ABC):
         self.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", stdin=manifest)
 
     def create_namespace(self, name: str | None = None, labels: dict[str, str] | None = None) -> str:
-        """Returns once pods can be created in it."""
+        """Creates a namespace, and returns its name once pods can be created in it."""
         name = name or f"test-{secrets.token_hex(3)}"
         self.api.create(NAMESPACES, {"metadata": {"name": name, "labels": labels or {}}})
         account = namespaced(name, "serviceaccounts", "default")
@@ -183,7 +184,7 @@ class Cluster(ABC):
         return name
 
     def delete_namespace(self, name: str) -> None:
-        """Returns once its pods are gone; the namespace itself follows a little later."""
+        """Deletes a namespace, and returns once its pods are gone. The namespace goes a little later."""
         self.api.delete(f"{NAMESPACES}/{name}")  # from now on, no owner can re-create a pod
         pods = namespaced(name, "pods")
         self.api.request("DELETE", pods, {"gracePeriodSeconds": 1 if self.has_kubelets else 0})
@@ -215,7 +216,7 @@ class Cluster(ABC):
         return self.api.get(f"{NODES}/{name}")
 
     def condition(self, node: str, kind: str) -> str | None:
-        """`True`, `False`, `Unknown`, or None when the node has no such condition."""
+        """Returns the status of a Node's condition, or None if the Node has no such condition."""
         conditions = self.node(node)["status"].get("conditions", [])
         return next((condition["status"] for condition in conditions if condition["type"] == kind), None)
 

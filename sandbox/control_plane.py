@@ -1,4 +1,4 @@
-"""etcd, the API server, the scheduler and the controller manager."""
+"""Starts etcd, the API server, the scheduler and the controller manager as local processes."""
 
 import os
 
@@ -19,13 +19,15 @@ _APIS = {"runtime-config": "resource.k8s.io/v1beta1=true"} if BETA_DRA else {}
 
 
 def flags(values: Json) -> list[str]:
+    """Returns a command's `--name=value` flags."""
     return [f"--{name}={value}" for name, value in values.items()]
 
 
 class ControlPlane:
-    """With kubelets it listens on `address` in the namespaces that `inside` enters, else on loopback.
+    """A running control plane, which the machine's own loopback reaches on `port`.
 
-    Either way, the machine's own loopback reaches it on `port`.
+    For a cluster with kubelets, it listens on `address` in the network namespace that the command `inside`
+    enters.
     """
 
     def __init__(

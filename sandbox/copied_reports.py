@@ -27,7 +27,7 @@ _NOT_LOOKED_YET = "it has not looked yet"  # what an agent reports of a watch be
 
 
 def _copy_marker(machine: Machine) -> Path:
-    """This file exists for as long as the machine has no agent."""
+    """Returns the file that exists for as long as the machine has no agent."""
     return machine.root / "run/report-is-copied"
 
 
@@ -121,6 +121,7 @@ class CopiedReports:
                         self._publish(node)
 
     def _hand_over(self, node: str) -> None:
+        """Stops copying a node's report, and starts a real agent on the node."""
         del self._copies[node]
         started = time.time()
         try:

@@ -17,7 +17,7 @@ _UNDER_WAY = ("PodsEvicted", "OperationRUNNING")
 
 
 class FaultyHostHandler:
-    """Its caller sets the pace, since the real one takes between ten minutes and two weeks."""
+    """Handles one node's report. The caller sets the pace, as GKE takes from ten minutes to two weeks."""
 
     def __init__(self, api: Api, node: str) -> None:
         self._api, self._path = api, f"{NODES}/{node}"
@@ -30,13 +30,14 @@ class FaultyHostHandler:
         return (behaviour, description) if behaviour in _BEHAVIOURS else None
 
     def begin(self) -> None:
-        """Takes the report up, unless an operation is under way."""
+        """Starts the operation on a reported node, unless one is under way."""
         if self._api.get(self._path)["metadata"]["labels"].get(STATUS) in _UNDER_WAY:
             raise GpugateError("GKE refuses a second request while it works on the first")
         for status in _UNDER_WAY:
             self._update({"labels": {STATUS: status}}, at_work=True)
 
     def finish(self) -> None:
+        """Ends the operation, and removes the report, the taint and the cordon."""
         labels = {STATUS: "OperationDONE", REPORT: None}
         self._update({"labels": labels, "annotations": {DESCRIPTION: None}}, at_work=False)
 

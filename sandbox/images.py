@@ -28,7 +28,7 @@ _PROJECT_FILES = ("Dockerfile", "LICENSE", "README.md", "constraints.txt", "pypr
 
 @contextmanager
 def build_context() -> Iterator[Path]:
-    """The files that the Dockerfile needs, gathered from a checkout or from an installed wheel."""
+    """Yields a folder with the files that the Dockerfile needs, from a checkout or an installed wheel."""
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text())
     with tempfile.TemporaryDirectory(prefix="gpugate-context-") as folder:
         context = Path(folder)
@@ -43,7 +43,7 @@ def build_context() -> Iterator[Path]:
 
 @contextmanager
 def dcgm_context() -> Iterator[Path]:
-    """The build context of an image that holds the `dcgmi` stand-in where NVIDIA's image has the real one."""
+    """Yields the build context of an image with the `dcgmi` stand-in in the place of NVIDIA's program."""
     with tempfile.TemporaryDirectory(prefix="gpugate-dcgm-") as folder:
         context = Path(folder)
         shutil.copyfile(SOURCES / "dcgmi", context / "dcgmi")
@@ -112,6 +112,7 @@ def layers_of(image: str) -> list[str]:
 
 
 def _build_base() -> None:
+    """Makes the base image with debootstrap, because the sandbox can pull from no public registry."""
     with tempfile.TemporaryDirectory(dir=cache_dir() / "images") as folder:
         root = Path(folder, "root")
         debootstrap = ("debootstrap", "--variant=minbase", "--include=python3,python3-venv", _SUITE, root)
@@ -139,6 +140,7 @@ def _build_base() -> None:
 
 
 def _export(layout: Path) -> None:
+    """Writes the images into the OCI layout, and removes the blobs that no image uses any more."""
     blobs = layout / "blobs/sha256"
     blobs.mkdir(parents=True, exist_ok=True)
     (layout / "index.json").unlink(missing_ok=True)

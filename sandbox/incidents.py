@@ -19,6 +19,7 @@ _DRIVER_NUMBERS = itertools.count(10)
 
 
 def lifecycle(cluster: Cluster, node: str) -> GpuNodeSpec:
+    """Returns the spec of the node's GpuNode, which has its state, its incident and its history."""
     return open_spec(cluster.api.get(f"{GPUNODES}/{node}")["spec"])[0]
 
 
@@ -41,7 +42,7 @@ def give_new_driver(cluster: Cluster, node: str) -> None:
 
 
 class History:
-    """What has happened to a node since this object was made. A state may be too brief to be polled."""
+    """Reads a node's transitions since this object was made. A state may be too brief to be polled."""
 
     def __init__(self, cluster: Cluster, node: str) -> None:
         self._cluster, self._node = cluster, node
@@ -76,6 +77,8 @@ def in_mode(cluster: Cluster, mode: str, *nodes: str) -> Iterator[None]:
 
 
 def running_on(stage: Stage, namespace: str, node: str, app: str = "train") -> Json | None:
+    """Returns a running pod of the app on the node, if there is one."""
+
     def wanted(pod: Json) -> bool:
         return is_running(pod) and node_of(pod) == node and pod["metadata"]["labels"]["app"] == app
 

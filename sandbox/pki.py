@@ -14,6 +14,8 @@ from gpugate.api.record import Json
 
 
 class Pki:
+    """A new certificate authority, which keeps its files in one folder."""
+
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         self._folder = folder
@@ -28,7 +30,7 @@ class Pki:
         )
 
     def issue(self, name: str, subject: str, *addresses: str) -> tuple[Path, Path]:
-        """A certificate and its key, good for a client and, at `addresses`, for a server."""
+        """Returns the files of a new certificate and its key, for a client or for a server at `addresses`."""
         hosts = [x509.DNSName("localhost"), *(x509.IPAddress(ipaddress.ip_address(a)) for a in addresses)]
         key = ec.generate_private_key(ec.SECP256R1())
         return self._sign(
@@ -36,11 +38,12 @@ class Pki:
         )
 
     def user(self, name: str, subject: str) -> Json:
-        """A kubeconfig's `user`."""
+        """Returns a kubeconfig's `user`, with a new client certificate."""
         certificate, key = self.issue(name, subject)
         return {"client-certificate-data": _embedded(certificate), "client-key-data": _embedded(key)}
 
     def kubeconfig(self, path: Path, server: str, user: Json, namespace: str = "default") -> Path:
+        """Writes a kubeconfig that trusts this authority, and returns its path."""
         name = "gpugate-sandbox"
         cluster = {"server": server, "certificate-authority-data": _embedded(self.ca)}
         config = {

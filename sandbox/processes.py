@@ -21,6 +21,7 @@ Launcher = Callable[..., "subprocess.Popen[bytes]"]  # `subprocess.Popen`, or so
 
 
 def python(module: str, *arguments: str | Path) -> Command:
+    """Returns the command that runs a module with this interpreter."""
     # -P: a folder of the user's that happens to be named `sandbox` or `cli` must not be imported.
     return [sys.executable, "-P", "-m", module, *arguments]
 
@@ -59,7 +60,7 @@ class Process:
         return self.log_file.read_text(errors="replace")
 
     def wait_until(self, probe: Callable[[], object], timeout: float = 120) -> None:
-        """Waits for it to be ready, as `probe` tells; fails at once, with its log, if it exits."""
+        """Waits until `probe` says that the process is ready. If it exits, the error has its log."""
 
         def ready() -> object:
             if not self.running():
@@ -71,13 +72,14 @@ class Process:
         wait_for(f"{self.name} to be ready (see {self.log_file})", ready, timeout, every=0.1)
 
     def stop(self, grace: float = 15) -> None:
-        """SIGTERM, then SIGKILL for whatever is left."""
+        """Sends SIGTERM, and after `grace` seconds SIGKILL to whatever is left of the group."""
         self.popen.terminate()
         with suppress(subprocess.TimeoutExpired):
             self.popen.wait(grace)
         self.kill()
 
     def kill(self) -> None:
+        """Sends SIGKILL to the whole process group."""
         if self._ended:
             return
         self._ended = True
@@ -103,7 +105,10 @@ def sweep_if_idle() -> None:
 
 
 class Processes:
-    """Waits for any other sandbox to end, and clears away what a crash may have left."""
+    """Owns every process of one sandbox, and starts the janitor that ends them.
+
+    It first waits for any other sandbox of the same name to end, and clears away what a crash may have left.
+    """
 
     def __init__(self) -> None:
         self._started: list[Process] = []
@@ -130,7 +135,7 @@ class Processes:
     def spawn(
         self, name: str, command: Command, env: Mapping[str, str] | None = None, **options: Any
     ) -> Process:
-        """`env` adds to this process's environment, from which any proxy is removed."""
+        """Starts a process. `env` adds to this process's environment, from which any proxy is removed."""
         inherited = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
         process = Process(self, name, command, env={**inherited, **(env or {})}, **options)
         self._started.append(process)

@@ -40,7 +40,7 @@ FULL_TIER = {
 
 @cache
 def tools_dir() -> Path:
-    """The folder of Kubernetes' programs, etcd and Helm, which are fetched on first use."""
+    """Returns the folder of Kubernetes' programs, etcd and Helm, which are fetched on first use."""
     return conda_environment(*CONDA_PACKAGES) / "bin"
 
 
@@ -58,6 +58,7 @@ def conda_environment(*packages: str) -> Path:
 
 
 def tool(name: str) -> Path:
+    """Returns the path of one of Kubernetes' programs, of etcd or of Helm."""
     return tools_dir() / name
 
 
@@ -77,6 +78,7 @@ async def _install_conda(prefix: Path, packages: tuple[str, ...]) -> None:
 
 
 def install_debian(packages: dict[str, str]) -> None:
+    """Installs those of the Debian packages that the machine lacks."""
     missing = [
         name for name, sign in packages.items() if not (shutil.which(sign) or os.access(sign, os.F_OK))
     ]

@@ -1,4 +1,4 @@
-"""Running a command, waiting for a state, and saying what is going on."""
+"""Runs commands, waits for states, prints progress and finds free ports, for all of the sandbox."""
 
 import shlex
 import socket
@@ -22,7 +22,7 @@ console = Console(highlight=False, markup=False, soft_wrap=True)
 def run(
     *command: str | Path, stdin: str = "", env: Mapping[str, str] | None = None, timeout: float = 300
 ) -> str:
-    """Returns standard output. A failure's message holds the end of what the command printed."""
+    """Runs a command, and returns its standard output. If it fails, the error has the end of its output."""
     words = [str(word) for word in command]
     try:
         done = subprocess.run(words, input=stdin, env=env, capture_output=True, text=True, timeout=timeout)
@@ -45,7 +45,7 @@ def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 60, *, e
         except ApiError as error:
             cause = f" ({error})"
         if time.monotonic() > deadline:
-            raise GpugateError(f"waited {timeout:g} s in vain for: {what}{cause}")
+            raise GpugateError(f"timed out after {timeout:g} s, waiting for: {what}{cause}")
         time.sleep(every)
 
 

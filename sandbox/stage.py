@@ -1,4 +1,8 @@
-"""What a scene of the demo is played on. Whatever a scene claims, it reads from the cluster."""
+"""Defines a scene of the demo, and the `Stage` through which a scene or a test acts on the cluster.
+
+A scene announces each action with `act`. It states each result with `expect` or `check`, which read the
+cluster and raise an error if the claim is not true.
+"""
 
 import subprocess
 import time
@@ -26,15 +30,19 @@ _STATUS_LAG = 10.0
 
 @dataclass(frozen=True)
 class Scene:
+    """One story that the demo tells, and that the end-to-end tests also play."""
+
     name: str
     title: str
     play: Callable[["Stage"], None]
     values: Json | None = field(default_factory=dict)  # its Helm values; None if it installs gpugate itself
     needs_kubelets: bool = True
-    needs_many_nodes: bool = False  # more than have room for a kubelet each, so it has the control-plane tier
+    needs_many_nodes: bool = False  # too many for a kubelet each, so it runs on the control-plane tier
 
 
 class Stage:
+    """Acts on the cluster for one scene, prints what happens, and remembers what must be cleaned up."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.left_out: list[str] = []
@@ -47,29 +55,34 @@ class Stage:
         self._acted = time.monotonic()
 
     def quote(self, text: str) -> None:
+        """Prints output of gpugate or of a pod."""
         for line in text.splitlines():
             console.print(f"             | {printable(line)}", style="dim")
 
     def expect(self, claim: str, probe: Callable[[], T | None], timeout: float = 90) -> T:
-        """Waits for the claim to come true."""
+        """Waits until `probe` returns something true, prints the claim, and returns what `probe` found."""
         found = wait_for(claim, probe, timeout, every=0.1)
         self.check(claim, True)
         return found
 
     def check(self, claim: str, is_true: object) -> None:
+        """Prints a claim that is true, and raises an error for one that is not."""
         if not is_true:
-            raise GpugateError(f"not so: {claim}")
+            raise GpugateError(f"this is not true: {claim}")
         console.print(f"    ok {time.monotonic() - self._acted:5.1f} s  {claim}", style="green")
 
     def leave_out(self, what: str) -> None:
+        """Notes a part of the scene that this tier cannot play."""
         self.left_out.append(what)
         console.print(f"    left out, as there is no kubelet: {what}", style="yellow")
 
     def inject(self, name: str, node: str, index: int = 0) -> None:
+        """Gives the node's GPU or port of that index one of the faults in `hardware/faults/`."""
         require_agent(self.cluster.machines[node])
         fault(name).inject(self.cluster.machines[node], index)
 
     def clear(self, name: str, node: str, index: int = 0) -> None:
+        """Ends a fault that `inject` has caused."""
         fault(name).clear(self.cluster.machines[node], index)
 
     def gpugate(self, *arguments: str) -> str:
@@ -77,12 +90,13 @@ class Stage:
         return run(*python("cli", *arguments, f"--kubeconfig={self.cluster.kubeconfig}"))
 
     def try_gpugate(self, *arguments: str) -> tuple[int, str]:
-        """Its exit status, and what it printed."""
+        """Runs an operator's command that may fail, and returns its exit status and its output."""
         command = python("cli", *arguments, f"--kubeconfig={self.cluster.kubeconfig}")
         done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120)
         return done.returncode, done.stdout or done.stderr
 
     def namespace(self, *, opted_in: bool = True, labels: dict[str, str] | None = None) -> str:
+        """Creates a namespace, whose pods get checks if it is `opted_in`, and returns its name."""
         opt_in = {names.PREFLIGHT_LABEL: names.PREFLIGHT_ENABLED} if opted_in else {}
         self._namespaces.append(self.cluster.create_namespace(labels={**opt_in, **(labels or {})}))
         return self._namespaces[-1]

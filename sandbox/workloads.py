@@ -1,4 +1,4 @@
-"""Pods for the demo and the tests, and ways to read what became of them."""
+"""Builds the pods of the demo and the tests, and reads what became of them."""
 
 import json
 
@@ -13,7 +13,7 @@ PEERS_ONLY = {CHECKS_ANNOTATION: NCCL_PEERS}
 
 
 def pod_spec(*, gpus: int = 2, rdma: bool = False, prefer: str | None = None, on: str | None = None) -> Json:
-    """A workload that prints which GPUs it was given, and then sleeps."""
+    """Returns the spec of a workload that prints which GPUs it was given, and then sleeps."""
     limits = {name: str(count) for name, count in ((GPU, gpus), (RDMA, int(rdma))) if count}
     spec: Json = {
         "terminationGracePeriodSeconds": 1,
@@ -49,7 +49,7 @@ def keeping_gpus_open(spec: Json) -> Json:
 
 
 def running_in(place: str) -> dict[str, str]:
-    """A pod's annotations."""
+    """Returns the annotations that make a pod's checks run in `place`, which is `node` or `pod`."""
     return {RUN_IN_ANNOTATION: place}
 
 
@@ -63,7 +63,7 @@ def deployment(name: str, spec: Json, replicas: int = 1, annotations: Json | Non
 
 
 def job(name: str, spec: Json) -> Json:
-    """With the failure policy that the docs recommend."""
+    """Returns a Job with the failure policy that the manual recommends."""
     rules = [
         {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
         {"action": "Count", "onExitCodes": {"operator": "In", "values": [EXIT_UNHEALTHY]}},
@@ -77,7 +77,7 @@ def job(name: str, spec: Json) -> Json:
 
 
 def gang_spec(*, gpus: int) -> Json:
-    """For a member of `indexed_job`, which has a node to itself."""
+    """Returns the spec of a member of `indexed_job`, which has a node to itself."""
     apart = {"labelSelector": {"matchLabels": {"app": "train"}}, "topologyKey": "kubernetes.io/hostname"}
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
     return pod_spec(gpus=gpus, rdma=True) | {"affinity": affinity}
@@ -100,12 +100,15 @@ def is_running(pod: Json) -> bool:
 
 
 def workload_has_started(pod: Json) -> bool:
-    """Now or ever. The kubelet also reports a container that never ran as terminated, but with no id."""
+    """Says whether a main container of the pod has ever started.
+
+    The kubelet also reports a container that never ran as terminated, but with no id.
+    """
     return any(status.get("containerID") for status in pod["status"].get("containerStatuses", []))
 
 
 def results(pod: Json) -> dict[str, CheckResult]:
-    """Each check's latest result, by the check's name."""
+    """Returns each check's latest result, by the check's name."""
     found = {}
     for status in pod["status"].get("initContainerStatuses", []):
         for state in ("lastState", "state"):
@@ -115,7 +118,10 @@ def results(pod: Json) -> dict[str, CheckResult]:
 
 
 def create_nested_pod(api: Api, namespace: str, name: str, spec: Json, depth: int = 1200) -> Json:
-    """Its managedFields are deeper than most JSON parsers go, Python's too. The API server accepts that."""
+    """Creates a pod whose managedFields are nested too deeply for most JSON parsers, Python's too.
+
+    The API server accepts such a pod.
+    """
     entry = {"manager": "odd", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
     pod = {"metadata": {"name": name, "managedFields": [entry | {"fieldsV1": "NESTED"}]}, "spec": spec}
     text = json.dumps(pod).replace('"NESTED"', '{"f:a":' * depth + "{}" + "}" * depth)

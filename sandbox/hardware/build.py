@@ -43,6 +43,7 @@ _FAST_SUMS = [
 
 @cache
 def built_standins() -> Path:
+    """Returns a folder with the compiled stand-ins, which are built once for each version of the source."""
     digest = hashlib.sha256(Path(__file__).read_bytes())
     for source in (_KERNELS, *sorted(path for path in SOURCES.rglob("*") if path.is_file())):
         digest.update(source.read_bytes())

@@ -10,7 +10,7 @@ _PROCESS = "proc/4100"
 
 
 def start_fabric_manager(root: Path, model: str) -> None:
-    """Starts it in the driver's container, as the GPU Operator does, if the model needs one."""
+    """Starts the Fabric Manager in the driver's container, as the GPU Operator does, if one is needed."""
     process = root / _PROCESS
     if model in _MODELS and not process.exists():
         write(process, {"comm": "nv-fabricmanage"})  # the kernel keeps 15 characters
@@ -18,7 +18,7 @@ def start_fabric_manager(root: Path, model: str) -> None:
 
 
 def stop_fabric_manager(root: Path) -> bool:
-    """Ends it, and says whether it was running."""
+    """Ends the Fabric Manager, and says whether it was running."""
     was_running = (root / _PROCESS).exists()
     shutil.rmtree(root / _PROCESS, ignore_errors=True)
     return was_running

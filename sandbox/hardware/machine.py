@@ -25,9 +25,10 @@ _DEFAULT_CLIQUE = 32766  # of a rack that has not been partitioned
 
 
 class Machine:
-    """All stand-ins read one file of `key=value` lines, which lies beside the libraries.
+    """Reads and changes one machine's simulated hardware.
 
-    `gpu.3.temperature` belongs to one GPU; `gpu.temperature` is the default for every GPU.
+    All stand-ins read one file of `key=value` lines, which lies beside the libraries. `gpu.3.temperature`
+    belongs to one GPU, and `gpu.temperature` is the default for every GPU.
     """
 
     def __init__(self, root: Path) -> None:
@@ -54,7 +55,7 @@ class Machine:
         fabric: str = "infiniband",
         pcie_switches: int = 1,
     ) -> "Machine":
-        """`fabric` is infiniband, roce or efa. `Sysfs` explains `pcie_switches`."""
+        """Creates a healthy machine. `fabric` is infiniband, roce or efa. `Sysfs` explains the switches."""
         machine = cls(root)
         shutil.copytree(built_standins(), root, dirs_exist_ok=True)
         for folder in (machine.libraries, machine.kernel_log.parent, machine.boot_id_file.parent):
@@ -77,7 +78,9 @@ class Machine:
         with self._editing() as state:
             identity = {key: state[key] for key in (*_IDENTITY, *_PLACE_IN_RACK) if key in state}
             state.clear()
-            state.update(identity | {key: str(value) for key, value in models.sound_state(identity).items()})
+            state.update(
+                identity | {key: str(value) for key, value in models.healthy_state(identity).items()}
+            )
         sysfs = self.sysfs
         for index, gpu in enumerate(self.uuids()):
             sysfs.add_gpu(index)
@@ -91,7 +94,7 @@ class Machine:
         start_fabric_manager(self.root, identity["model"])
 
     def reboot(self, *, uptime: float = 3600) -> None:
-        """What a reboot does: a new boot id, an empty kernel log, and an end to the faults that it cures.
+        """Gives the machine a new boot id and an empty kernel log, and ends the faults that a reboot cures.
 
         Simulated links need no time to train, so by default the machine claims to have been up for a while.
         """
@@ -102,6 +105,7 @@ class Machine:
         write(self.boot_id_file.parent, {self.boot_id_file.name: uuid.uuid4()})
 
     def reinstall_driver(self) -> None:
+        """Makes the driver look newly installed, so that the runner reuses no earlier pass."""
         (self.libraries / "libnvidia-ml.so.1").touch()
 
     def reset_gpus(self) -> None:
@@ -126,12 +130,16 @@ class Machine:
                 log.write(f"{facility << 3 | 4},{sequence},{microseconds},-;{text}\n".encode())
 
     def state(self) -> dict[str, str]:
+        """Returns the present value of each key, with the changes that last until a reset or a reboot."""
         stored = self._stored()
-        passing = {key.partition(":")[2]: value for key, value in stored.items() if ":" in key}
-        return {key: value for key, value in stored.items() if ":" not in key} | passing
+        temporary = {key.partition(":")[2]: value for key, value in stored.items() if ":" in key}
+        return {key: value for key, value in stored.items() if ":" not in key} | temporary
 
     def set(self, changes: Mapping[str, Value], *, until: Literal["reset", "reboot"] | None = None) -> None:
-        """None removes a key. With `until`, the change hides the key's own value until that happens."""
+        """Changes keys of the state. None removes a key.
+
+        With `until`, the change hides the key's own value until the next reset or reboot.
+        """
         with self._editing() as state:
             for key, value in changes.items():
                 state.pop(f"reset:{key}", None)
@@ -161,10 +169,11 @@ class Machine:
         )
 
     def minor(self, index: int) -> int:
+        """Returns a GPU's minor number. It differs from the index, so that code which confuses them fails."""
         return (index + 1) % int(self.state()["gpus"])
 
     def environment(self, gpus: list[int] | None = None) -> dict[str, str]:
-        """The variables with which a local process sees these GPUs, as a container would."""
+        """Returns the variables with which a local process sees these GPUs, as a container would."""
         visible = "all" if gpus is None else ",".join(self.uuids()[index] for index in gpus)
         return {
             "NVIDIA_VISIBLE_DEVICES": visible,

@@ -1,4 +1,4 @@
-"""The GPU models that a machine can have, and the state of each when it is sound.
+"""The GPU models that a machine can have, and the state of each when it is healthy.
 
 A key that a model lacks is something that NVML does not support on it.
 """
@@ -65,7 +65,8 @@ def gpu_bus(index: int) -> int:
     return 0x18 + 0x0E * index
 
 
-def sound_state(identity: Mapping[str, str]) -> State:
+def healthy_state(identity: Mapping[str, str]) -> State:
+    """Returns the state of a healthy machine with this name, model and number of GPUs."""
     state = {f"gpu.{key}": value for key, value in MODELS[identity["model"]].items()}
     state["driver.version"] = "580.95.05"
     for index in range(int(identity["gpus"])):

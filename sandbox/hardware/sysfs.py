@@ -36,7 +36,7 @@ def adapter_address(index: int) -> str:
 
 
 class Sysfs:
-    """Adapters are known by index, and each has one port.
+    """Adds and removes one machine's devices in its /sys. An adapter has an index and one port.
 
     The GPUs are spread evenly over `pcie_switches`, and an adapter is beside the GPU of the same index. With
     no switch, every device is on the root bus, as in a virtual machine that hides the real tree.
@@ -49,6 +49,7 @@ class Sysfs:
         self._gpus, self._pcie_switches = max(gpus, 1), pcie_switches
 
     def function(self, address: str) -> Path:
+        """Returns the folder of the PCI function with this address."""
         root_bus = self.root / "devices/pci0000:00"
         if not self._pcie_switches:
             return root_bus / address
@@ -81,7 +82,7 @@ class Sysfs:
         self._remove_function(gpu_address(index))
 
     def add_adapter(self, index: int, *, fabric: str | None = None) -> None:
-        """Adds it, or makes it as good as new."""
+        """Adds an adapter, or makes it as good as new."""
         driver, vendor, kind, layer = _FABRICS[fabric or self.fabric]
         function = self._add_function(adapter_address(index), driver, {"vendor": vendor, "class": "0x020700"})
         adapter = self.port(index).parent.parent
@@ -128,7 +129,7 @@ class Sysfs:
 
 
 def write(folder: Path, files: Mapping[str, object]) -> None:
-    """A reader never sees half of a value, as with the kernel's own files."""
+    """Writes each file atomically, so a reader never sees half of a value, as with the kernel's own files."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, value in files.items():
         draft = folder / f".{name}"

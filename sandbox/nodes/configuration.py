@@ -1,4 +1,4 @@
-"""The configuration files of a node's daemons."""
+"""Writes the configuration files of a node's containerd and kubelet."""
 
 import json
 from pathlib import Path

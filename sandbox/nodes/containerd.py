@@ -1,4 +1,4 @@
-"""A containerd that applies CDI, which DRA needs. Debian 12's ignores it without a word."""
+"""Fetches a containerd that applies CDI, which DRA needs. Debian 12's containerd silently ignores CDI."""
 
 import re
 import tempfile
@@ -12,7 +12,7 @@ _SOURCE = f"deb [signed-by={_KEYS}] http://deb.debian.org/debian trixie main\n"
 
 
 def folder_with_cdi() -> Path | None:
-    """The folder to put first on PATH, for its shim too. None where the machine's own is new enough."""
+    """Returns the folder of a newer containerd and its shim, or None if the machine's own is new enough."""
     if not re.search(r" v?1\.[0-6]\.", run("containerd", "--version")):
         return None
     unpacked = cache_dir() / "containerd"
@@ -26,7 +26,7 @@ def folder_with_cdi() -> Path | None:
 
 
 def _fetch(folder: Path) -> Path:
-    """With lists of its own, so that the machine's apt learns nothing of that release."""
+    """Downloads and unpacks the package. It uses its own lists, so the machine's apt is not changed."""
     (folder / "sources.list").write_text(_SOURCE)
     (folder / "lists").mkdir()
     places = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "none", "State::Lists": "lists"}

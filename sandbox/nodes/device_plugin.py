@@ -26,7 +26,7 @@ _START_OVER_SECONDS = 2.0
 
 
 def _grant(environment: dict[str, str], mounts: dict[str, Path]) -> bytes:
-    """A ContainerAllocateResponse."""
+    """Returns a ContainerAllocateResponse with these variables and read-only mounts."""
     read_only = b"\x18\x01"
     variables = [encode(1, encode(1, name), encode(2, value)) for name, value in environment.items()]
     bound = [encode(2, encode(1, at), encode(2, str(source)), read_only) for at, source in mounts.items()]
@@ -34,6 +34,7 @@ def _grant(environment: dict[str, str], mounts: dict[str, Path]) -> bytes:
 
 
 def gpu_environment(uuids: list[str]) -> dict[str, str]:
+    """Returns the variables with which a container sees these simulated GPUs."""
     return {
         "NVIDIA_VISIBLE_DEVICES": ",".join(uuids),
         "LD_LIBRARY_PATH": LIBRARIES,
@@ -60,6 +61,7 @@ def health_of_gpus(machine: Machine) -> dict[str, str]:
 
 
 def has_its_pod(machine: Machine) -> bool:
+    """Says whether the GPUs' plugin should run. A scene can tie it to a pod that holds a lock."""
     try:
         with machine.device_plugin_lock.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -69,7 +71,7 @@ def has_its_pod(machine: Machine) -> bool:
 
 
 def forget_withdrawals(machine: Machine) -> None:
-    """NVIDIA's plugin keeps them only in its memory."""
+    """Offers the withdrawn GPUs again, as NVIDIA's plugin remembers them only until it exits."""
     machine.set(dict.fromkeys(key for key in machine.state() if key.endswith(".withdrawn")))
 
 
@@ -80,7 +82,10 @@ def serve(
     runs: Callable[[], bool] = lambda: True,
     on_exit: Callable[[], None] = lambda: None,
 ) -> None:
-    """Registers again whenever the kubelet restarts, which it announces by deleting the socket."""
+    """Serves the device plugin API for one resource, for ever.
+
+    It registers again whenever the kubelet restarts, which the kubelet announces by deleting the socket.
+    """
 
     def list_and_watch(_: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
         ended = threading.Event()

@@ -56,6 +56,7 @@ def unpack(layout: Path, processes: Processes) -> Path:
 
 
 def copy_store(store: Path, target: Path) -> None:
+    """Copies the store of images for one node, by hard links."""
     target.parent.mkdir(parents=True, exist_ok=True)
     run("cp", "--archive", "--link", store, target)
     for database in store.glob("*/*.db"):  # the only files that are changed in place

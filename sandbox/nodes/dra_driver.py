@@ -54,7 +54,11 @@ def _slice(machine: Machine) -> Json:
 
 
 def _prepare(api: Api, machine: Machine, claim: bytes) -> bytes:
-    """The real driver gives device files. Here a variable does their work, so it names all of the claim's."""
+    """Writes the CDI file of a claim, and returns its devices.
+
+    The real driver gives device files. Here one variable does their work, so it names all of the claim's
+    GPUs.
+    """
     uid, found = (
         text(claim, 2),
         api.get(namespaced(text(claim, 1), "resourceclaims", text(claim, 3), group=API)),

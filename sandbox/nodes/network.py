@@ -1,4 +1,4 @@
-"""The cluster's own network, which has no route out, and the one door into it."""
+"""Creates the cluster's own network, which has no route out, and forwards one port into it."""
 
 import socket
 import subprocess
@@ -25,12 +25,12 @@ class Network:
     """A network namespace, held by a process that forwards `port` from the machine's loopback."""
 
     def __init__(self, processes: Processes) -> None:
-        with socket.create_server(("127.0.0.1", 0), backlog=512) as door:
-            self.port: int = door.getsockname()[1]
+        with socket.create_server(("127.0.0.1", 0), backlog=512) as listener:
+            self.port: int = listener.getsockname()[1]
             holder = processes.spawn(
                 "network",
-                ["unshare", "--net", *python(__name__, str(door.fileno()))],
-                pass_fds=[door.fileno()],
+                ["unshare", "--net", *python(__name__, str(listener.fileno()))],
+                pass_fds=[listener.fileno()],
                 stdin=subprocess.PIPE,
             )
         holder.wait_until(lambda: "ready" in holder.log())
@@ -71,10 +71,15 @@ def _relay(outer: socket.socket, port: int) -> None:
         _copy(inner, outer)
 
 
-def _forward(door: socket.socket) -> None:
-    """A socket stays in the namespace that it was made in: `door` is outside, new ones are inside."""
+def _forward(listener: socket.socket) -> None:
+    """Relays each connection to the same port inside the cluster's network.
+
+    A socket stays in the namespace that it was made in, so `listener` is outside and new sockets are inside.
+    """
     while True:
-        threading.Thread(target=_relay, args=(door.accept()[0], door.getsockname()[1]), daemon=True).start()
+        threading.Thread(
+            target=_relay, args=(listener.accept()[0], listener.getsockname()[1]), daemon=True
+        ).start()
 
 
 if __name__ == "__main__":

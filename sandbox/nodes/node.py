@@ -23,12 +23,14 @@ _RESTARTING = ("sh", "-c", 'until "$@"; do sleep 1; done', "sh")
 
 
 def _joining(groups: list[Path]) -> Command:
-    """A prefix that runs a command in these cgroups."""
+    """Returns a prefix that runs a command in these cgroups."""
     script = 'while [ "$1" != -- ]; do echo $$ > "$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
     return ["sh", "-c", script, "sh", *groups, "--"]
 
 
 class Node:
+    """A node with a real kubelet. Its disk outlives a reboot, and its processes do not."""
+
     def __init__(
         self,
         name: str,
@@ -82,6 +84,7 @@ class Node:
         self._containerd[:0] = ["env", f"PATH={os.pathsep.join(programs)}"]
 
     def power_on(self) -> None:
+        """Creates the node's cgroups and namespaces, and starts its daemons in them."""
         self._cgroups = cgroups.create(self.name)
         unshare = ["unshare", *_NAMESPACES, "--pid", "--fork", "--mount-proc", "--kill-child"]
         boot = [Path(__file__).with_name("boot.sh"), self.name, self.machine.root]

@@ -10,7 +10,7 @@ TOUR = ("hot-gpu", "xid-reboot", "xid-under-job")
 
 
 def all_scenes() -> list[Scene]:
-    """The gate's scenes first."""
+    """Returns every scene, with those of `gate.py` first."""
     modules = sorted(
         (found.name for found in pkgutil.iter_modules(__path__)), key=lambda name: name != "gate"
     )
@@ -18,7 +18,7 @@ def all_scenes() -> list[Scene]:
 
 
 def choose(name: str | None) -> list[Scene]:
-    """The scene of that name, `all` of them, or the tour."""
+    """Returns the scene of that name, every scene for `all`, or the short tour for no name."""
     scenes = all_scenes()
     if chosen := [scene for scene in scenes if scene.name in ([name] if name else TOUR) or name == "all"]:
         return chosen

@@ -1,4 +1,4 @@
-"""Healthy nodes that behave as real platforms do, and one error that is judged by its baseline."""
+"""A scene with healthy nodes that are as odd as real platforms, and one error that its baseline decides."""
 
 from functools import partial
 
@@ -38,7 +38,7 @@ def _has_been_checked(pod: Json) -> bool:
 
 
 def _with_sidecar(stage: Stage, spec: Json) -> Json:
-    """Like GPUDirect-TCPX's daemon, the sidecar asks for no GPU, and opens each one through the host."""
+    """Adds a sidecar that asks for no GPU and opens each through the host, like GPUDirect-TCPX's daemon."""
     machine = stage.cluster.machines[_KNOWN]
     files = (
         f"{HOST_ROOT}/{(machine.libraries / uuid).relative_to(machine.root)}" for uuid in machine.uuids()

@@ -1,4 +1,4 @@
-"""Neither a tenant's odd object nor a mistake that reaches every node may cost the fleet its work."""
+"""Scenes in which neither a tenant's odd pod nor a fault on every node costs the fleet its work."""
 
 import time
 from functools import partial
@@ -14,7 +14,7 @@ from sandbox.tiers.local import LocalCluster
 from sandbox.workloads import create_nested_pod, pod_spec
 
 _FLEET = [f"gpu-{index}" for index in range(8)]
-# With the sandbox's two nodes, these leave room for all eight, so that only the brake can spare them.
+# These budgets leave room for every node, so that only the circuit breaker can stop the drains.
 _ROOM_FOR_ALL = {"budgets": {"held": "100%", "disrupted": "100%", "disruptedPerHour": "100%"}}
 _LONGER_THAN_A_DRAIN_TAKES = 5.0
 
@@ -71,7 +71,7 @@ def bad_driver(stage: Stage) -> None:
     for node in _FLEET:
         stage.inject("xid-119", node)
         wait_for(f"gpugate to deal with {node}", partial(is_settled, node), every=0.1)
-    stage.quote(stage.expect("the brake has tripped", announcements)[0]["message"])
+    stage.quote(stage.expect("the circuit breaker has tripped", announcements)[0]["message"])
     time.sleep(_LONGER_THAN_A_DRAIN_TAKES)
     first = evicted()
     stage.check(f"{len(first)} of {len(_FLEET)} nodes were drained first: {', '.join(first)}", len(first) < 3)
@@ -84,10 +84,10 @@ def bad_driver(stage: Stage) -> None:
 
 
 SCENES = [
-    Scene("odd-pod", "A pod that JSON parsers choke on does not blind the controller", odd_pod),
+    Scene("odd-pod", "A pod that JSON parsers choke on does not stop the controller", odd_pod),
     Scene(
         "bad-driver",
-        "One Xid on many nodes trips the brake",
+        "One Xid on many nodes trips the circuit breaker",
         bad_driver,
         _ROOM_FOR_ALL,
         needs_kubelets=False,

@@ -1,4 +1,4 @@
-"""What a plain `helm install` of the release does for a fleet that is already at work."""
+"""A scene of a plain `helm install` of the release on a fleet that is already at work."""
 
 import json
 from functools import partial

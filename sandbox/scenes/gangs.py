@@ -1,4 +1,4 @@
-"""Jobs that span nodes."""
+"""Scenes with gangs, which are jobs that span several nodes."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -109,6 +109,6 @@ def gang_in_order(stage: Stage) -> None:
 
 
 SCENES = [
-    Scene("bad-nic", "a slow adapter in a job on four nodes is named, and its node alone is held", bad_nic),
-    Scene("gang-in-order", "a job whose workers start after its leader does not wait", gang_in_order),
+    Scene("bad-nic", "A slow adapter in a job on four nodes is named, and its node alone is held", bad_nic),
+    Scene("gang-in-order", "A job whose workers start after its leader does not wait", gang_in_order),
 ]

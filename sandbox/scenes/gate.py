@@ -1,4 +1,4 @@
-"""The gate itself: checks before a pod starts, and a taint while a node is faulty."""
+"""Scenes of the two basic protections: checks before a pod starts, and a taint while a node is faulty."""
 
 from gpugate.api import names
 from gpugate.api.checks import DEFAULT_CHECKS
@@ -29,9 +29,9 @@ def preflight(stage: Stage) -> None:
     }
     containers = [names.CONTAINER_PREFIX + check for check in DEFAULT_CHECKS]
     stage.quote(pod["metadata"].get("annotations", {}).get(SKIPPED_ANNOTATION, ""))
-    stage.check(f"it got the init containers {', '.join(containers)}", list(limits) == containers)
+    stage.check(f"the pod got the init containers {', '.join(containers)}", list(limits) == containers)
     no_device = all(limit.keys().isdisjoint((GPU, RDMA)) for limit in limits.values())
-    stage.check("none asks for a device: the node's runner does the testing", no_device)
+    stage.check("none of them asks for a device, because the node's runner does the testing", no_device)
 
     if stage.cluster.has_kubelets:
         pod = stage.expect("the workload is running", lambda: stage.find_pod(team, is_running))
@@ -41,7 +41,7 @@ def preflight(stage: Stage) -> None:
             passed = (
                 result and result.verdict is Verdict.HEALTHY and set(result.gpus) == own and len(own) == 4
             )
-            stage.check(f"{check} passed on the very 4 GPUs that the workload got", passed)
+            stage.check(f"{check} passed on the same 4 GPUs that the workload got", passed)
         stage.quote(log := stage.log(pod, containers[-1]))
         stage.check(
             "the all-reduce also went through its RDMA adapters", "over RDMA, every sum is right" in log
@@ -60,24 +60,24 @@ def _heat(stage: Stage, hot: str, other: str, limit: str) -> None:
     def thermal(status: str) -> bool:
         return cluster.condition(hot, Condition.THERMAL) == status
 
-    wait_for(f"{hot} to be found sound", lambda: thermal("False"))
-    stage.act(f"Heat a GPU of {hot} past its slowdown limit ({limit})")
+    wait_for(f"{hot} to be found healthy", lambda: thermal("False"))
+    stage.act(f"Heat a GPU of {hot} past its slowdown limit, {limit}")
     stage.inject("overheat", hot, 3)
-    stage.expect(f"{Condition.THERMAL}=True", lambda: thermal("True"))
+    stage.expect(f"the node has the condition {Condition.THERMAL}=True", lambda: thermal("True"))
     stage.expect(f"{hot} is tainted", lambda: stage.is_held(hot))
     stage.act(f"Create a GPU pod that would prefer {hot}")
     stage.create_pod(namespace, "train", pod_spec(prefer=hot))
     node = wait_for("the pod to be scheduled", lambda: node_of(stage.pod(namespace, "train")))
-    stage.check(f"it goes to {other}", node == other)
+    stage.check(f"the pod is scheduled on {other}", node == other)
     stage.act("Let the GPU cool")
     stage.clear("overheat", hot, 3)
-    stage.expect(f"{Condition.THERMAL}=False", lambda: thermal("False"))
+    stage.expect(f"the node has the condition {Condition.THERMAL}=False", lambda: thermal("False"))
     stage.expect("the taint is gone", lambda: not stage.is_held(hot))
 
 
 def hot_gpu(stage: Stage) -> None:
-    _heat(stage, "h100", "a100", "a T.Limit margin")
-    _heat(stage, "a100", "h100", "an absolute threshold")
+    _heat(stage, "h100", "a100", "which this model reports as a margin")
+    _heat(stage, "a100", "h100", "which this model reports as a temperature")
 
 
 def slow_nvlink(stage: Stage, annotations: Json | None = None) -> None:

@@ -1,4 +1,4 @@
-"""From a fault to the node's return, with nobody awake."""
+"""Scenes that go from a fault to the node's return, with no help from an operator."""
 
 import threading
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def _expect_move(stage: Stage, namespace: str, old: Json) -> None:
 
     stage.expect("the running pod is evicted, and its Deployment is told why", evicted)
     new = stage.expect("a pod of that Deployment runs on a100", lambda: running_on(stage, namespace, "a100"))
-    stage.check("it is a new pod", new["metadata"]["uid"] != old["metadata"]["uid"])
+    stage.check("that pod is a new one", new["metadata"]["uid"] != old["metadata"]["uid"])
 
 
 def hot_gpu_drain(stage: Stage) -> None:
@@ -64,31 +64,34 @@ def xid_reboot(stage: Stage) -> None:
         stage.inject("xid-79", "h100", 2)
         stage.expect("h100 is tainted", lambda: stage.is_held("h100"))
         _expect_move(stage, namespace, pod)
-        stage.expect("h100 is empty, and a Job is to reboot it", lambda: history.find("RebootStarted"))
-        stage.expect("it has a new boot id", lambda: boot_id.read_text() != before)
-        stage.expect("gpugate's own pod has verified it", lambda: history.find("Verified"), 180)
+        stage.expect("h100 is empty, and a Job starts to reboot it", lambda: history.find("RebootStarted"))
+        stage.expect("h100 has rebooted", lambda: boot_id.read_text() != before)
+        stage.expect("h100 has passed gpugate's checks", lambda: history.find("Verified"), 180)
         stage.expect("the taint is gone", lambda: not stage.is_held("h100"))
-        stage.check(f"{Condition.XID}=False", cluster.condition("h100", Condition.XID) == "False")
-        stage.check("it was rebooted once", history.reasons().count("RebootStarted") == 1)
+        stage.check(
+            f"h100 has the condition {Condition.XID}=False",
+            cluster.condition("h100", Condition.XID) == "False",
+        )
+        stage.check("h100 was rebooted only once", history.reasons().count("RebootStarted") == 1)
         stage.quote(str(history))
 
 
 @contextmanager
 def _flapping(stage: Stage) -> Iterator[None]:
-    """The sandbox's agent forgets a flap within seconds, so the port has to keep dropping."""
-    mended = threading.Event()
+    """Keeps dropping a port's link, because the sandbox's agent forgets a flap within seconds."""
+    repaired = threading.Event()
 
     def flap() -> None:
-        while not mended.is_set():
+        while not repaired.is_set():
             stage.inject("flapping-port", "h100", 1)
-            mended.wait(2)
+            repaired.wait(2)
 
     cable = threading.Thread(target=flap)
     cable.start()
     try:
         yield
     finally:
-        mended.set()
+        repaired.set()
         cable.join()
 
 
@@ -106,7 +109,10 @@ def flapping_port(stage: Stage) -> None:
             stage.expect("h100 is tainted", lambda: stage.is_held("h100"))
             held_ms = int(cluster.node("h100")["metadata"]["labels"][HELD_SINCE_LABEL])
             waited = stage.expect("a drain begins", lambda: history.find("DrainStarted")).at - held_ms / 1000
-            stage.check(f"but only after {waited:.0f} s (drain.evictAfter), in case it passed", waited > 2.9)
+            stage.check(
+                f"but only after {waited:.0f} s (drain.evictAfter), in case the fault was transient",
+                waited > 2.9,
+            )
             _expect_move(stage, namespace, pod)
             stage.expect("the node then only waits", lambda: history.find("Drained"))
             name = neighbour["metadata"]["name"]

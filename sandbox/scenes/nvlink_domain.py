@@ -1,4 +1,4 @@
-"""A GB200 rack, in which the GPUs of 18 nodes share one NVLink fabric."""
+"""A scene with a GB200 rack, in which the GPUs of 18 nodes share one NVLink fabric."""
 
 import json
 import time

@@ -1,4 +1,4 @@
-"""What an operator has decided, and what gpugate has confirmed, both outlast what happens next."""
+"""A scene in which an operator's hold and a confirmed failure both outlast whatever happens next."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -99,7 +99,7 @@ def _late_release_leaves_a_newer_fault(stage: Stage, cluster: FullCluster) -> No
 
     stage.quote(answer := stage.expect("the controller is back, and refuses the GpuRequest", refusal))
     stage.check("its answer names the newer fault", "Xid" in answer)
-    stage.expect("that fault stands", has_the_xid)
+    stage.expect("that fault is still active", has_the_xid)
     stage.check("h100 is still held", stage.is_held("h100") and not history.find("Released"))
 
 

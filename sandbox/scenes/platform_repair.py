@@ -1,4 +1,4 @@
-"""Repairs that gpugate cannot do from inside a node: a power cycle through a BMC, and a cloud's new host."""
+"""A scene with repairs from outside the node: a power cycle through a BMC, and a cloud's new host."""
 
 import secrets
 from collections.abc import Iterator

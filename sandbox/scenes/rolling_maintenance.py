@@ -1,4 +1,4 @@
-"""One command takes a busy pool through a reboot, two nodes at a time."""
+"""A scene in which one command takes a busy pool through a reboot, two nodes at a time."""
 
 from gpugate.api.maintenance import MaintenancePhase, RollPhase
 from gpugate.api.record import Json

@@ -1,4 +1,4 @@
-"""What running the checks on the node buys: a job survives its kubelet, and a recent pass is reused."""
+"""Scenes about the runner: a checked job survives a restart of its kubelet, and a recent pass is reused."""
 
 from gpugate.api import names
 from gpugate.api.checks import DEFAULT_CHECKS
@@ -13,6 +13,7 @@ _RESTARTS = 5
 
 
 def run_checked(stage: Stage, team: str, name: str, spec: Json, annotations: Json | None = None) -> Json:
+    """Creates a pod, and returns it once it runs and has passed every check."""
     stage.create_pod(team, name, spec, annotations)
     wait_for(f"{name} to run", lambda: is_running(stage.pod(team, name)), 90)
     pod = stage.pod(team, name)

@@ -1,4 +1,4 @@
-"""An inference replica whose GPU is lost leaves its Service."""
+"""A scene in which an inference replica whose GPU is lost leaves its Service."""
 
 import time
 
@@ -7,8 +7,8 @@ from gpugate.api.notice import APPLICATION_EVENT, FAULT_EVENT
 from gpugate.api.record import Json
 from gpugate.api.serving import STOPPED_EVENT, Reason, serving_status_of
 from gpugate.kube.client import namespaced
+from sandbox.inference import SERVING, create_budget, create_replicas, endpoints, events_of
 from sandbox.scenes.workloads import gpu_of
-from sandbox.services import SERVING, create_budget, create_replicas, endpoints, events_of
 from sandbox.shell import wait_for
 from sandbox.stage import Scene, Stage
 from sandbox.workloads import pod_spec

@@ -1,4 +1,4 @@
-"""Slurm on Kubernetes, with the real daemons in pods and a stand-in for Slinky's operator."""
+"""A scene of Slurm on Kubernetes, with the real daemons in pods and a stand-in for Slinky's operator."""
 
 import shutil
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ class _Site(NamedTuple):
         return job
 
     def has_started(self, job: str) -> bool:
-        """Slurm calls a job running from the start of its Prolog, so the job says when it has begun."""
+        """Says whether the job's script has begun. Slurm calls a job running from its Prolog on."""
         fields = self.slurm.job(job)
         return (fields["JobState"], fields.get("Comment")) == ("RUNNING", "started")
 

@@ -1,4 +1,4 @@
-"""A cluster as the GPU Operator leaves it: no toleration of gpugate's taint, and no DCGM hostengine."""
+"""Scenes on a cluster as the GPU Operator leaves it: no toleration of gpugate's taint, and no hostengine."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What a workload is told, and how little of it has to move."""
+"""Scenes in which a workload is told of a fault, and in which only the pods on the bad GPU move."""
 
 from contextlib import suppress
 
@@ -33,7 +33,7 @@ _XID_IN_A_TEST = 101  # DCGM's code
 
 
 def dying_with_its_gpu(spec: Json) -> Json:
-    """As a CUDA program does, it exits with an error as soon as one of its GPUs has an Xid or is lost."""
+    """Makes a workload exit with an error once one of its GPUs has an Xid or is lost, as with CUDA."""
     script = f"""
         echo "$NVIDIA_VISIBLE_DEVICES"; state={LIBRARIES}/machine.state
         uuids=$(echo "$NVIDIA_VISIBLE_DEVICES" | tr , '|')
@@ -46,14 +46,14 @@ def dying_with_its_gpu(spec: Json) -> Json:
 
 
 def gpu_of(stage: Stage, pod: Json) -> int:
-    """The index of its first GPU."""
+    """Returns the index of the pod's first GPU."""
     container = pod["spec"]["containers"][0]["name"]
     uuids = wait_for("the pod's first line", lambda: stage.log(pod, container).strip())
     return stage.cluster.machines[str(node_of(pod))].uuids().index(uuids.split(",")[0])
 
 
 def start_job(stage: Stage, team: str, name: str, spec: Json) -> Json:
-    """With no retry to spend. Returns its pod."""
+    """Starts a Job that has no retry to spend, and returns its pod once that runs on h100."""
     made = job(name, dying_with_its_gpu(spec))
     made["spec"]["backoffLimit"] = 0
     stage.cluster.api.create(namespaced(team, "jobs", group=_JOBS), made)
@@ -61,6 +61,7 @@ def start_job(stage: Stage, team: str, name: str, spec: Json) -> Json:
 
 
 def _told(stage: Stage, team: str, reason: str) -> dict[str, str]:
+    """Returns the kind of each object that has got an Event with this reason, by the object's name."""
     events = stage.cluster.api.items(namespaced(team, "events"), {"fieldSelector": f"reason={reason}"})
     return {event["involvedObject"]["name"]: event["involvedObject"]["kind"] for event in events}
 
@@ -84,22 +85,26 @@ def xid_under_job(stage: Stage) -> None:
     stage.inject("xid-31", "h100", gpu_of(stage, buggy))
     expected = {"buggy": "Job", buggy["metadata"]["name"]: "Pod"}
     stage.expect(
-        "it is told, and the other is not", lambda: _told(stage, team, APPLICATION_EVENT) == expected
+        "that Job gets an Event, and the other Job does not",
+        lambda: _told(stage, team, APPLICATION_EVENT) == expected,
     )
     stage.expect("that Job fails", lambda: status("buggy").get("failed"))
     stage.check(
-        "its pod has no condition, and h100 is not held",
+        "its pod is not marked as a hardware failure, and h100 is not held",
         not (fault_condition(now(buggy)) or stage.is_held("h100")),
     )
     why("buggy", "probably the application")
 
     stage.act("Let a GPU of the other Job have a fatal Xid (119)")
     stage.inject("xid-119", "h100", gpu_of(stage, train))
-    stage.expect(f"its pod has {names.HARDWARE_FAULT}", lambda: fault_condition(now(train)))
+    stage.expect(f"its pod gets the condition {names.HARDWARE_FAULT}", lambda: fault_condition(now(train)))
     expected = {"train": "Job", train["metadata"]["name"]: "Pod"}
-    stage.expect("the pod and the Job have the Event", lambda: _told(stage, team, FAULT_EVENT) == expected)
-    stage.expect("the Job goes on, on a100", lambda: running_on(stage, team, "a100"))
-    stage.check("it has spent no retry", not status("train").get("failed"))
+    stage.expect(
+        "the pod and the Job get an Event that names the fault",
+        lambda: _told(stage, team, FAULT_EVENT) == expected,
+    )
+    stage.expect("the Job continues on a100", lambda: running_on(stage, team, "a100"))
+    stage.check("the failure did not count against the Job's backoffLimit", not status("train").get("failed"))
     why("train", "the hardware")
     stage.force_release("h100")
 
@@ -143,6 +148,7 @@ def one_gpu_of_eight(stage: Stage) -> None:
 
 
 def by_claim(spec: Json) -> Json:
+    """Makes a workload ask for its GPU by a DRA claim."""
     spec["containers"][0]["resources"] = {"claims": [{"name": "gpu"}]}
     return keeping_gpus_open(spec) | {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}
 
@@ -177,7 +183,9 @@ def _on_the_dra_node(stage: Stage, team: str) -> None:
     stage.expect(
         "its check fails, in the pod, and makes the node suspect", lambda: history.find("CheckFailed")
     )
-    stage.expect("gpugate's own pod confirms that, by a claim", lambda: history.find("CheckConfirmed"))
+    stage.expect(
+        "gpugate's test pod claims the GPU, and confirms the failure", lambda: history.find("CheckConfirmed")
+    )
     stage.expect("the GPU is reset", lambda: history.find("ResetDone"))
     stage.expect(
         "the node is verified and back", lambda: history.find("Verified") and not stage.is_held("dra")

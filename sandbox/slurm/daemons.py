@@ -133,7 +133,7 @@ class Slurm:
         )
 
     def submit(self, script: str, options: Sequence[str] = ()) -> str:
-        """Returns the job's id."""
+        """Submits a job, and returns its id."""
         usual = ("--parsable", "--chdir=/", "--output=/dev/null")
         return self.run("sbatch", *usual, *options, f"--wrap={script}").strip()
 

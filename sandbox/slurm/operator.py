@@ -151,7 +151,7 @@ class Operator:
         return {_POD_CORDON: "true"}
 
     def _sync_conditions(self, node: str, pod: Json, state: SlurmNode) -> None:
-        """A state that no longer holds has no condition at all."""
+        """Shows the Slurm node's states as the pod's conditions. A state that has ended has no condition."""
         wanted = {_CONDITION_PREFIX + _STATES[flag] for flag in state.flags & _STATES.keys()}
         types = (condition["type"] for condition in pod["status"].get("conditions", ()))
         present = {kind for kind in types if kind.startswith(_CONDITION_PREFIX)}
@@ -165,7 +165,7 @@ class Operator:
             )
 
     def _new_pod(self, node: str) -> Json:
-        """The checks' image stands for a site's image of slurmd that has gpugate in it."""
+        """Returns a slurmd pod. The checks' image takes the place of a site's slurmd image with gpugate."""
         programs = self._cluster.machines[node].programs
         paths = [str(path) for path in (START, packages(), self._slurm.folder, programs)]
         going_down = ["update", f"NodeName={node}", "State=DOWN", f"Reason={REASON_PREFIX}Pod is terminating"]

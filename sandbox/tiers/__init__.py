@@ -12,7 +12,7 @@ TIERS = tuple(MAX_NODES)
 
 
 def new_cluster(tier: str | None, *, nodes: int = DEFAULT_NODES, chart_defaults: bool = False) -> "Cluster":
-    """By default, the most that this user can run."""
+    """Returns a cluster of that tier, which is not started yet. The default is `full` for root."""
     from sandbox.tiers.full import FullCluster
     from sandbox.tiers.kind import KindCluster
     from sandbox.tiers.local import LocalCluster

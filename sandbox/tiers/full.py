@@ -73,7 +73,7 @@ class FullCluster(InstalledCluster):
         super()._install(merged({"notifications": {"receivers": receivers}}, values))
 
     def notifications(self) -> list[Json]:
-        """The CloudEvents that the sandbox's own receiver has had."""
+        """Returns the CloudEvents that the sandbox's own receiver has got."""
         return [json.loads(line) for line in self._receiver.log().splitlines() if line.endswith("}")]
 
     def _start_node(self, name: str, model: str, *, dra: bool = False) -> None:
@@ -102,6 +102,7 @@ class FullCluster(InstalledCluster):
                 self._remove_node(name)
 
     def _is_served(self, name: str) -> bool:
+        """Says whether the node's agent and runner are ready, and the agent has seen the GPUs."""
         pods = [pod for part in ("agent", "runner") for pod in self.service_pods(part)]
         states = [
             pod["status"].get("containerStatuses", []) for pod in pods if pod["spec"].get("nodeName") == name
@@ -133,7 +134,7 @@ class FullCluster(InstalledCluster):
                 node.power_off()
 
     def restart_kubelet(self, name: str) -> None:
-        """Returns at once; the node's containers keep running."""
+        """Restarts a node's kubelet, and returns at once. The node's containers keep running."""
         self.nodes[name].daemons["kubelet"].restart()
 
     def close(self) -> None:
@@ -142,6 +143,7 @@ class FullCluster(InstalledCluster):
             super().close()
 
     def _serve_reboots(self) -> None:
+        """Carries out the reboots and kubelet restarts that the nodes ask for by creating a file."""
         while not self._closing.wait(0.3):
             for node in self.nodes.values():
                 with self._power:

@@ -1,4 +1,4 @@
-"""What the tiers with kubelets share: the real chart, installed by Helm."""
+"""The base class of the tiers with kubelets, in which Helm installs the real chart."""
 
 import json
 import re
@@ -66,15 +66,16 @@ class InstalledCluster(Cluster):
             machine.kernel_log.write_text("")  # a new agent would report the faults of earlier scenes
 
     def service_pods(self, component: str) -> list[Json]:
+        """Returns the pods of one of gpugate's components, such as `agent`."""
         selector = {"labelSelector": f"app.kubernetes.io/component={component}"}
         return list(self.api.items(namespaced(NAMESPACE, "pods"), selector))
 
     def metric(self, pod: Json, name: str) -> float:
-        """The sum of a service pod's samples of that name."""
+        """Returns the sum of a service pod's samples of that name."""
         return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", self.fetch(pod), re.MULTILINE)))
 
     def fetch(self, pod: Json, path: str = "/metrics") -> str:
-        """A page of a service pod's metrics port."""
+        """Returns a page from a service pod's metrics port."""
         return self.api.text(f"{namespaced(NAMESPACE, 'pods')}/{pod['metadata']['name']}:9400/proxy{path}")
 
     def wait_for_node(self, name: str, resources: Sequence[str] = (GPU, RDMA)) -> None:
@@ -87,6 +88,7 @@ class InstalledCluster(Cluster):
         wait_for(f"node {name} to be ready and to offer its GPUs", ready, 120)
 
     def _settled(self) -> bool:
+        """Says whether none of the services' pods is still terminating."""
         pods = [
             pod for part in ("webhook", "agent", "runner", "controller") for pod in self.service_pods(part)
         ]

@@ -77,7 +77,7 @@ def _build_images() -> None:
 
 
 def hardware_daemonset() -> Json:
-    """The device plugin and the hostengine, which the full tier runs as processes of the node."""
+    """Returns a DaemonSet with the device plugin and the hostengine. The full tier has processes instead."""
     folders = {"machine": HOST_ROOT, "plugins": "/var/lib/kubelet/device-plugins"}
     modules = {
         "device-plugin": ["sandbox.nodes.device_plugin", HOST_ROOT],

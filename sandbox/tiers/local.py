@@ -46,7 +46,7 @@ class Service:
     port: int  # where a webhook takes admissions
 
     def fetch(self, path: str) -> str | None:
-        """A page of the metrics port, or None while it does not answer 200."""
+        """Returns a page from the metrics port, or None while the service does not answer with 200."""
         try:
             response = urllib3.request(
                 "GET", f"http://127.0.0.1:{self.metrics_port}{path}", retries=False, timeout=5
@@ -158,7 +158,7 @@ class LocalCluster(Cluster):
         labels: dict[str, str] | None = None,
         taints: Sequence[Json] = (),
     ) -> Json:
-        """A Node that is Ready and can be scheduled onto, though nothing runs there."""
+        """Creates a Node that is Ready and can be scheduled onto, though nothing runs there."""
         known = {"kubernetes.io/hostname": name, "nvidia.com/gpu.present": str(gpus > 0).lower()}
         room = {"cpu": "128", "memory": "2Ti", "ephemeral-storage": "1Ti", "pods": "110"}
         room |= {GPU: str(gpus), RDMA: "64"}
@@ -180,7 +180,7 @@ class LocalCluster(Cluster):
         return self.api.create(NODES, node)
 
     def account_kubeconfig(self, component: str, *, node: str | None = None, server: str = "") -> Path:
-        """Credentials of the chart's service account, bound to `node` as a pod's there would be."""
+        """Returns a kubeconfig for a service account of the chart, bound to `node` as a pod's token is."""
         spec: Json = {"expirationSeconds": 30 * 86400}
         if node:
             spec["boundObjectRef"] = {"apiVersion": "v1", "kind": "Node", "name": node}
@@ -202,9 +202,10 @@ class LocalCluster(Cluster):
         wait: bool = True,
         source: Path | None = None,
     ) -> Service:
-        """An agent needs `node`, whose machine must exist. A webhook is called only after `route_webhook`.
+        """Starts the agent, the controller or the webhook as a process, under its service account.
 
-        With `source`, the service is that of another checkout.
+        An agent needs `node`, whose machine must exist. A webhook is called only after `route_webhook`. With
+        `source`, the service is that of another checkout.
         """
         name, port, metrics_port = f"{component}-{next(self._serial)}", port or free_port(), free_port()
         settings = run_dir() / f"{name}.yaml"

@@ -13,7 +13,10 @@ ESSENTIAL = """
     ("scene", "values"),
     [
         pytest.param(
-            scene, scene.values, id=scene.name, marks=[pytest.mark.essential] * (scene.name in ESSENTIAL)
+            scene,
+            scene.values,
+            id=scene.name,
+            marks=[pytest.mark.essential] if scene.name in ESSENTIAL else [],
         )
         for scene in all_scenes()
         if not scene.needs_many_nodes

@@ -54,7 +54,7 @@ def test_every_command_loads(gpugate):
 def test_the_demo_runs_on_the_control_plane_and_says_what_it_left_out(gpugate):
     told = gpugate("demo", "--tier=control-plane", "--scene=preflight")
 
-    assert "happened as told" in told
+    assert "The scene passed" in told
     assert "preflight: running the checks and the workload" in told
 
 
@@ -83,4 +83,4 @@ def test_all_three_services_work_with_the_oldest_dependencies_that_are_allowed(t
 
     assert "doctor" in gpugate("--help")
     for scene in ("preflight", "fleet-fault"):
-        assert "happened as told" in gpugate("demo", "--tier=control-plane", f"--scene={scene}")
+        assert "The scene passed" in gpugate("demo", "--tier=control-plane", f"--scene={scene}")

@@ -12,7 +12,7 @@ from sandbox.hardware.machine import Machine
 
 @dataclass(frozen=True)
 class Fault:
-    """`inject` and `clear` take the machine and the index of a GPU or a port."""
+    """A fault with a name. `inject` and `clear` take the machine and the index of a GPU or a port."""
 
     name: str
     summary: str

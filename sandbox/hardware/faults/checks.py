@@ -7,7 +7,7 @@ from sandbox.hardware.machine import Machine, Value
 
 
 def _settings(name: str, summary: str, values: Mapping[str, Value]) -> Fault:
-    """In a key, `{gpu}` is the chosen GPU and `{far}` the one two places on."""
+    """Returns a fault that sets keys. In a key, `{gpu}` is the chosen GPU and `{far}` the next but one."""
 
     def spelled(machine: Machine, gpu: int) -> dict[str, Value]:
         far = (gpu + 2) % len(machine.uuids())
@@ -36,7 +36,7 @@ FAULTS = [
     ),
     _setting("wrong-sums", "one GPU silently flips a bit of each result", "gpu.{gpu}.cuda_corrupts", 1),
     _setting("nccl-hang", "an all-reduce never finishes", "nccl.hang", "kernel"),
-    _setting("cuda-dead", "CUDA cannot start, while NVML is content", "cuda.init_error", 802),
+    _setting("cuda-dead", "CUDA cannot start, while NVML sees nothing wrong", "cuda.init_error", 802),
     _setting("cuda-unknown-error", "CUDA fails with an error that names no cause", "cuda.init_error", 999),
     _setting("nccl-slow-start", "NCCL takes 30 s to start (not a fault)", "nccl.seconds", 30),
     _settings(
@@ -107,7 +107,7 @@ FAULTS = [
     ),
     _setting(
         "dcgm-unknown-failure",
-        "a newer DCGM fails a GPU for something that gpugate does not know (a remark with an alert)",
+        "a newer DCGM fails a GPU for something that gpugate does not know (a warning with an alert)",
         f"{_HEALTH}.4",
         "Failure|Driver|GPU {} has done something new.",
     ),

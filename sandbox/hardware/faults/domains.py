@@ -37,7 +37,10 @@ def _echo(machine: Machine, gpu: int) -> None:
 
 
 def _lose_switch(machine: Machine, index: int) -> None:
-    """No capture of this is known. It follows from the wiring, and from what one dead link logs."""
+    """Takes down every GPU's links to one switch tray.
+
+    No capture of this fault is known. It follows from the wiring, and from what one dead link logs.
+    """
     machine.set({f"gpu.link.{link}.state": 0 for link in _LINKS_OF_A_SWITCH_TRAY})
     machine.set({f"gpu.{gpu}.fabric_health": _DEGRADED for gpu in _gpus(machine)})
     machine.log(*(_link_down_line(gpu, link) for gpu in _gpus(machine) for link in _LINKS_OF_A_SWITCH_TRAY))
@@ -54,7 +57,7 @@ def _recover_link(machine: Machine, gpu: int) -> None:
 
 
 def _nothing(machine: Machine, index: int) -> None:
-    """Neither a line of the log nor a count can be taken back."""
+    """Clears nothing, because neither a line of the log nor a count can be taken back."""
 
 
 FAULTS = [

@@ -10,7 +10,7 @@ _MISMATCH = {"driver.error": 18, "cuda.init_error": 803}
 
 
 def _kill_fabric_manager(machine: Machine, index: int) -> None:
-    """NVML goes on showing that every GPU has joined the fabric, and only CUDA fails."""
+    """Ends the Fabric Manager. NVML goes on showing every GPU in the fabric, and only CUDA fails."""
     if not stop_fabric_manager(machine.root):
         raise InputError(f"no Fabric Manager runs on {machine.root.name}")
     machine.set({"cuda.init_error": _CUDA_SYSTEM_NOT_READY}, until="reboot")

@@ -10,7 +10,7 @@ from sandbox.hardware.machine import Machine, Value
 def _state(
     name: str, summary: str, changes: Mapping[str, Value], until: Literal["reset", "reboot"] | None = None
 ) -> Fault:
-    """A key that starts with `driver.` belongs to the machine, any other to the chosen GPU."""
+    """Returns a fault that sets keys of the chosen GPU, or of the machine if they start with `driver.`."""
 
     def keys(gpu: int) -> dict[str, Value]:
         return {key if key.startswith("driver.") else f"gpu.{gpu}.{key}": v for key, v in changes.items()}

@@ -47,7 +47,7 @@ def _lines(name: str, summary: str, *lines: str) -> Fault:
 
 
 def _pcie_error(severity: str) -> list[str]:
-    """NVIDIA's driver has no handler, so the kernel's last words are the same whatever the severity."""
+    """Returns the log of a PCIe error. NVIDIA's driver has no handler, so every severity ends alike."""
     return [
         f"pcieport 0000:00:01.1: AER: Uncorrected ({severity}) error received: {{gpu}}",
         "nvidia {gpu}: AER: can't recover (no error_detected callback)",
@@ -135,7 +135,9 @@ FAULTS = [
         "sxid-fatal", "an NVSwitch fails; a reboot cures it", f"{_SWITCH} 20034, Fatal, Link 7 LTSSM Fault Up"
     ),
     _lines(
-        "sxid-nonfatal", "harmless: an NVSwitch's remark", f"{_SWITCH} 12028, Non-fatal, Link 7 PRIV error"
+        "sxid-nonfatal",
+        "harmless: an NVSwitch logs a non-fatal error",
+        f"{_SWITCH} 12028, Non-fatal, Link 7 PRIV error",
     ),
     _xid("xid-173", "the link between a GPU and its CPU fails; a reboot cures it", 173, "C2C link failure"),
     _xid("xid-175", "a GPU's memory system is stuck; a reset cures it", 175, "Timeout after 45s of waiting"),

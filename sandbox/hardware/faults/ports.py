@@ -17,7 +17,7 @@ def _files(files: dict[str, str]) -> Action:
 
 
 def _drops(times: int) -> Action:
-    """Each is over before anyone looks, so only a counter tells."""
+    """Returns an action that drops a link several times. Only a counter shows it, as each drop is brief."""
 
     def drop(machine: Machine, index: int) -> None:
         if machine.sysfs.fabric == "roce":
@@ -33,7 +33,10 @@ def _errors(machine: Machine, index: int) -> None:
 
 
 def _switch_off(machine: Machine, index: int) -> None:
-    """As the CNI plugin host-device leaves an interface that a pod gives back. Only RoCE's port follows."""
+    """Takes an interface down, as the CNI plugin host-device does when a pod gives it back.
+
+    Only a RoCE port goes down with its interface.
+    """
     write(machine.sysfs.interface(index), {"flags": INTERFACE_DOWN})
     if machine.sysfs.fabric == "roce":
         write(machine.sysfs.port(index), DOWN | {"phys_state": "3: Disabled"})
@@ -41,7 +44,7 @@ def _switch_off(machine: Machine, index: int) -> None:
 
 
 def _move_interface(machine: Machine, index: int) -> None:
-    """The port is down until the pod brings its interface up."""
+    """Moves an interface into a pod. The port is down until the pod brings the interface up."""
     _switch_off(machine, index)
     shutil.rmtree(machine.sysfs.interface(index))
 
@@ -52,7 +55,7 @@ def _move_adapter(machine: Machine, index: int) -> None:
         (machine.sysfs.infiniband / machine.sysfs.adapter_name(index)).unlink()
 
 
-def _mend(machine: Machine, index: int) -> None:
+def _repair(machine: Machine, index: int) -> None:
     machine.sysfs.add_adapter(index)
 
 
@@ -61,12 +64,14 @@ FAULTS = [
     Fault("port-init", "no subnet manager configures a port", _files({"state": "2: INIT"}), _files(UP)),
     Fault("port-slow", "a port runs at half its rate", _files({"rate": "200 Gb/sec (2X NDR)"}), _files(UP)),
     Fault(
-        "port-vanished", "an adapter leaves the bus", lambda m, index: m.sysfs.remove_adapter(index), _mend
+        "port-vanished", "an adapter leaves the bus", lambda m, index: m.sysfs.remove_adapter(index), _repair
     ),
-    Fault("flapping-port", "a port drops five times between two polls", _drops(5), _mend),
-    Fault("port-errors", "a port has a burst of symbol errors", _errors, _mend),
-    Fault("port-bounce", "harmless: a port drops once", _drops(1), _mend),
-    Fault("interface-off", "harmless: an adapter's interface is administratively down", _switch_off, _mend),
-    Fault("interface-in-pod", "harmless: a pod takes an adapter's interface", _move_interface, _mend),
-    Fault("adapter-in-pod", "harmless: exclusive mode moves a RoCE adapter into a pod", _move_adapter, _mend),
+    Fault("flapping-port", "a port drops five times between two polls", _drops(5), _repair),
+    Fault("port-errors", "a port has a burst of symbol errors", _errors, _repair),
+    Fault("port-bounce", "harmless: a port drops once", _drops(1), _repair),
+    Fault("interface-off", "harmless: an adapter's interface is administratively down", _switch_off, _repair),
+    Fault("interface-in-pod", "harmless: a pod takes an adapter's interface", _move_interface, _repair),
+    Fault(
+        "adapter-in-pod", "harmless: exclusive mode moves a RoCE adapter into a pod", _move_adapter, _repair
+    ),
 ]

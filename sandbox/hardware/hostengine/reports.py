@@ -40,22 +40,26 @@ _ERRORS = {
 _XIDS = dict.fromkeys((48, 74, 79, 95, 119, 120, 140), "Failure") | dict.fromkeys((31, 43, 94), "Warning")
 _CONSULT = "Please consult the documentation for details of this XID."
 _PIECE = 54
+_SEVERITY_ISOLATE = 2
 _WARNINGS = (29,)  # DCGM 3 writes these as `Fail`, yet exits 0
 _PASSING = (56,)  # the test reports these, and keeps the status `Pass`
 _RULE = "+--------+" + "-" * 70 + "+"
 
 
 def of_gpu(state: State, gpu: int, key: str) -> str:
+    """Returns a GPU's value of a key in the machine's state, or else the default of all GPUs."""
     return state.get(f"gpu.{gpu}.{key}", state.get(f"gpu.{key}", ""))
 
 
 def dcgm_ids(state: State) -> dict[int, int]:
-    """The machine's index for each DCGM id. They differ, so that code which confuses the two fails."""
+    """Returns the machine's index for each DCGM id. They differ, so that code which confuses them fails."""
     count = int(state["gpus"])
     return {number: (number + 1) % count for number in range(count)}
 
 
 def discovery(state: State) -> str:
+    """Returns the output of `dcgmi discovery`."""
+
     def row(first: object, second: str) -> str:
         return f"| {first!s:<7}| {second:<69}|"
 
@@ -102,7 +106,7 @@ def _entry(passed: str, warnings: list[Json], **identity: object) -> Json:
 
 def _test_v4(state: State, test: str, passed: str, errors: Mapping[int, str]) -> Json:
     found = {number: _warnings(error, test, number) for number, error in errors.items()}
-    every = [error for some in found.values() for error in some]
+    every = [warning for warnings in found.values() for warning in warnings]
     return {
         "results": [
             _entry(passed, found[n], entity_group="GPU", entity_group_id=1, entity_id=n) for n in found
@@ -121,34 +125,45 @@ def _test_v3(test: str, passed: str, errors: Mapping[int, str]) -> Json:
     return {"results": [_entry(passed, list(found.values()), **({"gpu_id": max(found)} if found else {}))]}
 
 
+def _is_skipped(state: State, first_level: int) -> bool:
+    skipped = state.get("dcgm.skip")
+    return skipped == "all" or (skipped == "hardware" and first_level > 1)
+
+
+def _exit_status(client: Version, errors: list[int]) -> int:
+    counted = [error for error in errors if client >= (4,) or error not in _WARNINGS]
+    if any(_ERRORS[error][1] == _SEVERITY_ISOLATE for error in counted):
+        return -51
+    return -30 if counted else 0
+
+
 def diag(state: State, client: Version, level: int, gpus: list[int]) -> tuple[int, str]:
-    """The exit status and the JSON."""
+    """Returns the exit status and the JSON of `dcgmi diag`."""
     errors = {
         number: of_gpu(state, gpu, "dcgm_error") for number, gpu in dcgm_ids(state).items() if gpu in gpus
     }
     categories: dict[str, list[Json]] = {}
     found = []
-    for since, category, test, old_name in _TESTS:
-        if since <= level:
-            passed = (
-                "Skip" if state.get("dcgm.skip") in ("all", "hardware" if since > 1 else "all") else "Pass"
-            )
-            if client >= (4,):
-                entry = {"name": test, **_test_v4(state, test, passed, errors)}
-            else:
-                entry = {"name": old_name, **_test_v3(test, passed, errors)}
-            categories.setdefault(category, []).append(entry)
-            found += [
-                int(e) for e in (*errors.values(), state.get("dcgm.error", "")) if _warnings(e, test, 0)
-            ]
-    counted = [error for error in found if client >= (4,) or error not in _WARNINGS]
-    status = -51 if any(_ERRORS[error][1] == 2 for error in counted) else -30 if counted else 0
+    for first_level, category, test, old_name in _TESTS:
+        if first_level > level:
+            continue
+        passed = "Skip" if _is_skipped(state, first_level) else "Pass"
+        if client >= (4,):
+            entry = {"name": test, **_test_v4(state, test, passed, errors)}
+        else:
+            entry = {"name": old_name, **_test_v3(test, passed, errors)}
+        categories.setdefault(category, []).append(entry)
+        found += [
+            int(error)
+            for error in (*errors.values(), state.get("dcgm.error", ""))
+            if _warnings(error, test, 0)
+        ]
     body = {"test_categories": [{"category": name, "tests": tests} for name, tests in categories.items()]}
-    return status, _document(client, body)
+    return _exit_status(client, found), _document(client, body)
 
 
 def _pieces(text: str) -> list[str]:
-    """dcgmi cuts at the last space, full stop, comma or slash that fits, and drops that character."""
+    """Cuts a text as dcgmi does: at the last space, full stop, comma or slash that fits, which it drops."""
     pieces = []
     while len(text) > _PIECE:
         cut = max(text.rfind(mark, 1, _PIECE + 1) for mark in " .,/")
@@ -162,7 +177,7 @@ def _worst(values: Iterable[str]) -> str:
 
 
 def _entity(incidents: list[str]) -> Json:
-    """The incidents of one system become one entry, with the worst of their values."""
+    """Returns the health of one entity. A system's incidents become one entry with their worst value."""
     systems: dict[str, list[tuple[str, str]]] = {}
     for value, system, text in (incident.split("|") for incident in incidents):
         systems.setdefault(system, []).append((value, text))
@@ -180,7 +195,7 @@ def _entity(incidents: list[str]) -> Json:
 
 
 def health(state: State, xids: Iterable[tuple[int, int]] = ()) -> str:
-    """`xids` are the engine's history, by the machine's index of the GPU."""
+    """Returns the JSON of `dcgmi health`. `xids` has the Xids that the engine has seen, by GPU index."""
     groups: dict[str, Json] = {}
     for number, gpu in dcgm_ids(state).items():
         prefix = f"gpu.{gpu}.dcgm_health"

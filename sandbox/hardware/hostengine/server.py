@@ -51,6 +51,8 @@ def _answer(status: int, text: str) -> Json:
 
 
 class _Client(socketserver.StreamRequestHandler):
+    """Answers one call of the `dcgmi` stand-in."""
+
     server: Hostengine
     connection: socket.socket
     rbufsize = 0  # so that `select` sees a stop request
@@ -98,13 +100,19 @@ class _Client(socketserver.StreamRequestHandler):
     def _refuse(self, status: int, reason: str) -> Json:
         return _answer(status, reports.runtime_error(self.client, status, reason))
 
-    def _diag(self, state: State) -> Json:
-        engine = _version(state.get("dcgm.version", "4.6.0"))
+    def _version_error(self, engine: Version) -> Json | None:
+        """Returns the error of a client that is too old for its flags, or too new for the engine."""
         for flag, since in _FLAGS_SINCE.items():
             if flag in self.arguments and self.client < since:
                 return _answer(1, f"PARSE ERROR: Argument: {flag}")
         if any(engine < change <= self.client for change in _MESSAGE_VERSIONS):
             return self._refuse(-12, "API version mismatch")
+        return None
+
+    def _diag(self, state: State) -> Json:
+        engine = _version(state.get("dcgm.version", "4.6.0"))
+        if error := self._version_error(engine):
+            return error
         known = {str(number): gpu for number, gpu in reports.dcgm_ids(state).items()}
         if self.client >= (4,):
             known |= {state[f"gpu.{gpu}.uuid"]: gpu for gpu in known.values()}
@@ -123,14 +131,17 @@ class _Client(socketserver.StreamRequestHandler):
         try:
             run = Run(int(self._option("-r", "1")), sorted({known[name] for name in chosen}))
             self.server.runs.append(run)
-            return self._work(float(state.get("dcgm.seconds", 0))) or _answer(
-                *reports.diag(state, self.client, run.level, run.gpus)
-            )
+            if error := self._work(float(state.get("dcgm.seconds", 0))):
+                return error
+            return _answer(*reports.diag(state, self.client, run.level, run.gpus))
         finally:
             self.server.running.release()
 
     def _work(self, seconds: float) -> Json | None:
-        """None if the run went to its end. A client that vanishes stops it only if it sent heartbeats."""
+        """Takes the diagnostic's time, and returns an error if it was stopped or has timed out.
+
+        A client that vanishes stops the diagnostic only if it sent heartbeats.
+        """
         limit = float(self._option("-t", "inf"))
         end = time.monotonic() + min(seconds, limit)
         if select.select([self.connection], [], [], min(seconds, limit))[0]:

@@ -7,10 +7,10 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#define MOST_GPUS 64
+#define MAX_GPUS 64
 
-static char uuids[MOST_GPUS][64];
-static int gpus, persistence_off[MOST_GPUS], lost[MOST_GPUS];
+static char uuids[MAX_GPUS][64];
+static int gpus, persistence_off[MAX_GPUS], lost[MAX_GPUS];
 static const char *ids;
 
 static int is_chosen(int gpu) { return !ids || strstr(ids, uuids[gpu]); }
@@ -20,9 +20,9 @@ static void read_state(FILE *state) {
     int gpu, on;
     while (fgets(line, sizeof line, state)) {
         sscanf(line, "gpus=%d", &gpus);
-        if (sscanf(line, "gpu.%d.uuid=%63s", &gpu, text) == 2) strcpy(uuids[gpu % MOST_GPUS], text);
-        if (sscanf(line, "gpu.%d.persistence=%d", &gpu, &on) == 2) persistence_off[gpu % MOST_GPUS] = !on;
-        if (sscanf(line, "reboot:gpu.%d.error=%d", &gpu, &on) == 2) lost[gpu % MOST_GPUS] = on;
+        if (sscanf(line, "gpu.%d.uuid=%63s", &gpu, text) == 2) strcpy(uuids[gpu % MAX_GPUS], text);
+        if (sscanf(line, "gpu.%d.persistence=%d", &gpu, &on) == 2) persistence_off[gpu % MAX_GPUS] = !on;
+        if (sscanf(line, "reboot:gpu.%d.error=%d", &gpu, &on) == 2) lost[gpu % MAX_GPUS] = on;
     }
     rewind(state);
 }

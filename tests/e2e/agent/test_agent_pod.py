@@ -13,16 +13,16 @@ def agent_pod(cluster):
     return next((pod for pod in cluster.service_pods("agent") if pod["spec"]["nodeName"] == NODE), None)
 
 
-def test_every_watch_is_armed_and_a_latch_outlives_the_pod(cluster, stage):
+def test_every_watch_works_and_a_latch_outlives_the_pod(cluster, stage):
     machine = cluster.machines[NODE]
 
-    def armed():
+    def all_working():
         pod = agent_pod(cluster)
         lines = cluster.fetch(pod).splitlines() if pod else []
         values = {line.split()[-1] for line in lines if line.startswith("gpugate_watch_armed")}
         return values == {"1.0"} and pod
 
-    old = wait_for("every watch to be armed", armed)
+    old = wait_for("every watch to work", all_working)
     fault("xid-119").inject(machine, 0)
     wait_for("the fault", lambda: cluster.condition(NODE, Condition.XID) == "True")
     state = machine.root / "var/lib/gpugate/agent.json"

@@ -4,9 +4,9 @@ from click.testing import CliRunner
 
 from cli.main import main
 from sandbox.incidents import History
+from sandbox.inference import endpoints
 from sandbox.paths import PROJECT
 from sandbox.scenes.workloads import gpu_of
-from sandbox.services import endpoints
 from sandbox.shell import wait_for
 from sandbox.workloads import node_of
 

@@ -10,7 +10,7 @@ from sandbox.boot_tests import NO_BOOT_TEST
 from sandbox.incidents import History, baselines, give_new_driver, lifecycle
 from sandbox.scenes.gate import slow_nvlink
 from sandbox.scenes.runner import restart_kubelet, run_checked
-from sandbox.scenes.testing import silent_corruption
+from sandbox.scenes.verification import silent_corruption
 from sandbox.shell import wait_for
 from sandbox.workloads import is_running, pod_spec, results, running_in, workload_has_started
 

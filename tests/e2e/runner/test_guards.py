@@ -19,7 +19,7 @@ from sandbox.workloads import is_running, pod_spec, results
 from tests.e2e.runner.on_the_node import NODE, ONLY_NCCL, busy_check, processes, runner_pod
 
 # It listens as a check does, sends each argument as a request, and prints the last line of each answer.
-ASKER = """
+CHECK_CLIENT = """
 import os, socket, sys
 for request in sys.argv[1:]:
     with socket.socket(socket.AF_UNIX) as listener:
@@ -34,12 +34,12 @@ for request in sys.argv[1:]:
 """
 
 
-def asker(name, *requests, **more):
+def check_container(name, *requests, **more):
     env = {CHECK_VARIABLE: names.NVML, channel.RUNNER_VARIABLE: channel.RUNS_IT}
     return {
         "name": name,
         "image": BASE,
-        "command": ["python3", "-c", ASKER, *requests],
+        "command": ["python3", "-c", CHECK_CLIENT, *requests],
         "env": [{"name": key, "value": value} for key, value in env.items()],
         "volumeMounts": [{"name": "channel", "mountPath": channel.FOLDER}],
         **more,
@@ -54,8 +54,11 @@ def test_only_a_running_check_is_answered_about_its_own_gpus_and_within_bounds(c
         "volumes": [{"name": "channel", "emptyDir": {}}],
         "restartPolicy": "Never",
     }
-    spec["initContainers"] = [asker("own-init", good), asker("gpugate-nvml", greedy, *bad, *["[1"] * 8)]
-    spec["containers"].append(asker("app", good))
+    spec["initContainers"] = [
+        check_container("own-init", good),
+        check_container("gpugate-nvml", greedy, *bad, *["[1"] * 8),
+    ]
+    spec["containers"].append(check_container("app", good))
 
     stage.create_pod(team, "rogue", spec)
 

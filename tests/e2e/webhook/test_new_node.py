@@ -68,7 +68,7 @@ def runner_pulling_its_image(cluster):
 
 
 def test_the_first_pod_waits_for_the_runner_and_is_tested(cluster, stage, namespace):
-    def waited_past_the_usual_patience():
+    def waited_past_the_usual_timeout():
         pod = stage.pod(namespace, "first")
         assert not is_running(pod), results(pod)
         [status] = pod["status"].get("initContainerStatuses") or [{}]
@@ -77,7 +77,7 @@ def test_the_first_pod_waits_for_the_runner_and_is_tested(cluster, stage, namesp
 
     with runner_pulling_its_image(cluster):
         stage.create_pod(namespace, "first", pod_spec(gpus=1, on=NODE), ONLY_NVML)
-        wait_for("the check to wait", waited_past_the_usual_patience, 60)
+        wait_for("the check to wait", waited_past_the_usual_timeout, 60)
         assert not runner_is_ready(cluster)
 
     pod = wait_for("the pod", lambda: stage.find_pod(namespace, is_running), 90)

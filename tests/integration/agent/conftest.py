@@ -47,7 +47,7 @@ class Node:
     def report(self):
         return Report.model_validate(self.cluster.api.get(f"{GPUNODES}/{self.name}").get("status", {}))
 
-    def order(self, **spec):
+    def instruct(self, **spec):
         self.cluster.api.patch(f"{GPUNODES}/{self.name}", {"spec": spec})
 
     def label(self, labels):
@@ -71,5 +71,5 @@ class Node:
 
 @pytest.fixture
 def node(cluster, request):
-    # Events outlive a test, so each has a node of its own name.
+    # The name shows in the logs and Events which test a node belongs to.
     return Node(cluster, request.node.originalname.replace("_", "-")[5:45].strip("-"))

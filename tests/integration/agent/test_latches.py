@@ -46,10 +46,10 @@ def test_no_fault_flips_in_a_restart_and_an_old_line_does_not_return(node, clust
     latches = wait_for(
         "both latches", lambda: len(f := [x for x in node.report().findings if x.latched]) == 2 and f
     )
-    node.order(acknowledged=[{"key": latch.key, "through": latch.last_seen} for latch in latches])
+    node.instruct(acknowledged=[{"key": latch.key, "through": latch.last_seen} for latch in latches])
     node.expect("GpuXidFault", "False")
     wait_for("the report", lambda: not any(finding.latched for finding in node.report().findings))
-    node.order(acknowledged=[])
+    node.instruct(acknowledged=[])
     node.agent.process.stop()
     if lose_disk:
         state.unlink()
@@ -86,12 +86,12 @@ def test_the_agent_lets_go_of_the_driver_for_a_reset_and_for_an_upgrade(node):
     with pytest.raises(GpugateError, match="in use"):
         node.machine.reset_gpus()
 
-    node.order(releaseDriver=True)
+    node.instruct(releaseDriver=True)
     wait_for("the driver to be free", lambda: node.report().driver_released)
     node.machine.reset_gpus()
     node.expect("GpuThermalFault", "Unknown", "DriverReleased")
     node.expect("GpuMemoryFault", "True")
-    node.order(releaseDriver=False)
+    node.instruct(releaseDriver=False)
     node.expect("GpuMemoryFault", "False")
 
     node.label({"nvidia.com/gpu-driver-upgrade-state": "pod-restart-required"})

@@ -37,7 +37,7 @@ def test_a_hot_gpu_shows_in_the_condition_the_report_events_and_metrics(node):
     )
 
 
-def test_an_idle_agent_writes_only_to_mend_what_others_undid(node, cluster):
+def test_an_idle_agent_writes_only_to_restore_what_others_undid(node, cluster):
     foreign = {"type": "KernelDeadlock", "status": "True", "reason": "Theirs"}
     cluster.api.patch(f"{NODES}/{node.name}/status", {"status": {"conditions": [foreign]}}, STRATEGIC_PATCH)
     node.start()

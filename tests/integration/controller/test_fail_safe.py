@@ -165,7 +165,7 @@ def test_a_controller_without_its_rights_says_so_and_recovers(cluster, rig, gpug
 def test_each_mode_has_the_rights_that_it_needs_and_not_those_of_a_higher_one(cluster, mode):
     cluster.apply_chart(only(mode))
     api = Api.connect(cluster.account_kubeconfig("controller"))
-    needed, most = (needed_rights(Settings(mode=name), NAMESPACE) for name in (mode, "repair"))
+    needed, highest = (needed_rights(Settings(mode=name), NAMESPACE) for name in (mode, "repair"))
 
     def is_allowed(right: Right):
         review = {"spec": {"resourceAttributes": right._asdict()}}
@@ -173,7 +173,7 @@ def test_each_mode_has_the_rights_that_it_needs_and_not_those_of_a_higher_one(cl
             "allowed"
         ]
 
-    assert wait_for("the roles", lambda: list(filter(is_allowed, most)) == needed)
+    assert wait_for("the roles", lambda: list(filter(is_allowed, highest)) == needed)
 
 
 @pytest.mark.parametrize(
@@ -237,7 +237,7 @@ def test_all_that_repair_did_is_undone_with_the_rights_of_observe(cluster, rig, 
     wait_for("its Job and its pod to go", lambda: not rig.jobs() and rig.is_leaving(pod))
 
 
-def test_the_brake_outlives_a_restart_and_is_lifted_by_its_code(cluster, rig, gpugate, namespace):
+def test_a_tripped_breaker_outlives_a_restart_and_is_resumed_by_its_code(cluster, rig, gpugate, namespace):
     nodes, values = ("a", "b", "c"), {"mode": "drain", "budgets": {"held": 3, "disrupted": 3}}
     rig.start(*nodes, values=values)
     for node in nodes[:2]:
@@ -245,11 +245,11 @@ def test_the_brake_outlives_a_restart_and_is_lifted_by_its_code(cluster, rig, gp
         rig.reaches(node, "NeedsHuman")
     pod = rig.create_pod(namespace, "busy", gpu_pod(node="c"))
     rig.fail("c", "reboot")
-    wait_for("the brake", lambda: rig.spec("c").wait == "Brake")
+    wait_for("the circuit breaker", lambda: rig.spec("c").wait == "Brake")
     rig.crash_and_restart()
 
-    braked = 'gpugate_braked_nodes{fault="Xid79",shared="no driver version, pool or model"}'
-    wait_for("the gauge", lambda: rig.metric(braked) == 3)
+    gauge = 'gpugate_braked_nodes{fault="Xid79",shared="no driver version, pool or model"}'
+    wait_for("the gauge", lambda: rig.metric(gauge) == 3)
     assert "`gpugate resume --fault Xid79` ends that" in " ".join(gpugate("status")[1].split())
     assert gpugate("resume", "--fault=Xid48") == (
         2,

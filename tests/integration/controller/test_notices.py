@@ -41,7 +41,7 @@ def test_a_gang_learns_of_a_fault_that_killed_a_pod_which_is_already_gone(cluste
     pods = wait_for(
         "its pods", lambda: len(found := list(rig.api.items(namespaced(namespace, "pods")))) == 8 and found
     )
-    sound, *unlucky, dead = pods
+    healthy, *unlucky, dead = pods
     rig.api.patch(f"{rig.path(dead)}/status", {"status": {"phase": "Failed"}})
     rig.api.delete(rig.path(dead), {"gracePeriodSeconds": 0})
     wait_for("the pod to go", lambda: not rig.api.find(rig.path(dead)))
@@ -49,7 +49,7 @@ def test_a_gang_learns_of_a_fault_that_killed_a_pod_which_is_already_gone(cluste
     def user(pod, gpu, **fields):
         return DeviceUser(uid=pod["metadata"]["uid"], gpus=(uuids("a")[gpu],), **fields)
 
-    rig.users = (user(dead, 0, ended=time.time()), user(sound, 1))
+    rig.users = (user(dead, 0, ended=time.time()), user(healthy, 1))
     rig.fail("a", "reset")
     wait_for("the owner's Event", lambda: "HardwareFault" in rig.events(namespace, "CronJob", "nightly"))
     tenant = user_with(cluster, "view", namespace)
@@ -69,7 +69,7 @@ def test_a_gang_learns_of_a_fault_that_killed_a_pod_which_is_already_gone(cluste
         assert fault_condition(rig.api.get(rig.path(pod)))["status"] == "True"
     query = {"fieldSelector": "reason=HardwareFault,involvedObject.kind=CronJob"}
     assert len(list(rig.api.items(namespaced(namespace, "events"), query))) == 5
-    assert fault_condition(rig.api.get(rig.path(sound))) is None
+    assert fault_condition(rig.api.get(rig.path(healthy))) is None
 
     rig.crash_and_restart()
     rig.recover("a")

@@ -7,7 +7,7 @@ from gpugate.api.report import DeviceUser
 from gpugate.api.serving import KEPT_EVENT, RESUMED_EVENT, STOPPED_EVENT, Reason, serving_status_of
 from gpugate.kube.client import Api, ApiError, namespaced
 from gpugate.kube.events import timestamp
-from sandbox.services import NAME, SERVING, create_budget, create_replicas, endpoints, events_of
+from sandbox.inference import NAME, SERVING, create_budget, create_replicas, endpoints, events_of
 from sandbox.shell import wait_for
 from tests.integration.controller.rig import gpu_pod, uuids
 

@@ -1,4 +1,4 @@
-"""One working installation, in which each test breaks one thing and mends it again."""
+"""One working installation, in which each test breaks one thing and repairs it again."""
 
 import json
 import os

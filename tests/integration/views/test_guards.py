@@ -8,25 +8,25 @@ from tests.integration.views.test_crds import CRDS, until_judged
 from tests.integration.views.test_operator_commands import fails, succeeds
 
 
-def test_a_dry_run_of_resume_names_the_nodes_and_leaves_the_brake_on(cluster, rig):
+def test_a_dry_run_of_resume_names_the_nodes_and_leaves_the_breaker_tripped(cluster, rig):
     nodes, admin = ("a", "b", "c"), cluster.kubeconfig
     rig.start(*nodes, values={"mode": "drain"})
     for node in nodes:
         rig.fail(node, "reboot")
 
-    def braked():
+    def stopped_nodes():
         return [node for node in nodes if (incident := rig.spec(node).incident) and incident.shared]
 
-    wait_for("the brake", lambda: len(braked()) == 3)
+    wait_for("the circuit breaker", lambda: len(stopped_nodes()) == 3)
     resume = ("resume", "-n", NAMESPACE, "--fault")
 
     said = succeeds(admin, *resume, "xid-79", "--dry-run")
 
     assert said == "Drains and repairs for Xid79 would go on, on 3 nodes: a, b, c.\n"
-    assert (pauses.fleet_state(cluster.api, NAMESPACE).resumed, len(braked())) == ({}, 3)
+    assert (pauses.fleet_state(cluster.api, NAMESPACE).resumed, len(stopped_nodes())) == ({}, 3)
     assert "it is on for Xid79" in fails(admin, *resume, "Xid48", "--dry-run", status=2)
     assert succeeds(admin, *resume, "Xid79") == said.replace("would go on", "go on")
-    wait_for("the brake to be lifted", lambda: not braked())
+    wait_for("the fault to be resumed", lambda: not stopped_nodes())
 
 
 def test_a_roll_is_refused_if_the_crd_would_drop_its_limit(cluster, rig):

@@ -125,7 +125,7 @@ def test_a_hold_with_an_end_ends_by_itself(rig, operator):
     assert rig.reaches("a", "Verifying").reason == "MaintenanceOver"
 
 
-def test_two_racing_holds_both_stand(cluster, rig, stage, in_background):
+def test_two_racing_holds_both_apply(cluster, rig, stage, in_background):
     rig.start("a")
     pod = rig.create_pod(stage.namespace(opted_in=False), "train", gpu_pod(node="a"))
     rig.controller.process.kill()

@@ -61,10 +61,10 @@ def watch(rig, node, **statuses):
 
 
 def test_a_failed_job_is_cleared_of_hardware_only_where_the_gpus_were_watched(cluster, rig, namespace):
-    rig.start("a", "blind")
+    rig.start("a", "unwatched")
     watch(rig, "a")
-    watch(rig, "blind", GpuXidFault="Unknown")
-    jobs = {"kept": ("a", "Never"), "deleted": ("a", "OnFailure"), "unseen": ("blind", "Never")}
+    watch(rig, "unwatched", GpuXidFault="Unknown")
+    jobs = {"kept": ("a", "Never"), "deleted": ("a", "OnFailure"), "unseen": ("unwatched", "Never")}
     for name, (node, restart_policy) in jobs.items():
         create_job(rig, namespace, name, node, restart_policy)
     for pod in scheduled_pods(rig, namespace, 3):
@@ -84,7 +84,9 @@ def test_a_failed_job_is_cleared_of_hardware_only_where_the_gpus_were_watched(cl
         assert f"Job {name} has failed for good (BackoffLimitExceeded" in account["summary"]
         assert "must be submitted again" in account["next"][0]
     assert "It has no pods" in gpugate(user, "why", "job/deleted").output
-    account = wait_for("the review on the blind node", lambda: reviewed("unseen", "GpuXidFault is Unknown"))
+    account = wait_for(
+        "the review on the unwatched node", lambda: reviewed("unseen", "GpuXidFault is Unknown")
+    )
     assert account["failure"]["cause"] == "unknown"
     assert "must be submitted again" in gpugate(user, "why", "pod", account["failure"]["pod"]).output
 

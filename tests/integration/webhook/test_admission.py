@@ -178,17 +178,17 @@ def test_a_limit_on_gpus_per_container_leaves_the_checks_out_and_the_pod_in(clus
 
 
 @pytest.mark.parametrize(
-    "most", [{RDMA: "1"}, {"hugepages-2Mi": "1Gi", "memory": "8Gi"}, {"nvidia.com/mig-1g.10gb": "0"}]
+    "maximum", [{RDMA: "1"}, {"hugepages-2Mi": "1Gi", "memory": "8Gi"}, {"nvidia.com/mig-1g.10gb": "0"}]
 )
-def test_a_limit_on_a_resource_that_the_checks_do_not_use_lets_the_pod_in(cluster, namespace, most):
+def test_a_limit_on_a_resource_that_the_checks_do_not_use_lets_the_pod_in(cluster, namespace, maximum):
     def limits():
         return check(dry_run(cluster, namespace, pod(annotations=running_in("pod"))), "nvml")["resources"][
             "limits"
         ]
 
-    set_limits(cluster, namespace, {"type": "Container", "max": most})
+    set_limits(cluster, namespace, {"type": "Container", "max": maximum})
 
-    wait_for("the LimitRange", lambda: limits() == most | {GPU: "8"})
+    wait_for("the LimitRange", lambda: limits() == maximum | {GPU: "8"})
 
 
 def test_a_restricted_pod_stays_restricted_and_its_checks_get_no_token(cluster, new_namespace):
@@ -200,8 +200,8 @@ def test_a_restricted_pod_stays_restricted_and_its_checks_get_no_token(cluster, 
 
     volumes = {volume["name"]: volume for volume in admitted["spec"]["volumes"]}
     assert checks(admitted) == [*ALL, "site"]
-    for container in admitted["spec"]["initContainers"]:
-        kinds = {kind for mount in container["volumeMounts"] for kind in volumes[mount["name"]]}
+    for check in admitted["spec"]["initContainers"]:
+        kinds = {kind for mount in check["volumeMounts"] for kind in volumes[mount["name"]]}
         assert kinds <= {"name", "emptyDir", "downwardAPI"}
     (token,) = admitted["spec"]["containers"][0]["volumeMounts"]
     assert token["mountPath"] == TOKEN_PATH

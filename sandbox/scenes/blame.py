@@ -1,4 +1,4 @@
-"""Bad nodes that no counter gives away, and sound ones that a wrong threshold would cost."""
+"""Scenes with bad nodes that no counter shows, and with healthy nodes that a wrong threshold would fail."""
 
 from functools import partial
 
@@ -18,7 +18,7 @@ from sandbox.tiers.local import LocalCluster
 from sandbox.workloads import job, pod_spec, results
 
 _INSTANCE_TYPE = {"node.kubernetes.io/instance-type": "gpu-8x"}
-# Models that no earlier scene has had, each with the share of its speed that is a fifth under its floor.
+# Models that no earlier scene has had, each with the share of its speed that is a fifth under its minimum.
 _NEW_MODELS = {"h100": ("NVIDIA H200", 0.414), "a100": ("NVIDIA A100-SXM4-80GB", 0.561)}
 
 
@@ -52,7 +52,7 @@ def black_hole(stage: Stage) -> None:
     _start_job(stage, team, "train", pod_spec(gpus=4, prefer="h100"))
     failure = stage.expect("its pod fails a check there", partial(_failure, stage, team))
     stage.quote(failure.message)
-    stage.check("NVML was content", failure.check == names.NCCL_LOOPBACK)
+    stage.check("NVML saw nothing wrong", failure.check == names.NCCL_LOOPBACK)
     stage.expect("h100 is suspect", lambda: history.find("CheckFailed"))
     stage.expect("gpugate's own run confirms it", lambda: history.find("CheckConfirmed"))
     stage.expect("the Job runs on a100", lambda: running_on(stage, team, "a100"))
@@ -68,7 +68,7 @@ def black_hole(stage: Stage) -> None:
 
 
 def born_broken(stage: Stage) -> None:
-    cluster, twins = stage.cluster, ("sound", "broken")
+    cluster, twins = stage.cluster, ("healthy", "broken")
     assert isinstance(cluster, LocalCluster)
     machines = {name: cluster.add_machine(name) for name in twins}
     stage.act("Let two nodes of one instance type join. On one, a port of eight has never come up")
@@ -83,9 +83,9 @@ def born_broken(stage: Stage) -> None:
         f"it has {Condition.RDMA_PORT}=True", cluster.condition("broken", Condition.RDMA_PORT) == "True"
     )
     stage.expect(
-        "its twin is found sound", lambda: cluster.condition("sound", Condition.RDMA_PORT) == "False"
+        "its twin is found healthy", lambda: cluster.condition("healthy", Condition.RDMA_PORT) == "False"
     )
-    stage.check("and has never been held", not lifecycle(cluster, "sound").history)
+    stage.check("and has never been held", not lifecycle(cluster, "healthy").history)
 
     stage.act("Plug the cable in")
     stage.clear("port-down", "broken", 5)
@@ -97,7 +97,10 @@ def _shows_model(stage: Stage, node: str, model: str) -> bool:
 
 
 def _await_models(stage: Stage) -> None:
-    """An agent seldom reads a GPU's name, as it cannot change while a real node is up."""
+    """Restarts the agents, and waits until they report the GPUs' present model.
+
+    An agent seldom reads a GPU's name, as the name cannot change while a real node is up.
+    """
     cluster = stage.cluster
     assert isinstance(cluster, InstalledCluster)
     for pod in cluster.service_pods("agent"):
@@ -127,7 +130,7 @@ def _play_wrong_floor(stage: Stage) -> None:
             cluster.metric(pod, "gpugate_nodes_under_floor") for pod in cluster.service_pods("controller")
         )
 
-    stage.act("Give both nodes a new model of GPU, whose built-in floor is too high, and run a Job on each")
+    stage.act("Give both nodes a new model of GPU that misses its minimum bandwidth, and run a Job on each")
     for node, (model, share) in _NEW_MODELS.items():
         cluster.machines[node].set({"gpu.name": model, "nccl.nvlink_share": share})
     _await_models(stage)
@@ -137,14 +140,15 @@ def _play_wrong_floor(stage: Stage) -> None:
         pod = stage.expect(f"the Job on {node} runs", partial(running_on, stage, team, node, node))
         result = results(pod)[names.NCCL_LOOPBACK]
         share = (result.busbw or 0) / (result.floor or 1)
-        stage.check(f"at {result.busbw:.0f} GB/s, {1 - share:.0%} under the floor", 0.75 < share < 0.85)
+        stage.check(f"at {result.busbw:.0f} GB/s, {1 - share:.0%} under the minimum", 0.75 < share < 0.85)
     stage.expect("the gauge behind the alert GpugateFloorUnproven counts both", lambda: under_floor() == 2)
     stage.check("no node has been held", not any(history.entries() for history in histories.values()))
 
     stage.act("Collapse the NVLinks of h100, and run another Job there")
     stage.delete_namespaces()
     stage.inject("nvlink-slow", "h100")
-    _start_job(stage, team := stage.namespace(), "train", pod_spec(gpus=4, prefer="h100"))
+    team = stage.namespace()
+    _start_job(stage, team, "train", pod_spec(gpus=4, prefer="h100"))
     stage.quote(stage.expect("its pod fails nccl-loopback", partial(_failure, stage, team)).message)
     stage.expect("h100 is held", lambda: stage.is_held("h100"))
     stage.expect("the Job runs on a100", lambda: running_on(stage, team, "a100"))
@@ -152,7 +156,7 @@ def _play_wrong_floor(stage: Stage) -> None:
 
 
 SCENES = [
-    Scene("black-hole", "A node on which CUDA cannot start swallows no more jobs", black_hole),
+    Scene("black-hole", "A node on which CUDA cannot start fails no more jobs", black_hole),
     Scene(
         "born-broken",
         "A node that arrives with a dead port is held",
@@ -162,7 +166,7 @@ SCENES = [
     ),
     Scene(
         "wrong-floor",
-        "A floor that no node has met stops no job, but a collapse does",
+        "A minimum bandwidth that no node has met stops no job, but a collapse does",
         wrong_floor,
         NO_BOOT_TEST,
     ),

@@ -1,4 +1,4 @@
-"""An inference workload with a Service, and ways to read which replicas get its traffic."""
+"""Creates an inference workload with a Service, and reads which replicas get its traffic."""
 
 from gpugate.api.names import SERVING_LABEL
 from gpugate.api.record import Json

@@ -1,4 +1,4 @@
-"""Faults that raise no Xid, and the tests that find them."""
+"""Scenes with faults that raise no Xid, and with the tests that find them."""
 
 import json
 import time
@@ -18,7 +18,7 @@ _GIVES_WAY_WITHIN = 5.0
 
 
 def _verify(stage: Stage, *arguments: str) -> int:
-    """Returns the exit status."""
+    """Runs `gpugate verify h100 --wait`, prints its output, and returns its exit status."""
     status, said = stage.try_gpugate("verify", "h100", "--wait", *arguments)
     stage.quote(said)
     return status
@@ -75,7 +75,7 @@ def slow_gpu(stage: Stage) -> None:
     stage.check("it took two runs to say so", runs_so_far() == runs_before + 2)
     stage.check("the node is not held", not stage.is_held("h100"))
 
-    stage.act("Mend that GPU, and test again")
+    stage.act("Repair that GPU, and test again")
     stage.clear("slow-gpu", "h100", 2)
     stage.check("nothing is against the node any more", _verify(stage) == 0 and not status()["reason"])
 
@@ -128,7 +128,7 @@ def verify_by_hand(stage: Stage) -> None:
     stage.quote(stage.gpugate("hold", "h100", "--reason=jobs are slow here"))
     stage.expect("h100 is held", lambda: stage.is_held("h100"))
     stage.check("its state is Maintenance", lifecycle(cluster, "h100").state is names.State.MAINTENANCE)
-    stage.check("in the name of who ordered it", "held by admin: jobs are slow here" in str(history))
+    stage.check("its history says who held it, and why", "held by admin: jobs are slow here" in str(history))
 
     stage.act("Run `gpugate verify h100 --wait`")
     stage.check("it fails, with the exit status 86", _verify(stage) == names.EXIT_UNHEALTHY)
@@ -150,6 +150,6 @@ def verify_by_hand(stage: Stage) -> None:
 SCENES = [
     Scene("silent-corruption", "One SM that multiplies wrongly is named", silent_corruption),
     Scene("slow-gpu", "A GPU that is 15% slow is named, and one that is 3% slow is not", slow_gpu),
-    Scene("verify-by-hand", "An operator holds, tests, mends and releases a node", verify_by_hand),
+    Scene("verify-by-hand", "An operator holds, tests, repairs and releases a node", verify_by_hand),
     Scene("idle-test", "A test of idle GPUs gives way to a job, and finds a fault before one", idle_test),
 ]

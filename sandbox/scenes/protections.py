@@ -1,4 +1,4 @@
-"""What keeps a fleet from being taken down by its own healer."""
+"""Scenes in which the budget, and gpugate's own retest, keep gpugate from harming the fleet."""
 
 from gpugate.api import names
 from gpugate.api.record import Json
@@ -91,7 +91,7 @@ def forged_result(stage: Stage) -> None:
         stage.deploy(rogue, "forger", _forger())
         stage.expect("h100 becomes suspect", lambda: history.find("CheckFailed"))
         stage.expect(
-            "gpugate's own pod passes on the same GPUs, and h100 is let go", lambda: history.find("Refuted")
+            "gpugate's retest passes on the same GPUs, and h100 is released", lambda: history.find("Refuted")
         )
         stage.quote(stage.expect("after a second time, the forger is ignored", ignored)[0]["message"])
         stage.check("h100 is not held", not stage.is_held("h100"))

@@ -1,4 +1,4 @@
-"""What real drivers and real jobs do on a sound node must cost that node nothing."""
+"""Scenes with the harmless noise of real drivers and real jobs, which must hold no healthy node."""
 
 import time
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ def _on_roce(stage: Stage) -> Iterator[None]:
         recable("infiniband")
 
 
-def _has_remarked(stage: Stage, node: str, words: str) -> bool:
+def _has_warned(stage: Stage, node: str, words: str) -> bool:
     events = stage.cluster.api.items("/api/v1/events", {"fieldSelector": f"involvedObject.name={node}"})
     return any(words in event.get("message", "") for event in events)
 
@@ -61,17 +61,17 @@ def _run_checked_pod(stage: Stage, team: str, node: str) -> None:
     stage.check("all of its checks passed", verdicts == dict.fromkeys(DEFAULT_CHECKS, Verdict.HEALTHY))
 
 
-def sound_fleet(stage: Stage) -> None:
+def healthy_fleet(stage: Stage) -> None:
     cluster, team, nodes = stage.cluster, stage.namespace(), list(stage.cluster.machines)
     with in_mode(cluster, "repair", *nodes), _on_roce(stage):
         histories = {node: History(cluster, node) for node in nodes}
-        stage.act("In the mode repair, give both nodes the noise of sound ones: " + ", ".join(_NOISE))
+        stage.act("In the mode repair, give both nodes the noise of healthy ones: " + ", ".join(_NOISE))
         for node in nodes:
             for index, name in enumerate(_NOISE):
                 stage.inject(name, node, index)
         for node in nodes:
             for words in filter(None, _NOISE.values()):
-                wait_for(f"a remark on {node}: {words}", partial(_has_remarked, stage, node, words), 90)
+                wait_for(f"a warning on {node}: {words}", partial(_has_warned, stage, node, words), 90)
             stage.expect(
                 f"{node}'s agent has seen it all", partial(lambda n: _ports_down(stage, n) == 2, node)
             )
@@ -89,8 +89,8 @@ def sound_fleet(stage: Stage) -> None:
         stage.expect("h100 is held", lambda: history.find("FaultFound"))
         stage.expect("its GPU is reset, and the node verified", lambda: history.find("Verified"), 180)
         time.sleep(_LONGER_THAN_ANY_DEBOUNCE)
-        sound = cluster.condition("h100", Condition.DCGM) != "True" and not stage.is_held("h100")
-        stage.check("it stays in service", sound and history.reasons().count("FaultFound") == 1)
+        healthy = cluster.condition("h100", Condition.DCGM) != "True" and not stage.is_held("h100")
+        stage.check("it stays in service", healthy and history.reasons().count("FaultFound") == 1)
         stage.check("that took no reboot", not history.find("RebootStarted"))
         undisturbed = is_running(stage.pod(team, "train-a100")) and not histories["a100"].entries()
         stage.check("a100 and its pod were left alone", undisturbed)
@@ -112,6 +112,6 @@ def withdrawn_gpu(stage: Stage) -> None:
 
 
 SCENES = [
-    Scene("sound-fleet", "The noise of real drivers holds no node, and hides no fault", sound_fleet),
+    Scene("sound-fleet", "The noise of real drivers holds no node, and hides no fault", healthy_fleet),
     Scene("withdrawn-gpu", "A GPU that the device plugin withdraws does not go unnoticed", withdrawn_gpu),
 ]

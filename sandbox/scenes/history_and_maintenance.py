@@ -1,4 +1,4 @@
-"""What the fleet remembers, and what it plans for."""
+"""Scenes about a node's history (repeat offenders, a report for the vendor) and planned maintenance."""
 
 import json
 import tarfile
@@ -44,7 +44,7 @@ def _latest(stage: Stage) -> Json:
 
 
 def _forget_and_age(stage: Stage) -> None:
-    """As if the latest incident had been three days ago, and the only one."""
+    """Rewrites a node's past as if its latest incident had been three days ago, and the only one."""
     api, path = stage.cluster.api, f"{HISTORIES}/h100"
     episode = open_history(api.get(path))[0].episodes[-1]
     times = {key: at - 3 * DAY for key in ("opened", "closed", "held_since") if (at := getattr(episode, key))}
