@@ -24,6 +24,8 @@ from sandbox.tiers import DEFAULT_NODES, MAX_NODES
 NAMESPACE = "gpugate"
 GPU = "nvidia.com/gpu"
 RDMA = "rdma/ib"
+# A server-side apply refuses unknown fields by itself, and kubectl's own validation is slow.
+APPLY = ("apply", "--server-side", "--force-conflicts", "--validate=false")
 _MODELS = ("h100", "a100")
 
 MODE_LABEL = "sandbox/mode"  # puts a node into `drain` or `repair` mode without a `helm upgrade`
@@ -173,7 +175,7 @@ class Cluster(ABC):
 
     def apply(self, *objects: Json) -> None:
         manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
-        self.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", stdin=manifest)
+        self.kubectl(*APPLY, "--filename=-", stdin=manifest)
 
     def create_namespace(self, name: str | None = None, labels: dict[str, str] | None = None) -> str:
         """Creates a namespace, and returns its name once pods can be created in it."""

@@ -55,14 +55,17 @@ def dcgm_context() -> Iterator[Path]:
         yield context
 
 
+@contextmanager
+def images_lock() -> Iterator[None]:
+    """Keeps sandboxes that run side by side from changing their shared images at the same time."""
+    with (cache_dir() / "images.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@images_lock()
 def build_images() -> Path:
     """Returns a folder in the OCI layout that holds the three images. Unchanged source builds nothing."""
-    with (cache_dir() / "images.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # sandboxes that run side by side share the images
-        return _build_images()
-
-
-def _build_images() -> Path:
     layout = cache_dir() / "images/layout"
     stamp = layout.with_name("built")
     with build_context() as context:

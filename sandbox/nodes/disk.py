@@ -7,6 +7,7 @@ Each node then gets a copy of that store made of hard links.
 import shutil
 from pathlib import Path
 
+from sandbox.images import images_lock
 from sandbox.paths import cache_dir, run_dir
 from sandbox.processes import Processes
 from sandbox.shell import progress, run
@@ -26,6 +27,7 @@ _START = 'mount -t tmpfs tmpfs /run && exec containerd --config "$1" --root "$2"
 _IMPORT = 'set -o pipefail; tar --create --directory "$1" --files-from - | ctr -n k8s.io images import -'
 
 
+@images_lock()
 def unpack(layout: Path, processes: Processes) -> Path:
     """Brings the store up to date with an OCI layout, and returns it."""
     store, stamp = cache_dir() / "images/unpacked", cache_dir() / "images/unpacked.json"

@@ -14,7 +14,7 @@ import urllib3
 from gpugate.api.record import Json
 from gpugate.config.root import Settings
 from gpugate.kube.client import GPUNODES, HISTORIES, MAINTENANCES, NODES, REQUESTS, namespaced
-from sandbox.cluster import GPU, NAMESPACE, RDMA, Cluster, merged, node_labels
+from sandbox.cluster import APPLY, GPU, NAMESPACE, RDMA, Cluster, merged, node_labels
 from sandbox.control_plane import ControlPlane
 from sandbox.copied_reports import CopiedReports
 from sandbox.hardware.machine import Machine
@@ -130,7 +130,7 @@ class LocalCluster(Cluster):
         """Applies the CRDs, unless nothing has changed them since the last time. They are large and slow."""
         if self._applied_crds == (templated, self._crd_versions()):
             return
-        self.kubectl("apply", "--server-side", "--force-conflicts", f"--filename={CHART / 'crds'}")
+        self.kubectl(*APPLY, f"--filename={CHART / 'crds'}")
         self.apply(*templated)
         self._applied_crds = (templated, self._crd_versions())
 

@@ -200,8 +200,8 @@ def test_a_restricted_pod_stays_restricted_and_its_checks_get_no_token(cluster, 
 
     volumes = {volume["name"]: volume for volume in admitted["spec"]["volumes"]}
     assert checks(admitted) == [*ALL, "site"]
-    for check in admitted["spec"]["initContainers"]:
-        kinds = {kind for mount in check["volumeMounts"] for kind in volumes[mount["name"]]}
+    for injected in admitted["spec"]["initContainers"]:
+        kinds = {kind for mount in injected["volumeMounts"] for kind in volumes[mount["name"]]}
         assert kinds <= {"name", "emptyDir", "downwardAPI"}
     (token,) = admitted["spec"]["containers"][0]["volumeMounts"]
     assert token["mountPath"] == TOKEN_PATH

@@ -10,5 +10,9 @@ def test_a_local_service_gets_the_variables_of_its_pod():
 
     for component in ("agent", "controller", "runner", "webhook"):
         [container] = workloads[f"gpugate-{component}"]["spec"]["template"]["spec"]["containers"]
-        fixed = {variable["name"]: variable["value"] for variable in container.get("env", ()) if "value" in variable}
+        fixed = {
+            variable["name"]: variable["value"]
+            for variable in container.get("env", ())
+            if "value" in variable
+        }
         assert service_variables(component) == fixed
