@@ -95,6 +95,7 @@ class Model:
         self.left_behind = {}  # by the name of a deleted Node, its GpuMaintenances and GpuRequests
         self.skew = {}  # by node, how far its clock is ahead
         self.pods_known, self.demand = True, False
+        self.wait_began = self.wait_ends = self.now
         self.configure(**values)
         for index in range(nodes):
             self.add_node(f"n{index}")
@@ -129,7 +130,19 @@ class Model:
             view = replace(view, pods=(), check_pods=(), pods_known=False, unresolved=None)
         if name in self.silent:
             return view
-        return replace(view, heard=self.now, record=replace(view.record, heartbeat=self.clock(name)))
+        record = replace(view.record, heartbeat=self.clock(name))
+        return replace(view, heard=self.agent_answers_until(), record=record)
+
+    def agent_answers_until(self):
+        """Returns the time that the planner is given as a working agent's last heartbeat.
+
+        The planner wakes each node one `agentTimeout` after that time, so a wait of days would cost
+        hundreds of equal decisions. A time ahead spaces them out. The last one comes just before the
+        wait ends, so a test still sees what a needless decision would do at that time.
+        """
+        spaced_out = self.now + 3 * (self.now - self.wait_began)
+        latest = self.wait_ends - 1.5 * self.settings.controller.agent_timeout
+        return max(self.now, min(spaced_out, latest))
 
     def clock(self, name):
         return self.now + self.skew.get(name, 0)
@@ -358,6 +371,7 @@ class Model:
 
     def wait(self, seconds=0):
         end = self.now + seconds
+        self.wait_began, self.wait_ends = self.now, end
         self.settle()
         while (wake := min(self.wakes.values(), default=math.inf)) <= end:
             self.now = max(self.now, wake)
