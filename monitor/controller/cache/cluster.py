@@ -13,6 +13,7 @@ from gpugate.api.record import Json
 from gpugate.config.root import Settings
 from gpugate.kube.backoff import Backoff
 from gpugate.kube.client import GPUNODES, MAINTENANCES, NAMESPACES, NODES, PODS, REQUESTS, Api, namespaced
+from gpugate.kube.drain_policy import DrainPolicy
 from gpugate.kube.informer import Informer
 from gpugate.kube.stack import read_intolerant
 from gpugate.kube.workqueue import Priority
@@ -263,34 +264,41 @@ class ClusterCache:
         spec, damage = read.read_spec(record.spec_json if record else "{}")
         pods_known = self.pods_synced.is_set()
         pods = self.pods_on(name)
-        # A node that has moved from the device plugin to DRA keeps the plugin's resource, at zero.
-        by_dra = self.dra.offers_gpus(name) and not any(offer.capacity for offer in node.supply.offers)
+        by_dra, gpus = self._offers_only_by_dra(node), record.gpus if record else ()
         return NodeSnapshot(
             node=replace(node, gpu_resource="") if by_dra else node,
             by_dra=by_dra,
-            taint_is_barred=any(
-                each.selects(node.label_sums) for each in self._intolerant.snapshot().values()
-            ),
+            taint_is_barred=self._stack_lacks_toleration(node),
             record=record,
             spec=spec,
             damage=damage,
             pods=tuple(pod for pod in pods if not pod.step),
             check_pods=tuple(pod for pod in pods if pod.step),
-            repairs=tuple(each for index in self._repairs for each in index.on(name)),
+            repairs=tuple(work for index in self._repairs for work in index.on(name)),
             maintenances=self._maintenances_by_node.on(name),
             requests=self._requests_by_node.on(name),
-            namespace_policies={
-                pod.namespace: policy for pod in pods if (policy := self.namespaces.get(pod.namespace))
-            },
+            namespace_policies=self._drain_policies_of(pods),
             pause=(record and record.pause) or state.pause,
             resumed=state.resumed,
             heard=self._api.now() if orphan else self._heard.get(name, self._started),
             orphan=orphan,
             baselines=self._baselines.get(self._baselines_key) or _NO_BASELINES,
             pods_known=pods_known,
-            unresolved=self.histories.unresolved(record.gpus if record else ()),
-            past=self.histories.past(name, record.gpus if record else ()),
+            unresolved=self.histories.unresolved(gpus),
+            past=self.histories.past(name, gpus),
         )
+
+    def _offers_only_by_dra(self, node: Node) -> bool:
+        """Says whether only DRA offers a node's GPUs. The device plugin's resource may remain, at zero."""
+        return self.dra.offers_gpus(node.name) and not any(offer.capacity for offer in node.supply.offers)
+
+    def _stack_lacks_toleration(self, node: Node) -> bool:
+        """Says whether a DaemonSet that the node's GPUs or adapters need does not tolerate the taint."""
+        return any(daemonset.selects(node.label_sums) for daemonset in self._intolerant.snapshot().values())
+
+    def _drain_policies_of(self, pods: tuple[Pod, ...]) -> dict[str, DrainPolicy]:
+        """Returns the drain annotations of these pods' namespaces."""
+        return {pod.namespace: policy for pod in pods if (policy := self.namespaces.get(pod.namespace))}
 
     def _read_pod(self, settings: Settings, namespace: str, pod: Json) -> Pod | None:
         if settings.tests.idle.enabled and waits_without_preempting(pod, settings, namespace):

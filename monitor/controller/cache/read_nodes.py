@@ -76,12 +76,7 @@ def _only(mapping: Json, keys: tuple[str, ...]) -> dict[str, str]:
 def read_node(node: Json, settings: Settings) -> Node:
     metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
     labels, taints = metadata.get("labels", {}), tuple(spec.get("taints", ()))
-    watched = _OWN_CONDITIONS.union(rule.type for rule in settings.quarantine.conditions)
-    conditions = {
-        sys.intern(each["type"]): _condition(each)
-        for each in status.get("conditions", ())
-        if each["type"] in watched
-    }
+    conditions = _watched_conditions(status, settings)
     allocatable = {
         sys.intern(name): int(parse_quantity(amount))
         for name, amount in status.get("allocatable", {}).items()
@@ -122,6 +117,16 @@ def read_node(node: Json, settings: Settings) -> Node:
             or any(taint["key"] in names.UNVERIFIED_TAINTS for taint in taints)
         ),
     )
+
+
+def _watched_conditions(status: Json, settings: Settings) -> dict[str, NodeCondition]:
+    """Returns gpugate's own conditions, and those of other tools that the settings name."""
+    watched = _OWN_CONDITIONS.union(rule.type for rule in settings.quarantine.conditions)
+    return {
+        sys.intern(condition["type"]): _condition(condition)
+        for condition in status.get("conditions", ())
+        if condition["type"] in watched
+    }
 
 
 def _type_of(labels: Json) -> str:

@@ -4,6 +4,7 @@ import sys
 from contextlib import suppress
 from functools import lru_cache
 from math import ceil
+from typing import NamedTuple
 
 from gpugate.api import names
 from gpugate.api.baselines import Test
@@ -42,31 +43,61 @@ def read_owner(obj: Json) -> Owner | None:
     return None
 
 
+class _Devices(NamedTuple):
+    """The extended resources that a pod requests, each with its count."""
+
+    gpus: tuple[tuple[str, int], ...]
+    rdma: tuple[tuple[str, int], ...]
+    has_others: bool  # it requests a device that is no GPU, and so may be an adapter
+
+
+def _read_devices(spec: Json, settings: Settings) -> _Devices:
+    kinds, requests = settings.resource_names, effective_requests(spec)
+    devices = {sys.intern(name): ceil(count) for name, count in requests.items() if "/" in name and count > 0}
+    gpus = tuple((name, count) for name, count in devices.items() if kinds.is_gpu(name))
+    rdma = tuple((name, count) for name, count in devices.items() if kinds.is_rdma(name))
+    return _Devices(gpus, rdma, has_others=len(devices) > len(gpus))
+
+
+def _step_of(pod: Json, own_namespace: str) -> str:
+    """Returns the step for which gpugate created a pod. The label counts only in gpugate's namespace."""
+    metadata = pod["metadata"]
+    if metadata["namespace"] != own_namespace:
+        return ""
+    return str(metadata.get("labels", {}).get(names.STEP_LABEL, ""))
+
+
+def _is_daemon_or_mirror(pod: Json, owner: Owner | None) -> bool:
+    return is_mirror(pod) or (owner is not None and owner.kind == "DaemonSet")
+
+
+def _keeps_state(spec: Json, owner: Owner | None) -> bool:
+    """Says whether a pod belongs to a StatefulSet and has a volume, which may tie it to its node."""
+    if owner is None or owner.kind != "StatefulSet":
+        return False
+    return any("persistentVolumeClaim" in volume for volume in spec.get("volumes", ()))
+
+
+def _matters_without_checks(pod: Json, devices: _Devices, *, daemon_or_mirror: bool) -> bool:
+    """Says whether any decision can depend on a user's pod in which no check has ended."""
+    spec, phase = pod["spec"], pod.get("status", {}).get("phase")
+    if phase in _ENDED:  # its owner may still need to hear of a fault
+        return phase == "Failed" and bool(devices.gpus or spec.get("resourceClaims"))
+    return not daemon_or_mirror or bool(devices.gpus or devices.rdma or _reads_probation(spec))
+
+
 def read_pod(pod: Json, settings: Settings, own_namespace: str) -> Pod | None:
-    """None for a pod that no decision depends on."""
-    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
-    # Only in gpugate's own namespace does the label mean that a pod is gpugate's.
-    step = (
-        metadata.get("labels", {}).get(names.STEP_LABEL, "") if metadata["namespace"] == own_namespace else ""
-    )
+    """Returns what the controller keeps of a pod, or None if no decision depends on the pod."""
+    metadata, spec, phase = pod["metadata"], pod["spec"], pod.get("status", {}).get("phase")
+    step, owner = _step_of(pod, own_namespace), read_owner(pod)
     node = spec.get("nodeName") or (step and annotations_of(pod).get(names.NODE_ANNOTATION))
-    owner = read_owner(pod)
     if not node or (step and owner and owner.kind == "Job"):
         return None
-    kinds = settings.resource_names
-    devices = [
-        (sys.intern(name), ceil(n)) for name, n in effective_requests(spec).items() if "/" in name and n > 0
-    ]
-    gpus = tuple(each for each in devices if kinds.is_gpu(each[0]))
-    rdma = tuple(each for each in devices if kinds.is_rdma(each[0]))
-    outcomes = _outcomes(pod, own=bool(step))
-    finished = status.get("phase") in _ENDED
-    daemon_or_mirror = is_mirror(pod) or (owner is not None and owner.kind == "DaemonSet")
-    uses_gpus, failed = bool(gpus or spec.get("resourceClaims")), status.get("phase") == "Failed"
-    if not (step or outcomes or (failed and uses_gpus)) and (
-        finished or (daemon_or_mirror and not (gpus or rdma or _reads_probation(spec)))
-    ):
+    devices, outcomes = _read_devices(spec, settings), _outcomes(pod, own=bool(step))
+    daemon_or_mirror = _is_daemon_or_mirror(pod, owner)
+    if not (step or outcomes or _matters_without_checks(pod, devices, daemon_or_mirror=daemon_or_mirror)):
         return None
+    uses_gpus, has_checks = bool(devices.gpus or spec.get("resourceClaims")), bool(check_containers(pod))
     return Pod(
         namespace=sys.intern(metadata["namespace"]),
         name=metadata["name"],
@@ -74,24 +105,22 @@ def read_pod(pod: Json, settings: Settings, own_namespace: str) -> Pod | None:
         node=sys.intern(node),
         created=epoch(metadata.get("creationTimestamp")),
         owner=owner,
-        gpus=gpus,
-        rdma=rdma,
+        gpus=devices.gpus,
+        rdma=devices.rdma,
         uses_gpus=uses_gpus,
         claims=claim_names(pod),
         daemon_or_mirror=daemon_or_mirror,
         tolerant=any(pod_tolerates(spec, taint) for taint in (names.UNHEALTHY_TAINT, names.CORDON_TAINT)),
-        may_use_rdma=len(devices) > len(gpus) or _reaches_devices(pod),
-        keeps_state=owner is not None
-        and owner.kind == "StatefulSet"
-        and any("persistentVolumeClaim" in each for each in spec.get("volumes", ())),
+        may_use_rdma=devices.has_others or _reaches_devices(pod),
+        keeps_state=_keeps_state(spec, owner),
         would_return=_would_return(pod),
         grouped=_LEADER_WORKER_SET in metadata.get("labels", {}),
         runs_once=spec.get("restartPolicy") == "Never",
-        unstarted=is_unstarted(pod, settings) and (uses_gpus or bool(check_containers(pod))),
-        unchecked=not check_containers(pod),
+        unstarted=is_unstarted(pod, settings) and (uses_gpus or has_checks),
+        unchecked=not has_checks,
         scheduled="nodeName" in spec,
-        finished=finished,
-        failed=failed,
+        finished=phase in _ENDED,
+        failed=phase == "Failed",
         reads_probation=_reads_probation(spec),
         gang="" if step else sys.intern(shared_work_of(pod)),
         needs_gang=not step and needs_its_gang(pod),

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.history import History, Hit
 from gpugate.api.runs import Purpose
 from gpugate.kube.client import ApiError
@@ -107,22 +108,24 @@ class Recorder(Reconciler[str]):
         try:
             self._hit_pods.look_at(key)
             with self._hit_pods.taken(key) as hits:
-                self._record_each(key, changes, hits)
-                if hits:
+                has_noted_hits = self._record_changes(key, changes, hits)
+                if hits and not has_noted_hits:
                     self._store.update(key, lambda history, now: note_hits(history, hits))
         finally:
             if changes:
                 self._put_back(key, changes)
 
-    def _record_each(self, name: str, changes: list[_Change], hits: Sequence[Hit]) -> None:
-        """Takes each change out of the list as it is written."""
+    def _record_changes(self, name: str, changes: list[_Change], hits: Sequence[Hit]) -> bool:
+        """Writes the changes, and takes each out of the list. Says whether the hits went along with one."""
+        has_noted_hits = False
         while changes:
             change = changes.pop(0)  # one that fails for any other reason would fail again
             try:
-                self._record(name, change, hits)
+                has_noted_hits |= self._record(name, change, hits)
             except ApiError:
                 changes.insert(0, change)
                 raise
+        return has_noted_hits
 
     def _put_back(self, name: str, changes: list[_Change]) -> None:
         with self._lock:
@@ -133,22 +136,28 @@ class Recorder(Reconciler[str]):
                 change.has_predecessor = True
             self._due[name] = changes + newer
 
-    def _record(self, name: str, change: _Change, hits: Sequence[Hit]) -> None:
+    def _is_stale(self, name: str, change: _Change, spec: GpuNodeSpec, *, gone: bool) -> bool:
+        """Says whether a change has anything new for the node's history, or is worth creating one."""
+        before, record = change.before, change.record
+        if gone and record.gpus:
+            return True
+        if known := self._index.informer.get(name):
+            return known.digest != merge.digest(record, spec) or (gone and known.open)
+        swapped = bool(before.gpus and record.gpus) and set(before.gpus) != set(record.gpus)
+        troubled = any(map(self._index.has_trouble, record.gpus))
+        # Every node has a boot test, so that alone is not worth one more object for each.
+        tested = spec.last_test is not None and spec.last_test.purpose is not Purpose.BOOT
+        return bool(spec.history or tested or swapped or troubled)
+
+    def _record(self, name: str, change: _Change, hits: Sequence[Hit]) -> bool:
+        """Merges one change and the hits into the node's history, if need be. Says whether it did."""
         before, record, present = change.before, change.record, self._cache.records.get(name)
         gone = present is None or not _is_same_object(present, record)
-        (spec, damage), known = read_spec(record.spec_json), self._index.informer.get(name)
-        if gone and record.gpus:
-            stale = True
-        elif known:
-            stale = known.digest != merge.digest(record, spec) or (gone and known.open)
-        else:
-            swapped = bool(before.gpus and record.gpus) and set(before.gpus) != set(record.gpus)
-            troubled = any(map(self._index.has_trouble, record.gpus))
-            # Every node has a boot test, so that alone is not worth one more object for each.
-            tested = spec.last_test is not None and spec.last_test.purpose is not Purpose.BOOT
-            stale = bool(spec.history or tested or swapped or troubled)
+        spec, damage = read_spec(record.spec_json)
+        stale, has_merged = self._is_stale(name, change, spec, gone=gone), False
 
         def update(history: History, now: float) -> None:
+            nonlocal has_merged
             if gone and spec.history and history.through > spec.history[-1].at:
                 return  # another leader has already written this GpuNode, and what came after it
             if not history.stays:
@@ -158,6 +167,7 @@ class Recorder(Reconciler[str]):
             merge.merge(history, record, spec, self._settings, now, change.pool)
             history.label_sums = change.label_sums.hex() or history.label_sums
             note_hits(history, hits)  # in the same write, so that the incident's first notification has them
+            has_merged = True
             if gone:
                 merge.note_tenure(history, record, now)
                 self._store.note_deletion(name, history, now)
@@ -165,3 +175,4 @@ class Recorder(Reconciler[str]):
         # The index may not yet show what has just been written for the predecessor.
         if not damage and (stale or change.has_predecessor):
             self._store.update(name, update, create=stale)
+        return has_merged

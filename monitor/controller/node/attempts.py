@@ -183,7 +183,7 @@ def needs_driver_released(ctx: Context) -> bool:
     """
     if ctx.spec.state is not State.NEEDS_HUMAN or not ctx.problems:
         return is_resetting(ctx)
-    latched = {finding.key for finding in (ctx.record.findings if ctx.record else ()) if finding.latched}
+    latched = {finding.key for finding in ctx.findings if finding.latched}
     unseen = all(policy.cause.identity in latched for policy in ctx.observed_problems)
     idle = all(pod.finished or pod.unstarted or pod.lends_gpus or not pod.uses_gpus for pod in ctx.view.pods)
     return ctx.problems[0].cause.remedy is Remedy.RESET and unseen and idle

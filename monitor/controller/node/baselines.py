@@ -156,11 +156,8 @@ def _pending_from(ctx: Context, pod: Pod | None, outcome: Outcome) -> Iterator[P
     """
     entry = PendingTest(check=outcome.check, seen=outcome.finished, settings_of=_settings_of(ctx, pod))
     by_user = pod is not None and not pod.step
-    for test in outcome.tests_passed if by_user else ():
-        # gpugate's own pod tests the RDMA path only with all of its GPUs.
-        can_be_given = test.in_pod and not (test.rdma and test.gpus < len(ctx.inventory))
-        if can_be_given and str(test) not in ctx.baselines and _is_genuine(ctx, test, entry):
-            yield entry.replace(check=test.check, test=str(test))
+    if by_user:
+        yield from _passes_to_repeat(ctx, outcome, entry)
     result = outcome.result
     if outcome.verdict is not Verdict.INCONCLUSIVE or outcome.not_run or not (result and result.code):
         return
@@ -172,6 +169,15 @@ def _pending_from(ctx: Context, pod: Pod | None, outcome: Outcome) -> Iterator[P
     elif not by_user or _is_genuine(ctx, failed, entry):
         own, known = bool(pod and pod.step), str(failed) in ctx.baselines
         yield entry.replace(test=str(failed), in_own_pod=own, has_baseline=known, answered=own and not known)
+
+
+def _passes_to_repeat(ctx: Context, outcome: Outcome, entry: PendingTest) -> Iterator[PendingTest]:
+    """Yields the tests that a user's pod has passed, and that a test pod could turn into baselines."""
+    for test in outcome.tests_passed:
+        # The test pod uses the RDMA path only with all of the node's GPUs.
+        can_be_repeated = test.in_pod and not (test.rdma and test.gpus < len(ctx.inventory))
+        if can_be_repeated and str(test) not in ctx.baselines and _is_genuine(ctx, test, entry):
+            yield entry.replace(check=test.check, test=str(test))
 
 
 def _settings_of(ctx: Context, pod: Pod | None) -> str:

@@ -81,31 +81,10 @@ def _pools_of(node: Node) -> tuple[Pool | None, ...]:
 
 
 def claims_of(view: NodeSnapshot, spec: GpuNodeSpec, now: float) -> frozenset[Claim]:
-    """Returns the places that a node takes up if it has this spec."""
-    node, incident, run = view.node, spec.incident, spec.run_under_way
-    if incident and incident.held_since is not None:
-        by_operator = spec.state is State.MAINTENANCE and any(
-            w.near and w.by_operator for w in spec.maintenance
-        )
-        held = not by_operator and any(cause.uses_hold_budget for cause in incident.causes)
-    else:  # the Node is marked before the record is written, and unmarked after it
-        held = node.labels.get(HELD_LABEL, State.MAINTENANCE) != State.MAINTENANCE
-    evicting = incident is not None and incident.evicting
-    # A platform may take days over a repair, and other nodes' repairs must not wait for that.
-    repairing = (
-        incident and spec.state is State.REPAIRING and not incident.attempts[-1].left_disruption_budget
-    )
-    takes = {
-        Budget.NODES: True,
-        Budget.HELD: held,
-        Budget.HELD_ON_REPORTS: incident and incident.held_since is not None and incident.only_reported,
-        Budget.DISRUPTED: spec.state is State.DRAINING or repairing or evicting,
-        Budget.DISRUPTED_PER_HOUR: spec.disrupted_at is not None and now < spec.disrupted_at + HOUR,
-        Budget.IDLE_TESTS: run and run.plan.purpose is Purpose.IDLE,
-        Budget.BOOT_TESTS: run and run.plan.purpose is Purpose.BOOT,
-        Budget.PLUGIN_RESTARTS: any(now < at + PLUGIN_RESTART_TIME for at in spec.plugin_restarts),
-    }
-    claims = {(budget, scope_of(pool)) for budget in takes if takes[budget] for pool in _pools_of(node)}
+    """Returns the slots that a node takes up if it has this spec."""
+    incident, run = spec.incident, spec.run_under_way
+    scopes = [scope_of(pool) for pool in _pools_of(view.node)]
+    claims = {(budget, scope) for budget in _budgets_in_pool(view.node, spec, now) for scope in scopes}
     if run and run.plan.purpose is Purpose.BASELINE and spec.node_type:
         claims.add((Budget.BASELINE_RUNS, spec.node_type.id))
     if incident and incident.held_since is not None:
@@ -113,6 +92,46 @@ def claims_of(view: NodeSnapshot, spec: GpuNodeSpec, now: float) -> frozenset[Cl
     if view.domain:
         claims.update((budget, domain_scope(view.domain)) for budget in places_in_domain(view, spec))
     return frozenset(claims)
+
+
+def _budgets_in_pool(node: Node, spec: GpuNodeSpec, now: float) -> list[Budget]:
+    """Returns the budgets that a node counts for, both in its pool and in the fleet."""
+    incident, run = spec.incident, spec.run_under_way
+    takes_a_slot = {
+        Budget.NODES: True,
+        Budget.HELD: _counts_as_held(node, spec),
+        Budget.HELD_ON_REPORTS: incident and incident.held_since is not None and incident.only_reported,
+        Budget.DISRUPTED: _counts_as_disrupted(spec),
+        Budget.DISRUPTED_PER_HOUR: spec.disrupted_at is not None and now < spec.disrupted_at + HOUR,
+        Budget.IDLE_TESTS: run and run.plan.purpose is Purpose.IDLE,
+        Budget.BOOT_TESTS: run and run.plan.purpose is Purpose.BOOT,
+        Budget.PLUGIN_RESTARTS: any(now < at + PLUGIN_RESTART_TIME for at in spec.plugin_restarts),
+    }
+    return [budget for budget, is_taken in takes_a_slot.items() if is_taken]
+
+
+def _counts_as_held(node: Node, spec: GpuNodeSpec) -> bool:
+    """Says whether a node takes a slot of `budgets.held`. An operator's own maintenance takes none."""
+    incident = spec.incident
+    if incident is None or incident.held_since is None:
+        # The Node is marked before the record is written, and unmarked after it.
+        return node.labels.get(HELD_LABEL, State.MAINTENANCE) != State.MAINTENANCE
+    by_operator = any(window.near and window.by_operator for window in spec.maintenance)
+    if spec.state is State.MAINTENANCE and by_operator:
+        return False
+    return any(cause.uses_hold_budget for cause in incident.causes)
+
+
+def _counts_as_disrupted(spec: GpuNodeSpec) -> bool:
+    """Says whether a node takes a slot of `budgets.disrupted`, because it is being drained or repaired."""
+    incident = spec.incident
+    if spec.state is State.DRAINING:
+        return True
+    if incident is None:
+        return False
+    # A platform may take days over a repair, and other nodes' repairs must not wait for that.
+    is_repairing = spec.state is State.REPAIRING and not incident.attempts[-1].left_disruption_budget
+    return is_repairing or incident.evicting
 
 
 def places_in_domain(view: NodeSnapshot, spec: GpuNodeSpec) -> Iterator[Budget]:

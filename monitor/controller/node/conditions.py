@@ -1,6 +1,7 @@
 """The NodeConditions that the controller writes."""
 
 from gpugate.api import names
+from gpugate.api.causes import FailedCheck
 from gpugate.api.names import Condition, State
 from gpugate.api.transitions import Reason
 from monitor.controller.cache.snapshot import NodeCondition
@@ -27,17 +28,28 @@ def condition_changes(ctx: Context) -> dict[str, NodeCondition]:
 
 def _preflight(ctx: Context) -> NodeCondition | None:
     """Returns what `GpuPreflightFault` should be. None leaves it as it is."""
-    spec, current = ctx.spec, ctx.node.conditions.get(Condition.PREFLIGHT)
-    incident = spec.incident if ctx.managed else None
+    incident = ctx.spec.incident if ctx.managed else None
     failed = incident.failed_check if incident else None
-    if failed and failed.cleared is None and failed.confirmed:
-        return NodeCondition("True", ctx.now, Reason.CHECK_CONFIRMED, str(failed))
-    # Other tools act on conditions, and anyone can forge a report.
     if failed and failed.cleared is None:
-        shown = spec.state is not State.DEFERRED or not ctx.may_act
-        return NodeCondition("Unknown", ctx.now, Reason.CHECK_FAILED, REPORTED) if shown else None
+        return _while_failed(ctx, failed)
     if incident and any(policy.only_a_test_clears for policy in ctx.policies):
         return None
+    return _without_failure(ctx)
+
+
+def _while_failed(ctx: Context, failed: FailedCheck) -> NodeCondition | None:
+    """Returns the condition for a failed check that has not been cleared."""
+    if failed.confirmed:
+        return NodeCondition("True", ctx.now, Reason.CHECK_CONFIRMED, str(failed))
+    # A report never makes it True, because other tools act on conditions and anyone can forge a report.
+    if ctx.spec.state is State.DEFERRED and ctx.may_act:
+        return None
+    return NodeCondition("Unknown", ctx.now, Reason.CHECK_FAILED, REPORTED)
+
+
+def _without_failure(ctx: Context) -> NodeCondition | None:
+    """Returns the condition of a node with no open failed check. Only a pass makes it False."""
+    spec, current = ctx.spec, ctx.node.conditions.get(Condition.PREFLIGHT)
     healthy = spec.state is State.HEALTHY
     if healthy and spec.last_incident and spec.last_incident.passed:
         return NodeCondition("False", ctx.now, "ChecksPassed", spec.message)

@@ -19,6 +19,11 @@ class Context(Facts):
     def of(cls, view: NodeSnapshot, fleet: Fleet, settings: Settings, now: float) -> Self:
         return cls(view, view.spec, fleet, settings, now)
 
+    @classmethod
+    def of_node_alone(cls, view: NodeSnapshot, settings: Settings, now: float) -> Self:
+        """Returns a context that knows no other node, for code that reads a node and decides nothing."""
+        return cls.of(view, Fleet(settings), settings, now)
+
     @cached_property
     def policies(self) -> list[Policy]:
         """The policies of the causes that are present now, and of those that the incident has had."""

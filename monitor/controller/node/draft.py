@@ -56,43 +56,18 @@ class Draft:
             self.apply(effect)
 
     def apply(self, effect: Effect) -> None:
-        ctx = self.ctx
+        """Applies one effect. The next step's context has the result."""
         match effect:
             case effects.Then():
                 self.run(effect.step)
             case effects.WakeAt():
                 self._wake_at(*effect.times)
-            case effects.Update():
-                self._update(**effect.fields)
-            case effects.UpdateIncident():
-                self._update_incident(**effect.fields)
-            case effects.UpdateCause():
-                changed = (
-                    cause.replace(**effect.fields) if cause.identity == effect.identity else cause
-                    for cause in ctx.incident.causes
-                )
-                self._update_incident(causes=tuple(changed))
-            case effects.UpdateAttempt():
-                *earlier, latest = ctx.incident.attempts
-                self._update_incident(attempts=(*earlier, latest.replace(**effect.fields)))
-            case effects.UpdateRun():
-                assert ctx.spec.run
-                self._update(run=ctx.spec.run.replace(**effect.fields))
-            case effects.EndRun(doubt):
-                self._end_run(doubt)
-            case effects.AddCauses():
-                self._add_causes(effect)
-            case effects.Hold():
-                self._update_incident(held_since=ctx.incident.held_since or self._hold_time())
-            case effects.LiftHold():
-                self._lift_hold()
-                self._update_incident(held_since=None)
+            case effects.Stop():
+                self.decided = True
             case effects.Move():
                 self._move(effect)
             case effects.Close():
                 self._close(effect)
-            case effects.Stop():
-                self.decided = True
             case effects.Note(reason, message, warning):
                 self._add_entry(reason, message, warning=warning)
             case effects.WaitFor():
@@ -112,7 +87,39 @@ class Draft:
             case _ if isinstance(effect, Step):
                 self.steps.append(effect)
             case _:
-                assert_never(effect)
+                self._edit(effect)
+
+    def _edit(self, edit: effects.Edit) -> None:
+        """Applies an effect that only changes fields of the spec."""
+        ctx = self.ctx
+        match edit:
+            case effects.Update():
+                self._update(**edit.fields)
+            case effects.UpdateIncident():
+                self._update_incident(**edit.fields)
+            case effects.UpdateCause():
+                changed = (
+                    cause.replace(**edit.fields) if cause.identity == edit.identity else cause
+                    for cause in ctx.incident.causes
+                )
+                self._update_incident(causes=tuple(changed))
+            case effects.UpdateAttempt():
+                *earlier, latest = ctx.incident.attempts
+                self._update_incident(attempts=(*earlier, latest.replace(**edit.fields)))
+            case effects.UpdateRun():
+                assert ctx.spec.run
+                self._update(run=ctx.spec.run.replace(**edit.fields))
+            case effects.EndRun(doubt):
+                self._end_run(doubt)
+            case effects.AddCauses():
+                self._add_causes(edit)
+            case effects.Hold():
+                self._update_incident(held_since=ctx.incident.held_since or self._hold_time())
+            case effects.LiftHold():
+                self._lift_hold()
+                self._update_incident(held_since=None)
+            case _:
+                assert_never(edit)
 
     def _wake_at(self, *times: float) -> None:
         self.wake = min([self.wake, *(time for time in times if time > self.ctx.now)])

@@ -153,9 +153,12 @@ class Then:
         self.step: Callable[[Context], Effects] = lambda ctx: step(ctx, *args, **kwargs)
 
 
+# These only change fields of the spec.
+Edit = (Update | UpdateIncident | UpdateAttempt | UpdateRun | UpdateCause) | (
+    Hold | LiftHold | AddCauses | EndRun
+)
 Effect = (
-    (Move | Close | Stop | Note | Hold | LiftHold | AddCauses | EndRun)
-    | (Update | UpdateIncident | UpdateAttempt | UpdateRun | UpdateCause)
+    (Move | Close | Stop | Note | Edit)
     | (WaitFor | WaitForRoom | Deadline | WakeAt | Then)
     | (EmitEvent | CountReplacement | Step)
 )

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from gpugate.api.baselines import NodeType, PendingTest
@@ -56,7 +57,6 @@ class Fleet:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.policies = Policies(settings)
         self.budgets = Budgets(settings)
         self.breaker = Breaker(
             settings.quarantine.correlation, lambda scope: self.budgets.used(Budget.NODES, scope)
@@ -72,6 +72,11 @@ class Fleet:
         self._boot_test_queue: dict[str, None] = {}  # the nodes that are due, in the order of their arrival
         self._affects_all = False
         self.has_demand = False  # a GPU pod that cannot preempt a test has lately waited for a node
+
+    @cached_property
+    def policies(self) -> Policies:
+        """The checks and their settings, for each namespace."""
+        return Policies(self._settings)
 
     def summary(self, node: str) -> NodeSummary:
         return self.summaries.get(node, _NOTHING)

@@ -127,11 +127,30 @@ def judge(ctx: Context, proof: Proof, run: RunResult) -> Judgement:
         return Judgement("a check did not run to its end", conclusive=False)
     baselines = _Baselines.of(ctx, proof)
     gpus = ctx.inventory if proof.whole_node else proof.gpus
+    missing, untested = _gaps_of_checks(ctx, gpus, run, baselines)
+    if not proof.no_fault_known or baselines.has_check(*CUDA_CHECKS):
+        missing += _lack_of_cuda_work(ctx, gpus, run)
+    if _offers_rdma(ctx) and not any(map(_has_crossed_adapters, run.outcomes)):
+        if _must_cross_adapters(ctx, proof, run) and any(test.rdma for test in baselines.tests):
+            missing.append(_why_no_rdma(run))
+        else:
+            untested.append(_why_no_rdma(run))
+    return Judgement(
+        missing[0] if missing else "",
+        tuple(outcome.check for outcome in run.outcomes if _has_done_its_work(outcome)),
+        tuple(untested),
+        conclusive=all(map(_has_done_its_work, filter(applies, run.outcomes))),
+    )
+
+
+def _gaps_of_checks(
+    ctx: Context, gpus: tuple[str, ...], run: RunResult, baselines: _Baselines
+) -> tuple[list[str], list[str]]:
+    """Returns, in words, what a run's checks still have to pass, and what they have left out and may."""
     missing: list[str] = []
     untested: list[str] = []
-    applicable = [outcome for outcome in run.outcomes if applies(outcome)]
     for outcome in run.outcomes:
-        if outcome not in applicable:
+        if not applies(outcome):
             untested.append(f"{outcome.check} does not apply here")
         elif outcome.verdict is not Verdict.HEALTHY and _must_pass(outcome, baselines):
             missing.append(no_verdict(outcome.check, outcome))
@@ -139,17 +158,7 @@ def judge(ctx: Context, proof: Proof, run: RunResult) -> Judgement:
             untested.append(f"{outcome.check} has never passed on this type of node")
         elif outcome.check in BUILT_IN and (missed := not_covered(ctx, gpus, outcome)):
             missing.append(f"{missed[0]} was {why_unavailable(ctx.view)}")
-    if not proof.no_fault_known or baselines.has_check(*CUDA_CHECKS):
-        missing += _lack_of_cuda_work(ctx, gpus, run)
-    if _offers_rdma(ctx) and not any(map(_has_crossed_adapters, run.outcomes)):
-        required = _must_cross_adapters(ctx, proof, run) and any(test.rdma for test in baselines.tests)
-        (missing if required else untested).append(_why_no_rdma(run))
-    return Judgement(
-        missing[0] if missing else "",
-        tuple(outcome.check for outcome in run.outcomes if _has_done_its_work(outcome)),
-        tuple(untested),
-        conclusive=all(map(_has_done_its_work, applicable)),
-    )
+    return missing, untested
 
 
 def _code(outcome: Outcome) -> str:

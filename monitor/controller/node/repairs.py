@@ -8,7 +8,7 @@ from gpugate.api.incident import Attempt, Obstacle
 from gpugate.api.names import Mode, State
 from gpugate.api.transitions import Reason
 from gpugate.config.controller_repair import RepairStep
-from gpugate.hardware.codes import DRIVER_STACK, is_hold_only
+from gpugate.hardware.codes import is_hold_only
 from monitor.controller.node import drain, methods
 from monitor.controller.node.actions import CountReplacement
 from monitor.controller.node.causes.base import Policy
@@ -146,13 +146,8 @@ def why_none(ctx: Context) -> tuple[Reason, str]:
         return Reason.AWAITS_RELEASE, f"the {repair.noun} goes on once its manual hold has ended: {worst}"
     if held_by_hand or (ctx.awaits_release and not curable):
         return Reason.AWAITS_RELEASE, f"only `gpugate release` ends this: {worst}"
-    if not curable and is_hold_only(worst.code, worst.remedy):
-        return Reason.NO_REPAIR, f"this only holds the node, until a reboot or `gpugate release`: {worst}"
-    if not curable and worst.code in DRIVER_STACK and worst.remedy not in REPAIRS:
-        why = "running jobs can finish, and gpugate repairs this only with `agent.driverStack.remedy: reboot`"
-        return Reason.NO_REPAIR, f"{why}: {worst}"
     if not curable:
-        return Reason.NO_REPAIR, f"gpugate has no repair for this: {worst}"
+        return Reason.NO_REPAIR, f"{_why_incurable(ctx.own_problems[0])}: {worst}"
     needs = f"{curable[0].cause} (remedy: {curable[0].repair})"
     if ctx.mode is not Mode.REPAIR:
         return Reason.REPAIR_NOT_ALLOWED, f"the mode {ctx.mode} allows no repair: {needs}"
@@ -164,6 +159,12 @@ def why_none(ctx: Context) -> tuple[Reason, str]:
     if unfit := next(filter(None, (why_unfit(ctx, repair) for repair in reversed(REPAIRS))), ""):
         why += f", and {unfit}"
     return Reason.REPAIRS_EXHAUSTED, f"{why}: {needs}"
+
+
+def _why_incurable(policy: Policy) -> str:
+    if is_hold_only(policy.cause.code, policy.cause.remedy):
+        return "this only holds the node, until a reboot or `gpugate release`"
+    return policy.why_no_repair or "gpugate has no repair for this"
 
 
 def is_postponed(ctx: Context) -> bool:
@@ -186,7 +187,7 @@ def startable(ctx: Context) -> Remedy | None:
 
 def start(ctx: Context, repair: Remedy) -> Effects:
     """Records an attempt. The next decision, which reads that record, launches it."""
-    findings, number = ctx.record.findings if ctx.record else (), len(ctx.incident.attempts) + 1
+    number = len(ctx.incident.attempts) + 1
     method = method_for(ctx, repair)
     assert method
     attempt = Attempt(
@@ -196,7 +197,7 @@ def start(ctx: Context, repair: Remedy) -> Effects:
         boot_id=ctx.boot_id,
         gpus=_gpus_to_reset(ctx) if repair is Remedy.RESET else (),
         for_gpus=_faulty_gpus(ctx),
-        seen=tuple((finding.key, finding.last_seen) for finding in findings if finding.remedy in REPAIRS),
+        seen=tuple((found.key, found.last_seen) for found in ctx.findings if found.remedy in REPAIRS),
     )
     yield UpdateIncident(attempts=(*ctx.incident.attempts, attempt))
     if _is_replacement(ctx, repair):

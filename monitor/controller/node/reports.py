@@ -66,27 +66,32 @@ def take(ctx: Context) -> Effects:
     if not ctx.managed or all(pod.uid in seen for pod, _ in failing):
         return
     room = _MAX_OPEN - (len(incident.reports) if incident else 0)
-    confirmed = {check.pod_uid for check in (incident.confirmed if incident else ())}
     more_is_known = incident is not None and incident.has_own_trouble and ctx.spec.state is not State.SUSPECT
     taken: list[FailedCheck] = []
     for pod, outcome in failing:
         report = failed_check(
             ctx, outcome.check, outcome.result, Origin.of(pod), settings_of(ctx, pod.namespace)
         )
-        # It only repeats what the agent, the runner or an earlier run has already put on record.
-        echo = bool(outcome.result and outcome.result.known) or pod.uid in confirmed
-        worth_testing = not echo and is_trusted(ctx, report)
+        is_known = _is_already_known(ctx, pod, outcome)
+        worth_testing = not is_known and is_trusted(ctx, report)
         if pod.uid in seen or (worth_testing and len(taken) >= room):
             continue
         seen.add(pod.uid)
-        account = f"In pod {pod.name} on node {ctx.node.name}, {report}. {_advice(ctx, pod, report)}"
-        yield EmitEvent(
-            "PreflightFailed" if echo or worth_testing else "PreflightFailureIgnored", account, pod=pod
-        )
+        message = f"In pod {pod.name} on node {ctx.node.name}, {report}. {_advice(ctx, pod, report)}"
+        reason = "PreflightFailed" if is_known or worth_testing else "PreflightFailureIgnored"
+        yield EmitEvent(reason, message, pod=pod)
         if worth_testing:
             taken.append(report.replace(explained=more_is_known or bool(ctx.problems)))
     yield Update(seen_pods=tuple(pod.uid for pod, _ in failing if pod.uid in seen))
     yield AddCauses(tuple(taken))
+
+
+def _is_already_known(ctx: Context, pod: Pod, outcome: Outcome) -> bool:
+    """Says whether a pod's failure only repeats what the agent, the runner or an earlier run has recorded."""
+    if outcome.result and outcome.result.known:
+        return True
+    incident = ctx.spec.incident
+    return incident is not None and any(check.pod_uid == pod.uid for check in incident.confirmed)
 
 
 def _advice(ctx: Context, pod: Pod, report: FailedCheck) -> str:
@@ -153,11 +158,10 @@ def evict_failed_pods(ctx: Context) -> Effects:
             due = pod.created + ctx.settings.verify.retry_after
         else:
             continue
-        yield (
-            Evict(pod, Grounds.FAILED_CHECK, "its preflight check failed there")
-            if ctx.now >= due
-            else WakeAt(due)
-        )
+        if ctx.now >= due:
+            yield Evict(pod, Grounds.FAILED_CHECK, "its preflight check failed there")
+        else:
+            yield WakeAt(due)
 
 
 def _replays_its_failure(pod: Pod) -> bool:

@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Callable
 
+from gpugate.api.causes import Cause
 from gpugate.api.findings import Remedy
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.names import State
 from gpugate.fleet.outliers import medians
 from monitor.controller.cache.snapshot import Onset
-from monitor.controller.node import domain_faults
+from monitor.controller.node import causes, domain_faults
 from monitor.controller.node.budgets import Budget, claims_of, scope_of
-from monitor.controller.node.causes.unresponsive import silence_onsets
 from monitor.controller.node.context import Context
 from monitor.controller.node.diagnostics import boot, idle
 from monitor.controller.node.fleet import NodeSummary
@@ -71,29 +71,47 @@ def _onsets(ctx: Context) -> tuple[Onset, ...]:
 
     One that needs a repair counts also once it is gone, as a bad driver may break nodes one by one.
     """
-    spec, record = ctx.spec, ctx.record
     if not ctx.node.managed:
         return ()
-    start = ctx.now - ctx.settings.quarantine.correlation.share_window
-    past = [c for c in (spec.last_incident.failures if spec.last_incident else ()) if c.noticed >= start]
-    past = [cause for cause in past if not domain_faults.is_put_down_to_fabric(spec.last_incident, cause)]
-    past += spec.incident.failures if spec.incident else ()
-    failures = [(cause, False) for cause in past if cause.remedy is not Remedy.WAIT]
-    failures += [(policy.cause, policy.may_be_shared) for policy in ctx.problems if policy.cause.is_failure]
-    if fabric := domain_faults.fabric_fault(ctx, [cause for cause, _ in failures]):
-        is_active = domain_faults.fabric_fault(ctx, [policy.cause for policy in ctx.problems]) is not None
-        # What is put down to the fabric must not make another domain's single fault look widespread.
-        others = [
-            pair for pair in failures if not domain_faults.is_put_down_to_fabric(spec.incident, pair[0])
-        ]
-        failures = [*others, (fabric, is_active)]
+    record = ctx.record
     model, driver = (record.inventory.model, record.driver_version) if record else ("", "")
     pool = scope_of(ctx.node.pool)
     onsets = {
         cause.signature: Onset(
             cause.signature, cause.noticed, pool, model, driver, cause.resume_order, listed, ctx.view.domain
         )
-        for cause, listed in failures
+        for cause, listed in _counted_failures(ctx)
         if not domain_faults.is_resumed(ctx, cause)
     }
-    return tuple((onsets | silence_onsets(ctx)).values())
+    return tuple((onsets | causes.onsets_without_cause(ctx)).values())
+
+
+def _counted_failures(ctx: Context) -> list[tuple[Cause, bool]]:
+    """Returns the failures that the circuit breaker counts, each with its `Onset.correlated`."""
+    failures = [(cause, False) for cause in _recent_failures(ctx) if cause.remedy is not Remedy.WAIT]
+    failures += [(policy.cause, policy.may_be_shared) for policy in ctx.problems if policy.cause.is_failure]
+    fabric = domain_faults.fabric_fault(ctx, [cause for cause, _ in failures])
+    if fabric is None:
+        return failures
+    is_active = domain_faults.fabric_fault(ctx, [policy.cause for policy in ctx.problems]) is not None
+    # What is put down to the fabric must not make another domain's single fault look widespread.
+    others = [
+        (cause, listed)
+        for cause, listed in failures
+        if not domain_faults.is_put_down_to_fabric(ctx.spec.incident, cause)
+    ]
+    return [*others, (fabric, is_active)]
+
+
+def _recent_failures(ctx: Context) -> list[Cause]:
+    """Returns the last incident's failures that are within `shareWindow`, and all of the open incident's."""
+    last, incident = ctx.spec.last_incident, ctx.spec.incident
+    start = ctx.now - ctx.settings.quarantine.correlation.share_window
+    failures: list[Cause] = []
+    if last:
+        failures += [
+            cause for cause in last.failures if cause.noticed >= start and not last.puts_down_to_fabric(cause)
+        ]
+    if incident:
+        failures += incident.failures
+    return failures

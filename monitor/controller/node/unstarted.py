@@ -2,6 +2,7 @@
 
 from monitor.controller.cache.snapshot import Pod
 from monitor.controller.node import drain, drain_scope
+from monitor.controller.node.causes.base import Policy
 from monitor.controller.node.context import Context
 from monitor.controller.node.effects import Effects, WakeAt
 from monitor.controller.node.eviction import Circumstances, Evict, Grounds, objection
@@ -11,9 +12,11 @@ _SCHEDULER_LAG = 30.0
 
 
 def evict_unstarted(ctx: Context) -> Effects:
-    """Evicts them for a lasting cause only, as such a pod may have spent long on fetching its model."""
-    incident = ctx.spec.incident
-    is_held = incident is not None and incident.held_since is not None
+    """Evicts the pods of a held node that have not started, so that they start on another node.
+
+    A transient fault evicts none, because such a pod may have spent a long time fetching its model.
+    """
+    is_held = ctx.spec.incident is not None and ctx.spec.incident.held_since is not None
     if not is_held or ctx.frozen or not ctx.settings.quarantine.evict_unstarted:
         return
     policies = [policy for policy in (*ctx.own_problems, *ctx.maintenance) if policy.evicts_unstarted]
@@ -21,15 +24,28 @@ def evict_unstarted(ctx: Context) -> Effects:
     if pods and drain_scope.is_by_gpu(ctx):
         known_at = max((drain_scope.known_at(ctx, policy) for policy in policies), default=0)
         yield WakeAt(known_at, *(pod.created + drain_scope.AGENT_GRACE for pod in pods))
-        spared = drain.spared(ctx, None)
-        unknown = {pod.uid for pod in pods if ctx.now < known_at or drain_scope.may_yet_be_spared(ctx, pod)}
-        pods = [pod for pod in pods if pod.uid not in spared | unknown]
+        if ctx.now < known_at:
+            return
+        pods = _without_spared(ctx, pods)
     for pod in pods:
-        if cause := next((policy.cause for policy in policies if drain.reaches(policy, pod)), None):
-            what = cause.for_tenants if cause.is_planned else f"the node is faulty: {cause.for_tenants}"
-            eviction = Evict(pod, Grounds.UNSTARTED, f"it had not started yet, and {what}", cause.is_planned)
-            if not objection(eviction, Circumstances.of(ctx.view, pod, ctx.settings), ctx.settings):
-                yield eviction
+        yield from _evict(ctx, pod, policies)
+
+
+def _without_spared(ctx: Context, pods: list[Pod]) -> list[Pod]:
+    """Leaves out the pods that have other GPUs than the faulty ones, or may yet turn out to."""
+    spared = drain.spared(ctx, None)
+    return [pod for pod in pods if pod.uid not in spared and not drain_scope.may_yet_be_spared(ctx, pod)]
+
+
+def _evict(ctx: Context, pod: Pod, policies: list[Policy]) -> Effects:
+    """Evicts a pod for the first cause that reaches it, unless the eviction policy objects."""
+    cause = next((policy.cause for policy in policies if drain.reaches(policy, pod)), None)
+    if cause is None:
+        return
+    why = cause.for_tenants if cause.is_planned else f"the node is faulty: {cause.for_tenants}"
+    eviction = Evict(pod, Grounds.UNSTARTED, f"it had not started yet, and {why}", cause.is_planned)
+    if not objection(eviction, Circumstances.of(ctx.view, pod, ctx.settings), ctx.settings):
+        yield eviction
 
 
 def _would_start_elsewhere(ctx: Context, pod: Pod) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator, Mapping
 
 from gpugate.api.findings import Remedy
 from gpugate.api.gpunode import GpuNodeSpec
@@ -28,17 +29,9 @@ _LIKE_A_TIME = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d")
 
 
 def update(ctx: Context) -> Effects:
+    """Records the node's manual holds and maintenance windows, and notes each one that has changed."""
     before = {(window.source, window.uid): window for window in ctx.spec.maintenance}
-    marks = {mark.source: mark for mark in ctx.node.announcements}  # a site's own signal comes last
-    requested = (m for m in ctx.view.maintenances if not (m.is_done or m.awaits_turn))
-    windows = [
-        *(_requested(m, before.get((m.name, m.uid))) for m in requested),
-        *(
-            _announced(ctx, mark, before.get((source, "")))
-            for source, mark in marks.items()
-            if mark.when != "underWay" and ctx.managed
-        ),
-    ]
+    windows = list(_listed_windows(ctx, before))
     if not (windows or before or ctx.spec.incident):
         return
     current = sorted((_followed(ctx, window) for window in windows), key=lambda w: (w.at or 0, w.source))
@@ -54,6 +47,17 @@ def update(ctx: Context) -> Effects:
     if ctx.spec.incident:
         # One that is gone may have begun and ended while no controller was looking.
         yield Then(_note_service, any(_has_begun(ctx, window) for window in (*windows, *before.values())))
+
+
+def _listed_windows(ctx: Context, known: Mapping[tuple[str, str], Window]) -> Iterator[Window]:
+    """Yields what the GpuMaintenances and the cloud's announcements ask for. `known` is by source and uid."""
+    for maintenance in ctx.view.maintenances:
+        if not (maintenance.is_done or maintenance.awaits_turn):
+            yield _requested(maintenance, known.get((maintenance.name, maintenance.uid)))
+    marks = {mark.source: mark for mark in ctx.node.announcements}  # a site's own signal comes last
+    for source, mark in marks.items():
+        if mark.when != "underWay" and ctx.managed:
+            yield _announced(ctx, mark, known.get((source, "")))
 
 
 def _requested(maintenance: NodeMaintenance, known: Window | None) -> Window:
@@ -164,7 +168,13 @@ def ended_by(ctx: Context, release: Request) -> list[Window]:
     """Returns the holds and windows that a release ends. An operator's window must have begun."""
     older = {m.uid for m in ctx.view.maintenances if m.created <= release.created}
     named = (window for window in ctx.spec.maintenance if window.source in release.spec.maintenance)
-    return [w for w in named if (w.has_begun(ctx.now) and w.uid in older if w.by_operator else w.near)]
+
+    def is_ended(window: Window) -> bool:
+        if window.by_operator:
+            return window.has_begun(ctx.now) and window.uid in older
+        return window.near
+
+    return list(filter(is_ended, named))
 
 
 def end(ctx: Context, ended: list[Window], signature: str) -> Effects:

@@ -1,6 +1,7 @@
 """What each pod of a node should have been told, as a pure function of the present state."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
@@ -47,44 +48,83 @@ class _Harm(NamedTuple):
     message: str
 
 
+@dataclass
+class _NoticeUpdate:
+    """The fields of one pod's notice that are to change, and the Events that go with them."""
+
+    pod: Pod
+    old: Notice
+    changes: dict[str, object] = field(default_factory=dict)
+    events: list[tuple[str, str]] = field(default_factory=list)
+
+
 def news_for(ctx: Context, pods: Sequence[Pod]) -> Iterator[News]:
-    """Only for those whose notice is out of date. No message has another pod's name."""
+    """Yields the news for each pod whose notice is out of date. No message has another pod's name."""
+    if not ctx.managed:
+        return
     causes = [policy.cause for policy in ctx.problems if policy.harms_jobs]
-    causes.sort(key=lambda each: (each.remedy is Remedy.WAIT, -_lethality(each.condition)))
+    causes.sort(key=lambda cause: (cause.remedy is Remedy.WAIT, -_severity(cause.condition)))
     evictions = _evictions(ctx)
     starts = [window.at for window in ctx.spec.maintenance if window.near and window.at]
-    begins = to_datetime(min(starts)) if starts else None
-    for pod in pods if ctx.managed else ():
-        old = pod.notice or Notice()
-        harm, sure = _harm(ctx, causes, pod)
-        changes: dict[str, object] = {}
-        events = []
-        has_outlived_it = sure and not pod.has_ended
-        if harm and (not old.fault or _lethality(harm.cause) > _lethality(old.cause)):
-            changes |= {"fault": harm.message, "cause": harm.cause, "since": to_datetime(ctx.now)}
-            events.append((FAULT_EVENT, f"{describe(pod)}: {harm.message}"))
-        elif harm and harm.cause in SLOWING and old.fatal_fault and has_outlived_it:
-            # `since` stays, so that a crash during the fatal fault is still known to be the hardware's.
-            changes |= {"fault": harm.message, "cause": harm.cause}
-            events.append((FAULT_EVENT, f"{describe(pod)}: {harm.message}"))
-        elif not harm and has_outlived_it:
-            changes["fault"] = None
-        new_xids = [xid for xid in _xids(ctx, pod) if XIDS[xid].advice and xid not in (old.xids or ())]
-        cause = harm.cause if harm else old.fault and old.cause
-        if new_xids and (not cause or cause in SLOWING):
-            changes["xids"] = (*(old.xids or ()), *new_xids)
-            events.append((APPLICATION_EVENT, f"{describe(pod)}: {_own_doing(ctx, new_xids[0])}"))
-        time = evictions.get(pod.uid)
-        if time is None and not pod.has_ended:
-            changes["evict_after"] = None
-        elif time and abs(time - seconds_of(old.evict_after)) > SOON:
-            changes["evict_after"] = to_datetime(time)
-            events += [(DRAIN_EVENT, _warning(ctx, pod, time))] * (time > ctx.now + SOON)
-        if begins != old.maintenance and not pod.has_ended:
-            changes["maintenance"] = begins
-            events += [(MAINTENANCE_EVENT, _heads_up(ctx, pod, begins))] if begins else []
-        if (notice := old.model_copy(update=changes)) != old:
-            yield News(pod, notice, harm.code if harm else "", tuple(events))
+    maintenance_begins = to_datetime(min(starts)) if starts else None
+    for pod in pods:
+        update = _NoticeUpdate(pod, pod.notice or Notice())
+        harm, is_certain = _harm(ctx, causes, pod)
+        _update_fault(ctx, update, harm, is_certain=is_certain)
+        _update_application_xids(ctx, update, harm)
+        _update_eviction(ctx, update, evictions.get(pod.uid))
+        _update_maintenance(ctx, update, maintenance_begins)
+        if (notice := update.old.model_copy(update=update.changes)) != update.old:
+            yield News(pod, notice, harm.code if harm else "", tuple(update.events))
+
+
+def _update_fault(ctx: Context, update: _NoticeUpdate, harm: _Harm | None, *, is_certain: bool) -> None:
+    """Tells a pod of a new or a worse fault, and takes back a fault that the pod has outlived."""
+    old, has_outlived_fault = update.old, is_certain and not update.pod.has_ended
+    if harm is None:
+        if has_outlived_fault:
+            update.changes["fault"] = None
+        return
+    is_worse = not old.fault or _severity(harm.cause) > _severity(old.cause)
+    is_now_only_slow = harm.cause in SLOWING and old.fatal_fault and has_outlived_fault
+    if is_worse or is_now_only_slow:
+        update.changes |= {"fault": harm.message, "cause": harm.cause}
+        update.events.append((FAULT_EVENT, f"{describe(update.pod)}: {harm.message}"))
+    # Otherwise `since` stays, so that a crash during the fatal fault is still known to be the hardware's.
+    if is_worse:
+        update.changes["since"] = to_datetime(ctx.now)
+
+
+def _update_application_xids(ctx: Context, update: _NoticeUpdate, harm: _Harm | None) -> None:
+    """Tells a pod of the Xids that its program has caused, unless a hardware fault could explain them."""
+    pod, old = update.pod, update.old
+    known = old.xids or ()
+    new_xids = [xid for xid in _xids(ctx, pod) if XIDS[xid].advice and xid not in known]
+    cause = harm.cause if harm else old.fault and old.cause
+    if new_xids and (not cause or cause in SLOWING):
+        update.changes["xids"] = (*known, *new_xids)
+        update.events.append(
+            (APPLICATION_EVENT, f"{describe(pod)}: {_application_error_message(ctx, new_xids[0])}")
+        )
+
+
+def _update_eviction(ctx: Context, update: _NoticeUpdate, time: float | None) -> None:
+    """Tells a pod when it will be evicted, or that it no longer will be."""
+    if time is None and not update.pod.has_ended:
+        update.changes["evict_after"] = None
+    elif time and abs(time - seconds_of(update.old.evict_after)) > SOON:
+        update.changes["evict_after"] = to_datetime(time)
+        if time > ctx.now + SOON:
+            update.events.append((DRAIN_EVENT, _eviction_message(ctx, update.pod, time)))
+
+
+def _update_maintenance(ctx: Context, update: _NoticeUpdate, begins: datetime | None) -> None:
+    """Tells a pod when its node's maintenance begins, or that none is planned any more."""
+    if begins == update.old.maintenance or update.pod.has_ended:
+        return
+    update.changes["maintenance"] = begins
+    if begins:
+        update.events.append((MAINTENANCE_EVENT, _maintenance_message(ctx, update.pod, begins)))
 
 
 def add_news_from_elsewhere(
@@ -107,9 +147,14 @@ def add_news_from_elsewhere(
             yield news._replace(notice=notice, events=tuple(events))
 
 
-def _lethality(cause: str | None) -> int:
-    """A program may outlive one fault and die of the next, which its owner then needs to hear of."""
-    return 0 if cause in SLOWING else 2 if cause in (Condition.XID, Condition.DEVICE) else 1
+def _severity(cause: str | None) -> int:
+    """Ranks a condition by how likely its fault is to end a program.
+
+    A program may outlive one fault and die of the next, which its owner then needs to hear of.
+    """
+    if cause in SLOWING:
+        return 0
+    return 2 if cause in (Condition.XID, Condition.DEVICE) else 1
 
 
 def describe(pod: Pod) -> str:
@@ -170,7 +215,7 @@ def _why_not_held(ctx: Context) -> str:
     return "At this moment gpugate has not yet held the node"
 
 
-def _own_doing(ctx: Context, xid: int) -> str:
+def _application_error_message(ctx: Context, xid: int) -> str:
     return (
         f"its GPU on node {ctx.node.name} logged Xid {xid}: {XIDS[xid].meaning}. This is probably the "
         f"application, not the hardware, so the node is not held for it. {XIDS[xid].advice}"
@@ -188,14 +233,14 @@ def _evictions(ctx: Context) -> dict[str, float]:
     )
 
 
-def _heads_up(ctx: Context, pod: Pod, begins: datetime) -> str:
+def _maintenance_message(ctx: Context, pod: Pod, begins: datetime) -> str:
     return (
         f"{describe(pod)} is on node {ctx.node.name}, which goes down for planned maintenance at "
         f"{timestamp(begins.timestamp())}. Nothing is wrong with the program. Save its work before that."
     )
 
 
-def _warning(ctx: Context, pod: Pod, time: float) -> str:
+def _eviction_message(ctx: Context, pod: Pod, time: float) -> str:
     return (
         f"{describe(pod)} is to be evicted from node {ctx.node.name} after {timestamp(time)}, "
         "unless the node is back in service by then. Save its work before that."

@@ -19,7 +19,6 @@ from gpugate.kube.workqueue import Priority
 from monitor.controller.cache.snapshot import Pod
 from monitor.controller.events import Event, RecordEvent
 from monitor.controller.node.context import Context
-from monitor.controller.node.fleet import Fleet
 from monitor.controller.node.gpus import devices_of
 from monitor.controller.notices.content import News, add_news_from_elsewhere, news_for
 from monitor.controller.notices.facts import fault_facts
@@ -46,7 +45,7 @@ class PodNotices(Reconciler[str]):
         self, context: ControllerContext, registry: CollectorRegistry, record_event: RecordEvent
     ) -> None:
         super().__init__(context)
-        self._fleet, self._interruptions = Fleet(context.settings), Interruptions(registry)
+        self._interruptions = Interruptions(registry)
         self._record_event = record_event
         self._lock = threading.Lock()  # even reading a TTLCache changes it
         self._failed = FailedPods(_KEPT, context.api.now)
@@ -101,7 +100,7 @@ class PodNotices(Reconciler[str]):
             pods = self._failed.on(key)
             pods |= {pod.uid: pod for pod in present if not pod.finished or _may_be_told(pod)}
             told = [replace(pod, notice=self._written.get(uid, pod.notice)) for uid, pod in pods.items()]
-        own = news_for(Context.of(view, self._fleet, self._settings, self._api.now()), told) if view else ()
+        own = news_for(Context.of_node_alone(view, self._settings, self._api.now()), told) if view else ()
         news = add_news_from_elsewhere(own, told, self.sources)
         for_each(sorted(news, key=lambda item: not item.notice.fault), self._tell)
 

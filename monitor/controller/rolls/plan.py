@@ -38,54 +38,97 @@ def advance(
 
     `look` reads a node from the cache, and `is_held` asks the API server. A `problem` stops the roll.
     """
-    parts = maintenance.by_node()
-    turns = {node: turn for node, turn in maintenance.turns.items() if turn.ended or node in parts}
+    roll = _RollUpdate(maintenance, now, look, is_held)
+    if not (problem or roll.stuck_nodes() or roll.overdue):
+        roll.give_turns()
+    phase, message, stopped_by = roll.describe(problem)
+    done = sum(turn.ended is not None for node, turn in roll.turns.items() if node in roll.parts)
+    status = Roll(
+        observed_uid=maintenance.uid,
+        phase=phase,
+        done=f"{done}/{len(roll.parts)}",
+        stopped_by=tuple(stopped_by),
+        turns=roll.turns,
+    )
+    return maintenance.status.replace(message=message, nodes=roll.progress, roll=status)
+
+
+class _RollUpdate:
+    """The next status of a rolling maintenance, while `advance` works it out. Each mapping is by node."""
+
+    def __init__(
+        self,
+        maintenance: Maintenance,
+        now: float,
+        look: Callable[[str], Facts | None],
+        is_held: Callable[[str], bool],
+    ) -> None:
+        self._maintenance, self._now = maintenance, now
+        self.parts = maintenance.by_node()
+        self.turns = _turns_after_returns(maintenance.turns, self.parts, now, is_held)
+        self.progress = {node: part.progress for node, part in self.parts.items() if part.progress}
+        self._waiting = {node: look(node) for node, part in self.parts.items() if part.awaits_turn}
+        for node, facts in self._waiting.items():
+            part = self.parts[node]
+            self.progress[node] = part.progress_as(*_while_waiting(part, facts, now), now)
+        self._in_turn = {node: facts for node in _under_way(self.turns) if (facts := look(node))}
+        self.overdue = [node for node, facts in self._in_turn.items() if _is_overdue(self.turns[node], facts)]
+
+    def stuck_nodes(self) -> list[str]:
+        """Returns the nodes whose turn cannot end, as they have failed verification or cannot be held."""
+        with_progress = (node for node in _under_way(self.turns) if node in self.progress)
+        return [node for node in with_progress if self.progress[node].phase in _STUCK]
+
+    def give_turns(self) -> None:
+        """Fills the free slots with the nodes that may begin, those with the fewest GPUs in use first."""
+        ready = [
+            facts for node, facts in self._waiting.items() if facts and _may_begin(self.parts[node], facts)
+        ]
+        free_slots = (self._maintenance.spec.max_unavailable or 0) - len(_under_way(self.turns))
+        for facts in sorted(ready, key=lambda facts: _cost(facts.view)):
+            if free_slots > 0 and not _domain_shortage(facts, self._in_turn.values()):
+                self._begin_turn(facts)
+                free_slots -= 1
+
+    def _begin_turn(self, facts: Facts) -> None:
+        node, now = facts.node.name, self._now
+        self._in_turn[node] = facts
+        self.turns[node] = Turn(began=to_datetime(now))
+        part = replace(self.parts[node], start=None, end=None)
+        self.progress[node] = part.progress_as(
+            MaintenancePhase.PLANNED, "the node is not held for it yet", now
+        )
+
+    def describe(self, problem: str) -> tuple[RollPhase, str, list[str]]:
+        """Returns the phase, its message, and the nodes that have stopped the rolling maintenance."""
+        name, under_way, stuck = self._maintenance.name, _under_way(self.turns), self.stuck_nodes()
+        left = {node: self.progress[node] for node in self._waiting if node not in self.turns}
+        if not under_way and all(entry.phase is MaintenancePhase.IGNORED for entry in left.values()):
+            stuck = sorted(left)
+        if problem:
+            return RollPhase.STOPPED, problem, stuck
+        if stuck:
+            return RollPhase.STOPPED, _why_stopped(name, stuck, self.progress), stuck
+        if self.overdue:
+            timeout = self._in_turn[self.overdue[0]].settings.quarantine.timeout
+            return RollPhase.STOPPED, _why_overdue(name, self.overdue, self.progress, timeout), self.overdue
+        if why := _why_no_room(name, self.parts, self._waiting.values(), self.turns):
+            return RollPhase.STOPPED, why, []
+        return *_describe(under_way, left), []
+
+
+def _turns_after_returns(
+    recorded: Mapping[str, Turn],
+    parts: Mapping[str, NodeMaintenance],
+    now: float,
+    is_held: Callable[[str], bool],
+) -> dict[str, Turn]:
+    """Ends the turns of the nodes that are back in service, and drops those of nodes that were taken out."""
+    turns = {node: turn for node, turn in recorded.items() if turn.ended or node in parts}
     for node in _under_way(turns):
         if parts[node].is_done and not is_held(node):
             turns[node] = turns[node].replace(ended=to_datetime(now))
-    progress = {node: part.progress for node, part in parts.items() if part.progress}
-    waiting = {node: look(node) for node, part in parts.items() if part.awaits_turn}
-    for node, facts in waiting.items():
-        progress[node] = parts[node].progress_as(*_while_waiting(parts[node], facts, now), now)
-
-    stuck = [node for node in _under_way(turns) if node in progress and progress[node].phase in _STUCK]
-    in_turn = {node: facts for node in _under_way(turns) if (facts := look(node))}
-    overdue = [node for node, facts in in_turn.items() if _is_overdue(turns[node], facts)]
-    if not (stuck or overdue or problem):
-        ready = [facts for node, facts in waiting.items() if facts and _may_begin(parts[node], facts)]
-        room = (maintenance.spec.max_unavailable or 0) - len(_under_way(turns))
-        for facts in sorted(ready, key=lambda facts: _cost(facts.view)):
-            node = facts.node.name
-            if room > 0 and not _domain_shortage(facts, in_turn.values()):
-                room, in_turn[node], turns[node] = room - 1, facts, Turn(began=to_datetime(now))
-                part = replace(parts[node], start=None, end=None)
-                progress[node] = part.progress_as(
-                    MaintenancePhase.PLANNED, "the node is not held for it yet", now
-                )
-
-    left = {node: progress[node] for node in waiting if node not in turns}
-    if not _under_way(turns) and all(entry.phase is MaintenancePhase.IGNORED for entry in left.values()):
-        stuck = sorted(left)
-    if problem:
-        phase, words = RollPhase.STOPPED, problem
-    elif stuck:
-        phase, words = RollPhase.STOPPED, _why_stopped(maintenance.name, stuck, progress)
-    elif overdue:
-        stuck, timeout = overdue, in_turn[overdue[0]].settings.quarantine.timeout
-        phase, words = RollPhase.STOPPED, _why_overdue(maintenance.name, overdue, progress, timeout)
-    elif why := _why_no_room(maintenance.name, parts, waiting.values(), turns):
-        phase, words = RollPhase.STOPPED, why
-    else:
-        phase, words = _describe(_under_way(turns), left)
-    done = sum(turn.ended is not None for node, turn in turns.items() if node in parts)
-    roll = Roll(
-        observed_uid=maintenance.uid,
-        phase=phase,
-        done=f"{done}/{len(parts)}",
-        stopped_by=tuple(stuck),
-        turns=turns,
-    )
-    return maintenance.status.replace(message=words, nodes=progress, roll=roll)
+    return turns
 
 
 def _under_way(turns: Mapping[str, Turn]) -> list[str]:

@@ -24,26 +24,40 @@ def plan_for(ctx: Context, pod: Pod, replica: Replica) -> Plan:
     # Any other value of the label is its owner's own.
     if not (ctx.may_act and (is_out or replica.label == TRUE)):
         return Plan(None)
-    faults = _faults_of(ctx, pod)
-    if not faults:
-        if old and _may_still_be_unusable(ctx, pod):
-            return Plan(old if is_out or not old.is_out else old.replace(reason=Reason.SET_BY_OWNER))
-        if old and is_out and _awaits_restart(ctx, replica, old):
-            return Plan(old.replace(reason=Reason.AWAITS_RESTART))
-        return Plan(None)
-    fault = min(faults, key=lambda cause: (cause.code in MAY_BE_SURVIVED, _onset(ctx, cause), cause.code))
+    if faults := _faults_of(ctx, pod):
+        fault = min(faults, key=lambda cause: (cause.code in MAY_BE_SURVIVED, _onset(ctx, cause), cause.code))
+        own = [policy.cause for policy in ctx.own_problems]
+        is_widespread = any(cause not in own for cause in faults)
+        return Plan(_during_fault(ctx, pod, old, fault, is_out=is_out, is_widespread=is_widespread), fault)
+    return Plan(_after_fault(ctx, pod, replica, is_out=is_out))
+
+
+def _during_fault(
+    ctx: Context, pod: Pod, old: ServingStatus | None, fault: Cause, *, is_out: bool, is_widespread: bool
+) -> ServingStatus | None:
+    """Returns the status of a replica whose GPU is unusable. It `is_out` if gpugate has set its label."""
     if old and not is_out and (old.is_out or old.reason is Reason.SET_BY_OWNER):
-        return Plan(old.replace(reason=Reason.SET_BY_OWNER), fault)
-    own = [policy.cause for policy in ctx.own_problems]
-    if any(cause not in own for cause in faults):
-        return Plan(_status(ctx, pod, fault, Reason.WIDESPREAD), fault)
+        return old.replace(reason=Reason.SET_BY_OWNER)
+    if is_widespread:
+        return _status(ctx, pod, fault, Reason.WIDESPREAD)
     new = _status(ctx, pod, fault, Reason.GPU_UNUSABLE)
-    if old and is_out:
-        keeps_fault = old.reason is Reason.GPU_UNUSABLE and (old.needs_restart or not new.needs_restart)
-        return Plan(
-            old if keeps_fault else new.replace(needs_restart=old.needs_restart or new.needs_restart), fault
-        )
-    return Plan(new if _may_take_out(ctx, fault) else old, fault)
+    if not (old and is_out):
+        return new if _may_take_out(ctx, fault) else old
+    if old.reason is Reason.GPU_UNUSABLE and (old.needs_restart or not new.needs_restart):
+        return old
+    return new.replace(needs_restart=old.needs_restart or new.needs_restart)
+
+
+def _after_fault(ctx: Context, pod: Pod, replica: Replica, *, is_out: bool) -> ServingStatus | None:
+    """Returns the status of a replica none of whose GPUs is known to be unusable now."""
+    if (old := replica.status) is None:
+        return None
+    if _may_still_be_unusable(ctx, pod):
+        owner_has_put_it_back = old.is_out and not is_out
+        return old.replace(reason=Reason.SET_BY_OWNER) if owner_has_put_it_back else old
+    if is_out and _awaits_restart(ctx, replica, old):
+        return old.replace(reason=Reason.AWAITS_RESTART)
+    return None
 
 
 def _is_unusable(ctx: Context, cause: Cause) -> bool:
@@ -87,8 +101,9 @@ def _awaits_restart(ctx: Context, replica: Replica, status: ServingStatus) -> bo
 
 
 def _onset(ctx: Context, fault: Cause) -> float:
-    findings = ctx.record.findings if ctx.record else ()
-    return next((finding.since for finding in findings if finding.key == fault.identity), fault.noticed)
+    """Returns when the agent first saw a fault, or else when the controller did."""
+    onsets = (finding.since for finding in ctx.findings if finding.key == fault.identity)
+    return next(onsets, fault.noticed)
 
 
 def _status(ctx: Context, pod: Pod, fault: Cause, reason: Reason) -> ServingStatus:

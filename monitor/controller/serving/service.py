@@ -12,7 +12,6 @@ from monitor.controller.cache.by_node import ByNode
 from monitor.controller.cache.snapshot import Pod
 from monitor.controller.events import Event, RecordEvent
 from monitor.controller.node.context import Context
-from monitor.controller.node.fleet import Fleet
 from monitor.controller.reconciler import ControllerContext, Reconciler, for_each
 from monitor.controller.serving import messages
 from monitor.controller.serving.guards import (
@@ -39,7 +38,7 @@ class ServingLabels(Reconciler[str]):
 
     def __init__(self, context: ControllerContext, record_event: RecordEvent) -> None:
         super().__init__(context)
-        self._fleet, self._record_event = Fleet(context.settings), record_event
+        self._record_event = record_event
         self._replicas: ByNode[Replica] = ByNode(self._on_node)
         self._read = partial(read_replica, kinds=context.settings.resource_names)
         context.cache.pods.add_store(self._read, self._replicas.update)
@@ -59,7 +58,7 @@ class ServingLabels(Reconciler[str]):
     def reconcile(self, key: str) -> None:
         if (view := self._cache.snapshot(key)) is None:
             return
-        ctx = Context.of(view, self._fleet, self._settings, self._api.now())
+        ctx = Context.of_node_alone(view, self._settings, self._api.now())
         replicas = {replica.uid: replica for replica in self._replicas.on(key)}
         outdated = [
             pod

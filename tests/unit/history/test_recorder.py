@@ -5,9 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from gpugate.api.history import Tenure, open_history
+from gpugate.api.notice import Notice
+from gpugate.api.record import to_datetime
 from gpugate.kube.client import ApiError
 from gpugate.kube.workqueue import Priority, WorkQueue
-from monitor.controller.cache.snapshot import Node
+from monitor.controller.cache.snapshot import Node, Pod
 from monitor.controller.history.index import HistoryIndex
 from monitor.controller.history.paging import entries_for
 from monitor.controller.history.recorder import Recorder
@@ -127,3 +129,15 @@ def test_a_new_leader_does_not_write_a_deleted_record_over_what_came_after_it():
     written = fleet.write()
     fleet.recorder = standby
     assert fleet.write() == written
+
+
+def test_the_pods_that_a_fault_has_hit_cost_no_second_read_of_the_history():
+    fleet, reads = Fleet(), []
+    notice = Notice(fault="its GPU is lost", since=to_datetime(START))
+    fleet.pods_on = lambda name: [Pod("team", "train", "uid", "a", uses_gpus=True, notice=notice)]
+    fleet.find = lambda path: reads.append(path) or fleet.stored
+    fleet.register(START - 100, failed())
+
+    [episode] = fleet.write().episodes
+
+    assert ([hit.workload for hit in episode.hits], len(reads)) == (["Pod/train"], 1)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gpugate.api.causes import Cause
+from monitor.controller.cache.snapshot import Onset
 from monitor.controller.node.causes.base import CauseKind, Policy, dated
 from monitor.controller.node.causes.failed_check import FailedChecks
 from monitor.controller.node.causes.fault import Faults
@@ -30,6 +31,11 @@ def kind_of(cause: Cause) -> CauseKind[Any]:
 
 def observed(facts: Facts) -> list[Cause]:
     return [cause for kind in KINDS for cause in kind.observe(facts)]
+
+
+def onsets_without_cause(facts: Facts) -> dict[str, Onset]:
+    """Returns, by signature, what the circuit breaker counts on a node besides its incident's failures."""
+    return {onset.signature: onset for kind in KINDS for onset in kind.onsets_without_cause(facts)}
 
 
 def present(facts: Facts) -> tuple[Cause, ...]:

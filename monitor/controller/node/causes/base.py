@@ -13,7 +13,7 @@ from gpugate.api.findings import REPAIRS, Remedy
 from gpugate.api.names import NOT_IDLE, Mode
 from gpugate.api.transitions import Reason, Wait
 from gpugate.hardware.codes import UNLIKE_PEERS, is_hold_only
-from monitor.controller.cache.snapshot import NodeSnapshot, Pod
+from monitor.controller.cache.snapshot import NodeSnapshot, Onset, Pod
 from monitor.controller.node.breaker import resume_order
 from monitor.controller.node.facts import Facts
 from monitor.controller.node.gpus import devices_of, gpus_named, has_any
@@ -75,6 +75,7 @@ class Policy:
     # Repairs.
     repair: Remedy | None = None  # the mildest that may cure it, while it is active
     forbids_repair: str = ""  # why the node gets no repair for any cause
+    why_no_repair: str = ""  # says why `repair` is None, where a setting could change that
     postpones_repair: bool = False
     needs_outside_repair: bool = False  # nothing can run on the node, and no pod on it can end
     # The release.
@@ -109,6 +110,10 @@ class CauseKind(ABC, Generic[C]):
     @abstractmethod
     def policy(self, cause: C, facts: Facts, *, present: bool) -> Policy:
         """Returns what a cause calls for. It is `present` if `observe` has just returned it."""
+
+    def onsets_without_cause(self, facts: Facts) -> Iterable[Onset]:
+        """Returns what the circuit breaker should count on this node even if it is no cause here."""
+        return ()
 
     def worth_keeping(self, causes: list[C]) -> list[C]:
         """Returns those of an incident's causes of this kind, given oldest first, that its record keeps."""

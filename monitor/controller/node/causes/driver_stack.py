@@ -5,12 +5,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gpugate.api.causes import FailedCheck, Fault
+from gpugate.api.findings import REPAIRS
 from gpugate.api.names import Mode
 from gpugate.api.transitions import Wait
 from gpugate.hardware.codes import DRIVER_STACK
 from gpugate.hardware.nccl.judge import CUDA_FAILED
 from monitor.controller.node.causes.base import Policy, waiting_since
 from monitor.controller.node.facts import Facts
+
+_NO_REPAIR = "running jobs can finish, and gpugate repairs this only with `agent.driverStack.remedy: reboot`"
 
 
 def spare_running_jobs(policy: Policy, facts: Facts) -> Policy:
@@ -20,6 +23,8 @@ def spare_running_jobs(policy: Policy, facts: Facts) -> Policy:
     """
     if policy.cause.code not in DRIVER_STACK:
         return policy
+    if policy.cause.remedy not in REPAIRS:
+        policy = replace(policy, why_no_repair=_NO_REPAIR)
     if policy.drain_at == math.inf or policy.repair is None or facts.mode is not Mode.REPAIR:
         return replace(policy, harms_jobs=False, drain_at=math.inf)
     start, settings = waiting_since(policy.cause, facts), facts.settings

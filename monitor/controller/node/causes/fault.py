@@ -67,8 +67,7 @@ class Faults(CauseKind[Fault]):
 
 
 def _finding_of(fault: Fault, facts: Facts) -> ReportedFinding | None:
-    findings = facts.record.findings if facts.record else ()
-    return next((finding for finding in findings if finding.key == fault.key), None)
+    return next((finding for finding in facts.findings if finding.key == fault.key), None)
 
 
 def _drain_time(fault: Fault, facts: Facts, *, may_be_shared: bool) -> float:

@@ -37,6 +37,18 @@ class UnresponsiveNodes(CauseKind[Unresponsive]):
             proof=Proof(whole_node=True),
         )
 
+    def onsets_without_cause(self, facts: Facts) -> Iterator[Onset]:
+        """Yields when the node fell silent, even if it has no incident.
+
+        A network fault silences healthy nodes as well, and that is how the circuit breaker recognises one.
+        """
+        since, resumed = facts.node.platform.silent_since, resume_order(facts.view.resumed, _KIND.code)
+        if not facts.settings.repair.unresponsive.enabled or since is None or since <= resumed:
+            return
+        if not _may_be_off_on_purpose(facts):
+            pool = scope_of(facts.node.pool)
+            yield Onset(_KIND.signature, since, pool, resume_order=resumed, correlated=True)
+
 
 def _may_be_off_on_purpose(facts: Facts) -> bool:
     """Says whether a repair, an autoscaler or a person may have turned the machine off."""
@@ -47,17 +59,3 @@ def _may_be_off_on_purpose(facts: Facts) -> bool:
         is_known = any(cause.signature == _KIND.signature for cause in facts.incident.causes)
         return not (is_known and (platform.silent_since or 0) <= spec.since)
     return spec.state is State.REPAIRING and facts.incident.attempts[-1].launched
-
-
-def silence_onsets(facts: Facts) -> dict[str, Onset]:
-    """Returns, by its signature, when a node fell silent. Nodes with no incident count too.
-
-    A network fault silences healthy nodes as well, and they are how the circuit breaker knows it for one.
-    """
-    since, order = facts.node.platform.silent_since, resume_order(facts.view.resumed, _KIND.code)
-    if not facts.settings.repair.unresponsive.enabled or since is None or since <= order:
-        return {}
-    if _may_be_off_on_purpose(facts):
-        return {}
-    pool = scope_of(facts.node.pool)
-    return {_KIND.signature: Onset(_KIND.signature, since, pool, resume_order=order, correlated=True)}

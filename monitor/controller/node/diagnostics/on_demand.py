@@ -1,6 +1,7 @@
 """The runs that `gpugate verify` asks for, and their answers. A node serves its requests one at a time."""
 
 from gpugate.api import names
+from gpugate.api.causes import Cause
 from gpugate.api.checks import Level
 from gpugate.api.findings import Verdict
 from gpugate.api.names import State
@@ -130,14 +131,9 @@ def _why_untestable(ctx: Context) -> str:
 
 def _verdict_of(ctx: Context, test: LastTest) -> tuple[Verdict, str]:
     """Adds to a run's own verdict what else is known of the node."""
-    latched = {finding.key for finding in (ctx.record.findings if ctx.record else ()) if finding.latched}
-    showing = [policy.cause for policy in ctx.observed_problems if policy.cause.identity not in latched]
-    verdict, outliers = test.verdict, ctx.spec.outliers
-    notes = [check.message for check in test.checks if check.verdict is verdict and check.message]
-    if verdict is Verdict.INCONCLUSIVE and not notes:
-        notes = [test.missing]
-    if showing and verdict is not Verdict.UNHEALTHY:
-        verdict, notes = Verdict.UNHEALTHY, [str(showing[0])]
+    verdict, notes, outliers = test.verdict, _notes_of(test), ctx.spec.outliers
+    if verdict is not Verdict.UNHEALTHY and (fault := _unlatched_fault(ctx)):
+        verdict, notes = Verdict.UNHEALTHY, [str(fault)]
     if test.untested and verdict is not Verdict.UNHEALTHY:
         verdict = Verdict.INCONCLUSIVE
         notes.append(f"{why_unavailable(ctx.view)}: GPU {', '.join(map(str, test.untested))}")
@@ -148,6 +144,21 @@ def _verdict_of(ctx: Context, test: LastTest) -> tuple[Verdict, str]:
     if ctx.awaits_release and verdict is Verdict.HEALTHY:
         notes.append(f"it stays {'held' if ctx.may_act else 'faulty'} until `gpugate release`")
     return unless_slow(verdict, outliers), "; ".join(filter(None, notes))
+
+
+def _notes_of(test: LastTest) -> list[str]:
+    """Returns the messages that explain a run's verdict."""
+    notes = [check.message for check in test.checks if check.verdict is test.verdict and check.message]
+    if test.verdict is Verdict.INCONCLUSIVE and not notes:
+        return [test.missing]
+    return notes
+
+
+def _unlatched_fault(ctx: Context) -> Cause | None:
+    """Returns the worst fault that is present now, and not merely remembered until a reboot or a release."""
+    latched = {finding.key for finding in ctx.findings if finding.latched}
+    causes = (policy.cause for policy in ctx.observed_problems)
+    return next((cause for cause in causes if cause.identity not in latched), None)
 
 
 def _finish(ctx: Context, asked: RequestProgress, verdict: Verdict, note: str) -> Effects:
