@@ -29,16 +29,11 @@ class Budgets(NamedTuple):
     protecting: tuple[str, ...] = ()
 
 
-def objection_to_taking_out(api: Api, pod: Json, *, at_once_since: float) -> Objection | None:
-    """Asks the API server whether it would do harm to set the pod's label to "false".
+def owners_objection(api: Api, pod: Json) -> Objection | None:
+    """Asks the API server whether the pod's owner selects it by the label.
 
-    Another replica's fault counts as simultaneous with this one's if it began after `at_once_since`.
+    Such an owner would let the pod go and create another, and later delete one.
     """
-    return _owners_objection(api, pod) or _services_objection(api, pod, at_once_since)
-
-
-def _owners_objection(api: Api, pod: Json) -> Objection | None:
-    """An owner that selects by the label would let the pod go and create another, and later delete one."""
     if (owner := read_owner(pod)) is None:
         return None
     about, found = f"{owner.kind} {owner.name}", None
@@ -60,14 +55,18 @@ def services_that_drop(api: Api, pod: Json) -> list[Json]:
     return [service for service in services if _would_drop(_selector_of(service), pod)]
 
 
-def _services_objection(api: Api, pod: Json, at_once_since: float) -> Objection | None:
-    """Keeps a Service's last replica if several nodes fail at once, which may be gpugate's own mistake."""
-    for service in services_that_drop(api, pod):
+def services_objection(
+    api: Api, pod: Json, services: list[Json], *, at_once_since: float
+) -> Objection | None:
+    """Keeps a Service's last replica if several nodes fail at once, which may be gpugate's own mistake.
+
+    Another replica's fault counts as simultaneous with this one's if it began after `at_once_since`.
+    """
+    for service in services:
         selector = service["spec"]["selector"]
         out = _others(api, pod, selector | {names.SERVING_LABEL: FALSE})
-        if any(_has_failed_elsewhere(other, pod, at_once_since) for other in out) and not any(
-            map(_is_ready, _others(api, pod, selector))
-        ):
+        others_have_failed = any(_has_failed_elsewhere(other, pod, at_once_since) for other in out)
+        if others_have_failed and not any(map(_is_ready, _others(api, pod, selector))):
             return Objection(Reason.LAST_REPLICA, f"Service {service['metadata']['name']}")
     return None
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from functools import partial
+from typing import NamedTuple
 
 from gpugate.api.record import Json
 from gpugate.api.serving import Reason, ServingStatus
@@ -18,7 +19,8 @@ from monitor.controller.serving.guards import (
     Budgets,
     Objection,
     budgets_of,
-    objection_to_taking_out,
+    owners_objection,
+    services_objection,
     services_that_drop,
 )
 from monitor.controller.serving.plan import Plan, plan_for
@@ -27,7 +29,14 @@ from monitor.controller.serving.replica import FALSE, Replica, read_replica, wri
 log = logging.getLogger(__name__)
 
 # Owners and Services are not watched, so it asks this often whether their objection still stands.
-_ASK_AGAIN = 10.0
+_OBJECTION_POLL_INTERVAL = 10.0
+
+
+class _Review(NamedTuple):
+    """What the API server has said about taking a pod out of its Services."""
+
+    objection: Objection | None = None
+    services: list[str] | None = None  # those that the pod would leave; None if they were not listed
 
 
 class ServingLabels(Reconciler[str]):
@@ -73,27 +82,34 @@ class ServingLabels(Reconciler[str]):
         replica = self._read(live) if live else None
         if live is None or replica is None or replica.uid != pod.uid:
             return
-        plan, about = plan_for(ctx, pod, replica), ""
-        takes_out = plan.status is not None and plan.status.is_out and replica.label != FALSE
-        if plan.status and takes_out and (objection := self._objection(live, plan.status)):
-            plan, about = plan._replace(status=plan.status.replace(reason=objection.reason)), objection.about
-            if objection.reason is not Reason.IN_SELECTOR:  # a workload's selector never changes
-                self.enqueue_after(pod.node, _ASK_AGAIN)
+        plan, review = plan_for(ctx, pod, replica), _Review()
+        if plan.status and plan.status.is_out and replica.label != FALSE:
+            review = self._review(live, plan.status)
+        if plan.status and review.objection:
+            plan = plan._replace(status=plan.status.replace(reason=review.objection.reason))
+            if review.objection.reason is not Reason.IN_SELECTOR:  # a workload's selector never changes
+                self.enqueue_after(pod.node, _OBJECTION_POLL_INTERVAL)
         if plan.status == replica.status or not self._leading():
             return
-        if write_status(self._api, live, plan.status) and (
-            event := self._event(ctx, pod, live, replica, plan, about)
-        ):
+        if not write_status(self._api, live, plan.status):
+            return
+        if event := self._event(ctx, pod, live, replica, plan, review):
             log.info(event.message, extra={"node": pod.node, "reason": event.reason})
             self._record_event(event)
 
-    def _objection(self, pod: Json, status: ServingStatus) -> Objection | None:
-        window = self._settings.quarantine.correlation.window
-        return objection_to_taking_out(self._api, pod, at_once_since=status.since - window)
+    def _review(self, pod: Json, status: ServingStatus) -> _Review:
+        """Asks the API server whether it would do harm to set the pod's label to "false"."""
+        if objection := owners_objection(self._api, pod):
+            return _Review(objection)
+        services = services_that_drop(self._api, pod)
+        since = status.since - self._settings.quarantine.correlation.window
+        objection = services_objection(self._api, pod, services, at_once_since=since)
+        return _Review(objection, [service["metadata"]["name"] for service in services])
 
     def _event(
-        self, ctx: Context, pod: Pod, live: Json, replica: Replica, plan: Plan, about: str
+        self, ctx: Context, pod: Pod, live: Json, replica: Replica, plan: Plan, review: _Review
     ) -> Event | None:
+        """Returns the Event that tells the pod's owner of a new status, if that is worth one."""
         old, new = replica.status, plan.status
         if new is None:
             was_out = old and old.is_out and replica.label == FALSE
@@ -105,16 +121,8 @@ class ServingLabels(Reconciler[str]):
         if plan.fault is None:
             return None
         if new.is_out:
-            return messages.stopped(pod, plan.fault, self._services(live), self._budgets(live))
-        return messages.kept(pod, plan.fault, new.reason, about)
-
-    def _services(self, pod: Json) -> list[str] | None:
-        """Names the Services that the pod has left, or returns None if they cannot be listed."""
-        try:
-            return [service["metadata"]["name"] for service in services_that_drop(self._api, pod)]
-        except ApiError as error:
-            log.warning("cannot list Services", extra={"error": str(error)})
-            return None
+            return messages.stopped(pod, plan.fault, review.services, self._budgets(live))
+        return messages.kept(pod, plan.fault, new.reason, review.objection.about if review.objection else "")
 
     def _budgets(self, pod: Json) -> Budgets:
         """The label is written by now, so the Event is not given up for the sake of this detail."""

@@ -13,7 +13,7 @@ from gpugate.hardware.kernel_log.judge import LogJudge
 from gpugate.hardware.unusable import UNUSABLE, makes_gpu_unusable
 from gpugate.kube.client import ApiError
 from monitor.controller.node.context import Context
-from monitor.controller.serving.guards import objection_to_taking_out
+from monitor.controller.serving.guards import owners_objection
 from monitor.controller.serving.plan import plan_for
 from monitor.controller.serving.replica import Replica, read_replica
 from tests.unit.controller.model import GPUS, HOUR, Model
@@ -312,24 +312,21 @@ def rule(operator, *values):
     ],
 )
 def test_the_label_stays_if_the_owner_would_let_the_pod_go(selector, reason):
-    objection = objection_to_taking_out(OwnerApi({"spec": {"selector": selector}}), owned(), at_once_since=0)
+    objection = owners_objection(OwnerApi({"spec": {"selector": selector}}), owned())
     assert (objection and objection.reason) is reason
 
 
 def test_an_owner_that_cannot_be_read_keeps_the_label_and_an_outage_is_retried():
     for answer in (None, ApiError(403, "forbidden")):
-        assert (
-            objection_to_taking_out(OwnerApi(answer), owned(), at_once_since=0).reason
-            is Reason.OWNER_UNREADABLE
-        )
+        assert owners_objection(OwnerApi(answer), owned()).reason is Reason.OWNER_UNREADABLE
     with pytest.raises(ApiError):
-        objection_to_taking_out(OwnerApi(ApiError(503, "unavailable")), owned(), at_once_since=0)
+        owners_objection(OwnerApi(ApiError(503, "unavailable")), owned())
 
 
 @pytest.mark.parametrize("owner", [{"kind": "../Secret"}, {"version": "../v1"}, {"version": "apps/.."}])
 def test_an_owner_with_a_strange_kind_is_never_asked_for(owner):
     api = OwnerApi({})
-    assert (objection_to_taking_out(api, owned(**owner), at_once_since=0).reason, api.asked) == (
+    assert (owners_objection(api, owned(**owner)).reason, api.asked) == (
         Reason.OWNER_UNREADABLE,
         [],
     )

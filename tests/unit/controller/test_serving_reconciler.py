@@ -98,6 +98,26 @@ def test_an_owner_who_forgot_the_services_selector_is_told_that_traffic_goes_on(
     assert "its traffic has not stopped" in cluster.events[0].message
 
 
+def test_the_services_are_listed_once(cluster):
+    listed, items = [], cluster.items
+    cluster.items = lambda path, query=None: listed.append(path) or items(path, query)
+    assert cluster.label_after(0) == "false"
+    assert sum(path.endswith("/services") for path in listed) == 1
+
+
+def test_a_new_fault_of_a_replica_that_is_already_out_does_not_say_that_its_traffic_goes_on(cluster):
+    metadata = cluster.pod["metadata"]
+    status = ServingStatus(uid=metadata["uid"], reason="AwaitsRestart", code="Xid79", since=1)
+    metadata["labels"] = SELECTOR | {names.SERVING_LABEL: "false"}
+    metadata["annotations"] = {names.SERVING_ANNOTATION: status.encode()}
+    cluster.put(cluster.cache.pods, cluster.pod)
+
+    assert cluster.label_after(0) == "false"
+    [event] = cluster.events
+    assert event.reason == STOPPED_EVENT
+    assert "its traffic has not stopped" not in event.message
+
+
 def replica_out(reason, since):
     status = ServingStatus(uid="out", reason=reason, code="Xid79", since=since)
     out = pod(
