@@ -1,1 +1,1 @@
-"""The `gpugate` command."""
+"""The `gpugate` command. `main.py` is its root, and each module in `commands/` is one subcommand."""

@@ -10,7 +10,7 @@ from gpugate.util.text import did_you_mean
 
 
 class LazyGroup(click.Group):
-    """Its subcommands are the `command` of each module in `package`."""
+    """A group whose subcommands are the `command` of each module in `package`."""
 
     def __init__(self, *args: Any, package: str, **options: Any) -> None:
         super().__init__(*args, **options)

@@ -1,4 +1,4 @@
-"""The root of the command line."""
+"""The root of the command line. It finds the subcommands, and turns errors into messages and exit codes."""
 
 from typing import Any
 
@@ -10,24 +10,40 @@ from gpugate.api.names import EXIT_USAGE
 from gpugate.util.errors import GpugateError, InputError
 from gpugate.util.text import printable
 
+_MAX_LINE_LENGTH = 4000
+
+
+class _BadInput(click.ClickException):
+    exit_code = EXIT_USAGE
+
 
 class Root(LazyGroup):
+    """A group that prints gpugate's errors without a traceback. It exits with 2 for bad input, else 1."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except GpugateError as error:
-            failure = click.ClickException("\n".join(printable(x, 4000) for x in str(error).splitlines()))
+            message = "\n".join(printable(line, _MAX_LINE_LENGTH) for line in str(error).splitlines())
             if isinstance(error, InputError):
-                failure.exit_code = EXIT_USAGE  # type: ignore[misc]
-            raise failure from error
+                raise _BadInput(message) from error
+            raise click.ClickException(message) from error
         except MemoryError:
             pass  # the message is built below, once the traceback has let go of the memory
-        failure = click.ClickException("out of memory: the input is too large for this process's limit")
-        failure.exit_code = EXIT_USAGE  # type: ignore[misc]
-        raise failure
+        raise _BadInput("out of memory: the input is too large for this process's limit")
 
 
 @click.group(cls=Root, package="cli.commands", context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="gpugate")
 def main() -> None:
-    """Keeps Kubernetes workloads off bad GPUs."""
+    """gpugate keeps Kubernetes workloads off bad GPUs.
+
+    \b
+    Start here:
+      gpugate demo        watch it work, on a local cluster with simulated GPUs
+      gpugate doctor      check that an installation works
+      gpugate status      see the health of the fleet
+      gpugate why NODE    see why a node is out of service, and what to do
+
+    `gpugate COMMAND --help` explains a command, and gives examples.
+    """

@@ -1,4 +1,4 @@
-"""Prints findings, and exits with their verdict."""
+"""Prints findings and exits with their verdict, for the commands that judge hardware."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ EXIT_STATUS = {
 
 
 def finish(findings: Sequence[Finding], output: str, **more: object) -> NoReturn:
-    """`more` holds further keys for the JSON object."""
+    """Prints the findings, and exits with the code of their verdict. `more` adds keys to the JSON."""
     verdict = overall(findings)
     if output == "json":
         body = {"verdict": verdict, "findings": [finding.to_json() for finding in findings], **more}
@@ -28,6 +28,6 @@ def finish(findings: Sequence[Finding], output: str, **more: object) -> NoReturn
 
 
 def describe(findings: Sequence[Finding]) -> Iterator[str]:
-    """Indented lines, faults first."""
+    """Yields the findings as indented lines, faults first."""
     for finding in worst_first(findings):
         yield from lines_of(finding, with_remedy=True)

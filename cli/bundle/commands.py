@@ -1,4 +1,4 @@
-"""The bundle's command line: those of gpugate's commands that need no cluster."""
+"""The bundle's command line, which has only the commands that need no cluster."""
 
 import sys
 from pathlib import Path
@@ -13,7 +13,9 @@ _COMMANDS = ["explain", "preflight", "selftest"]
 _OWN_OPTIONS = ("-h", "--help", "--version")
 
 
-class _Bundle(Root):
+class _BundleRoot(Root):
+    """A root that runs `selftest` if no command is named."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _COMMANDS
 
@@ -23,17 +25,22 @@ class _Bundle(Root):
         return super().parse_args(ctx, args)
 
 
-@click.group(cls=_Bundle, package="cli.commands", context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_BundleRoot, package="cli.commands", context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="gpugate")
 @click.pass_context
 def _group(context: click.Context) -> None:
-    """Tests this machine's GPUs. With no command it runs selftest, and takes selftest's options."""
+    """Test this machine's GPUs.
+
+    If you name no command, this runs `selftest`, and takes the options of `selftest`.
+    """
     context.obj = _load_libraries
 
 
 def _load_libraries(check: str) -> None:
     """Gives `preflight` the driver and NCCL, which a pod gets from its runtime and its image."""
-    from cli.selftest.libraries import SEARCH_SECONDS, Libraries, find_libraries
+    from cli.selftest.libraries import SEARCH_TIMEOUT, Libraries, find_libraries
     from gpugate.config.root import Settings
     from gpugate.util.text import printable
     from monitor.agent.host import Host
@@ -45,7 +52,7 @@ def _load_libraries(check: str) -> None:
     if BUILT_IN[check].fabric:
         try:
             with Worker() as worker:
-                libraries = worker.call(find_libraries, host.root, libraries.nvml, [], timeout=SEARCH_SECONDS)
+                libraries = worker.call(find_libraries, host.root, libraries.nvml, [], timeout=SEARCH_TIMEOUT)
         except WorkerFailed as error:
             libraries.notes.append(f"the search for NCCL failed: {error}")
     for note in libraries.notes:

@@ -16,18 +16,20 @@ from pathlib import Path
 
 from cli.selftest.trust import part_open_to_others
 
-_PARENTS = ("/tmp", "/var/tmp", "/run", ".")
-_START = "import sys; sys.path.insert(0, sys.argv.pop(1)); from cli.bundle.commands import main; main()"
-_CHANGE_IMPORTS = ("PYTHONPATH", "PYTHONSAFEPATH")
+_CANDIDATE_FOLDERS = ("/tmp", "/var/tmp", "/run", ".")
+_START_SCRIPT = (
+    "import sys; sys.path.insert(0, sys.argv.pop(1)); from cli.bundle.commands import main; main()"
+)
+_IMPORT_VARIABLES = ("PYTHONPATH", "PYTHONSAFEPATH")
 _SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
 def run(bundle: str, arguments: Sequence[str]) -> int:
-    """Returns the command's exit status."""
+    """Unpacks the bundle in the first usable folder, runs the command, and returns its exit status."""
     for number in _SIGNALS:  # so that the folder is removed
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     problems = []
-    for parent in filter(None, (os.environ.get("TMPDIR"), *_PARENTS)):
+    for parent in filter(None, (os.environ.get("TMPDIR"), *_CANDIDATE_FOLDERS)):
         try:
             folder = _unpack(bundle, Path(parent))
         except OSError as error:
@@ -41,7 +43,11 @@ def run(bundle: str, arguments: Sequence[str]) -> int:
 
 
 def _unpack(bundle: str, parent: Path) -> tempfile.TemporaryDirectory[str]:
-    """Only this user can enter the new folder. The runner's confinement shows its child the one inside."""
+    """Unpacks the bundle into a new folder in `parent`. Raises OSError if `parent` is unsafe or unusable.
+
+    Only this user can enter the new folder. A confined check runs as another user, and is shown only the
+    folder `packages` inside it, which everyone may read.
+    """
     if part := part_open_to_others(parent):
         raise OSError(f"another user can change {part}")
     if os.statvfs(parent).f_flag & os.ST_NOEXEC:
@@ -60,11 +66,12 @@ def _unpack(bundle: str, parent: Path) -> tempfile.TemporaryDirectory[str]:
 
 
 def _run_from(packages: Path, arguments: Sequence[str]) -> int:
+    """Runs the unpacked command in a child, passes signals on to it, and returns its exit status."""
     # The variables of the user's own Python must reach neither the command nor the processes that it starts.
-    variables = {name: value for name, value in os.environ.items() if name not in _CHANGE_IMPORTS}
+    variables = {name: value for name, value in os.environ.items() if name not in _IMPORT_VARIABLES}
     # The selftest keeps links to libraries in a temporary folder, which must be as safe as this one.
     variables |= {"TMPDIR": str(packages.parent), "PYDANTIC_DISABLE_PLUGINS": "1"}
-    command = [sys.executable, "-I", "-c", _START, str(packages), *arguments]
+    command = [sys.executable, "-I", "-c", _START_SCRIPT, str(packages), *arguments]
     process = subprocess.Popen(command, env=variables, close_fds=False)
     for number in _SIGNALS:
         signal.signal(number, lambda number, _: process.send_signal(number))

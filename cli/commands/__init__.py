@@ -1,1 +1,1 @@
-"""One module a subcommand, each with a click `command`."""
+"""The subcommands. Each module defines a click `command`, and the module's name is the subcommand's."""

@@ -1,3 +1,5 @@
+"""`gpugate ack` creates a GpuRequest for each node, and waits for the controller's answers."""
+
 import time
 
 import click
@@ -5,10 +7,9 @@ import click
 from cli import options
 from cli.connection import connect
 from cli.requests.collection import CONTROLLER_TIMEOUT
-from cli.requests.failures import Failures
 from cli.requests.live_node import NodeReader
 from cli.requests.submit import request_about, submit, wait_for_answer
-from cli.requests.targets import Targets
+from cli.requests.targets import Failures, Targets
 from cli.views.terminal import say
 from gpugate.api.request import RequestAction, RequestPhase
 from gpugate.util.errors import GpugateError
@@ -32,15 +33,21 @@ def command(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    """Say that you have seen each NODE, which quiets its alerts and pages.
+    """Acknowledge a node's fault, to quiet its alerts and pages.
 
-    That lasts until its incident ends, gets worse, or first needs a human. Your own holds, drains, tests and
-    releases do not end it.
+    The acknowledgement lasts until the node's incident ends, gets worse, or needs a human for the first time.
+    Your own holds, drains, tests and releases do not end it.
+
+    \b
+    Example:
+      gpugate ack gpu-17 --reason "ticket 4711"
     """
     targets = Targets(nodes, selector).require()
     api = connect(kubeconfig, context)
     chosen, reader = targets.resolve(api), NodeReader(api, namespace)
-    signature, failures, requests = pauses.new_action(api, reason), Failures(), []
+    signature = pauses.new_action(api, reason)
+    failures = Failures()
+    requests = []
     for node in chosen:
         with failures.of(node):
             live = reader.read(node)
@@ -51,7 +58,8 @@ def command(
                 continue
             request = submit(api, request_about(live, RequestAction.ACKNOWLEDGE, signature), dry_run=dry_run)
             if dry_run:
-                say(f"{node} would be acknowledged. It is {spec.state}{spec.message and ': '}{spec.message}")
+                state = f"{spec.state}: {spec.message}" if spec.message else spec.state
+                say(f"{node} would be acknowledged. It is {state}")
             else:
                 requests.append(request)
     deadline = time.monotonic() + CONTROLLER_TIMEOUT

@@ -1,3 +1,5 @@
+"""`gpugate agent` starts the agent, or reads the machine once and prints what it found."""
+
 import os
 from pathlib import Path
 
@@ -21,7 +23,11 @@ from monitor.agent.service import Agent
 @options.host_root
 @options.listen
 @options.metrics_port
-@click.option("--once", is_flag=True, help="Print this machine's findings and exit 0, 86 or 87. No cluster.")
+@click.option(
+    "--once",
+    is_flag=True,
+    help="Print this machine's findings once. Exit with 0 if healthy, 86 if unhealthy, 87 if inconclusive.",
+)
 @options.output
 def command(
     values: str | None,
@@ -33,7 +39,15 @@ def command(
     once: bool,
     output: str,
 ) -> None:
-    """Watch this node's GPUs and RDMA ports, and publish its conditions."""
+    """Run a node's agent. The chart starts this.
+
+    The agent watches the node's GPUs and RDMA ports, and publishes their health as the Node's conditions.
+    With --once, it needs no cluster.
+
+    \b
+    Example:
+      sudo gpugate agent --once
+    """
     settings, host = read_settings(values), Host(host_root)
     if once:
         start_logging("error")

@@ -1,3 +1,5 @@
+"""`gpugate controller` starts the controller."""
+
 import click
 
 from cli import options
@@ -16,7 +18,10 @@ from monitor.controller.service import Controller
 def command(
     values: str | None, kubeconfig: str | None, namespace: str | None, listen: str, metrics_port: int
 ) -> None:
-    """Run the controller: hold, drain, repair and release faulty nodes."""
+    """Run the controller. The chart starts this.
+
+    The controller takes faulty nodes out of service, drains and repairs them, and returns them to service.
+    """
     settings = read_settings(values)
     start_logging(settings.log_level)
     api = Api.connect(kubeconfig)

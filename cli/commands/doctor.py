@@ -1,3 +1,5 @@
+"""`gpugate doctor` examines an installation. Its checks are in `cli/doctor/`."""
+
 import click
 
 from cli import options
@@ -10,9 +12,11 @@ from cli.views import terminal
 
 
 @click.command()
-@click.option("--prometheus", metavar="URL", help="Also prove that this Prometheus has gpugate's metrics.")
-@click.option("--prometheus-token-file", "token_file", metavar="FILE", help="A bearer token for it.")
-@click.option("--read-only", is_flag=True, help="Change nothing: leave out the pod that takes one GPU.")
+@click.option("--prometheus", metavar="URL", help="Also check that this Prometheus has gpugate's metrics.")
+@click.option(
+    "--prometheus-token-file", "token_file", metavar="FILE", help="A file with a bearer token for Prometheus."
+)
+@click.option("--read-only", is_flag=True, help="Change nothing, and so create no pod.")
 @options.namespace
 @options.output
 @options.kubeconfig
@@ -26,7 +30,16 @@ def command(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    """Prove that the installation works, and say how to fix what does not. Exits with 1 on a failure."""
+    """Check that the installation works, and say what to fix.
+
+    Unless you give --read-only, this also runs the checks in a real pod, which takes one free GPU for a few
+    seconds. It exits with 1 if anything fails.
+
+    \b
+    Examples:
+      gpugate doctor
+      gpugate doctor --read-only --prometheus http://localhost:9090
+    """
     token = read_text(token_file, limit_mib=1).strip() if token_file else ""
     source = None if prometheus is None else Prometheus(prometheus, token)
     console = terminal.open_console()

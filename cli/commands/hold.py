@@ -1,3 +1,5 @@
+"""`gpugate hold` checks its flags, and hands the work to one of the modules in `cli/holds/`."""
+
 import click
 
 from cli import options
@@ -18,26 +20,49 @@ from monitor.controller import pauses
 @click.command()
 @options.nodes
 @options.selector
-@click.option("--reason", help="Why, for whoever finds a node held. A new hold needs it.")
-@click.option("--drain", is_flag=True, help="Also evict their GPU pods, as any drain would.")
+@click.option(
+    "--reason", help="Why the nodes are held, for whoever finds them so. A new hold needs a reason."
+)
+@click.option(
+    "--drain", is_flag=True, help="Also evict the nodes' GPU pods, by the rules of any other drain."
+)
 @click.option(
     "--at",
     metavar="TIME",
-    help="Plan a window that begins then, as in 2027-01-05T22:00Z or +3h. Without --until, a reboot ends it.",
+    help="Plan a maintenance window that begins at this time, such as 2027-01-05T22:00Z or +3h. "
+    "Without --until, a reboot ends the window.",
 )
-@click.option("--until", metavar="TIME", help="End the hold or the window then. +3h counts from now.")
+@click.option(
+    "--until",
+    metavar="TIME",
+    help="End the hold or the window at this time. A duration such as +3h counts from now.",
+)
 @click.option(
     "--max-unavailable",
     metavar="COUNT",
     type=click.IntRange(1, MAX_NODES),
-    help="Roll: hold this many at a time, idle ones first. The next begins when one has rebooted or been "
-    "released, and has passed verification. None begins before --at or after --until.",
+    help="Hold this many nodes at a time, idle ones first. The next node's turn begins when a held one has "
+    "been rebooted or released, and has passed its test. No turn begins before --at or after --until.",
 )
-@click.option("--list", "list_", is_flag=True, help="Show the holds and windows of all nodes, or of these.")
-@click.option("--cancel", metavar="NAME", help="Delete this hold, window or roll, for all of its nodes.")
-@click.option("--follow", metavar="NAME", help="Show this roll's progress until it is complete or stops.")
 @click.option(
-    "--continue", "continue_", metavar="NAME", help="Let this roll go on without the nodes that stopped it."
+    "--list",
+    "list_",
+    is_flag=True,
+    help="Show the holds and maintenance windows of these nodes, or of all nodes.",
+)
+@click.option(
+    "--cancel", metavar="NAME", help="Delete this GpuMaintenance, which ends it for all of its nodes."
+)
+@click.option(
+    "--follow",
+    metavar="NAME",
+    help="Show the progress of this rolling maintenance until it is complete or stops.",
+)
+@click.option(
+    "--continue",
+    "continue_",
+    metavar="NAME",
+    help="Let this rolling maintenance go on without the nodes that stopped it.",
 )
 @options.dry_run
 @options.namespace
@@ -62,30 +87,39 @@ def command(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    """Take each NODE out of service until `gpugate release`. gpugate starts no repair on it meanwhile.
+    """Take nodes out of service, now or at a planned time.
 
-    It creates a GpuMaintenance. A node can have several, and returns to service when the last has ended.
+    A held node takes no new GPU pods, and gpugate starts no repair on it. Its running pods stay unless you
+    give --drain. The hold lasts until `gpugate release`.
+
+    With --at, this plans a maintenance window instead. With --max-unavailable, it starts a rolling
+    maintenance, which holds a few nodes at a time.
+
+    Each of these is stored as a GpuMaintenance. A node can have several, and returns to service when the last
+    one has ended.
+
+    \b
+    Examples:
+      gpugate hold gpu-17 --drain --reason "fan noise"
+      gpugate hold gpu-17 --at +2h --until +6h --reason firmware
+      gpugate hold -l pool=a --drain --max-unavailable 2 --reason firmware
+      gpugate hold --list
     """
     targets = Targets(nodes, selector)
     describes_a_hold = drain or any(value is not None for value in (reason, at, until, max_unavailable))
-    by_name = {"--cancel": cancel, "--follow": follow, "--continue": continue_}
-    given = [option for option, name in by_name.items() if name is not None]
-    if list_ and (describes_a_hold or given):
-        raise InputError("--list only shows holds, so it takes only nodes, -l and -o")
-    if given and (describes_a_hold or targets or given[1:]):
-        raise InputError(
-            f"{given[0]} takes only the name of a GpuMaintenance; `gpugate release NODE` frees a node"
-        )
+    names = {"--cancel": cancel, "--follow": follow, "--continue": continue_}
+    name_flags = [flag for flag, name in names.items() if name is not None]
+    _check_combination(targets, name_flags, list_=list_, describes_a_hold=describes_a_hold)
     if dry_run and (list_ or follow is not None):
         raise InputError("--list and --follow change nothing, so they take no --dry-run")
     if output == "json" and not list_:
         raise InputError("-o json is only for --list")
-    if not (list_ or given):
+    if not (list_ or name_flags):
         _check_new_hold(targets, reason)
 
     api = connect(kubeconfig, context)
     if list_:
-        _show(api, targets, output)
+        _show_holds(api, targets, output)
     elif cancel is not None:
         cancel_hold(api, namespace, cancel, dry_run=dry_run)
     elif follow is not None:
@@ -109,6 +143,18 @@ def command(
         create_maintenance(api, namespace, spec, dry_run=dry_run)
 
 
+def _check_combination(
+    targets: Targets, name_flags: list[str], *, list_: bool, describes_a_hold: bool
+) -> None:
+    """Refuses flags that ask for two things. `name_flags` are those given that name a GpuMaintenance."""
+    if list_ and (describes_a_hold or name_flags):
+        raise InputError("--list only shows holds, so it takes only nodes, -l and -o")
+    if name_flags and (describes_a_hold or targets or len(name_flags) > 1):
+        raise InputError(
+            f"{name_flags[0]} takes only the name of a GpuMaintenance; `gpugate release NODE` frees a node"
+        )
+
+
 def _check_new_hold(targets: Targets, reason: str | None) -> None:
     if not targets:
         raise InputError("name the nodes to hold, or give -l SELECTOR, --list or --cancel NAME")
@@ -120,11 +166,12 @@ def _check_new_hold(targets: Targets, reason: str | None) -> None:
 def _check_count(count: int) -> None:
     if count > MAX_NODES:
         raise InputError(
-            f"one hold takes at most {MAX_NODES:,} nodes, and these are {count:,}. Split them, as by zone"
+            f"one hold takes at most {MAX_NODES:,} nodes, but you chose {count:,}. "
+            "Split them, for example by zone"
         )
 
 
-def _show(api: Api, targets: Targets, output: str) -> None:
+def _show_holds(api: Api, targets: Targets, output: str) -> None:
     listed = listing.list_holds(api, set(targets.resolve(api) if targets.selector else targets.names))
     for node in set(targets.names) - {hold.node for hold in listed.holds}:
         pauses.get_gpunode(api, node)  # a mistyped name must not look like a node with no hold

@@ -1,3 +1,5 @@
+"""`gpugate inject` applies the webhook's changes to a manifest, with no cluster."""
+
 import time
 
 import click
@@ -12,13 +14,27 @@ from webhook.offline import inject
 @click.command()
 @click.argument("file", metavar="FILE|-")
 @options.values
-@click.option("-n", "--namespace", default="default", metavar="NAME", help="For objects that name none.")
-@click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", show_default=True)
+@click.option(
+    "-n", "--namespace", default="default", metavar="NAME", help="The namespace of objects that name none."
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["yaml", "json"]),
+    default="yaml",
+    show_default=True,
+    help="The output's format.",
+)
 def command(file: str, values: str | None, namespace: str, output: str) -> None:
-    """Print what the webhook would make of a manifest. Needs no cluster.
+    """Show how the webhook would add checks to a manifest.
 
-    Takes Pods, any workload's pod template, Lists and several documents in one file, and treats their
-    namespaces as opted in. Checks that are left out are explained on standard error.
+    This needs no cluster. FILE may hold Pods, any workload with a pod template, Lists and several documents.
+    Give - to read standard input. Every namespace is treated as opted in. If a check is left out, standard
+    error says why.
+
+    \b
+    Example:
+      gpugate inject job.yaml --values values.yaml
     """
     settings = read_settings(values)
     documents = parse_documents(read_text(file, limit_mib=8), name_of(file))

@@ -1,3 +1,5 @@
+"""`gpugate pause` records a pause, which the controller then obeys."""
+
 import click
 
 from cli import options
@@ -23,6 +25,15 @@ def command(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    """Freeze each NODE, or the whole fleet: holds stay, and nothing new is tainted, evicted or repaired."""
+    """Stop gpugate from acting on some nodes, or on all.
+
+    While a node is paused, gpugate does not taint, drain or repair it. A node that is held stays held. If you
+    name no node, the whole fleet is paused. `gpugate resume` ends a pause.
+
+    \b
+    Examples:
+      gpugate pause --reason "driver upgrade"
+      gpugate pause gpu-17
+    """
     targets = Targets(nodes, selector)
     set_pauses(connect(kubeconfig, context), namespace, targets, reason, paused=True, dry_run=dry_run)

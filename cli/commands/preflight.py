@@ -1,3 +1,5 @@
+"""`gpugate preflight` with options. `cli/__main__.py` starts the plain form without click, for speed."""
+
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,16 +21,20 @@ from preflight.container import RDMA_FOLDER, TERMINATION_LOG, run_and_exit
     type=click.Path(file_okay=False, path_type=Path),
     default=RDMA_FOLDER,
     show_default=True,
-    help="Where the RDMA ports' rates are read.",
+    help="The sysfs folder that has the RDMA ports' rates.",
 )
 @click.pass_obj
 def command(
     load_libraries: Callable[[str], None] | None, check: str, result_file: Path | None, rdma_dir: Path
 ) -> None:
-    """Check this pod's GPUs, with the settings in GPUGATE_REQUEST, or wait while the node's runner does.
+    """Run one check in a GPU pod. The webhook adds this.
 
-    Exits 0 to let the pod go ahead, 86 if unhealthy, 87 if inconclusive where that is set to block.
+    It tests the pod's GPUs, or waits while the node's runner tests them. The settings come from the variable
+    GPUGATE_REQUEST.
+
+    It exits with 0 to let the pod go ahead, and with 86 if the hardware is unhealthy. It exits with 87 if the
+    result is inconclusive and the settings block such a pod.
     """
-    if load_libraries:  # only the bundle has to look for them
+    if load_libraries:  # only the bundle has to look for NVIDIA's libraries
         load_libraries(check)
     run_and_exit(check, result_file, rdma_dir)

@@ -1,3 +1,5 @@
+"""`gpugate release` creates a GpuRequest for each node, and reports the controller's answers."""
+
 import time
 
 import click
@@ -5,11 +7,10 @@ import click
 from cli import options
 from cli.connection import connect
 from cli.holds.find import all_maintenances
-from cli.requests.failures import Failures
 from cli.requests.live_node import NodeReader
 from cli.requests.release import Release
 from cli.requests.submit import submit, wait_for_answer
-from cli.requests.targets import Targets
+from cli.requests.targets import Failures, Targets
 from cli.views.terminal import say
 from monitor.controller import pauses
 
@@ -18,15 +19,17 @@ from monitor.controller import pauses
 @options.nodes
 @options.selector
 @click.option(
-    "--force", is_flag=True, help="Give it back untested. Its present faults count only if they recur."
+    "--force",
+    is_flag=True,
+    help="Return the node untested. Its present faults count again only if they recur.",
 )
 @click.option(
     "--accept-hardware",
     "accept",
     is_flag=True,
-    help="Take its present parts as its normal, and stop holding its past against it.",
+    help="Accept the node's present parts as normal for it, and stop counting its past faults against it.",
 )
-@click.option("--reason", default="", help="For the node's history.")
+@click.option("--reason", default="", help="Why you release the node. It goes into the node's history.")
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 3600),
@@ -50,17 +53,27 @@ def command(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    """Clear each NODE's latched faults and have it verified. It returns to service if it passes.
+    """Return held nodes to service, once they pass a test.
 
-    It also ends the node's holds, its windows that have begun, and its turn in a roll. It never cancels a
-    future window or turn.
+    Run this after you have repaired a node. gpugate clears the faults that it remembers, such as an Xid, and
+    tests the node. A release repairs nothing.
+
+    It also ends the node's manual holds, its maintenance windows that have begun, and its current turn in a
+    rolling maintenance. It never cancels a future window or turn.
+
+    \b
+    Examples:
+      gpugate release gpu-17 --reason "GPU replaced"
+      gpugate release -l rack=7 --dry-run
     """
     targets = Targets(nodes, selector).require()
     api = connect(kubeconfig, context)
     chosen, reader = targets.resolve(api), NodeReader(api, namespace)
-    # These are read once and first, so a turn that one of these releases makes room for is not ended too.
+    # These are read once and first, so a release cannot end a turn that an earlier one made room for.
     maintenances, now = all_maintenances(api), api.now()
-    signature, failures, submitted = pauses.new_action(api, reason), Failures(), []
+    signature = pauses.new_action(api, reason)
+    failures = Failures()
+    submitted = []
     for node in chosen:
         with failures.of(node):
             release = Release.plan(reader.read(node), maintenances, now, force=force, accept=accept)

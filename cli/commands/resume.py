@@ -1,3 +1,7 @@
+"""`gpugate resume` ends a pause, or resumes a fault for which the circuit breaker has tripped."""
+
+from collections.abc import Collection
+
 import click
 
 from cli import options
@@ -18,7 +22,7 @@ from monitor.controller.node.breaker import fault_key
 @options.nodes
 @options.selector
 @click.option(
-    "--fault", metavar="CODE", help="Lift the brake on this fault, such as Xid79, and end no pause."
+    "--fault", metavar="CODE", help="Let the drains and repairs for this fault go on. This ends no pause."
 )
 @options.reason
 @options.dry_run
@@ -35,42 +39,77 @@ def command(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    """End the pause of each NODE or of the whole fleet, or the brake on one fault. Each is on its own."""
+    """End a pause, or reset a fault's circuit breaker.
+
+    If you name no node, this ends the pause of the whole fleet. A node with a pause of its own stays paused
+    until you name it.
+
+    The circuit breaker trips when many nodes get the same fault, and stops the drains and repairs for that
+    fault. --fault lets them go on.
+
+    \b
+    Examples:
+      gpugate resume
+      gpugate resume gpu-17
+      gpugate resume --fault Xid79
+    """
     targets = Targets(nodes, selector)
     if targets and fault is not None:
-        raise click.UsageError("a brake is lifted for all nodes: give NODE or --fault, not both")
+        raise click.UsageError("a fault is resumed for all nodes: give NODE or --fault, not both")
     api = connect(kubeconfig, context)
     if fault is not None:
-        _lift_brake(api, namespace, fault, reason, dry_run=dry_run)
+        _resume_fault(api, namespace, fault, reason, dry_run=dry_run)
     else:
         changed = set_pauses(api, namespace, targets, reason, paused=False, dry_run=dry_run)
-        if not targets and (paused := if_allowed(lambda: pauses.paused_nodes(api))):
-            say(f"These nodes keep a pause of their own: {some(paused)}. `gpugate resume NODE` ends one.")
-        if not (targets or changed) and (braked := _braked(api, namespace)):
-            click.echo(printable(f"The brake is on for {', '.join(sorted(braked))}; --fault CODE lifts it."))
+        if not targets:
+            _report_paused_nodes(api)
+            if not changed:  # the operator may have meant the circuit breaker
+                _report_tripped_faults(api, namespace)
     if (targets or fault) and pauses.fleet_state(api, namespace).pause:
-        click.echo("The whole fleet is still paused; `gpugate resume` ends that.")
+        click.echo("The whole fleet is still paused; `gpugate resume` ends that pause.")
 
 
-def _braked(api: Api, namespace: str) -> dict[str, set[str]]:
+def _report_paused_nodes(api: Api) -> None:
+    if paused := if_allowed(lambda: pauses.paused_nodes(api)):
+        say(f"These nodes keep a pause of their own: {some(paused)}. `gpugate resume NODE` ends one.")
+
+
+def _report_tripped_faults(api: Api, namespace: str) -> None:
+    if tripped := _tripped_faults(api, namespace):
+        codes = ", ".join(sorted(tripped))
+        click.echo(printable(f"The circuit breaker has tripped for {codes}; --fault CODE resumes a fault."))
+
+
+def _tripped_faults(api: Api, namespace: str) -> dict[str, set[str]]:
+    """Returns the code of each fault for which the circuit breaker has tripped, with the fault's nodes."""
     sources = fleet.sources(api, installed_settings(api, namespace), usage=False)
     return fleet.nodes_by_tripped_fault(fleet.read_once(api, sources))
 
 
-def _lift_brake(api: Api, namespace: str, fault: str, reason: str, *, dry_run: bool) -> None:
-    braked = _braked(api, namespace)
-    wanted = fault_key(fault.rpartition("/")[2]).replace("_", "")
-    code = next((each for each in braked if fault_key(each).replace("_", "") == wanted), None)
-    if code is None:
-        others = f"; it is on for {', '.join(sorted(braked))}" if braked else ", or for any other fault"
-        raise InputError(printable(f"the brake is not on for {fault[:80]!r}{others}"))
-    # One failure of a GPU often has several codes, and each would keep the brake on by itself.
-    codes = [code, *sorted(each for each in braked if each != code and braked[each] <= braked[code])]
-    pauses.resume_faults(api, namespace, codes, pauses.new_action(api, reason), dry_run=dry_run)
-    nodes, go_on = sorted(braked[code]), "would go on" if dry_run else "go on"
+def _matching_code(typed: str, codes: Collection[str]) -> str:
+    """Returns the code that the operator means, who may have typed `xid-79` for Xid79."""
+    wanted = fault_key(typed.rpartition("/")[2]).replace("_", "")
+    for code in codes:
+        if fault_key(code).replace("_", "") == wanted:
+            return code
+    others = f"; it has tripped for {', '.join(sorted(codes))}" if codes else ", or for any other fault"
+    raise InputError(printable(f"the circuit breaker has not tripped for {typed[:80]!r}{others}"))
+
+
+def _resume_fault(api: Api, namespace: str, fault: str, reason: str, *, dry_run: bool) -> None:
+    """Resumes the fault, and each other fault that only the same nodes have.
+
+    One failure of a GPU often has several codes, and any one of them would keep the repairs stopped.
+    """
+    tripped = _tripped_faults(api, namespace)
+    code = _matching_code(fault, tripped)
+    related = sorted(other for other in tripped if other != code and tripped[other] <= tripped[code])
+    pauses.resume_faults(api, namespace, [code, *related], pauses.new_action(api, reason), dry_run=dry_run)
+    nodes = sorted(tripped[code])
+    go_on = "would go on" if dry_run else "go on"
     click.echo(
         printable(f"Drains and repairs for {code} {go_on}, on {counted(len(nodes), 'node')}: {some(nodes)}.")
     )
-    if codes[1:]:
-        others, do = ", ".join(codes[1:]), "would" if dry_run else "do"
-        click.echo(printable(f"So {do} those for {others}, which only the same nodes have."))
+    if related:
+        codes = ", ".join(related)
+        click.echo(printable(f"They {go_on} for {codes} too, which only the same nodes have."))

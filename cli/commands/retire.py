@@ -1,3 +1,5 @@
+"""`gpugate retire` is the chart's pre-delete hook."""
+
 import click
 
 from cli import options
@@ -16,11 +18,25 @@ from monitor.controller.retire import retire
 @options.kubeconfig
 @options.context
 @options.namespace
-@click.option("--timeout", type=click.FloatRange(1, 3600), default=240, show_default=True, help="Seconds.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(1, 3600),
+    default=240,
+    show_default=True,
+    help="Seconds to wait for gpugate to stop.",
+)
 def command(
     values: str | None, kubeconfig: str | None, context: str | None, namespace: str, timeout: float
 ) -> None:
-    """Stop gpugate and remove its marks; a faulty node stays cordoned. `helm uninstall` runs this."""
+    """Stop gpugate, and remove its taints, labels and conditions.
+
+    `helm uninstall` runs this. A faulty node is left cordoned. Run it yourself only if Helm's hook cannot
+    start.
+
+    \b
+    Example:
+      gpugate retire -n gpugate
+    """
     api = connect(kubeconfig, context)
     held = retire(api, read_settings(values), namespace, timeout=timeout)
     faults = shown_faults(api)
@@ -32,5 +48,5 @@ def command(
         else:
             line = f"{node} is no longer held, but has not been verified."
         click.echo(printable(line))
-    remove_leftovers(api, namespace)  # last, so that a failure halfway has lost no word of a fault
+    remove_leftovers(api, namespace)  # last, so that a failure halfway erases no fault
     click.echo("gpugate has stopped, and its conditions are removed.")

@@ -1,3 +1,5 @@
+"""`gpugate run-recipe` runs in a repair Job, on the node that is being repaired."""
+
 from pathlib import Path
 
 import click
@@ -16,7 +18,9 @@ from monitor.repair.recipe import run_recipe
     "--driver-root", "driver_roots", multiple=True, help="A folder of the node that may hold the driver."
 )
 @click.option("--evidence", metavar="NAME", help="First capture the evidence, under this name.")
-@click.option("--evidence-timeout", type=click.FloatRange(0), default=120, help="Seconds that this may take.")
+@click.option(
+    "--evidence-timeout", type=click.FloatRange(0), default=120, help="Seconds that the capture may take."
+)
 @click.argument("recipe", nargs=-1)
 def command(
     host_root: Path,
@@ -27,14 +31,22 @@ def command(
     evidence_timeout: float,
     recipe: tuple[str, ...],
 ) -> None:
-    """Run a repair's command in a chroot of the node. The controller's Jobs call this."""
+    """Run a repair's command in a chroot of the node.
 
-    def first() -> None:
+    The controller's repair Jobs run this.
+    """
+
+    def capture_evidence() -> None:
         if evidence:
             click.echo(capture(host_root, evidence, driver_roots, evidence_timeout))
 
     click.echo(
         run_recipe(
-            recipe, host_root, boot_id=boot_id, retry_for=retry_for, driver_roots=driver_roots, first=first
+            recipe,
+            host_root,
+            boot_id=boot_id,
+            retry_for=retry_for,
+            driver_roots=driver_roots,
+            first=capture_evidence,
         )
     )

@@ -1,3 +1,5 @@
+"""`gpugate runner` starts the runner."""
+
 import os
 import tempfile
 from pathlib import Path
@@ -30,13 +32,17 @@ def command(
     listen: str,
     metrics_port: int,
 ) -> None:
-    """Run the checks of this node's pods on their own GPUs. It needs root and the host's processes."""
-    settings, node = read_settings(values), node or os.environ.get(NODE_NAME_VARIABLE)
+    """Run a node's runner. The chart starts this.
+
+    The runner runs the checks for the node's pods, each on that pod's own GPUs. It needs root and the host's
+    PID namespace.
+    """
+    settings = read_settings(values)
+    node = node or os.environ.get(NODE_NAME_VARIABLE)
     if not node:
         raise click.UsageError("name the node with --node")
     start_logging(settings.log_level)
     api = Api.connect(kubeconfig)
     with tempfile.TemporaryDirectory(prefix="gpugate-driver-") as scratch:
-        Runner(settings, Host(host_root), api, namespace or api.namespace, node, Path(scratch)).serve(
-            listen, metrics_port
-        )
+        runner = Runner(settings, Host(host_root), api, namespace or api.namespace, node, Path(scratch))
+        runner.serve(listen, metrics_port)

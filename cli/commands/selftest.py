@@ -1,3 +1,5 @@
+"""`gpugate selftest` runs the steps in `cli/selftest/steps.py`, and prints their results."""
+
 import json
 import time
 from pathlib import Path
@@ -35,13 +37,22 @@ from monitor.agent.host import Host
 )
 @options.output
 def command(values: str | None, host_root: Path, save: Path | None, nccl: Path | None, output: str) -> None:
-    """Run every reader and check on this machine's GPUs. Needs no cluster, and changes nothing.
+    """Test this machine's GPUs, with no cluster.
 
-    As root, it also runs each check in the confinement that it has in a cluster, and compares the results.
+    This reads the hardware as the agent does, and runs every check. It changes nothing.
 
-    Exits 0 if healthy, 86 if unhealthy, 87 if inconclusive or if there is no GPU.
+    In a cluster, the runner confines each check to an unprivileged user and to the pod's own GPUs. If you are
+    root, the selftest also runs each check confined in that way, and compares the results.
+
+    It exits with 0 if healthy, 86 if unhealthy, and 87 if inconclusive or if there is no GPU.
+
+    \b
+    Examples:
+      sudo gpugate selftest
+      sudo gpugate selftest --save readings
     """
-    started, steps = time.monotonic(), []
+    started = time.monotonic()
+    steps = []
     selftest = Selftest(read_settings(values), Host(host_root), named_copies(nccl) if nccl else [])
     if save:
         capture.prepare(save)
@@ -61,16 +72,13 @@ def command(values: str | None, host_root: Path, save: Path | None, nccl: Path |
         "verdict": verdict,
         "summary": summary,
         "seconds": seconds,
+        "steps": [step.to_json() for step in steps],
     }
-    report["steps"] = [step.to_json() for step in steps]
     if output == "json":
         click.echo(json.dumps(report, indent=2))
     else:
-        click.echo(
-            "\n".join(
-                [*render.problem_lines(steps), f"Verdict: {verdict}; {summary}; it took {seconds:.1f} s"]
-            )
-        )
+        click.echo("\n".join(render.problem_lines(steps)))
+        click.echo(f"Verdict: {verdict}; {summary}; it took {seconds:.1f} s")
     if save:
         capture.save(save, selftest, report)
         click.echo(printable(f"The readings are in {save}"), err=True)

@@ -1,3 +1,5 @@
+"""`gpugate verify` requests a test of each node, and reports the results."""
+
 import secrets
 from collections.abc import Sequence
 
@@ -10,7 +12,7 @@ from cli.requests.submit import request_about, submit
 from cli.requests.targets import Targets
 from cli.verdicts import EXIT_STATUS
 from cli.verify.follow import follow_latest, follow_requests
-from cli.verify.report import render
+from cli.verify.report import Report, render
 from cli.views.terminal import open_console, show, show_json, some
 from gpugate.api.checks import Level
 from gpugate.api.request import PeerGroup, RequestAction
@@ -26,13 +28,19 @@ from monitor.controller.cache.snapshot import Request
 @click.option(
     "--level",
     type=click.Choice([level.value for level in Level], case_sensitive=False),
-    help="[default: deep]",
+    help="How thorough the test is.  [default: deep]",
 )
-@click.option("--wait", is_flag=True, help="Wait for the results, and exit with 0, 86 or 87.")
 @click.option(
-    "--last", is_flag=True, help="Start no test: report the latest, such as the burn-in of new nodes."
+    "--wait",
+    is_flag=True,
+    help="Wait for the results. Exit with 0 if healthy, 86 if unhealthy, 87 if inconclusive.",
 )
-@click.option("--peers", is_flag=True, help="Test only the network between them, with `nccl-peers`.")
+@click.option(
+    "--last",
+    is_flag=True,
+    help="Start no test, and report each node's latest one, such as the burn-in of a new node.",
+)
+@click.option("--peers", is_flag=True, help="Test only the network between the nodes, with `nccl-peers`.")
 @options.reason
 @options.namespace
 @options.output
@@ -51,20 +59,25 @@ def command(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    """Test the free GPUs of each NODE with every enabled check, and with `compute`. It evicts nothing.
+    """Test the free GPUs of nodes now. No pod is evicted.
 
-    A failure holds the node, except in the mode observe. A pass gives back one that waited for a repair by
-    hand, unless it needs `gpugate release`.
+    The test runs every enabled check, and `compute`. A node that fails is held, except in the mode observe.
+
+    A node that was waiting for a repair by hand returns to service if it passes. After a manual hold or a
+    wrong answer from `compute`, it also needs `gpugate release`.
+
+    \b
+    Examples:
+      gpugate verify gpu-17 --wait
+      gpugate verify -l rack=7 --peers --wait
+      gpugate verify -l pool=new --last
     """
     targets = Targets(nodes, selector).require()
-    if last and (level or peers):
-        raise InputError("--last starts no test, so it takes no --level and no --peers")
-    if peers and level:
-        raise InputError("--peers has only one level")
+    _check_flags(level, last=last, peers=peers)
     api = connect(kubeconfig, context)
     chosen = targets.resolve(api)
     if peers and len(chosen) == 1:
-        raise InputError("--peers needs two nodes or more, and three to tell whose fault a failure is")
+        raise InputError("--peers needs two nodes or more, and three to tell which node is at fault")
     reader = NodeReader(api, namespace)
     if last:
         for name in nodes:
@@ -72,32 +85,43 @@ def command(
         report = follow_latest(api, chosen, wait=wait)
     else:
         live = [reader.read(name) for name in chosen]
-        if nodes:  # of those that a selector finds, the controller refuses only that node's request
+        if nodes:  # with -l, the command goes on, and the controller refuses only such a node's request
             for node in live:
                 node.require_known_version()
-        group = PeerGroup(name=f"verify-{secrets.token_hex(5)}", size=len(chosen)) if peers else None
-        depth = Level.QUICK if peers else Level(level or Level.DEEP)
-        report = follow_requests(api, _request_tests(api, live, depth, group, reason), wait=wait)
-    if output == "json":
-        show_json(report)
-    else:
-        show(open_console(), render(report, api.now()))
+        report = follow_requests(api, _request_tests(api, live, level, reason, peers=peers), wait=wait)
+    _show_report(report, output, api)
     if wait and report.verdict:
         raise SystemExit(EXIT_STATUS[report.verdict])
-    if not report.verdict and output == "text":
-        click.echo("To wait for the results, repeat the command with --last --wait in place of any --level.")
+
+
+def _check_flags(level: str | None, *, last: bool, peers: bool) -> None:
+    if last and (level or peers):
+        raise InputError("--last starts no test, so it takes no --level and no --peers")
+    if peers and level:
+        raise InputError("--peers has only one level")
+
+
+def _show_report(report: Report, output: str, api: Api) -> None:
+    if output == "json":
+        show_json(report)
+        return
+    show(open_console(), render(report, api.now()))
+    if not report.verdict:
+        click.echo("To wait for the results, repeat the command with --last --wait, and without --level.")
 
 
 def _request_tests(
-    api: Api, nodes: Sequence[LiveNode], level: Level, peers: PeerGroup | None, reason: str
+    api: Api, nodes: Sequence[LiveNode], level: str | None, reason: str, *, peers: bool
 ) -> list[Request]:
     """Creates a GpuRequest for each node. If that fails part of the way, the error says which ones exist."""
+    group = PeerGroup(name=f"verify-{secrets.token_hex(5)}", size=len(nodes)) if peers else None
+    test_level = Level.QUICK if peers else Level(level or Level.DEEP)
     signature = pauses.new_action(api, reason)
     created: list[Request] = []
     try:
         for node in nodes:
             spec = request_about(node, RequestAction.VERIFY, signature)
-            created.append(submit(api, spec.replace(level=level, peers=peers)))
+            created.append(submit(api, spec.replace(level=test_level, peers=group)))
     except GpugateError as error:
         if not created:
             raise

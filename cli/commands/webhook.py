@@ -1,3 +1,5 @@
+"""`gpugate webhook` starts the admission webhook."""
+
 import os
 import shutil
 import tempfile
@@ -16,7 +18,7 @@ from gpugate.kube.client import Api
 @options.kubeconfig
 @click.option("--namespace", metavar="NAME", help="Where gpugate is installed.  [default: the pod's own]")
 @options.listen
-@click.option("--port", type=click.IntRange(1, 65535), help="Port of /mutate.  [default: webhook.port]")
+@click.option("--port", type=click.IntRange(1, 65535), help="The port of /mutate.  [default: webhook.port]")
 @options.metrics_port
 def command(
     values: str | None,
@@ -26,11 +28,14 @@ def command(
     port: int | None,
     metrics_port: int,
 ) -> None:
-    """Run the admission webhook, which adds the checks to GPU pods."""
+    """Run the admission webhook. The chart starts this.
+
+    The webhook adds the checks to GPU pods, as init containers.
+    """
     settings = read_settings(values)
     start_logging(settings.log_level)
     namespace = namespace or Api.connect(kubeconfig).namespace
-    master, scratch = os.getpid(), tempfile.mkdtemp(prefix="gpugate-webhook-")
+    main_pid, scratch = os.getpid(), tempfile.mkdtemp(prefix="gpugate-webhook-")
     os.environ["PROMETHEUS_MULTIPROC_DIR"] = scratch  # prometheus_client reads this when it is imported
     try:
         from webhook.server import serve
@@ -45,5 +50,5 @@ def command(
             scratch=Path(scratch),
         )
     finally:
-        if os.getpid() == master:  # a worker that ends leaves through here too
+        if os.getpid() == main_pid:  # a forked worker that exits passes through here too
             shutil.rmtree(scratch)

@@ -1,4 +1,4 @@
-"""Whether a GPU pod really gets its checks."""
+"""Judges the webhook for `gpugate doctor`: whether a GPU pod gets its checks, and the certificate."""
 
 from base64 import b64decode
 from collections.abc import Mapping
@@ -18,8 +18,8 @@ from gpugate.kube.check_container import IMAGE_USER, restricted
 from gpugate.kube.pods import SKIPPED_ANNOTATION, annotations_of, check_containers
 from gpugate.util.errors import GpugateError
 
-_NEAR_EXPIRY = 14 * 86400.0
-_RENEWAL = {
+_NEAR_EXPIRY = 14 * 86400.0  # seconds
+_HOW_TO_RENEW = {
     "gpugate": "the webhook issues and publishes its own certificate: see its log",
     "certManager": "cert-manager fills the Secret: see `kubectl -n {namespace} describe certificate "
     "gpugate-webhook`",
@@ -28,13 +28,14 @@ _RENEWAL = {
 
 
 def probe_pod(settings: Settings) -> Json:
-    """It fits the `restricted` level, and has the limits that a quota may demand."""
+    """Returns a pod with one GPU. It fits Pod Security's `restricted`, and has limits, as a quota may ask."""
     resources = settings.resource_names
-    glob = next(iter((*resources.gpu, *resources.mig, *resources.shared)), "nvidia.com/gpu")
+    pattern = next(iter((*resources.gpu, *resources.mig, *resources.shared)), "nvidia.com/gpu")
+    resource = pattern.replace("*", "x").replace("?", "x")  # any name that matches will do
     container = {
         "name": "probe",
         "image": settings.images.checks,
-        "resources": {"limits": {glob.replace("*", "x").replace("?", "x"): "1", "cpu": "1", "memory": "2Gi"}},
+        "resources": {"limits": {resource: "1", "cpu": "1", "memory": "2Gi"}},
         "securityContext": {**restricted(), "runAsUser": IMAGE_USER},
     }
     return {"metadata": {"generateName": "gpugate-doctor-"}, "spec": {"containers": [container]}}
@@ -43,45 +44,57 @@ def probe_pod(settings: Settings) -> Json:
 def judge_injection(
     answers: Mapping[str, Json | str], opted_in: int, settings: Settings, namespace: str
 ) -> Result:
-    """`answers` holds, for each namespace tried, the pod as it would be stored, or why it was refused."""
+    """Judges whether the webhook added checks to a pod that was created as a dry run.
+
+    For each namespace that was tried, `answers` holds the pod as it would be stored, or why it was refused.
+    `opted_in` counts all namespaces that have opted in.
+    """
     if not answers:
         return warning("no namespace has opted in, so no pod is checked", fix=OPT_IN)
-    pods = {name: each for name, each in answers.items() if not isinstance(each, str)}
-    refusals = [f"{name}: {each}" for name, each in answers.items() if isinstance(each, str)]
-    bare = {
+    pods = {name: answer for name, answer in answers.items() if not isinstance(answer, str)}
+    refusals = [f"{name}: {answer}" for name, answer in answers.items() if isinstance(answer, str)]
+    if failure := _webhook_failure(pods, refusals, settings, namespace):
+        return failure
+    fix = "the dry run needs the right to create pods, and room for one GPU in the namespace's quota"
+    if not pods:
+        return failed("not proven: the dry-run pod was refused", refusals, fix=fix)
+    checks = dict.fromkeys(check for pod in pods.values() for check in check_containers(pod).values())
+    where = next(iter(pods)) if opted_in == 1 else f"{len(pods)} of {counted(opted_in, 'opted-in namespace')}"
+    message = f"a dry-run pod got {', '.join(checks)} in {where}"
+    return warning(message, refusals, fix=fix) if refusals else ok(message)
+
+
+def _webhook_failure(
+    pods: Mapping[str, Json], refusals: list[str], settings: Settings, namespace: str
+) -> Result | None:
+    """Returns a failure if the webhook was not reached, or left a pod with no check."""
+    why_unchecked = {
         name: annotations_of(pod).get(SKIPPED_ANNOTATION)
         for name, pod in pods.items()
         if not check_containers(pod)
     }
-    unreached = [name for name, why in bare.items() if not why]
+    # The webhook says why it adds no check, so a pod with no reason never reached it.
+    unreached = [name for name, why in why_unchecked.items() if not why]
     # Other webhooks can refuse a pod too.
-    errors = [each for each in refusals if f'"preflight.{names.GROUP}"' in each]
+    errors = [refusal for refusal in refusals if f'"preflight.{names.GROUP}"' in refusal]
     if unreached or errors:
         return failed(
             f"a GPU pod would run unchecked in {some(unreached)}" if unreached else "the webhook call fails",
             errors,
-            fix=f"see that the webhook's pods are ready (`kubectl -n {namespace} get pods`), "
-            "that the API server "
-            f"can reach their port {settings.webhook.port}, and that some check is enabled",
+            fix=f"make sure that the webhook's pods are ready (`kubectl -n {namespace} get pods`), that the "
+            f"API server can reach their port {settings.webhook.port}, and that some check is enabled",
         )
-    if bare:
+    if why_unchecked:
         return failed(
-            f"every check is left out in {some(list(bare))}",
-            [f"{name}: {why}" for name, why in bare.items()],
+            f"every check is left out in {some(list(why_unchecked))}",
+            [f"{name}: {why}" for name, why in why_unchecked.items()],
             fix="remove the cause named above; for an image that cannot be pulled, see images.pullSecrets",
         )
-    allow = "the dry run needs the right to create pods, and room for one GPU in the namespace's quota"
-    if not pods:
-        return failed("not proven: the dry-run pod was refused", refusals, fix=allow)
-    checks = ", ".join(
-        dict.fromkeys(check for pod in pods.values() for check in check_containers(pod).values())
-    )
-    where = next(iter(pods)) if opted_in == 1 else f"{len(pods)} of {counted(opted_in, 'opted-in namespace')}"
-    message = f"a dry-run pod got {checks} in {where}"
-    return warning(message, refusals, fix=allow) if refusals else ok(message)
+    return None
 
 
 def judge_restarts(settings: Settings) -> Result:
+    """Warns of checks whose containers could make a kubelet's restart fail a running pod."""
     if risks := restart_risks(settings):
         return warning(
             RESTART_RISK, risks, fix="run the checks on the node, or drain before restarting a kubelet"
@@ -92,11 +105,14 @@ def judge_restarts(settings: Settings) -> Result:
 def judge_certificate(
     configuration: Json | None, secret: Json | None, tls: TlsSettings, namespace: str, now: float
 ) -> Result:
-    """`secret` is None when the reader may not see it, and empty when there is none."""
+    """Judges whether the API server can trust the webhook's certificate, and for how long.
+
+    `secret` is None if the user may not read it, and empty if it does not exist.
+    """
     if not (configuration and configuration.get("webhooks")):
         return failed("there is no MutatingWebhookConfiguration gpugate", fix="`helm upgrade` puts it back")
     host = f"gpugate-webhook.{namespace}.svc"
-    fix = _RENEWAL[tls.source].format(namespace=namespace, host=host, secret=tls.secret_name)
+    fix = _HOW_TO_RENEW[tls.source].format(namespace=namespace, host=host, secret=tls.secret_name)
     publish = (
         f"a running webhook publishes its CA: see `kubectl -n {namespace} logs deployment/gpugate-webhook`"
     )
@@ -106,20 +122,22 @@ def judge_certificate(
     if secret is None:
         return warning(
             "a CA is published, but its expiry was not checked",
-            fix=f"run as one who may read the Secret {tls.secret_name}",
+            fix=f"run this as a user who may read the Secret {tls.secret_name}",
         )
     try:
         identity = Identity.read({key: b64decode(value) for key, value in secret.get("data", {}).items()})
     except GpugateError as error:
-        return failed(f"the Secret {tls.secret_name} is of no use: {error}", fix=fix)
+        return failed(f"the Secret {tls.secret_name} cannot be used: {error}", fix=fix)
     left = identity.expiry - now
     if left <= 0:
-        return failed(f"it expired {age(-left)} ago", fix=fix)
+        return failed(f"the certificate expired {age(-left)} ago", fix=fix)
     if not identity.serves(host):
-        return failed(f"it is not for {host}", fix=fix)
+        return failed(f"the certificate is not for {host}", fix=fix)
     if not trusts(bundle, identity.authorities):
-        return failed("the API server does not trust its CA", fix=publish)
-    # gpugate renews its own with a third of its life left.
-    if left < (min(_NEAR_EXPIRY, tls.validity / 4) if tls.source == "gpugate" else _NEAR_EXPIRY):
-        return warning(f"it expires in {age(left)}", fix=fix)
+        return failed("the API server does not trust the certificate's CA", fix=publish)
+    margin = _NEAR_EXPIRY
+    if tls.source == "gpugate":  # gpugate renews its own certificate when a third of its life is left
+        margin = min(margin, tls.validity / 4)
+    if left < margin:
+        return warning(f"the certificate expires in {age(left)}", fix=fix)
     return ok(f"trusted, and valid until {datetime.fromtimestamp(identity.expiry, UTC):%Y-%m-%d}")

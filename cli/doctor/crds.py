@@ -1,4 +1,4 @@
-"""Whether the cluster has gpugate's CRDs, with schemas that accept all that this release writes."""
+"""Judges whether the cluster has gpugate's CRDs, with schemas that accept all that this release writes."""
 
 from collections.abc import Iterator
 
@@ -16,14 +16,14 @@ OPENAPI = f"/openapi/v3/apis/{names.API_VERSION}"
 
 _RESOURCES = ("gpunodes", "gpuhistories", "gpumaintenances", "gpurequests")
 # GpuNode and GpuHistory keep unknown fields, so any release's schema works for them.
-_STRICT: dict[str, dict[str, type[Record]]] = {
+_STRICT_KINDS: dict[str, dict[str, type[Record]]] = {
     "GpuMaintenance": {"spec": MaintenanceSpec, "status": MaintenanceStatus},
     "GpuRequest": {"spec": RequestSpec, "status": RequestStatus},
 }
 
 
 def judge_crds(discovery: Json | None, openapi: Json | None) -> Result:
-    """Takes the API server's two documents about gpugate's API group. One that it lacks is None."""
+    """Judges the CRDs by the API server's two documents about gpugate's API group. A missing one is None."""
     served = {resource["name"] for resource in (discovery or {}).get("resources", ())}
     if missing := [f"{name}.{names.GROUP}" for name in _RESOURCES if name not in served]:
         fix = INSTALL_CRDS
@@ -31,16 +31,18 @@ def judge_crds(discovery: Json | None, openapi: Json | None) -> Result:
             fix = "Helm installs the CRD of GpuNode only once: `kubectl apply -f charts/gpugate/crds`"
         return failed(f"not installed: {', '.join(missing)}", fix=fix)
     published = _schemas_by_kind(openapi or {})
-    if unpublished := sorted(_STRICT.keys() - published.keys()):
+    if unpublished := sorted(_STRICT_KINDS.keys() - published.keys()):
         return warning(
             f"the API server has not published the schema of {' and '.join(unpublished)}",
             fix="try again in a minute",
         )
     gaps = [
         gap
-        for kind, parts in _STRICT.items()
+        for kind, parts in _STRICT_KINDS.items()
         for part, model in parts.items()
-        for gap in _gaps(f"{kind}.{part}", strict_schema(model), published[kind]["properties"].get(part))
+        for gap in _schema_gaps(
+            f"{kind}.{part}", strict_schema(model), published[kind]["properties"].get(part)
+        )
     ]
     if gaps:
         message = "a schema is older than this command, so the API server drops or refuses some fields"
@@ -57,7 +59,7 @@ def _schemas_by_kind(openapi: Json) -> dict[str, Json]:
     }
 
 
-def _gaps(path: str, wanted: Json, published: Json | None) -> Iterator[str]:
+def _schema_gaps(path: str, wanted: Json, published: Json | None) -> Iterator[str]:
     """Yields each field and each value that the wanted schema has and the published one lacks."""
     if published is None:
         yield f"{path} is missing"
@@ -67,7 +69,7 @@ def _gaps(path: str, wanted: Json, published: Json | None) -> Iterator[str]:
             if value not in published["enum"]:
                 yield f"{path} does not allow the value {value}"
     for name, field in wanted.get("properties", {}).items():
-        yield from _gaps(f"{path}.{name}", field, published.get("properties", {}).get(name))
+        yield from _schema_gaps(f"{path}.{name}", field, published.get("properties", {}).get(name))
     for key in ("items", "additionalProperties"):
         if key in wanted:
-            yield from _gaps(f"{path}[]", wanted[key], published.get(key))
+            yield from _schema_gaps(f"{path}[]", wanted[key], published.get(key))

@@ -1,4 +1,7 @@
-"""Reads the cluster for each check. Its only writes are dry runs, and one short-lived pod."""
+"""Reads the cluster for each of `gpugate doctor`'s checks, and hands what it read to a judge.
+
+Its only writes are dry runs, and one short-lived pod.
+"""
 
 import time
 from collections.abc import Callable
@@ -7,14 +10,12 @@ from functools import cached_property
 
 from certs.keeper import CONFIGURATION, CONFIGURATIONS
 from cli.doctor import admission, crds, monitoring, neighbours, nodes
-from cli.doctor.images import judge_images
 from cli.doctor.platforms import judge_platforms
 from cli.doctor.protections import summarize
 from cli.doctor.real_check import run_real_check
 from cli.doctor.resources import judge_resource_names
-from cli.doctor.result import REAL_CHECK, Diagnosis, Outcome, Result, Summary, failed, ok, skipped, warning
-from cli.doctor.tolerations import intolerant_of, judge_tolerations
-from cli.doctor.versions import judge_versions
+from cli.doctor.result import REAL_CHECK, Diagnosis, Outcome, Result, Summary, failed, skipped
+from cli.doctor.services import judge_controller, judge_images, judge_versions
 from cli.views import fleet
 from cli.views.installation import FORBIDDEN, chart_version, controller_term, if_allowed, installed_settings
 from gpugate.api import names
@@ -26,11 +27,13 @@ from gpugate.util.errors import GpugateError
 from monitor.controller.capacity import SLICE_QUERY, dra_root
 from monitor.controller.pauses import fleet_state
 
-_NAMESPACES_TRIED = 20
+_MAX_NAMESPACES_TRIED = 20
 _ADMISSION_TIMEOUT = 40.0  # longer than any webhook may take
 
 
 class Examination:
+    """One run of `gpugate doctor`. What several checks need is read from the cluster only once."""
+
     def __init__(
         self, api: Api, namespace: str, prometheus: monitoring.Prometheus | None, *, read_only: bool
     ) -> None:
@@ -39,6 +42,7 @@ class Examination:
         self._settings = installed_settings(api, namespace)
 
     def run(self) -> Diagnosis:
+        """Runs every check. The names of the checks are keys in the JSON, so they never change."""
         checks: dict[str, Callable[[], Result]] = {
             "images": lambda: judge_images(self._own_pods, self._namespace),
             "crds": lambda: crds.judge_crds(self._api.find(crds.DISCOVERY), self._api.find(crds.OPENAPI)),
@@ -63,7 +67,7 @@ class Examination:
             "monitors": self._monitors,
             "scraping": self._scraping,
         }
-        results = {name: _attempt(check) for name, check in checks.items()}
+        results = {name: _run_check(check) for name, check in checks.items()}
         failures = [result for result in results.values() if result.outcome is Outcome.FAILED]
         summary = self._summary(results["monitors"])
         if failures:
@@ -71,10 +75,11 @@ class Examination:
         return Diagnosis(ok=not failures, checks=results, summary=summary)
 
     def _summary(self, monitors: Result) -> Summary:
+        """Says which protections are on, and which are still off."""
         try:
             opted_in = bool(self._opted_in)
             modes = {self._settings.mode_of(member.node.pool) for member in self._fleet}
-        except ApiError:  # one of the checks has said so
+        except ApiError:  # one of the checks has reported this error
             return Summary()
         has_rules = self._settings.metrics.alerts.enabled and monitors.outcome is Outcome.OK
         return summarize(self._settings, opted_in=opted_in, has_alert_rules=has_rules, modes_in_use=modes)
@@ -94,29 +99,31 @@ class Examination:
 
     @cached_property
     def _opted_in(self) -> list[str]:
+        """The active namespaces whose GPU pods get checks."""
         listed = self._api.items(
             NAMESPACES, {"labelSelector": f"{names.PREFLIGHT_LABEL}={names.PREFLIGHT_ENABLED}"}
         )
-        active = (each["metadata"]["name"] for each in listed if each["status"]["phase"] == "Active")
+        active = (found["metadata"]["name"] for found in listed if found["status"]["phase"] == "Active")
         return [name for name in active if name not in ("kube-system", self._namespace)]
 
     def _real_check(self) -> Result:
         if self._read_only:
             return skipped("--read-only creates no pod")
-        if self._ready_on("agent") is None:
-            return skipped("gpugate's services are not pods here")
+        if self._nodes_with_ready_pod("agent") is None:
+            return skipped("gpugate's agent does not run as a DaemonSet here")
         fleet_in_use = fleet.read_once(self._api, fleet.sources(self._api, self._settings, usage=True))
         return run_real_check(self._api, self._settings, fleet_in_use, self._opted_in)
 
     def _injection(self) -> Result:
         opted_in = self._opted_in
-        with ThreadPoolExecutor(_NAMESPACES_TRIED) as threads:  # a webhook that is down costs its time-out
-            answers = dict(
-                zip(opted_in, threads.map(self._dry_run, opted_in[:_NAMESPACES_TRIED]), strict=False)
-            )
+        tried = opted_in[:_MAX_NAMESPACES_TRIED]
+        # In parallel, because each call waits for its time-out if the webhook is down.
+        with ThreadPoolExecutor(_MAX_NAMESPACES_TRIED) as threads:
+            answers = dict(zip(tried, threads.map(self._dry_run, tried), strict=True))
         return admission.judge_injection(answers, len(opted_in), self._settings, self._namespace)
 
     def _dry_run(self, namespace: str) -> Json | str:
+        """Creates a GPU pod as a dry run. Returns it as it would be stored, or why it was refused."""
         pod = admission.probe_pod(self._settings)
         try:
             return self._api.create(
@@ -134,28 +141,15 @@ class Examination:
         return admission.judge_certificate(configuration, secret, tls, self._namespace, time.time())
 
     def _controller(self) -> Result:
-        logs, term = (
-            f"`kubectl -n {self._namespace} logs deployment/gpugate-controller`",
-            self._renewed_term(),
-        )
-        if term is None:
-            return failed("none is leading, so no node is held or released", fix=f"see {logs}")
-        if term.problems:
-            fix = f"put back the chart's roles with `helm upgrade`, and see {logs}"
-            return failed("the leader cannot see or cannot act", term.problems, fix=fix)
-        if term.listing:
-            message = f"the leader has just started, and is still reading {', '.join(term.listing)}"
-            details = ["It holds faulty nodes once it has read the nodes. All else waits for the pods."]
-            return warning(message, details, fix="wait; this can take minutes in a large cluster")
-        if term.set_aside:
-            fix = "fix or delete those objects; for a newer record, upgrade gpugate again"
-            return warning("the leader has set objects aside", term.set_aside, fix=fix)
-        if pause := fleet_state(self._api, self._namespace).pause:
-            return warning(f"the fleet is paused {pause}", fix="gpugate resume")
-        return ok(f"{term.pod} is leading, in the mode {self._settings.mode}")
+        term = self._renewed_term()
+        pause = fleet_state(self._api, self._namespace).pause if term else None
+        return judge_controller(term, pause, self._settings, self._namespace)
 
     def _renewed_term(self) -> Term | None:
-        """Waits to see a renewal happen, which needs no two clocks to agree."""
+        """Returns the leader's term once its Lease is renewed, or None if that does not happen in time.
+
+        Waiting for a renewal is better than reading its time, because no two clocks need to agree.
+        """
         first = controller_term(self._api, self._namespace)
         deadline = time.monotonic() + (self._settings.controller.lease_duration if first.holder else 0)
         while time.monotonic() < deadline:
@@ -165,9 +159,11 @@ class Examination:
                 return term
         return None
 
-    def _ready_on(self, component: str) -> set[str] | None:
-        """The nodes with a ready pod of it, or None where it is not a DaemonSet."""
-        if all(key_of(each) != f"{self._namespace}/gpugate-{component}" for each in self._daemon_sets):
+    def _nodes_with_ready_pod(self, component: str) -> set[str] | None:
+        """Returns the nodes that have a ready pod of a component, or None if it has no DaemonSet."""
+        if all(
+            key_of(daemon_set) != f"{self._namespace}/gpugate-{component}" for daemon_set in self._daemon_sets
+        ):
             return None
         return {
             pod["spec"].get("nodeName")
@@ -176,15 +172,15 @@ class Examination:
         }
 
     def _agents(self) -> Result:
-        running = self._ready_on("agent")
+        running = self._nodes_with_ready_pod("agent")
         return nodes.judge_agents(self._fleet, running, self._settings, self._namespace, self._api.now())
 
     def _runners(self) -> Result:
         if not self._settings.runner.enabled:
             return skipped("runner.enabled is false, so checks run in the pod")
-        if self._ready_on("agent") is None:
-            return skipped("gpugate's services are not pods here")
-        return nodes.judge_runners(self._fleet, self._ready_on("runner") or (), self._namespace)
+        if self._nodes_with_ready_pod("agent") is None:
+            return skipped("gpugate's agent does not run as a DaemonSet here")
+        return nodes.judge_runners(self._fleet, self._nodes_with_ready_pod("runner") or (), self._namespace)
 
     def _versions(self) -> Result:
         chart, leader = chart_version(self._api, self._namespace), controller_term(self._api, self._namespace)
@@ -197,10 +193,12 @@ class Examination:
 
     def _tolerations(self) -> Result:
         in_use = [
-            key for key in names.UNVERIFIED_TAINTS if any(each.node.has_taint(key) for each in self._fleet)
+            key
+            for key in names.UNVERIFIED_TAINTS
+            if any(member.node.has_taint(key) for member in self._fleet)
         ]
         key = in_use[0] if in_use else names.UNVERIFIED_TAINT
-        return judge_tolerations(self._daemon_sets, unverified_in_use=bool(in_use), unverified=key)
+        return neighbours.judge_tolerations(self._daemon_sets, unverified_in_use=bool(in_use), unverified=key)
 
     def _autoscaler(self) -> Result:
         status = self._api.find(namespaced("kube-system", "configmaps", "cluster-autoscaler-status"))
@@ -209,12 +207,12 @@ class Examination:
             reports_status=status is not None,
             fleet=self._fleet,
             settings=self._settings,
-            cordons=bool(intolerant_of(self._daemon_sets, names.UNHEALTHY_TAINT)),
+            cordons=bool(neighbours.without_toleration(self._daemon_sets, names.UNHEALTHY_TAINT)),
         )
 
     def _remediation(self) -> Result:
-        a_node = self._api.find(f"{NODES}/{self._fleet[0].node.name}") if self._fleet else None
-        return neighbours.judge_remediation(self._daemon_sets, a_node, self._fleet, self._settings)
+        sample_node = self._api.find(f"{NODES}/{self._fleet[0].node.name}") if self._fleet else None
+        return neighbours.judge_remediation(self._daemon_sets, sample_node, self._fleet, self._settings)
 
     def _dra(self) -> Result:
         root = dra_root(self._api)
@@ -225,7 +223,7 @@ class Examination:
 
     def _monitors(self) -> Result:
         listed = self._api.find(namespaced(self._namespace, "podmonitors", group="monitoring.coreos.com/v1"))
-        monitors = {each["metadata"]["name"] for each in listed["items"]} if listed else None
+        monitors = {monitor["metadata"]["name"] for monitor in listed["items"]} if listed else None
         result = monitoring.judge_monitors(monitors, self._settings.metrics)
         if result.outcome is not Outcome.OK or listed is None:
             return result
@@ -235,7 +233,7 @@ class Examination:
 
     def _scraping(self) -> Result:
         if self._prometheus is None:
-            return skipped("give --prometheus URL to prove that the metrics arrive")
+            return skipped("give --prometheus URL to check that the metrics arrive")
         try:
             scraped = self._prometheus.read()
         except GpugateError as error:
@@ -244,14 +242,14 @@ class Examination:
                 fix="give an address that this machine reaches, as with `kubectl port-forward`, "
                 "and --prometheus-token-file if it needs one",
             )
-        agents = sum(bool(each.record.heartbeat) for each in self._fleet)
+        agents = sum(bool(member.record.heartbeat) for member in self._fleet)
         return monitoring.judge_scrapes(
-            scraped, agents=agents, gpus=sum(each.capacity.gpus.total for each in self._fleet)
+            scraped, agents=agents, gpus=sum(member.capacity.gpus.total for member in self._fleet)
         )
 
 
-def _attempt(check: Callable[[], Result]) -> Result:
-    """What could not be looked at is not proven, so it fails."""
+def _run_check(check: Callable[[], Result]) -> Result:
+    """Runs one check. If the API server refuses a read, the check fails, because nothing was proven."""
     try:
         return check()
     except ApiError as error:
@@ -266,5 +264,6 @@ def _attempt(check: Callable[[], Result]) -> Result:
 
 def _is_ready(pod: Json) -> bool:
     return any(
-        (each["type"], each["status"]) == ("Ready", "True") for each in pod["status"].get("conditions", ())
+        (condition["type"], condition["status"]) == ("Ready", "True")
+        for condition in pod["status"].get("conditions", ())
     )

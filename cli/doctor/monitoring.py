@@ -1,4 +1,4 @@
-"""Whether Prometheus is told about gpugate, and whether it really has the numbers."""
+"""Judges whether Prometheus is set up to scrape gpugate, and whether it has the metrics."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -21,21 +21,28 @@ _TIMEOUT = 10.0
 
 
 class Scraped(NamedTuple):
-    up: dict[str, float]  # targets, by job
+    """What Prometheus knows of gpugate."""
+
+    up: dict[str, float]  # the number of targets that are up, by job
     down: dict[str, float]
-    gpus: float | None
+    gpus: float | None  # its count of the fleet's GPUs
 
 
 def judge_monitors(monitors: Collection[str] | None, settings: MetricsSettings) -> Result:
-    """`monitors` names the PodMonitors in gpugate's namespace, and is None without their CRD."""
+    """Judges whether each service has its PodMonitor.
+
+    `monitors` names the PodMonitors in gpugate's namespace, and is None if the cluster lacks their CRD.
+    """
     if settings.monitors is False:
         return skipped("metrics.monitors is false")
     if monitors is None:
-        return (failed if settings.monitors is True else warning)(
-            "the cluster has no Prometheus Operator, so nothing may be scraping gpugate",
-            fix="install it and run `helm upgrade`; or scrape the pods' port 9400, "
-            "and set metrics.monitors=false",
+        message = "the cluster has no Prometheus Operator, so gpugate may not be scraped"
+        fix = (
+            "install it and run `helm upgrade`; or scrape the pods' port 9400, and set metrics.monitors=false"
         )
+        if settings.monitors is True:
+            return failed(message, fix=fix)
+        return warning(message, fix=fix)
     if missing := [job for job in JOBS if job not in monitors]:
         return failed(
             f"there is no PodMonitor {', '.join(missing)}",
@@ -46,25 +53,43 @@ def judge_monitors(monitors: Collection[str] | None, settings: MetricsSettings) 
 
 
 def judge_selectors(servers: list[Json], labels: Mapping[str, str], settings: Settings) -> Result | None:
-    """`servers` are the cluster's Prometheus objects, and `labels` those of gpugate's monitors and rules."""
-    kinds = ["podMonitorSelector", *(["ruleSelector"] if settings.metrics.alerts.enabled else [])]
-    ours = [each for each in servers if all(selects(each["spec"].get(kind), labels) for kind in kinds)]
-    if servers and not ours:
-        wanted = [
-            f"{key_of(each)}: {kind} is {json.dumps(each['spec'].get(kind))}"
-            for each in servers
-            for kind in kinds
+    """Returns a warning if no Prometheus would scrape gpugate, or None.
+
+    `servers` are the cluster's Prometheus objects, and `labels` are those of gpugate's monitors and rules.
+    """
+    fields = ["podMonitorSelector"]
+    if settings.metrics.alerts.enabled:
+        fields.append("ruleSelector")
+    selecting = [
+        server for server in servers if all(selects(server["spec"].get(field), labels) for field in fields)
+    ]
+    if servers and not selecting:
+        selectors = [
+            f"{key_of(server)}: {field} is {json.dumps(server['spec'].get(field))}"
+            for server in servers
+            for field in fields
         ]
         return warning(
-            "no Prometheus selects gpugate's monitors and alerts", wanted, fix="set metrics.labels to match"
+            "no Prometheus selects gpugate's monitors and alerts",
+            selectors,
+            fix="set metrics.labels to match",
         )
-    policy, homes = settings.network_policy, [each["metadata"]["namespace"] for each in ours]
-    if homes and policy.enabled and policy.metrics_from == NetworkPolicy().metrics_from:
-        peers = [peer.get("namespaceSelector") for peer in policy.metrics_from]
-        if not any(selects(peer, {"kubernetes.io/metadata.name": home}) for peer in peers for home in homes):
-            message = f"the NetworkPolicy may keep out the Prometheus in the namespace {homes[0]}"
-            return warning(message, fix="add that namespace to networkPolicy.metricsFrom")
+    namespaces = [server["metadata"]["namespace"] for server in selecting]
+    if namespaces and _default_policy_blocks(settings.network_policy, namespaces):
+        message = f"the NetworkPolicy may keep out the Prometheus in the namespace {namespaces[0]}"
+        return warning(message, fix="add that namespace to networkPolicy.metricsFrom")
     return None
+
+
+def _default_policy_blocks(policy: NetworkPolicy, namespaces: list[str]) -> bool:
+    """Says whether the default `metricsFrom` is in force, and admits none of these namespaces."""
+    if not policy.enabled or policy.metrics_from != NetworkPolicy().metrics_from:
+        return False
+    return not any(
+        selects(peer.get("namespaceSelector"), {"kubernetes.io/metadata.name": namespace})
+        for peer in policy.metrics_from
+        for namespace in namespaces
+    )
 
 
 def judge_scrapes(scraped: Scraped, *, agents: int, gpus: int) -> Result:
@@ -72,24 +97,23 @@ def judge_scrapes(scraped: Scraped, *, agents: int, gpus: int) -> Result:
     if unknown := [job for job in JOBS if job not in scraped.up and job not in scraped.down]:
         return failed(
             f"Prometheus has no target in the job {', '.join(unknown)}",
-            fix="set metrics.labels to what its podMonitorSelector wants (kube-prometheus-stack: "
-            "release=NAME), "
-            "and see that its podMonitorNamespaceSelector takes in gpugate's namespace",
+            fix="set metrics.labels to match its podMonitorSelector (kube-prometheus-stack: release=NAME), "
+            "and make sure that its podMonitorNamespaceSelector includes gpugate's namespace",
         )
-    reach = "see the error on Prometheus' Targets page; a NetworkPolicy must let it reach port 9400"
+    how_to_reach = "see the error on Prometheus' Targets page; a NetworkPolicy must let it reach port 9400"
     if scraped.down:
         details = [f"{job}: {count:g} down" for job, count in scraped.down.items()]
         return failed(
-            f"{counted(sum(scraped.down.values()), 'target')} cannot be scraped", details, fix=reach
+            f"{counted(sum(scraped.down.values()), 'target')} cannot be scraped", details, fix=how_to_reach
         )
     if (found := scraped.up["gpugate-agent"]) < agents:
-        return failed(f"Prometheus scrapes {found:g} of {counted(agents, 'agent')}", fix=reach)
+        return failed(f"Prometheus scrapes {found:g} of {counted(agents, 'agent')}", fix=how_to_reach)
     if scraped.gpus != gpus:
         has = "no count of the GPUs" if scraped.gpus is None else counted(scraped.gpus, "GPU")
         return failed(
             f"Prometheus has {has}, and the cluster has {gpus:,}",
             fix="if nodes have just come or gone, try again; "
-            "else see that the leading controller is scraped once, "
+            "otherwise make sure that the leading controller is scraped once, "
             "that no relabelling drops gpugate_fleet_gpus, and that this Prometheus has only this cluster",
         )
     return ok(
@@ -98,6 +122,8 @@ def judge_scrapes(scraped: Scraped, *, agents: int, gpus: int) -> Result:
 
 
 class Prometheus:
+    """A client for the few queries that `gpugate doctor --prometheus` makes."""
+
     def __init__(self, address: str, token: str = "") -> None:
         try:
             url = urllib3.util.parse_url(address if "://" in address else f"http://{address}")
@@ -110,7 +136,7 @@ class Prometheus:
         self._headers = (
             {"Authorization": f"Bearer {token}"} if token else urllib3.make_headers(basic_auth=url.auth)
         )
-        # Without the password, as errors quote it.
+        # The URL is kept without its password, because errors quote it.
         self._url = url._replace(auth=None, query=None, fragment=None).url.rstrip("/")
 
     def read(self) -> Scraped:
@@ -119,7 +145,7 @@ class Prometheus:
         return Scraped(up, down, self._query("sum(gpugate_fleet_gpus)").get(""))
 
     def _query(self, query: str) -> dict[str, float]:
-        """By job."""
+        """Runs an instant query, and returns the value for each job. A sum over all jobs has an empty key."""
         try:
             response = urllib3.request(
                 "GET",
@@ -134,7 +160,7 @@ class Prometheus:
             raise GpugateError(f"no answer from {self._url}: {error}") from error
         try:
             samples = json.loads(response.data)["data"]["result"]
-            return {each["metric"].get("job", ""): float(each["value"][1]) for each in samples}
+            return {sample["metric"].get("job", ""): float(sample["value"][1]) for sample in samples}
         except (ValueError, LookupError, TypeError) as error:
             raise GpugateError(
                 f"{self._url} answers a query with HTTP {response.status} and no result"

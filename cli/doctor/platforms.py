@@ -1,4 +1,4 @@
-"""Which platform runs the GPU nodes, and whether the repairs that are set up suit it."""
+"""Recognises the platform of each GPU node, and judges whether the configured repairs suit it."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -11,19 +11,23 @@ from gpugate.api.record import Json
 from gpugate.config.controller_repair import RepairStep
 from gpugate.config.root import Settings
 from monitor.controller.cache.read_nodes import read_node
+from monitor.controller.cache.snapshot import Node
 from monitor.controller.node.methods import method_for
+from monitor.controller.node.methods.base import Method
 
-_GKE_REBOOT, _FIRST_GKE_WITH_REBOOT = "cloud.google.com/perform-reboot", (1, 37, 0, 3503000)
+_GKE_REBOOT = "cloud.google.com/perform-reboot"
+_FIRST_GKE_WITH_REBOOT = (1, 37, 0, 3503000)
 
 
 class _Platform(NamedTuple):
     name: str
-    advice: str
-    runs: Callable[[Json], object]  # it is given a Node
-    domain: str = ""  # of the marks that only this platform reads
+    advice: str  # the example that fits it
+    runs: Callable[[Json], object]  # says whether a Node is on this platform
+    domain: str = ""  # the prefix of the labels, annotations and taints that only this platform reads
 
 
 def _has(section: str, key: str) -> Callable[[Json], bool]:
+    """Returns a test of whether a Node has this label, annotation or finalizer."""
     return lambda node: key in node["metadata"].get(section, ())
 
 
@@ -55,40 +59,54 @@ _PLATFORMS = (
 
 
 def judge_platforms(nodes: Iterable[Json], settings: Settings) -> Result:
-    """Suggests the example that fits, and warns of a step that the platform would not carry out."""
-    troubles: list[tuple[str, str]] = []
-    without: list[tuple[str, _Platform]] = []
-    seen = 0
-    for found in nodes:
-        node = read_node(found, settings)
+    """Warns of a repair step that the platform would not carry out, and suggests the example that fits."""
+    problems: list[tuple[str, str]] = []
+    without_outside_repair: list[tuple[str, _Platform]] = []
+    has_gpu_nodes = False
+    for obj in nodes:
+        node = read_node(obj, settings)
         if not node.has_gpus:
             continue
-        seen += 1
-        steps = [settings.repair_step(repair, node.pool) for repair in REPAIRS]
-        used = [(step, method) for step in steps if step.cap and (method := method_for(step))]
-        for step, method in used:
-            problems = (method.why_unfit(node, step), *_why_mark_is_futile(found, step))
-            troubles += [(node.name, problem) for problem in problems if problem]
-        if all(method.runs_on_node for _, method in used):
-            without.append((node.name, next(platform for platform in _PLATFORMS if platform.runs(found))))
-    if not seen:
+        has_gpu_nodes = True
+        steps = _enabled_steps(node, settings)
+        for step, method in steps:
+            reasons = (method.why_unfit(node, step), *_why_mark_is_not_read(obj, step))
+            problems += [(node.name, reason) for reason in reasons if reason]
+        if all(method.runs_on_node for _, method in steps):
+            without_outside_repair.append((node.name, _platform_of(obj)))
+    if not has_gpu_nodes:
         return skipped("there is no GPU node")
-    if troubles:
+    if problems:
         return warning(
             "some nodes cannot be repaired in the way that the values set up",
-            grouped(dict.fromkeys(troubles)),
+            grouped(dict.fromkeys(problems)),
             fix="set that method only for a pool of the nodes that it suits; see docs/platforms.md",
         )
-    if not without:
+    if not without_outside_repair:
         return ok("a repair from outside is set up for every GPU node")
     suggestions = (
         f"{some(names)} on {platform.name}: see {platform.advice}"
-        for platform, names in names_by(without).items()
+        for platform, names in names_by(without_outside_repair).items()
     )
     return ok(f"no repair from outside the node is set up for {'; '.join(suggestions)}")
 
 
-def _why_mark_is_futile(node: Json, step: RepairStep) -> Iterator[str]:
+def _platform_of(node: Json) -> _Platform:
+    return next(platform for platform in _PLATFORMS if platform.runs(node))
+
+
+def _enabled_steps(node: Node, settings: Settings) -> list[tuple[RepairStep, Method]]:
+    """Returns the repair steps that the node may get, each with the method that carries it out."""
+    enabled = []
+    for repair in REPAIRS:
+        step = settings.repair_step(repair, node.pool)
+        if step.cap and (method := method_for(step)):
+            enabled.append((step, method))
+    return enabled
+
+
+def _why_mark_is_not_read(node: Json, step: RepairStep) -> Iterator[str]:
+    """Yields the reasons why the label, annotation or taint that a step sets would get the node no repair."""
     if step.mark is None:
         return
     for platform in _PLATFORMS:

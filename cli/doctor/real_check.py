@@ -1,4 +1,4 @@
-"""Runs the checks for real, in a pod that takes one free GPU for a few seconds."""
+"""Runs the checks for real, for `gpugate doctor`, in a pod that takes one free GPU for a few seconds."""
 
 import time
 from collections.abc import Sequence
@@ -16,42 +16,47 @@ from gpugate.kube.pods import check_containers
 from monitor.controller.check_pod import runtime_class_of
 from monitor.controller.manifests import PRIORITY_CLASS
 
-_TO_BE_SCHEDULED, _TO_END = 15.0, 180.0
-_OWN = "nvml as gpugate's own pods run it"
+_SCHEDULING_TIMEOUT = 15.0
+_RUN_TIMEOUT = 180.0
+_POLL_INTERVAL = 0.3
+_MAIN_CONTAINER_LABEL = "nvml as gpugate's test pods run it"
 
 
 def run_real_check(
     api: Api, settings: Settings, fleet: Sequence[FleetNode], namespaces: Sequence[str]
 ) -> Result:
+    """Runs one pod in the first of the opted-in `namespaces`, judges its checks, and deletes it."""
+    again = "run `gpugate doctor` again when that has changed"
+    if not namespaces:
+        return warning("no check was run for real, as no namespace has opted in", fix=again)
     free = [
-        each.node
-        for each in fleet
-        if each.capacity.gpus.free >= 1 and each.node.gpu_resource and not each.spec.incident
+        member.node
+        for member in fleet
+        if member.capacity.gpus.free >= 1 and member.node.gpu_resource and not member.spec.incident
     ]
-    if not free or not namespaces:
-        why = (
-            "no healthy node has a free GPU of a device plugin" if namespaces else "no namespace has opted in"
-        )
+    if not free:
         return warning(
-            f"no check was run for real, as {why}", fix="run `gpugate doctor` again when that has changed"
+            "no check was run for real, as no healthy node has a free GPU of a device plugin", fix=again
         )
     node, pods = free[0], namespaced(namespaces[0], "pods")
     try:
-        name = api.create(
-            pods, _pod(settings, node.name, node.gpu_resource, runtime_class_of(api, settings))
-        )["metadata"]["name"]
+        pod = _test_pod(settings, node.name, node.gpu_resource, runtime_class_of(api, settings))
+        name = api.create(pods, pod)["metadata"]["name"]
     except ApiError as error:
-        return warning(
-            "no check was run for real: its pod was refused", [str(error)], fix="run as one who may create it"
-        )
+        fix = "run this as a user who may create the pod"
+        return warning("no check was run for real: its pod was refused", [str(error)], fix=fix)
     try:
-        return _judge(_wait(api, f"{pods}/{name}"), node.name)
+        return _judge(_wait_for_end(api, f"{pods}/{name}"), node.name)
     finally:
         api.delete(f"{pods}/{name}")
 
 
-def _pod(settings: Settings, node: str, resource: str, runtime_class: str) -> Json:
-    """Its init containers are a user's checks. Its own container is like that of gpugate's own runs."""
+def _test_pod(settings: Settings, node: str, resource: str, runtime_class: str) -> Json:
+    """Returns a pod that tries both ways of running a check.
+
+    The webhook gives it init containers, as it does a user's pod. Its main container runs `nvml` as
+    gpugate's test pods do.
+    """
     pod = probe_pod(settings)
     pod["spec"]["containers"][0] |= {
         "command": ["gpugate", "preflight", names.NVML],
@@ -62,56 +67,66 @@ def _pod(settings: Settings, node: str, resource: str, runtime_class: str) -> Js
     pod["spec"] |= {
         "restartPolicy": "Never",
         "priorityClassName": PRIORITY_CLASS,  # it never preempts
-        "activeDeadlineSeconds": int(2 * _TO_END),
+        "activeDeadlineSeconds": int(2 * _RUN_TIMEOUT),
         "automountServiceAccountToken": False,
         "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
         "imagePullSecrets": [{"name": name} for name in settings.images.pull_secrets],
         "affinity": {
             "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}
         },
-        **({"runtimeClassName": runtime_class} if runtime_class else {}),
     }
+    if runtime_class:
+        pod["spec"]["runtimeClassName"] = runtime_class
     return pod
 
 
-def _wait(api: Api, path: str) -> Json:
+def _wait_for_end(api: Api, path: str) -> Json:
+    """Returns the pod once it has ended, or as it is when the time is up."""
     started = time.monotonic()
     while True:
         pod = api.get(path)
-        allowed = _TO_END if pod["spec"].get("nodeName") else _TO_BE_SCHEDULED
+        allowed = _RUN_TIMEOUT if pod["spec"].get("nodeName") else _SCHEDULING_TIMEOUT
         if pod["status"]["phase"] in ("Succeeded", "Failed") or time.monotonic() > started + allowed:
             return pod
-        time.sleep(0.3)
+        time.sleep(_POLL_INTERVAL)
 
 
 def _judge(pod: Json, node: str) -> Result:
+    """Fails unless every check of the pod passed, or does not apply to the node."""
     if not pod["spec"].get("nodeName"):
         return warning(f"no check was run for real, as its pod found no room on {node}", fix="try again")
     statuses = {
-        each["name"]: each
+        status["name"]: status
         for key in ("initContainerStatuses", "containerStatuses")
-        for each in pod["status"].get(key, ())
+        for status in pod["status"].get(key, ())
     }
+    checks = check_containers(pod) | {pod["spec"]["containers"][0]["name"]: names.NVML}
     passed, problems = [], []
-    for container, check in (
-        check_containers(pod) | {pod["spec"]["containers"][0]["name"]: names.NVML}
-    ).items():
-        status, label = (
-            statuses.get(container, {}),
-            check if container.startswith(names.CONTAINER_PREFIX) else _OWN,
-        )
-        verdict, result = (
-            read_termination(check, ended) if (ended := last_termination(status)) else (None, None)
-        )
-        if verdict is Verdict.HEALTHY:
+    for container, check in checks.items():
+        label = check if container.startswith(names.CONTAINER_PREFIX) else _MAIN_CONTAINER_LABEL
+        has_passed, problem = _read_check(check, statuses.get(container, {}))
+        if has_passed:
             passed.append(label)
-        elif not (result and result.not_run):
-            state = ended or status.get("state", {}).get("waiting", {})
-            why = result.message if result else state.get("message") or state.get("reason", "no result")
-            problems.append(f"{label}: {why}")
+        elif problem is not None:
+            problems.append(f"{label}: {problem}")
     if problems:
-        fix = "remove the cause named above; if only gpugate's own way fails, see verify.runtimeClassName"
+        fix = "remove the cause named above; if only the test pods' way fails, see verify.runtimeClassName"
         return failed(f"a real pod's checks did not pass on {node}", problems, fix=fix)
-    injected = ", ".join(label for label in passed if label != _OWN)
-    details = ["its own container passed nvml too, so gpugate's own pods can test a node"] * (_OWN in passed)
+    injected = ", ".join(label for label in passed if label != _MAIN_CONTAINER_LABEL)
+    details = []
+    if _MAIN_CONTAINER_LABEL in passed:
+        details.append("its main container passed nvml too, so gpugate's test pods can test a node")
     return ok(f"a real pod on {node} passed its checks: {injected or 'none was injected'}", details)
+
+
+def _read_check(check: str, status: Json) -> tuple[bool, str | None]:
+    """Returns whether a container's check passed, and its problem. A check that does not apply has none."""
+    ended = last_termination(status)
+    if ended:
+        verdict, result = read_termination(check, ended)
+        if verdict is Verdict.HEALTHY:
+            return True, None
+        if result:
+            return False, None if result.not_run else result.message
+    state = ended or status.get("state", {}).get("waiting", {})
+    return False, state.get("message") or state.get("reason", "no result")

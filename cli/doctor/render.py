@@ -1,4 +1,4 @@
-"""A `Diagnosis` as text."""
+"""Prints the `Diagnosis` of `gpugate doctor` as text."""
 
 from collections import Counter
 
@@ -14,22 +14,25 @@ _TAGS = {
     Outcome.FAILED: ("FAIL", "bold red"),
     Outcome.SKIPPED: ("skip", "dim"),
 }
-_DETAILS = 5
+_MAX_DETAILS = 5
 
 
 def render(diagnosis: Diagnosis) -> Group:
+    """Returns a row for each check, then the protections that are on and off, and then the verdict."""
     rows = []
     for name, result in diagnosis.checks.items():
         rows.append((Text(*_TAGS[result.outcome]), Text(name, "bold"), plain(result.message)))
-        lines = [plain(detail, "dim") for detail in result.details[:_DETAILS]]
-        if rest := len(result.details[_DETAILS:]):
+        lines = [plain(detail, "dim") for detail in result.details[:_MAX_DETAILS]]
+        if rest := len(result.details[_MAX_DETAILS:]):
             lines.append(Text(f"and {rest:,} more; -o json lists them", "dim"))
         if result.fix:
             lines.append(Text.assemble(("Fix: ", "cyan"), plain(result.fix)))
         rows += [(Text(), Text(), line) for line in lines]
     counts = Counter(result.outcome for result in diagnosis.checks.values())
     words = {Outcome.FAILED: "failed", Outcome.WARNING: "with a warning", Outcome.SKIPPED: "skipped"}
-    tally = ", ".join(f"{counts[each]} {words.get(each, 'passed')}" for each in Outcome if counts[each])
+    tally = ", ".join(
+        f"{counts[outcome]} {words.get(outcome, 'passed')}" for outcome in Outcome if counts[outcome]
+    )
     last_line = Text.assemble(_verdict(diagnosis), f": {tally}.")
     return Group(columns(*rows), Text(), *_summary(diagnosis), last_line)
 

@@ -1,4 +1,4 @@
-"""Finds GPUs that the cluster offers under a name which the settings do not list."""
+"""Finds, for `gpugate doctor`, GPUs that the cluster offers under a name which the settings do not list."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,7 +17,10 @@ _PASSTHROUGH_CLASS = f"vfio.{DRA_DRIVER}"
 def judge_resource_names(
     nodes: Iterable[Json], device_classes: Iterable[Json], kinds: ResourceNames
 ) -> Result:
-    """Takes every node, because one that offers only unknown GPUs does not count as a GPU node."""
+    """Warns of resources and DeviceClasses that look like GPUs, but are missing from `resourceNames`.
+
+    `nodes` are all Nodes, because one that offers only unknown GPUs does not count as a GPU node.
+    """
     nodes_by_resource: dict[str, list[str]] = defaultdict(list)
     for node in nodes:
         for resource, amount in node.get("status", {}).get("capacity", {}).items():

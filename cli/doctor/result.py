@@ -1,4 +1,4 @@
-"""What `gpugate doctor` says. These records are also its JSON, so keys may only be added."""
+"""The results of `gpugate doctor`. These records are also its JSON, so keys may only be added."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -10,7 +10,7 @@ from gpugate.api.record import Record
 
 K = TypeVar("K", bound=Hashable)
 
-REAL_CHECK = "realCheck"  # only this one shows that a GPU can be checked
+REAL_CHECK = "realCheck"  # the only check which shows that a GPU can be checked
 
 
 class Outcome(StrEnum):
@@ -21,6 +21,8 @@ class Outcome(StrEnum):
 
 
 class Result(Record):
+    """The result of one of doctor's checks. A warning or a failure says how to fix it."""
+
     outcome: Outcome
     message: str
     details: tuple[str, ...] = ()
@@ -28,12 +30,16 @@ class Result(Record):
 
 
 class Summary(Record):
+    """Which of gpugate's protections are on and off, and what to do next."""
+
     on: tuple[str, ...] = ()
     off: tuple[str, ...] = ()
     next_step: str = ""
 
 
 class Diagnosis(Record):
+    """The whole output. It is `ok` if no check failed."""
+
     v: Literal[1] = 1
     ok: bool
     checks: dict[str, Result]
@@ -64,6 +70,6 @@ def names_by(pairs: Iterable[tuple[str, K]]) -> dict[K, list[str]]:
     return groups
 
 
-def grouped(troubles: Iterable[tuple[str, str]]) -> list[str]:
-    """Returns one line for all the nodes or pods that have the same trouble."""
-    return [f"{some(names)}: {text}" for text, names in names_by(troubles).items()]
+def grouped(problems: Iterable[tuple[str, str]]) -> list[str]:
+    """Takes the names of nodes or pods, each with a problem, and returns one line for each problem."""
+    return [f"{some(names)}: {text}" for text, names in names_by(problems).items()]

@@ -1,6 +1,6 @@
 """Ends a hold, a window or a roll on all of its nodes, by deleting its GpuMaintenance."""
 
-from cli.holds.find import by_node, named
+from cli.holds.find import by_node, find_maintenance
 from cli.holds.listing import announced_windows
 from cli.holds.repairs import about_repairs
 from cli.requests.collection import GPU_MAINTENANCES
@@ -11,16 +11,16 @@ from gpugate.util.errors import InputError
 
 
 def cancel_hold(api: Api, namespace: str, name: str, *, dry_run: bool) -> None:
-    found = named(api, name)
+    """Deletes the GpuMaintenance, and says what that means for its nodes."""
+    found = find_maintenance(api, name)
     if found is None:
         raise InputError(_why_not_found(api, name))
     consequences = about_repairs(api, namespace, by_node(found))
     GPU_MAINTENANCES.delete(api, found, dry_run=dry_run)
     nodes = some(list(by_node(found))) or "no node"
     say(f"{'Would delete' if dry_run else 'Deleted'} the GpuMaintenance {name}, of {nodes}.")
-    say(
-        "A node that was held only for it returns to service, after a test if it had begun and a GPU is free."
-    )
+    say("A node that was held only for it returns to service.")
+    say("If the node's hold had begun and one of its GPUs is free, the node is tested first.")
     say("A node with a fault stays held. In the mode repair, its repair goes on.")
     for sentence in consequences:
         say(sentence)

@@ -1,25 +1,27 @@
-"""Creates a GpuMaintenance, and reports what the controller makes of it."""
+"""Creates the GpuMaintenance for `gpugate hold`, and reports what the controller does with it."""
 
 import time
 
 import click
 
-from cli.holds import dry_run as preview
 from cli.holds.find import by_node
 from cli.holds.repairs import about_repairs
 from cli.holds.rolls import start_roll
 from cli.requests.collection import CONTROLLER_TIMEOUT, GPU_MAINTENANCES, POLL_INTERVAL
-from cli.requests.live_node import NodeReader
+from cli.requests.live_node import LiveNode, NodeReader
 from cli.views.installation import INSTALL_CRDS
-from cli.views.terminal import say, some
+from cli.views.terminal import counted, say, some
 from gpugate.api.maintenance import MaintenancePhase, MaintenanceSpec, NodeProgress
+from gpugate.api.names import Mode
 from gpugate.api.record import Json
 from gpugate.kube.client import Api
 from gpugate.kube.events import timestamp
 from gpugate.util.errors import GpugateError
-from monitor.controller.node.windows import DRAIN_IS_NEXT
+from monitor.controller.node.facts import Facts
+from monitor.controller.node.fleet import Fleet
+from monitor.controller.node.windows import DRAIN_IS_NEXT, why_ignored
 
-_HELD = (MaintenancePhase.HELD, MaintenancePhase.DRAINING)
+_HELD_PHASES = (MaintenancePhase.HELD, MaintenancePhase.DRAINING)
 
 
 def create_maintenance(api: Api, namespace: str, spec: MaintenanceSpec, *, dry_run: bool) -> None:
@@ -28,6 +30,7 @@ def create_maintenance(api: Api, namespace: str, spec: MaintenanceSpec, *, dry_r
     kind = "window" if spec.start else "hold"
     prefix = f"{'roll' if spec.max_unavailable else kind}-{spec.nodes[0]}"
     if dry_run or spec.max_unavailable:
+        # The API server silently drops a field that an old CRD lacks, which a dry run shows.
         stored = GPU_MAINTENANCES.create(api, prefix, spec, dry_run=True)["spec"]
         if stored.get("maxUnavailable") != spec.max_unavailable:
             raise GpugateError(
@@ -35,7 +38,7 @@ def create_maintenance(api: Api, namespace: str, spec: MaintenanceSpec, *, dry_r
                 f"at once; {INSTALL_CRDS}"
             )
     if dry_run:
-        preview.report(NodeReader(api, namespace), spec, api.now())
+        _report_dry_run(NodeReader(api, namespace), spec, api.now())
     elif spec.max_unavailable:
         start_roll(api, prefix, spec)
     else:
@@ -45,7 +48,7 @@ def create_maintenance(api: Api, namespace: str, spec: MaintenanceSpec, *, dry_r
 
 
 def _report_hold(api: Api, metadata: Json, kind: str, spec: MaintenanceSpec) -> None:
-    """Raises an error unless every node is held, or has its window planned."""
+    """Prints the outcome for each node. Raises an error unless all are held or have their window planned."""
     nodes = spec.nodes or ()
     name = metadata["name"]
     say(f"Created the GpuMaintenance {name}.")
@@ -53,19 +56,26 @@ def _report_hold(api: Api, metadata: Json, kind: str, spec: MaintenanceSpec) -> 
     progress = _wait_for_progress(api, name, metadata["uid"], manual=spec.start is None)
     problems = []
     for node, reached in progress.items():
-        if problem := _problem(node, reached, spec):
+        if problem := _why_not_held(node, reached, spec):
             problems.append(problem)
         else:
-            say(_outcome(node, reached, spec))
+            say(_describe_progress(node, reached, spec))
     if unanswered := [node for node in nodes if node not in progress]:
         problems.append(
             f"the {kind} is recorded, but no controller has taken it yet for {some(unanswered)}: "
             "is one running?"
         )
     if problems:
-        stays = f"The {kind} stays, and takes effect as soon as gpugate can act on it. {cancel} deletes it."
-        ended = not unanswered and all(node.phase is MaintenancePhase.DONE for node in progress.values())
-        raise GpugateError("\n".join(problems if ended else [*problems, stays]))
+        if unanswered or any(node.phase is not MaintenancePhase.DONE for node in progress.values()):
+            problems.append(
+                f"The {kind} stays, and takes effect as soon as gpugate can act on it. {cancel} deletes it."
+            )
+        raise GpugateError("\n".join(problems))
+    _say_how_to_end(spec, cancel)
+
+
+def _say_how_to_end(spec: MaintenanceSpec, cancel: str) -> None:
+    nodes = spec.nodes or ()
     release = f"`gpugate release {nodes[0] if len(nodes) == 1 else 'NODE'}`"
     if spec.start is None:
         click.echo(f"{release} or {cancel} ends the hold.")
@@ -76,9 +86,9 @@ def _report_hold(api: Api, metadata: Json, kind: str, spec: MaintenanceSpec) -> 
 
 
 def _wait_for_progress(api: Api, name: str, uid: str, *, manual: bool) -> dict[str, NodeProgress]:
-    """Returns the progress of each node, or of those that have any when the time is up.
+    """Waits for the controller, and returns the progress of each node that has any by the deadline.
 
-    A manual hold is Planned only until the Node has its taint, so it also waits for that, and for the
+    A manual hold is Planned only until the Node has its taint. So this also waits for the taint, and for the
     controller's first look at a drain.
     """
     deadline = time.monotonic() + CONTROLLER_TIMEOUT
@@ -97,17 +107,18 @@ def _wait_for_progress(api: Api, name: str, uid: str, *, manual: bool) -> dict[s
         time.sleep(POLL_INTERVAL)
 
 
-def _problem(node: str, progress: NodeProgress, spec: MaintenanceSpec) -> str:
-    if progress.phase in _HELD or (progress.phase is MaintenancePhase.PLANNED and spec.start):
+def _why_not_held(node: str, progress: NodeProgress, spec: MaintenanceSpec) -> str:
+    """Says why the node is neither held nor planned to be. Returns an empty string if it is."""
+    if progress.phase in _HELD_PHASES or (progress.phase is MaintenancePhase.PLANNED and spec.start):
         return ""
     if progress.phase is MaintenancePhase.DONE:
-        return f"it has already ended for {node}"
+        return f"the GpuMaintenance has already ended for {node}"
     if spec.start:
         return f"the window is recorded, but {node} will not be held for it: {progress.message}"
     return f"the hold is recorded, but {node} still takes work: {progress.message}"
 
 
-def _outcome(node: str, progress: NodeProgress, spec: MaintenanceSpec) -> str:
+def _describe_progress(node: str, progress: NodeProgress, spec: MaintenanceSpec) -> str:
     until = f" until {timestamp(spec.end.timestamp())}" if spec.end else ""
     if spec.start is None and spec.drain:
         more = f" `gpugate why {node}` says more." if " waits for " in progress.message else ""
@@ -115,6 +126,31 @@ def _outcome(node: str, progress: NodeProgress, spec: MaintenanceSpec) -> str:
     if spec.start is None:
         return f"{node} is held{until}."
     drain = ", with a drain" if spec.drain else ""
-    held = " It is already held for that." if progress.phase in _HELD else ""
+    held = " It is already held for that." if progress.phase in _HELD_PHASES else ""
     planned = f"{node}: maintenance is planned at {timestamp(spec.start.timestamp())}{until}{drain}.{held}"
     return f"{planned} {progress.message[:1].upper()}{progress.message[1:]}."
+
+
+def _report_dry_run(reader: NodeReader, spec: MaintenanceSpec, now: float) -> None:
+    """Says what the new GpuMaintenance would do to each node."""
+    nodes = spec.nodes or ()
+    for name in nodes:
+        say(f"{name} {_describe_dry_run(reader.read(name), spec, now)}.")
+    pace = f", {spec.max_unavailable} at a time and idle ones first" if spec.max_unavailable else ""
+    start = f", from {timestamp(spec.start.timestamp())}" if spec.start else ""
+    end = f", until {timestamp(spec.end.timestamp())}" if spec.end else ""
+    say(f"Would create a GpuMaintenance of {counted(len(nodes), 'node')}{pace}{start}{end}.")
+    if not reader.knows_settings:
+        say("gpugate's settings cannot be read, so this assumes the mode block. Does -n name its namespace?")
+
+
+def _describe_dry_run(live: LiveNode, spec: MaintenanceSpec, now: float) -> str:
+    """Returns the rest of a sentence that begins with the node's name."""
+    facts = Facts(live.view, live.view.spec, Fleet(live.settings), live.settings, now)
+    if why := why_ignored(facts):
+        return f"would not be held, as {why}"
+    is_window = spec.start is not None and not spec.max_unavailable
+    drains = spec.drain or (is_window and facts.mode.allows(Mode.DRAIN))
+    turn = " in its turn" if spec.max_unavailable else ""
+    state = f". It is {live.view.spec.state} now" if live.view.spec.incident else ""
+    return f"would be held{' and drained' if drains else ''}{turn}{state}"

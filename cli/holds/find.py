@@ -1,4 +1,7 @@
-"""Finds holds and windows in the API, so that one that the controller has not yet seen counts too."""
+"""Finds GpuMaintenances for the commands.
+
+It reads them from the API, and not from the GpuNodes, so that one counts before the controller has seen it.
+"""
 
 import re
 from collections.abc import Iterable
@@ -14,11 +17,13 @@ from monitor.controller.cache.snapshot import NodeMaintenance
 _OBJECT_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
-def named(api: Api, name: str) -> Json | None:
+def find_maintenance(api: Api, name: str) -> Json | None:
+    """Returns the GpuMaintenance, or None. Text that cannot be a name never becomes part of a URL."""
     return GPU_MAINTENANCES.find(api, name) if _OBJECT_NAME.fullmatch(name) else None
 
 
 def read_whole(obj: Json) -> Maintenance:
+    """Parses a GpuMaintenance. Unlike `by_node`, it raises an error if a part cannot be read."""
     try:
         return Maintenance.read(obj)
     except ValueError as error:
@@ -34,6 +39,7 @@ def by_node(obj: Json) -> dict[str, NodeMaintenance]:
 
 
 def all_maintenances(api: Api) -> list[NodeMaintenance]:
+    """Returns one entry for each node of each GpuMaintenance."""
     return [entry for obj in GPU_MAINTENANCES.items(api) for entry in by_node(obj).values()]
 
 

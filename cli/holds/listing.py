@@ -1,4 +1,7 @@
-"""What `gpugate hold --list` says. These records are also its JSON, so keys may only be added."""
+"""Builds and prints the list of `gpugate hold --list`.
+
+These records are also its JSON, so keys may only be added.
+"""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -8,7 +11,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from cli.holds.find import by_node
-from cli.holds.rolls import summary
+from cli.holds.rolls import describe_roll
 from cli.requests.collection import GPU_MAINTENANCES
 from cli.views.terminal import columns, plain
 from gpugate.api.gpunode import GpuNodeSpec
@@ -41,6 +44,8 @@ class Hold(Record):
 
 
 class RollSummary(Record):
+    """The progress of one rolling maintenance."""
+
     name: str
     phase: str
     message: str  # a whole sentence
@@ -51,10 +56,12 @@ class RollSummary(Record):
 
 
 class HoldList(Record):
+    """The whole output of `gpugate hold --list`."""
+
     v: Literal[1] = 1
     holds: tuple[Hold, ...]  # manual holds first, then by their start
     rolls: tuple[RollSummary, ...] = ()
-    problems: tuple[str, ...] = ()  # of the selectors of holds and windows
+    problems: tuple[str, ...] = ()  # such as a selector that matches no node
 
 
 def list_holds(api: Api, nodes: Collection[str]) -> HoldList:
@@ -62,13 +69,13 @@ def list_holds(api: Api, nodes: Collection[str]) -> HoldList:
     found, rolls, problems = announced_windows(api), [], []
     for obj in GPU_MAINTENANCES.items(api):
         parts = by_node(obj)
-        found += map(of_maintenance, parts.values())
+        found += map(_maintenance_as_hold, parts.values())
         if nodes and parts.keys().isdisjoint(nodes):
             continue
         with suppress(ValueError):  # its nodes' rows say that it cannot be read
             whole = Maintenance.read(obj)
             if whole.spec.max_unavailable:
-                rolls.append(_of_roll(whole))
+                rolls.append(_summarise_roll(whole))
             elif whole.status.message:
                 problems.append(f"{whole.name}: {whole.status.message}")
     if nodes:
@@ -77,12 +84,12 @@ def list_holds(api: Api, nodes: Collection[str]) -> HoldList:
     return HoldList(holds=tuple(holds), rolls=tuple(rolls), problems=tuple(problems))
 
 
-def _of_roll(maintenance: Maintenance) -> RollSummary:
+def _summarise_roll(maintenance: Maintenance) -> RollSummary:
     roll, nodes = maintenance.status.roll, maintenance.by_node()
     return RollSummary(
         name=maintenance.name,
         phase=roll.phase if roll else _PENDING,
-        message=summary(maintenance),
+        message=describe_roll(maintenance),
         max_unavailable=maintenance.spec.max_unavailable or 0,
         nodes=len(nodes),
         done=sum(turn.ended is not None for node, turn in maintenance.turns.items() if node in nodes),
@@ -90,7 +97,7 @@ def _of_roll(maintenance: Maintenance) -> RollSummary:
     )
 
 
-def of_maintenance(entry: NodeMaintenance) -> Hold:
+def _maintenance_as_hold(entry: NodeMaintenance) -> Hold:
     kind: Literal["hold", "window"] = "hold" if entry.start is None else "window"
     return Hold(
         name=entry.name,
@@ -116,6 +123,7 @@ def announced_windows(api: Api) -> list[Hold]:
 
 
 def of_cloud(node: str, window: Window, spec: GpuNodeSpec) -> Hold:
+    """Returns the entry for a cloud's window. It has no status, so the node's record gives its phase."""
     incident = spec.incident
     if window.over:
         phase = MaintenancePhase.DONE

@@ -15,13 +15,15 @@ _MAY_HAVE_A_FAULT = {"labelSelector": f"{HELD_LABEL},{HELD_LABEL}!={State.MAINTE
 
 
 def about_repairs(api: Api, namespace: str, nodes: Collection[str]) -> list[str]:
-    """Returns a sentence for each node that has such a repair. One that cannot be read is left out."""
+    """Returns a sentence for each node whose repair a hold affects. Unreadable nodes are left out."""
     held: list[str] = []
     with suppress(GpugateError):
         held = [node["metadata"]["name"] for node in api.items(NODES, _MAY_HAVE_A_FAULT)]
-    if not (names := sorted(set(held).intersection(nodes))):
+    names = sorted(set(held).intersection(nodes))
+    if not names:
         return []
-    reader, now, sentences = NodeReader(api, namespace), api.now(), []
+    reader, now = NodeReader(api, namespace), api.now()
+    sentences = []
     for name in names:
         with suppress(GpugateError):
             live = reader.read(name)
@@ -30,6 +32,7 @@ def about_repairs(api: Api, namespace: str, nodes: Collection[str]) -> list[str]
 
 
 def about_repair(ctx: Context) -> str:
+    """Says what a manual hold means for the node's repair. Returns an empty string if nothing."""
     name = ctx.node.name
     if attempts.has_deleted_node(ctx):
         return f"gpugate has already deleted the Node {name}. Its machine goes away, with or without a hold."

@@ -1,8 +1,8 @@
-"""Starts a roll, follows it, and lets one that has stopped go on."""
+"""Starts a rolling maintenance, follows its progress, and continues one that has stopped."""
 
 import time
 
-from cli.holds.find import named, read_whole
+from cli.holds.find import find_maintenance, read_whole
 from cli.requests.collection import CONTROLLER_TIMEOUT, GPU_MAINTENANCES, POLL_INTERVAL
 from cli.views.terminal import counted, say, some
 from gpugate.api.maintenance import MaintenancePhase, MaintenanceSpec, RollPhase
@@ -15,8 +15,8 @@ from monitor.controller.cache.read_operators import Maintenance
 _FOLLOW_INTERVAL = 1.0
 
 
-def summary(maintenance: Maintenance) -> str:
-    """Says in one line how a roll stands."""
+def describe_roll(maintenance: Maintenance) -> str:
+    """Says in one line how far a roll has got."""
     status = maintenance.status
     if status.roll is None:
         return f"{maintenance.name} is Pending: no controller has taken it yet."
@@ -25,19 +25,24 @@ def summary(maintenance: Maintenance) -> str:
 
 
 def start_roll(api: Api, name_prefix: str, spec: MaintenanceSpec) -> None:
-    """Raises an error unless the controller takes the roll, and can hold every node."""
+    """Creates the roll. Raises an error unless the controller takes it, and can hold every node."""
     created = GPU_MAINTENANCES.create(api, name_prefix, spec)
     name = created["metadata"]["name"]
     say(f"Created the GpuMaintenance {name}.")
     deadline = time.monotonic() + CONTROLLER_TIMEOUT
-    while (roll := _read_again(api, created)).status.roll is None and time.monotonic() < deadline:
+    roll = _read_again(api, created)
+    while roll.status.roll is None and time.monotonic() < deadline:
         time.sleep(POLL_INTERVAL)
-    stays = f"The roll stays, and goes on as far as it can. `gpugate hold --cancel {name}` deletes it."
+        roll = _read_again(api, created)
+    stays = (
+        "The rolling maintenance stays, and goes on as far as it can. "
+        f"`gpugate hold --cancel {name}` deletes it."
+    )
     if roll.status.roll is None:
         raise GpugateError(
-            f"the roll is recorded, but no controller has taken it yet: is one running?\n{stays}"
+            f"the GpuMaintenance is recorded, but no controller has taken it yet: is one running?\n{stays}"
         )
-    say(summary(roll))
+    say(describe_roll(roll))
     say("When a node is Drained, do the work on it. Then reboot it, or run `gpugate release NODE`.")
     say(f"`gpugate hold --follow {name}` shows the progress. `gpugate hold --cancel {name}` ends it.")
     ignored = [
@@ -51,65 +56,76 @@ def start_roll(api: Api, name_prefix: str, spec: MaintenanceSpec) -> None:
 
 def follow_roll(api: Api, name: str) -> None:
     """Prints each change until the roll is complete. Raises an error if it stops, expires or is deleted."""
-    obj = _named_roll(api, name)
-    shown: dict[str, str] = {}
+    obj = _require_roll(api, name)
+    shown: set[str] = set()
     while True:
         maintenance = _read_again(api, obj)
-        lines = {
-            node: f"{node} is {part.progress.phase}: {part.progress.message}."
-            for node, part in maintenance.by_node().items()
-            if part.progress and not part.awaits_turn
-        }
-        lines[""] = summary(maintenance)
-        phase = maintenance.status.roll and maintenance.status.roll.phase
-        failure = lines.pop("") if phase in (RollPhase.STOPPED, RollPhase.EXPIRED) else ""
-        for key, line in lines.items():
-            if shown.get(key) != line:
+        phase = maintenance.status.roll.phase if maintenance.status.roll else None
+        has_failed = phase in (RollPhase.STOPPED, RollPhase.EXPIRED)
+        lines = [
+            f"{node} is {entry.progress.phase}: {entry.progress.message}."
+            for node, entry in maintenance.by_node().items()
+            if entry.progress and not entry.awaits_turn
+        ]
+        if not has_failed:
+            lines.append(describe_roll(maintenance))
+        for line in lines:
+            if line not in shown:
                 say(line)
-        if failure:
-            raise GpugateError(failure)
+        if has_failed:
+            raise GpugateError(describe_roll(maintenance))
         if phase is RollPhase.COMPLETE:
             return
-        shown = lines
+        shown = set(lines)
         time.sleep(_FOLLOW_INTERVAL)
 
 
 def continue_roll(api: Api, name: str, *, dry_run: bool) -> None:
-    """Adds the nodes that have stopped a roll to its `skip`. One that has a fault stays held for that."""
-    obj = _named_roll(api, name)
+    """Adds the nodes that have stopped a roll to its `skip`. A faulty node stays held for its fault."""
+    obj = _require_roll(api, name)
     maintenance = read_whole(obj)
     roll, skipped = maintenance.status.roll, maintenance.spec.skip or ()
     if not (roll and roll.stopped_by):
-        raise GpugateError(f"no node has stopped the roll. {summary(maintenance)}")
+        raise GpugateError(f"no node has stopped the rolling maintenance. {describe_roll(maintenance)}")
     nodes = roll.stopped_by
     skip = list(dict.fromkeys([*skipped, *nodes]))
     GPU_MAINTENANCES.patch(api, obj, {"spec": {"skip": skip}}, dry_run=dry_run)
     say(
         f"{name} {'would go' if dry_run else 'goes'} on without {counted(len(nodes), 'node')}: {some(nodes)}."
     )
-    say("A node that has a fault stays held for it, and no longer counts against --max-unavailable.")
+    say("A node that has a fault stays held, and no longer counts against --max-unavailable.")
     if obj["metadata"].get("labels", {}).get(MANAGED_BY_LABEL) != MANAGED_BY:
         say(f"`gpugate hold` did not create it. If it is in Git, set `skip: [{', '.join(skip)}]` there too.")
-    if dry_run:
-        return
-    # So that a `--follow` which comes next does not find the roll still stopped by these nodes.
+    if not dry_run:
+        _wait_until_skipped(api, obj, set(nodes))
+
+
+def _wait_until_skipped(api: Api, obj: Json, nodes: set[str]) -> None:
+    """Waits until these nodes no longer stop the roll, so that a `--follow` that comes next can succeed."""
     deadline = time.monotonic() + CONTROLLER_TIMEOUT
-    while (roll := _read_again(api, obj).status.roll) and set(roll.stopped_by) & set(nodes):
+    while True:
+        roll = _read_again(api, obj).status.roll
+        if roll is None or nodes.isdisjoint(roll.stopped_by):
+            return
         if time.monotonic() >= deadline:
-            raise GpugateError("that is recorded, but no controller has taken it yet: is one running?")
+            raise GpugateError("the change is recorded, but no controller has taken it yet: is one running?")
         time.sleep(POLL_INTERVAL)
 
 
-def _named_roll(api: Api, name: str) -> Json:
-    found = named(api, name)
+def _require_roll(api: Api, name: str) -> Json:
+    found = find_maintenance(api, name)
     if found is None:
         raise InputError(f"there is no GpuMaintenance {name[:80]!r}; `gpugate hold --list` shows their names")
     if "maxUnavailable" not in found["spec"]:
-        raise InputError(f"{name} is not a roll, as it has no maxUnavailable; `gpugate hold --list` shows it")
+        raise InputError(
+            f"{name} is not a rolling maintenance, as it has no maxUnavailable; "
+            "`gpugate hold --list` shows it"
+        )
     return found
 
 
 def _read_again(api: Api, obj: Json) -> Maintenance:
+    """Reads this very object again. A later one with the same name counts as its deletion."""
     name = obj["metadata"]["name"]
     found = GPU_MAINTENANCES.find(api, name)
     if found is None or found["metadata"]["uid"] != obj["metadata"]["uid"]:

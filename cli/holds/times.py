@@ -9,12 +9,13 @@ from gpugate.kube.announcements import read_time
 from gpugate.kube.events import timestamp
 from gpugate.util.errors import InputError
 
-_JUST_NOW, _A_YEAR = 60, 366 * 86400
+_START_TOLERANCE = 60  # a start may be this many seconds in the past
+_A_YEAR = 366 * 86400
 
 
 def read_period(at: str | None, until: str | None, now: float) -> tuple[datetime | None, datetime | None]:
     """Returns the start and the end. A duration such as `+3h` counts from now, in either option."""
-    start = None if at is None else _read_option("--at", at, now, earliest=now - _JUST_NOW)
+    start = None if at is None else _read_option("--at", at, now, earliest=now - _START_TOLERANCE)
     end = None if until is None else _read_option("--until", until, now, earliest=now)
     if start and end and end <= start:
         raise InputError(
@@ -25,6 +26,7 @@ def read_period(at: str | None, until: str | None, now: float) -> tuple[datetime
 
 
 def _read_option(option: str, text: str, now: float, *, earliest: float) -> datetime:
+    """Parses a time or a duration. Raises an error unless it is after `earliest` and within a year."""
     time = read_time(text[:100])
     if text.startswith("+"):
         with suppress(ValueError):

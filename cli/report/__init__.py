@@ -1,1 +1,1 @@
-"""`gpugate report`: the evidence for a ticket with the vendor."""
+"""What `gpugate report` does: it fetches a node's evidence, removes tenants' data, and writes a summary."""

@@ -1,4 +1,4 @@
-"""Gets the evidence from a node's disk, through its agent's pod."""
+"""Fetches the evidence from a node's disk for `gpugate report`, by an exec into the agent's pod."""
 
 import io
 import re
@@ -15,14 +15,14 @@ from gpugate.util.text import printable
 from monitor.repair.evidence import KEPT, MAX_MIB
 
 _COMMAND = ["gpugate", "evidence", "--values=/etc/gpugate/values.yaml", "--host-root=/host"]
-_SECONDS = 180
-_MOST_TEXT = 8 * MAX_MIB << 20
-_MOST_FILES = 4 * (KEPT + 1)
-_NAME = re.compile(r"\w[\w-]{0,120}/\w[\w.-]{0,60}")
+_EXEC_TIMEOUT = 180
+_MAX_TEXT_BYTES = 8 * MAX_MIB << 20
+_MAX_FILES = 4 * (KEPT + 1)
+_ALLOWED_NAME = re.compile(r"\w[\w-]{0,120}/\w[\w.-]{0,60}")
 
 
 def fetch(api: Api, namespace: str, node: str, kubeconfig: str | None, context: str | None) -> dict[str, str]:
-    """Returns, by name, what a vendor may get of each file."""
+    """Returns the node's files by name, each with only the parts that a vendor may get."""
     query = {
         "labelSelector": "app.kubernetes.io/component=agent",
         "fieldSelector": f"spec.nodeName={node},status.phase=Running",
@@ -33,7 +33,7 @@ def fetch(api: Api, namespace: str, node: str, kubeconfig: str | None, context: 
     try:
         config = Kubeconfig(kubeconfig_path(kubeconfig), context)
         return dict(
-            unpack(read_output(config, namespace, pod["metadata"]["name"], _COMMAND, seconds=_SECONDS))
+            unpack(read_output(config, namespace, pod["metadata"]["name"], _COMMAND, seconds=_EXEC_TIMEOUT))
         )
     except Exception as error:  # a damaged archive raises errors of many kinds
         denied = isinstance(error, ApiError) and error.denied
@@ -42,24 +42,31 @@ def fetch(api: Api, namespace: str, node: str, kubeconfig: str | None, context: 
 
 
 def unpack(data: bytes) -> Iterator[tuple[str, str]]:
-    """A node can send anything. A report that was cut short gives what it has."""
+    """Yields the name and the cleaned text of each file in the agent's archive.
+
+    A node can send anything, so the names, number and sizes of files are limited. A bug report that was cut
+    short gives the text that it has.
+    """
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-        for entry, _ in zip(archive, range(_MOST_FILES), strict=False):
-            if entry.isfile() and _NAME.fullmatch(entry.name) and (file := archive.extractfile(entry)):
-                content = file.read(_MOST_TEXT)
-                text = _gunzipped(content) if entry.name.endswith(".gz") else content
-                name = entry.name.removesuffix(".gz")
-                if text and (kept := for_vendor(name.partition("/")[2], text.decode(errors="replace"))):
-                    yield name, kept
+        for entry, _ in zip(archive, range(_MAX_FILES), strict=False):
+            if not (entry.isfile() and _ALLOWED_NAME.fullmatch(entry.name)):
+                continue
+            file = archive.extractfile(entry)
+            content = file.read(_MAX_TEXT_BYTES) if file else b""
+            if entry.name.endswith(".gz"):
+                content = _gunzipped(content)
+            name = entry.name.removesuffix(".gz")
+            if content and (kept := for_vendor(name.partition("/")[2], content.decode(errors="replace"))):
+                yield name, kept
 
 
 def _gunzipped(data: bytes) -> bytes:
-    """NVIDIA's script appends a gzip member for each of its sections."""
+    """Decompresses as much as is intact. NVIDIA's script appends one gzip member for each section."""
     text = bytearray()
-    while data and len(text) < _MOST_TEXT:
+    while data and len(text) < _MAX_TEXT_BYTES:
         member = zlib.decompressobj(wbits=31)
         try:
-            text += member.decompress(data, _MOST_TEXT - len(text))
+            text += member.decompress(data, _MAX_TEXT_BYTES - len(text))
         except zlib.error:
             break
         data = member.unused_data

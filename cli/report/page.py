@@ -1,4 +1,7 @@
-"""The page for the ticket. It is plain text, and has no pod's or namespace's name."""
+"""Writes the summary that `gpugate report` prints for a vendor's ticket.
+
+It is plain text, and never names a pod or a namespace.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,57 +19,76 @@ from gpugate.util.text import printable
 
 
 def page(subject: Subject, report: Report, files: Sequence[str], missing: Sequence[str], now: float) -> str:
-    episodes = [pair for pair in subject.episodes() if _is_of_interest(pair[1])]
-    faults = [(fault.code, gpu) for _, e in episodes for fault in e.faults for gpu in fault.gpus]
-    faults += [(finding.code, finding.part.uuid or "") for finding in report.findings]
-    met = {(gpu, CRITERIA[code]) for code, gpu in faults if code in CRITERIA and gpu in subject.parts}
-    named = {gpu for _, gpu in faults}
-    parts = [gpu for gpu in subject.parts if gpu in named] or list(subject.parts)
-    lines = [
-        f"GPU fault report for {subject.name}, written {timestamp(now)}",
-        *("", "Parts"),
-        *(line for gpu in parts for line in _part(subject, report, gpu)),
-        *("", "NVIDIA's criteria for a return"),
-        *(f"  {subject.parts[gpu]} is an RMA candidate: {criterion}." for gpu, criterion in sorted(met)),
-        *(
-            f"  gpugate has not seen that {criterion}."
-            for criterion in sorted(set(CRITERIA.values()) - {why for _, why in met})
-        ),
-        "  Only NVIDIA's Field Diagnostic decides on a return. gpugate has not run it.",
-        *("", "What happened, and what was tried"),
-        *([line for pair in episodes for line in _episode(subject, *pair)] or ["  No fault is on record."]),
-        *("", "Attached"),
-        *(f"  {name}" for name in files),
-        *(f"  Missing: {why}." for why in missing),
-    ]
+    """Returns the summary. `report` is the agent's latest, and `files` names what the archive holds."""
+    episodes = [(node, episode) for node, episode in subject.episodes() if _is_of_interest(episode)]
+    faults = _codes_and_gpus([episode for _, episode in episodes], report)
+    events = [line for node, episode in episodes for line in _episode_lines(subject, node, episode)]
+    sections = {
+        "Parts": _parts_section(subject, report, faults),
+        "NVIDIA's criteria for a return": _criteria_section(subject, faults),
+        "What happened, and what was tried": events or ["  No fault is on record."],
+        "Attached": [*(f"  {name}" for name in files), *(f"  Missing: {why}." for why in missing)],
+    }
+    lines = [f"GPU fault report for {subject.name}, written {timestamp(now)}"]
+    for title, section in sections.items():
+        lines += ["", title, *section]
     return "".join(f"{printable(line)}\n" for line in lines)
 
 
+def _codes_and_gpus(episodes: Sequence[Episode], report: Report) -> list[tuple[str, str]]:
+    """Returns the code and the GPU's UUID of each past and present fault."""
+    past = [(fault.code, gpu) for episode in episodes for fault in episode.faults for gpu in fault.gpus]
+    present = [(finding.code, finding.part.uuid or "") for finding in report.findings]
+    return past + present
+
+
+def _parts_section(subject: Subject, report: Report, faults: Sequence[tuple[str, str]]) -> list[str]:
+    """Describes the GPUs that had a fault, or all of the subject's GPUs if no fault names one."""
+    faulty = {gpu for _, gpu in faults}
+    gpus = [gpu for gpu in subject.parts if gpu in faulty] or list(subject.parts)
+    return [line for gpu in gpus for line in _gpu_lines(subject, report, gpu)]
+
+
+def _criteria_section(subject: Subject, faults: Sequence[tuple[str, str]]) -> list[str]:
+    """Says which of NVIDIA's criteria for a return (an RMA) are met, and which are not."""
+    met = {(gpu, CRITERIA[code]) for code, gpu in faults if code in CRITERIA and gpu in subject.parts}
+    not_met = set(CRITERIA.values()) - {criterion for _, criterion in met}
+    return [
+        *(f"  {subject.parts[gpu]} is an RMA candidate: {criterion}." for gpu, criterion in sorted(met)),
+        *(f"  gpugate has not seen that {criterion}." for criterion in sorted(not_met)),
+        "  Only NVIDIA's Field Diagnostic decides on a return. gpugate has not run it.",
+    ]
+
+
 def _is_of_interest(episode: Episode) -> bool:
+    """Says whether an incident had a fault. Planned maintenance counts only if it meets a criterion."""
     planned = episode.nature is Nature.PLANNED
     return any(fault.code in CRITERIA or not planned for fault in episode.faults)
 
 
-def _part(subject: Subject, report: Report, uuid: str) -> Iterator[str]:
+def _gpu_lines(subject: Subject, report: Report, uuid: str) -> Iterator[str]:
+    """Yields a GPU's model and numbers, where it is now, and the nodes that it has been in."""
     here = next((gpu for gpu in report.gpus if gpu.uuid == uuid), None)
     stays = [(node, stay) for node, stay in subject.stays() if stay.uuid == uuid]
     model = here.model if here else next((subject.histories[node].model for node, _ in stays), "")
     serial = subject.parts[uuid]
-    yield f"  {model or 'GPU'}, " + (f"serial {serial}, " if serial != uuid else "no serial number, ") + uuid
+    serial_words = f"serial {serial}" if serial != uuid else "no serial number"
+    yield f"  {model or 'GPU'}, {serial_words}, {uuid}"
     if here:
         yield f"    now in {subject.node} at PCI {here.pci}, driver {report.driver_version}"
-    for node, stay in stays if len(stays) > 1 or not here else ():
-        yield f"    seen in {node} from {timestamp(stay.since)}" + (
-            f" to {timestamp(stay.until)}" if stay.until else ""
-        )
+    if len(stays) > 1 or not here:
+        for node, stay in stays:
+            until = f" to {timestamp(stay.until)}" if stay.until else ""
+            yield f"    seen in {node} from {timestamp(stay.since)}{until}"
 
 
-def _episode(subject: Subject, node: str, episode: Episode) -> Iterator[str]:
+def _episode_lines(subject: Subject, node: str, episode: Episode) -> Iterator[str]:
+    """Yields one incident, with its faults and its repairs."""
     driver = episode.driver or "not known"
     yield f"  {timestamp(episode.start)} on {node}, driver {driver}: {describe(subject, episode)}"
     for fault in episode.faults:
         part = subject.name_gpus(fault.gpus) or fault.pci or "the node"
-        message, evidence = _words_for(fault)
+        message, evidence = _message_and_evidence(fault)
         yield f"    {timestamp(fault.at)} {part}: {message}"
         if evidence:
             yield f"      {evidence}"
@@ -75,7 +97,7 @@ def _episode(subject: Subject, node: str, episode: Episode) -> Iterator[str]:
         yield f"    {timestamp(repair.at)} {repair.repair}{target}"
 
 
-def _words_for(fault: PastFault) -> tuple[str, str]:
+def _message_and_evidence(fault: PastFault) -> tuple[str, str]:
     """Returns a fault's message and evidence if gpugate worded them, and otherwise only its name.
 
     Another tool's condition and a custom check can say anything, such as which pod was on the GPU.
@@ -89,5 +111,5 @@ def _words_for(fault: PastFault) -> tuple[str, str]:
 
 
 def _is_built_in(check: PastFault) -> bool:
-    """A history keeps a failed check's name only in its message."""
+    """Says whether a failed check is one of gpugate's. The history has its name only in the message."""
     return any(check.message.startswith(str(FailedCheck(check=name)) + ":") for name in BUILT_IN)

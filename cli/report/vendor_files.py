@@ -1,4 +1,4 @@
-"""Keeps, of each file from a node, only the parts that are known to say nothing of tenants."""
+"""Cleans the files of `gpugate report`. It keeps only the parts that are known to say nothing of tenants."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from gpugate.hardware.privacy import REMOVED, driver_lines, without_processes
 from monitor.repair.evidence import BUG_REPORT, KERNEL_LOG, QUERY
 
 # nvidia-bug-report.sh begins each section with this line, and then names a file or a command.
-_RULE = "_" * 44
+_SECTION_START = "_" * 44
 _HARDWARE_FILES = (
     r"/proc/(?:cpuinfo|interrupts|meminfo|buddyinfo|modules|version|iomem|mtrr)",
     r"/proc/driver/nvidia/(?:version|params|registry|gpus/[\w:.]+/(?:information|power))",
@@ -29,7 +29,7 @@ _AFTER_PROCESSES = re.compile(r" {4}[A-Z][\w ]*(?::.*)?|GPU [0-9A-Fa-f:.]+")
 
 
 def for_vendor(name: str, text: str) -> str | None:
-    """Returns what may leave the site of one file, or None for a file that gpugate did not capture."""
+    """Returns the part of a file that may leave the site, or None for a file that gpugate did not capture."""
     readers: dict[str, Callable[[str], Iterator[str]]] = {
         KERNEL_LOG: driver_lines,  # an earlier release captured more than the drivers' lines
         QUERY: _query_lines,
@@ -51,12 +51,12 @@ def _query_lines(text: str) -> Iterator[str]:
 
 
 def _bug_report_lines(text: str) -> Iterator[str]:
-    """Yields the sections about hardware. Any other loses its title too, which can name a user's folder."""
-    for section in f"\n{text}".split(f"\n{_RULE}\n"):
+    """Yields the sections about hardware. Any other also loses its title, which can name a user's folder."""
+    for section in f"\n{text}".split(f"\n{_SECTION_START}\n"):
         title, _, body = section.strip().partition("\n")
         if not title:
             continue
-        yield from (_RULE, "")
+        yield from (_SECTION_START, "")
         if title in _KERNEL_MESSAGES:
             yield title
             yield from driver_lines(body)

@@ -1,1 +1,1 @@
-"""What the commands that create a GpuRequest or a GpuMaintenance share."""
+"""Shared code of the commands that ask the controller for something, such as `release` and `hold`."""

@@ -1,4 +1,4 @@
-"""Reads and writes GpuRequests and GpuMaintenances, and explains a missing right or a missing CRD."""
+"""Reads and writes GpuRequests and GpuMaintenances for the commands, and explains a missing CRD."""
 
 import re
 from collections.abc import Callable
@@ -13,15 +13,17 @@ from gpugate.util.errors import GpugateError
 
 T = TypeVar("T")
 
-CONTROLLER_TIMEOUT = 30.0
+CONTROLLER_TIMEOUT = 30.0  # how many seconds a command waits for the controller to react
 POLL_INTERVAL = 0.1
 _NOT_FOUND = 404
 _DRY_RUN: Query = {"dryRun": "All"}
-_NAME_PREFIX_LENGTH = 48
+_MAX_PREFIX_LENGTH = 48
 
 
 @dataclass(frozen=True)
 class Collection:
+    """All objects of one of gpugate's kinds."""
+
     kind: str
     path: str
 
@@ -30,7 +32,7 @@ class Collection:
 
         In a dry run, the API server checks the object and the caller's rights, and stores nothing.
         """
-        prefix = re.sub(r"[^a-z0-9]+", "-", name_prefix.lower())[:_NAME_PREFIX_LENGTH].strip("-")
+        prefix = re.sub(r"[^a-z0-9]+", "-", name_prefix.lower())[:_MAX_PREFIX_LENGTH].strip("-")
         body = {
             "apiVersion": names.API_VERSION,
             "kind": self.kind,
@@ -62,6 +64,7 @@ class Collection:
         self._call(lambda: api.delete(f"{self.path}/{metadata['name']}", options))
 
     def _call(self, call: Callable[[], T]) -> T:
+        """Makes a request, and turns a 404 into an error that says how to install the CRD."""
         resource = f"{self.path.rpartition('/')[2]}.{names.GROUP}"
         try:
             return call()

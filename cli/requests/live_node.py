@@ -1,4 +1,4 @@
-"""Reads a node as the operator sees it now, with the controller's own readers."""
+"""Reads a node's present state for a command, with the same code as the controller."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,8 @@ from monitor.controller.cache.snapshot import NodeSnapshot
 
 @dataclass(frozen=True)
 class LiveNode:
+    """A node as it is now, and the settings by which it was read."""
+
     view: NodeSnapshot
     settings: Settings
 
@@ -26,15 +28,19 @@ class LiveNode:
     def require_known_version(self) -> None:
         """Raises an error if a newer release wrote the node's record, so the controller leaves it alone."""
         if self.view.damage and self.view.damage.newer:
-            raise GpugateError(f"{self.name} takes no request from this release: {self.view.damage.problem}")
+            raise GpugateError(
+                f"{self.name} accepts no request from this release of gpugate: {self.view.damage.problem}"
+            )
 
 
 class NodeReader:
+    """Reads nodes by the installed settings, or by inferred ones if those cannot be read."""
+
     def __init__(self, api: Api, namespace: str) -> None:
         self._api = api
         try:
             self._settings = if_allowed(lambda: installed_settings(api, namespace))
-        except GpugateError:  # they are in another namespace, or this release cannot read them
+        except GpugateError:  # the settings are in another namespace, or this release cannot read them
             self._settings = None
 
     @property
@@ -42,6 +48,7 @@ class NodeReader:
         return self._settings is not None
 
     def read(self, name: str) -> LiveNode:
+        """Reads a Node and its GpuNode. A GpuNode of an earlier Node with the same name is ignored."""
         gpunode = pauses.get_gpunode(self._api, name)
         found = self._api.find(f"{NODES}/{name}")
         if found is None:

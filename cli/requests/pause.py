@@ -1,7 +1,6 @@
-"""What `gpugate pause` and `gpugate resume` share."""
+"""Sets and ends pauses, for `gpugate pause` and `gpugate resume`."""
 
-from cli.requests.failures import Failures
-from cli.requests.targets import Targets
+from cli.requests.targets import Failures, Targets
 from cli.views.terminal import say
 from gpugate.kube.client import Api
 from monitor.controller import pauses
@@ -12,12 +11,12 @@ def set_pauses(
 ) -> bool:
     """Pauses or resumes the nodes, or the whole fleet if there are none. Says whether anything changed."""
     nodes = targets.resolve(api)
-    order, failures = pauses.new_action(api, reason), Failures()
+    signature, failures = pauses.new_action(api, reason), Failures()
 
     def set_one(node: str | None) -> bool:
         changed = pauses.is_paused(api, namespace, node) != paused
         if changed:
-            pauses.set_pause(api, namespace, node, order, paused=paused, dry_run=dry_run)
+            pauses.set_pause(api, namespace, node, signature, paused=paused, dry_run=dry_run)
             outcome = f"{'would be' if dry_run else 'is'} {'paused' if paused else 'resumed'}"
         elif paused:
             outcome = "is already paused"
@@ -31,6 +30,7 @@ def set_pauses(
     any_changed = False
     for node in nodes:
         with failures.of(node):
-            any_changed |= set_one(node)
+            if set_one(node):
+                any_changed = True
     failures.raise_any(len(nodes))
     return any_changed

@@ -1,4 +1,4 @@
-"""The release of one node: what it would end, its request, and the report of what came of it."""
+"""Plans the release of one node for `gpugate release`, and tells the operator what comes of it."""
 
 import time
 from dataclasses import dataclass
@@ -21,64 +21,79 @@ from monitor.controller.node.release import skipped_by_release
 
 @dataclass(frozen=True)
 class Release:
+    """The release of one node."""
+
     live: LiveNode
     to_end: tuple[str, ...]  # the holds, windows and turns that have begun
-    future: tuple[NodeMaintenance, ...]
+    future: tuple[NodeMaintenance, ...]  # the windows and turns that have not begun, and so stay
     force: bool
-    accept: bool
-    skips: str  # the wait that it cuts short, if any
+    accept: bool  # --accept-hardware
+    skipped_wait: str  # the wait that the release cuts short, if any
 
     @classmethod
     def plan(
         cls, live: LiveNode, maintenances: list[NodeMaintenance], now: float, *, force: bool, accept: bool
     ) -> "Release | None":
-        """Returns None, and says why, if there is nothing to release. A refusal is raised as an error."""
-        node, view, planned = live.name, live.view, unfinished(maintenances, live.name, now)
-        future = tuple(entry for entry in planned if not has_begun(entry, now))
-        to_end = [entry.name for entry in planned if has_begun(entry, now)]
-        to_end += [
-            window.source for window in view.spec.maintenance if window.near and not window.by_operator
-        ]
-        release = cls(live, tuple(to_end), future, force, accept, skipped_by_release(view.spec, now))
+        """Works out what a release would end. If there is nothing to release, says so and returns None.
+
+        Raises an error if the node cannot be released.
+        """
+        view = live.view
         if view.damage and view.damage.newer and not force:
             raise GpugateError(
-                f"{node} cannot be verified, as {view.damage.problem}; --force returns it untested"
+                f"{live.name} cannot be verified, as {view.damage.problem}; --force returns it untested"
             )
-        if to_end or view.damage or (accept and (view.spec.outliers or view.spec.is_distrusted)):
-            return release
+        planned = unfinished(maintenances, live.name, now)
+        future = tuple(entry for entry in planned if not has_begun(entry, now))
+        begun = [entry.name for entry in planned if has_begun(entry, now)]
+        announced = [
+            window.source for window in view.spec.maintenance if window.near and not window.by_operator
+        ]
+        release = cls(live, (*begun, *announced), future, force, accept, skipped_by_release(view.spec, now))
+        return release if release._has_something_to_do() else None
+
+    def _has_something_to_do(self) -> bool:
+        """Says whether a request is needed, and prints why not. Raises an error if the node stays held."""
+        node, view = self.live.name, self.live.view
+        has_past_to_forgive = view.spec.outliers or view.spec.is_distrusted
+        if self.to_end or view.damage or (self.accept and has_past_to_forgive):
+            return True
         if view.spec.state is State.HEALTHY and not view.node.held:
             say(f"{node} is not held.")
-            release.report_what_stays(view)
-            return None
-        if view.spec.state is State.MAINTENANCE and release._held_for(view) and not accept:
-            release.report_what_stays(view)
+            self.report_what_stays(view)
+            return False
+        if view.spec.state is State.MAINTENANCE and self._held_for(view) and not self.accept:
+            self.report_what_stays(view)
             raise GpugateError(f"{node} is not released, as it is held only for a window that has not begun")
-        return release
+        return True
 
     def request(self, signature: OperatorAction) -> RequestSpec:
         spec = request_about(self.live, RequestAction.RELEASE, signature)
         return spec.replace(maintenance=self.to_end, force=self.force, accept_hardware=self.accept)
 
     def report_start(self) -> None:
+        """Says what is being released, and warns of what the release skips or leaves unrepaired."""
         if state := self._state():
             say(f"Releasing {self.live.name}, which was {state}")
-        if self.skips:
-            say(f"That skips {self.skips}. {self.live.view.spec.wait_cause}")
+        if self.skipped_wait:
+            say(f"That skips {self.skipped_wait}. {self.live.view.spec.wait_cause}")
         self._warn_of_faults()
 
     def report_dry_run(self) -> None:
+        """Says what the release would do."""
         how = "untested" if self.force else "once it passes verification"
-        state = f" It is {state}" if (state := self._state()) else ""
-        say(f"{self.live.name} would be released {how}.{state}")
-        if self.skips:
-            say(f"That would skip {self.skips}. {self.live.view.spec.wait_cause}")
+        sentence = f"{self.live.name} would be released {how}."
+        state = self._state()
+        say(f"{sentence} It is {state}" if state else sentence)
+        if self.skipped_wait:
+            say(f"That would skip {self.skipped_wait}. {self.live.view.spec.wait_cause}")
         self._warn_of_faults()
         for name in self.to_end:
             say(f"That would end {name} for {self.live.name}.")
         self.report_what_stays(self.live.view)
 
     def report_answer(self, answer: RequestStatus, reader: NodeReader, deadline: float) -> None:
-        """Raises an error if the release was refused, or has not done what --force promises."""
+        """Prints the controller's answer. Raises an error for a refusal, or if --force left the node held."""
         node = self.live.name
         if answer.phase is RequestPhase.REFUSED:
             raise GpugateError(f"{node} is not released, as {answer.message}. See `gpugate why {node}`")
@@ -93,34 +108,40 @@ class Release:
         elif self.force:
             raise GpugateError(f"{node} was released, but is {view.spec.state}: {view.spec.message}")
         else:
-            say(f"{node}: {answer.message}. `gpugate why {node}` shows how it stands.")
+            say(f"{node}: {answer.message}. `gpugate why {node}` shows its progress.")
 
     def report_what_stays(self, view: NodeSnapshot) -> None:
+        """Names the future windows and turns, which a release does not cancel."""
         holding = self._held_for(view)
         for entry in self.future:
             if entry.awaits_turn:
-                say(f"{entry.node} still waits for its turn in the roll {entry.name} ({entry.note}).")
+                say(
+                    f"{entry.node} still waits for its turn in the rolling maintenance "
+                    f"{entry.name} ({entry.note})."
+                )
                 continue
             effect = f", and already keeps {entry.node} held" if entry in holding else ""
             say(
-                f"The window at {timestamp(entry.start or 0)} ({entry.note}) stays{effect}. "
+                f"The maintenance window at {timestamp(entry.start or 0)} ({entry.note}) stays{effect}. "
                 f"`gpugate hold --cancel {entry.name}` cancels it."
             )
 
     def _warn_of_faults(self) -> None:
-        """Names the faults that still stand and call for a repair."""
-        faults = [f for f in active_faults(self.live.view, self.live.settings, 0) if f.remedy in REPAIRS]
+        """Names the faults that are still active and need a repair."""
+        active = active_faults(self.live.view, self.live.settings, 0)
+        faults = [fault for fault in active if fault.remedy in REPAIRS]
         if not faults:
             return
         codes = some(sorted({fault.code for fault in faults}))
         repair = max((fault.remedy for fault in faults), key=lambda remedy: remedy.rank)
         outcome = "new pods may get the faulty part" if self.force else "expect it to fail verification"
         say(
-            f"Warning: {self.live.name} still shows {codes}, and a release repairs nothing. "
+            f"Warning: {self.live.name} still has {codes}, and a release repairs nothing. "
             f"Unless it has had a {repair.noun}, {outcome}."
         )
 
     def _state(self) -> str:
+        """Describes why the node is held. Returns an empty string if it has no incident."""
         view = self.live.view
         if view.damage:
             return f"{view.node.labels.get(HELD_LABEL, 'set aside')}: {view.damage.problem}"

@@ -26,6 +26,7 @@ def request_about(node: LiveNode, action: RequestAction, signature: OperatorActi
 
 
 def submit(api: Api, spec: RequestSpec, *, dry_run: bool = False) -> Request:
+    """Creates the GpuRequest, and returns it as the API server stored it."""
     return read_request(GPU_REQUESTS.create(api, f"{spec.action}-{spec.node}", spec, dry_run=dry_run))
 
 

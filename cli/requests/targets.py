@@ -1,11 +1,12 @@
-"""Chooses the nodes of a command, by name or by their labels."""
+"""Chooses the nodes that a command acts on, and collects its failure on each of them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gpugate.kube.client import GPUNODES, NODES, Api, ApiError
-from gpugate.util.errors import InputError
+from gpugate.util.errors import GpugateError, InputError
+from gpugate.util.text import printable
 from monitor.controller import pauses
 
 _BAD_REQUEST = 400
@@ -13,7 +14,7 @@ _BAD_REQUEST = 400
 
 @dataclass(frozen=True)
 class Targets:
-    """The NODE arguments and the option -l. It is false if neither is given."""
+    """The NODE arguments and the option -l of a command. It is false if neither was given."""
 
     names: Sequence[str]
     selector: str | None
@@ -28,12 +29,13 @@ class Targets:
         return bool(self.names or self.selector)
 
     def require(self) -> "Targets":
+        """Raises an error unless some nodes were chosen."""
         if not self:
             raise InputError("name some nodes, or give -l SELECTOR")
         return self
 
     def resolve(self, api: Api) -> list[str]:
-        """Returns the nodes. If a name is unknown, or nothing matches, it raises an error."""
+        """Returns the nodes' names. Raises an error if a name is unknown, or if the selector matches none."""
         if self.selector:
             return _selected(api, self.selector)
         names = list(dict.fromkeys(self.names))
@@ -43,6 +45,7 @@ class Targets:
 
 
 def _selected(api: Api, selector: str) -> list[str]:
+    """Returns the Nodes that match the selector and have a GpuNode."""
     with selecting(selector):
         matching = {node["metadata"]["name"] for node in api.items(NODES, {"labelSelector": selector})}
     known = {gpunode["metadata"]["name"] for gpunode in api.items(GPUNODES)} if matching else set()
@@ -64,3 +67,28 @@ def selecting(selector: str) -> Iterator[None]:
 
 def no_match(selector: str) -> InputError:
     return InputError(f"no GPU node has the labels {selector[:200]!r}")
+
+
+class Failures:
+    """Lets a command go on with the other nodes when it fails on one."""
+
+    def __init__(self) -> None:
+        self._nodes_by_error: dict[str, list[str]] = {}  # a missing right fails all nodes alike
+
+    @contextmanager
+    def of(self, node: str) -> Iterator[None]:
+        """Catches an error in the block, and keeps it for `raise_any` as this node's."""
+        try:
+            yield
+        except GpugateError as error:
+            self._nodes_by_error.setdefault(printable(str(error)), []).append(node)
+
+    def raise_any(self, total: int) -> None:
+        """Raises one error with all causes. If the command had several nodes, it names those that failed."""
+        if not self._nodes_by_error:
+            return
+        failed = sorted(node for nodes in self._nodes_by_error.values() for node in nodes)
+        lines = list(self._nodes_by_error)
+        if total > 1:
+            lines.append(f"It failed on {len(failed)} of {total} nodes: {' '.join(failed)}")
+        raise GpugateError("\n".join(lines))

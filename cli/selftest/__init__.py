@@ -1,1 +1,4 @@
-"""`gpugate selftest`: every reader and check on this machine's own hardware, with no cluster."""
+"""What `gpugate selftest` does: it runs every reader and check on this machine, with no cluster.
+
+Start at `steps.py`.
+"""

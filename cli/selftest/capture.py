@@ -1,9 +1,9 @@
-"""Saves a selftest's raw readings, without what identifies the machine or the programs on it."""
+"""Saves the raw readings for `gpugate selftest --save`, without what names the machine or its users."""
 
 import json
 import re
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -27,7 +27,7 @@ _ADDRESS = re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?![\w.])|\b(?:[0-9a-f]
 
 
 def prepare(folder: Path) -> None:
-    """Called before the test, so that a folder which will not do costs no run."""
+    """Creates the folder, which must be empty. Call it first, so that a bad folder wastes no run."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
@@ -37,22 +37,23 @@ def prepare(folder: Path) -> None:
 
 
 def save(folder: Path, selftest: Selftest, report: Json) -> None:
+    """Writes the readings and the report into the folder, with everything that identifies anyone masked."""
     host = selftest.host
-    folders = _own_folders(selftest.libraries.considered)
+    folders = _private_folders(selftest.libraries.considered)
 
     def scrubbed(text: str) -> str:
         return folders.sub(REMOVED, without_processes(text))
 
     files = {name: scrubbed(text) for name, text in selftest.raw.items()}
-    with suppress(WorkerFailed), Worker() as worker:  # the report says that NVML hung
+    with suppress(WorkerFailed), Worker() as worker:  # the report already says that NVML hung
         library = selftest.libraries.nvml and str(selftest.libraries.nvml)
         calls = worker.call(record_calls, library, timeout=selftest.settings.agent.nvml.deadline)
         files["nvml.jsonl"] = "".join(json.dumps(call) + "\n" for call in calls)
     files["pci.json"] = json.dumps(list(map(asdict, host.bus_gpus())), indent=1) + "\n"
-    with suppress(OSError):  # and that the log cannot be read
+    with suppress(OSError):  # the report already says that the log cannot be read
         files["kernel-log.txt"] = "".join(f"{record}\n" for record in driver_records(host.kernel_log))
-    files |= _infiniband(host)
-    files["selftest.json"] = json.dumps(_with_each_text(report, scrubbed), indent=1) + "\n"
+    files |= _infiniband_files(host)
+    files["selftest.json"] = json.dumps(_map_texts(report, scrubbed), indent=1) + "\n"
     serials = [gpu.serial for gpu in selftest.facts.gpus] if selftest.facts else []
     try:
         for name, text in masked(files, serials, socket.gethostname()).items():
@@ -63,14 +64,18 @@ def save(folder: Path, selftest: Selftest, report: Json) -> None:
 
 
 def masked(files: Mapping[str, str], serials: list[str], hostname: str) -> dict[str, str]:
-    """A GPU gets the same mask in every file, so that they still fit together."""
+    """Replaces serial numbers, UUIDs, IP addresses and the host's name in all files.
+
+    A GPU gets the same mask in every file, so that the files still fit together.
+    """
     everything = "\n".join(files.values())
     found = [*serials, *(match[2] for match in _LABELLED_SERIAL.finditer(everything))]
     # Some GPUs give 0 or N/A, which would match all over.
-    masks = {each: f"{n:013}" for n, each in enumerate(dict.fromkeys(s for s in found if len(s) > 5), 1)}
+    real_serials = dict.fromkeys(serial for serial in found if len(serial) > 5)
+    masks = {serial: f"{number:013}" for number, serial in enumerate(real_serials, 1)}
     for number, uuid in enumerate(dict.fromkeys(match[0] for match in _UUID.finditer(everything)), 1):
         masks[uuid] = f"{uuid[:4]}{number:08}-0000-4000-8000-{number:012}"
-    known = re.compile("|".join(map(re.escape, masks)) or "(?!)")
+    known = _any_of(masks)
     # NCCL starts each line with the host's name, up to its first dot.
     host = re.compile(rf"\b{re.escape(hostname.partition('.')[0])}(?=:\d+:\d+ )")
     return {
@@ -79,35 +84,40 @@ def masked(files: Mapping[str, str], serials: list[str], hostname: str) -> dict[
     }
 
 
-def _own_folders(libraries: Sequence[Path]) -> re.Pattern[str]:
+def _private_folders(libraries: Sequence[Path]) -> re.Pattern[str]:
     """Matches the folders of these libraries, which can name a user or a project, but not the system's."""
     own = (library for library in libraries if not library.is_relative_to("/usr"))
     # The last two parents are / and a folder such as /home.
     folders = {str(folder) for library in own for folder in library.parents[:-2]}
-    return re.compile("|".join(map(re.escape, sorted(folders, key=len, reverse=True))) or "(?!)")
+    return _any_of(sorted(folders, key=len, reverse=True))
 
 
-def _with_each_text(value: Any, change: Callable[[str], str]) -> Any:
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """Returns a pattern that matches any of the texts, and nothing if there are none."""
+    return re.compile("|".join(map(re.escape, texts)) or "(?!)")
+
+
+def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
     """Copies a JSON value, with each text in it changed."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, list):
-        return [_with_each_text(item, change) for item in value]
+        return [_map_texts(item, change) for item in value]
     if isinstance(value, dict):
-        return {key: _with_each_text(item, change) for key, item in value.items()}
+        return {key: _map_texts(item, change) for key, item in value.items()}
     return value
 
 
-def _infiniband(host: Host) -> dict[str, str]:
+def _infiniband_files(host: Host) -> dict[str, str]:
+    """Returns the sysfs files that the RDMA reader needs, by the names under which they are saved."""
     files = {}
     for port in read_ports(host.infiniband):
         adapter = host.infiniband / port.adapter.name
         for pattern in (*_ADAPTER_FILES, *(f"ports/{port.number}/{name}" for name in _PORT_FILES)):
             for path in adapter.glob(pattern):
                 with suppress(OSError):
-                    files[f"infiniband/{path.relative_to(host.infiniband)}"] = path.read_text(
-                        errors="replace"
-                    )
+                    name = f"infiniband/{path.relative_to(host.infiniband)}"
+                    files[name] = path.read_text(errors="replace")
         if port.adapter.manages_switches:  # the rest of its product data holds serial numbers
             files[f"infiniband/{adapter.name}/device/vpd"] = SWITCH_MANAGEMENT.decode()
     return files

@@ -1,4 +1,7 @@
-"""Runs a check again as the node's runner would, and compares the result with that of the plain run."""
+"""Runs a check again, confined as the node's runner would confine it, and compares the two results.
+
+That shows whether the runner would work on this machine, before gpugate is installed.
+"""
 
 import os
 import shutil
@@ -28,19 +31,20 @@ from preflight.outcome import Outcome
 
 _END_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 _CAP_SYS_ADMIN = 21
-_ALL_USERS = str(2**32 - 1)
+_ALL_USERS = str(2**32 - 1)  # the size of the user id map outside any user namespace
 # A confined all-reduce below this share of the plain one has taken a slower path.
 _MIN_SHARE_OF_BANDWIDTH = 0.5
 
 
 def why_not_confine() -> str:
-    """Says why this process cannot start a confined child. It is empty if it can."""
+    """Says why this process cannot start a confined child. Returns an empty string if it can."""
     if os.geteuid():
         return "only root can try the runner's confinement; run this again with sudo"
     with suppress(OSError):
         status = dict(line.partition(":")[::2] for line in Path("/proc/self/status").read_text().splitlines())
         in_user_namespace = Path("/proc/self/uid_map").read_text().split()[2] != _ALL_USERS
-        if in_user_namespace or not int(status["CapEff"], 16) >> _CAP_SYS_ADMIN & 1:
+        has_sys_admin = int(status["CapEff"], 16) & (1 << _CAP_SYS_ADMIN)
+        if in_user_namespace or not has_sys_admin:
             return "the runner's confinement needs the machine's own root, or a privileged container"
     return ""
 
@@ -53,24 +57,28 @@ def run_confined(
     settings: Settings,
     host: Host,
 ) -> Step:
-    """Runs the check on the GPUs in `uuids`, which are keyed by their PCI addresses."""
+    """Runs a check in the runner's confinement, on the GPUs in `uuids`, whose keys are PCI addresses."""
     definition = Policy(settings, NamespaceSettings()).catalogue[check]
-    timeline, own_memory, peak = Timeline(), memory_of(os.getpid()), 0
+    timeline = Timeline()
+    own_memory, peak = memory_of(os.getpid()), 0
 
-    def measure() -> None:
+    def measure_memory() -> None:
         nonlocal peak
         peak = max(peak, memory_of(os.getpid()) - own_memory)
 
     try:
         with _unwinding_on_signals(), tempfile.TemporaryDirectory(prefix="gpugate-") as scratch:
-            (folder := Path(scratch, "driver")).mkdir()
+            folder = Path(scratch, "driver")
+            folder.mkdir()
             driver = DriverLinks(host, settings.agent.nvml.driver_roots, folder).refresh()
             variables = {NODE_IP_VARIABLE: node_ip()}
-            # The runner's image has dcgmi and NCCL. Here the machine's own must stay in sight.
-            visible = [str(Path(dcgmi).parent)] if (dcgmi := shutil.which("dcgmi")) else []
+            # The runner's image has dcgmi and NCCL. Here the check must be able to see the machine's copies.
+            dcgmi = shutil.which("dcgmi")
+            visible = [str(Path(dcgmi).parent)] if dcgmi else []
             if definition.fabric and libraries.nccl:
                 # LD_PRELOAD cannot name a path that has a space, so it goes through a link.
-                (link := Path(scratch, "nccl")).symlink_to(libraries.nccl.parent)
+                link = Path(scratch, "nccl")
+                link.symlink_to(libraries.nccl.parent)
                 variables["LD_PRELOAD"] = str(link / libraries.nccl.name)
                 visible.append(str(link))
             topology = find_topology_file(host.root, settings.runner.topology_file)
@@ -88,7 +96,7 @@ def run_confined(
                 topology_file=topology if definition.fabric else None,
             )
             with closing(CheckProcess(check, folder, variables)) as process:
-                outcome = process.run(job, timeline.say, measure).outcome or Outcome()
+                outcome = process.run(job, timeline.say, measure_memory).outcome or Outcome()
     except OSError as error:
         outcome = Outcome.untested("StepFailed", f"the confined check could not be started: {error}")
     step = timeline.step("confined", check, outcome, request.checks.timeout(check))
@@ -119,7 +127,7 @@ def node_ip() -> str:
 
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """Turns a request to end into an exception, so that the check's cgroup and folder are removed."""
+    """Turns SIGTERM and SIGHUP into an exception, so that the check's cgroup and folder are removed."""
     numbers = [number for number in _END_SIGNALS if signal.getsignal(number) is signal.SIG_DFL]
     for number in numbers:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
@@ -131,11 +139,13 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 def _summary(step: Step) -> str:
+    """Returns a step's verdict, with the codes of all that did not pass."""
     codes = sorted({finding.code for finding in step.findings if finding.verdict is not Verdict.HEALTHY})
     return f"{step.verdict} ({', '.join(codes)})" if codes else str(step.verdict)
 
 
 def _device_files(host: Host, uuids: dict[str, str], *, rdma: bool) -> tuple[str, ...]:
+    """Returns the names of the files under /dev that the check may open."""
     files = [f"nvidia{gpu.minor}" for gpu in driver_gpus(host.root, uuids) if gpu.uuid in uuids.values()]
     if rdma:
         verbs = sorted(path.name for path in host.root.glob("sys/class/infiniband_verbs/uverbs*"))

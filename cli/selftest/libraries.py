@@ -1,4 +1,7 @@
-"""Chooses and loads NVIDIA's libraries outside a pod, where no runtime or image provides them."""
+"""Chooses and loads NVIDIA's libraries for the selftest and the bundle.
+
+A pod gets them from its container runtime and its image. On a bare machine, they must be searched for.
+"""
 
 import ctypes
 import mmap
@@ -13,14 +16,16 @@ from cli.selftest.trust import part_open_to_others
 from gpugate.util.errors import InputError
 from preflight.worker import Worker, WorkerFailed
 
-SEARCH_SECONDS = 60  # a home folder may be on a slow network
+SEARCH_TIMEOUT = 60  # a home folder may be on a slow network
 _CUDA = "libcuda.so.1"
 # NCCL has no call that tells which CUDA it was built for, but the line that it logs is in the file.
 _NCCL_BUILD = re.compile(rb"NCCL version (\d+)\.(\d+)\.(\d+)[\w.-]{0,40}\+cuda(\d+)\.(\d+)")
-_LOAD_SECONDS = 20
+_LOAD_TIMEOUT = 20
 
 
 class NcclCopy(NamedTuple):
+    """One libnccl.so.2, with its version and the version of CUDA that it was built for."""
+
     path: Path
     version: tuple[int, ...] = ()  # this and the next are empty if the file does not tell
     cuda: tuple[int, ...] = ()
@@ -32,7 +37,7 @@ class NcclCopy(NamedTuple):
 
 @dataclass
 class Libraries:
-    """What the checks are to load. `notes` says what was found, what was passed over and what is missing."""
+    """The libraries that the checks load. `notes` says what was found, skipped or missing."""
 
     nvml: Path | None = None
     nccl: Path | None = None
@@ -40,7 +45,7 @@ class Libraries:
     considered: list[Path] = field(default_factory=list)  # every copy of NCCL that a note may name
 
     def load(self, *, with_nccl: bool = True) -> None:
-        """Loads them into this process. NVIDIA's bindings prefer a library that is already loaded."""
+        """Loads the libraries into this process. NVIDIA's bindings prefer one that is already loaded."""
         driver = (self.nvml, self.nvml.with_name(_CUDA)) if self.nvml else ()
         for library in filter(None, (*driver, self.nccl if with_nccl else None)):
             with suppress(OSError):  # the check then says what is missing
@@ -62,10 +67,10 @@ def find_libraries(host_root: Path, nvml: Path | None, named: list[Path]) -> Lib
     libraries.notes.append(
         f"the driver supports CUDA {_dotted(cuda)}" if cuda else f"the driver's {_CUDA} was not found"
     )
-    copies = _in_order(host_root, nvml, libraries) if not named else map(_read_build, named)
+    copies = map(_read_build, named) if named else _candidates(host_root, nvml, libraries)
     for copy in copies:
         libraries.considered.append(copy.path)
-        if problem := _problem_with(copy, cuda):
+        if problem := _why_unusable(copy, cuda):
             libraries.notes.append(f"passed over {copy}: {problem}")
         else:
             libraries.nccl = copy.path
@@ -79,8 +84,11 @@ def find_libraries(host_root: Path, nvml: Path | None, named: list[Path]) -> Lib
     return libraries
 
 
-def _in_order(host_root: Path, nvml: Path | None, libraries: Libraries) -> list[NcclCopy]:
-    """The copies that the user's variables name come first, and then the others, newest first."""
+def _candidates(host_root: Path, nvml: Path | None, libraries: Libraries) -> list[NcclCopy]:
+    """Returns the copies to try: those that the user's variables name, and then the others, newest first.
+
+    A copy that another user could change is left out, with a note in `libraries`.
+    """
     configured, found = nccl_places.configured_copies(), nccl_places.own_copies()
     for path in nccl_places.other_copies(host_root, nvml.parent if nvml else None):
         if path in configured or path in found:
@@ -100,6 +108,7 @@ def _in_order(host_root: Path, nvml: Path | None, libraries: Libraries) -> list[
 
 
 def _read_build(path: Path) -> NcclCopy:
+    """Reads the versions of NCCL and CUDA out of the file, without loading it."""
     with (
         suppress(OSError, ValueError),  # loading it will tell what is wrong with the file
         path.open("rb") as file,
@@ -111,13 +120,14 @@ def _read_build(path: Path) -> NcclCopy:
     return NcclCopy(path)
 
 
-def _problem_with(copy: NcclCopy, driver_cuda: tuple[int, ...]) -> str:
+def _why_unusable(copy: NcclCopy, driver_cuda: tuple[int, ...]) -> str:
+    """Says why a copy does not work with this driver. Returns an empty string if it does."""
     # A driver runs code for any release of its own major version of CUDA, and for all earlier ones.
     if driver_cuda and copy.cuda[:1] > driver_cuda[:1]:
         return f"it needs a driver for CUDA {copy.cuda[0]}"
     try:
         with Worker() as worker:
-            worker.call(_try_loading, copy.path, timeout=_LOAD_SECONDS)
+            worker.call(_try_loading, copy.path, timeout=_LOAD_TIMEOUT)
     except WorkerFailed as error:
         return f"it cannot be loaded: {error}"
     return ""

@@ -1,4 +1,4 @@
-"""Where a machine may have a copy of NCCL: in the system, or inside any Python environment with PyTorch."""
+"""Searches a machine for copies of NCCL: in the system, and in any Python environment with PyTorch."""
 
 import os
 import pwd
@@ -25,14 +25,15 @@ _IN_PREFIX = (
 _SYSTEM_PREFIXES = ("usr", "usr/local", "usr/local/*", "opt/*", "opt/*/envs/*")
 # Such as ~/.local, ~/miniconda3, ~/miniconda3/envs/train and ~/project/.venv.
 _HOME_PREFIXES = ("*", "*/envs/*", "*/.venv", "*/venv", ".virtualenvs/*", ".pyenv/versions/*")
-_LDCONFIG_SECONDS = 5
+_LDCONFIG_TIMEOUT = 5
 
 
 def copies_in(prefixes: Iterable[Path]) -> list[Path]:
     """Returns the real path of each copy. A prefix is the library, its folder, or a whole environment."""
     found = []
     for prefix in prefixes:
-        found += [prefix] if prefix.name.startswith("libnccl.") else []
+        if prefix.name.startswith("libnccl."):
+            found.append(prefix)
         found += _matches(prefix, (str(Path(folder, LIBRARY)) for folder in _IN_PREFIX))
     # Unlike Path's methods, these raise nothing for a closed folder or a loop of links.
     return list(dict.fromkeys(Path(os.path.realpath(path)) for path in found if os.path.isfile(path)))  # noqa: PTH113
@@ -54,10 +55,14 @@ def own_copies() -> list[Path]:
 
 
 def other_copies(host_root: Path, driver_folder: Path | None) -> list[Path]:
-    """Searches the rest of the machine. sudo drops the variables that name the caller's environment."""
+    """Returns the copies on the rest of the machine.
+
+    sudo drops the variables that name the caller's environment, so this also searches the caller's home.
+    """
     prefixes = [Path(name) for name in map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")) if name]
     prefixes += [Path(folder).parent for folder in os.get_exec_path() if folder]
-    prefixes += [driver_folder] if driver_folder else []
+    if driver_folder:
+        prefixes.append(driver_folder)
     prefixes += _matches(host_root, _SYSTEM_PREFIXES)
     prefixes += _matches(Path(), (".venv", "venv"))
     for home in _homes():
@@ -77,7 +82,7 @@ def _homes() -> set[Path]:
 
 def _known_to_the_loader() -> Iterator[Path]:
     with suppress(OSError, subprocess.SubprocessError):
-        listing = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, timeout=_LDCONFIG_SECONDS)
+        listing = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, timeout=_LDCONFIG_TIMEOUT)
         yield from map(Path, re.findall(rf"{re.escape(LIBRARY)} .*=> (.*)", os.fsdecode(listing.stdout)))
 
 

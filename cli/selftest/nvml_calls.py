@@ -11,26 +11,30 @@ from gpugate.hardware.nvml.calls import raw_field
 from gpugate.hardware.nvml.reader import Reader
 
 # Times differ at each reading, and the last two identify the rack.
-_LEFT_OUT = ("timestamp", "latencyUsec", "usedGpuCcProtectedMemory", "chassisSerialNumber", "ibGuid")
+_LEFT_OUT_FIELDS = ("timestamp", "latencyUsec", "usedGpuCcProtectedMemory", "chassisSerialNumber", "ibGuid")
 
 
 def record_calls(library: str | None) -> list[Json]:
-    """Replaces the functions of `pynvml` for good, so call this in a process of its own."""
+    """Reads the GPUs once, and returns every call into NVML with its answer.
+
+    This replaces the functions of `pynvml` for good, so call it in a process of its own.
+    """
     calls: list[Json] = []
     handles: dict[int | None, int] = {}
     depth = 0
 
-    def plain(value: Any) -> Any:
+    def convert(value: Any) -> Any:
+        """Converts a value to JSON, with a number in place of a GPU's handle."""
         if isinstance(value, pynvml.c_nvmlDevice_t):
             return {"gpu": handles.setdefault(ctypes.cast(value, ctypes.c_void_p).value, len(handles))}
-        return _plain(value)
+        return _to_json(value)
 
     def recorded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
             nonlocal depth
             if depth:  # pynvml's functions call each other
                 return function(*arguments)
-            entry = {"call": name, "arguments": list(map(plain, arguments))}
+            entry = {"call": name, "arguments": list(map(convert, arguments))}
             calls.append(entry)
             depth += 1
             try:
@@ -40,8 +44,8 @@ def record_calls(library: str | None) -> list[Json]:
                 raise
             finally:
                 depth -= 1
-            entry["answer"] = plain(answer)
-            if filled := [_plain(each._obj) for each in arguments if hasattr(each, "_obj")]:
+            entry["answer"] = convert(answer)
+            if filled := [_to_json(argument._obj) for argument in arguments if hasattr(argument, "_obj")]:
                 entry["filled"] = filled[0]
             return answer
 
@@ -54,8 +58,9 @@ def record_calls(library: str | None) -> list[Json]:
     return calls
 
 
-def _fields(fields: dict[str, Any]) -> Json:
-    kept = {name: _plain(value) for name, value in fields.items() if name not in _LEFT_OUT}
+def _fields_to_json(fields: dict[str, Any]) -> Json:
+    """Converts a structure's fields to JSON, without what identifies a process, a rack or a cluster."""
+    kept = {name: _to_json(value) for name, value in fields.items() if name not in _LEFT_OUT_FIELDS}
     if "pid" in kept:
         kept["pid"] = 0
     if any(kept.get("clusterUuid", ())):  # it identifies the cluster, and only all zeros mean something
@@ -63,18 +68,19 @@ def _fields(fields: dict[str, Any]) -> Json:
     return kept
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
+    """Converts an argument or an answer of NVML to JSON."""
     if hasattr(value, "_obj"):  # a structure that is passed by reference, to be filled in
         return type(value._obj).__name__
     if isinstance(value, pynvml.c_nvmlValue_t):
         return {"ullVal": value.ullVal}
     if isinstance(value, ctypes.Structure):
         names = (field[0] for field in value._fields_)
-        return _fields({name: raw_field(value, name) for name in names})
+        return _fields_to_json({name: raw_field(value, name) for name in names})
     if isinstance(value, pynvml.nvmlFriendlyObject):
-        return _fields(vars(value))
+        return _fields_to_json(vars(value))
     if isinstance(value, list | tuple | ctypes.Array):
-        return [_plain(each) for each in value]
+        return [_to_json(item) for item in value]
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return value if isinstance(value, str | int | float | None) else "handle"

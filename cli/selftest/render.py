@@ -1,4 +1,4 @@
-"""Prints a selftest for a terminal."""
+"""Turns the steps of `gpugate selftest` into lines of text."""
 
 from collections.abc import Sequence
 
@@ -9,21 +9,26 @@ from gpugate.util.text import printable
 
 
 def step_lines(step: Step) -> list[str]:
-    # A search says nothing about the hardware, whatever it finds.
-    result = "done" if (step.kind, step.verdict) == ("search", Verdict.HEALTHY) else step.verdict or "not run"
+    """Returns a step's heading, what it saw, and its findings."""
+    result = step.verdict or "not run"
+    if step.kind == "search" and step.verdict is Verdict.HEALTHY:
+        result = "done"  # a search says nothing about the hardware, whatever it finds
     heading = f"{step.kind:<9}{step.name:<15}{result:<13}"
     if step.verdict:
         allowed = f"of {step.timeout:g} s" if step.timeout else ""
         heading += f"{step.seconds:6.2f} s {allowed:<9}{step.peak_mib:6} MiB"
     lines = [f"at {moment.seconds:.2f} s: {moment.text}" for moment in step.timeline] or list(step.saw)
     if step.busbw is not None:
-        floor = f"the floor is {step.floor:g}" if step.floor else "there is no floor"
-        lines.append(f"bus bandwidth {step.busbw:.1f} GB/s; {floor}")
+        minimum = f"the minimum is {step.floor:g}" if step.floor else "no minimum is set"
+        lines.append(f"bus bandwidth {step.busbw:.1f} GB/s; {minimum}")
     return [heading.rstrip(), *(printable(f"  {line}") for line in lines), *describe(step.findings)]
 
 
 def problem_lines(steps: Sequence[Step]) -> list[str]:
-    """Repeats each failure next to the verdict. One that cannot be blamed on the machine still matters."""
+    """Returns every finding that did not pass, to be repeated next to the verdict.
+
+    That includes the inconclusive ones: a failure matters even if the machine cannot be blamed for it.
+    """
     lines = []
     for step in steps:
         if problems := [finding for finding in step.findings if finding.verdict is not Verdict.HEALTHY]:
@@ -32,6 +37,7 @@ def problem_lines(steps: Sequence[Step]) -> list[str]:
 
 
 def summary(steps: Sequence[Step]) -> str:
+    """Says how many steps ran, and names those that did not."""
     left_out = [step.title for step in steps if step.verdict is None]
     text = f"{len(steps) - len(left_out)} of {len(steps)} ran"
     return f"{text} (not {', '.join(left_out)})" if left_out else text

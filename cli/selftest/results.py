@@ -1,4 +1,4 @@
-"""What a selftest reports. These records are also the command's JSON, so keys may only be added."""
+"""The results of `gpugate selftest`. These records are also its JSON, so keys may only be added."""
 
 import time
 from typing import Literal
@@ -13,15 +13,19 @@ KERNEL_LOG_STEP = "kernel-log"
 
 
 class Moment(Record):
+    """One line that a check printed, and when."""
+
     seconds: float  # since the step began
     text: str
 
 
 class Step(Record):
+    """The result of one reader or check."""
+
     kind: StepKind
     name: str
     verdict: Verdict | None = None  # None if it cannot run on this machine
-    saw: tuple[str, ...] = ()
+    saw: tuple[str, ...] = ()  # what it read or tested, or why it did not run
     findings: tuple[Finding, ...] = ()
     seconds: float = 0
     peak_mib: int = 0
@@ -37,7 +41,7 @@ class Step(Record):
 
 
 class Timeline:
-    """Notes the time of each thing that a check says."""
+    """Records each line that a check prints, with its time."""
 
     def __init__(self) -> None:
         self._started = time.monotonic()

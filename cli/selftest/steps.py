@@ -1,4 +1,12 @@
-"""Runs the readers and the checks, each in a process of its own, which is what measures its memory."""
+"""Runs the steps of `gpugate selftest`, in this order.
+
+1. The agent's readers: NVML, the RDMA ports, the kernel log and DCGM.
+2. A search for the libraries that the checks need.
+3. Each check that works within one node.
+4. The same checks again, confined as the runner would confine them.
+
+Each step has a process of its own, so that its peak memory can be measured.
+"""
 
 import importlib
 import json
@@ -10,7 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cli.selftest.confined import compared, node_ip, run_confined, why_not_confine
-from cli.selftest.libraries import SEARCH_SECONDS, Libraries, find_libraries
+from cli.selftest.libraries import SEARCH_TIMEOUT, Libraries, find_libraries
 from cli.selftest.results import KERNEL_LOG_STEP, Step, StepKind, Timeline
 from gpugate.api import names
 from gpugate.api.checks import BUILT_IN, WITHIN_A_NODE
@@ -33,12 +41,12 @@ from preflight.worker import Worker, WorkerFailed
 
 _READERS = {"nvml": NVML, "rdma": RDMA, KERNEL_LOG_STEP: KERNEL_LOG, "dcgm-health": DCGM}
 _NOT_INSTALLED = ("DcgmUnreachable", "DcgmiMissing", "DcgmNotWatching")
-_USE_BINDINGS = (names.NCCL_LOOPBACK, names.COMPUTE)
-_MARGIN = 10.0  # every step ends by its own deadline, so the wait for its process is only a backstop
+_CHECKS_WITH_BINDINGS = (names.NCCL_LOOPBACK, names.COMPUTE)
+_EXTRA_WAIT = 10.0  # seconds beyond a step's own deadline, after which its process is killed
 
 
 @dataclass
-class _Answer:
+class _StepOutput:
     """What a step's process hands back."""
 
     step: Step
@@ -50,6 +58,8 @@ class _Answer:
 
 
 class Selftest:
+    """One run of the selftest. It keeps what each step has learnt, for the later ones."""
+
     def __init__(self, settings: Settings, host: Host, named_nccl: list[Path]) -> None:
         """`named_nccl` are the copies of NCCL to choose from. If there are none, the machine is searched."""
         self.settings, self.host, self.named_nccl = settings, host, named_nccl
@@ -60,21 +70,21 @@ class Selftest:
         self.libraries = Libraries(driver[1] if driver else None)
 
     def steps(self) -> Iterator[Step]:
-        """The readers come first, as the checks go by what they found. With no GPU, nothing follows NVML."""
+        """Runs the steps, and yields each when it ends. If NVML finds no GPU and no fault, it stops there."""
         agent = self.settings.agent
         for name, source in _READERS.items():
-            step = self._step("reader", name, _read, agent.nvml.deadline + agent.read_deadline)
+            step = self._run_step("reader", name, _run_reader, agent.nvml.deadline + agent.read_deadline)
             yield step
             if not self.has_gpus and step.verdict is not Verdict.UNHEALTHY and source == NVML:
                 return
-        yield self._step("search", "libraries", _search, SEARCH_SECONDS)
-        checks = []
+        yield self._run_step("search", "libraries", _search_libraries, SEARCH_TIMEOUT)
+        to_confine = []
         for check in WITHIN_A_NODE:
-            checks.append(self._step("check", check, _check, self.settings.checks.timeout(check)))
-            yield checks[-1]
-        yield from self._confined_steps(
-            [step for step in checks if step.verdict and not self.lacks_nccl(step.name)]
-        )
+            step = self._run_step("check", check, _run_check, self.settings.checks.timeout(check))
+            yield step
+            if step.verdict and not self.lacks_nccl(check):
+                to_confine.append(step)
+        yield from self._confined_steps(to_confine)
 
     def lacks_nccl(self, check: str) -> bool:
         return check == names.NCCL_LOOPBACK and not self.libraries.nccl
@@ -85,7 +95,9 @@ class Selftest:
 
     @property
     def request(self) -> CheckRequest:
-        settings, ports = self.settings, self.facts.ports if self.facts else ()
+        """What each check is asked to do."""
+        settings = self.settings
+        ports = self.facts.ports if self.facts else ()
         rdma = any(port.active and not port.ignored for port in ports)
         return CheckRequest(
             checks=settings.checks,
@@ -96,33 +108,43 @@ class Selftest:
         )
 
     def _confined_steps(self, checks: list[Step]) -> Iterator[Step]:
-        gpus, given = self.facts.gpus if self.facts else (), given_uuids()
+        """Runs these checks again, confined. If that is impossible, yields one step that says why."""
+        gpus = self.facts.gpus if self.facts else ()
+        given = given_uuids()
         uuids = {gpu.pci: gpu.uuid for gpu in gpus if gpu.uuid and (gpu.uuid in given or not given)}
-        if reason := why_not_confine() or ("" if uuids else "no GPU could be read"):
+        reason = why_not_confine()
+        if not reason and not uuids:
+            reason = "no GPU could be read"
+        if reason:
             yield Step(kind="confined", name="checks", saw=(reason,))
             return
         for plain in checks:
             confined = run_confined(plain.name, self.request, uuids, self.libraries, self.settings, self.host)
             yield compared(plain, confined)
 
-    def _step(
-        self, kind: StepKind, name: str, function: Callable[["Selftest", str], _Answer], deadline: float
+    def _run_step(
+        self, kind: StepKind, name: str, function: Callable[["Selftest", str], _StepOutput], deadline: float
     ) -> Step:
+        """Calls `function` in a child process, and keeps what it has learnt."""
         started = time.monotonic()
         try:
             with Worker({NODE_IP_VARIABLE: node_ip()}) as worker:
-                answer = worker.call(_measured, function, self, name, timeout=deadline + _MARGIN)
+                answer = worker.call(_run_and_measure, function, self, name, timeout=deadline + _EXTRA_WAIT)
         except WorkerFailed as error:
             failure = Finding(code="StepFailed", verdict=Verdict.INCONCLUSIVE, message=str(error))
-            answer = _Answer(Step(kind=kind, name=name, verdict=failure.verdict, findings=(failure,)))
-        self.facts, self.libraries = answer.facts or self.facts, answer.libraries or self.libraries
+            answer = _StepOutput(Step(kind=kind, name=name, verdict=failure.verdict, findings=(failure,)))
+        self.facts = answer.facts or self.facts
+        self.libraries = answer.libraries or self.libraries
         self.raw |= answer.raw
         self.missing |= answer.missing
         cost = {"seconds": round(time.monotonic() - started, 2), "peak_mib": answer.peak_mib}
         return answer.step.model_copy(update=cost)
 
 
-def _measured(function: Callable[[Selftest, str], _Answer], selftest: Selftest, name: str) -> _Answer:
+def _run_and_measure(
+    function: Callable[[Selftest, str], _StepOutput], selftest: Selftest, name: str
+) -> _StepOutput:
+    """Runs a step in the child, and adds its peak memory and the raw output of NVIDIA's tools."""
     printed: dict[str, str] = {}
     raw.listeners.append(lambda file, text: printed.update({file: printed.get(file, "") + text}))
     answer = function(selftest, name)
@@ -131,24 +153,26 @@ def _measured(function: Callable[[Selftest, str], _Answer], selftest: Selftest, 
     return answer
 
 
-def _read(selftest: Selftest, name: str) -> _Answer:
+def _run_reader(selftest: Selftest, name: str) -> _StepOutput:
+    """Reads one source as the agent does. A source that this machine does not have counts as not run."""
     source = _READERS[name]
     look = Look(selftest.settings, selftest.host, None, facts=selftest.facts, read_only=True)
     look.read(source)
     findings, facts = tuple(look.findings()), look.monitor.facts
     if findings and all(finding.code in (NOTHING_TO_WATCH, *_NOT_INSTALLED) for finding in findings):
-        ports = _describe(source, facts) if source == RDMA else []
-        return _Answer(Step(kind="reader", name=name, saw=(*ports, findings[0].message)), facts)
-    saw = tuple(_describe(source, facts))
+        ports = _describe_reading(source, facts) if source == RDMA else []
+        return _StepOutput(Step(kind="reader", name=name, saw=(*ports, findings[0].message)), facts)
+    saw = tuple(_describe_reading(source, facts))
     if source == NVML and not (selftest.libraries.nvml or facts.gpus):
         roots = ", ".join(selftest.settings.agent.nvml.driver_roots)
         saw += (f"the driver's libnvidia-ml.so.1 was not found on LD_LIBRARY_PATH or under {roots}",)
-    return _Answer(
+    return _StepOutput(
         Step(kind="reader", name=name, verdict=overall(findings), saw=saw, findings=findings), facts
     )
 
 
-def _describe(source: str, facts: Facts) -> list[str]:
+def _describe_reading(source: str, facts: Facts) -> list[str]:
+    """Says what a reader has seen."""
     if source == NVML:
         driver = [f"driver {facts.driver_version}"] if facts.driver_version else []
         return [*driver, *map(_describe_gpu, facts.details)]
@@ -167,40 +191,46 @@ def _describe(source: str, facts: Facts) -> list[str]:
 
 
 def _describe_gpu(gpu: Gpu) -> str:
-    left = headroom(gpu)
-    parts = (
-        f"GPU {gpu.index}: {gpu.name} at {gpu.pci}",
-        gpu.temperature is not None and f"{gpu.temperature} C",
-        left is not None and f"{left} C of headroom",
-        gpu.pcie_width and f"PCIe Gen{gpu.pcie_generation} x{gpu.pcie_width}",
-        gpu.links and f"{sum(link.up for link in gpu.links)} of {len(gpu.links)} NVLinks up",
-        gpu.fabric and f"fabric state {gpu.fabric.state}",
-        gpu.uncorrected_errors is not None and f"{gpu.uncorrected_errors} uncorrected errors",
-        gpu.mig and "MIG",
-    )
-    return ", ".join(part for part in parts if isinstance(part, str))
+    """Lists a GPU's readings in one line, and leaves out those that the driver does not give."""
+    parts = [f"GPU {gpu.index}: {gpu.name} at {gpu.pci}"]
+    if gpu.temperature is not None:
+        parts.append(f"{gpu.temperature} C")
+    if (degrees_left := headroom(gpu)) is not None:
+        parts.append(f"{degrees_left} C of headroom")
+    if gpu.pcie_width:
+        parts.append(f"PCIe Gen{gpu.pcie_generation} x{gpu.pcie_width}")
+    if gpu.links:
+        parts.append(f"{sum(link.up for link in gpu.links)} of {len(gpu.links)} NVLinks up")
+    if gpu.fabric:
+        parts.append(f"fabric state {gpu.fabric.state}")
+    if gpu.uncorrected_errors is not None:
+        parts.append(f"{gpu.uncorrected_errors} uncorrected errors")
+    if gpu.mig:
+        parts.append("MIG")
+    return ", ".join(parts)
 
 
-def _search(selftest: Selftest, name: str) -> _Answer:
+def _search_libraries(selftest: Selftest, name: str) -> _StepOutput:
     """Finds what the checks need. It also imports them, so that their times leave out the compiling."""
     libraries = find_libraries(selftest.host.root, selftest.libraries.nvml, selftest.named_nccl)
     missing = {}
-    for check in _USE_BINDINGS:
+    for check in _CHECKS_WITH_BINDINGS:
         try:
             importlib.import_module(f"preflight.{BUILT_IN[check].key}")
         except ModuleNotFoundError:
             missing[check] = "NVIDIA's bindings are missing: install gpugate with its extra `checks`"
     step = Step(kind="search", name=name, verdict=Verdict.HEALTHY, saw=tuple(libraries.notes))
-    return _Answer(step, libraries=libraries, missing=missing)
+    return _StepOutput(step, libraries=libraries, missing=missing)
 
 
-def _check(selftest: Selftest, check: str) -> _Answer:
+def _run_check(selftest: Selftest, check: str) -> _StepOutput:
+    """Runs one check. One that does not apply here, or whose tools are missing, counts as not run."""
     if check in selftest.missing:
-        return _Answer(Step(kind="check", name=check, saw=(selftest.missing[check],)))
+        return _StepOutput(Step(kind="check", name=check, saw=(selftest.missing[check],)))
     if selftest.lacks_nccl(check):
         message = "no usable copy of NCCL was found, so NVLink and RDMA were not tested; name one with --nccl"
         untested = Finding(code="NcclNotRun", verdict=Verdict.INCONCLUSIVE, message=message)
-        return _Answer(Step(kind="check", name=check, verdict=untested.verdict, findings=(untested,)))
+        return _StepOutput(Step(kind="check", name=check, verdict=untested.verdict, findings=(untested,)))
     timeline = Timeline()
 
     def note_all_reduce(file: str, text: str) -> None:
@@ -210,16 +240,15 @@ def _check(selftest: Selftest, check: str) -> _Answer:
     raw.listeners.append(note_all_reduce)
     selftest.libraries.load(with_nccl=BUILT_IN[check].fabric)
     outcome = perform(check, selftest.request, timeline.say, selftest.host.infiniband).outcome()
-    if not outcome.applies or [finding.code in _NOT_INSTALLED for finding in outcome.findings] == [True]:
+    is_not_installed = len(outcome.findings) == 1 and outcome.findings[0].code in _NOT_INSTALLED
+    if not outcome.applies or is_not_installed:
         reasons = tuple(finding.message for finding in outcome.findings)
-        return _Answer(Step(kind="check", name=check, saw=reasons))
-    return _Answer(timeline.step("check", check, outcome, selftest.settings.checks.timeout(check)))
+        return _StepOutput(Step(kind="check", name=check, saw=reasons))
+    return _StepOutput(timeline.step("check", check, outcome, selftest.settings.checks.timeout(check)))
 
 
 def _describe_all_reduce(measurement: Measurement) -> str:
+    gpus = "1 GPU" if measurement.ranks == 1 else f"{measurement.ranks} GPUs"
     if measurement.busbw is None:
-        return f"an all-reduce on {measurement.ranks} GPUs failed"
-    return (
-        f"an all-reduce of {measurement.size // MIB} MiB on {measurement.ranks} GPUs ended, "
-        f"at {measurement.busbw:.1f} GB/s"
-    )
+        return f"an all-reduce on {gpus} failed"
+    return f"an all-reduce of {measurement.size // MIB} MiB on {gpus} ended, at {measurement.busbw:.1f} GB/s"

@@ -14,7 +14,7 @@ from pathlib import Path
 def own_users() -> list[int]:
     """Returns this process's user, and the user who called sudo, if there is one."""
     caller = os.environ.get("SUDO_UID", "")
-    return [os.geteuid(), *([int(caller)] if caller.isdecimal() else [])]
+    return [os.geteuid(), int(caller)] if caller.isdecimal() else [os.geteuid()]
 
 
 def part_open_to_others(path: Path) -> Path | None:
@@ -25,7 +25,8 @@ def part_open_to_others(path: Path) -> Path | None:
     real = path.resolve()
     for part in (*reversed(real.parents), real):
         status = part.stat()
-        writable = status.st_mode & (stat.S_IWOTH | (0 if status.st_gid in groups else stat.S_IWGRP))
+        others_may_write = stat.S_IWOTH if status.st_gid in groups else stat.S_IWOTH | stat.S_IWGRP
+        writable = status.st_mode & others_may_write
         # In a sticky folder such as /tmp, only an entry's owner can replace it.
         sticky = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
         if status.st_uid not in users or (writable and not sticky):
@@ -34,7 +35,10 @@ def part_open_to_others(path: Path) -> Path | None:
 
 
 def _private_groups(users: set[int]) -> set[int]:
-    """Many systems give each user a group of the same name, and let that group write to the user's files."""
+    """Returns the users' personal groups.
+
+    Many systems give each user a group of the same name, and let that group write to the user's files.
+    """
     groups = set()
     for user in users:
         with suppress(KeyError):

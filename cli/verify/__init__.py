@@ -1,1 +1,1 @@
-"""`gpugate verify`."""
+"""What `gpugate verify` does after it has requested its tests: it follows them, and reports them."""

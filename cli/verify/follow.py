@@ -1,4 +1,4 @@
-"""Watches tests until they have begun, or until they have ended."""
+"""Watches tests for `gpugate verify` until they have begun, or with --wait until they have ended."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -24,11 +24,11 @@ from monitor.controller.cache.snapshot import Request
 
 T = TypeVar("T")
 
-_INTERVAL = 0.2
+_POLL_INTERVAL = 0.2
 
 
 def follow_requests(api: Api, requests: Sequence[Request], *, wait: bool) -> Report:
-    """Reports these very requests, whatever other tests the nodes have meanwhile."""
+    """Reports the results of these very requests, whatever other tests the nodes have meanwhile."""
     known = {request.uid: request for request in requests}
 
     def read(obj: Json) -> Request | None:
@@ -40,13 +40,13 @@ def follow_requests(api: Api, requests: Sequence[Request], *, wait: bool) -> Rep
             known[request.uid] = current
         spec, status = specs.get(request.node), known[request.uid].status
         if spec is None and not status.is_final:
-            return _no_answer(request.node, State.HEALTHY, "the node was deleted")
+            return _inconclusive(request.node, State.HEALTHY, "the node was deleted")
         spec = spec or GpuNodeSpec()
         if current is None and not status.is_final:
-            return _no_answer(request.node, spec.state, f"the GpuRequest {request.name} was deleted")
+            return _inconclusive(request.node, spec.state, f"the GpuRequest {request.name} was deleted")
         return of_request(request.node, spec, status, request.spec.level)
 
-    query = _only([request.name for request in requests])
+    query = _query_for([request.name for request in requests])
     GPU_REQUESTS.require_list(api, query)
     nodes = [request.node for request in requests]
     with _watch(api, REQUESTS, query, read) as watched, _watch_specs(api, nodes) as specs:
@@ -61,17 +61,17 @@ def follow_latest(api: Api, nodes: Sequence[str], *, wait: bool) -> Report:
         request = read_request(obj)
         return request if request.node in wanted and request.spec.action is RequestAction.VERIFY else None
 
-    def look() -> Iterator[NodeReport]:
+    def current_reports() -> Iterator[NodeReport]:
         latest = {request.node: request for request in sorted(watched.snapshot().values(), key=_recency)}
         for node in nodes:
             if spec := specs.get(node):
                 yield of_latest(node, spec, latest.get(node))
             else:
-                yield _no_answer(node, State.HEALTHY, "the node was deleted")
+                yield _inconclusive(node, State.HEALTHY, "the node was deleted")
 
     GPU_REQUESTS.require_list(api)
     with _watch(api, REQUESTS, {}, read) as watched, _watch_specs(api, nodes) as specs:
-        return _poll(lambda: list(look()), wait=wait)
+        return _poll(lambda: list(current_reports()), wait=wait)
 
 
 def _recency(request: Request) -> tuple[bool, float, float, bool]:
@@ -84,16 +84,19 @@ def _recency(request: Request) -> tuple[bool, float, float, bool]:
     return not status.is_final, finished, request.created, status.test is None
 
 
-def _poll(look: Callable[[], list[NodeReport]], *, wait: bool) -> Report:
-    """Returns the report once there is one to give. With `wait`, each change is a line on standard error."""
-    told: dict[str, str] = {}
+def _poll(current_reports: Callable[[], list[NodeReport]], *, wait: bool) -> Report:
+    """Returns the report once the controller has seen every request.
+
+    With `wait`, it returns only once all tests have ended, and prints each change to standard error.
+    """
+    printed: dict[str, str] = {}
     pending_since: dict[str, float] = {}
     while True:
-        nodes, now = look(), time.monotonic()
+        nodes, now = current_reports(), time.monotonic()
         for node in nodes:
             line = node.verdict or node.note
-            if wait and told.get(node.name) != line:
-                told[node.name] = line
+            if wait and printed.get(node.name) != line:
+                printed[node.name] = line
                 click.echo(printable(f"{node.name}: {line}"), err=True)
         pending_since = {node.name: pending_since.get(node.name, now) for node in nodes if not node.taken}
         if now > min(pending_since.values(), default=now) + CONTROLLER_TIMEOUT:
@@ -104,25 +107,26 @@ def _poll(look: Callable[[], list[NodeReport]], *, wait: bool) -> Report:
         report = summarise(nodes)
         if report.verdict or not (wait or pending_since):
             return report
-        time.sleep(_INTERVAL)
+        time.sleep(_POLL_INTERVAL)
 
 
 @contextmanager
 def _watch_specs(api: Api, nodes: Sequence[str]) -> Iterator[Informer[GpuNodeSpec]]:
-    wanted, query = set(nodes), _only(nodes)
+    """Watches the specs of these nodes' GpuNodes."""
+    wanted, query = set(nodes), _query_for(nodes)
 
     def read(gpunode: Json) -> GpuNodeSpec | None:
         return open_spec(gpunode.get("spec", {}))[0] if gpunode["metadata"]["name"] in wanted else None
 
-    api.get(
-        GPUNODES, {**query, "limit": 1}
-    )  # an informer would try for ever where the reader lacks the right
+    # This raises an error if the reader lacks the right. An informer would try for ever.
+    api.get(GPUNODES, {**query, "limit": 1})
     with _watch(api, GPUNODES, query, read) as informer:
         yield informer
 
 
 @contextmanager
 def _watch(api: Api, path: str, query: Query, read: Callable[[Json], T | None]) -> Iterator[Informer[T]]:
+    """Runs an informer for the length of the block, which begins once the first list is complete."""
     informer = Informer(api, path, query=query, transform=read).start()
     try:
         informer.synced.wait()
@@ -131,10 +135,10 @@ def _watch(api: Api, path: str, query: Query, read: Callable[[Json], T | None]) 
         informer.stop()
 
 
-def _only(names: Sequence[str]) -> Query:
+def _query_for(names: Sequence[str]) -> Query:
     """Returns a query that selects the object if there is just one. A field selector cannot name several."""
     return {"fieldSelector": f"metadata.name={names[0]}"} if len(names) == 1 else {}
 
 
-def _no_answer(node: str, state: State, why: str) -> NodeReport:
+def _inconclusive(node: str, state: State, why: str) -> NodeReport:
     return NodeReport(name=node, state=state, verdict=Verdict.INCONCLUSIVE, note=why)

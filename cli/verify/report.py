@@ -1,4 +1,4 @@
-"""What `gpugate verify` says. These records are also its JSON, so keys may only be added."""
+"""Builds and prints the report of `gpugate verify`. The records are its JSON, so keys may only be added."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from gpugate.api.speeds import Outlier, unless_slow
 from monitor.controller.cache.snapshot import Request
 
 _STYLES = {Verdict.UNHEALTHY: "bold red", Verdict.INCONCLUSIVE: "yellow", Verdict.HEALTHY: "green"}
-_WORDS = {
+_CHECK_WORDS = {
     Verdict.UNHEALTHY: "FAIL",
     Verdict.INCONCLUSIVE: "unknown",
     Verdict.HEALTHY: "pass",
@@ -29,6 +29,8 @@ _WORDS = {
 
 
 class NodeReport(Record):
+    """The result of one node's test, or how far the test is."""
+
     name: str
     state: State
     verdict: Verdict | None = None  # None while its test is under way
@@ -42,6 +44,8 @@ class NodeReport(Record):
 
 
 class Report(Record):
+    """The results of all nodes. The verdict is the worst one, or None until all tests have ended."""
+
     v: Literal[1] = 1
     verdict: Verdict | None = None
     nodes: tuple[NodeReport, ...]
@@ -56,7 +60,7 @@ def of_request(name: str, spec: GpuNodeSpec, status: RequestStatus, level: Level
     if status.phase is RequestPhase.REFUSED:
         note = f"not tested, as {status.message}"
         return NodeReport(name=name, state=spec.state, verdict=Verdict.INCONCLUSIVE, level=level, note=note)
-    ran = _of_test(name, spec, status.test) if status.test else NodeReport(name=name, state=spec.state)
+    ran = _report_test(name, spec, status.test) if status.test else NodeReport(name=name, state=spec.state)
     verdict = status.verdict or Verdict.INCONCLUSIVE
     return ran.replace(verdict=verdict, note=status.message, level=ran.level or level)
 
@@ -75,21 +79,29 @@ def of_latest(name: str, spec: GpuNodeSpec, request: Request | None = None) -> N
     if spec.state is State.VERIFYING:
         note = f"waiting for {spec.waiting_for}" if spec.waiting_for else "starting"
         return NodeReport(name=name, state=spec.state, note=note)
+    return _report_latest_result(name, spec, asked)
+
+
+def _report_latest_result(
+    name: str, spec: GpuNodeSpec, asked: Sequence[tuple[RequestStatus, Level]]
+) -> NodeReport:
+    """Reports the newest of the node's last test, its finished requests, and a failure since then."""
     if spec.last_test:
-        found = _of_test(name, spec, spec.last_test)
+        found = _report_test(name, spec, spec.last_test)
     else:
         found = NodeReport(name=name, state=spec.state, verdict=Verdict.INCONCLUSIVE, note="never tested")
     for status, level in asked:
         if status.verdict and not _was_tested_after(status, spec.last_test):
             found = of_request(name, spec, status, level)
     failures = spec.incident.failures if spec.incident else []
-    since = [failure for failure in failures if failure.noticed >= (found.at or 0)]
-    if since and found.verdict is not Verdict.UNHEALTHY:
-        return found.replace(verdict=Verdict.UNHEALTHY, note=str(since[0]))
+    later_failures = [failure for failure in failures if failure.noticed >= (found.at or 0)]
+    if later_failures and found.verdict is not Verdict.UNHEALTHY:
+        return found.replace(verdict=Verdict.UNHEALTHY, note=str(later_failures[0]))
     return found
 
 
 def _was_tested_after(status: RequestStatus, last: LastTest | None) -> bool:
+    """Says whether the node's last test is newer than this request's answer."""
     if last is None or (status.test and status.test.at >= last.at):
         return False
     if status.test or status.finished_at is None:
@@ -97,7 +109,7 @@ def _was_tested_after(status: RequestStatus, last: LastTest | None) -> bool:
     return int(last.at) > status.finished_at.timestamp()  # that time has whole seconds only
 
 
-def _of_test(name: str, spec: GpuNodeSpec, test: LastTest) -> NodeReport:
+def _report_test(name: str, spec: GpuNodeSpec, test: LastTest) -> NodeReport:
     notes = [check.message for check in test.checks if check.verdict and check.message]
     if test.untested:
         notes.append(f"not tested: GPU {', '.join(map(str, test.untested))}")
@@ -117,29 +129,32 @@ def _of_test(name: str, spec: GpuNodeSpec, test: LastTest) -> NodeReport:
 
 
 def summarise(nodes: Sequence[NodeReport]) -> Report:
+    """Returns the report of all nodes, worst first."""
     order = [Verdict.UNHEALTHY, Verdict.INCONCLUSIVE, None, Verdict.HEALTHY]
-    ordered = sorted(nodes, key=lambda each: (order.index(each.verdict), not each.outliers, each.name))
-    ended = all(each.verdict for each in nodes)
+    ordered = sorted(nodes, key=lambda node: (order.index(node.verdict), not node.outliers, node.name))
+    ended = all(node.verdict for node in nodes)
     return Report(verdict=ordered[0].verdict if ended else None, nodes=tuple(ordered))
 
 
 def render(report: Report, now: float) -> RenderableType:
-    checks = list(dict.fromkeys(each.check for node in report.nodes for each in node.checks))
+    """Returns a table with a row for each node and a column for each check, and a line of totals."""
+    checks = list(dict.fromkeys(summary.check for node in report.nodes for summary in node.checks))
+    titles = ("node", "verdict", "tested", *checks, "state", "note")
+    header = [plain(title.upper(), "dim") for title in titles]
+    rows = [_row(node, checks, now) for node in report.nodes]
+    counts = Counter(node.verdict or "under test" for node in report.nodes)
+    totals = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
+    last_line = Text(f"{counted(len(report.nodes), 'node')}: {totals}", "bold")
+    return Group(columns(header, *rows), Text(), last_line)
 
-    def row(node: NodeReport) -> list[Text]:
-        found = {each.check: each.verdict for each in node.checks}
-        return [
-            plain(node.name),
-            Text(node.verdict or "testing", _STYLES[node.verdict] if node.verdict else "dim"),
-            Text(f"{node.level}, {age(now - node.at)} ago" if node.at else ""),
-            *(Text(_WORDS[found[each]] if each in found else "-") for each in checks),
-            Text(node.state),
-            plain(node.note),
-        ]
 
-    header = [plain(each.upper(), "dim") for each in ("node", "verdict", "tested", *checks, "state", "note")]
-    counts = Counter(each.verdict or "under test" for each in report.nodes)
-    summary = f"{counted(len(report.nodes), 'node')}: " + ", ".join(
-        f"{n:,} {what}" for what, n in counts.items()
-    )
-    return Group(columns(header, *map(row, report.nodes)), Text(), Text(summary, "bold"))
+def _row(node: NodeReport, checks: Sequence[str], now: float) -> list[Text]:
+    words = {summary.check: _CHECK_WORDS[summary.verdict] for summary in node.checks}
+    return [
+        plain(node.name),
+        Text(node.verdict or "testing", _STYLES[node.verdict] if node.verdict else "dim"),
+        Text(f"{node.level}, {age(now - node.at)} ago" if node.at else ""),
+        *(Text(words.get(check, "-")) for check in checks),
+        Text(node.state),
+        plain(node.note),
+    ]

@@ -1,3 +1,5 @@
+"""`gpugate explain dcgm` judges a saved DCGM diagnosis, as the check `dcgm-diag` would."""
+
 import click
 
 from cli import options
@@ -11,7 +13,14 @@ from gpugate.api.findings import Finding
 @options.values
 @options.output
 def command(file: str, values: str | None, output: str) -> None:
-    """Judge the output of `dcgmi diag -j`, from FILE or from - (up to 4 MiB)."""
+    """Judge the output of `dcgmi diag -j`.
+
+    FILE may hold up to 4 MiB. Give - to read standard input.
+
+    \b
+    Example:
+      dcgmi diag -r 1 -j | gpugate explain dcgm -
+    """
     from gpugate.hardware.dcgm.judge import judge_diagnosis
     from gpugate.hardware.dcgm.output import read_diagnosis
 

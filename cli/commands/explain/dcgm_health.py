@@ -1,3 +1,5 @@
+"""`gpugate explain dcgm-health` judges a saved DCGM health report, as the agent would."""
+
 from functools import partial
 
 import click
@@ -12,7 +14,14 @@ from cli.verdicts import finish
 @options.values
 @options.output
 def command(file: str, values: str | None, output: str) -> None:
-    """Judge the output of `dcgmi health -c -j` as the agent does, from FILE or from - (up to 4 MiB)."""
+    """Judge the output of `dcgmi health -c -j`.
+
+    It is judged by the agent's rules. FILE may hold up to 4 MiB. Give - to read standard input.
+
+    \b
+    Example:
+      dcgmi health -c -j | gpugate explain dcgm-health -
+    """
     from gpugate.hardware.dcgm.health import judge_saved_health
 
     settings = read_settings(values)

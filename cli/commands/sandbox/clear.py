@@ -1,3 +1,5 @@
+"""`gpugate sandbox clear` undoes `gpugate sandbox inject`."""
+
 import click
 
 from cli import sandboxing
@@ -9,9 +11,13 @@ from sandbox.hardware import faults
 @click.argument("node")
 @sandboxing.index
 def command(fault: str, node: str, index: int) -> None:
-    """Take FAULT out of the simulated hardware of NODE.
+    """Remove a fault from a node's simulated hardware.
 
     After a failed check or an Xid, the node stays held until `gpugate release NODE`.
+
+    \b
+    Example:
+      gpugate sandbox clear overheat h100
     """
     faults.fault(fault).clear(sandboxing.running_machine(node, index), index)
     click.echo(f"{node}: cleared {fault}")

@@ -1,3 +1,5 @@
+"""`gpugate sandbox down` ends the cluster that runs in the background."""
+
 import click
 
 from sandbox import background

@@ -1,3 +1,5 @@
+"""`gpugate sandbox faults` lists the entries of `sandbox/hardware/faults/`."""
+
 import click
 
 from sandbox.hardware.faults import all_faults

@@ -1,3 +1,5 @@
+"""`gpugate sandbox inject` breaks a part of a simulated machine."""
+
 import click
 
 from cli import sandboxing
@@ -9,6 +11,13 @@ from sandbox.hardware import faults
 @click.argument("node")
 @sandboxing.index
 def command(fault: str, node: str, index: int) -> None:
-    """Inject FAULT into the simulated hardware of NODE."""
+    """Inject a fault into a node's simulated hardware.
+
+    `gpugate sandbox faults` lists the faults.
+
+    \b
+    Example:
+      gpugate sandbox inject xid-79 h100 --index 3
+    """
     faults.fault(fault).inject(sandboxing.running_machine(node, index), index)
     click.echo(f"{node}: injected {fault}")

@@ -1,3 +1,5 @@
+"""`gpugate sandbox tool` runs a program that the sandbox has downloaded."""
+
 import os
 
 import click
@@ -11,8 +13,13 @@ from sandbox.programs import tool
 @click.argument("name", type=click.Choice(["helm", "kubectl"]))
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def command(name: str, arguments: tuple[str, ...]) -> None:
-    """Run the sandbox's own helm or kubectl, with its kubeconfig."""
+    """Run the sandbox's own helm or kubectl against the sandbox.
+
+    \b
+    Example:
+      gpugate sandbox tool kubectl get gpunodes
+    """
     if name == "kubectl":  # with no kubeconfig it would call whatever listens on localhost:8080
         require_sandbox()
-    own = {"KUBECONFIG": str(run_dir() / "kubeconfig"), "KUBECACHEDIR": str(run_dir() / "kubectl")}
-    os.execve(tool(name), [name, *arguments], {**os.environ, **own})
+    variables = {"KUBECONFIG": str(run_dir() / "kubeconfig"), "KUBECACHEDIR": str(run_dir() / "kubectl")}
+    os.execve(tool(name), [name, *arguments], {**os.environ, **variables})

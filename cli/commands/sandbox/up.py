@@ -1,3 +1,5 @@
+"""`gpugate sandbox up` starts a cluster in the background, and says how to use it."""
+
 import shlex
 import sys
 from pathlib import Path
@@ -25,7 +27,12 @@ from sandbox.programs import tools_dir
 @click.option("--chart-defaults", is_flag=True, help="Keep the chart's real waits and budgets.")
 @options.values
 def command(tier: str | None, nodes: int, chart_defaults: bool, values: str | None) -> None:
-    """Start the cluster, install gpugate, and leave it running."""
+    """Start the cluster, install gpugate, and leave it running.
+
+    \b
+    Example:
+      gpugate sandbox up --values values.yaml
+    """
     given = read_settings(values).model_dump(mode="json", exclude_unset=True)
     background.up(tiers.new_cluster(tier, nodes=nodes, chart_defaults=chart_defaults), given)
     programs = shlex.quote(f"{Path(sys.executable).parent}:{tools_dir()}")

@@ -1,6 +1,6 @@
 import pytest
 
-from cli.rights import in_words
+from cli.connection import explain_refusal
 from gpugate.kube.client import ApiError
 
 
@@ -31,9 +31,9 @@ def refusal(verb, resource, group="", scope="at the cluster scope"):
     ],
 )
 def test_a_missing_right_is_named_with_the_role_that_has_it(error, right, remedy):
-    assert in_words(error) == f"you do not have the right to {right}; ask an administrator to {remedy}"
+    assert explain_refusal(error) == f"you do not have the right to {right}; ask an administrator to {remedy}"
 
 
 @pytest.mark.parametrize("error", [ApiError(403, "denied by the policy no-force"), ApiError(500, "broken")])
 def test_any_other_error_keeps_its_own_words(error):
-    assert in_words(error) == ""
+    assert explain_refusal(error) == ""

@@ -86,7 +86,7 @@ def test_it_times_each_part_of_a_check_and_gives_the_limits(machine):
     began, first_ended = map(float, re.findall(r"at ([\d.]+) s: ", plain)[:2])
     assert re.match(r" +healthy +[\d.]+ s of 55 s +\d+ MiB", plain)
     assert first_ended - began > 0.98  # NCCL's set-up is in it
-    assert re.search(r"bus bandwidth [\d.]+ GB/s; the floor is \d+", plain)
+    assert re.search(r"bus bandwidth [\d.]+ GB/s; the minimum is \d+", plain)
 
 
 @pytest.mark.parametrize(

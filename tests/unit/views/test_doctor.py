@@ -6,13 +6,12 @@ import pytest
 
 from certs.issue import issue
 from cli.doctor import admission, monitoring, nodes
-from cli.doctor.images import judge_images
 from cli.doctor.monitoring import JOBS, Prometheus, Scraped
+from cli.doctor.neighbours import judge_tolerations
 from cli.doctor.protections import summarize
 from cli.doctor.render import render
 from cli.doctor.result import Diagnosis, failed, ok, skipped, warning
-from cli.doctor.tolerations import judge_tolerations
-from cli.doctor.versions import judge_versions
+from cli.doctor.services import judge_images, judge_versions
 from gpugate import __version__
 from gpugate.api import names
 from gpugate.api.report import ReportedWatch
@@ -55,9 +54,14 @@ def test_one_namespace_that_works_does_not_hide_another(other, expected):
     ("host", "days", "spoilt", "expected"),
     [
         ("gpugate", 90, "", "ok: trusted"),
-        ("gpugate", 5, "", "warning: it expires in"),
-        ("other", 90, "", "failed: it is not for gpugate-webhook.gpugate.svc"),
-        ("gpugate", 90, "tls.key", "failed: the Secret gpugate-webhook-tls is of no use: it has no tls.key"),
+        ("gpugate", 5, "", "warning: the certificate expires in"),
+        ("other", 90, "", "failed: the certificate is not for gpugate-webhook.gpugate.svc"),
+        (
+            "gpugate",
+            90,
+            "tls.key",
+            "failed: the Secret gpugate-webhook-tls cannot be used: it has no tls.key",
+        ),
         ("gpugate", 90, "ca.crt", "failed: the API server has no CA"),
     ],
 )
@@ -93,7 +97,7 @@ def test_nodes_with_one_trouble_share_one_line():
             "failed: the agent and Kubernetes disagree on 1 node n1: 7 seen, 8 advertised",
         ),
         (healthy_node("n1", report(0), offers={GPU: 0}), "failed"),
-        (healthy_node("n1", report(4)), "warning: more are advertised than seen"),
+        (healthy_node("n1", report(4)), "warning: more GPUs are advertised than seen"),
         (
             healthy_node("n1", offers={GPU: 32}, labels={"nvidia.com/gpu.replicas": "4"}),
             "ok: 16 seen, 16 advertised",
@@ -185,11 +189,11 @@ def test_a_failure_is_shown_with_its_fix_and_a_bounded_list():
     ]
 
 
-def test_watches_that_a_known_fault_blinds_do_not_fail():
+def test_watches_that_a_known_fault_makes_unavailable_do_not_fail():
     the_node, record = held("lost")
     record["status"] = report(blind={"device": "the GPU cannot be read"}).to_json()
     result = nodes.judge_watches(fleet_of(healthy_node("a"), (the_node, record)))
-    assert says(result).startswith("ok: all that apply are armed on a; 1 node with a fault left out")
+    assert says(result).startswith("ok: all watches that apply work on a; 1 node with a fault left out")
 
 
 @pytest.mark.parametrize(
@@ -247,8 +251,8 @@ def test_it_works_only_if_a_gpu_was_checked(real_check, verdict):
 
 
 def test_an_agent_that_has_let_go_of_the_driver_on_purpose_fails_nothing():
-    blind = report(gpus=0, blind={"device": "the driver is released", "dcgm": "the driver is released"})
-    fleet = fleet_of(healthy_node("a"), healthy_node("upgrading", blind.replace(driver_released=True)))
+    released = report(gpus=0, blind={"device": "the driver is released", "dcgm": "the driver is released"})
+    fleet = fleet_of(healthy_node("a"), healthy_node("upgrading", released.replace(driver_released=True)))
 
     results = [nodes.judge_watches(fleet), nodes.judge_gpus(fleet), nodes.judge_dcgm(fleet, SETTINGS)]
 

@@ -60,7 +60,7 @@ def test_a_taint_that_aks_will_not_let_go_is_named():
     ("tolerated", "annotations", "expected"),
     [
         (None, {}, "failed: there is no DaemonSet"),
-        ([names.UNHEALTHY_TAINT], {}, f"it does not tolerate {GPU} add those to customDsTolerations"),
+        ([names.UNHEALTHY_TAINT], {}, f"it does not tolerate {GPU} add those taints to customDsTolerations"),
         ([names.UNHEALTHY_TAINT, GPU], {}, "failed: machine-deletion-remediation needs OpenShift"),
         ([names.UNHEALTHY_TAINT, GPU], {"machine.openshift.io/machine": "a/b"}, "ok"),
     ],
@@ -69,9 +69,12 @@ def test_medik8s_must_be_able_to_act_on_a_held_gpu_node(tolerated, annotations, 
     settings = parse_settings((PROJECT / "examples/repair/medik8s.yaml").read_text(), source="example")
     tolerations = [{"key": key, "operator": "Exists"} for key in tolerated or ()]
     agents = [workload("self-node-remediation-ds", tolerations=tolerations)] if tolerated else []
-    a_node, fleet = {"metadata": {"annotations": annotations}}, fleet_of(healthy_node("n1", taints=[GPU]))
+    sample_node, fleet = (
+        {"metadata": {"annotations": annotations}},
+        fleet_of(healthy_node("n1", taints=[GPU])),
+    )
 
-    assert expected in says(judge_remediation(agents, a_node, fleet, settings))
+    assert expected in says(judge_remediation(agents, sample_node, fleet, settings))
 
 
 @pytest.mark.parametrize(
@@ -97,6 +100,6 @@ def test_only_a_node_with_no_fault_counts_as_having_withdrawn_devices():
         healthy_node("faulty", GpuXidFault="True", **short),
     )
 
-    samples = withdrawn_gauge({each.node.name: each.node for each in fleet}).samples
+    samples = withdrawn_gauge({member.node.name: member.node for member in fleet}).samples
 
-    assert [(each.labels["node"], each.value) for each in samples] == [("short", 2)]
+    assert [(sample.labels["node"], sample.value) for sample in samples] == [("short", 2)]

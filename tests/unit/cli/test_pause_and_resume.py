@@ -47,7 +47,7 @@ def server(monkeypatch):
     for command in ("pause", "resume", "status"):
         monkeypatch.setattr(f"cli.commands.{command}.connect", lambda *_: server)
     monkeypatch.setattr(pauses, "new_action", lambda *_: OperatorAction(by="ops"))
-    monkeypatch.setattr("cli.commands.resume._braked", lambda *_: {"Xid79": {"h100"}})
+    monkeypatch.setattr("cli.commands.resume._tripped_faults", lambda *_: {"Xid79": {"h100"}})
     return server
 
 
