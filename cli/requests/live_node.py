@@ -20,6 +20,7 @@ class LiveNode:
 
     view: NodeSnapshot
     settings: Settings
+    knows_settings: bool = True  # false if `settings` are inferred, and not the installed ones
 
     @property
     def name(self) -> str:
@@ -56,9 +57,9 @@ class NodeReader:
         settings = self._settings or _inferred_settings(found, gpunode)
         node, record = read_node(found, settings), read_gpunode(gpunode)
         if not record.belongs_to(node):
-            return LiveNode(NodeSnapshot(node), settings)
+            return LiveNode(NodeSnapshot(node), settings, self.knows_settings)
         spec, damage = open_spec(gpunode.get("spec", {}))
-        return LiveNode(NodeSnapshot(node, record, spec, damage), settings)
+        return LiveNode(NodeSnapshot(node, record, spec, damage), settings, self.knows_settings)
 
 
 def _inferred_settings(node: Json, gpunode: Json) -> Settings:

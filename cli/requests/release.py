@@ -16,7 +16,10 @@ from gpugate.kube.events import timestamp
 from gpugate.util.errors import GpugateError
 from monitor.controller.cache.snapshot import NodeMaintenance, NodeSnapshot
 from monitor.controller.node.causes.fault import active_faults
+from monitor.controller.node.context import Context
+from monitor.controller.node.fleet import Fleet
 from monitor.controller.node.release import skipped_by_release
+from monitor.controller.node.requests import why_not_releasable
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Release:
     force: bool
     accept: bool  # --accept-hardware
     skipped_wait: str  # the wait that the release cuts short, if any
+    now: float
 
     @classmethod
     def plan(
@@ -49,7 +53,9 @@ class Release:
         announced = [
             window.source for window in view.spec.maintenance if window.near and not window.by_operator
         ]
-        release = cls(live, (*begun, *announced), future, force, accept, skipped_by_release(view.spec, now))
+        release = cls(
+            live, (*begun, *announced), future, force, accept, skipped_by_release(view.spec, now), now
+        )
         return release if release._has_something_to_do() else None
 
     def _has_something_to_do(self) -> bool:
@@ -80,7 +86,9 @@ class Release:
         self._warn_of_faults()
 
     def report_dry_run(self) -> None:
-        """Says what the release would do."""
+        """Says what the release would do. Raises an error if the controller would refuse it."""
+        if refusal := self._predict_refusal():
+            raise GpugateError(refusal)
         how = "untested" if self.force else "once it passes verification"
         sentence = f"{self.live.name} would be released {how}."
         state = self._state()
@@ -125,6 +133,19 @@ class Release:
                 f"The maintenance window at {timestamp(entry.start or 0)} ({entry.note}) stays{effect}. "
                 f"`gpugate hold --cancel {entry.name}` cancels it."
             )
+
+    def _predict_refusal(self) -> str:
+        """Applies the controller's own rule for refusing a release. Returns an empty string if it passes."""
+        live = self.live
+        if live.view.damage and live.view.damage.newer:
+            return ""  # the controller has set the node aside, and `plan` has applied the rule for that
+        why = why_not_releasable(Context.of(live.view, Fleet(live.settings), live.settings, self.now))
+        if not why:
+            return ""
+        refusal = f"{live.name} would not be released, as {why}. See `gpugate why {live.name}`"
+        if not live.knows_settings:
+            refusal += ". gpugate's settings cannot be read, so this answer assumes the default ones"
+        return refusal
 
     def _warn_of_faults(self) -> None:
         """Names the faults that are still active and need a repair."""
