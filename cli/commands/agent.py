@@ -39,7 +39,7 @@ def command(
     once: bool,
     output: str,
 ) -> None:
-    """Run a node's agent. The chart starts this.
+    """Run a node's agent (the chart does this).
 
     The agent watches the node's GPUs and RDMA ports, and publishes their health as the Node's conditions.
     With --once, it needs no cluster.

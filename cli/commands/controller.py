@@ -18,7 +18,7 @@ from monitor.controller.service import Controller
 def command(
     values: str | None, kubeconfig: str | None, namespace: str | None, listen: str, metrics_port: int
 ) -> None:
-    """Run the controller. The chart starts this.
+    """Run the controller (the chart does this).
 
     The controller takes faulty nodes out of service, drains and repairs them, and returns them to service.
     """

@@ -27,7 +27,7 @@ from preflight.container import RDMA_FOLDER, TERMINATION_LOG, run_and_exit
 def command(
     load_libraries: Callable[[str], None] | None, check: str, result_file: Path | None, rdma_dir: Path
 ) -> None:
-    """Run one check in a GPU pod. The webhook adds this.
+    """Run one check in a GPU pod (the webhook adds this).
 
     It tests the pod's GPUs, or waits while the node's runner tests them. The settings come from the variable
     GPUGATE_REQUEST.

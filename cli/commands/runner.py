@@ -32,7 +32,7 @@ def command(
     listen: str,
     metrics_port: int,
 ) -> None:
-    """Run a node's runner. The chart starts this.
+    """Run a node's runner (the chart does this).
 
     The runner runs the checks for the node's pods, each on that pod's own GPUs. It needs root and the host's
     PID namespace.

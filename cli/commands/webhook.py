@@ -28,7 +28,7 @@ def command(
     port: int | None,
     metrics_port: int,
 ) -> None:
-    """Run the admission webhook. The chart starts this.
+    """Run the admission webhook (the chart does this).
 
     The webhook adds the checks to GPU pods, as init containers.
     """
