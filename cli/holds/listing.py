@@ -118,11 +118,15 @@ def announced_windows(api: Api) -> list[Hold]:
     for gpunode in api.items(GPUNODES):
         if gpunode.get("spec", {}).get("maintenance"):
             node, (spec, _) = gpunode["metadata"]["name"], open_spec(gpunode["spec"])
-            found += [of_cloud(node, window, spec) for window in spec.maintenance if not window.by_operator]
+            found += [
+                cloud_window_as_hold(node, window, spec)
+                for window in spec.maintenance
+                if not window.by_operator
+            ]
     return found
 
 
-def of_cloud(node: str, window: Window, spec: GpuNodeSpec) -> Hold:
+def cloud_window_as_hold(node: str, window: Window, spec: GpuNodeSpec) -> Hold:
     """Returns the entry for a cloud's window. It has no status, so the node's record gives its phase."""
     incident = spec.incident
     if window.over:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import click
 
 from cli.requests.collection import CONTROLLER_TIMEOUT, GPU_REQUESTS
-from cli.verify.report import NodeReport, Report, of_latest, of_request, summarise
+from cli.verify.report import NodeReport, Report, report_latest_test, report_request, summarise
 from gpugate.api.findings import Verdict
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.names import State
@@ -44,7 +44,7 @@ def follow_requests(api: Api, requests: Sequence[Request], *, wait: bool) -> Rep
         spec = spec or GpuNodeSpec()
         if current is None and not status.is_final:
             return _inconclusive(request.node, spec.state, f"the GpuRequest {request.name} was deleted")
-        return of_request(request.node, spec, status, request.spec.level)
+        return report_request(request.node, spec, status, request.spec.level)
 
     query = _query_for([request.name for request in requests])
     GPU_REQUESTS.require_list(api, query)
@@ -65,7 +65,7 @@ def follow_latest(api: Api, nodes: Sequence[str], *, wait: bool) -> Report:
         latest = {request.node: request for request in sorted(watched.snapshot().values(), key=_recency)}
         for node in nodes:
             if spec := specs.get(node):
-                yield of_latest(node, spec, latest.get(node))
+                yield report_latest_test(node, spec, latest.get(node))
             else:
                 yield _inconclusive(node, State.HEALTHY, "the node was deleted")
 

@@ -51,7 +51,7 @@ class Report(Record):
     nodes: tuple[NodeReport, ...]
 
 
-def of_request(name: str, spec: GpuNodeSpec, status: RequestStatus, level: Level) -> NodeReport:
+def report_request(name: str, spec: GpuNodeSpec, status: RequestStatus, level: Level) -> NodeReport:
     """Reports one GpuRequest from its own status. The node's record adds only its state and slow parts."""
     if status.phase is RequestPhase.PENDING:
         return NodeReport(name=name, state=spec.state, note="waiting for the controller", taken=False)
@@ -65,7 +65,7 @@ def of_request(name: str, spec: GpuNodeSpec, status: RequestStatus, level: Level
     return ran.replace(verdict=verdict, note=status.message, level=ran.level or level)
 
 
-def of_latest(name: str, spec: GpuNodeSpec, request: Request | None = None) -> NodeReport:
+def report_latest_test(name: str, spec: GpuNodeSpec, request: Request | None = None) -> NodeReport:
     """Reports the node's latest test. `request` is its latest verification that the API still has.
 
     An old pass says nothing for a node that has been asked again, or has had a fault since.
@@ -75,7 +75,7 @@ def of_latest(name: str, spec: GpuNodeSpec, request: Request | None = None) -> N
         asked.append((request.status, request.spec.level))
     for status, level in asked:
         if not status.is_final:
-            return of_request(name, spec, status, level)
+            return report_request(name, spec, status, level)
     if spec.state is State.VERIFYING:
         note = f"waiting for {spec.waiting_for}" if spec.waiting_for else "starting"
         return NodeReport(name=name, state=spec.state, note=note)
@@ -92,7 +92,7 @@ def _report_latest_result(
         found = NodeReport(name=name, state=spec.state, verdict=Verdict.INCONCLUSIVE, note="never tested")
     for status, level in asked:
         if status.verdict and not _was_tested_after(status, spec.last_test):
-            found = of_request(name, spec, status, level)
+            found = report_request(name, spec, status, level)
     failures = spec.incident.failures if spec.incident else []
     later_failures = [failure for failure in failures if failure.noticed >= (found.at or 0)]
     if later_failures and found.verdict is not Verdict.UNHEALTHY:

@@ -153,7 +153,7 @@ def test_a_controller_without_its_rights_says_so_and_recovers(cluster, rig, gpug
     )
     wait_for(
         "doctor to say so",
-        lambda: controller_check(gpugate)["message"] == "the leader cannot see or cannot act",
+        lambda: controller_check(gpugate)["message"] == "the leader cannot read or change what it needs to",
     )
     assert (rig.controller.fetch("/healthz"), rig.metric("gpugate_api_problems") > 0) == ("ok\n", True)
     cluster.apply_chart()
@@ -253,7 +253,7 @@ def test_a_tripped_breaker_outlives_a_restart_and_is_resumed_by_its_code(cluster
     assert "`gpugate resume --fault Xid79` ends that" in " ".join(gpugate("status")[1].split())
     assert gpugate("resume", "--fault=Xid48") == (
         2,
-        "Error: the brake is not on for 'Xid48'; it is on for Xid79\n",
+        "Error: the circuit breaker has not tripped for 'Xid48'; it has tripped for Xid79\n",
     )
     assert not rig.is_leaving(pod)
     assert gpugate("resume", "--fault=xid-79")[0] == 0

@@ -263,4 +263,4 @@ def test_the_viewer_role_reads_all_but_the_secret_and_cannot_prove_injection(sit
 
 def test_a_dead_controller_fails(site):
     with stopped(site.controller):
-        assert "none is leading" in until_failing(site, "controller")
+        assert "no controller is leading" in until_failing(site, "controller")

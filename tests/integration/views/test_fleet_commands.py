@@ -112,7 +112,7 @@ def test_a_roll_keeps_its_limit_across_restarts_stops_at_a_failure_and_is_contin
 
     with watching_holds(cluster) as seen:
         succeeds(operator, "hold", "--continue", name)
-        assert "no node has stopped the roll" in fails(operator, "hold", "--continue", name)
+        assert "no node has stopped the rolling" in fails(operator, "hold", "--continue", name)
         reboot_and_test(rig, name, "d")
         rig.finish_eviction(pod)
         reboot_and_test(rig, name, "a")

@@ -24,7 +24,7 @@ def test_a_dry_run_of_resume_names_the_nodes_and_leaves_the_breaker_tripped(clus
 
     assert said == "Drains and repairs for Xid79 would go on, on 3 nodes: a, b, c.\n"
     assert (pauses.fleet_state(cluster.api, NAMESPACE).resumed, len(stopped_nodes())) == ({}, 3)
-    assert "it is on for Xid79" in fails(admin, *resume, "Xid48", "--dry-run", status=2)
+    assert "it has tripped for Xid79" in fails(admin, *resume, "Xid48", "--dry-run", status=2)
     assert succeeds(admin, *resume, "Xid79") == said.replace("would go on", "go on")
     wait_for("the fault to be resumed", lambda: not stopped_nodes())
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cli.verify.report import of_latest
+from cli.verify.report import report_latest_test
 from gpugate.api import names
 from gpugate.api.checks import DEFAULT_CHECKS
 from gpugate.api.names import Condition
@@ -164,7 +164,7 @@ def test_a_slow_gpu_is_looked_at_twice_and_holds_only_where_the_site_says_so(hol
     assert ([each.part for each in model.spec().outliers], bool(model.held())) == ([GPUS[2]], hold)
     verdict = "unhealthy" if hold else "inconclusive"
     assert (model.status().verdict, len(model.told("SlowPart"))) == (verdict, 1)
-    assert of_latest("n0", model.spec()).verdict == verdict
+    assert report_latest_test("n0", model.spec()).verdict == verdict
 
 
 def test_a_whole_node_that_is_slow_is_found_by_the_fleet():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cli.verify.report import of_latest
+from cli.verify.report import report_latest_test
 from gpugate.api import names
 from gpugate.api.names import Condition
 from gpugate.api.speeds import Speeds
@@ -131,12 +131,12 @@ def test_the_latest_report_shows_no_old_pass_for_a_node_that_is_untested_or_faul
     verify(model)
     model.wait(DAY)
     model.add_pod("n0", 4)
-    verdicts = [of_latest("n0", model.spec()).verdict]
+    verdicts = [report_latest_test("n0", model.spec()).verdict]
 
     model.request("n0", "verify")
-    verdicts.append(of_latest("n0", model.spec(), model.views["n0"].requests[-1]).verdict)
+    verdicts.append(report_latest_test("n0", model.spec(), model.views["n0"].requests[-1]).verdict)
     model.fail("n0")
-    verdicts.append(of_latest("n0", model.spec()).verdict)
+    verdicts.append(report_latest_test("n0", model.spec()).verdict)
 
     assert verdicts == ["healthy", "inconclusive", "unhealthy"]
 

@@ -6,7 +6,7 @@ from typing import Literal
 import pytest
 
 from cli.doctor import nodes
-from cli.holds.listing import HoldList, of_cloud, render
+from cli.holds.listing import HoldList, cloud_window_as_hold, render
 from cli.status.summary import summarise
 from gpugate.api import names
 from gpugate.api.causes import BaseCause, Maintenance
@@ -166,7 +166,7 @@ def test_a_lost_record_keeps_its_code_and_is_not_shown_as_cleared():
 def test_the_list_says_why_a_clouds_window_is_ignored_and_keeps_its_text_as_text():
     odd = Window(source="mark", problem="no time can be read from '\x1b[2J[bold]'")
 
-    text = text_of(render(HoldList(holds=[of_cloud("n1", odd, GpuNodeSpec())])))
+    text = text_of(render(HoldList(holds=[cloud_window_as_hold("n1", odd, GpuNodeSpec())])))
 
     assert text.splitlines()[1].split()[:4] == ["mark", "n1", "cloud", "Ignored"]
     assert text.endswith("(no time can be read from ' [2J[bold]')")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cli.verify.report import of_latest, of_request
+from cli.verify.report import report_latest_test, report_request
 from gpugate.api.checks import Level
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.record import to_datetime
@@ -37,7 +37,7 @@ def untested(at):
     ],
 )
 def test_another_tests_pass_never_answers_a_request(status, verdict, note):
-    report = of_request("n1", PASSED, RequestStatus(**status), Level.DEEP)
+    report = report_request("n1", PASSED, RequestStatus(**status), Level.DEEP)
 
     assert (report.verdict, report.note, report.at) == (verdict, note, None)
 
@@ -45,7 +45,9 @@ def test_another_tests_pass_never_answers_a_request(status, verdict, note):
 def test_a_request_is_reported_with_its_own_run():
     own = LastTest(at=NOW - 60, level="deep", purpose="onDemand", verdict="unhealthy")
 
-    report = of_request("n1", PASSED, RequestStatus(phase="Done", verdict="unhealthy", test=own), Level.DEEP)
+    report = report_request(
+        "n1", PASSED, RequestStatus(phase="Done", verdict="unhealthy", test=own), Level.DEEP
+    )
 
     assert (report.verdict, report.level, report.at) == ("unhealthy", "deep", NOW - 60)
 
@@ -62,13 +64,13 @@ def test_a_request_is_reported_with_its_own_run():
     ],
 )
 def test_the_latest_report_is_the_newer_of_the_last_test_and_the_last_request(latest, verdict):
-    assert of_latest("n1", PASSED, latest).verdict == verdict
+    assert report_latest_test("n1", PASSED, latest).verdict == verdict
 
 
 def test_an_old_pass_is_not_reported_during_a_test_or_after_a_fault():
     running = RequestProgress(uid="u", name="r", since=NOW, status=RequestStatus(phase="Running"))
     faulty = lifecycle("Quarantined", finding(), last_test=QUICK_PASS.replace(at=0))
 
-    assert of_latest("n1", PASSED.replace(requests=(running,))).verdict is None
-    assert of_latest("n1", faulty).verdict == "unhealthy"
-    assert of_latest("n1", GpuNodeSpec()).note == "never tested"
+    assert report_latest_test("n1", PASSED.replace(requests=(running,))).verdict is None
+    assert report_latest_test("n1", faulty).verdict == "unhealthy"
+    assert report_latest_test("n1", GpuNodeSpec()).note == "never tested"
