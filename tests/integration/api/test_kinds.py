@@ -135,7 +135,7 @@ def test_a_newer_or_damaged_record_is_neither_refused_nor_pruned(cluster, collec
 
 def test_kubectl_explains_each_kind(cluster):
     for field, words in (
-        ("gpumaintenances.spec.end", "When it ends"),
+        ("gpumaintenances.spec.end", "Without an end"),
         ("gpurequests.spec.force", "untested"),
         ("gpunodes.spec.incident.failedCheck", "check"),
         ("gpuhistories.spec.entries", "reason"),

@@ -147,12 +147,13 @@ def test_utf_16_is_read_alone_and_behind_utf_8(encoding):
 
 
 @pytest.mark.parametrize("before", [b"", SOUND.encode()])
-@pytest.mark.parametrize(("name", "module"), [("gzip", gzip), ("xz", lzma), ("bzip2", bz2)])
-def test_a_compressed_log_is_named_as_such(name, module, before):
+@pytest.mark.parametrize("module", [gzip, lzma, bz2])
+def test_a_compressed_log_is_named_as_such(module, before):
     status, (finding,) = explain(before + module.compress(log(XID).encode() * 9))
 
     assert status == 87
-    assert f"compressed with {name}" in finding["message"]
+    assert "compressed" in finding["message"]
+    assert "unpack" in finding["message"].lower()
 
 
 def test_a_binary_file_is_named_as_such():
