@@ -28,7 +28,7 @@ from gpugate.config.problems import describe_problems
 from gpugate.config.repair_methods import Mark
 from gpugate.config.resources import ResourceNames
 from gpugate.config.runner import RunnerSettings
-from gpugate.config.spelling import MANDATORY, NameRule, wrong_names
+from gpugate.config.spelling import MANDATORY_CHECKS, NameRule, wrong_names
 from gpugate.config.testing import Tests
 from gpugate.config.webhook import WebhookSettings
 from gpugate.util.documents import load_documents
@@ -161,7 +161,7 @@ class Settings(Section):
         return self.mode_of(self.pool_for(labels))
 
 
-def parse_settings(text: str, *, source: str, rules: Sequence[NameRule] = (MANDATORY,)) -> Settings:
+def parse_settings(text: str, *, source: str, rules: Sequence[NameRule] = (MANDATORY_CHECKS,)) -> Settings:
     """Reads YAML or JSON. Every problem is named, with its key, in one error."""
     return check_values(load_values(text, source=source), source=source, rules=rules)
 

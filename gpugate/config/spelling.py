@@ -1,91 +1,115 @@
-"""Values that must name something. The chart's `_validate.tpl` applies the same rules."""
+"""Finds values that name something that does not exist, and suggests what was meant.
 
+`check_values` applies these rules. Most of the rules themselves are in `cli/name_rules.py`.
+"""
+
+import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from gpugate.api.checks import CHECKS
 
-_MOST_NAMES = 200
-_MIN_LIKENESS = 400  # in thousandths
+# These keep a huge values file from causing a huge error message.
+MAX_NAMES = 200
+_MAX_WORD_LENGTH = 100
+
+
+@dataclass(frozen=True)
+class NameSource:
+    """A place where the values define names of their own."""
+
+    path: str
+    template: str = "{name}"  # turns what is written there into the name
 
 
 @dataclass(frozen=True)
 class NameRule:
-    """In a path, `*` stands for every item of a list or a map. A map at its end gives its keys."""
+    """Says which names are allowed at some paths of the values.
+
+    In a path, `*` stands for every item of a list or a map. If a path ends at a map, its keys are the names.
+    """
 
     paths: tuple[str, ...]
-    says: str  # with {name}, and perhaps {known}
-    known: tuple[str, ...]
-    also: tuple[tuple[str, str], ...] = ()  # where the values define further names, and a prefix for each
-    # Conditions that may be followed by any /Reason: those at a path, or a given one if the path is filled.
-    any_reason: tuple[tuple[str, str], ...] = ()
-    optional_suffix: str = ""  # if set, the name may end so, and letter case is ignored
+    message: str  # contains {name}, and may contain {known}
+    built_in: tuple[str, ...]
+    site_defined: tuple[NameSource, ...] = ()
+    # If there are any, `Condition/Reason` is allowed too. For these conditions, the reason may be anything.
+    conditions_with_any_reason: tuple[NameSource, ...] = ()
+    optional_suffix: str = ""  # if set, a name may end with it, and letter case is ignored
 
 
-MANDATORY = NameRule(
-    ("injection.mandatory", "injection.namespaces.*.mandatory"),
-    "the check {name} is unknown; valid are {known}",
-    CHECKS,
-    also=(("injection.custom.*.name", ""),),
+MANDATORY_CHECKS = NameRule(
+    paths=("injection.mandatory", "injection.namespaces.*.mandatory"),
+    message="the check {name} is unknown; valid are {known}",
+    built_in=CHECKS,
+    site_defined=(NameSource("injection.custom.*.name"),),
 )
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """Suggests the choice that shares the most pairs of letters with the word, or nothing if none is near.
-
-    The chart works it out in the same way.
-    """
-    own = _pairs(word[:100])
-
-    def likeness(choice: str) -> int:
-        pairs = _pairs(choice)
-        return 2000 * len(own & pairs) // (len(own) + len(pairs))
-
-    nearest = max(choices, key=likeness)
-    return f"; did you mean {nearest}?" if likeness(nearest) >= _MIN_LIKENESS else ""
-
-
-def _pairs(word: str) -> set[str]:
-    padded = f"^{word.lower()}$"
-    return {padded[at : at + 2] for at in range(len(padded) - 1)}
+    """Returns "; did you mean X?" for the closest choice, or an empty string if none is close."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    closest = difflib.get_close_matches(word[:_MAX_WORD_LENGTH].lower(), by_lower_case, n=1)
+    return f"; did you mean {by_lower_case[closest[0]]}?" if closest else ""
 
 
 def wrong_names(values: object, rules: Sequence[NameRule]) -> Iterator[str]:
+    """Yields a message for every name in the values that breaks a rule."""
     for rule in rules:
-        own = [prefix + name for path, prefix in rule.also for _, name in _names_at(values, path)]
-        known = [*rule.known, *own[:_MOST_NAMES]]
-        open_ended = {given or name for path, given in rule.any_reason for _, name in _names_at(values, path)}
-        accepted, wrong = {*known, *own}, 0
-        for where, name in (found for path in rule.paths for found in _names_at(values, path)):
-            folded = name.lower().removesuffix(rule.optional_suffix) if rule.optional_suffix else name
-            condition, _, reason = name.rpartition("/")
-            paired = rule.any_reason and {condition, reason} <= accepted
-            if (
-                folded not in accepted
-                and not (paired or (reason and condition in open_ended))
-                and wrong < _MOST_NAMES
-            ):
-                wrong += 1
-                said = rule.says.replace("{known}", ", ".join(known)).replace("{name}", name)
-                yield f"{where}: {said}{suggestion(name, known)}"
+        yield from islice(_violations(values, rule), MAX_NAMES)
 
 
-def _names_at(values: object, path: str) -> list[tuple[str, str]]:
-    """The values have not been checked yet, so what has the wrong shape is passed over."""
-    found: list[tuple[tuple[str, ...], object]] = [((), values)]
-    for step in path.split("."):
-        found = [
-            ((*at, key), item) for at, value in found for key, item in _items(value) if step in ("*", key)
-        ]
+def _violations(values: object, rule: NameRule) -> Iterator[str]:
+    site_names = _defined_names(values, rule.site_defined)
+    allowed = {*rule.built_in, *site_names}
+    open_conditions = set(_defined_names(values, rule.conditions_with_any_reason))
+    listed = [*rule.built_in, *site_names[:MAX_NAMES]]
+    for path in rule.paths:
+        for location, name in _names_at(values, path):
+            if not _is_allowed(name, rule, allowed, open_conditions):
+                message = rule.message.format(name=name, known=", ".join(listed))
+                yield f"{location}: {message}{suggestion(name, listed)}"
+
+
+def _is_allowed(name: str, rule: NameRule, allowed: set[str], open_conditions: set[str]) -> bool:
+    if rule.optional_suffix:
+        name = name.lower().removesuffix(rule.optional_suffix)
+    if name in allowed:
+        return True
+    condition, _, reason = name.rpartition("/")
+    if not (rule.conditions_with_any_reason and reason):
+        return False
+    return condition in open_conditions or {condition, reason} <= allowed
+
+
+def _defined_names(values: object, sources: Iterable[NameSource]) -> list[str]:
     return [
-        (".".join(at), name)
-        for at, value in found
-        for name in (value if isinstance(value, list | dict) else [value])
-        if isinstance(name, str)
+        source.template.format(name=name) for source in sources for _, name in _names_at(values, source.path)
     ]
 
 
-def _items(value: object) -> list[tuple[str, object]]:
+def _names_at(values: object, path: str) -> Iterator[tuple[str, str]]:
+    """Yields every name at a path, after its location.
+
+    The values have not been validated yet, so anything of the wrong shape is skipped.
+    """
+    found: list[tuple[tuple[str, ...], object]] = [((), values)]
+    for step in path.split("."):
+        found = [
+            ((*location, key), child)
+            for location, value in found
+            for key, child in _children(value)
+            if step in ("*", key)
+        ]
+    for location, value in found:
+        names = value if isinstance(value, list | dict) else [value]
+        yield from ((".".join(location), name) for name in names if isinstance(name, str))
+
+
+def _children(value: object) -> list[tuple[str, object]]:
     if isinstance(value, dict):
         return list(value.items())
-    return [(str(index), item) for index, item in enumerate(value)] if isinstance(value, list) else []
+    if isinstance(value, list):
+        return [(str(index), item) for index, item in enumerate(value)]
+    return []

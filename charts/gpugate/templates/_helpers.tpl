@@ -102,6 +102,21 @@ capabilities: {drop: [ALL]}
 seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{/*
+The values file that the services read. Every GPU node mounts it, and a receiver's URL is often a credential.
+So the file names the Secret gpugate-receivers in place of the URL.
+*/}}
+{{- define "gpugate.settings" -}}
+{{- $values := omit .Values "global" | deepCopy }}
+{{- range $receiver := $values.notifications.receivers }}
+{{- if $receiver.url }}
+{{- $_ := set $receiver "secret" ($receiver.secret | default "gpugate-receivers") }}
+{{- $_ = unset $receiver "url" }}
+{{- end }}
+{{- end }}
+{{- toYaml $values }}
+{{- end }}
+
 {{/* A JSON list of the modes in force: the fleet's, and those of the pools. */}}
 {{- define "gpugate.modes" -}}
 {{- $modes := list .Values.mode }}

@@ -1,7 +1,21 @@
-{{/* One method of repair, wherever the chart or a pool sets it: a JSON list of [where, value] pairs. */}}
+{{/*
+Finds every repair step that sets one method, under `repair` and in the pools: (list .Values "mark")
+The result is a JSON list of [path, settings] pairs, where a path is like pools.0.repair.reboot.mark.
+*/}}
 {{- define "gpugate.repairMethods" -}}
 {{- $values := index . 0 }}
-{{- $own := include "gpugate.at" (list $values (print "repair.*." (index . 1))) | fromJsonArray }}
-{{- $pools := include "gpugate.at" (list $values (print "pools.*.repair.*." (index . 1))) | fromJsonArray }}
-{{- toJson (concat $own $pools) }}
+{{- $method := index . 1 }}
+{{- $groups := list (dict "path" "repair" "steps" $values.repair) }}
+{{- range $index, $pool := $values.pools }}
+{{- $groups = append $groups (dict "path" (printf "pools.%d.repair" $index) "steps" $pool.repair) }}
+{{- end }}
+{{- $found := list }}
+{{- range $group := $groups }}
+{{- range $name, $step := $group.steps }}
+{{- if and (kindIs "map" $step) (index $step $method) }}
+{{- $found = append $found (list (printf "%s.%s.%s" $group.path $name $method) (index $step $method)) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- toJson $found }}
 {{- end }}

@@ -16,7 +16,7 @@ metadata:
   {{- include "gpugate.metadata" (list . "waiting-for-image-pull") | nindent 2 }}
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
-    helm.sh/hook-weight: "-1"
+    helm.sh/hook-weight: "-3"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
     helm.sh/hook-output-log-policy: hook-failed
 spec:

@@ -38,15 +38,14 @@ def last_release_installed(cluster, last_release):
 
 
 def helm(cluster, *arguments):
-    """Runs Helm, and ends the pod that tries the image, which no kubelet does here."""
+    """Runs Helm, and ends the pods that check the image and the values, which no kubelet does here."""
     with ThreadPoolExecutor() as pool:
         values = {"images": IMAGES} if CHART in arguments else None
         command = pool.submit(cluster.helm, *arguments, values=values)
         while not wait([command], 0.2).done:
-            with suppress(ApiError):
-                cluster.api.patch(
-                    f"{PODS}/gpugate-waiting-for-image-pull/status", {"status": {"phase": "Succeeded"}}
-                )
+            for pod in ("gpugate-waiting-for-image-pull", "gpugate-validate-values"):
+                with suppress(ApiError):
+                    cluster.api.patch(f"{PODS}/{pod}/status", {"status": {"phase": "Succeeded"}})
         command.result()
 
 
@@ -90,7 +89,7 @@ def test_new_crds_and_schemas_reach_an_upgraded_cluster_and_their_objects_are_ke
     for collection, spec in ((MAINTENANCES, HOLD), (REQUESTS, RELEASE)):
         specs[collection] = create(api, collection, spec)["spec"]
 
-    # The CRD needs no hook from here on. One would time out, as nothing runs it.
+    # The CRD needs no Job from here on. One would time out, as nothing runs it.
     for command in (
         ("upgrade", "gpugate", CHART, "--timeout=20s"),
         ("rollback", "gpugate", "1"),

@@ -1,9 +1,7 @@
 """The chart's optional objects, before a real API server."""
 
-import pytest
 import yaml
 
-from gpugate.util.errors import GpugateError
 from sandbox.cluster import NAMESPACE
 from sandbox.shell import wait_for
 from tests.integration.chart.helm import dry_install
@@ -29,11 +27,6 @@ def test_monitors_and_rules_appear_once_the_cluster_has_their_crds(cluster):
         cluster.kubectl("delete", "crd", *(definition(GROUP, kind)["metadata"]["name"] for kind in KINDS))
     assert [len(of_kind(objects, kind)) for kind in KINDS] == [4, 1]
     assert "raises an alert in Prometheus" in notes
-
-
-def test_a_scrape_timeout_above_the_interval_is_refused_at_install(cluster):
-    with pytest.raises(GpugateError, match=r"metrics\.scrapeTimeout \(25s\) must not be above"):
-        install(cluster, {"metrics": {"interval": "15s", "scrapeTimeout": "25s"}})
 
 
 def test_each_policy_is_valid_and_opens_the_ports_of_its_service(cluster):

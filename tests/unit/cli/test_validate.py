@@ -1,4 +1,4 @@
-"""`gpugate validate`, and Helm refusing the same values in the same words."""
+"""`gpugate validate`, by hand and as the chart's hook."""
 
 import json
 import re
@@ -7,13 +7,13 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from click.testing import CliRunner
 
 from cli.main import main
 from gpugate.hardware.codes import FAULT_CODES
-from gpugate.util.errors import GpugateError
 from sandbox.paths import CHART, PROJECT
-from tests.unit.monitoring.programs import of_kind, render
+from tests.unit.monitoring.programs import of_kind, render, run_validation_hook
 
 RULE = {"name": "Mine", "pattern": "^x", "condition": "GpuXidFault", "remedy": "reset"}
 CHECK = {"name": "mine", "container": {"image": "x"}}
@@ -37,67 +37,83 @@ def custom(**container):
     return at("injection.custom", [CHECK | {"container": {"image": "x", **container}}])
 
 
-@pytest.mark.parametrize(
-    ("values", "said"),
-    [
-        (at("injection.mandatory", ["nccl-lopback"]), "did you mean nccl-loopback?"),
-        ({"injection": {"custom": [CHECK], "namespaces": {"a": {"mandatory": ["min"]}}}}, "mean mine?"),
-        (at("repair.never", ["GpuMemoryFalt"]), "did you mean GpuMemoryFault?"),
-        (at("injection.custom", [CHECK | {"name": "compute"}]), "compute"),
-        (at("injection.custom", [CHECK | {"name": "nccl-peers"}]), "nccl-peers"),
-        (at("repair.never", ["xid79"]), "did you mean Xid79?"),
-        (at("repair.never", ["GpuPreflightFault/BandwithLow"]), "is no condition"),
-        (at("agent.kernelLog.rules", [RULE | {"pattern": "(?<pci>x)"}]), "not a regular expression"),
-        (at("repair.never", ["Xid300"]), "Xid300 is no condition"),
-        (at("repair.never", ["Other/Reason"]), "Other/Reason is no condition"),
-        (at("repair.never", ["Mien"]) | at("agent.kernelLog.rules", [RULE]), "did you mean Mine?"),
-        (at("quarantine.correlation.conditions", ["RDMAPortFault"]), "did you mean RdmaPortFault?"),
-        (at("dcgm.healthSystems", {"termal": {"verdict": "healthy"}}), "did you mean thermal?"),
-        (at("metrics.alerts.disabled", ["NodeHeld"]), "did you mean GpugateNodeHeld?"),
-        (at("checks.nvml.timeout", "0s"), "greater than 0"),
-        (at("injection.namespaces.a.checks.dcgmDiag.timeout", 0), "greater than 0"),
-        (at("checks.nvml.timeout", "10s"), "3s longer than agent.power.debounce"),
-        (at("injection.namespaces.a.checks.nvml.timeout", 12), "3s longer than agent.power.debounce"),
-        (at("agent.thermal.debounce", "1m"), "3s longer than agent.thermal.debounce"),
-        (at("controller.leaseDuration", "900ms"), "greater than 1"),
-        (at("metrics.interval", "10m"), "less than or equal to 120"),
-        (at("metrics.scrapeTimeout", "1m"), "must not be above"),
-        (at("agent.heartbeat", "1h"), "must be longer than"),
-        ({"pools": [POOL, POOL]}, "two pools"),
-        (at("quarantine.conditions", [{"type": "GpuXidFault"}]), "own condition"),
-        (at("repair.reboot.template.kind", "FooTemplate"), "a template needs"),
-        (at("repair.powerCycle", {"mark": MARK, "job": {"command": ["x"]}}), "set only one of"),
-        (
-            {"pools": [POOL | at("repair.reboot", {"mark": MARK, "deleteNode": {"finalizer": "a/b"}})]},
-            "only one",
-        ),
-        (at("repair.replace.mark", MARK | {"byFault": {"WrongAnser": "SDC"}}), "did you mean WrongAnswer?"),
-        ({"pools": [POOL | at("repair.replace.timeout", "1s")]}, "greater than 1"),
-        (at("repair.replace.mark", MARK | {"kind": "condition", "key": "Ready"}), "belongs to Kubernetes"),
-        (at("repair.replace.mark", MARK | {"restingValue": "now"}), "would ask for nothing"),
-        (at("repair.reboot.mark", MARK | {"restingValue": "a", "byFault": {"Xid79": "a"}}), "for nothing"),
-        ({"pools": [POOL | at("repair.reset.mark", MARK | {"failureStatuses": ["No"]})]}, "a statusLabel"),
-        (at("repair.never", ["zzz"]), "zzz is no condition"),
-        (at("injection.custom", [CHECK, CHECK]), "two checks"),
-        (custom(image=""), "needs an image"),
-        (custom(resources={}), "remove resources"),
-        (custom(env=["A=b"]), "env must be a list"),
-        (custom(volumeMounts=[{"name": "v", "mountPath": "/v"}]), "the mount v"),
-        (at("agent.kernelLog.rules", [RULE | {"pattern": "("}]), "not a regular expression"),
-        (at("agent.kernelLog.rules", [RULE | {"pattern": r"\pL"}]), "not a regular expression"),
-        (at("agent.kernelLog.rules", [RULE | {"pattern": "x*"}]), "every node"),
-        (at("agent.kernelLog.rules", [RULE | {"condition": "GpuPreflightFault"}]), "belongs to"),
-    ],
-)
-def test_helm_refuses_what_validate_refuses_in_the_same_words(values, said):
-    with pytest.raises(GpugateError) as refusal:
-        render(values)
-    (helms,) = re.findall(r"^  (\S.*)", str(refusal.value).partition("wrong values:")[2], re.MULTILINE)
+# The schema accepts all of these, so only `gpugate validate` can refuse them.
+WRONG_VALUES = [
+    (at("injection.mandatory", ["nccl-lopback"]), "did you mean nccl-loopback?"),
+    ({"injection": {"custom": [CHECK], "namespaces": {"a": {"mandatory": ["min"]}}}}, "mean mine?"),
+    (at("repair.never", ["GpuMemoryFalt"]), "did you mean GpuMemoryFault?"),
+    (at("injection.custom", [CHECK | {"name": "compute"}]), "compute"),
+    (at("injection.custom", [CHECK | {"name": "nccl-peers"}]), "nccl-peers"),
+    (at("repair.never", ["xid79"]), "did you mean Xid79?"),
+    (at("repair.never", ["GpuPreflightFault/BandwithLow"]), "is no condition"),
+    (at("agent.kernelLog.rules", [RULE | {"pattern": "(?<pci>x)"}]), "not a regular expression"),
+    (at("repair.never", ["Xid300"]), "Xid300 is no condition"),
+    (at("repair.never", ["Other/Reason"]), "Other/Reason is no condition"),
+    (at("repair.never", ["Mien"]) | at("agent.kernelLog.rules", [RULE]), "did you mean Mine?"),
+    (at("quarantine.correlation.conditions", ["RDMAPortFault"]), "did you mean RdmaPortFault?"),
+    (at("dcgm.healthSystems", {"termal": {"verdict": "healthy"}}), "did you mean thermal?"),
+    (at("metrics.alerts.disabled", ["NodeHeld"]), "did you mean GpugateNodeHeld?"),
+    (at("checks.nvml.timeout", "0s"), "greater than 0"),
+    (at("injection.namespaces.a.checks.dcgmDiag.timeout", 0), "greater than 0"),
+    (at("checks.nvml.timeout", "10s"), "3s longer than agent.power.debounce"),
+    (at("injection.namespaces.a.checks.nvml.timeout", 12), "3s longer than agent.power.debounce"),
+    (at("agent.thermal.debounce", "1m"), "3s longer than agent.thermal.debounce"),
+    (at("controller.leaseDuration", "900ms"), "greater than 1"),
+    (at("metrics.interval", "10m"), "less than or equal to 120"),
+    (at("metrics.scrapeTimeout", "1m"), "must not be above"),
+    (at("agent.heartbeat", "1h"), "must be longer than"),
+    ({"pools": [POOL, POOL]}, "two pools"),
+    (at("quarantine.conditions", [{"type": "GpuXidFault"}]), "own condition"),
+    (at("repair.reboot.template.kind", "FooTemplate"), "a template needs"),
+    (at("repair.powerCycle", {"mark": MARK, "job": {"command": ["x"]}}), "set only one of"),
+    (
+        {"pools": [POOL | at("repair.reboot", {"mark": MARK, "deleteNode": {"finalizer": "a/b"}})]},
+        "only one",
+    ),
+    (at("repair.replace.mark", MARK | {"byFault": {"WrongAnser": "SDC"}}), "did you mean WrongAnswer?"),
+    ({"pools": [POOL | at("repair.replace.timeout", "1s")]}, "greater than 1"),
+    (at("repair.replace.mark", MARK | {"kind": "condition", "key": "Ready"}), "belongs to Kubernetes"),
+    (at("repair.replace.mark", MARK | {"restingValue": "now"}), "would ask for nothing"),
+    (at("repair.reboot.mark", MARK | {"restingValue": "a", "byFault": {"Xid79": "a"}}), "for nothing"),
+    ({"pools": [POOL | at("repair.reset.mark", MARK | {"failureStatuses": ["No"]})]}, "a statusLabel"),
+    (at("repair.never", ["zzz"]), "zzz is no condition"),
+    (at("injection.custom", [CHECK, CHECK]), "two checks"),
+    (custom(image=""), "needs an image"),
+    (custom(resources={}), "remove resources"),
+    (custom(env=["A=b"]), "env must be a list"),
+    (custom(volumeMounts=[{"name": "v", "mountPath": "/v"}]), "the mount v"),
+    (at("agent.kernelLog.rules", [RULE | {"pattern": "("}]), "not a regular expression"),
+    (at("agent.kernelLog.rules", [RULE | {"pattern": r"\pL"}]), "not a regular expression"),
+    (at("agent.kernelLog.rules", [RULE | {"pattern": "x*"}]), "every node"),
+    (at("agent.kernelLog.rules", [RULE | {"condition": "GpuPreflightFault"}]), "belongs to"),
+]
 
+
+@pytest.mark.parametrize(("values", "said"), WRONG_VALUES)
+def test_a_wrong_value_is_refused_with_its_cause(values, said):
     status, lines = validate(values)
 
-    assert (status, said in helms) == (2, True)
-    assert any(line.startswith(helms) for line in lines)
+    assert status == 2
+    assert any(said in line for line in lines)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("values", "said"), WRONG_VALUES)
+def test_the_chart_renders_with_a_wrong_value_so_that_its_hook_can_name_the_cause(values, said):
+    result = run_validation_hook(values)
+
+    [problem] = result.stderr.splitlines()[1:]
+    assert (result.exit_code, said in problem) == (2, True)
+    assert problem.strip() in validate(values)[1]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [*PROJECT.glob("examples/values/*"), *PROJECT.glob("examples/repair/*")],
+    ids=lambda path: path.stem,
+)
+def test_the_hook_accepts_every_example(path):
+    assert run_validation_hook(yaml.safe_load(path.read_text())).exit_code == 0
 
 
 def test_a_sites_own_names_are_accepted_by_both():
@@ -123,6 +139,7 @@ def test_a_sites_own_names_are_accepted_by_both():
     }
 
     assert validate(values)[0] == 0
+    assert run_validation_hook(values).exit_code == 0
     assert "secret\n" not in of_kind(render(values), "ConfigMap")["gpugate-settings"]["data"]["values.yaml"]
 
 
@@ -195,8 +212,8 @@ def test_what_helm_reads_is_read(text):
     assert validate(text)[0] == 0
 
 
-def bomb(first, each, levels):
-    return f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} {each(f'*a{n}')}\n" for n in range(levels))
+def bomb(first, repeat, levels):
+    return f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} {repeat(f'*a{n}')}\n" for n in range(levels))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Debian's Prometheus and Alertmanager, and the chart as Helm renders it with no cluster."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -9,7 +10,9 @@ from functools import cache
 from pathlib import Path
 
 import yaml
+from click.testing import CliRunner
 
+from cli.main import main
 from sandbox.paths import CHART, cache_dir
 from sandbox.programs import tool
 from sandbox.shell import run
@@ -90,6 +93,18 @@ def render(values=None, *flags):
 
 def of_kind(objects, kind):
     return {each["metadata"]["name"]: each for each in objects if each["kind"] == kind}
+
+
+def run_validation_hook(values):
+    """Renders the chart, and runs the hook's command on the hook's own file, as a kubelet would."""
+    objects = render(values, "--show-only=templates/validate-values-pod.yaml")
+    [pod] = of_kind(objects, "Pod").values()
+    [container], [volume] = pod["spec"]["containers"], pod["spec"]["volumes"]
+    assert container["workingDir"] == container["volumeMounts"][0]["mountPath"]
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for name, text in of_kind(objects, "ConfigMap")[volume["configMap"]["name"]]["data"].items():
+            Path(name).write_text(text)
+        return CliRunner().invoke(main, container["command"][1:], catch_exceptions=False)
 
 
 def dashboard_in(objects):

@@ -1,11 +1,12 @@
 import json
+import re
 from base64 import b64decode
 
 import pytest
 
 from gpugate.config.root import parse_settings
 from gpugate.util.errors import GpugateError, InputError
-from tests.unit.monitoring.programs import OPERATOR, of_kind, render
+from tests.unit.monitoring.programs import OPERATOR, of_kind, render, run_validation_hook
 
 SERVICES = {"gpugate-webhook", "gpugate-agent", "gpugate-runner", "gpugate-controller"}
 
@@ -80,8 +81,17 @@ def test_a_clusters_name_that_prometheus_would_run_as_a_template_is_refused():
 
 
 def test_a_misspelt_alert_is_refused():
-    with pytest.raises(GpugateError, match=r'no alert "NodeHeld"; there are GpugateNodeHeld,'):
-        render({"metrics": {"alerts": {"disabled": ["NodeHeld"]}}})
+    result = run_validation_hook({"metrics": {"alerts": {"disabled": ["NodeHeld"]}}})
+
+    assert result.exit_code == 2
+    assert 'no alert "NodeHeld"; there are GpugateNodeHeld,' in result.stderr
+
+
+def test_the_values_are_validated_with_no_cluster_to_ask_as_under_argo_cd(chart):
+    annotations = of_kind(chart, "Pod")["gpugate-validate-values"]["metadata"]["annotations"]
+
+    assert annotations["helm.sh/hook"] == "pre-install,pre-upgrade"
+    assert int(annotations["helm.sh/hook-weight"]) < 0  # the CRD's hook begins at 0
 
 
 @pytest.mark.parametrize(
@@ -105,11 +115,13 @@ def test_any_spelling_of_a_duration_becomes_one_that_prometheus_reads(interval, 
         ({"interval": "30", "scrapeTimeout": "30001ms"}, "must not be above"),
         ({"interval": "10m"}, "metrics.interval"),
         ({"scrapeTimeout": 0}, "metrics.scrapeTimeout"),
+        ({"interval": "15s", "scrapeTimeout": "25s"}, r"metrics\.scrapeTimeout \(25s\) must not be above"),
     ],
 )
 def test_helm_and_the_services_refuse_the_same_scrape_times(metrics, cause):
-    with pytest.raises(GpugateError, match=cause):
-        render({"metrics": metrics})
+    result = run_validation_hook({"metrics": metrics})
+    assert result.exit_code == 2
+    assert re.search(cause, result.stderr)
     with pytest.raises(InputError, match=cause):
         parse_settings(json.dumps({"metrics": metrics}), source="values")
 
