@@ -1,42 +1,420 @@
+# Most sites change only these settings. Each one is explained below, at the top of its group.
+#
+#   mode                      What happens to a faulty node: observe, block, drain or repair.
+#   pools                     Groups of nodes with their own mode, such as a first pool to try drains on.
+#   clusterName               The name of this cluster in alerts and notifications.
+#   notifications.receivers   Where gpugate reports a fault, such as a Slack channel.
+#   budgets.held              How many nodes may be held, and so take no new work, at the same time.
+#   budgets.disrupted         How many nodes may be draining or under repair at the same time.
+#   images.pullSecrets        The credentials for a private registry.
+#   drain.policy              Whether a drain evicts a job or waits for it to finish.
+#   metrics.labels            The labels by which your Prometheus finds gpugate's monitors and alerts.
+#   tests.idle.enabled        Whether idle GPUs get a deep test.
+#   checks.ncclPeers.enabled  Whether the network between the nodes of a job is checked.
+#   agent.nodeSelector        Which nodes are GPU nodes.
+#
+# Put only what you change into your own file, and check it with `gpugate validate --values FILE`.
+# A duration is a number of seconds, or text such as `90s`, `5m` or `1h30m`.
 # Generated from gpugate/config by `make generate`.
 
-# How far gpugate may go: observe, block, drain or repair.
+# What gpugate may do about a faulty node. `observe` only reports the fault. `block` also holds the node, so
+# that it takes no new work. `drain` also moves running work off the node. `repair` also resets, reboots or
+# replaces the node.
 mode: block
 
-# The cluster's name in alerts and notifications.
+# Groups of nodes that have settings of their own. Each pool has a `name` and a label `selector`, and may
+# set `mode`, `budgets`, `drain` and `repair`. A node belongs to the first pool that selects it.
+pools: []
+
+# The name of this cluster in alerts and notifications.
 clusterName: ''
 
-# Log level of the services.
+# Where gpugate sends a message when a node changes state.
+notifications:
+  # The HTTP endpoints that get the messages, such as a Slack webhook. Each has a `name`, and a `url` or a
+  # `secret`. It may also have a `format` (`cloudevents` or `slack`) and `states`.
+  receivers: []
+
+# Limits on how many nodes gpugate may take out of service, in the fleet and in each pool. A budget is a
+# number of nodes, or a percentage of the GPU nodes.
+budgets:
+  # How many nodes may be held at the same time. Write a number, or a percentage of the GPU nodes.
+  held: 50%
+  # How many nodes may be draining or under repair at the same time.
+  disrupted: 10%
+  # On how many nodes a drain or a repair may begin within one hour. A percentage always allows at least 3
+  # nodes.
+  disruptedPerHour: 20%
+  # Once this many nodes of one NVLink domain are out of service, no test and no planned drain takes another
+  # node of that domain.
+  perDomain: 2
+
+# The two images that gpugate runs. A released chart names its own images.
+images:
+  # The names of image pull secrets. Each Secret must exist in gpugate's namespace and in every namespace
+  # that has opted in to checks.
+  pullSecrets: []
+  # The image of the webhook, the agent and the controller. The init containers that wait for the runner use
+  # it too.
+  services: gpugate:0.3.0
+  # The image of the runner, and of the checks that run inside a pod.
+  checks: gpugate-checks:0.3.0
+  # The pull policy of both images.
+  pullPolicy: IfNotPresent
+
+# How gpugate moves running work off a held node. This applies in the modes `drain` and `repair`.
+drain:
+  # Whether a drain evicts a pod (`evict`) or waits for the pod to finish (`wait`). This applies to pods
+  # that have an owner. The annotation `gpugate.io/drain` on a pod or its namespace overrides it.
+  policy: evict
+  # Which pods a drain evicts. With `node`, it evicts every GPU pod. With `gpu`, a fault that is confined to
+  # some GPUs evicts only the pods on those GPUs. `auto` means `gpu`, unless gpugate is going to repair the
+  # node.
+  scope: auto
+  # How long a transient fault, such as overheating, only holds the node before a drain begins.
+  evictAfter: 10m
+  # The longest time that a drain waits for a pod to finish.
+  waitTimeout: 24h
+  # How long a pod's eviction may be refused before the node needs a person.
+  timeout: 1h
+  # How long a drain waits for a terminating pod after the pod's grace period has ended.
+  terminatingTimeout: 5m
+  # Delete a pod by force once `terminatingTimeout` has passed, so that its owner replaces it and a repair
+  # can start.
+  forceDelete: false
+
+# The chart's Prometheus monitors, alert rules and Grafana dashboard.
+metrics:
+  # The labels by which your Prometheus selects monitors and rules, such as `release: prometheus`.
+  labels: {}
+  # Whether to create PodMonitors: `true`, `false` or `auto`. `auto` creates them if the cluster has their
+  # CRD.
+  monitors: auto
+  # The time between two scrapes, from 1s to 2m.
+  interval: 30s
+  # How long a scrape may take, from 1s up to `interval`.
+  scrapeTimeout: 10s
+  # The alert rules for Prometheus.
+  alerts:
+    # Create the alert rules along with the monitors.
+    enabled: true
+    # The names of the alerts to leave out.
+    disabled: []
+    # Extra labels on every alert, for routing in Alertmanager.
+    labels: {}
+    # The URL of your copy of the runbook. Alerts and notifications then link to its sections.
+    runbookUrl: ''
+  # The dashboard for Grafana.
+  dashboard:
+    # Create a ConfigMap that holds the dashboard.
+    enabled: true
+    # The labels of the ConfigMap, by which Grafana's sidecar finds it.
+    labels:
+      grafana_dashboard: '1'
+    # The annotations of the ConfigMap, such as the one that names a Grafana folder.
+    annotations: {}
+
+# The tests that gpugate runs on nodes with no fault: after a boot, on a new node, and on idle GPUs.
+tests:
+  # The tests of GPUs that no pod is using.
+  idle:
+    # Give free GPUs a deep test from time to time. Any job that needs the GPUs preempts the test.
+    enabled: false
+    # A GPU is due for a test when its last deep test is older than this.
+    maxAge: 168h
+    # How many nodes may run such a test at the same time. Write a number, or a percentage of the GPU nodes.
+    nodes: 2
+  # Run the boot test. This is a quick test of a node's free GPUs when gpugate first sees the node, and
+  # after each reboot or driver change. The runner does it without allocating any GPU.
+  boot: true
+  # The level of the test for a new node that registers with the taint `gpugate.io/unverified`: `quick`,
+  # `deep` or `burn-in`.
+  newNodes: quick
+  # Include the `compute` check in the tests of new nodes and of idle GPUs. Every other full test always
+  # includes it.
+  compute: true
+  # Hold a node that has a GPU or an adapter which is slower than the others of its kind.
+  holdSlowNodes: false
+
+# The checks, which test a pod's GPUs before the pod starts. gpugate also uses them to test nodes.
+checks:
+  # The `nccl-peers` check runs an all-reduce between the pods of a gang, which is a job that spans several
+  # nodes.
+  ncclPeers:
+    # Run this check in every checked pod that has RDMA adapters, unless the pod chooses its own checks.
+    enabled: false
+    # How long a pod waits for the other pods of its gang that are still starting. If a pod would otherwise
+    # have no partner, the wait is up to four times as long, but at most half of `timeout`.
+    wait: 20s
+    # How long the check may take, including its wait and its repeats.
+    timeout: 3m
+    # The node labels that name a node's nearest switch. gpugate uses the first one that the node has.
+    switchLabels:
+    - fabric.topograph.run/tier-0
+    - network.topology.nvidia.com/leaf
+    - topology.k8s.aws/network-node-layer-3
+    - cloud.google.com/gce-topology-subblock
+    - oci.oraclecloud.com/rdma.local_block_id
+  # Where the built-in checks run. With `node`, the node's runner runs them for the pod. With `pod`, they
+  # run in the pod's own init containers. `auto` means `node`, unless the pod is just as safe a place, or
+  # the runner cannot reach the pod's GPUs, as under Kata, gVisor and HAMi. With `pod`, a kubelet restart
+  # can kill a pod whose checks had devices from a device plugin.
+  runIn: auto
+  # After a check that loads the GPUs has passed on the node, later pods reuse the result for this long. 0
+  # turns reuse off.
+  reusePassFor: 10m
+  # Whether a pod starts (`allow`) or not (`block`) when a check cannot tell if its GPUs are healthy.
+  onInconclusive: allow
+  # The `nvml` check reads the health of the pod's GPUs from the driver.
+  nvml:
+    # Run this check in every checked pod, unless the pod chooses its own checks.
+    enabled: true
+    # How long the check may take. This includes the time that it waits for a slowdown to pass.
+    timeout: 15s
+  # The `dcgm-diag` check runs NVIDIA's DCGM diagnostic on the pod's GPUs.
+  dcgmDiag:
+    # Run this check in every checked pod, unless the pod chooses its own checks.
+    enabled: true
+    # The level of DCGM's diagnostic in users' pods, from 1 to 4.
+    level: 1
+    # The level of DCGM's diagnostic when gpugate verifies a node, from 1 to 4.
+    verifyLevel: 2
+    # How long the check may take, including the wait for its turn. `auto` is 50s, 15m, 45m or 3h for levels
+    # 1 to 4.
+    timeout: auto
+  # The `nccl-loopback` check runs an all-reduce among the pod's GPUs, and checks its sums and its speed.
+  ncclLoopback:
+    # Run this check in every checked pod, unless the pod chooses its own checks.
+    enabled: true
+    # The size of the all-reduce, in MiB.
+    sizeMib: 256
+    # The minimum bus bandwidth, in GB/s. `auto` derives it from the model and number of the GPUs, their
+    # links and the size of the all-reduce.
+    minBusbw: auto
+    # Minimum bus bandwidths for some GPU models, which override `minBusbw`. Each key is a glob of the GPU's
+    # name, as in `'*L40S*': 4`.
+    minBusbwByModel: {}
+    # Check only that the sums are right, and ignore the speed.
+    skipBandwidth: false
+    # The second pass, which repeats the all-reduce through the pod's RDMA adapters.
+    rdma:
+      # Run the second pass if the pod has RDMA resources.
+      enabled: true
+      # The minimum bus bandwidth of the second pass, in GB/s. `auto` derives it from the rate of the ports.
+      minBusbw: auto
+    # How long the check may take, including its repeats.
+    timeout: 55s
+  # The `compute` check looks for GPUs that calculate wrong answers.
+  compute:
+    # Run this check in every checked pod, unless the pod chooses its own checks.
+    enabled: false
+    # The level of the check in users' pods. `quick` takes about 2s, and `deep` about 1m.
+    level: quick
+    # How long the check runs at the level `burn-in`.
+    burnIn: 1h
+    # Let a failure of this check start a drain. Such a failure never starts a repair.
+    drain: false
+
+# The agent, which watches the hardware of each GPU node and reports faults as NodeConditions.
+agent:
+  # The labels of your GPU nodes. The agent and the runner run on these nodes. Helm merges maps, so set the
+  # default key to null if you want to drop it.
+  nodeSelector:
+    nvidia.com/gpu.present: 'true'
+  # The PriorityClass of the pods.
+  priorityClassName: system-node-critical
+  # The tolerations of the pods. The agent must keep running on a held node.
+  tolerations:
+  - operator: Exists
+  # Extra annotations for the pods.
+  podAnnotations: {}
+  # The resource requests and limits of the container.
+  resources:
+    limits:
+      memory: 512Mi
+    requests:
+      cpu: 20m
+      memory: 128Mi
+  # Create admission policies that limit gpugate's own rights. Each agent may then write only its own node's
+  # conditions and report. The policies also limit what the controller may do to pods and Nodes.
+  admissionPolicy: true
+  # How often the agent writes its conditions when nothing has changed. Keep this well below
+  # `controller.agentTimeout`.
+  heartbeat: 3m
+  # A warning that repeats for the same part produces only one Event within this time.
+  eventInterval: 1h
+  # How long GPUs, links and ports get to come up after a boot or after the driver is loaded.
+  bootGrace: 5m
+  # A watch is reported as unavailable if reading sysfs, the kernel log or DCGM takes longer than this.
+  readDeadline: 90s
+  # How the agent reads the GPUs through NVML, NVIDIA's management library.
+  nvml:
+    # The folders of the node in which the driver may be installed. They are tried in order.
+    driverRoots:
+    - /run/nvidia/driver
+    - /home/kubernetes/bin/nvidia
+    - /
+    # How often the agent reads each GPU's presence, temperature and clocks.
+    interval: 1s
+    # How often the agent reads the state of each GPU's memory, links and fabric.
+    detailInterval: 10s
+    # NVML counts as hung if one reading takes longer than this.
+    deadline: 1m
+    # The time between two attempts to load a driver that does not work yet.
+    retry: 5s
+  # The watch for lost and missing GPUs. It sets the condition `GpuDeviceFault`.
+  device:
+    # How long a GPU must be lost, or the driver must ask for a recovery, before this counts as a fault.
+    debounce: 2s
+    # How long NVML must show fewer GPUs than expected before this counts as a fault.
+    missingDebounce: 20s
+    # The number of GPUs that every node must have at least. Even with 0, the agent expects the GPUs that
+    # are on the PCI bus and those that it has seen before.
+    expectedGpus: 0
+  # The watch for errors in GPU memory. It sets the condition `GpuMemoryFault`.
+  memory:
+    # How long the driver must report a memory problem before it counts as a fault.
+    debounce: 0s
+    # A GPU counts as worn out once it has retired this many memory pages.
+    retiredPageLimit: 63
+  # The watch for overheating. It sets the condition `GpuThermalFault`.
+  thermal:
+    # How long a GPU must be too hot before this counts as a fault.
+    debounce: 3s
+    # How long the GPU must be cool again before the fault clears.
+    recovery: 10s
+    # A GPU is too hot once it is within this many degrees of the temperature at which it slows down.
+    faultMargin: 0
+    # The agent writes a warning Event once a GPU is within this many degrees of the temperature at which it
+    # slows down.
+    warningMargin: 5
+  # The watch for power problems that slow a GPU down. It sets the condition `GpuPowerFault`.
+  power:
+    # How long a power brake or a hardware slowdown must last before it counts as a fault.
+    debounce: 10s
+    # How long the GPU must run without a slowdown before the fault clears.
+    recovery: 30s
+  # The watch for NVLink and PCIe problems. It sets the condition `GpuLinkFault`.
+  link:
+    # How long a link must be down or narrow, or the fabric must have failed, before this counts as a fault.
+    debounce: 30s
+    # How long the links and the fabric must be healthy before the fault clears.
+    recovery: 30s
+    # How long a GPU with active links may take to join the NVLink fabric.
+    fabricTimeout: 10m
+    # The number of PCIe lanes that every GPU must have at least. Even with 0, a GPU must keep the width
+    # that it had before.
+    minPcieWidth: 0
+    # The time over which a link's errors are counted.
+    errorWindow: 1m
+    # How long an error count must stay above its limit before this counts as a fault. If this is longer
+    # than `errorWindow`, a single burst of errors is not a fault.
+    errorDebounce: 90s
+    # How many CRC or receive errors one NVLink may have within `errorWindow`.
+    maxCrcErrors: 6000
+    # How many replays one NVLink may have within `errorWindow`.
+    maxReplays: 6000
+    # How many recoveries one NVLink may have within `errorWindow`.
+    maxRecoveries: 0
+    # The agent multiplies DCGM's limit on PCIe replays by this factor. That limit is 31 replays a minute
+    # for 16 lanes of Gen5.
+    pcieReplayFactor: 1.0
+  # The watch on the driver's own software. It reports the faults `FabricManagerDown` and `DriverMismatch`.
+  driverStack:
+    # How long the Fabric Manager must be down before this counts as a fault.
+    fabricManagerDebounce: 45s
+    # How long the versions of the kernel module and the driver's library must differ before this counts as
+    # a fault. Keep it longer than a driver upgrade takes.
+    mismatchDebounce: 30m
+    # The remedy for both faults: `none` or `reboot`. With `reboot`, the mode `repair` reboots the node once
+    # its jobs have ended.
+    remedy: none
+  # The watch on the kernel log. It sets the condition `GpuXidFault`, and reports the other faults that
+  # appear in the log.
+  kernelLog:
+    # Overrides what an Xid means, by its number. `ignore` produces only an Event. `none`, `wait`, `reset`,
+    # `reboot` or `replace` makes the Xid a fault with that remedy.
+    xids: {}
+    # Overrides what an NVSwitch's SXid means, by its number. The choices are those of `xids`.
+    sxids: {}
+    # Overrides what the other built-in log lines mean, by their reason. The choices are those of `xids`.
+    # Some of these faults only hold the node by default. Give one a remedy, such as `GpuDriverCrash:
+    # reboot`, to have the node drained and repaired as well.
+    builtin: {}
+    # Your own rules for log lines. Each has a `name`, a `pattern`, a `condition` and a `remedy`, and may
+    # have a `message`.
+    rules: []
+    # A fault with the remedy `wait` clears this long after its log line.
+    quietPeriod: 10m
+    # When the agent starts on a node for the very first time, a fault that was logged longer ago than this
+    # only leads to a test. A reset may have fixed the fault since.
+    lookback: 15m
+    # Also judge the lines that programs have written to the kernel log, and not only the kernel's own. This
+    # lets you rehearse a fault.
+    acceptUserLines: false
+  # The watch on DCGM's health checks. It sets the condition `GpuDcgmFault`. The top-level `dcgm` settings
+  # say which failures are faults.
+  dcgm:
+    # The time between two of DCGM's health checks.
+    interval: 30s
+    # How long DCGM must report a failure before it counts as a fault.
+    debounce: 30s
+    # How long DCGM must report no failure before the fault clears.
+    recovery: 30s
+  # The watch on RDMA ports. It sets the condition `RdmaPortFault`.
+  rdma:
+    # How often the agent reads the ports.
+    interval: 5s
+    # How long a port must be down, stuck, slow or missing before this counts as a fault.
+    debounce: 30s
+    # How long the port must be healthy before the fault clears.
+    recovery: 30s
+    # The adapters that carry the jobs' data, as patterns of names or PCI addresses, such as `mlx5_[0-7]`.
+    # If this is empty, the agent finds them by itself.
+    devices: []
+    # The adapters that the agent ignores, as patterns like those of `devices`.
+    ignoreDevices: []
+    # The number of active data ports that every node must have at least.
+    minActivePorts: 0
+    # The rate that every data port must have at least, in Gb/s.
+    minRateGbps: 0.0
+    # A port is flapping if it goes down this many times within `flapWindow`.
+    flaps: 3
+    # The time over which a port's flaps are counted. The fault clears after this long without a flap.
+    flapWindow: 30m
+    # How much each of a port's error counters may rise within `errorWindow`. The agent reads only the
+    # counters that are listed here.
+    maxErrors:
+      excessive_buffer_overrun_errors: 1
+      link_error_recovery: 10
+      local_link_integrity_errors: 1
+      no_completion_cmds: 0
+      port_rcv_errors: 120
+      symbol_error: 120
+    # The time over which a port's errors are counted. The fault clears once the port has been quiet for
+    # this long.
+    errorWindow: 1h
+
+# The log level of the services: `debug`, `info`, `warning` or `error`.
 logLevel: info
 
-# The node's root folder, as the agent and repair Jobs mount it.
+# The folder of the node that the agent and the repair Jobs mount as the node's root.
 hostRoot: /
 
-# The two images that the Dockerfile builds.
-images:
-  # Image of the services, and of the containers that wait for the runner.
-  services: gpugate:0.3.0
-  # Image of the checks and the runner.
-  checks: gpugate-checks:0.3.0
-  # Pull policy of both.
-  pullPolicy: IfNotPresent
-  # Names of pull secrets. Each must exist in gpugate's namespace and in every opted-in one.
-  pullSecrets: []
-
-# Which extended resources are GPUs and RDMA.
+# Which extended resources and DRA device classes are GPUs, and which are RDMA adapters.
 resourceNames:
-  # Globs for whole GPUs.
+  # Globs for the extended resources that are whole GPUs.
   gpu:
   - nvidia.com/gpu
   - deviceclass.resource.kubernetes.io/gpu.nvidia.com
-  # Globs for MIG slices.
+  # Globs for the extended resources that are MIG slices.
   mig:
   - nvidia.com/mig-*
   - deviceclass.resource.kubernetes.io/mig.nvidia.com
-  # Globs for time-sliced and MPS replicas.
+  # Globs for the extended resources that are time-sliced or MPS replicas of a GPU.
   shared:
   - nvidia.com/*.shared
-  # Globs for RDMA devices. A name that matches here is never a GPU.
+  # Globs for the extended resources that are RDMA devices. A name that matches here never counts as a GPU.
   rdma:
   - rdma/*
   - nvidia.com/mlnxnics
@@ -59,10 +437,10 @@ resourceNames:
   - rdma.*
   - rdma-*
 
-# The DCGM hostengine, for the check and for the agent.
+# How the agent and the `dcgm-diag` check reach NVIDIA's DCGM, and how they judge its errors.
 dcgm:
-  # Hostengine addresses, tried in order. `{nodeIP}` stands for the node's address, and `{engineIP}` for
-  # that of the pod in which the agent finds `nv-hostengine` running.
+  # The addresses of DCGM's hostengine, which are tried in order. `{nodeIP}` stands for the node's address.
+  # `{engineIP}` stands for the address of the pod in which the agent finds `nv-hostengine` running.
   addresses:
   - '{engineIP}:5555'
   - nvidia-dcgm.gpu-operator.svc:5555
@@ -70,159 +448,96 @@ dcgm:
   - '{nodeIP}:5555'
   # How long each address gets to accept a connection.
   connectTimeout: 1500ms
-  # Overrides of the policy by error id, such as `"50": {verdict: unhealthy, remedy: reset}`.
+  # Overrides how gpugate judges a DCGM error, by the error's id, as in `"50": {verdict: unhealthy, remedy:
+  # reset}`.
   errors: {}
-  # Overrides of the policy for a failed health watch, such as `thermal: {verdict: healthy}`.
+  # Overrides how gpugate judges a failure of one of DCGM's health systems, as in `thermal: {verdict:
+  # healthy}`.
   healthSystems: {}
-  # How long new health watches gather samples before they count.
+  # How long DCGM's health watches gather samples after they start, before their results count.
   healthWarmUp: 1m
 
-# The preflight checks.
-checks:
-  # Where the built-in checks run: on the `node`, in the `pod`, or by `auto` on the node unless the pod is
-  # as safe or the runner cannot reach its GPUs, as under Kata, gVisor and HAMi. A kubelet restart can kill
-  # a pod whose checks had devices of a device plugin.
-  runIn: auto
-  # How long a pass on the node stands in for the checks that load the GPUs; 0 turns that off.
-  reusePassFor: 10m
-  # Whether a pod starts when a check could not tell.
-  onInconclusive: allow
-  # The `nvml` check.
-  nvml:
-    # Run this check unless the pod chooses otherwise.
-    enabled: true
-    # Deadline of the check, waiting for a slowdown to pass included.
-    timeout: 15s
-  # The `dcgm-diag` check.
-  dcgmDiag:
-    # Run this check unless the pod chooses otherwise.
-    enabled: true
-    # Diagnostic level in users' pods.
-    level: 1
-    # Diagnostic level when gpugate verifies a node.
-    verifyLevel: 2
-    # Deadline of the check, waiting included. `auto` is 50s, 15m, 45m or 3h for levels 1 to 4.
-    timeout: auto
-  # The `nccl-loopback` check.
-  ncclLoopback:
-    # Run this check unless the pod chooses otherwise.
-    enabled: true
-    # Size of the all-reduce, in MiB.
-    sizeMib: 256
-    # Floor for the bus bandwidth, in GB/s. `auto` goes by model, count, size and links.
-    minBusbw: auto
-    # Floors that take precedence, by a glob of the GPU's name, such as `'*L40S*': 4`.
-    minBusbwByModel: {}
-    # Check the sums only, not the speed.
-    skipBandwidth: false
-    # The second pass, through the pod's RDMA adapters.
-    rdma:
-      # Run it when the pod has RDMA resources.
-      enabled: true
-      # Floor for the bus bandwidth, in GB/s. `auto` derives it from the port rate.
-      minBusbw: auto
-    # Deadline of the check, its repeats included.
-    timeout: 55s
-  # The `compute` check.
-  compute:
-    # Run this check unless the pod chooses otherwise, and after a repair.
-    enabled: false
-    # Its level in users' pods: quick takes about 2s, and deep 1m.
-    level: quick
-    # How long it runs at the level burn-in.
-    burnIn: 1h
-    # Let its failure start a drain. It never starts a repair.
-    drain: false
-  # The `nccl-peers` check.
-  ncclPeers:
-    # Run this check in pods with RDMA adapters, unless they choose otherwise.
-    enabled: false
-    # How long a member waits for others of its gang that are on their way. If one would otherwise have no
-    # partner, it waits up to four times as long, within half of `timeout`.
-    wait: 20s
-    # Deadline of the check, its wait and its repeats included.
-    timeout: 3m
-    # The first of these labels that a node has names its nearest switch.
-    switchLabels:
-    - fabric.topograph.run/tier-0
-    - network.topology.nvidia.com/leaf
-    - topology.k8s.aws/network-node-layer-3
-    - cloud.google.com/gce-topology-subblock
-    - oci.oraclecloud.com/rdma.local_block_id
-
-# Which pods get which checks.
+# Which checks the webhook adds to a GPU pod, and how it adds them.
 injection:
-  # Whether the checks go after or before the pod's own init containers.
+  # Whether the checks run after (`append`) or before (`prepend`) the pod's own init containers.
   position: append
-  # Checks that a pod cannot opt out of.
+  # The names of the checks that a pod cannot opt out of.
   mandatory: []
-  # Further checks, each with `name` and `container`; see docs/tuning.md for the other keys.
+  # Your own checks. Each has a `name` and a `container`. docs/tuning.md lists the other keys.
   custom: []
-  # By namespace name, overrides of `mode`, `checks`, `dcgm`, `position` and `mandatory`.
+  # Settings for single namespaces, by the namespace's name. Each may override `mode`, `checks`, `dcgm`,
+  # `position` and `mandatory`.
   namespaces: {}
-  # Fabric settings that `nccl-loopback` takes from the GPU containers.
+  # The fabric settings that the `nccl-loopback` check copies from the pod's GPU containers.
   inherit:
-    # Globs for the names of variables.
+    # Globs for the names of the environment variables to copy.
     env:
     - NCCL_*
     - FI_*
     - UCX_*
-    # Globs for the names of mounted volumes.
+    # Globs for the names of the volumes whose mounts are copied.
     mounts: []
-  # A check in the pod is left out if the pod's limit is lower. On the node it may use four times this.
+  # The memory that each check needs. A check that would run in the pod is left out if the pod's memory
+  # limit is lower. A check that runs on the node may use four times as much.
   minMemory:
-    # For `nvml`.
+    # The memory that the `nvml` check needs.
     nvml: 128Mi
-    # For `dcgm-diag`.
+    # The memory that the `dcgm-diag` check needs.
     dcgmDiag: 128Mi
-    # For `nccl-loopback`.
+    # The memory that the `nccl-loopback` check needs at least.
     ncclLoopback: 1Gi
-    # For `nccl-loopback`, times the GPUs, if that is more.
+    # The memory that the `nccl-loopback` check needs for each GPU. The total applies if it is more than
+    # `ncclLoopback`.
     ncclLoopbackPerGpu: 512Mi
-  # Give the containers that wait for the runner the app's memory, which the Static memory manager needs
-  # where an app spans NUMA nodes. `auto` does so for a large Guaranteed pod; a smaller one that spans NUMA
-  # nodes needs `true`. Under that manager, a kubelet restart can end a pod whose memory was copied.
+  # Give the init containers that wait for the runner as much memory as the application has. The kubelet's
+  # Static memory manager needs this when an application spans NUMA nodes. `auto` does it for a large
+  # Guaranteed pod. A smaller pod that spans NUMA nodes needs `true`. Under that memory manager, a kubelet
+  # restart can end a pod whose memory was copied.
   copyMemory: auto
-  # When a check whose image cannot be pulled is left out.
+  # If a check's image cannot be pulled, gpugate suspends the check. New pods then start without it.
   suspension:
-    # Suspend when so many pods of a namespace, on several nodes, cannot pull a check's image.
+    # A check is suspended when this many pods of a namespace, on several nodes, cannot pull its image.
     pods: 3
-    # Or when one of them has been unable to for this long. Such a pod is then evicted.
+    # A check is also suspended when one pod has been unable to pull its image for this long. That pod is
+    # then evicted.
     after: 1m
-    # Shortest suspension. It doubles, up to an hour, each time that the failures come back.
+    # How long a suspension lasts at least. The time doubles whenever the failures come back, up to one
+    # hour.
     atLeast: 30s
 
-# The admission webhook.
+# The admission webhook, which adds the checks to GPU pods.
 webhook:
-  # PriorityClass of the pods.
+  # The PriorityClass of the pods.
   priorityClassName: system-cluster-critical
-  # Node selector of the pods.
+  # The node selector of the pods.
   nodeSelector: {}
-  # Tolerations of the pods.
+  # The tolerations of the pods.
   tolerations: []
-  # Further annotations for the pods.
+  # Extra annotations for the pods.
   podAnnotations: {}
-  # Number of pods.
+  # The number of webhook pods.
   replicas: 2
-  # Processes in each pod.
+  # The number of worker processes in each pod.
   workers: 2
-  # When no replica answers, GPU pods get in unchecked (`Ignore`) or are refused (`Fail`).
+  # What happens to a new GPU pod when no replica answers. With `Ignore`, it is admitted without checks.
+  # With `Fail`, it is refused.
   failurePolicy: Ignore
-  # How long the API server waits for an answer.
+  # How many seconds the API server waits for the webhook's answer.
   timeoutSeconds: 5
-  # The port in the pod, which the API server must be able to reach.
+  # The port on which the pods listen. The API server must be able to reach it.
   port: 8443
-  # The serving certificate.
+  # The webhook's serving certificate.
   tls:
-    # Who fills the Secret: gpugate itself, cert-manager, or you (`secret`).
+    # Who provides the certificate: gpugate itself (`gpugate`), cert-manager (`certManager`) or you
+    # (`secret`).
     source: gpugate
-    # The Secret with tls.crt, tls.key and ca.crt.
+    # The name of the Secret that has tls.crt, tls.key and ca.crt.
     secretName: gpugate-webhook-tls
-    # Life of gpugate's own CA and certificate. Both are replaced after two thirds.
+    # How long gpugate's own CA and certificate are valid. Both are renewed after two thirds of this time.
     validity: 8760h
-    # The cert-manager issuer. When empty, the chart adds a self-signed one.
+    # The cert-manager issuer of the certificate. If this is empty, the chart adds a self-signed issuer.
     issuerRef: {}
-  # Resources of the container.
+  # The resource requests and limits of the container.
   resources:
     limits:
       memory: 512Mi
@@ -230,202 +545,42 @@ webhook:
       cpu: 100m
       memory: 128Mi
 
-# The agent on each GPU node.
-agent:
-  # PriorityClass of the pods.
-  priorityClassName: system-node-critical
-  # Node selector of the pods. Helm merges maps: to drop the default key, set it to null.
-  nodeSelector:
-    nvidia.com/gpu.present: 'true'
-  # Tolerations of the pods. The agent must stay on a node that is held.
-  tolerations:
-  - operator: Exists
-  # Further annotations for the pods.
-  podAnnotations: {}
-  # Resources of the container.
-  resources:
-    limits:
-      memory: 512Mi
-    requests:
-      cpu: 20m
-      memory: 128Mi
-  # Confine each agent to its own node's conditions and report, and the controller's pods.
-  admissionPolicy: true
-  # Time between writes when nothing changes. Keep it well below `controller.agentTimeout`.
-  heartbeat: 3m
-  # The same remark on the same part is one Event in this time.
-  eventInterval: 1h
-  # After a boot or a driver load, GPUs, links and ports get this long to come up.
-  bootGrace: 5m
-  # A watch whose reading of sysfs, the kernel log or DCGM takes longer is blind.
-  readDeadline: 90s
-  # How the GPUs are read.
-  nvml:
-    # Folders of the host in which the driver may be installed, tried in order.
-    driverRoots:
-    - /run/nvidia/driver
-    - /home/kubernetes/bin/nvidia
-    - /
-    # Time between readings of presence, temperature and clocks.
-    interval: 1s
-    # Time between readings of memory, links and fabric.
-    detailInterval: 10s
-    # NVML has hung if a reading takes longer.
-    deadline: 1m
-    # Time between attempts to load a driver that does not work yet.
-    retry: 5s
-  # `GpuDeviceFault`.
-  device:
-    # How long a GPU must be lost, or the driver ask for a recovery.
-    debounce: 2s
-    # How long NVML must show fewer GPUs than expected.
-    missingDebounce: 20s
-    # Every node has at least this many GPUs. The PCI bus and earlier readings always count.
-    expectedGpus: 0
-  # `GpuMemoryFault`.
-  memory:
-    # How long a memory fault must be reported.
-    debounce: 0s
-    # With this many retired pages, a GPU is worn out.
-    retiredPageLimit: 63
-  # `GpuThermalFault`.
-  thermal:
-    # How long a GPU must be too hot.
-    debounce: 3s
-    # How long it must then be cool.
-    recovery: 10s
-    # Too hot is this many degrees below the slowdown limit, or hotter.
-    faultMargin: 0
-    # This many degrees below the limit, there is a warning Event.
-    warningMargin: 5
-  # `GpuPowerFault`.
-  power:
-    # How long a power brake or a hardware slowdown must last.
-    debounce: 10s
-    # How long the GPU must then run freely.
-    recovery: 30s
-  # `GpuLinkFault`.
-  link:
-    # How long a link must be down or narrow, or the fabric have failed.
-    debounce: 30s
-    # How long all must then be well.
-    recovery: 30s
-    # How long a GPU with live links may take to join the fabric.
-    fabricTimeout: 10m
-    # Every GPU has at least this many lanes. A GPU's own earlier width always counts.
-    minPcieWidth: 0
-    # The time over which errors are counted.
-    errorWindow: 1m
-    # How long a count must stay over its limit. If longer than the window, one burst is no fault.
-    errorDebounce: 90s
-    # CRC or receive errors that one NVLink may have in the window.
-    maxCrcErrors: 6000
-    # Replays that one NVLink may have in the window.
-    maxReplays: 6000
-    # Recoveries that one NVLink may have in the window.
-    maxRecoveries: 0
-    # Scales DCGM's limit on PCIe replays, which is 31 a minute for 16 lanes of Gen5.
-    pcieReplayFactor: 1.0
-  # The faults `FabricManagerDown` and `DriverMismatch`.
-  driverStack:
-    # How long the Fabric Manager must be gone.
-    fabricManagerDebounce: 45s
-    # How long the kernel module and the library must differ. Keep it above an upgrade's length.
-    mismatchDebounce: 30m
-    # With `reboot`, the mode `repair` reboots such a node once its jobs have ended.
-    remedy: none
-  # `GpuXidFault`, and other faults in the log.
-  kernelLog:
-    # Overrides by Xid: `ignore`, or the remedy of a fault.
-    xids: {}
-    # The same for NVSwitch SXids.
-    sxids: {}
-    # The same for the other lines that gpugate knows, by reason. A fault that by default only holds the
-    # node is drained and repaired once it has a remedy here, such as `GpuDriverCrash: reboot`.
-    builtin: {}
-    # Further rules, each with `name`, `pattern`, `condition`, `remedy` and optionally `message`.
-    rules: []
-    # A fault whose remedy is `wait` clears this long after its line.
-    quietPeriod: 10m
-    # On a node's very first start, an older fault only gets a test: a reset may have cured it.
-    lookback: 15m
-    # Also judge lines that user space wrote, as in a drill.
-    acceptUserLines: false
-  # `GpuDcgmFault`. The policy is under `dcgm`.
-  dcgm:
-    # Time between two health checks.
-    interval: 30s
-    # How long DCGM must report a failure.
-    debounce: 30s
-    # How long it must then report none.
-    recovery: 30s
-  # `RdmaPortFault`.
-  rdma:
-    # Time between readings.
-    interval: 5s
-    # How long a port must be down, stuck, slow or gone.
-    debounce: 30s
-    # How long it must then be well.
-    recovery: 30s
-    # The data adapters, as patterns of names or PCI addresses (`mlx5_[0-7]`). Empty: work it out.
-    devices: []
-    # Adapters never to judge, as the same kind of patterns.
-    ignoreDevices: []
-    # Every node has at least this many active data ports.
-    minActivePorts: 0
-    # Every data port is at least this fast.
-    minRateGbps: 0.0
-    # A port that drops this often within the window is flapping.
-    flaps: 3
-    # That window, and the calm that clears the fault.
-    flapWindow: 30m
-    # How much each counter may rise within the error window. No other error counter is read.
-    maxErrors:
-      excessive_buffer_overrun_errors: 1
-      link_error_recovery: 10
-      local_link_integrity_errors: 1
-      no_completion_cmds: 0
-      port_rcv_errors: 120
-      symbol_error: 120
-    # That window, and the calm that clears the fault.
-    errorWindow: 1h
-
-# The runner of checks on each GPU node.
+# The runner, which runs the checks on each GPU node on behalf of pods.
 runner:
-  # Run it on every node with an agent. Without it, checks run in the pod.
+  # Run the runner on every node that has an agent. Without the runner, the checks run inside each pod.
   enabled: true
-  # The kubelet's root folder, where it is not that of kubeadm, k0s or MicroK8s.
+  # The kubelet's root folder. Set this only if it differs from those of kubeadm, k0s and MicroK8s.
   kubeletRoot: ''
-  # Resources of the pod, which its checks share. Each check has a memory limit of its own. Against other
-  # Burstable pods they have the weight of one CPU for each GPU. Against Guaranteed pods only a larger CPU
-  # request helps.
+  # The resource requests and limits of the runner's pod, which its checks share. Each check also has a
+  # memory limit of its own. When the checks compete with Burstable pods, they have the weight of one CPU
+  # for each GPU. When they compete with Guaranteed pods, only a larger CPU request helps.
   resources:
     requests:
       cpu: 100m
       memory: 96Mi
-  # The path of NCCL's topology file on the nodes. Where it is empty or a node lacks the file, checks get
-  # the one that the node's /etc/nccl.conf names, or that of nvidia-topologyd.
+  # The path of NCCL's topology file on the nodes. If this is empty or a node lacks the file, the checks use
+  # the file that the node's /etc/nccl.conf names, or the file of nvidia-topologyd.
   topologyFile: ''
 
-# The controller.
+# The controller, which holds, drains, repairs and verifies faulty nodes.
 controller:
-  # PriorityClass of the pods.
+  # The PriorityClass of the pods.
   priorityClassName: system-cluster-critical
-  # Node selector of the pods.
+  # The node selector of the pods.
   nodeSelector: {}
-  # Tolerations of the pods.
+  # The tolerations of the pods.
   tolerations: []
-  # Further annotations for the pods.
+  # Extra annotations for the pods.
   podAnnotations: {}
-  # One is elected; the others stand by.
+  # The number of controller pods. One is elected as the leader, and the others stand by.
   replicas: 2
-  # How long a standby waits for a leader that has fallen silent.
+  # How long a standby waits for a silent leader before it takes over.
   leaseDuration: 15s
-  # With no heartbeat for this long, sound conditions become Unknown.
+  # If an agent sends no heartbeat for this long, its node's healthy conditions become Unknown.
   agentTimeout: 15m
-  # Lift every hold when the chart is uninstalled.
+  # Run a hook at `helm uninstall` that removes gpugate's holds from the nodes.
   uninstallHook: true
-  # Resources of the container.
+  # The resource requests and limits of the container.
   resources:
     limits:
       memory: 512Mi
@@ -433,110 +588,93 @@ controller:
       cpu: 20m
       memory: 128Mi
 
-# Node groups: `name`, `selector`, `mode`, `budgets`, `drain`, `repair`. The first match counts.
-pools: []
-
-# How much of the fleet, and of each pool, gpugate may take out of service.
-budgets:
-  # Most nodes that are held at once: a count, or a share of the GPU nodes.
-  held: 50%
-  # Most nodes that are draining or in repair at once.
-  disrupted: 10%
-  # Most nodes on which a drain or a repair begins within an hour. A share is at least 3 nodes.
-  disruptedPerHour: 20%
-  # With so many nodes of an NVLink domain out of service, no test or planned drain takes another.
-  perDomain: 2
-
-# What follows a failed check in a user's pod.
+# What happens when a check fails in a user's pod. gpugate holds the node as Suspect, and repeats the check
+# itself to confirm the failure.
 confirm:
-  # How long a node stays Suspect with no answer.
+  # How long a node may stay Suspect while gpugate's own test gives no answer.
   timeout: 15m
-  # Most nodes that are held on the word of users' pods alone.
+  # How many nodes may be held for failures that only users' pods have reported.
   maxSuspect: 10%
-  # The same, for the pods of any one namespace.
+  # How many nodes may be held for failures that only the pods of one namespace have reported.
   maxSuspectPerNamespace: 5%
-  # A workload is ignored after so many unconfirmed failures.
+  # After this many unconfirmed failures within `window`, gpugate ignores the failures that a workload
+  # reports.
   workloadStrikes: 2
-  # A namespace is ignored after so many unconfirmed failures.
+  # After this many unconfirmed failures within `window`, gpugate ignores the failures that a namespace
+  # reports.
   namespaceStrikes: 5
-  # How long an unconfirmed failure is remembered.
+  # How long gpugate remembers a failure that its own test did not confirm.
   window: 6h
 
-# How a faulty node is held.
+# How gpugate holds a faulty node, so that the node takes no new work.
 quarantine:
-  # Also cordon a node that is held by the taint.
+  # Cordon a held node in addition to tainting it.
   cordon: false
-  # Evict a GPU pod that has yet to start on a faulty node, if replacing it costs nothing.
+  # Evict a GPU pod that has not started yet on a faulty node, if the pod can be replaced without losing any
+  # work.
   evictUnstarted: true
-  # Other tools' NodeConditions to act on, each with `type`, `status`, `remedy` and `latched`.
+  # The NodeConditions of other tools that gpugate should treat as faults. Each has a `type`, and may have
+  # `status`, `remedy` and `latched`.
   conditions: []
-  # How long a node waits for a fault to clear, or for a driver upgrade to end.
+  # How long a held node waits for its fault to clear, or for a driver upgrade to end.
   timeout: 24h
-  # A node that comes back within this time is held longer, and repaired further.
+  # If a node fails again within this time, it is held for longer and its repair escalates further.
   relapseWindow: 24h
-  # A fault on several nodes: no drain and no repair.
+  # The circuit breaker. A fault that appears on many nodes at once is more likely a driver, a switch or a
+  # setting than each node's hardware. When the breaker trips, gpugate neither drains nor repairs those
+  # nodes.
   correlation:
-    # Conditions and finding codes whose cause may lie outside the node, written as in `repair.never`.
+    # The conditions and finding codes whose cause may lie outside the node, such as the cooling or a
+    # switch. Write them as in `repair.never`.
     conditions:
     - GpuThermalFault
     - GpuLinkFault
     - RdmaPortFault
     - GpuDcgmFault
-    # On so many nodes, the same fault is one incident.
+    # The circuit breaker trips when one of the faults in `conditions` begins on this many nodes within
+    # `window`.
     nodes: 3
-    # If it began on them within this time.
+    # The time within which the fault must have begun on the number of nodes that `nodes` gives.
     window: 5m
-    # How long such a fault that needs a repair only blocks, in case other nodes get it too.
+    # How long gpugate only holds a node for one of the faults in `conditions`, before it drains the node
+    # for a repair. The delay shows whether other nodes get the same fault.
     delay: 1m
-    # The brake trips when one fault is on this share of the fleet or a pool, and on at least `nodes`.
+    # The circuit breaker also trips when any one fault begins on this share of the fleet or of a pool
+    # within `shareWindow`. The fault must still be on at least as many nodes as `nodes` gives.
     share: 2%
-    # If it began on them within this time.
+    # The time within which the fault must have begun on the share of nodes that `share` gives.
     shareWindow: 1h
 
-# How work is moved off a held node, in the modes drain and repair.
-drain:
-  # With `gpu`, a fault that is confined to some GPUs evicts only the pods on them. With `node`, every GPU
-  # pod is evicted. `auto` is `gpu` unless gpugate is going to repair the node.
-  scope: auto
-  # How long a fault that may clear by itself only blocks.
-  evictAfter: 10m
-  # For pods that have an owner, and no `gpugate.io/drain` annotation on them or their namespace.
-  policy: evict
-  # Longest wait for a pod to complete.
-  waitTimeout: 24h
-  # How long a pod may refuse eviction before a human is needed.
-  timeout: 1h
-  # How long past its grace period a drain waits for a terminating pod.
-  terminatingTimeout: 5m
-  # Then delete the pod by force, so that its owner replaces it and a repair can start.
-  forceDelete: false
-
-# The steps of repair, in the mode repair.
+# How gpugate repairs a drained node in the mode `repair`. If one step does not fix the fault, it escalates
+# to the next step.
 repair:
-  # Conditions and finding codes that are never repaired, whatever their remedy. Write the reason of another
-  # tool's condition, or the code of a custom check, as `Condition/Reason`.
+  # The conditions and finding codes that gpugate never repairs, whatever their remedy. Write the reason of
+  # another tool's condition, or the code of a custom check, as `Condition/Reason`.
   never: []
-  # How long the capture of evidence may take before each repair. 0 turns it off.
+  # How long gpugate may spend on saving diagnostic evidence before each repair. With 0, it saves none.
   evidenceTimeout: 2m
-  # How long a platform may ignore a mark, or the site's Job may take, before a human is needed.
+  # How long a platform may ignore a `mark`, or your own `job` may take, before the node needs a person.
   takeUpTimeout: 30m
-  # The first step: reset the faulty GPUs.
+  # The first step resets the faulty GPUs.
   reset:
-    # Ask the platform by a mark on the Node, in place of the Job. See docs/platforms.md for its keys.
+    # Ask the platform for this repair by setting a label, an annotation or a condition on the Node. This
+    # replaces `command`. docs/platforms.md lists the keys.
     mark: null
-    # Run the site's own Job on another node, in place of that Job. See docs/platforms.md for its keys.
+    # Run your own Job on another node to do this repair. This replaces `command`. docs/platforms.md lists
+    # the keys.
     job: null
-    # Run by a Job, in a chroot of the node. Empty for no Job. `{gpus}` is the faulty GPUs' UUIDs; to reset
-    # all GPUs, its argument is left out.
+    # The command that resets the GPUs. A Job runs it in a chroot of the node, and an empty list means no
+    # Job. `{gpus}` stands for the UUIDs of the faulty GPUs. To reset all GPUs, gpugate leaves that argument
+    # out.
     command:
     - nvidia-smi
     - --gpu-reset
     - --id={gpus}
-    # How long it may take.
+    # How long this step may take.
     timeout: 5m
-    # Most times on one node within `quarantine.relapseWindow`; 0 turns this step off.
+    # How often this step may run on one node within `quarantine.relapseWindow`. 0 turns the step off.
     cap: 2
-    # Node labels that are turned off during a reset, to stop the pods that hold the GPUs open.
+    # The node labels that gpugate turns off during a reset. This stops the pods that keep the GPUs open.
     pauseLabels:
     - nvidia.com/gpu.deploy.device-plugin
     - nvidia.com/gpu.deploy.gpu-feature-discovery
@@ -554,199 +692,168 @@ repair:
     - nvidia.com/gpu.deploy.dcgm-dra
     - nvidia.com/gpu.deploy.dcgm-exporter-dra
     - nvidia.com/gpu.deploy.client
-  # The second step: reboot the node.
+  # The second step reboots the node.
   reboot:
-    # Ask the platform by a mark on the Node, in place of the Job. See docs/platforms.md for its keys.
+    # Ask the platform for this repair by setting a label, an annotation or a condition on the Node. This
+    # replaces `command`. docs/platforms.md lists the keys.
     mark: null
-    # Run the site's own Job on another node, in place of that Job. See docs/platforms.md for its keys.
+    # Run your own Job on another node to do this repair. This replaces `command`. docs/platforms.md lists
+    # the keys.
     job: null
-    # Delete the Node, in place of the Job, if it has the `finalizer` that this names.
+    # Repair the node by deleting its Node object, if the Node has the `finalizer` that you name here. This
+    # replaces `command`.
     deleteNode: null
-    # A remediation template, used in place of the Job when it has a `kind`.
+    # Have another operator do this repair, by creating a remediation from its template. Once `kind` is set,
+    # this replaces `command`.
     template:
-      # Its group and version.
+      # The API group and version of the template.
       apiVersion: ''
-      # Its kind, which ends in Template.
+      # The kind of the template. It must end in `Template`.
       kind: ''
-      # Its namespace, where the remediation is created too.
+      # The namespace of the template. gpugate creates the remediation there too.
       namespace: ''
-      # Its name.
+      # The name of the template.
       name: ''
-      # The remediation's resource name, if not its kind in lower case with an s.
+      # The resource name of the remediation. If this is empty, it is the remediation's kind in lower case,
+      # followed by an s.
       plural: ''
-    # Run by a Job, in a chroot of the node. Empty for no Job.
+    # The command for this step. A Job runs it in a chroot of the node. An empty list means no Job.
     command:
     - systemctl
     - reboot
-    # How long it may take.
+    # How long this step may take.
     timeout: 30m
-    # Most times on one node within `quarantine.relapseWindow`; 0 turns this step off.
+    # How often this step may run on one node within `quarantine.relapseWindow`. 0 turns the step off.
     cap: 2
-  # The third step: turn the machine off and on. It is skipped until it has a method.
+  # The third step turns the machine off and on. It is skipped until you give it a method, such as `job`.
   powerCycle:
-    # Ask the platform by a mark on the Node, in place of the Job. See docs/platforms.md for its keys.
+    # Ask the platform for this repair by setting a label, an annotation or a condition on the Node. This
+    # replaces `command`. docs/platforms.md lists the keys.
     mark: null
-    # Run the site's own Job on another node, in place of that Job. See docs/platforms.md for its keys.
+    # Run your own Job on another node to do this repair. This replaces `command`. docs/platforms.md lists
+    # the keys.
     job: null
-    # Delete the Node, in place of the Job, if it has the `finalizer` that this names.
+    # Repair the node by deleting its Node object, if the Node has the `finalizer` that you name here. This
+    # replaces `command`.
     deleteNode: null
-    # A remediation template, used in place of the Job when it has a `kind`.
+    # Have another operator do this repair, by creating a remediation from its template. Once `kind` is set,
+    # this replaces `command`.
     template:
-      # Its group and version.
+      # The API group and version of the template.
       apiVersion: ''
-      # Its kind, which ends in Template.
+      # The kind of the template. It must end in `Template`.
       kind: ''
-      # Its namespace, where the remediation is created too.
+      # The namespace of the template. gpugate creates the remediation there too.
       namespace: ''
-      # Its name.
+      # The name of the template.
       name: ''
-      # The remediation's resource name, if not its kind in lower case with an s.
+      # The resource name of the remediation. If this is empty, it is the remediation's kind in lower case,
+      # followed by an s.
       plural: ''
-    # Run by a Job, in a chroot of the node. Empty for no Job.
+    # The command for this step. A Job runs it in a chroot of the node. An empty list means no Job.
     command: []
-    # How long it may take.
+    # How long this step may take.
     timeout: 30m
-    # Most times on one node within `quarantine.relapseWindow`; 0 turns this step off.
+    # How often this step may run on one node within `quarantine.relapseWindow`. 0 turns the step off.
     cap: 2
-  # The last step: replace the machine. Off until it has a method.
+  # The last step replaces the machine. It is skipped until you give it a method, such as `mark` or
+  # `deleteNode`.
   replace:
-    # Ask the platform by a mark on the Node, in place of the Job. See docs/platforms.md for its keys.
+    # Ask the platform for this repair by setting a label, an annotation or a condition on the Node. This
+    # replaces `command`. docs/platforms.md lists the keys.
     mark: null
-    # Run the site's own Job on another node, in place of that Job. See docs/platforms.md for its keys.
+    # Run your own Job on another node to do this repair. This replaces `command`. docs/platforms.md lists
+    # the keys.
     job: null
-    # Delete the Node, in place of the Job, if it has the `finalizer` that this names.
+    # Repair the node by deleting its Node object, if the Node has the `finalizer` that you name here. This
+    # replaces `command`.
     deleteNode: null
-    # A remediation template, used in place of the Job when it has a `kind`.
+    # Have another operator do this repair, by creating a remediation from its template. Once `kind` is set,
+    # this replaces `command`.
     template:
-      # Its group and version.
+      # The API group and version of the template.
       apiVersion: ''
-      # Its kind, which ends in Template.
+      # The kind of the template. It must end in `Template`.
       kind: ''
-      # Its namespace, where the remediation is created too.
+      # The namespace of the template. gpugate creates the remediation there too.
       namespace: ''
-      # Its name.
+      # The name of the template.
       name: ''
-      # The remediation's resource name, if not its kind in lower case with an s.
+      # The resource name of the remediation. If this is empty, it is the remediation's kind in lower case,
+      # followed by an s.
       plural: ''
-    # Run by a Job, in a chroot of the node. Empty for no Job.
+    # The command for this step. A Job runs it in a chroot of the node. An empty list means no Job.
     command: []
-    # How long it may take.
+    # How long this step may take.
     timeout: 1h
-    # Most times on one node within `quarantine.relapseWindow`; 0 turns this step off.
+    # How often this step may run on one node within `quarantine.relapseWindow`. 0 turns the step off.
     cap: 1
-    # Most replacements in the whole fleet in any hour.
+    # How many nodes of the whole fleet may be replaced within any one hour.
     perHour: 2
-  # A node whose kubelet no longer answers.
+  # What gpugate does about a faulty node whose kubelet no longer answers.
   unresponsive:
-    # Repair a faulty node from outside if it stops answering, or does not return from a reboot.
+    # Repair a faulty node from outside if it stops answering, or if it does not come back from a reboot.
     enabled: false
-    # How long such a node gets to answer again by itself.
+    # How long the node gets to answer again by itself.
     after: 10m
 
-# How a node proves itself before it is given back.
+# How gpugate tests a node before the node returns to service.
 verify:
-  # How long the conditions must stay healthy. It doubles at each relapse.
+  # How long the node's conditions must stay healthy before the node returns to service. The time doubles
+  # whenever the node fails again.
   hold: 2m
-  # How long after a repair its fault may still show.
+  # How long a fault may still be reported after its repair, before the repair counts as failed.
   settle: 3m
-  # How long verification may give no answer, besides the checks' own time.
+  # How long a verification may go without an answer, in addition to the time that its checks take.
   timeout: 30m
-  # Pause before checks that gave no answer are run again.
+  # The pause before gpugate repeats the checks that gave no answer.
   retryAfter: 1m
-  # Further resources for gpugate's own check pod, where the node has them. It finds RDMA by itself. Without
-  # `cpu` here, it requests one CPU for each GPU, up to half of those that are free.
+  # Extra resources that gpugate's test pod requests on the nodes that offer them. The pod finds RDMA
+  # resources by itself. Unless you set `cpu` here, the pod requests one CPU for each GPU, up to half of the
+  # node's free CPUs.
   resources: {}
-  # Its annotations, such as network attachments.
+  # Annotations for gpugate's test pod, such as network attachments.
   podAnnotations: {}
-  # Variables for its fabric checks and the runner's, such as NCCL_IB_HCA.
+  # Environment variables for the fabric checks of gpugate's test pod and of the runner, such as
+  # NCCL_IB_HCA.
   env: {}
-  # Its RuntimeClass. Empty: `nvidia`, if the cluster has that.
+  # The RuntimeClass of gpugate's test pod. If this is empty, the pod uses `nvidia` where the cluster has
+  # that class.
   runtimeClassName: ''
-  # Its ResourceClaimTemplate on nodes that offer GPUs only through DRA. Empty: one for all of them.
+  # The ResourceClaimTemplate of gpugate's test pod on nodes that offer GPUs only through DRA. If this is
+  # empty, the pod claims all of the node's GPUs.
   resourceClaimTemplate: ''
 
-# Tests of new nodes and of idle GPUs.
-tests:
-  # Give a node's free GPUs a quick test when it is first seen, and after each reboot or driver change. The
-  # runner does it, and allocates nothing.
-  boot: true
-  # The level for a node that registers with the unverified taint.
-  newNodes: quick
-  # Tests of GPUs that no pod is using.
-  idle:
-    # Give free GPUs a deep test, which gives way to any job.
-    enabled: false
-    # A GPU is due when its last deep test is older than this.
-    maxAge: 168h
-    # Most nodes that have one at a time: a count, or a share of the GPU nodes.
-    nodes: 2
-  # Include `compute` in the tests of `newNodes` and `idle`. Every other full test always has it.
-  compute: true
-  # Hold a node that has a GPU or an adapter slower than its peers.
-  holdSlowNodes: false
-
-# The fleet's memory, probation and repeat offenders.
+# How long gpugate remembers incidents, and how it treats nodes that have had some.
 history:
-  # How long the history of a node and its GPUs is kept.
+  # How long gpugate keeps the history of a node and its GPUs.
   keepFor: 9600h
-  # How long a repaired node is scheduled last. 0 turns that off.
+  # How long a repaired node is on probation. During this time, the scheduler prefers other nodes. 0 turns
+  # probation off.
   probation: 24h
-  # So many hardware incidents make a repeat offender. 0 turns that off.
+  # This many hardware incidents within `offenderWindow` make a repeat offender. 0 turns this rule off.
   offenderIncidents: 2
-  # If they began within this time.
+  # The time over which a repeat offender's incidents are counted.
   offenderWindow: 672h
 
-# Planned maintenance.
+# How gpugate prepares a node for a maintenance window.
 maintenance:
-  # Act on the maintenance that a cloud announces on the Node.
+  # Act on the maintenance windows that a cloud provider announces on the Node.
   enabled: false
-  # How long before its window a node takes no new work.
+  # How long before a maintenance window the node stops taking new work.
   holdAhead: 2h
-  # How long before its window it is drained, if the mode allows.
+  # How long before a maintenance window the node is drained, if the mode allows drains.
   drainAhead: 30m
-  # Marks besides the built-in ones, each with `kind`, `key`, `contains` and `when`.
+  # More labels, annotations, taints or conditions that announce maintenance, in addition to the built-in
+  # ones. Each has a `kind` and a `key`, and may have `contains` and `when`.
   signals: []
 
-# Who is told of transitions.
-notifications:
-  # HTTP receivers of transitions, each with `name`, `format`, `url` or `secret`, and `states`.
-  receivers: []
-
-# Prometheus and Grafana.
-metrics:
-  # Create PodMonitors: `true`, `false`, or `auto` for whenever the cluster has their CRD.
-  monitors: auto
-  # Labels by which your Prometheus selects monitors and rules, such as `release: prometheus`.
-  labels: {}
-  # Time between scrapes, from 1s to 2m.
-  interval: 30s
-  # Deadline of a scrape, from 1s up to the interval.
-  scrapeTimeout: 10s
-  # The alert rules.
-  alerts:
-    # Create the alert rules along with the monitors.
-    enabled: true
-    # Names of alerts to leave out.
-    disabled: []
-    # Further labels on every alert, for routing.
-    labels: {}
-    # Where your copy of the runbook is; alerts and notifications then link into it.
-    runbookUrl: ''
-  # The Grafana dashboard.
-  dashboard:
-    # Create a ConfigMap that holds the dashboard.
-    enabled: true
-    # Its labels, which Grafana's sidecar seeks.
-    labels:
-      grafana_dashboard: '1'
-    # Its annotations, such as the one that names a folder.
-    annotations: {}
-
-# Who may reach the services.
+# The NetworkPolicies, which limit who may connect to gpugate's services.
 networkPolicy:
-  # Create a NetworkPolicy for each of the services.
+  # Create a NetworkPolicy for each of gpugate's services.
   enabled: true
-  # Peers that may read metrics: by default gpugate's own namespace and the usual ones for monitoring.
+  # The NetworkPolicy peers that may read the metrics. By default, these are gpugate's own namespace and the
+  # usual namespaces of monitoring systems.
   metricsFrom:
   - podSelector: {}
   - namespaceSelector:
@@ -764,17 +871,19 @@ networkPolicy:
         - gke-gmp-system
         - openshift-monitoring
         - openshift-user-workload-monitoring
-  # Peers that may call the webhook; when empty, all. Every API server must be among them.
+  # The NetworkPolicy peers that may call the webhook. They must include every API server. If this is empty,
+  # anyone may call it.
   webhookFrom: []
-  # Egress rules, which must allow the API server, DNS and DCGM. When empty, egress is left alone.
+  # The egress rules of the services. They must allow the API server, DNS and DCGM. If this is empty, egress
+  # is not limited.
   egress: []
 
-# Pulling the check image before any pod waits for it.
+# A DaemonSet that pulls the `checks` image in advance, so that no pod has to wait for it.
 prepull:
-  # Run a DaemonSet that keeps the check image on every node with an agent. It has an effect only with
-  # `runner.enabled: false`, as the runner does the same.
+  # Run a DaemonSet that keeps the `checks` image on every node that has an agent. This has an effect only
+  # with `runner.enabled: false`, because the runner does the same.
   enabled: false
-  # Resources of its container, which only sleeps.
+  # The resource requests and limits of the container, which only sleeps.
   resources:
     limits:
       memory: 32Mi
@@ -782,5 +891,5 @@ prepull:
       cpu: 1m
       memory: 8Mi
 
-# Set by Helm when this is a subchart; unused.
+# Helm sets this when gpugate is a subchart. gpugate does not use it.
 global: {}

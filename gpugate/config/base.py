@@ -1,4 +1,4 @@
-"""The building blocks of the settings."""
+"""The building blocks of the settings: durations, groups of settings, and the function `setting`."""
 
 import math
 import re
@@ -17,6 +17,8 @@ from pydantic.alias_generators import to_camel
 
 from gpugate.api.record import Json
 
+MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
+
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _TERM = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d)"
 
@@ -33,6 +35,7 @@ def parse_duration(value: object) -> object:
 
 
 def format_duration(seconds: float) -> str:
+    """Writes seconds in the largest of h, m, s and ms that gives a whole number."""
     for unit in ("h", "m", "s"):
         if seconds and seconds % _UNITS[unit] == 0:
             return f"{int(seconds // _UNITS[unit])}{unit}"
@@ -40,7 +43,7 @@ def format_duration(seconds: float) -> str:
 
 
 def _not_negative(seconds: float) -> float:
-    """Not `Field(ge=0)`, which would override the higher bound of a setting that has one."""
+    """Refuses a negative or endless duration. `Field(ge=0)` would override a setting's higher minimum."""
     if not 0 <= seconds < math.inf:
         raise ValueError("a duration must be finite and not negative")
     return seconds
@@ -71,16 +74,19 @@ class Section(BaseModel):
 
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
-    """Declares a setting. A `Section` class as the default makes it a group of further settings."""
+    """Declares a setting. A `Section` class as the default makes it a group of further settings.
+
+    The description becomes the comment in values.yaml, and the text in the schema and in the manual.
+    """
     if isinstance(default, type):
         return Field(default_factory=default, description=description, **limits)
     return Field(default, description=description, **limits)
 
 
 class Workload(Section):
-    """Where one of gpugate's own services runs."""
+    """The settings that say where the pods of one of gpugate's services run."""
 
-    priority_class_name: str = setting("system-cluster-critical", "PriorityClass of the pods.")
-    node_selector: dict[str, str] = setting({}, "Node selector of the pods.")
-    tolerations: list[Json] = setting([], "Tolerations of the pods.")
-    pod_annotations: dict[str, str] = setting({}, "Further annotations for the pods.")
+    priority_class_name: str = setting("system-cluster-critical", "The PriorityClass of the pods.")
+    node_selector: dict[str, str] = setting({}, "The node selector of the pods.")
+    tolerations: list[Json] = setting([], "The tolerations of the pods.")
+    pod_annotations: dict[str, str] = setting({}, "Extra annotations for the pods.")

@@ -1,4 +1,4 @@
-"""Settings of the DCGM hostengine."""
+"""The values under `dcgm`, which the agent's watch and the `dcgm-diag` check share."""
 
 from typing import Annotated
 
@@ -13,11 +13,17 @@ Address = Annotated[str, Field(pattern=rf"^({_HOST}(:{_PORT})?|unix://[A-Za-z0-9
 
 
 class DcgmRule(Section):
-    verdict: Verdict = setting(..., "`unhealthy` is a fault; `healthy` makes it a mere remark.")
-    remedy: Remedy = setting(Remedy.RESET, "What cures it, when it is a fault.")
+    """How to judge one of DCGM's errors or health systems."""
+
+    verdict: Verdict = setting(
+        ..., "With `unhealthy`, the error is a fault. With `healthy`, it is only a warning."
+    )
+    remedy: Remedy = setting(Remedy.RESET, "The remedy that fixes the error, if it is a fault.")
 
 
 class DcgmSettings(Section):
+    """The values under `dcgm`."""
+
     addresses: list[Address] = setting(
         [
             "{engineIP}:5555",
@@ -25,20 +31,29 @@ class DcgmSettings(Section):
             "nvidia-dcgm-dra.gpu-operator.svc:5555",
             "{nodeIP}:5555",
         ],
-        "Hostengine addresses, tried in order. `{nodeIP}` stands for the node's address, and `{engineIP}` "
-        "for that of the pod in which the agent finds `nv-hostengine` running.",
+        "The addresses of DCGM's hostengine, which are tried in order. `{nodeIP}` stands for the node's "
+        "address. `{engineIP}` stands for the address of the pod in which the agent finds `nv-hostengine` "
+        "running.",
     )
     connect_timeout: Duration = setting(1.5, "How long each address gets to accept a connection.", gt=0)
     errors: dict[int, DcgmRule] = setting(
         {},
-        'Overrides of the policy by error id, such as `"50": {verdict: unhealthy, remedy: reset}`.',
+        'Overrides how gpugate judges a DCGM error, by the error\'s id, as in `"50": {verdict: unhealthy, '
+        "remedy: reset}`.",
         json_schema_extra={"propertyNames": {"pattern": "^[0-9]+$"}},
     )
     health_systems: dict[str, DcgmRule] = setting(
-        {}, "Overrides of the policy for a failed health watch, such as `thermal: {verdict: healthy}`."
+        {},
+        "Overrides how gpugate judges a failure of one of DCGM's health systems, as in `thermal: {verdict: "
+        "healthy}`.",
     )
-    health_warm_up: Duration = setting(60, "How long new health watches gather samples before they count.")
+    health_warm_up: Duration = setting(
+        60, "How long DCGM's health watches gather samples after they start, before their results count."
+    )
 
     def with_engine(self, ip: str) -> "DcgmSettings":
-        found = [each.replace("{engineIP}", ip) for each in self.addresses] if ip else self.addresses
-        return self.model_copy(update={"addresses": found})
+        """Returns the settings with `{engineIP}` filled in, if the hostengine's address is known."""
+        if not ip:
+            return self
+        addresses = [address.replace("{engineIP}", ip) for address in self.addresses]
+        return self.model_copy(update={"addresses": addresses})

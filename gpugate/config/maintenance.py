@@ -1,4 +1,4 @@
-"""Settings of planned maintenance, and the table of the marks that announce it on a Node."""
+"""The values under `maintenance`, and the built-in signals by which clouds announce it on a Node."""
 
 from typing import Literal
 
@@ -6,11 +6,25 @@ from gpugate.config.base import Duration, Section, setting
 
 
 class Signal(Section):
-    kind: Literal["label", "annotation", "taint", "condition"] = setting(..., "Where on the Node it is.")
-    key: str = setting(..., "Its key, or the type of a condition that is `True`.", min_length=1)
-    contains: list[str] = setting([], "Its value or message must have one of these words. Empty: any.")
+    """A label, annotation, taint or condition that announces maintenance of its Node."""
+
+    kind: Literal["label", "annotation", "taint", "condition"] = setting(
+        ..., "Whether the signal is a label, an annotation, a taint or a condition of the Node."
+    )
+    key: str = setting(
+        ...,
+        "The key of the label, annotation or taint, or the type of a condition that is `True`.",
+        min_length=1,
+    )
+    contains: list[str] = setting(
+        [],
+        "The signal counts only if its value or message contains one of these words. If this is empty, any "
+        "value counts.",
+    )
     when: Literal["stated", "soon", "underWay"] = setting(
-        "stated", "The value gives the time; or it is now, unless the value gives one; or the work has begun."
+        "stated",
+        "When the maintenance begins. With `stated`, the signal's value gives the time. With `soon`, it "
+        "begins now unless the value gives a time. With `underWay`, the work has already begun.",
     )
 
 
@@ -37,9 +51,19 @@ SIGNALS = (
 
 
 class MaintenanceSettings(Section):
-    enabled: bool = setting(False, "Act on the maintenance that a cloud announces on the Node.")
-    hold_ahead: Duration = setting(7200.0, "How long before its window a node takes no new work.")
-    drain_ahead: Duration = setting(1800.0, "How long before its window it is drained, if the mode allows.")
+    """The values under `maintenance`."""
+
+    enabled: bool = setting(
+        False, "Act on the maintenance windows that a cloud provider announces on the Node."
+    )
+    hold_ahead: Duration = setting(
+        7200.0, "How long before a maintenance window the node stops taking new work."
+    )
+    drain_ahead: Duration = setting(
+        1800.0, "How long before a maintenance window the node is drained, if the mode allows drains."
+    )
     signals: list[Signal] = setting(
-        [], "Marks besides the built-in ones, each with `kind`, `key`, `contains` and `when`."
+        [],
+        "More labels, annotations, taints or conditions that announce maintenance, in addition to the "
+        "built-in ones. Each has a `kind` and a `key`, and may have `contains` and `when`.",
     )

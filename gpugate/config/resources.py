@@ -1,4 +1,7 @@
-"""Which extended resources and DRA device classes are what."""
+"""The values under `resourceNames`, which say which resources are GPUs and which are RDMA adapters.
+
+The patterns in this module guess what an unlisted name is, so that gpugate can warn about it.
+"""
 
 import fnmatch
 import re
@@ -14,8 +17,8 @@ from gpugate.config.base import Section, setting
 Glob = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./*?-]+$")]
 
 
-# DRA serves a request for this extended resource from the device class that follows.
-_BY_CLASS = "deviceclass.resource.kubernetes.io/"
+# An extended resource with this prefix is served by DRA, from the device class named after the prefix.
+_DRA_CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 # HAMi's gpumem and gpucores, and their like in Volcano, Koordinator and the clouds' own schedulers.
 _LIKE_A_SHARE = re.compile(
     r"gpu[-_.]?(mem|core|percent|ratio|share|frac|\d+g)|[vqm]gpu|vcuda|koordinator\.sh/gpu", re.IGNORECASE
@@ -49,10 +52,11 @@ def looks_like_rdma(name: str) -> bool:
 
 
 def is_served_by_dra(name: str) -> bool:
-    return name.startswith(_BY_CLASS)
+    return name.startswith(_DRA_CLASS_PREFIX)
 
 
 def matches(name: str, globs: Iterable[str]) -> bool:
+    """Says whether a name matches any of the globs."""
     return _pattern(tuple(globs)).match(name) is not None
 
 
@@ -62,9 +66,20 @@ def _pattern(globs: tuple[str, ...]) -> re.Pattern[str]:
 
 
 class ResourceNames(Section):
-    gpu: list[Glob] = setting(["nvidia.com/gpu", f"{_BY_CLASS}gpu.nvidia.com"], "Globs for whole GPUs.")
-    mig: list[Glob] = setting(["nvidia.com/mig-*", f"{_BY_CLASS}mig.nvidia.com"], "Globs for MIG slices.")
-    shared: list[Glob] = setting(["nvidia.com/*.shared"], "Globs for time-sliced and MPS replicas.")
+    """The values under `resourceNames`."""
+
+    gpu: list[Glob] = setting(
+        ["nvidia.com/gpu", f"{_DRA_CLASS_PREFIX}gpu.nvidia.com"],
+        "Globs for the extended resources that are whole GPUs.",
+    )
+    mig: list[Glob] = setting(
+        ["nvidia.com/mig-*", f"{_DRA_CLASS_PREFIX}mig.nvidia.com"],
+        "Globs for the extended resources that are MIG slices.",
+    )
+    shared: list[Glob] = setting(
+        ["nvidia.com/*.shared"],
+        "Globs for the extended resources that are time-sliced or MPS replicas of a GPU.",
+    )
     rdma: list[Glob] = setting(
         [
             "rdma/*",
@@ -74,7 +89,8 @@ class ResourceNames(Section):
             "networking.gke.io.networks/rdma-*",
             "vpc.amazonaws.com/efa",
         ],
-        "Globs for RDMA devices. A name that matches here is never a GPU.",
+        "Globs for the extended resources that are RDMA devices. A name that matches here never counts as a "
+        "GPU.",
     )
     gpu_classes: list[Glob] = setting(["gpu.nvidia.com"], "Globs for the DRA device classes of whole GPUs.")
     mig_classes: list[Glob] = setting(["mig.nvidia.com"], "Globs for the DRA device classes of MIG slices.")
@@ -84,26 +100,31 @@ class ResourceNames(Section):
     )
 
     def is_gpu(self, name: str) -> bool:
-        """Whole, sliced or shared."""
+        """Says whether a resource is a whole GPU, a MIG slice or a shared replica."""
         return matches(name, [*self.gpu, *self.mig, *self.shared]) and not self.is_rdma(name)
 
     def is_mig(self, name: str) -> bool:
         return matches(name, self.mig)
 
     def is_partial(self, name: str) -> bool:
-        """A slice or a replica: the rest of that GPU belongs to other pods."""
+        """Says whether a resource is a MIG slice or a replica. Other pods have the rest of that GPU."""
         return matches(name, [*self.mig, *self.shared])
 
     def is_rdma(self, name: str) -> bool:
-        by_class = name.startswith(_BY_CLASS) and matches(name.removeprefix(_BY_CLASS), self.rdma_classes)
+        by_class = name.startswith(_DRA_CLASS_PREFIX) and matches(
+            name.removeprefix(_DRA_CLASS_PREFIX), self.rdma_classes
+        )
         return by_class or matches(name, self.rdma)
 
     def is_share(self, name: str) -> bool:
-        """Another scheduler's measure of a part of a GPU, which changes what a GPU beside it means."""
+        """Says whether a resource is another scheduler's measure of a part of a GPU, such as HAMi's gpumem.
+
+        A pod that asks for such a resource beside a GPU does not get the whole GPU.
+        """
         return _LIKE_A_SHARE.search(name) is not None and not self.is_gpu(name)
 
     def is_unknown_gpu(self, name: str) -> bool:
-        """Whether a resource looks like an NVIDIA GPU, although the settings do not list it."""
+        """Says whether a resource looks like an NVIDIA GPU, although the settings do not list it."""
         known = self.is_gpu(name) or self.is_rdma(name) or self.is_share(name)
         looks_like_one = LIKE_A_GPU.search(name) and not NOT_AN_NVIDIA_GPU.search(name)
         return bool(looks_like_one) and not known and not looks_like_rdma(name)

@@ -102,9 +102,9 @@ def test_a_wrong_value_is_refused_with_its_cause(values, said):
 def test_the_chart_renders_with_a_wrong_value_so_that_its_hook_can_name_the_cause(values, said):
     result = run_validation_hook(values)
 
-    [problem] = result.stderr.splitlines()[1:]
-    assert (result.exit_code, said in problem) == (2, True)
-    assert problem.strip() in validate(values)[1]
+    problems = [line.strip() for line in result.stderr.splitlines()[1:]]
+    assert said in result.stderr
+    assert (result.exit_code, problems) == validate(values)
 
 
 @pytest.mark.parametrize(

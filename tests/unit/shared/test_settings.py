@@ -1,14 +1,35 @@
 import pytest
+import yaml
 
 from gpugate.api.names import Mode
 from gpugate.config.base import format_duration, parse_duration
 from gpugate.config.root import Settings, parse_settings
 from gpugate.util.errors import InputError
 from sandbox.paths import CHART
+from tools.generated.settings import COMMON
 
 
 def test_the_charts_values_are_the_defaults():
     assert parse_settings((CHART / "values.yaml").read_text(), source="values.yaml") == Settings()
+
+
+def keys_in(mapping, prefix=""):
+    """Yields every dotted key of a YAML mapping in the file's order, with its repeats."""
+    for key, value in mapping.value:
+        yield prefix + key.value
+        if isinstance(value, yaml.MappingNode):
+            yield from keys_in(value, f"{prefix}{key.value}.")
+
+
+def test_the_charts_values_start_with_the_common_settings_and_have_each_key_once():
+    text = (CHART / "values.yaml").read_text()
+    keys = list(keys_in(yaml.compose(text)))
+    header = text.partition("\n\n")[0]
+
+    assert len(keys) == len(set(keys))
+    assert [key for key in keys if key in COMMON] == list(COMMON)
+    assert keys[0] == "mode"
+    assert all(f" {key} " in header for key in COMMON)
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "images:\n", "{}"])
