@@ -1,1 +1,1 @@
-"""Tools for working on gpugate; not part of the distribution."""
+"""Tools for working on gpugate. They are not part of the distribution."""

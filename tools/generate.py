@@ -1,4 +1,7 @@
-"""Writes the files that are derived from the code; with --check, fails if any is stale."""
+"""`make generate`: writes the files that are derived from the code. Each generator is in `tools/generated/`.
+
+With --check, it writes nothing, and fails if any file is stale. `make lint` runs it that way.
+"""
 
 import importlib
 import pkgutil

@@ -44,6 +44,7 @@ def main(
 
 
 def _working_builder() -> str:
+    """Returns the name of the first image builder that works on this machine."""
     problems = []
     for name in _BUILDERS:
         try:
@@ -56,7 +57,10 @@ def _working_builder() -> str:
 
 
 def _release(destination: Destination, builder: Builder, output: Path) -> Release:
-    """Builds the files first, since a failure there should push nothing. `output` changes only at the end."""
+    """Builds and publishes a release, and copies its files to `output`.
+
+    The files are built first, so that a failed build pushes nothing. `output` changes only at the end.
+    """
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="gpugate-release-") as scratch:
         folder = Path(scratch)

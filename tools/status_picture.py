@@ -16,7 +16,7 @@ from sandbox.workloads import node_of, pod_spec
 
 PICTURE = Path(__file__).parent.parent / "docs/status.svg"
 _WIDTH = 108
-# By node: its model, and the GPUs that a pod has there.
+# Each node's GPU model, and the number of GPUs that a pod uses there.
 _FLEET = {
     "gpu-01": ("h100", 8),
     "gpu-02": ("h100", 4),
@@ -26,7 +26,7 @@ _FLEET = {
     "gpu-06": ("a100", 0),
 }
 _FAULTS = {"gpu-03": ("xid-79", 5), "gpu-02": ("overheat", 6)}
-_ANSI = [
+_ANSI_COLOURS = [
     (30, 33, 39),
     (240, 100, 100),
     (130, 200, 120),
@@ -52,7 +52,8 @@ text {{ font: 20.26px "DejaVu Sans Mono", Menlo, Consolas, monospace; }}
 """
 
 
-def play(cluster: LocalCluster) -> str:
+def run_status_on_faulty_fleet(cluster: LocalCluster) -> str:
+    """Starts the fleet, gives two nodes a fault, and returns the coloured output of `gpugate status`."""
     stage = Stage(cluster)
     cluster.apply_chart()
     cluster.start_service("controller", wait=False)
@@ -83,16 +84,19 @@ def play(cluster: LocalCluster) -> str:
 
 
 def draw(output: str) -> str:
+    """Turns terminal output into an SVG picture."""
     text = Text.assemble(("$ ", "dim"), "gpugate status\n", Text.from_ansi(output.rstrip()))
     console = Console(record=True, width=_WIDTH)
     console.print(text)
     width, height = _WIDTH * 12.2 + 40, len(text.split()) * 24.4 + 36  # Rich's cell is 12.2 by 24.4
     template = _SVG.replace("{view_width}", f"{width:.0f}").replace("{view_height}", f"{height:.0f}")
     return console.export_svg(
-        theme=TerminalTheme(_ANSI[0], _ANSI[-1], _ANSI), code_format=template, unique_id="s"
+        theme=TerminalTheme(_ANSI_COLOURS[0], _ANSI_COLOURS[-1], _ANSI_COLOURS),
+        code_format=template,
+        unique_id="s",
     )
 
 
 if __name__ == "__main__":
     with LocalCluster() as sandbox:
-        PICTURE.write_text(draw(play(sandbox)))
+        PICTURE.write_text(draw(run_status_on_faulty_fleet(sandbox)))

@@ -1,9 +1,10 @@
-"""The manual's tables, each from the code's own."""
+"""Builds the manual's Markdown tables from the tables in the code. `tools/generated/manual.py` inserts them.
+
+The key of each table is the name in its marker, as in `<!-- generated: alerts -->`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
-
-import yaml
 
 from gpugate.api.findings import Remedy
 from gpugate.api.names import State
@@ -16,19 +17,22 @@ from gpugate.hardware.kernel_log import policy
 from gpugate.hardware.nccl.floors import RDMA_SHARE, RDMA_SHARE_THROUGH_HOST, REFERENCES, Reference
 from gpugate.hardware.nccl.measurement import MIB
 from gpugate.hardware.nvml.judges import RECOVERY_ACTIONS
-from sandbox.paths import CHART
+from tools.generated.chart import alert_rules
 
-# With so many sources, a rule applies everywhere, and its arrows would hide the others.
+# A transition from this many states is shown as "any". Its arrows would hide the others in the diagram.
 _EVERYWHERE = len(State) - 1
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    """Returns a Markdown table."""
     top, *rest = (f"| {' | '.join(map(str, row))} |\n" for row in (header, *rows))
     return top + "|---" * (top.count("|") - 1) + "|\n" + "".join(rest)
 
 
 def tables() -> dict[str, str]:
-    signals = ((each.kind, f"`{each.key}`", ", ".join(each.contains), f"`{each.when}`") for each in SIGNALS)
+    signals = (
+        (signal.kind, f"`{signal.key}`", ", ".join(signal.contains), f"`{signal.when}`") for signal in SIGNALS
+    )
     return {
         **_kernel_log(),
         **_dcgm(),
@@ -45,7 +49,7 @@ def _failure_row(row: Failures) -> tuple[str, str, str]:
 
 
 def _kernel_log() -> dict[str, str]:
-    xids = [(_codes(each.codes) + _when(each), each.meaning, each.remedy) for each in policy.XID_POLICIES]
+    xids = [(_codes(xid.codes) + _when(xid), xid.meaning, xid.remedy) for xid in policy.XID_POLICIES]
     sxids = (
         (f"{_codes(policy.ALWAYS_FATAL_SXIDS)}; any whose line says `Fatal`", policy.SXID_REMEDY),
         ("any other", _remedy(None)),
@@ -73,7 +77,7 @@ def _when(xid: policy.XidPolicy) -> str:
 
 
 def _remedy(remedy: Remedy | None) -> str:
-    return remedy or "remark"
+    return remedy or "warning"
 
 
 def _line_remedy(line: policy.LinePolicy) -> str:
@@ -85,18 +89,23 @@ def _line_remedy(line: policy.LinePolicy) -> str:
 def _dcgm() -> dict[str, str]:
     groups = (
         (
-            each.meaning,
-            each.verdict,
-            each.remedy,
-            ", ".join(f"{n} `{name}`" for n, name in each.errors.items()),
+            group.meaning,
+            group.verdict,
+            group.remedy,
+            ", ".join(f"{n} `{name}`" for n, name in group.errors.items()),
         )
-        for each in GROUPS
+        for group in GROUPS
     )
     by_remedy = defaultdict(list)
-    for each in KNOWN:
-        by_remedy[_remedy(each.remedy)].append(each.meaning + (f" ({each.error})" if each.error else ""))
-    health = table(("Remedy", "DCGM reports (id)"), ((k, ".<br>".join(v)) for k, v in by_remedy.items()))
-    systems = ", ".join(f"`{each}`" for each in (*HEALTH_SYSTEMS, *OTHER_HEALTH_SYSTEMS))
+    for message in KNOWN:
+        by_remedy[_remedy(message.remedy)].append(
+            message.meaning + (f" ({message.error})" if message.error else "")
+        )
+    health = table(
+        ("Remedy", "DCGM reports (id)"),
+        ((remedy, ".<br>".join(meanings)) for remedy, meanings in by_remedy.items()),
+    )
+    systems = ", ".join(f"`{system}`" for system in (*HEALTH_SYSTEMS, *OTHER_HEALTH_SYSTEMS))
     return {
         "diagnostic": table(("Meaning", "Verdict", "Remedy", "Ids, and names after `DCGM_FR_`"), groups),
         "health": f"{health}\nThe keys of `dcgm.healthSystems` are {systems}.\n",
@@ -104,7 +113,7 @@ def _dcgm() -> dict[str, str]:
 
 
 def _floors() -> dict[str, str]:
-    header = ("Hardware", "GPUs", "NVLinks", "Published", "Share", "Floor at 256 MiB", "Source")
+    header = ("Hardware", "GPUs", "NVLinks", "Published", "Share", "Minimum at 256 MiB", "Source")
     rdma = (
         f"The RDMA pass must reach {RDMA_SHARE:.0%} of the slowest port's rate, or "
         f"{RDMA_SHARE_THROUGH_HOST:.0%} without GPUDirect, divided among the GPUs that share a port.\n"
@@ -144,9 +153,10 @@ def _sources(rule: Rule) -> str:
 
 
 def _alerts() -> str:
-    [group] = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"]
-    alike = defaultdict(list)
-    for rule in group["rules"]:
+    by_urgency = defaultdict(list)
+    for rule in alert_rules():
         link = f"[{rule['alert']}](../runbook.md#{rule['alert'].lower()})"
-        alike[rule["labels"]["severity"], rule.get("for", "0m")].append(link)
-    return table(("Severity", "After", "Alerts"), ((*key, ", ".join(alike[key])) for key in sorted(alike)))
+        by_urgency[rule["labels"]["severity"], rule.get("for", "0m")].append(link)
+    return table(
+        ("Severity", "After", "Alerts"), ((*key, ", ".join(by_urgency[key])) for key in sorted(by_urgency))
+    )

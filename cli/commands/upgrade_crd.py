@@ -1,3 +1,5 @@
+"""`gpugate upgrade-crd`, a hidden command. The chart's hook runs it, as Helm never updates `crds/`."""
+
 from pathlib import Path
 
 import click

@@ -1,6 +1,7 @@
-"""What an installation does for the fleet, what it does not do yet, and the step that adds the most.
+"""Lists the protections that are on and off in an installation, and the most useful one to turn on next.
 
-The chart's NOTES.txt says the same, from the table that `make generate` copies into the chart.
+`gpugate doctor` prints this summary. The chart's NOTES.txt prints the same, from a copy of the table
+that `make generate` writes.
 """
 
 from collections.abc import Set
@@ -17,9 +18,10 @@ OPT_IN = f"kubectl label namespace NAME {names.PREFLIGHT_LABEL}={names.PREFLIGHT
 
 @dataclass(frozen=True)
 class Protection:
-    """It is on where the mode is at least `mode`, and the fact that it `needs` is true.
+    """One thing that gpugate can do for a fleet.
 
-    An empty `on` or `off` gives no line.
+    It is on where the node's mode is at least `mode`, provided that the fact named by `needs` is true.
+    `on` and `off` are the sentences to print, and an empty one prints nothing. `step` says how to turn it on.
     """
 
     on: str
@@ -72,7 +74,7 @@ PROTECTIONS = (
     ),
     Protection(
         "A faulty node is reset or rebooted",
-        "The mode repairs no node, so a lasting fault waits for a person",
+        "The mode repairs no node, so a permanent fault waits for a person",
         _set_mode(Mode.REPAIR),
         mode=Mode.REPAIR,
     ),
@@ -82,7 +84,7 @@ PROTECTIONS = (
         mode=Mode.REPAIR,
     ),
     Protection(
-        "Where a repair step has `deleteNode`, a faulty Node is deleted and its machine is ended",
+        "Where a repair step has `deleteNode`, a faulty Node is deleted and its machine is terminated",
         needs="deleteNode",
         mode=Mode.REPAIR,
     ),
@@ -92,7 +94,11 @@ PROTECTIONS = (
 def summarize(
     settings: Settings, *, opted_in: bool, has_alert_rules: bool, modes_in_use: Set[Mode] = frozenset()
 ) -> Summary:
-    """A pool that has no node protects nothing, so the modes of the nodes count, where they are known."""
+    """Sorts the protections into those that are on and those that are off.
+
+    `modes_in_use` has the modes of the actual nodes, if they are known. It overrides the modes in the
+    settings, because a pool that has no node protects nothing.
+    """
     facts = {
         "always": True,
         "bootTest": settings.tests.boot and settings.runner.enabled,
@@ -103,19 +109,15 @@ def summarize(
         "deleteNode": any(step.delete_node for step in settings.repair_steps),
         "told": bool(settings.notifications.receivers) or has_alert_rules,
     }
-    modes = modes_in_use or {settings.mode, *(pool.mode or settings.mode for pool in settings.pools)}
+    modes = modes_in_use or settings.modes
     on, off = [], []
     for protection in PROTECTIONS:
         allowed = {mode for mode in modes if mode.allows(protection.mode)}
-        is_on = allowed and facts[protection.needs]
-        if not (protection.on if is_on else protection.off):
-            continue
-        if not is_on:
-            off.append(protection)
-        elif allowed == modes:
-            on.append(protection.on)
-        else:
-            on.append(f"{protection.on}, but only in some pools")
+        if not (allowed and facts[protection.needs]):
+            if protection.off:
+                off.append(protection)
+        elif protection.on:
+            on.append(protection.on if allowed == modes else f"{protection.on}, but only in some pools")
     return Summary(
         on=tuple(on), off=tuple(protection.off for protection in off), next_step=off[0].step if off else ""
     )

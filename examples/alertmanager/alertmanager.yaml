@@ -1,10 +1,10 @@
-# Routes gpugate's alerts so that one fault is one page and one resolution. See docs/paging.md.
+# Routes gpugate's alerts so that one fault pages once and resolves once. See docs/paging.md.
 # Merge the route and the inhibit rules into your own configuration, and name your own receivers.
 route:
   receiver: tickets
   routes:
     - matchers: ['alertname =~ "Gpugate.+"']
-      # A node's faults are one group, so a worse fault updates its page. A shared fault has no `node`.
+      # A node's faults are one group, so a worse fault updates its page. A correlated fault has no `node`.
       group_by: [cluster, alertname, node]
       group_wait: 30s
       group_interval: 5m
@@ -15,11 +15,11 @@ route:
           receiver: on-call
 
 inhibit_rules:
-  # The page for a node says all that its warnings would.
+  # Once a node has paged, its warnings would add nothing.
   - source_matchers: ['alertname = "GpugateNodeNeedsHuman"']
     target_matchers: ['alertname =~ "Gpugate.+"', 'severity = "warning"']
     equal: [cluster, node]
-  # A shared fault fills the budgets, and may blind the same watch on each of its nodes.
+  # A fault on many nodes uses up the budgets, and may make the same watch unavailable on all of them.
   - source_matchers: ['alertname = "GpugateCorrelatedFault"']
     target_matchers: ['alertname =~ "GpugateBudgetSpent|GpugateWatchBlind"']
     equal: [cluster]

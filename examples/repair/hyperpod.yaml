@@ -6,7 +6,7 @@ repair:
     mark:
       key: sagemaker.amazonaws.com/node-health-status
       value: UnschedulablePendingReboot
-      # The label is HyperPod's own. gpugate changes no other value of it, and puts this one back.
+      # The label belongs to HyperPod. gpugate overwrites only this value, and restores it afterwards.
       restingValue: Schedulable
   replace:
     timeout: 4h

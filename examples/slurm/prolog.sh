@@ -1,12 +1,12 @@
 #!/bin/sh
 # A Slurm Prolog that runs gpugate's quick checks on the job's GPUs. See docs/slurm.md.
-# Only a bad GPU stops the job. If a check cannot tell, hangs or is not installed, the job runs.
-export PATH=/usr/local/bin:/usr/bin:/bin # Slurm gives a Prolog none
+# Only a bad GPU stops the job. If a check is inconclusive, hangs or is not installed, the job runs.
+export PATH=/usr/local/bin:/usr/bin:/bin # Slurm gives a Prolog no PATH
 checks="nvml nccl-loopback"
 limit=60 # seconds, for each command
 
 [ -n "$SLURM_JOB_GPUS" ] || exit 0
-# A process that is stuck in the driver would keep a pipe open for good, so output goes to a file.
+# A process that is stuck in the driver would keep a pipe open forever, so output goes to a file.
 output=$(mktemp) || exit 0
 trap 'rm -f "$output"' EXIT
 run() { timeout --kill-after=2 "$limit" "$@" > "$output" 2>&1; }
@@ -15,7 +15,7 @@ if run nvidia-smi --query-gpu=uuid --format=csv,noheader --id="$SLURM_JOB_GPUS";
   NVIDIA_VISIBLE_DEVICES=$(paste -s -d , "$output")
   export NVIDIA_VISIBLE_DEVICES
 else
-  checks=nvml # The job's GPUs cannot be told, as when one is lost. This check only reads.
+  checks=nvml # The job's GPUs cannot be identified, as when one is lost. This check only reads.
 fi
 
 for check in $checks; do

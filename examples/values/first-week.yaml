@@ -1,4 +1,4 @@
-# A cautious first week. gpugate checks and watches, and tells workloads of faults.
+# Values for a cautious first week. gpugate checks pods, watches nodes, and tells workloads about faults.
 # It stops no pod, and holds no node.
 mode: observe
 metrics:

@@ -1,4 +1,4 @@
-# An inference cluster: many small pods that must start fast, and little capacity to spare.
+# Values for an inference cluster, which has many small pods that must start fast, and little spare capacity.
 mode: repair
 checks:
   dcgmDiag: {enabled: false}

@@ -6,10 +6,10 @@ quarantine:
   conditions:
     # The remedy `none` leaves the repair to a person, since a reboot would only hide a failing disk.
     - {type: DiskBadBlock, remedy: none, latched: true}            # disk-log-message-filelog.json, with smartd
-    # The firmware's record may be that of the crash which ended the previous boot.
+    # The firmware's record may come from the crash that ended the previous boot.
     - {type: CperHardwareErrorFatal, remedy: none, latched: true}  # kernel-monitor.json
     - {type: KernelDeadlock, remedy: reboot, latched: true}        # kernel-monitor.json
-    # The detector does not say which file system has failed, so one pod's broken volume raises these two as
-    # well, and would take a healthy node away. Turn them on only where pods mount no block volumes.
+    # The detector does not say which file system has failed, so one pod's broken volume also raises the next
+    # two conditions. That would hold a healthy node, so turn them on only where pods mount no block volumes.
     # - {type: ReadonlyFilesystem, remedy: none, latched: true}    # readonly-monitor.json
     # - {type: XfsShutdown, remedy: none, latched: true}           # kernel-monitor.json

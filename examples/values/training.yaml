@@ -1,9 +1,9 @@
-# A training cluster: one bad GPU or adapter costs a whole job, so test deeply and repair at once.
+# Values for a training cluster. One bad GPU or adapter fails a whole job, so these test deeply and repair at once.
 mode: repair
 checks:
   ncclPeers: {enabled: true}
 drain:
-  # Jobs get this long to save a checkpoint. One that crashes on the fault leaves sooner.
+  # Jobs get this long to save a checkpoint. A job that crashes on the fault leaves sooner.
   policy: wait
   waitTimeout: 15m
 tests:

@@ -1,4 +1,4 @@
-"""Saves a checkpoint and leaves when gpugate tells of a fault, a coming drain or maintenance.
+"""Saves a checkpoint and exits when gpugate announces a fault, a coming drain or maintenance.
 
 In a job that spans nodes, every member is told. train.py shows how its ranks stop at the same step.
 """

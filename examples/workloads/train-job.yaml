@@ -25,7 +25,7 @@ spec:
         onPodConditions: [{type: DisruptionTarget, status: "True"}]
       - action: Count             # a check failed before the program began
         onExitCodes: {operator: In, values: [86]}
-      - action: Ignore            # a fatal fault touched any rank, or another is to be evicted
+      - action: Ignore            # a fatal fault hit any rank, or another rank will be evicted
         onPodConditions:
           - {type: gpugate.io/HardwareFault, status: "True"}
           - {type: gpugate.io/PeerDisruption, status: "True"}

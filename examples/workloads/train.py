@@ -1,4 +1,4 @@
-"""Trains a small model under torchrun. All ranks save a checkpoint and leave when gpugate has news.
+"""Trains a small model under torchrun. All ranks save a checkpoint and exit when gpugate gives notice.
 
 Usage: torchrun ... train.py CHECKPOINT_FOLDER STEPS
 """
@@ -20,7 +20,7 @@ CHECKPOINTS, STEPS = Path(sys.argv[1]), int(sys.argv[2])
 def must_leave() -> bool:
     """Has rank 0 decide for all ranks, so that they stop at the same step.
 
-    Its notice tells of every member of the gang. The notices of two pods do not change at the same instant.
+    Rank 0's notice covers every pod of the job. Two pods' own notices would not change at the same instant.
     """
     notice = json.loads(NOTICE.read_text() or "{}") if dist.get_rank() == 0 else {}
     leave = torch.tensor(not notice.keys().isdisjoint({"fault", "evictAfter", "maintenance"}))

@@ -64,7 +64,8 @@ def main(python_version: str, arch: str, output: Path) -> None:
 
 
 def _install_wheels(folder: Path, python: str, architecture: str) -> None:
-    # pip does not take a tag to include the older ones.
+    """Installs the dependencies for the target machine into a folder, and deletes their unused files."""
+    # For pip, a manylinux tag does not include the older tags, so all of them are listed.
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, _GLIBC_MINOR + 1))]
     run(
         *(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"),

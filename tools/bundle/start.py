@@ -1,6 +1,6 @@
 """The bundle's `__main__.py`. The build appends a call of `main` with what the bundle was built for.
 
-It must be able to tell any Python 3 that it is the wrong one, so it uses no syntax newer than 3.6.
+It uses no syntax newer than Python 3.6, so that it can print a clear error under a Python that is too old.
 """
 
 import os
@@ -13,6 +13,7 @@ _RESTARTED = "GPUGATE_BUNDLE_RESTARTED"
 
 
 def main(python: str, architecture: str, glibc: str) -> None:
+    """Runs the bundle if this machine suits it. Under the wrong Python, it first looks for the right one."""
     bundle = str(Path(sys.path[0]).absolute())
     running = ".".join(platform.python_version_tuple()[:2])
     restarted = os.environ.pop(_RESTARTED, "")

@@ -1,1 +1,4 @@
-"""Each module has `files()`, which maps a path in the repository to its right content."""
+"""The generators behind `make generate`.
+
+Each module has a function `files()`, which returns the content of each file by its path in the repository.
+"""

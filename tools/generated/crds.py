@@ -1,4 +1,4 @@
-"""The CustomResourceDefinitions, with schemas from the pydantic models."""
+"""Generates the CustomResourceDefinitions, with schemas from the pydantic models in `gpugate.api`."""
 
 import re
 
@@ -29,7 +29,11 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("^[yYnN]$"), 
 
 
 def files() -> dict[str, str]:
-    """Earlier releases installed the GpuNode CRD from `crds/`, and Helm does not adopt it as a template."""
+    """Returns the four CRDs.
+
+    GpuNode stays in `crds/`. Earlier releases installed it from there, and Helm will not adopt it as a
+    template.
+    """
     definitions = {
         "crds/gpunodes.yaml": _gpunodes(),
         "files/crds/gpuhistories.yaml": _gpuhistories(),
@@ -79,13 +83,14 @@ def _gpumaintenances() -> Json:
         ),
     }
     schema = _strict_root(
-        "A manual hold, a window or a roll, which keeps nodes out of service. `gpugate hold` creates one.",
+        "Keeps nodes out of service, by hand, for a maintenance window or for a rolling maintenance. "
+        "`gpugate hold` creates one.",
         spec=strict_schema(MaintenanceSpec) | _validations(rules),
         status=strict_schema(MaintenanceStatus) | {"description": "How far the maintenance has come."},
     )
     columns = [
         _column("Nodes", ".spec.nodes"),
-        _column("Start", ".spec.start"),  # kubectl shows a date as an age, which a future one does not have
+        _column("Start", ".spec.start"),  # as text, since kubectl would show a date as an age
         _column("End", ".spec.end"),
         _column("Drain", ".spec.drain") | {"type": "boolean"},
         _column("Reason", ".spec.reason"),
@@ -126,12 +131,12 @@ def _gpurequests() -> Json:
 
 
 def _only_for(action: str, field: str, is_set: str) -> str:
-    """Returns a rule that lets a request of another action have the field only with its default."""
+    """Returns a rule that lets only requests with this action change the field from its default."""
     return f"self.action == '{action}' || !(has(self.{field}) && {is_set})"
 
 
 def _validations(rules: dict[str, str]) -> Json:
-    """Takes the rules by the message with which each refuses an object."""
+    """Turns CEL rules into a schema's validations. The key of each rule is its error message."""
     return {"x-kubernetes-validations": [{"rule": rule, "message": text} for text, rule in rules.items()]}
 
 

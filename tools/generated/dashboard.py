@@ -1,4 +1,7 @@
-"""The Grafana dashboard. No query turns missing data into a zero, and none counts a standby controller."""
+"""Generates the chart's Grafana dashboard. `SECTIONS` lists its panels.
+
+No query turns missing data into a zero, and no query counts a standby controller.
+"""
 
 import json
 from collections.abc import Iterator
@@ -7,38 +10,41 @@ from typing import Any
 
 _LEADER = "gpugate_controller_leader == 1"
 _SOURCE = {"type": "prometheus", "uid": "${datasource}"}
-_GRID = 24
+_GRID_WIDTH = 24
 
 
-def _led(series: str, by: str = "") -> str:
-    """A gauge of the leader's. `max` counts it once while an old leader's series linger."""
+def _from_leader(series: str, by: str = "") -> str:
+    """Returns a query for a gauge of the leading controller.
+
+    `max` counts the gauge once while the series of an earlier leader linger.
+    """
     return f"max by ({by}) ({series} and on (instance) {_LEADER})"
 
 
-def _while_led(query: str) -> str:
-    """For sums over every controller's counters, to which a standby alone would give a zero."""
+def _while_there_is_a_leader(query: str) -> str:
+    """Makes a query empty while no controller leads, because a standby's counters alone would sum to zero."""
     return f"{query} and on () {_LEADER}"
 
 
 def _per_hour(counter: str, by: str = "") -> str:
-    return _while_led(f"sum by ({by}) (increase({counter}[1h]))")
+    return _while_there_is_a_leader(f"sum by ({by}) (increase({counter}[1h]))")
 
 
 def _quantile(share: float, histogram: str, window: str, by: str = "le") -> str:
     return f"histogram_quantile({share}, sum by ({by}) (increase({histogram}_bucket[{window}])))"
 
 
-def _fleet(suffix: str) -> str:
-    return f"sum({_led(f'gpugate_fleet_gpus{suffix}', 'model')})"
+def _fleet_gpus(suffix: str) -> str:
+    return f"sum({_from_leader(f'gpugate_fleet_gpus{suffix}', 'model')})"
 
 
-def _or_none(query: str) -> str:
-    """For series that exist only in trouble. While the leader counts GPUs, their absence is a zero."""
-    return f"({query}) or on () 0 * {_fleet('')}"
+def _or_zero(query: str) -> str:
+    """Reads an absent series as zero while the leader counts GPUs. Some series exist only during trouble."""
+    return f"({query}) or on () 0 * {_fleet_gpus('')}"
 
 
 def _nodes_with(gauge: str) -> str:
-    return _or_none(f"count({_led(f'gpugate_node_{gauge}', 'node')})")
+    return _or_zero(f"count({_from_leader(f'gpugate_node_{gauge}', 'node')})")
 
 
 def _of_node(gauge: str, by: str) -> str:
@@ -51,54 +57,57 @@ class Panel:
     queries: dict[str, str]  # by legend
     unit: str = "short"
     kind: str = "timeseries"
-    above_zero: str = "text"  # a stat's colour
+    above_zero: str = "text"  # the colour of a stat whose value is above zero
 
 
 def _stat(title: str, query: str, above_zero: str = "text") -> Panel:
     return Panel(title, {"": query}, kind="stat", above_zero=above_zero)
 
 
-def _spread(title: str, histogram: str, window: str) -> Panel:
+def _percentiles(title: str, histogram: str, window: str) -> Panel:
     shares = {"median": 0.5, "99th percentile": 0.99}
     return Panel(title, {name: _quantile(share, histogram, window) for name, share in shares.items()}, "s")
 
 
-_BLIND = "sum((1 - gpugate_watch_armed) * gpugate_watch_applicable)"
+_UNAVAILABLE_WATCHES = "sum((1 - gpugate_watch_armed) * gpugate_watch_applicable)"
 _SCRAPED = 'up{job=~"gpugate-(webhook|agent|controller)"}'
 _EXPIRY = "min(gpugate_webhook_certificate_expiry_timestamp_seconds) - time()"
 
-# Each section is lines of panels, which share the line's width.
+# Each section is a list of lines. The panels of one line share its width.
 SECTIONS: dict[str, list[list[Panel]]] = {
     "Fleet": [
         [
-            _stat("GPUs", _fleet("")),
-            _stat("Healthy", _fleet("_healthy"), "green"),
-            _stat("Held", _fleet("_held"), "orange"),
-            _stat("Faulty, in service", _fleet("_faulty"), "red"),
-            _stat("Not seen", _fleet("_unknown"), "orange"),
-            _stat("Allocated", _fleet("_allocated")),
-            _stat("Free", _fleet("_free")),
-            _stat("Nodes that need a human", _led('gpugate_nodes{state="NeedsHuman"}'), "red"),
+            _stat("GPUs", _fleet_gpus("")),
+            _stat("Healthy", _fleet_gpus("_healthy"), "green"),
+            _stat("Held", _fleet_gpus("_held"), "orange"),
+            _stat("Faulty, in service", _fleet_gpus("_faulty"), "red"),
+            _stat("Health unknown", _fleet_gpus("_unknown"), "orange"),
+            _stat("Allocated", _fleet_gpus("_allocated")),
+            _stat("Free", _fleet_gpus("_free")),
+            _stat("Nodes that need a person", _from_leader('gpugate_nodes{state="NeedsHuman"}'), "red"),
         ],
         [
-            _stat("Nodes in maintenance", _led('gpugate_nodes{state="Maintenance"}'), "blue"),
-            _stat("Blind watches", _BLIND, "orange"),
-            _stat("Silent agents", _led("gpugate_silent_agents"), "orange"),
+            _stat("Nodes in maintenance", _from_leader('gpugate_nodes{state="Maintenance"}'), "blue"),
+            _stat("Unavailable watches", _UNAVAILABLE_WATCHES, "orange"),
+            _stat("Silent agents", _from_leader("gpugate_silent_agents"), "orange"),
             _stat("Failing scrapes", f"sum(1 - {_SCRAPED})", "red"),
-            _stat("Nodes in a correlated fault", _led("gpugate_correlated_nodes"), "red"),
-            _stat("Paused", _led("gpugate_paused"), "orange"),
+            _stat("Nodes under the circuit breaker", _from_leader("gpugate_correlated_nodes"), "red"),
+            _stat("Paused", _from_leader("gpugate_paused"), "orange"),
             Panel("Certificate expires in", {"": _EXPIRY}, "s", "stat"),
         ],
         [
             Panel(
                 "GPUs by model",
                 {
-                    "{{model}}": _led("gpugate_fleet_gpus", "model"),
-                    "{{model}}, healthy": _led("gpugate_fleet_gpus_healthy", "model"),
-                    "{{model}}, free": _led("gpugate_fleet_gpus_free", "model"),
+                    "{{model}}": _from_leader("gpugate_fleet_gpus", "model"),
+                    "{{model}}, healthy": _from_leader("gpugate_fleet_gpus_healthy", "model"),
+                    "{{model}}, free": _from_leader("gpugate_fleet_gpus_free", "model"),
                 },
             ),
-            Panel("Nodes not Healthy", {"{{state}}": _led('gpugate_nodes{state!="Healthy"}', "state")}),
+            Panel(
+                "Nodes that are not Healthy",
+                {"{{state}}": _from_leader('gpugate_nodes{state!="Healthy"}', "state")},
+            ),
             Panel(
                 "Nodes by fault",
                 {"{{condition}}": 'sum by (condition) (gpugate_condition{status="True"})'},
@@ -107,13 +116,13 @@ SECTIONS: dict[str, list[list[Panel]]] = {
     ],
     "History and workloads": [
         [
-            _stat("On probation", _nodes_with("probation")),
+            _stat("Nodes on probation", _nodes_with("probation")),
             _stat("Repeat offenders", _nodes_with("repeat_offender"), "orange"),
             _stat("RMA candidates", _nodes_with("rma_candidate"), "red"),
             _stat("Nodes with a slow part", _nodes_with("slow"), "orange"),
             _stat(
-                "Notifications that wait",
-                _or_none(f"sum({_led('gpugate_notifications_backlog', 'receiver')})"),
+                "Undelivered notifications",
+                _or_zero(f"sum({_from_leader('gpugate_notifications_backlog', 'receiver')})"),
                 "orange",
             ),
         ],
@@ -121,14 +130,14 @@ SECTIONS: dict[str, list[list[Panel]]] = {
             Panel(
                 title,
                 {
-                    "{{workload_namespace}} {{cause}}": _or_none(
+                    "{{workload_namespace}} {{cause}}": _or_zero(
                         _per_hour(counter, "workload_namespace, cause")
                     )
                 },
             )
             for title, counter in (
-                ("Interrupted pods an hour", "gpugate_interruptions_total"),
-                ("Interrupted GPU-hours an hour", "gpugate_interrupted_gpu_hours_total"),
+                ("Interrupted pods per hour", "gpugate_interruptions_total"),
+                ("Interrupted GPU-hours per hour", "gpugate_interrupted_gpu_hours_total"),
             )
         ],
     ],
@@ -137,25 +146,25 @@ SECTIONS: dict[str, list[list[Panel]]] = {
             Panel(
                 "Budgets, in nodes",
                 {
-                    "{{budget}} {{pool}}: used": _led("gpugate_budget_used_nodes", "budget, pool"),
-                    "{{budget}} {{pool}}: limit": _led("gpugate_budget_limit_nodes", "budget, pool"),
-                    "{{budget}}: waiting": _led("gpugate_budget_waiting_nodes", "budget"),
+                    "{{budget}} {{pool}}: used": _from_leader("gpugate_budget_used_nodes", "budget, pool"),
+                    "{{budget}} {{pool}}: limit": _from_leader("gpugate_budget_limit_nodes", "budget, pool"),
+                    "{{budget}}: waiting": _from_leader("gpugate_budget_waiting_nodes", "budget"),
                 },
             ),
-            Panel("Repairs an hour", {"{{rung}}": _per_hour("gpugate_repairs_total", "rung")}),
-            _spread("Time to block, over a day", "gpugate_time_to_block_seconds", "1d"),
-            _spread("Time to recover, over a day", "gpugate_time_to_recover_seconds", "1d"),
+            Panel("Repairs per hour", {"{{rung}}": _per_hour("gpugate_repairs_total", "rung")}),
+            _percentiles("Time to hold a node, over the last day", "gpugate_time_to_block_seconds", "1d"),
+            _percentiles("Time to recover, over the last day", "gpugate_time_to_recover_seconds", "1d"),
         ]
     ],
     "Admissions and checks": [
         [
             Panel(
-                "Admissions an hour",
+                "Admissions per hour",
                 {"{{outcome}}": "sum by (outcome) (increase(gpugate_admissions_total[1h]))"},
             ),
-            _spread("Admission latency", "gpugate_admission_duration_seconds", "$__rate_interval"),
+            _percentiles("Admission latency", "gpugate_admission_duration_seconds", "$__rate_interval"),
             Panel(
-                "Pods not checked, an hour",
+                "Unchecked pods per hour",
                 {
                     "admitted unchecked": _per_hour("gpugate_unchecked_pods_total"),
                     "check cannot start: {{cause}}": _per_hour("gpugate_check_start_failures_total", "cause"),
@@ -164,11 +173,11 @@ SECTIONS: dict[str, list[list[Panel]]] = {
         ],
         [
             Panel(
-                "Verdicts an hour",
+                "Verdicts per hour",
                 {"{{check}}: {{verdict}}": _per_hour("gpugate_checks_total", "check, verdict")},
             ),
             Panel(
-                "Median time in a check",
+                "Median duration of a check",
                 {"{{check}}": _quantile(0.5, "gpugate_check_duration_seconds", "1h", "check, le")},
                 "s",
             ),
@@ -187,11 +196,14 @@ SECTIONS: dict[str, list[list[Panel]]] = {
             Panel(
                 "GPUs of the node",
                 {
-                    name: _led(f'gpugate_node_gpus_{name}{{node="$node"}}'.replace("_total", ""))
-                    for name in ("total", "healthy", "held", "allocated", "free")
+                    "total": _from_leader('gpugate_node_gpus{node="$node"}'),
+                    **{
+                        name: _from_leader(f'gpugate_node_gpus_{name}{{node="$node"}}')
+                        for name in ("healthy", "held", "allocated", "free")
+                    },
                 },
             ),
-            Panel("Watches armed", {"{{watch}}": _of_node("gpugate_watch_armed", "watch")}),
+            Panel("Working watches", {"{{watch}}": _of_node("gpugate_watch_armed", "watch")}),
             Panel(
                 "RDMA port rate",
                 {"{{device}}/{{port}}": _of_node("gpugate_rdma_port_rate_bytes_per_second", "device, port")},
@@ -202,7 +214,7 @@ SECTIONS: dict[str, list[list[Panel]]] = {
             Panel(title, {"{{gpu}}": _of_node(f"gpugate_gpu_{gauge}", "gpu")}, unit)
             for title, gauge, unit in (
                 ("Temperature", "temperature_celsius", "celsius"),
-                ("Headroom to slowdown", "thermal_headroom_celsius", "celsius"),
+                ("Degrees left before a slowdown", "thermal_headroom_celsius", "celsius"),
                 ("Power", "power_watts", "watt"),
                 ("Uncorrected ECC errors", "uncorrected_ecc_errors", "short"),
             )
@@ -231,25 +243,26 @@ def files() -> dict[str, str]:
                 },
             ]
         },
-        "panels": [{"id": number, **panel} for number, panel in enumerate(_laid_out(), start=1)],
+        "panels": [{"id": number, **panel} for number, panel in enumerate(_layout(), start=1)],
     }
     return {"charts/gpugate/files/dashboard.json": json.dumps(dashboard, indent=1) + "\n"}
 
 
-def _laid_out() -> Iterator[dict[str, Any]]:
+def _layout() -> Iterator[dict[str, Any]]:
+    """Yields the title row of each section and then its panels, each with its position in the grid."""
     top = 0
     for title, lines in SECTIONS.items():
-        yield {"type": "row", "title": title, "gridPos": {"x": 0, "y": top, "w": _GRID, "h": 1}}
+        yield {"type": "row", "title": title, "gridPos": {"x": 0, "y": top, "w": _GRID_WIDTH, "h": 1}}
         top += 1
         for line in lines:
             height = 4 if line[0].kind == "stat" else 8
             for column, panel in enumerate(line):
-                left, right = _GRID * column // len(line), _GRID * (column + 1) // len(line)
-                yield {**_drawn(panel), "gridPos": {"x": left, "y": top, "w": right - left, "h": height}}
+                left, right = _GRID_WIDTH * column // len(line), _GRID_WIDTH * (column + 1) // len(line)
+                yield {**_panel_json(panel), "gridPos": {"x": left, "y": top, "w": right - left, "h": height}}
             top += height
 
 
-def _drawn(panel: Panel) -> dict[str, Any]:
+def _panel_json(panel: Panel) -> dict[str, Any]:
     # Over a range, a stat would go on showing the last value that there was.
     instant = panel.kind == "stat"
     defaults: dict[str, Any] = {"unit": panel.unit, "noValue": "NO DATA"}

@@ -1,4 +1,9 @@
-"""Fills the manual's marked tables and figures, and the default in brackets after a setting's name."""
+"""Fills in the parts of the manual that come from the code or from the benchmarks.
+
+- A table goes between `<!-- generated: NAME -->` and `<!-- end -->`.
+- A benchmark's figure goes after `<!-- figure: KEY -->`.
+- A setting's default goes into the brackets after its name, as in `drain.timeout` (1h).
+"""
 
 import json
 import re
@@ -12,8 +17,8 @@ from tools.tables import table, tables
 
 ROOT = Path(__file__).parents[2]
 _FIGURES = ROOT / "benchmarks/figures"
-# The figures that stand beside one that has a target.
-_BESIDE = {
+# For each figure that has a target, the related figures that its row shows too.
+_RELATED_FIGURES = {
     "admission_latency_ratio": ("admission_added_ms",),
     "xid_to_taint_ms": ("xid_to_taint_floor_ms",),
     "xid_to_pod_condition_ms": (
@@ -39,8 +44,14 @@ _BESIDE = {
     "agent_pss_mb": ("agent_rss_mb",),
     "idle_writes_between_heartbeats_per_s": ("idle_writes_per_s",),
 }
-_OTHERS = ("stuck_bits_injected", "stuck_bits_caught", "flips_injected", "flips_caught", "runner_idle_rss_mb")
-_GROWTH = {
+_WITHOUT_TARGET = (
+    "stuck_bits_injected",
+    "stuck_bits_caught",
+    "flips_injected",
+    "flips_caught",
+    "runner_idle_rss_mb",
+)
+_GROWTH_LABELS = {
     "nodes": "Nodes",
     "pods": "Pods",
     "churn_per_s": "Changes of pods a second",
@@ -50,7 +61,7 @@ _GROWTH = {
     "controller_cpu_percent": "CPU, in % of a core",
     "start_s": "From a cold start until all pods are listed, in s",
 }
-_SOAK_OTHERS = ("workloads_started_on_held_node", "started_under_a_passing_fault", "jobs_stopped")
+_SOAK_WITHOUT_TARGET = ("workloads_started_on_held_node", "started_under_a_passing_fault", "jobs_stopped")
 
 
 def files() -> dict[str, str]:
@@ -58,7 +69,7 @@ def files() -> dict[str, str]:
     blocks = tables() | {"figures": _figures(bench), "growth": _growth(bench), "soak": _soak(soak)}
     defaults = Settings().model_dump(mode="json")
 
-    def default(found: re.Match[str]) -> str:
+    def with_default(found: re.Match[str]) -> str:
         return f"`{found[1]}` ({reduce(dict.__getitem__, found[1].split('.'), defaults)})"
 
     def fill(page: str) -> str:
@@ -66,43 +77,51 @@ def files() -> dict[str, str]:
             r"(?s)(<!-- generated: (\w+) -->\n).*?(?=<!-- end)", lambda m: m[1] + blocks[m[2]], page
         )
         page = re.sub(r"(<!-- figure: (\w+) -->)[^<]*", lambda m: m[1] + _round(bench[m[2]]), page)
-        return re.sub(rf"`((?:{'|'.join(defaults)})\.[\w.]+)` \(\d[\w%.]*\)", default, page)
+        return re.sub(rf"`((?:{'|'.join(defaults)})\.[\w.]+)` \(\d[\w%.]*\)", with_default, page)
 
-    pages = (each for each in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")) if each.name != "settings.md")
-    return {str(each.relative_to(ROOT)): fill(each.read_text()) for each in pages}
+    pages = (path for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")) if path.name != "settings.md")
+    return {str(path.relative_to(ROOT)): fill(path.read_text()) for path in pages}
 
 
 def _round(figure: float) -> str:
     return f"{figure:,.0f}" if figure >= 10 else f"{figure:.3g}"
 
 
+def _list_figures(bench: dict[str, float], keys: tuple[str, ...]) -> str:
+    return ", ".join(f"`{key}` {_round(bench[key])}" for key in keys)
+
+
 def _figures(bench: dict[str, float]) -> str:
+    """Returns the table of the benchmarks' figures and their targets. A missed target is bold."""
     rows = (
         (
             f"`{key}`",
             _round(bench[key]) if holds(bench[key], bound) else f"**{_round(bench[key])}: missed**",
             f"{words} {bound}",
-            ", ".join(f"`{each}` {_round(bench[each])}" for each in _BESIDE.get(key, ())),
+            _list_figures(bench, _RELATED_FIGURES.get(key, ())),
         )
         for key, ((words, holds), bound) in TARGETS.items()
         if key in bench
     )
-    others = ", ".join(f"`{each}` {_round(bench[each])}" for each in _OTHERS)
+    others = _list_figures(bench, _WITHOUT_TARGET)
     return table(("Key", "Measured", "Target", "Beside it"), rows) + f"\nWith no target: {others}.\n"
 
 
 def _growth(bench: dict[str, float]) -> str:
+    """Returns the table that compares the `busy` benchmark at a tenth of its size and at its full size."""
     rows = (
         (label, *(_round(bench[size + key]) for size in ("busy_tenth_", "busy_")))
-        for key, label in _GROWTH.items()
+        for key, label in _GROWTH_LABELS.items()
     )
     return table(("`busy`", "A tenth", "In full"), rows)
 
 
 def _soak(soak: dict[str, float]) -> str:
-    alike: dict[str, list[str]] = {}
-    for key, target in (targets() | dict.fromkeys(_SOAK_OTHERS, "none")).items():
-        alike.setdefault(target, []).append(f"`{key}` {_round(soak[key])}")
-    verdict = f"**It failed: {'; '.join(found)}.**" if (found := failures(soak)) else "It passed."
-    rows = ((target, ", ".join(keys)) for target, keys in alike.items())
+    """Returns the soak test's figures, grouped by their target, and then its verdict."""
+    by_target: dict[str, list[str]] = {}
+    for key, target in (targets() | dict.fromkeys(_SOAK_WITHOUT_TARGET, "none")).items():
+        by_target.setdefault(target, []).append(f"`{key}` {_round(soak[key])}")
+    failed = failures(soak)
+    verdict = f"**It failed: {'; '.join(failed)}.**" if failed else "It passed."
+    rows = ((target, ", ".join(keys)) for target, keys in by_target.items())
     return table(("Target", "Measured"), rows) + f"\n{verdict}\n"

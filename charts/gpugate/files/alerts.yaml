@@ -1,8 +1,9 @@
-# A plain Prometheus rule file. Each alert has a section in docs/runbook.md.
-# `max` counts once while two controllers overlap, and keeps an alert the same across a change of leader.
-# A node in maintenance fires none. `gpugate_node_acknowledged` is 1 for it, also while it is verified afterwards.
-# A node with only a shared fault fires none of its own: GpugateCorrelatedFault stands for all such nodes.
-# The two alerts that page for hardware keep firing while no leader reports, so an election resolves neither.
+# This is a plain Prometheus rule file. Each alert has a section in docs/runbook.md.
+#
+# - `max` counts a series once while two controllers overlap. It also keeps an alert's labels when the leader changes.
+# - A node in maintenance fires no alert. Its `gpugate_node_acknowledged` is 1, also while it is verified afterwards.
+# - A node whose only fault has tripped the circuit breaker fires no alert of its own. GpugateCorrelatedFault covers it.
+# - The two alerts that page for hardware keep firing while no leader reports, so that an election resolves neither.
 groups:
   - name: gpugate
     rules:
@@ -17,7 +18,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: GPU node {{ $labels.node }} is held and gets no new work.
-          description: Run `gpugate why {{ $labels.node }}`.
+          description: Run `gpugate why {{ $labels.node }}` to see the fault and what happens next.
 
       - alert: GpugateNodeNeedsHuman
         expr: |-
@@ -28,8 +29,8 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: gpugate can do no more for GPU node {{ $labels.node }}.
-          description: It stays held until someone acts. Run `gpugate why {{ $labels.node }}`.
+          summary: GPU node {{ $labels.node }} needs a person, because gpugate can do no more for it.
+          description: The node stays held until someone acts. Run `gpugate why {{ $labels.node }}` to see what to do.
           workloads: >-
             {{ range $n, $found := printf "max by (workload) (gpugate_incident_workload{node=%q})" $labels.node
             | query | sortByLabel "workload" }}{{ if $n }}, {{ end }}{{ $found.Labels.workload }}{{ end }}
@@ -42,44 +43,46 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: GPU node {{ $labels.node }} is faulty and still gets work.
-          description: The mode or a budget keeps gpugate from holding it. Run `gpugate why {{ $labels.node }}`.
+          summary: GPU node {{ $labels.node }} is faulty, but still gets new work.
+          description: The mode or a budget keeps gpugate from holding the node. Run `gpugate why {{ $labels.node }}` to see which.
 
       - alert: GpugateGpuWithdrawn
         expr: max by (node) (gpugate_node_devices_withdrawn) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The device plugin has withdrawn {{ $value }} GPUs of {{ $labels.node }}, where gpugate sees no fault.
-          description: It does so for good after most Xids, harmless ones too. Restart the device plugin's pod on that node.
+          summary: The device plugin no longer offers {{ $value }} GPUs of {{ $labels.node }}, although gpugate sees no fault.
+          description: The plugin withdraws a GPU permanently after most Xids, even harmless ones. Restart the plugin's pod on the node.
 
       - alert: GpugateIntermittentGpu
         expr: max by (node) (gpugate_node_intermittent_gpu) == 1 unless on (node) gpugate_node_acknowledged
         labels: {severity: warning}
         annotations:
-          summary: Pods of several namespaces fail on one GPU of {{ $labels.node }}, although it passes each retest.
+          summary: Pods of several namespaces fail on one GPU of {{ $labels.node }}, although the GPU passes every retest.
           description: The node is still in service. Run `gpugate why {{ $labels.node }}`.
 
       - alert: GpugateSlowPart
         expr: max by (node) (gpugate_node_slow) == 1 unless on (node) gpugate_node_acknowledged
         labels: {severity: warning}
         annotations:
-          summary: A GPU or an adapter of {{ $labels.node }} is slower than its peers.
-          description: It holds back every job that spans it. Run `gpugate why {{ $labels.node }}`.
+          summary: A GPU or an adapter of {{ $labels.node }} is slower than the others of its kind.
+          description: The slow part slows down every job that uses it. Run `gpugate why {{ $labels.node }}`.
 
       - alert: GpugateRmaCandidate
         expr: max by (node) (gpugate_node_rma_candidate) == 1 unless on (node) gpugate_node_acknowledged
         labels: {severity: warning}
         annotations:
-          summary: A GPU of {{ $labels.node }} meets NVIDIA's criteria for a return.
-          description: No reset fixes it. Run `gpugate report {{ $labels.node }}`.
+          summary: A GPU of {{ $labels.node }} meets NVIDIA's criteria for a return (RMA).
+          description: No reset will fix the GPU. Run `gpugate report {{ $labels.node }}` to collect the evidence for your vendor.
+
       - alert: GpugateNotificationsStuck
         expr: max by (receiver) (gpugate_notifications_backlog) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} notifications wait for the receiver {{ $labels.receiver }}."
-          description: They are dropped after a day. The leading controller's log gives the cause.
+          summary: "{{ $value }} notifications have not reached the receiver {{ $labels.receiver }}."
+          description: A notification is dropped after a day. The log of the leading controller gives the cause.
+
       - alert: GpugateCorrelatedFault
         expr: |-
           max by (fault) (
@@ -92,8 +95,9 @@ groups:
           summary: Many GPU nodes have the fault {{ $labels.fault }}, so they are neither drained nor repaired.
           description: >-
             {{ range printf "max by (shared) (gpugate_braked_nodes{fault=%q})" $labels.fault | query }}It is on
-            {{ .Value }} nodes, which share {{ .Labels.shared }}. {{ end }}Suspect a driver, a switch or the cooling.
-            `gpugate resume --fault {{ $labels.fault }}` lets gpugate go on.
+            {{ .Value }} nodes, which share {{ .Labels.shared }}. {{ end }}The circuit breaker has tripped.
+            Look for a common cause, such as a driver, a switch or the cooling.
+            Run `gpugate resume --fault {{ $labels.fault }}` to allow drains and repairs again.
           workloads: >-
             {{ range $n, $found := query "topk(10, count by (workload) (gpugate_incident_workload and on (node) gpugate_node_shared_fault))"
             | sortByLabel "workload" }}{{ if $n }}, {{ end }}{{ $found.Labels.workload }}{{ end }}
@@ -103,8 +107,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The budget `{{ $labels.budget }}` is spent, and {{ $value }} nodes wait.
-          description: Run `gpugate status`.
+          summary: The budget `{{ $labels.budget }}` is used up, and {{ $value }} nodes are waiting for a slot.
+          description: Run `gpugate status` to see which nodes use the budget and which are waiting.
 
       - alert: GpugateRollStopped
         expr: max by (maintenance) (gpugate_roll_stopped unless on (node) gpugate_incident_needs_human)
@@ -112,7 +116,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The rolling maintenance {{ $labels.maintenance }} has stopped.
-          description: No further node gets its turn. Run `gpugate hold --list`.
+          description: No more nodes will be taken into maintenance. Run `gpugate hold --list` to see why.
 
       - alert: GpugatePaused
         expr: max(gpugate_paused) == 1
@@ -120,25 +124,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: gpugate has been paused for four hours.
-          description: No faulty node is held until `gpugate resume`.
+          description: No faulty node is held until someone runs `gpugate resume`.
 
-      # What gpugate cannot see
+      # Gaps in what gpugate can observe
 
       - alert: GpugateApiProblem
         expr: count by (job) (gpugate_api_problems > 0 unless on (node) gpugate_node_state{state="Maintenance"})
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} pods of {{ $labels.job }} have a stale watch or lack a right."
-          description: Faults may go unreported, or nodes unheld. Run `gpugate doctor`.
+          summary: "{{ $value }} pods of {{ $labels.job }} have a stale watch on the API server or lack a permission."
+          description: Faults may go unreported, and faulty nodes may not be held. Run `gpugate doctor`.
 
       - alert: GpugateObjectSetAside
         expr: max by (resource) (gpugate_set_aside_objects) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The controller has set aside {{ $value }} {{ $labels.resource }} that it cannot handle.
-          description: "`gpugate doctor` names them."
+          summary: The controller is skipping {{ $value }} {{ $labels.resource }} that it cannot process.
+          description: Run `gpugate doctor` to see their names.
 
       - alert: GpugateWatchBlind
         expr: |-
@@ -148,34 +152,34 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The watch `{{ $labels.watch }}` on {{ $labels.node }} cannot see.
-          description: Its faults go unnoticed. Run `gpugate why {{ $labels.node }}`.
+          summary: The watch `{{ $labels.watch }}` on {{ $labels.node }} is unavailable.
+          description: The faults that this watch detects would go unnoticed. Run `gpugate why {{ $labels.node }}` to see the cause.
 
       - alert: GpugateDcgmUnknownFailure
         expr: count(gpugate_dcgm_unknown_failures > 0 unless on (node) gpugate_node_state{state="Maintenance"})
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: DCGM reports a failure that gpugate does not know on {{ $value }} nodes.
-          description: They are not held. Their DcgmUnknownFailure Events have DCGM's words.
+          summary: On {{ $value }} nodes, DCGM reports a failure that gpugate does not know.
+          description: These nodes are not held. Their DcgmUnknownFailure Events have DCGM's own message.
 
       - alert: GpugateAgentSilent
         expr: max(gpugate_silent_agents) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The agents of {{ $value }} GPU nodes send no heartbeat.
-          description: Nothing watches those nodes. Run `gpugate doctor`.
+          summary: The agents of {{ $value }} GPU nodes have stopped sending heartbeats.
+          description: Faults on these nodes would go unnoticed. Run `gpugate doctor`.
 
       - alert: GpugateNoGpus
         expr: max(gpugate_controller_leader) == 1 unless sum(gpugate_fleet_gpus) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: gpugate counts no GPU in this cluster.
-          description: Run `gpugate doctor`.
+          summary: gpugate finds no GPU in this cluster.
+          description: Run `gpugate doctor` to see why.
 
-      # The gate
+      # The webhook and the checks
 
       - alert: GpugatePodsAdmittedUnchecked
         expr: sum(increase(gpugate_unchecked_pods_total[15m])) > 0
@@ -189,22 +193,22 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.cause }} of the check `{{ $labels.check }}` keeps GPU pods from starting.
-          description: See the Events of those pods.
+          description: The Events of these pods give the cause.
 
       - alert: GpugateInjectionSuspended
         expr: max(gpugate_injection_suspended_namespaces) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: New pods of {{ $value }} namespaces start without a check.
-          description: Its image cannot be pulled or run there.
+          summary: In {{ $value }} namespaces, new pods start without one of their checks.
+          description: gpugate has suspended the check, because its image cannot be pulled or run in these namespaces.
 
       - alert: GpugateRunnerUnavailable
         expr: sum(increase(gpugate_runner_unavailable_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Checks were not run, because their node's runner did not answer.
-          description: Those pods are unchecked. Run `gpugate doctor`.
+          description: The pods that asked for these checks were not checked. Run `gpugate doctor`.
 
       - alert: GpugateCheckNeverPassed
         expr: max by (type, check, last_error) (gpugate_never_passed_nodes) > 0
@@ -212,14 +216,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The check `{{ $labels.check }}` has never passed on this type of node ({{ $labels.type }}).
-          description: Its last error was {{ $labels.last_error }}. It stops no pod there. Run `gpugate doctor`.
+          description: The last error was {{ $labels.last_error }}. The check stops no pod on this type of node. Run `gpugate doctor`.
 
       - alert: GpugateFloorUnproven
         expr: max(gpugate_nodes_under_floor) > 1
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} nodes are under a bandwidth floor that no node of their type has met."
-          description: No pod is stopped for it. Either the floor is too high, or the whole fleet is slow.
+          summary: "{{ $value }} nodes are below a minimum bandwidth that no node of their type has ever reached."
+          description: No pod is stopped for this. Either the minimum is too high, or the whole fleet is slow.
 
       - alert: GpugateChecksInconclusive
         expr: |-
@@ -228,8 +232,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The check `{{ $labels.check }}` could not tell in {{ $value | humanizePercentage }} of its runs.
-          description: It protects few pods. Its log in one of them gives the cause.
+          summary: The check `{{ $labels.check }}` was inconclusive in {{ $value | humanizePercentage }} of its runs.
+          description: The check protects few pods. Its log in one of the affected pods gives the cause.
 
       - alert: GpugateCertificateExpiring
         expr: min(gpugate_webhook_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
@@ -237,17 +241,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The webhook's certificate is missing, or expires within a week.
-          description: Without it, no pod gets checks.
+          description: Without a valid certificate, the webhook cannot add checks to any pod.
 
-      # The alerts above are silent when their data is missing. These say so.
+      # The alerts above are silent when their data is missing. These fire in that case.
 
       - alert: GpugateNoLeader
         expr: absent(gpugate_controller_leader == 1)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No controller is known to lead.
-          description: Either no node is being held or released, or the alerts about the fleet are blind.
+          summary: No gpugate controller reports that it is the leader.
+          description: Either no node is being held or released, or the alerts about the fleet have no data.
 
       - alert: GpugateNotScraped
         expr: |-
@@ -258,7 +262,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Prometheus has no target for {{ $labels.job }}.
-          description: It has no pod, or Prometheus does not select its monitor.
+          description: Either the service has no pod, or Prometheus does not select its PodMonitor.
 
       - alert: GpugateScrapeFailing
         expr: |-
@@ -270,4 +274,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Prometheus cannot scrape {{ $value }} pods of {{ $labels.job }}.
-          description: Its page of targets gives the error.
+          description: Prometheus' Targets page shows the error.

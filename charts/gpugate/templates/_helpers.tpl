@@ -1,5 +1,5 @@
 {{/*
-Objects have fixed names: taints, conditions and GpuNodes are cluster-wide, so a cluster has one gpugate.
+The chart's objects have fixed names. Taints, conditions and GpuNodes are cluster-wide, so a cluster has one gpugate.
 A helper that takes a component is called as: include "gpugate.labels" (list . "agent")
 */}}
 
@@ -36,14 +36,14 @@ annotations:
   {{- end }}
 {{- end }}
 
-{{/* What the services' pod specs share. A third argument names the service whose placement it takes. */}}
+{{/* The fields that all services' pod specs share. An optional third argument names the service whose placement to use. */}}
 {{- define "gpugate.podSpec" -}}
 serviceAccountName: gpugate-{{ index . 1 }}
 priorityClassName: {{ (get (index . 0).Values (last .)).priorityClassName | quote }}
 {{ include "gpugate.placement" . }}
 {{- end }}
 
-{{/* The part of that which needs no other object of the chart. */}}
+{{/* The fields of gpugate.podSpec that need no other object of the chart, so that a hook can use them before an install. */}}
 {{- define "gpugate.placement" -}}
 {{- $root := index . 0 -}}
 enableServiceLinks: false
@@ -59,7 +59,7 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
-{{/* What their containers share. Each names its port 9400 `metrics`. */}}
+{{/* The fields that all services' containers share. Each container must name its port 9400 `metrics`. */}}
 {{- define "gpugate.container" -}}
 {{- $root := index . 0 -}}
 name: {{ index . 1 }}
@@ -84,9 +84,9 @@ readinessProbe:
 {{- end }}
 
 {{/*
-Items of `env` for a service with many threads. glibc would give each thread a heap and a cache of freed blocks
-of its own, but Python's threads take turns, and so can share. No check gets these: NCCL's and CUDA's threads do
-run side by side.
+Environment variables that save memory in a service with many threads. glibc would give each thread its own heap
+and its own cache of freed blocks. Python's threads take turns, so they can share one heap. The checks do not get
+these variables, because the threads of NCCL and CUDA do run in parallel.
 */}}
 {{- define "gpugate.oneHeap" -}}
 - {name: MALLOC_ARENA_MAX, value: "1"}
@@ -117,7 +117,7 @@ So the file names the Secret gpugate-receivers in place of the URL.
 {{- toYaml $values }}
 {{- end }}
 
-{{/* A JSON list of the modes in force: the fleet's, and those of the pools. */}}
+{{/* A JSON list of the modes in use: the fleet's mode, and the modes of the pools. */}}
 {{- define "gpugate.modes" -}}
 {{- $modes := list .Values.mode }}
 {{- range .Values.pools }}
@@ -126,7 +126,7 @@ So the file names the Secret gpugate-receivers in place of the URL.
 {{- toJson (uniq $modes) }}
 {{- end }}
 
-{{/* Where the webhook and the controller would rather run. */}}
+{{/* The nodes that the webhook and the controller prefer. */}}
 {{- define "gpugate.nodeAffinity" -}}
 preferredDuringSchedulingIgnoredDuringExecution:
   # A held node may be about to reboot.
@@ -154,7 +154,7 @@ preferredDuringSchedulingIgnoredDuringExecution:
 {{- end }}
 {{- end }}
 
-{{/* Says what is wrong if an image still has the name that stands in for it until `make release`. */}}
+{{/* An error message if an image still has its placeholder name, which `make release` replaces. Otherwise empty. */}}
 {{- define "gpugate.unpublishedImages" -}}
 {{- $images := .Values.images }}
 {{- $left := list }}

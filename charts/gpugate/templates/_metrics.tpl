@@ -1,4 +1,4 @@
-{{/* A duration setting in whole milliseconds. Prometheus reads neither bare numbers nor fractions. */}}
+{{/* Converts a duration setting to whole milliseconds. Prometheus reads neither bare numbers nor fractions. */}}
 {{- define "gpugate.milliseconds" -}}
 {{- $units := dict "" 1000 "ms" 1 "s" 1000 "m" 60000 "h" 3600000 "d" 86400000 }}
 {{- $total := 0 }}
@@ -8,7 +8,7 @@
 {{- int64 $total }}
 {{- end }}
 
-{{/* Not empty if objects of this kind of the Prometheus Operator's are to be made: (list . "PodMonitor") */}}
+{{/* Prints "yes" if the chart should create this kind of Prometheus Operator object: (list . "PodMonitor") */}}
 {{- define "gpugate.monitored" -}}
 {{- $root := index . 0 }}
 {{- $wanted := toString $root.Values.metrics.monitors }}
@@ -16,7 +16,7 @@
 {{- if or (eq $wanted "true") (and (eq $wanted "auto") $known) }}yes{{ end }}
 {{- end }}
 
-{{/* As gpugate.metadata, with further labels that take precedence: (list . "agent" $labels) */}}
+{{/* The same as gpugate.metadata, with extra labels that take precedence: (list . "agent" $labels) */}}
 {{- define "gpugate.metadataWith" -}}
 {{- $metadata := include "gpugate.metadata" . | fromYaml }}
 {{- range $key, $value := index . 2 }}

@@ -29,14 +29,14 @@ spec:
           ports:
             - {name: metrics, containerPort: 9400}
           securityContext:
-            # For /dev/kmsg and the GPUs' device nodes. The NVIDIA runtime could grant the latter, but it
-            # refuses to start a container once a GPU has failed.
+            # The agent needs /dev/kmsg and the GPUs' device files. The NVIDIA runtime could provide the GPUs,
+            # but it refuses to start a container once a GPU has failed.
             privileged: true
             runAsUser: 0
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: settings, mountPath: /etc/gpugate, readOnly: true}
-            # The GPU Operator mounts the driver, and mounts it anew at each upgrade, while this pod runs.
+            # The GPU Operator mounts the driver, and mounts it again at each upgrade, while this pod runs.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: state, mountPath: /host/var/lib/gpugate}
       volumes:

@@ -1,5 +1,6 @@
 {{- if .Values.agent.admissionPolicy }}
-# All agents share one account, and so do all runners. The token of each names its node, and this holds it there.
+# All agents share one account, and so do all runners. Each pod's token names its node.
+# This policy lets the pod write only about that node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -47,8 +48,8 @@ spec:
         request.resource.resource != "nodes" ||
         [variables.after.status, variables.before.status].all(status, status.all(key,
           key == "conditions" || variables.after.status[?key] == variables.before.status[?key])) &&
-        variables.after.status.?conditions.orValue([]).filter(each, !(each.type in variables.own)) ==
-        variables.before.status.?conditions.orValue([]).filter(each, !(each.type in variables.own))
+        variables.after.status.?conditions.orValue([]).filter(condition, !(condition.type in variables.own)) ==
+        variables.before.status.?conditions.orValue([]).filter(condition, !(condition.type in variables.own))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -3,7 +3,7 @@ kind: ServiceAccount
 metadata:
   {{- include "gpugate.metadata" (list . "agent") | nindent 2 }}
 ---
-# RBAC cannot say "its own node"; agent-policy.yaml does.
+# RBAC cannot limit an agent to its own node, so agent-policy.yaml does that.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -12,7 +12,7 @@ metadata:
     {{- include "gpugate.labels" (list . "agent") | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-  # The kubelet says which devices a pod has only by its name, which a later pod may have too.
+  # The kubelet lists a pod's devices only under the pod's name, and a later pod may reuse that name.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [gpugate.io], resources: [gpunodes], verbs: [list, watch]}

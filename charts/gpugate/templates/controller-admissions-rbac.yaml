@@ -1,4 +1,4 @@
-# What the controller needs, beyond its other roles, to count pods that got in unchecked, and to suspend and resume injection.
+# These roles let the controller count the pods that were admitted without checks, and suspend and resume a check.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -6,7 +6,7 @@ metadata:
   labels:
     {{- include "gpugate.labels" (list . "controller") | nindent 4 }}
 rules:
-  # To count a pod only once.
+  # The controller reads earlier Events, so that it counts each pod only once.
   - apiGroups: [""]
     resources: [events]
     verbs: [list]

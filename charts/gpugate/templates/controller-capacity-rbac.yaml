@@ -1,4 +1,4 @@
-# To count the GPUs that DRA offers, and those that are claimed.
+# This role lets the controller count the GPUs that DRA offers, and the GPUs that pods have claimed.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

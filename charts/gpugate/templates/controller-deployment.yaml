@@ -13,7 +13,7 @@ spec:
     spec:
       {{- include "gpugate.podSpec" (list . "controller") | nindent 6 }}
       tolerations:
-        # Were every node held, a controller that could not be scheduled could never release one.
+        # The controller must be able to run on a held node. Otherwise, if all nodes were held, none could be released.
         - {key: gpugate.io/unhealthy, operator: Exists}
         - {key: gpugate.io/unverified, operator: Exists}
         - {key: startup-taint.cluster-autoscaler.kubernetes.io/gpugate-unverified, operator: Exists}
@@ -48,7 +48,7 @@ spec:
         - name: settings
           configMap: {name: gpugate-settings}
         {{- range .Values.notifications.receivers }}
-        # A Secret that is missing must not keep the controller from starting. The later source wins.
+        # A missing Secret must not keep the controller from starting. If two sources have a key, the later one wins.
         - name: receiver-{{ .name }}
           projected:
             sources:

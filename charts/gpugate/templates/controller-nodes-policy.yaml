@@ -7,7 +7,8 @@
 {{- range include "gpugate.repairMethods" (list .Values "deleteNode") | fromJsonArray }}
 {{- $finalizers = append $finalizers (index . 1).finalizer }}
 {{- end }}
-# A platform may reboot or replace a machine for a label, and RBAC cannot confine a patch to some labels.
+# This policy limits which labels the controller may change, and which Nodes it may delete. A label can make a
+# platform reboot or replace a machine, and RBAC cannot limit a patch to certain labels.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -32,17 +33,17 @@ spec:
         variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) +
         variables.before.filter(key, !(key in variables.after))
   validations:
-    - message: the controller may change only gpugate's own labels, and those that the chart's values name
+    - message: the controller may change only gpugate's own labels and the labels named in the chart's values
       reason: Forbidden
       expression: >-
         variables.changed.all(key, key.startsWith("gpugate.io/") || key in {{ toJson (uniq $labels) }})
-    # Otherwise it could add the finalizer that the next rule asks for.
+    # Otherwise the controller could add the finalizer that the next rule asks for.
     - message: the controller may not change a Node's finalizers
       reason: Forbidden
       expression: >-
         request.operation == "DELETE" ||
         object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([])
-    - message: the controller may delete only a Node that it holds, and that has the finalizer which the chart's values name
+    - message: the controller may delete only a held Node that has a finalizer named in the chart's values
       reason: Forbidden
       expression: >-
         request.operation != "DELETE" || ("gpugate.io/held" in variables.before &&

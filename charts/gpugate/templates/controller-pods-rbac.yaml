@@ -1,4 +1,5 @@
-# The controller tells a pod of a fault, of a coming drain, of a runner that is starting, and of its partners in a gang.
+# This role lets the controller tell a pod about a fault, a coming drain, a runner that is still starting, and the
+# pod's partners in a gang. The policy below limits what it may change.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

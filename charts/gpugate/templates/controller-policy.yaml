@@ -1,15 +1,16 @@
 {{- $modes := include "gpugate.modes" . | fromJsonArray }}
-{{- /* A repair's Job is privileged, so in that mode there is nothing to confine. */}}
+{{- /* A repair's Job is privileged, so this policy would protect nothing in the mode `repair`. */}}
 {{- if and .Values.agent.admissionPolicy (not (has "repair" $modes)) }}
 {{- $paths := list }}
-{{- $raised := false }}
+{{- $customSecurityContext := false }}
 {{- range .Values.injection.custom }}
-{{- $raised = or $raised (hasKey .container "securityContext") }}
+{{- $customSecurityContext = or $customSecurityContext (hasKey .container "securityContext") }}
 {{- range .volumes }}
 {{- with .hostPath }}{{ $paths = append $paths .path }}{{ end }}
 {{- end }}
 {{- end }}
-# gpugate's namespace allows privileged pods, for the agent. This keeps the controller from creating one.
+# gpugate's namespace allows privileged pods, because the agent needs that.
+# This policy keeps the controller from creating a privileged pod.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -27,14 +28,14 @@ spec:
     - name: from-the-controller
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:gpugate-controller"
   validations:
-    - message: the controller's pods may use no other account, and none of the node's namespaces or files
+    - message: the controller's pods must use the default ServiceAccount, and may not use the node's namespaces or files
       reason: Forbidden
       expression: >-
         object.spec.?serviceAccountName.orValue("default") == "default" &&
         !object.spec.?hostPID.orValue(false) && !object.spec.?hostNetwork.orValue(false) &&
         !object.spec.?hostIPC.orValue(false) &&
         object.spec.?volumes.orValue([]).all(volume, !has(volume.hostPath) || volume.hostPath.path in {{ toJson $paths }})
-    {{- if not $raised }}
+    {{- if not $customSecurityContext }}
     - message: the controller's pods may not be privileged
       reason: Forbidden
       expression: >-

@@ -4,7 +4,7 @@ metadata:
   name: gpugate-check
   labels:
     {{- include "gpugate.labels" (list . "controller") | nindent 4 }}
-description: gpugate's check pods and repair Jobs.
+description: The priority of gpugate's test pods and repair Jobs.
 value: 1000000
 # Any user can make gpugate run a check, so a check must never push another pod off the node.
 preemptionPolicy: Never
@@ -15,7 +15,7 @@ metadata:
   name: gpugate-idle
   labels:
     {{- include "gpugate.labels" (list . "controller") | nindent 4 }}
-description: gpugate's tests of idle GPUs, which any job preempts.
-# Far below -10, under which the Cluster Autoscaler neither adds a node for a pod nor keeps one.
+description: The priority of gpugate's tests of idle GPUs. Any job preempts them.
+# This is far below -10. The Cluster Autoscaler neither adds nor keeps a node for a pod below that priority.
 value: -1000000000
 preemptionPolicy: Never

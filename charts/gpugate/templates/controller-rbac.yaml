@@ -12,7 +12,8 @@ metadata:
 {{- $modes := include "gpugate.modes" . | fromJsonArray }}
 {{- $repairs := has "repair" $modes }}
 {{- $drains := or $repairs (has "drain" $modes) }}
-# Every mode may patch nodes, and delete its own pods and repairs: it must be able to undo a higher mode's work.
+# In every mode, the controller may patch nodes and delete its own pods and repairs. It must be able to undo
+# what it did in a higher mode.
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
@@ -27,16 +28,16 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if without $modes "observe" }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  # Before it sets a replica's label gpugate.io/serving to "false", it reads what else selects by that label.
+  # Before the controller sets a replica's label gpugate.io/serving to "false", it reads what else selects by that label.
   - {apiGroups: [""], resources: [services], verbs: [list]}
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   {{- end }}
-  # To tell whether a taint would keep the GPU driver's pods away, and what its own pods need.
+  # The controller checks whether a taint would keep the GPU driver's pods away, and what its test pods need.
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], resourceNames: [nvidia], verbs: [get]}
-  # To find a pod's top-level owner, which gets the Event.
+  # The controller looks up a pod's top-level owner, which gets the Event.
   - {apiGroups: [apps], resources: [replicasets, deployments, statefulsets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
@@ -62,16 +63,16 @@ kind: Role
 metadata:
   {{- include "gpugate.metadata" (list . "controller") | nindent 2 }}
 rules:
-  # RBAC cannot confine `create` to a name.
+  # RBAC cannot limit `create` to one name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpugate-controller], verbs: [get, update]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpugate-state, gpugate-baselines], verbs: [get, list, watch, patch]}
-  # Its check pods, and the pod that tries an image's pull. An admission policy confines them.
+  # The controller creates test pods, and a pod that checks whether an image can be pulled. See controller-policy.yaml.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, delete{{ if $repairs }}, create{{ end }}]}
-  # For `gpugate retire`, which stops the controller before it lifts the holds.
+  # `gpugate retire` stops the controller before it lifts the holds.
   - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [gpugate-controller], verbs: [get, patch]}
   # It then stops the agents, so that it can remove their conditions.
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [gpugate-agent], verbs: [delete]}

@@ -1,3 +1,4 @@
+{{- /* This hook runs `gpugate retire` before an uninstall, to remove gpugate's holds from the nodes. */}}
 {{- if .Values.controller.uninstallHook }}
 apiVersion: batch/v1
 kind: Job
@@ -6,7 +7,7 @@ metadata:
   annotations:
     helm.sh/hook: pre-delete
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-    # Its log names the nodes that are faulty or, when it fails, those that are still held.
+    # The log names the faulty nodes. If the Job fails, the log names the nodes that are still held.
     helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 spec:
   backoffLimit: 0

@@ -1,7 +1,7 @@
 {{- /*
 Helm installs crds/ only once, and does not adopt the GpuNode CRD as a template. So this hook updates the CRD
-when the cluster has another schema than the chart. Its rights exist only while it runs.
-`helm template` and Argo CD look nothing up and get no hook: they apply crds/ like any other object.
+when the cluster has a different schema than the chart. The hook's permissions exist only while it runs.
+`helm template` and Argo CD cannot look the CRD up, so they get no hook. They apply crds/ like any other object.
 */}}
 {{- $file := .Files.Get "crds/gpunodes.yaml" }}
 {{- $wanted := fromYaml $file }}

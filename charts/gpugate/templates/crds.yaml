@@ -1,4 +1,4 @@
-{{- /* Helm installs crds/ only once, so a CRD that an upgrade must bring is a template. It is never deleted. */}}
+{{- /* Helm installs crds/ only once, so the CRDs that an upgrade must add are templates. Helm never deletes them. */}}
 {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
 ---
 {{ $.Files.Get $path }}

@@ -1,5 +1,5 @@
-# GKE refuses pods of these priority classes in a namespace with no quota for them. It limits nothing,
-# and is there on every cluster because Argo CD hides the `-gke` in the server's version.
+# GKE refuses pods of these priority classes in a namespace with no quota for them. This quota limits
+# nothing. The chart creates it on every cluster, because Argo CD hides the `-gke` in the server's version.
 apiVersion: v1
 kind: ResourceQuota
 metadata:

@@ -1,7 +1,7 @@
 {{- /*
-Before Helm changes anything, this hook proves that the services' image can be pulled and is of the chart's
-release. It is left out when the controller already has that image. `helm template` and Argo CD look nothing up,
-and get neither the hook nor the refusal.
+Before Helm changes anything, this hook proves that the services' image can be pulled and has the chart's
+version. The hook is left out when the controller already runs that image. `helm template` and Argo CD cannot look
+anything up, so they get neither the hook nor the refusal of unpublished images.
 */}}
 {{- if lookup "v1" "Namespace" "" "kube-system" }}
 {{- with include "gpugate.unpublishedImages" . }}{{ fail . }}{{ end }}
@@ -12,7 +12,7 @@ and get neither the hook nor the refusal.
 apiVersion: v1
 kind: Pod
 metadata:
-  {{- /* Helm's error has nothing but this name to tell of an image that cannot be pulled. */}}
+  {{- /* If the image cannot be pulled, Helm's error shows only this name, so the name states the cause. */}}
   {{- include "gpugate.metadata" (list . "waiting-for-image-pull") | nindent 2 }}
   annotations:
     helm.sh/hook: pre-install,pre-upgrade

@@ -20,7 +20,7 @@ spec:
         # The alerts and the dashboard select by this name, whatever the namespace.
         - {action: replace, targetLabel: job, replacement: gpugate-{{ $component }}}
         {{- if has $component (list "agent" "runner") }}
-        # Only here: in the controller's series, `node` is the node that they are about.
+        # The controller's series do not get this label. There, `node` is the node that a series is about.
         - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
         {{- end }}
 {{- end }}

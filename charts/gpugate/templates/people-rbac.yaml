@@ -18,7 +18,7 @@
 {{- end -}}
 # These roles are for people. The chart binds them to nobody.
 
-# What `gpugate status`, `why NODE`, `history` and `doctor` read.
+# A viewer can run `gpugate status`, `why NODE`, `history` and `doctor`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -28,7 +28,7 @@ metadata:
 rules:
   {{- include "gpugate.viewerRules" . | nindent 2 }}
 ---
-# The same, and `gpugate hold`, `release`, `verify` and `ack`. None of them edits a GpuNode.
+# An operator can also run `gpugate hold`, `release`, `verify` and `ack`. None of these commands edits a GpuNode.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -40,7 +40,7 @@ rules:
   - {apiGroups: [gpugate.io], resources: [gpumaintenances], verbs: [create, update, patch, delete]}
   - {apiGroups: [gpugate.io], resources: [gpurequests], verbs: [create, delete]}
 ---
-# What `gpugate pause NODE` and `resume NODE` need. RBAC cannot confine a patch to one annotation, so this
+# This role allows `gpugate pause NODE` and `resume NODE`. RBAC cannot limit a patch to one annotation, so this
 # role can edit all of a GpuNode's spec.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

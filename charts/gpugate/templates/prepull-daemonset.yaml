@@ -1,4 +1,4 @@
-{{- /* The runner has the same image, and keeps it on every node. */}}
+{{- /* Where the runner is enabled, it already keeps the same image on every node. */}}
 {{- if and .Values.prepull.enabled (not .Values.runner.enabled) }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -9,7 +9,7 @@ spec:
     matchLabels:
       {{- include "gpugate.selector" (list . "prepull") | nindent 6 }}
   updateStrategy:
-    # It serves nothing, so only the load on the registry limits the pace.
+    # These pods serve nothing, so only the load on the registry limits the pace of an update.
     rollingUpdate: {maxUnavailable: 25%}
   template:
     metadata:
@@ -34,13 +34,13 @@ spec:
         {{- end }}
       {{- end }}
       containers:
-        # It keeps running, because the kubelet may collect an image that no container uses.
+        # The container keeps running, because the kubelet may collect an image that no container uses.
         - name: sleep
           image: {{ .Values.images.checks | quote }}
           imagePullPolicy: {{ .Values.images.pullPolicy }}
           command: [sleep, infinity]
           env:
-            # With no GPU, it needs no driver and stands in the way of no reset.
+            # The container gets no GPU, so it needs no driver and does not block a GPU reset.
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}
           resources:
             {{- toYaml .Values.prepull.resources | nindent 12 }}

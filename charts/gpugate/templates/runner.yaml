@@ -4,7 +4,7 @@ kind: ServiceAccount
 metadata:
   {{- include "gpugate.metadata" (list . "runner") | nindent 2 }}
 ---
-# RBAC cannot say "its own node". For its writes, agent-policy.yaml does.
+# RBAC cannot limit a runner to its own node, so agent-policy.yaml does that for its writes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -60,7 +60,7 @@ spec:
       tolerations:
         {{- toYaml .Values.agent.tolerations | nindent 8 }}
       terminationGracePeriodSeconds: 10
-      # To tell which container is asking, and to enter its network for the RDMA pass.
+      # The runner must tell which container has connected, and enter that container's network for the RDMA pass.
       hostPID: true
       containers:
         - {{- include "gpugate.container" (list . "runner") | nindent 10 }}
@@ -74,16 +74,16 @@ spec:
           ports:
             - {name: metrics, containerPort: 9400}
           securityContext:
-            # To give each check its pod's device files. The check itself runs with no privilege.
+            # The runner gives each check its pod's device files. The check itself runs with no privilege.
             privileged: true
             runAsUser: 0
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: settings, mountPath: /etc/gpugate, readOnly: true}
-            # A check covers /host to hide the node. Bottlerocket forbids a mount on the node's root itself.
+            # A check mounts over /host to hide the node. Bottlerocket forbids a mount on the node's root itself.
             - {name: host, mountPath: /host/root, readOnly: true, mountPropagation: HostToContainer}
             - {name: state, mountPath: /host/root/var/lib/gpugate, readOnly: true}
-            # To give each check a cgroup in this pod. On cgroup v1, a container sees only its own.
+            # The runner gives each check a cgroup in this pod. On cgroup v1, a container sees only its own.
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             - {name: scratch, mountPath: /tmp}
       volumes:

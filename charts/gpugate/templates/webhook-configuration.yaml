@@ -2,7 +2,7 @@
 {{- range concat .Values.resourceNames.gpu .Values.resourceNames.mig .Values.resourceNames.shared }}
 {{- $patterns = append $patterns (. | replace "." "[.]" | replace "*" ".*" | replace "?" ".") }}
 {{- end }}
-{{- /* A pod whose GPUs have an unknown name gets a warning. These are from gpugate/config/resources.py. */}}
+{{- /* A pod whose GPUs have an unknown name gets a warning. These patterns are copied from gpugate/config/resources.py. */}}
 {{- $likeAGpu := "(?i)(^|[-_./])([a-z]*gpus?[0-9]*|tesla|geforce|quadro|rtx[a-z]?[0-9]*|[1-7]g[.][0-9]+gb|(g?[abh]|[pv]|vr)[1-8]00[a-z]*|a(10g?|16|30|40|[2-6][05]00)|gb10|h20|l(4|20|40s?)|t4g?|(ad|g[abpv]|tu)[12]0[0-9](gl)?)($|[-_./])" }}
 {{- $notAnNvidiaGpu := "(?i)nvswitch|network|licen[sc]e|rdma|roce|sriov|(^|[-_./])(net|nics?|ib|vf|amd|intel|hygon|iluvatar|metax|mthreads)($|[-_./0-9])" }}
 {{- $gpu := printf "name.matches('^(%s)$') || name.matches('[.].*/') && name.matches('%s') && !name.matches('%s')" (join "|" $patterns) $likeAGpu $notAnNvidiaGpu }}
@@ -57,10 +57,11 @@ webhooks:
 {{- range .Values.resourceNames.rdma }}
 {{- $known = append $known (. | replace "." "[.]" | replace "*" ".*" | replace "?" ".") }}
 {{- end }}
-{{- /* A share of a GPU, or an adapter. A test compares the policy's answers with the webhook's. */}}
+{{- /* This pattern matches a share of a GPU, or an adapter. A test compares the policy's answers with the webhook's. */}}
 {{- $likeSomethingElse := "(?i)gpu[-_.]?(mem|core|percent|ratio|share|frac|[0-9]+g)|[vqm]gpu|vcuda|koordinator[.]sh/gpu|infiniband|mellanox|mlnx|mlx|dranet|(^|[^a-z])(efa|hca|hfi|gdr)($|[^a-z])" }}
 ---
-# The webhook's warning about a workload's pod goes to the workload's controller, where nobody reads it.
+# This policy warns whoever creates a workload with an unknown name for a GPU. The webhook's own warning about the
+# workload's pod goes to the workload's controller, where nobody reads it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -15,7 +15,7 @@ spec:
     spec:
       {{- include "gpugate.podSpec" (list . "webhook") | nindent 6 }}
       tolerations:
-        # It uses no GPU, and must be able to run on a cluster whose nodes are all held.
+        # The webhook uses no GPU, and must be able to run on a cluster whose nodes are all held.
         - {key: gpugate.io/unhealthy, operator: Exists}
         - {key: gpugate.io/unverified, operator: Exists}
         - {key: startup-taint.cluster-autoscaler.kubernetes.io/gpugate-unverified, operator: Exists}
@@ -40,7 +40,7 @@ spec:
             - {name: https, containerPort: {{ .Values.webhook.port }}}
             - {name: metrics, containerPort: 9400}
           lifecycle:
-            # It goes on answering until every API server has learnt that it is leaving.
+            # The pod keeps answering until every API server knows that it is terminating.
             preStop:
               sleep: {seconds: 5}
           securityContext:

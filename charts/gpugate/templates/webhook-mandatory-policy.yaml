@@ -7,7 +7,8 @@
 {{- end }}
 {{- end }}
 {{- if $any }}
-# A container's image can be changed after admission, and the webhook sees only a pod's creation.
+# This policy keeps a user from swapping the image of a mandatory check. A container's image can be changed
+# after admission, and the webhook sees only a pod's creation.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -36,7 +37,7 @@ spec:
       reason: Forbidden
       expression: >-
         oldObject.spec.initContainers.filter(old, old.name.startsWith("gpugate-") &&
-          old.?env.orValue([]).exists(each, each.name == "GPUGATE_CHECK" && each.?value.orValue("") in variables.mandatory)
+          old.?env.orValue([]).exists(variable, variable.name == "GPUGATE_CHECK" && variable.?value.orValue("") in variables.mandatory)
         ).all(old, object.spec.initContainers.exists(new, new.name == old.name && new.image == old.image))
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -20,11 +20,11 @@ rules:
   - apiGroups: [""]
     resources: [limitranges]
     verbs: [list, watch]
-  # To recognise a sandbox, such as Kata or gVisor, whatever its RuntimeClass is called.
+  # The webhook must recognise a sandboxed runtime, such as Kata or gVisor, whatever its RuntimeClass is called.
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
-  # To read HAMi's version from its scheduler.
+  # The webhook reads HAMi's version from HAMi's scheduler.
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list, watch]

@@ -43,9 +43,7 @@ def test_it_brings_the_crds_and_every_service_and_keeps_a_hold_and_a_job(
 ):
     chart, old_images = last_release
     definitions = [yaml.safe_load(path.read_text()) for path in CHART.glob("**/crds/*.yaml")]
-    cluster.kubectl(
-        "delete", "--ignore-not-found", "crd", *(each["metadata"]["name"] for each in definitions)
-    )
+    cluster.kubectl("delete", "--ignore-not-found", "crd", *(crd["metadata"]["name"] for crd in definitions))
     cluster.helm("install", "gpugate", chart, *WAIT, values=old_images)
     team = stage.namespace()
     stage.create_pod(team, "train", pod_spec(on="a100"))

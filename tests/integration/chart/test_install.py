@@ -61,7 +61,11 @@ def test_the_notes_say_what_is_off_and_the_next_step_as_doctor_does(
     summary = summarize(settings, opted_in=opted_in, has_alert_rules=False)
     expected = ["On:", *(f"  {sentence}." for sentence in summary.on)]
     if off:
-        expected += ["Still off:", *(f"  {each}." for each in summary.off), f"Next step: {summary.next_step}"]
+        expected += [
+            "Still off:",
+            *(f"  {sentence}." for sentence in summary.off),
+            f"Next step: {summary.next_step}",
+        ]
 
     notes = dry_install(cluster, values)["info"]["notes"]
 

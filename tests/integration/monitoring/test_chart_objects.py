@@ -14,11 +14,11 @@ KINDS = ("PodMonitor", "PrometheusRule")
 
 def install(cluster, values=None):
     """The objects that `helm install` would create here."""
-    return [each for each in yaml.safe_load_all(dry_install(cluster, values)["manifest"]) if each]
+    return [obj for obj in yaml.safe_load_all(dry_install(cluster, values)["manifest"]) if obj]
 
 
 def test_monitors_and_rules_appear_once_the_cluster_has_their_crds(cluster):
-    assert not [each for each in install(cluster) if each["kind"] in KINDS]
+    assert not [obj for obj in install(cluster) if obj["kind"] in KINDS]
     cluster.apply(*(definition(GROUP, kind) for kind in KINDS))
     try:
         wait_for("the CRDs to be served", lambda: len(cluster.api.get(f"/apis/{GROUP}/v1")["resources"]) == 2)
@@ -41,8 +41,10 @@ def test_each_policy_is_valid_and_opens_the_ports_of_its_service(cluster):
     assert len(policies) == 4
     for name, policy in policies.items():
         selector = policy["spec"]["podSelector"]["matchLabels"].items()
-        pods = {each: workload["spec"]["template"] for each, workload in workloads.items()}
-        assert [each for each, pod in pods.items() if selector <= pod["metadata"]["labels"].items()] == [name]
+        pods = {owner: workload["spec"]["template"] for owner, workload in workloads.items()}
+        assert [owner for owner, pod in pods.items() if selector <= pod["metadata"]["labels"].items()] == [
+            name
+        ]
         (container,) = pods[name]["spec"]["containers"]
         opened = {port["port"] for rule in policy["spec"]["ingress"] for port in rule["ports"]}
         assert opened == {port["containerPort"] for port in container["ports"]}

@@ -88,11 +88,11 @@ def check_metrics(page):
 def render(values=None, *flags):
     command = [tool("helm"), "template", "gpugate", CHART, "--namespace=gpugate", "--values=-", *flags]
     text = run(*command, stdin=json.dumps(values or {}), env={**os.environ, "KUBECONFIG": os.devnull})
-    return [each for each in yaml.load_all(text, yaml.CSafeLoader) if each]
+    return [obj for obj in yaml.load_all(text, yaml.CSafeLoader) if obj]
 
 
 def of_kind(objects, kind):
-    return {each["metadata"]["name"]: each for each in objects if each["kind"] == kind}
+    return {obj["metadata"]["name"]: obj for obj in objects if obj["kind"] == kind}
 
 
 def run_validation_hook(values):

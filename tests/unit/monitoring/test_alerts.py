@@ -52,7 +52,7 @@ START_FAILURES = led("check_start_failures_total", 'check="nvml",cause="image",'
 WAITING = led("budget_waiting_nodes", 'budget="held",')
 GPUS = led("fleet_gpus", 'model="H100",')
 
-SOUND = {
+HEALTHY = {
     **STANDBY_ALONE,
     **{up(component): "1x300" for component in ("webhook", "agent", "controller")},
     led("controller_leader"): "1x300",
@@ -256,9 +256,9 @@ CASES = {
     "only standbys": ({led("controller_leader"): "0x30"}, 20, ["NoLeader"]),
     "a failing scrape": ({up("agent"): "0x20"}, 11, ['ScrapeFailing job="gpugate-agent"']),
     "nothing scraped": (
-        dict.fromkeys(SOUND),
+        dict.fromkeys(HEALTHY),
         20,
-        ["NoLeader", *(f'NotScraped job="gpugate-{each}"' for each in ("webhook", "agent", "controller"))],
+        ["NoLeader", *(f'NotScraped job="gpugate-{job}"' for job in ("webhook", "agent", "controller"))],
     ),
 }
 
@@ -300,10 +300,10 @@ def test_just_the_right_alerts_fire(case, rule_file, tmp_path):
     changes, minute, expected = CASES[case]
     firing = {
         f'{{alertname="Gpugate{name}",{labels}}}': 1
-        for name, _, labels in (each.partition(" ") for each in expected)
+        for name, _, labels in (alert.partition(" ") for alert in expected)
     }
     query = 'count without (alertstate, severity) (ALERTS{alertstate="firing"})'
-    test = scenario({**SOUND, **changes}, minute, {query: firing})
+    test = scenario({**HEALTHY, **changes}, minute, {query: firing})
     assert "SUCCESS" in promtool_test(tmp_path, rule_file, [test])
 
 
@@ -312,7 +312,7 @@ def test_an_alert_names_its_node_and_by_default_has_no_link(rule_file, tmp_path)
         "exp_labels": {"severity": "warning", "node": "n1"},
         "exp_annotations": {
             "summary": "GPU node n1 is held and gets no new work.",
-            "description": "Run `gpugate why n1`.",
+            "description": "Run `gpugate why n1` to see the fault and what happens next.",
         },
     }
     test = scenario({state("Draining"): "1x9"}, 6, {})
@@ -332,8 +332,9 @@ def test_a_shared_faults_alert_says_what_its_nodes_share_and_whom_it_has_hit(rul
         "exp_labels": {"severity": "critical", "fault": "Xid79"},
         "exp_annotations": {
             "summary": "Many GPU nodes have the fault Xid79, so they are neither drained nor repaired.",
-            "description": "It is on 3 nodes, which share pool a. Suspect a driver, a switch or the cooling. "
-            "`gpugate resume --fault Xid79` lets gpugate go on.",
+            "description": "It is on 3 nodes, which share pool a. The circuit breaker has tripped. "
+            "Look for a common cause, such as a driver, a switch or the cooling. "
+            "Run `gpugate resume --fault Xid79` to allow drains and repairs again.",
             "workloads": "a/job/train, b/job/tune",
         },
     }
@@ -345,7 +346,7 @@ def test_a_shared_faults_alert_says_what_its_nodes_share_and_whom_it_has_hit(rul
 
 
 def test_every_alert_fires_in_some_case(alerts):
-    fired = {"Gpugate" + each.split()[0] for _, _, expected in CASES.values() for each in expected}
+    fired = {"Gpugate" + alert.split()[0] for _, _, expected in CASES.values() for alert in expected}
     assert fired == set(alerts)
 
 
@@ -359,17 +360,17 @@ def panels(chart):
 
 
 def test_no_panel_reads_zero_when_its_data_is_missing(panels, rule_file, tmp_path):
-    empty = {query: {} for each in panels.values() for query in each}
+    empty = {query: {} for panel in panels.values() for query in panel}
     (scrapes,) = panels["Failing scrapes"]
     tests = [scenario({}, 9, empty), scenario(STANDBY_ALONE, 9, {**empty, scrapes: {"{}": 0}})]
     assert "SUCCESS" in promtool_test(tmp_path, rule_file, tests)
 
 
 def test_panels_count_once_while_two_controllers_claim_to_lead(panels, rule_file, tmp_path):
-    series = {f"gpugate_controller_leader{{{each}}}": "1x9" for each in (LEADER, STANDBY)} | {
-        f'gpugate_fleet_gpus{{model="{model}",{each}}}': "8x9"
+    series = {f"gpugate_controller_leader{{{labels}}}": "1x9" for labels in (LEADER, STANDBY)} | {
+        f'gpugate_fleet_gpus{{model="{model}",{labels}}}': "8x9"
         for model in ("A100", "H100")
-        for each in (LEADER, STANDBY)
+        for labels in (LEADER, STANDBY)
     }
     (gpus,) = panels["GPUs"]
     assert "SUCCESS" in promtool_test(tmp_path, rule_file, [scenario(series, 5, {gpus: {"{}": 16}})])

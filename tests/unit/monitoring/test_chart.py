@@ -12,7 +12,7 @@ SERVICES = {"gpugate-webhook", "gpugate-agent", "gpugate-runner", "gpugate-contr
 
 
 def operator_objects(objects):
-    return [each for each in objects if each["apiVersion"] == "monitoring.coreos.com/v1"]
+    return [obj for obj in objects if obj["apiVersion"] == "monitoring.coreos.com/v1"]
 
 
 def rules_in(objects):
@@ -54,7 +54,7 @@ def test_labels_and_links_reach_monitors_rules_and_dashboard():
     dashboard = {"labels": {"grafana_dashboard": None, "board": "1"}, "annotations": {"folder": "a: b"}}
     objects = render({"metrics": {"labels": labels, "alerts": alerts, "dashboard": dashboard}}, *OPERATOR)
 
-    selected = [labels.items() <= each["metadata"]["labels"].items() for each in operator_objects(objects)]
+    selected = [labels.items() <= obj["metadata"]["labels"].items() for obj in operator_objects(objects)]
     assert selected == [True] * 5
     rules = rules_in(objects)
     assert "GpugatePaused" not in rules
@@ -128,7 +128,7 @@ def test_helm_and_the_services_refuse_the_same_scrape_times(metrics, cause):
 
 def test_policies_open_the_webhook_to_all_and_metrics_only_to_monitoring():
     objects = render({"webhook": {"port": 10250}})
-    policies = {name: each["spec"] for name, each in of_kind(objects, "NetworkPolicy").items()}
+    policies = {name: obj["spec"] for name, obj in of_kind(objects, "NetworkPolicy").items()}
     [metrics] = policies["gpugate-agent"]["ingress"]
     own, others = metrics["from"]
     assert (own, metrics["ports"]) == ({"podSelector": {}}, [{"port": 9400}])
@@ -163,9 +163,7 @@ def test_a_quota_admits_the_services_priority_classes_although_argo_cd_hides_tha
     (quota,) = of_kind(objects, "ResourceQuota").values()
     (scope,) = quota["spec"]["scopeSelector"]["matchExpressions"]
     services = {**of_kind(objects, "Deployment"), **of_kind(objects, "DaemonSet")}.values()
-    assert {each["spec"]["template"]["spec"]["priorityClassName"] for each in services} == set(
-        scope["values"]
-    )
+    assert {obj["spec"]["template"]["spec"]["priorityClassName"] for obj in services} == set(scope["values"])
 
 
 def test_a_receivers_url_is_in_a_secret_and_nowhere_else():

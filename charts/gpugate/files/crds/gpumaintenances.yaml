@@ -58,8 +58,8 @@ spec:
       status: {}
     schema:
       openAPIV3Schema:
-        description: A manual hold, a window or a roll, which keeps nodes out of service. `gpugate hold` creates
-          one.
+        description: Keeps nodes out of service, by hand, for a maintenance window or for a rolling maintenance.
+          `gpugate hold` creates one.
         type: object
         required:
         - spec
