@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
@@ -236,6 +236,10 @@ class Settings(Section):
     def mode_for(self, labels: Mapping[str, str]) -> Mode:
         """Returns the mode of a node with these labels."""
         return self.mode_of(self.pool_for(labels))
+
+
+if TYPE_CHECKING:
+    from gpugate.config.loading import check_values as check_values
 
 
 def __getattr__(name: str) -> Any:

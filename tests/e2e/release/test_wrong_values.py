@@ -34,7 +34,6 @@ def refuse(cluster):
     values = merged(cluster.values, WRONG)
     with pytest.raises(GpugateError, match=HOOK) as refusal:
         cluster.helm("upgrade", "--install", "gpugate", CHART, "--wait", "--timeout=90s", values=values)
-    print(refusal.value)
     log = cluster.kubectl("logs", f"--namespace={NAMESPACE}", HOOK)
     for cause in CAUSES:
         assert cause in str(refusal.value)
@@ -70,6 +69,7 @@ def make_outdated(cluster, crd):
     cluster.kubectl("patch", "crd", crd, "--type=json", f"--patch={patch}")
 
 
+@pytest.mark.timeout(600)
 def test_a_wrong_value_stops_an_install_and_an_upgrade_and_a_corrected_one_goes_through(cluster):
     refuse(cluster)
     assert cluster.api.find(CONFIGURATION_PATH) is None

@@ -89,15 +89,15 @@ WORKED_ON = {
 HELD, ROLL = 'NodeHeld node="n1"', 'RollStopped maintenance="firmware"'
 INCIDENT = 'node="n1",incident="17",fault="Xid79",serial="165"'
 NEEDS_HUMAN, PAGE = led("incident_needs_human", f"{INCIDENT},"), f"NodeNeedsHuman {INCIDENT}"
-BRAKED, SHARED_PAGE = (
-    led("nodes_by_tripped_fault", 'fault="Xid79",shared="pool a",'),
+TRIPPED, SHARED_PAGE = (
+    led("braked_nodes", 'fault="Xid79",shared="pool a",'),
     'CorrelatedFault fault="Xid79"',
 )
 # The leader goes after minute 4, and the next one reports from minute 7 on.
 ELECTION = {GPUS: "8x4 stale _ 8x9", led("correlated_nodes"): "3x4 stale _ 3x9"}
-# What differs from a sound fleet (None: no such series), a minute, and all that fires then.
+# What differs from a healthy fleet (None: no such series), a minute, and all that fires then.
 CASES = {
-    "a sound fleet": ({}, 299, []),
+    "a healthy fleet": ({}, 299, []),
     "a stopped roll": ({stops("n1"): "1x29", stops("n2"): "1x29"}, 16, [ROLL]),
     "a roll that its selector stops": ({stops(""): "1x29"}, 16, [ROLL]),
     "a roll that goes on soon": ({stops("n1"): "1x9 stale"}, 16, []),
@@ -120,17 +120,17 @@ CASES = {
     ),
     "a node for a human": ({state("NeedsHuman"): "1x9", NEEDS_HUMAN: "1x9"}, 6, [HELD, PAGE]),
     "pages during an election": (
-        ELECTION | {NEEDS_HUMAN: "1x4 stale _ 1x9", BRAKED: "3x4 stale _ 3x9"},
+        ELECTION | {NEEDS_HUMAN: "1x4 stale _ 1x9", TRIPPED: "3x4 stale _ 3x9"},
         6,
         [PAGE, SHARED_PAGE],
     ),
     "pages just after an election": (
-        ELECTION | {NEEDS_HUMAN: "1x4 stale _ 1x9", BRAKED: "3x4 stale _ 3x9"},
+        ELECTION | {NEEDS_HUMAN: "1x4 stale _ 1x9", TRIPPED: "3x4 stale _ 3x9"},
         7,
         [PAGE, SHARED_PAGE],
     ),
     "incidents that end during an election": (
-        ELECTION | {NEEDS_HUMAN: "1x4 stale", BRAKED: "3x4 stale"},
+        ELECTION | {NEEDS_HUMAN: "1x4 stale", TRIPPED: "3x4 stale"},
         7,
         [],
     ),
@@ -195,7 +195,7 @@ CASES = {
     ),
     "a shared fault": (
         {
-            BRAKED: "3x9",
+            TRIPPED: "3x9",
             state("Quarantined"): "1x9",
             led("node_state", 'node="n2",state="Deferred",'): "1x9",
             **{led("node_shared_fault", f'node="{node}",'): "1x9" for node in ("n1", "n2")},
@@ -225,7 +225,7 @@ CASES = {
     "a pause for maintenance": ({led("paused"): "1x300"}, 120, []),
     "a forgotten pause": ({led("paused"): "1x300"}, 241, ["Paused"]),
     "a driver upgrade": ({watch("armed"): "0x10 1x20"}, 16, []),
-    "a blind watch": ({watch("armed"): "0x20"}, 16, ['WatchBlind node="n1",watch="xid"']),
+    "an unavailable watch": ({watch("armed"): "0x20"}, 16, ['WatchBlind node="n1",watch="xid"']),
     "a silent agent": ({led("silent_agents"): "1x9"}, 6, ["AgentSilent"]),
     "zero GPUs": ({GPUS: "0x20"}, 16, ["NoGpus"]),
     "no capacity at all": ({GPUS: None}, 16, ["NoGpus"]),
@@ -244,8 +244,8 @@ CASES = {
         15,
         ['CheckNeverPassed type="8 x H100",check="nccl-loopback",last_error="CudaFailed"'],
     ),
-    "one node under an unproven floor": ({led("nodes_under_floor"): "1x9"}, 6, []),
-    "a floor that is too high": ({led("nodes_under_floor"): "20x9"}, 6, ["FloorUnproven"]),
+    "one node below an unproven minimum bandwidth": ({led("nodes_under_floor"): "1x9"}, 6, []),
+    "a minimum bandwidth that is too high": ({led("nodes_under_floor"): "20x9"}, 6, ["FloorUnproven"]),
     "a runner that is away": ({led("runner_unavailable_total"): "0 0 3x9"}, 3, ["RunnerUnavailable"]),
     "mostly killed": ({checks("no_result"): "0+2x60"}, 30, ['ChecksInconclusive check="nvml"']),
     "sometimes inconclusive": ({checks("inconclusive"): "0+0.5x60"}, 30, []),
@@ -322,7 +322,7 @@ def test_an_alert_names_its_node_and_by_default_has_no_link(rule_file, tmp_path)
 
 def test_a_shared_faults_alert_says_what_its_nodes_share_and_whom_it_has_hit(rule_file, tmp_path):
     series = {
-        BRAKED: "3x9",
+        TRIPPED: "3x9",
         led("node_shared_fault", 'node="n1",'): "1x9",
         led("incident_workload", 'node="n1",workload="b/job/tune",'): "1x9",
         led("incident_workload", 'node="n1",workload="a/job/train",'): "1x9",
