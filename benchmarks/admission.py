@@ -16,7 +16,7 @@ from certs.issue import issue
 from certs.keeper import CONFIGURATION, CONFIGURATIONS, SERVICE
 from gpugate.api import names
 from gpugate.api.record import Json
-from gpugate.config.webhook import WebhookSettings
+from gpugate.config.services import WebhookSettings
 from gpugate.kube.client import namespaced
 from gpugate.util.errors import GpugateError
 from sandbox.cluster import GPU, NAMESPACE, RDMA

@@ -17,7 +17,7 @@ from gpugate.api import names
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.record import Json
 from gpugate.api.report import Report
-from gpugate.config.history import DAY
+from gpugate.config.base import DAY
 from gpugate.config.root import Settings
 from gpugate.kube.client import GPUNODES, HISTORIES, NODES, Api
 from gpugate.kube.events import timestamp

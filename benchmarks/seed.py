@@ -29,7 +29,7 @@ from gpugate.api.history import (
 from gpugate.api.record import Json
 from gpugate.api.report import Report
 from gpugate.api.speeds import Metric
-from gpugate.config.history import DAY
+from gpugate.config.base import DAY
 from gpugate.kube.events import timestamp
 from gpugate.util.errors import GpugateError
 from monitor.controller.cache.snapshot import GpuNode

@@ -15,7 +15,7 @@ from pathlib import Path
 from certs.bundle import next_bundle, trusts
 from certs.issue import Identity, issue
 from gpugate.api.record import Json
-from gpugate.config.webhook import TlsSettings
+from gpugate.config.services import TlsSettings
 from gpugate.kube.client import Api, ApiError, namespaced
 from gpugate.kube.informer import Informer
 from gpugate.util.errors import GpugateError

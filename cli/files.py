@@ -55,7 +55,8 @@ def read_settings(
     *paths: str | None, strict: bool = False, more_rules: Sequence[NameRule] = ()
 ) -> "Settings":
     """Reads, merges and checks values files. Returns the defaults when there is no file."""
-    from gpugate.config.root import Settings, check_values, merge_values
+    from gpugate.config.loading import check_values, merge_values
+    from gpugate.config.root import Settings
 
     files = [(name_of(path), read_text(path, limit_mib=1)) for path in paths if path]
     if not files:

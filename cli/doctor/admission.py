@@ -13,7 +13,7 @@ from gpugate.api import names
 from gpugate.api.record import Json
 from gpugate.checking.policy import RESTART_RISK, restart_risks
 from gpugate.config.root import Settings
-from gpugate.config.webhook import TlsSettings
+from gpugate.config.services import TlsSettings
 from gpugate.kube.check_container import IMAGE_USER, restricted
 from gpugate.kube.pods import SKIPPED_ANNOTATION, annotations_of, check_containers
 from gpugate.util.errors import GpugateError

@@ -9,9 +9,9 @@ import urllib3
 from cli.doctor.result import Result, failed, ok, skipped, warning
 from cli.views.terminal import counted
 from gpugate.api.record import Json
-from gpugate.config.extras import NetworkPolicy
 from gpugate.config.metrics import MetricsSettings
 from gpugate.config.root import Settings
+from gpugate.config.services import NetworkPolicy
 from gpugate.kube.informer import key_of
 from gpugate.kube.selectors import selects
 from gpugate.util.errors import GpugateError, InputError

@@ -8,7 +8,7 @@ from cli.doctor.result import Result, grouped, names_by, ok, skipped, warning
 from cli.views.terminal import some
 from gpugate.api.findings import REPAIRS
 from gpugate.api.record import Json
-from gpugate.config.controller_repair import RepairStep
+from gpugate.config.repair import RepairStep
 from gpugate.config.root import Settings
 from monitor.controller.cache.read_nodes import read_node
 from monitor.controller.cache.snapshot import Node

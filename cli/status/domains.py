@@ -9,7 +9,7 @@ from cli.views.fleet import FleetNode, nodes_by_tripped_fault
 from cli.views.terminal import aligned, number, plain, some
 from gpugate.api.nvlink import domain_fault_code
 from gpugate.api.record import Record
-from gpugate.config.controller_budgets import allowance
+from gpugate.config.budgets import allowance
 from gpugate.config.root import Settings
 from monitor.controller.node.budgets import Budget, places_in_domain
 

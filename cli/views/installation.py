@@ -6,7 +6,8 @@ from typing import TypeVar
 from gpugate import __version__
 from gpugate.api.names import LEASE
 from gpugate.api.record import Json
-from gpugate.config.root import Settings, check_values, load_values
+from gpugate.config.loading import check_values, load_values
+from gpugate.config.root import Settings
 from gpugate.kube.client import Api, ApiError, namespaced
 from gpugate.kube.election import Term, read_term
 from gpugate.util.errors import GpugateError, InputError

@@ -11,7 +11,8 @@ from gpugate.checking.request import CheckRequest
 from gpugate.config.base import Section
 from gpugate.config.checks import RunIn
 from gpugate.config.injection import CustomCheck, NamespaceSettings
-from gpugate.config.root import Settings, merged
+from gpugate.config.loading import merged
+from gpugate.config.root import Settings
 from gpugate.util.errors import InputError
 from gpugate.util.quantity import parse_quantity
 from gpugate.util.text import printable
@@ -43,7 +44,7 @@ class Policy:
     def __init__(self, settings: Settings, own: NamespaceSettings) -> None:
         self.settings = settings
         stated = _overridden(settings.checks, own.checks)
-        self.checks, self.reuse_pass_for = stated.of_the_test(), stated.reuse_pass_for
+        self.checks, self.reuse_pass_for = stated.without_scheduling(), stated.reuse_pass_for
         self.run_in: RunIn = stated.run_in
         self.dcgm = _overridden(settings.dcgm, own.dcgm)
         self.prepend = (own.position or settings.injection.position) == "prepend"

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from gpugate.api.record import Record
-from gpugate.config.agent_log import Action
+from gpugate.config.agent import Action
 from gpugate.config.checks import CheckSettings
 from gpugate.config.dcgm import DcgmSettings
 

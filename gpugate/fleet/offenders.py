@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from gpugate.api.history import Span
-from gpugate.config.history import DAY, HistorySettings
+from gpugate.config.base import DAY
+from gpugate.config.history import HistorySettings
 
 
 def joined(spans: Iterable[Span]) -> list[Span]:

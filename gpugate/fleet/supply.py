@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpugate.api import names
 from gpugate.api.record import Json
 from gpugate.api.report import ReportedGpu
-from gpugate.config.controller_lifecycle import ForeignCondition
+from gpugate.config.lifecycle import ForeignCondition
 from gpugate.config.resources import ResourceNames, matches
 from gpugate.util.quantity import parse_quantity
 from gpugate.util.text import printable

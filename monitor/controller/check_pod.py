@@ -125,7 +125,7 @@ def _container(
     wanted = stated if any(map(kinds.is_rdma, stated)) else stated | dict(run.rdma)
     limits = {name: amount for name, amount in wanted.items() if check.fabric or not kinds.is_rdma(name)}
     of_the_run = {
-        "checks": policy.checks.for_own_run(run.plan.level, survey=run.plan.survey),
+        "checks": policy.checks.for_node_test(run.plan.level, survey=run.plan.survey),
         "survey": run.plan.survey,
         "gpus": group.gpus,
         "rdma": any(map(kinds.is_rdma, limits)),

@@ -2,7 +2,7 @@
 
 from gpugate.api import names
 from gpugate.api.record import Json
-from gpugate.config.repair_methods import Template
+from gpugate.config.repair import Template
 from gpugate.config.root import Settings
 from gpugate.kube.client import namespaced
 from monitor.controller.cache.snapshot import Node

@@ -81,7 +81,7 @@ class Test:
             "group": self.group,
         }
         if plan := self.plan:
-            checks = self.policy.checks.for_own_run(plan.level, survey=plan.survey)
+            checks = self.policy.checks.for_node_test(plan.level, survey=plan.survey)
             of_the_pod |= {"checks": checks, "survey": plan.survey, "verifying": True}
         return self.policy.request().model_copy(update=of_the_pod)
 

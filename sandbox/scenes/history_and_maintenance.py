@@ -9,7 +9,7 @@ from gpugate.api.gpunode import Transition
 from gpugate.api.history import open_history
 from gpugate.api.notice import notice_of
 from gpugate.api.record import Json
-from gpugate.config.history import DAY
+from gpugate.config.base import DAY
 from gpugate.kube.client import GPUNODES, HISTORIES, NODES
 from gpugate.util.errors import GpugateError
 from sandbox.incidents import History, in_mode, lifecycle, running_on

@@ -14,7 +14,8 @@ from click.testing import CliRunner
 
 from cli.main import main
 from gpugate.api import causes, maintenance, names, request
-from gpugate.config.root import Settings, parse_settings
+from gpugate.config.loading import parse_settings
+from gpugate.config.root import Settings
 from monitor.controller.node.causes import base
 from sandbox.paths import PROJECT
 from sandbox.scenes import all_scenes

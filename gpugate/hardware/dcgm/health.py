@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gpugate.api.findings import Finding, Part, Verdict
 from gpugate.api.names import DCGM_WARMING_UP, Condition
 from gpugate.api.record import Json
-from gpugate.config.agent_log import Action
+from gpugate.config.agent import Action
 from gpugate.config.dcgm import DcgmSettings
 from gpugate.hardware.dcgm.dcgmi import Answer, DcgmUnavailable, Hostengine, dcgmi, find_hostengine
 from gpugate.hardware.dcgm.messages import Known, meanings

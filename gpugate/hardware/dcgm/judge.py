@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from gpugate.api.findings import Finding, Part, Verdict
 from gpugate.api.names import Condition
-from gpugate.config.agent_log import Action
+from gpugate.config.agent import Action
 from gpugate.config.dcgm import DcgmSettings
 from gpugate.hardware.dcgm.messages import Known, meanings
 from gpugate.hardware.dcgm.output import Diagnosis, Problem, TestResult

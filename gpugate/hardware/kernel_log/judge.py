@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from gpugate.api.findings import Finding, Part, Remedy, Verdict
 from gpugate.api.names import Condition
-from gpugate.config.agent_log import Action, KernelLogSettings
+from gpugate.config.agent import Action, KernelLogSettings
 from gpugate.hardware.cures import Cure
 from gpugate.hardware.kernel_log import policy
 from gpugate.hardware.kernel_log.policy import PCI, Sighting

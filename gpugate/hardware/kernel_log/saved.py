@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gpugate.api.findings import Finding, Verdict
-from gpugate.config.agent_log import KernelLogSettings
+from gpugate.config.agent import KernelLogSettings
 from gpugate.hardware.cures import Cure
 from gpugate.hardware.kernel_log import policy
 from gpugate.hardware.kernel_log.formats import LONGEST

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gpugate.api.findings import Finding, Part, Remedy, Verdict
 from gpugate.api.names import Condition
-from gpugate.config.agent_rdma import RdmaSettings
+from gpugate.config.agent import RdmaSettings
 from gpugate.hardware.rdma.reader import ARMED, INIT, Port
 from gpugate.hardware.rdma.roles import ignored_ports
 

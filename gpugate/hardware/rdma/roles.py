@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
-from gpugate.config.agent_rdma import RdmaSettings
+from gpugate.config.agent import RdmaSettings
 from gpugate.hardware.rdma.reader import Adapter, Port
 
 

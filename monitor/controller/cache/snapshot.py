@@ -30,7 +30,7 @@ from gpugate.api.request import RequestSpec, RequestStatus
 from gpugate.api.result import CheckResult
 from gpugate.api.runner_report import RunnerReport
 from gpugate.api.stored import Damage
-from gpugate.config.controller_budgets import Pool
+from gpugate.config.budgets import Pool
 from gpugate.fleet.supply import Inventory, Supply
 from gpugate.kube import slinky
 from gpugate.kube.announcements import Announcement

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpugate.api.causes import Cause
 from gpugate.api.history import Entry, Episode, GpuFault, Paged, PastRun, Span, is_newer, open_history
 from gpugate.api.record import Json
-from gpugate.config.history import DAY
+from gpugate.config.base import DAY
 from gpugate.config.root import Settings
 from gpugate.kube.client import HISTORIES, Api
 from gpugate.kube.informer import Informer

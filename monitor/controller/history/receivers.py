@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from gpugate.api.history import open_history
-from gpugate.config.history import DAY
+from gpugate.config.base import DAY
 from gpugate.kube.client import HISTORIES
 from monitor.controller.history.cloud_event import cloud_event
 from monitor.controller.history.endpoint import Endpoint

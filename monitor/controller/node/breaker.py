@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 from gpugate.api.incident import SharedFault
 from gpugate.api.operator_action import OperatorAction
-from gpugate.config.controller_budgets import threshold
-from gpugate.config.controller_lifecycle import Correlation
+from gpugate.config.budgets import threshold
+from gpugate.config.lifecycle import Correlation
 from monitor.controller.cache.snapshot import Onset
 from monitor.controller.node.budgets import FLEET, domain_scope
 

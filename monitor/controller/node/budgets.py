@@ -10,7 +10,7 @@ from gpugate.api.incident import Incident, Obstacle
 from gpugate.api.names import HELD_LABEL, State
 from gpugate.api.runs import Purpose
 from gpugate.api.transitions import Wait
-from gpugate.config.controller_budgets import Pool, allowance
+from gpugate.config.budgets import Pool, allowance
 from gpugate.config.root import Settings
 from monitor.controller.cache.snapshot import Node, NodeSnapshot
 from monitor.controller.node.gpus import has_gpu_pods

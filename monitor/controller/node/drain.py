@@ -9,7 +9,7 @@ from gpugate.api.findings import Remedy
 from gpugate.api.incident import Obstacle
 from gpugate.api.transitions import NoteReason
 from gpugate.config.base import format_duration
-from gpugate.config.controller_lifecycle import Drain
+from gpugate.config.lifecycle import Drain
 from monitor.controller.cache.snapshot import Pod
 from monitor.controller.node import domain_faults, drain_scope
 from monitor.controller.node.actions import ForceDelete

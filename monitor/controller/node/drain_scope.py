@@ -6,7 +6,7 @@ from gpugate.api import names
 from gpugate.api.causes import Cause
 from gpugate.api.findings import Remedy
 from gpugate.api.names import Mode
-from gpugate.config.controller_budgets import Scope
+from gpugate.config.budgets import Scope
 from monitor.controller.cache.snapshot import Pod
 from monitor.controller.node.causes.base import Policy
 from monitor.controller.node.context import Context

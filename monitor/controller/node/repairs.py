@@ -7,7 +7,7 @@ from gpugate.api.findings import REPAIRS, Remedy
 from gpugate.api.incident import Attempt, Obstacle
 from gpugate.api.names import Mode, State
 from gpugate.api.transitions import Reason
-from gpugate.config.controller_repair import RepairStep
+from gpugate.config.repair import RepairStep
 from gpugate.hardware.codes import is_hold_only
 from monitor.controller.node import drain, methods
 from monitor.controller.node.actions import CountReplacement

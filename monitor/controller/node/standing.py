@@ -4,7 +4,7 @@ from gpugate.api.causes import Cause
 from gpugate.api.gpunode import Offender, RmaCandidate
 from gpugate.api.incident import Incident
 from gpugate.api.transitions import NoteReason
-from gpugate.config.history import DAY
+from gpugate.config.base import DAY
 from gpugate.fleet.offenders import offences
 from gpugate.hardware.rma import CRITERIA
 from monitor.controller.node.breaker import resume_order

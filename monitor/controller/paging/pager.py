@@ -15,7 +15,7 @@ from gpugate.api.gpunode import Transition
 from gpugate.api.history import Entry, History, Paged, open_history
 from gpugate.api.names import State
 from gpugate.api.record import Json
-from gpugate.config.history import DAY
+from gpugate.config.base import DAY
 from gpugate.kube.client import HISTORIES
 from gpugate.kube.workqueue import Priority
 from monitor.controller.history.endpoint import Endpoint

@@ -67,7 +67,7 @@ def test_every_panel_has_data_and_follows_the_fleet(cluster, stage, namespace, o
     }
     assert len(pods) == 8  # a standby controller among them
     wait_for(f"these to be scraped: {pods}", lambda: scraped() == pods, every=0.5)
-    expect({"GPUs": 16, "Healthy": 16, "Held": 0, "Allocated": 0, "Free": 16, "Blind watches": 0})
+    expect({"GPUs": 16, "Healthy": 16, "Held": 0, "Allocated": 0, "Free": 16, "Unavailable watches": 0})
 
     stage.create_pod(namespace, "train", pod_spec(gpus=4, rdma=True, on="a100"))
     stage.inject("overheat", "h100", 3)

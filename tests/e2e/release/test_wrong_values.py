@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpugate.config.root import merged
+from gpugate.config.loading import merged
 from gpugate.kube.client import namespaced
 from gpugate.util.errors import GpugateError
 from sandbox.cluster import NAMESPACE

@@ -6,7 +6,7 @@ import pytest
 
 from cli.doctor.protections import OPT_IN, summarize
 from gpugate import __version__
-from gpugate.config.root import parse_settings
+from gpugate.config.loading import parse_settings
 from gpugate.util.errors import GpugateError
 from sandbox.paths import CHART
 from tests.integration.chart.helm import IMAGES, dry_install

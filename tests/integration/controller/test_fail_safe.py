@@ -180,7 +180,7 @@ def test_each_mode_has_the_rights_that_it_needs_and_not_those_of_a_higher_one(cl
     ("mode", "name", "change", "refusal"),
     [
         ("block", "p", {"hostPID": True}, "none of the node's namespaces"),
-        ("block", "p", {"serviceAccountName": "gpugate-agent"}, "no other account"),
+        ("block", "p", {"serviceAccountName": "gpugate-agent"}, "the default ServiceAccount"),
         ("block", "p", {"volumes": [{"name": "v", "hostPath": {"path": "/"}}]}, "or files"),
         (
             "drain",

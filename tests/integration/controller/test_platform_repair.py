@@ -111,7 +111,7 @@ def test_karpenters_node_is_deleted_once_its_history_has_the_request(cluster, ri
     rig.start("a", "b", values=values)
     cluster.api.patch(f"{NODES}/a", {"metadata": {"finalizers": [FINALIZER]}})
     try:
-        assert "only a Node that it holds" in refusal(cluster, "delete", "node/a")
+        assert "only a held Node" in refusal(cluster, "delete", "node/a")
         rig.fail("a", "replace")
         rig.fail("b", "replace")
 

@@ -211,7 +211,7 @@ def test_monitors_fail_when_the_operator_came_after_the_chart(site):
         # The alerts now tell someone. No node is in the sandbox's pools that drain and repair.
         assert diagnosis["summary"]["off"] == [
             "The mode moves no running job off a faulty GPU",
-            "The mode repairs no node, so a lasting fault waits for a person",
+            "The mode repairs no node, so a permanent fault waits for a person",
         ]
     finally:
         site.cluster.kubectl("delete", "crd", POD_MONITORS)

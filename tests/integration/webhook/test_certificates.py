@@ -12,7 +12,7 @@ from cryptography import x509
 from certs.bundle import trusts
 from certs.issue import issue
 from certs.keeper import Keeper
-from gpugate.config.webhook import TlsSettings
+from gpugate.config.services import TlsSettings
 from gpugate.kube.client import Api, ApiError
 from gpugate.util.errors import GpugateError
 from sandbox.cluster import NAMESPACE

@@ -1,7 +1,7 @@
 import pytest
 
 from gpugate.api.names import Condition
-from gpugate.config.agent_gpus import NvmlSettings
+from gpugate.config.agent import NvmlSettings
 from monitor.agent.host import Host, link_device_nodes, resolve
 from sandbox.hardware.sysfs import gpu_address, write
 

@@ -10,7 +10,7 @@ from typing import get_args
 
 import pytest
 
-from gpugate.config.agent_log import KnownLine
+from gpugate.config.agent import KnownLine
 from gpugate.hardware.kernel_log.policy import LINE_POLICIES
 from tests.unit.agent.test_commands import XID, explain, faults
 

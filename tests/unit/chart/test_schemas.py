@@ -9,7 +9,7 @@ import pytest
 import yaml
 from kubernetes_validate.utils import ValidationError, latest_version
 
-from gpugate.config.root import merged
+from gpugate.config.loading import merged
 from sandbox.paths import CHART, PROJECT
 from tests.unit.monitoring.programs import render
 from tests.unit.webhook.pods import GPU, RDMA, admit, checks, container, pod

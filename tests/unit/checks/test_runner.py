@@ -16,7 +16,7 @@ from gpugate.api.result import MAX_BYTES, CheckResult, same_gpu
 from gpugate.checking.channel import REQUEST_VARIABLE
 from gpugate.checking.request import CheckRequest
 from gpugate.config.checks import CheckSettings
-from gpugate.config.root import parse_settings
+from gpugate.config.loading import parse_settings
 from gpugate.util.errors import InputError
 from preflight.outcome import exit_status
 from preflight.worker import Worker, WorkerFailed

@@ -1,8 +1,8 @@
 import pytest
 
 from gpugate.api.names import Condition
-from gpugate.config.controller_budgets import allowance
-from gpugate.config.root import parse_settings
+from gpugate.config.budgets import allowance
+from gpugate.config.loading import parse_settings
 from gpugate.hardware.nccl.judge import SLOW
 from gpugate.util.errors import InputError
 from monitor.controller.cache.snapshot import Departure, Onset

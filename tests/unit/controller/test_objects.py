@@ -11,7 +11,8 @@ from gpugate.api.incident import Attempt
 from gpugate.api.operator_action import OperatorAction
 from gpugate.api.runs import RunPlan
 from gpugate.checking.request import CheckRequest
-from gpugate.config.root import Settings, parse_settings
+from gpugate.config.loading import parse_settings
+from gpugate.config.root import Settings
 from gpugate.kube.drain_policy import DrainPolicy
 from monitor.controller import manifests
 from monitor.controller.cache import read_pods

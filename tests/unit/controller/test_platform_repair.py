@@ -7,7 +7,7 @@ import yaml
 
 from gpugate.api import names, repair_request
 from gpugate.api.names import Condition
-from gpugate.config.root import merged
+from gpugate.config.loading import merged
 from gpugate.kube.announcements import Announcement
 from monitor.controller.cache.read_platform import Platform
 from monitor.controller.node import actions

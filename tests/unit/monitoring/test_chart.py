@@ -4,7 +4,7 @@ from base64 import b64decode
 
 import pytest
 
-from gpugate.config.root import parse_settings
+from gpugate.config.loading import parse_settings
 from gpugate.util.errors import GpugateError, InputError
 from tests.unit.monitoring.programs import OPERATOR, of_kind, render, run_validation_hook
 

@@ -3,7 +3,8 @@ import yaml
 
 from gpugate.api.names import Mode
 from gpugate.config.base import format_duration, parse_duration
-from gpugate.config.root import Settings, parse_settings
+from gpugate.config.loading import parse_settings
+from gpugate.config.root import Settings
 from gpugate.util.errors import InputError
 from sandbox.paths import CHART
 from tools.generated.settings import COMMON

@@ -17,7 +17,7 @@ from gpugate.api import names
 from gpugate.api.report import ReportedWatch
 from gpugate.config.metrics import MetricsSettings
 from gpugate.config.root import Settings
-from gpugate.config.webhook import TlsSettings
+from gpugate.config.services import TlsSettings
 from gpugate.kube.election import Term
 from gpugate.util.errors import GpugateError, InputError
 from tests.unit.views.fleets import SETTINGS, fleet_of, healthy_node, text_of

@@ -5,7 +5,8 @@ import pytest
 from cli.doctor.neighbours import judge_autoscaler, judge_dra, judge_remediation
 from gpugate.api import names
 from gpugate.api.gpunode import GpuNodeSpec
-from gpugate.config.root import Settings, parse_settings
+from gpugate.config.loading import parse_settings
+from gpugate.config.root import Settings
 from monitor.controller.capacity_metrics import withdrawn_gauge
 from sandbox.paths import PROJECT
 from tests.unit.views.fleets import fleet_of, healthy_node

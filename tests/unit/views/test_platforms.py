@@ -1,7 +1,8 @@
 import pytest
 
 from cli.doctor.platforms import judge_platforms
-from gpugate.config.root import Settings, parse_settings
+from gpugate.config.loading import parse_settings
+from gpugate.config.root import Settings
 from sandbox.paths import PROJECT
 
 GKE = {"labels": {"cloud.google.com/gke-nodepool": "a3"}}

@@ -8,7 +8,7 @@ import jsonpatch
 from gpugate.checking.channel import REQUEST_VARIABLE
 from gpugate.checking.policy import Policies
 from gpugate.checking.request import CheckRequest
-from gpugate.config.root import merged, parse_settings
+from gpugate.config.loading import merged, parse_settings
 from gpugate.kube.pods import SKIPPED_ANNOTATION, annotations_of, check_containers, check_of
 from webhook.mutation import Facts, mutate
 from webhook.patch import operations

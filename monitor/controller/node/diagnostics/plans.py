@@ -52,7 +52,7 @@ def full_plan(ctx: Context, purpose: Purpose, level: Level, *, compute: bool = T
 
 def longest(ctx: Context, plan: RunPlan) -> float:
     """Returns the sum of the built-in checks' deadlines, on each kind of device that the node has."""
-    settings = ctx.fleet.policies.of(plan.settings_of).checks.for_own_run(plan.level, survey=plan.survey)
+    settings = ctx.fleet.policies.of(plan.settings_of).checks.for_node_test(plan.level, survey=plan.survey)
     once = sum(settings.timeout(check, verifying=True) for check in plan.checks if check in BUILT_IN)
     return once * most_groups(ctx.node, ctx.settings, ctx.record.inventory if ctx.record else Inventory())
 

@@ -1,7 +1,7 @@
 """The ways to carry out a repair step. Each has a module here, and an entry in `METHODS`."""
 
 from gpugate.api.incident import Attempt
-from gpugate.config.controller_repair import RepairStep
+from gpugate.config.repair import RepairStep
 from monitor.controller.node.methods.base import Method
 from monitor.controller.node.methods.mark import NodeMark
 from monitor.controller.node.methods.node_deletion import NodeDeletion

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpugate.api import names
 from gpugate.api.incident import Attempt
 from gpugate.api.record import Json
-from gpugate.config.controller_repair import RepairStep
+from gpugate.config.repair import RepairStep
 from gpugate.config.root import Settings
 from gpugate.kube.access import Right
 from gpugate.kube.client import CONFLICT, Api, ApiError

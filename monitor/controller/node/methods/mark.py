@@ -8,9 +8,8 @@ from gpugate.api.findings import Remedy
 from gpugate.api.incident import Attempt
 from gpugate.api.record import Json
 from gpugate.api.repair_request import RepairRequest
-from gpugate.config.controller_repair import RepairStep
-from gpugate.config.repair_methods import Mark
-from gpugate.config.root import merged
+from gpugate.config.loading import merged
+from gpugate.config.repair import Mark, RepairStep
 from gpugate.kube.access import Right
 from gpugate.kube.client import NODES
 from gpugate.kube.events import timestamp

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gpugate.api import names
 from gpugate.api.history import open_history
 from gpugate.api.incident import Attempt
-from gpugate.config.controller_repair import RepairStep
+from gpugate.config.repair import RepairStep
 from gpugate.kube.access import Right
 from gpugate.kube.client import CONFLICT, HISTORIES, ApiError
 from monitor.controller.cache.snapshot import Node

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gpugate.api.findings import Remedy
 from gpugate.api.incident import Attempt
 from gpugate.api.record import Json
-from gpugate.config.controller_repair import RepairStep
+from gpugate.config.repair import RepairStep
 from gpugate.config.root import Settings
 from gpugate.kube.access import Right
 from monitor.controller import manifests

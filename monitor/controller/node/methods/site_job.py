@@ -6,8 +6,8 @@ from gpugate.api import names
 from gpugate.api.findings import Remedy
 from gpugate.api.incident import Attempt
 from gpugate.api.record import Json
-from gpugate.config.controller_repair import RepairStep
-from gpugate.config.repair_methods import SiteJob as JobSettings
+from gpugate.config.repair import RepairStep
+from gpugate.config.repair import SiteJob as JobSettings
 from gpugate.config.root import Settings
 from gpugate.kube.access import Right
 from gpugate.kube.client import NODES

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from gpugate.api.incident import Attempt
 from gpugate.api.record import Json
-from gpugate.config.controller_repair import RepairStep
-from gpugate.config.repair_methods import Template
+from gpugate.config.repair import RepairStep, Template
 from gpugate.kube.access import Right
 from gpugate.kube.client import namespaced
 from monitor.controller import manifests
