@@ -14,14 +14,17 @@ _DRA_GROUP = "/apis/resource.k8s.io"
 
 
 def dra_root(api: Api) -> str | None:
-    """The path of the DRA API, or None where the cluster serves none."""
+    """Returns the path of the DRA API, or None where the cluster serves none."""
     group = api.find(_DRA_GROUP)
     return f"{_DRA_GROUP}/{group['preferredVersion']['version']}" if group else None
 
 
 def supply_of(node: Node, record: GpuNode | None) -> Supply:
-    """Returns the node's supply. A blind watch, or a failed check with no verdict, makes it unknown."""
-    in_doubt = record and (record.awaits_verdict or record.partly_blind) and record.belongs_to(node)
+    """Returns the GPUs that a node offers.
+
+    Their health is unknown while a watch is unavailable, or a failed check has no verdict.
+    """
+    in_doubt = record and (record.awaits_verdict or record.has_unavailable_watch) and record.belongs_to(node)
     if in_doubt and node.supply.standing is Standing.HEALTHY:
         return node.supply._replace(standing=Standing.UNKNOWN)
     return node.supply
@@ -34,10 +37,12 @@ def count_fleet(
     slices: Iterable[tuple[str, tuple[Device, ...]]],
     claims: Iterable[tuple[DeviceId, ...]],
 ) -> dict[str, Capacity]:
-    """By name, for every GPU node."""
+    """Returns the capacity of every GPU node, by the node's name."""
     requests: dict[str, dict[str, int]] = defaultdict(dict)
     for pod in pods:
-        for resource, count in pod.gpus if pod.scheduled and not pod.finished else ():
+        if pod.finished or not pod.scheduled:
+            continue
+        for resource, count in pod.gpus:
             requests[pod.node][resource] = requests[pod.node].get(resource, 0) + count
     devices: dict[str, list[Device]] = defaultdict(list)
     for name, offered in slices:
@@ -58,5 +63,5 @@ def count_fleet(
 
 @lru_cache(maxsize=1024)
 def _count_alike(supply: Supply, inventory: Inventory, requests: tuple[tuple[str, int], ...]) -> Capacity:
-    """A large fleet has few kinds of node, so a scrape does little arithmetic."""
+    """Counts a node that has no DRA devices. The answer is cached, as most nodes are alike."""
     return count_node(supply, inventory, dict(requests))

@@ -16,8 +16,8 @@ _MEANINGS = {
     "total": "Physical GPUs",
     "healthy": "GPUs that an agent sees, on nodes with no fault and no hold",
     "held": "GPUs on nodes that gpugate holds",
-    "faulty": "GPUs on nodes that show a fault but are not held",
-    "unknown": "GPUs that no agent sees whole, or on which a failed check has no verdict yet",
+    "faulty": "GPUs on nodes that have a fault but are not held",
+    "unknown": "GPUs that no agent can fully read, or on which a failed check has no verdict yet",
     "allocated": "GPUs that pods have; a slice or a replica counts as its share",
     "free": "GPUs that a new pod could get",
 }
@@ -26,6 +26,7 @@ _BY_NODE = ("total", "healthy", "held", "allocated", "free")
 
 
 def gauges(nodes: Mapping[str, Capacity]) -> Iterator[Metric]:
+    """Yields the counts of GPUs, for each model and for each node."""
     models = by_model(nodes.values()) or {UNKNOWN_MODEL: Count()}
     for field, meaning in _MEANINGS.items():
         suffix = "" if field == "total" else f"_{field}"
@@ -34,10 +35,10 @@ def gauges(nodes: Mapping[str, Capacity]) -> Iterator[Metric]:
             fleet.add_metric([model], getattr(count, field))
         yield fleet
         if field in _BY_NODE:
-            each = GaugeMetricFamily(f"gpugate_node_gpus{suffix}", f"{meaning}.", labels=["node", "model"])
+            by_node = GaugeMetricFamily(f"gpugate_node_gpus{suffix}", f"{meaning}.", labels=["node", "model"])
             for name, node in nodes.items():
-                each.add_metric([name, node.model], getattr(node.gpus, field))
-            yield each
+                by_node.add_metric([name, node.model], getattr(node.gpus, field))
+            yield by_node
 
 
 def state_gauge(nodes: Iterable[str], records: Mapping[str, GpuNode]) -> Metric:

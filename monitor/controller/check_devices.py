@@ -1,4 +1,4 @@
-"""How gpugate's own check pod asks for GPUs, so that on an empty node it reaches every one of them."""
+"""How gpugate's test pod asks for GPUs, so that on an empty node it reaches every one of them."""
 
 from typing import NamedTuple
 
@@ -70,6 +70,7 @@ def _mps_group(run: RunChecks, node: Node) -> DeviceGroup:
 
 
 def _claimed_groups(run: RunChecks, settings: Settings, inventory: Inventory) -> list[DeviceGroup]:
+    """Returns the groups of devices on a node that offers its GPUs through DRA."""
     requests = _requested_classes(run, settings, inventory)
     if settings.verify.resource_claim_template or len(requests) == 1:
         return [DeviceGroup({}, claims=({"name": _CLAIM},))]

@@ -1,4 +1,4 @@
-"""gpugate's own check pod. It is made from the chart's settings, and from nothing in a user's pod."""
+"""Builds gpugate's test pod, from the chart's settings and from nothing in a user's pod."""
 
 from decimal import Decimal
 
@@ -26,7 +26,10 @@ _EXPENDABLE = {
 
 
 def runtime_class_of(api: Api, settings: Settings) -> str:
-    """The GPU Operator makes this one wherever NVIDIA's runtime may not be the default."""
+    """Returns the RuntimeClass for a test pod: the one in the settings, or else `nvidia` if it exists.
+
+    The GPU Operator creates that class wherever NVIDIA's runtime may not be the default.
+    """
     stated = settings.verify.runtime_class_name
     return stated or ("nvidia" if api.find("/apis/node.k8s.io/v1/runtimeclasses/nvidia") else "")
 
@@ -114,6 +117,7 @@ def _groups_for(check: str, groups: list[DeviceGroup]) -> list[DeviceGroup]:
 def _container(
     builder: CheckBuilder, check: Check, policy: Policy, run: RunChecks, node: Node, group: DeviceGroup
 ) -> Json:
+    """Returns the container that runs one check on one group of devices."""
     settings = policy.settings
     kinds = settings.resource_names
     # A resource that the node lacks would keep the pod pending, as in a fleet where only some have RDMA.

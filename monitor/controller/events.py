@@ -11,15 +11,15 @@ from gpugate.api.explanations import EventFacts
 from gpugate.api.record import Json
 from gpugate.kube.client import Api, ApiError
 from gpugate.kube.events import create_event, record_event
-from monitor.controller.audience import audience
 from monitor.controller.cache.snapshot import Pod
+from monitor.controller.event_targets import event_targets
 from monitor.controller.reconciler import ControllerContext, Reconciler
 
 log = logging.getLogger(__name__)
 
 COMPONENT = "gpugate-controller"
 _MAX_BACKLOG, _MAX_REMEMBERED, _MAX_AGE = 10_000, 10_000, 600.0
-_PER_OWNER, _PER_SECONDS = 5, 60.0
+_MAX_PER_OWNER, _RATE_WINDOW = 5, 60.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,7 @@ class Event:
         return facts.annotations() if facts else None
 
     def facts_with_pod(self) -> EventFacts | None:
+        """Returns the Event's facts, together with those of the pod that it is about."""
         if not isinstance(pod := self.about, Pod):
             return self.facts
         rank = int(pod.rank) if pod.rank else None
@@ -53,7 +54,7 @@ RecordEvent = Callable[[Event], None]
 
 def record_at_once(api: Api, event: Event) -> None:
     """Records an Event with no retry. This is for a command, which has no work queue."""
-    for about in audience(api, event.about) if isinstance(event.about, Pod) else [event.about]:
+    for about in event_targets(api, event.about) if isinstance(event.about, Pod) else [event.about]:
         record_event(
             api,
             about,
@@ -73,7 +74,7 @@ class EventRecorder(Reconciler[Event]):
 
     def __init__(self, context: ControllerContext) -> None:
         super().__init__(context)
-        self._recent: TTLCache[tuple[str, str], int] = TTLCache(_MAX_REMEMBERED, _PER_SECONDS)
+        self._recent: TTLCache[tuple[str, str], int] = TTLCache(_MAX_REMEMBERED, _RATE_WINDOW)
 
     def needs(self) -> Sequence[threading.Event]:
         return ()
@@ -83,6 +84,7 @@ class EventRecorder(Reconciler[Event]):
             self.enqueue(replace(event, at=self._api.now()))
 
     def reconcile(self, key: Event) -> None:
+        """Creates an Event. After a transient error it is retried, until it is too old."""
         try:
             if isinstance(key.about, Pod):
                 self._address(key, key.about)
@@ -104,9 +106,9 @@ class EventRecorder(Reconciler[Event]):
 
     def _address(self, event: Event, pod: Pod) -> None:
         """Queues the Event once for the pod and once for its owner, so that a retry repeats neither."""
-        for about in audience(self._api, pod):
+        for about in event_targets(self._api, pod):
             if event.rate_limited:
-                if (count := self._recent.get((about["uid"], event.reason), 0)) >= _PER_OWNER:
+                if (count := self._recent.get((about["uid"], event.reason), 0)) >= _MAX_PER_OWNER:
                     continue
                 self._recent[about["uid"], event.reason] = count + 1
             self.enqueue(replace(event, about=about, facts=event.facts_with_pod()))

@@ -20,12 +20,13 @@ def shown_faults(api: Api) -> dict[str, list[str]]:
     for node in api.items(NODES):
         if shown := [condition for condition in _own_conditions(node) if condition["status"] == "True"]:
             faults[node["metadata"]["name"]] = [
-                f"{each['type']}: {each.get('message', '')}" for each in shown
+                f"{condition['type']}: {condition.get('message', '')}" for condition in shown
             ]
     return faults
 
 
 def remove_leftovers(api: Api, namespace: str) -> None:
+    """Deletes gpugate's Jobs and ended pods, stops the agents, and removes their conditions."""
     _delete_jobs_and_ended_pods(api, namespace)
     _stop_agents(api, namespace)
     for node in list(api.items(NODES)):
@@ -49,7 +50,7 @@ def _delete_jobs_and_ended_pods(api: Api, namespace: str) -> None:
 
 
 def _stop_agents(api: Api, namespace: str) -> None:
-    """A running agent would write its conditions again at once."""
+    """Deletes the agents' DaemonSet and waits, as a running agent would write its conditions again."""
     api.delete(namespaced(namespace, "daemonsets", _AGENT, group="apps/v1"))
     query = {"labelSelector": f"{_OWN_PODS},app.kubernetes.io/component=agent", "limit": "1"}
     deadline = time.monotonic() + _AGENTS_END_WITHIN

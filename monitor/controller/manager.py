@@ -51,6 +51,7 @@ class Manager:
                 self._start_when_ready(reconciler)
 
     def _start_when_ready(self, reconciler: Reconciler[Any]) -> None:
+        """Starts a reconciler once its lists are complete. An error fails the liveness probe."""
         try:
             for event in reconciler.needs():
                 event.wait()

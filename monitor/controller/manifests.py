@@ -9,7 +9,7 @@ from monitor.controller.cache.snapshot import Node
 
 # It never preempts: a forged result must not be able to push another pod off the node.
 PRIORITY_CLASS = "gpugate-check"
-_JOB_KEPT = 86400
+_JOB_TTL = 86400
 
 
 def jobs_path(namespace: str) -> str:
@@ -21,7 +21,7 @@ def remediations_path(template: Template) -> str:
 
 
 def owned_by(node: Node) -> list[Json]:
-    """So that the garbage collector tidies up after a node that is deleted."""
+    """Returns the owner reference with which Kubernetes deletes an object together with its Node."""
     return [{"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}]
 
 
@@ -35,6 +35,7 @@ def marks_of(step: str, node: Node, component: str) -> Json:
 
 
 def own_pod_spec(settings: Settings) -> Json:
+    """Returns the fields that all of the controller's pods share."""
     return {
         "restartPolicy": "Never",
         "priorityClassName": PRIORITY_CLASS,
@@ -59,7 +60,7 @@ def job(step: str, node: Node, pod: Json, *, deadline: int) -> Json:
         "spec": {
             "backoffLimit": 0,
             "activeDeadlineSeconds": deadline,
-            "ttlSecondsAfterFinished": _JOB_KEPT,
+            "ttlSecondsAfterFinished": _JOB_TTL,
             "template": pod,
         },
     }

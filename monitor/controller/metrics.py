@@ -39,7 +39,7 @@ class Metrics(Collector):
     def __init__(self, settings: Settings, registry: CollectorRegistry) -> None:
         self._settings = settings
         self._source: tuple[Planner, ClusterCache] | None = None
-        self._checks = {*CHECKS, *(each.name for each in settings.injection.custom)}
+        self._checks = {*CHECKS, *(check.name for check in settings.injection.custom)}
         self.leader = Gauge("gpugate_controller_leader", "1 on the elected controller.", registry=registry)
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -50,11 +50,19 @@ class Metrics(Collector):
 
         self._verdicts = counter("checks_total", "Checks that ended.", "check", "verdict", "origin")
         self._unanswered = counter("runner_unavailable_total", "Checks that no node's runner ran.")
-        self._transitions = counter("transitions_total", "Entries into a state.", "state")
+        self._transitions = counter("transitions_total", "Times that a node has entered a state.", "state")
         self._repairs = counter("repairs_total", "Repairs that were started.", "rung")
-        self._actions = counter("controller_actions_total", "Writes and steps.", "action", "outcome")
+        self._actions = counter(
+            "controller_actions_total",
+            "Actions that the controller has taken, such as writes and evictions.",
+            "action",
+            "outcome",
+        )
         self._durations = histogram(
-            "check_duration_seconds", "Time in a check.", (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900), "check"
+            "check_duration_seconds",
+            "How long a check took.",
+            (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900),
+            "check",
         )
         self._bandwidth = histogram(
             "check_bus_bandwidth_bytes_per_second",
@@ -63,18 +71,19 @@ class Metrics(Collector):
         )
         self._to_block = histogram(
             "time_to_block_seconds",
-            "From a condition's change, which has whole seconds only, to the hold.",
+            "Time from a condition's change, in whole seconds, to the hold.",
             (1, 2, 5, 10, 30, 60, 300, 3600),
         )
         self._to_recover = histogram(
             "time_to_recover_seconds",
-            "From the hold to the release.",
+            "Time from the hold to the release.",
             (10, 60, 300, 900, 1800, 3600, 4 * 3600, 86400, 7 * 86400),
         )
         self._start_at_zero()
         registry.register(self)
 
     def _start_at_zero(self) -> None:
+        """Creates every series, so that Prometheus sees the first increase too."""
         for check in (*self._checks, _OTHER_CHECK):
             self._durations.labels(check)
             for verdict in (*Verdict, NO_RESULT, NOT_RUN):
@@ -89,6 +98,7 @@ class Metrics(Collector):
                 self._actions.labels(action.__name__, outcome)
 
     def count_checks(self, old: Pod | None, new: Pod) -> None:
+        """Counts the checks that have ended in a pod since it was last seen."""
         if self._source is None:  # the leader counts them
             return
         earlier = old.outcomes if old and old.uid == new.uid else ()
@@ -111,8 +121,9 @@ class Metrics(Collector):
         self._actions.labels(type(action).__name__, "failed" if failed else "done").inc()
 
     def count_transition(self, node: str, news: Publish) -> None:
+        """Counts a change of state, and measures the time to a hold or to a release."""
         old, new = news.before, news.after
-        if news.is_remark or new.state is old.state:
+        if news.is_note or new.state is old.state:
             return
         self._transitions.labels(new.state).inc()
         was_held = old.incident.held_since if old.incident else None
@@ -145,7 +156,9 @@ class Metrics(Collector):
         yield from _of_each_node(summaries)
         yield from _never_passed(summaries)
         aside = GaugeMetricFamily(
-            "gpugate_set_aside_objects", "Objects that it cannot handle.", labels=["resource"]
+            "gpugate_set_aside_objects",
+            "Objects that the controller cannot read or handle.",
+            labels=["resource"],
         )
         resources = Tally(resource for resource, _ in set_aside(planner, cache))
         for resource in {"nodes", "gpunodes", "pods", *resources}:
@@ -160,37 +173,48 @@ class Metrics(Collector):
 
 
 def _budgets(fleet: Fleet, settings: Settings) -> Iterator[Metric]:
+    """Yields the limit of each budget, how much of it is used, and how many nodes wait for it."""
     budgets = fleet.budgets
     labels = ["budget", "pool"]
-    limits = GaugeMetricFamily("gpugate_budget_limit_nodes", "The fleet's has no pool.", labels=labels)
-    used = GaugeMetricFamily("gpugate_budget_used_nodes", "Nodes that count against it.", labels=labels)
+    limits = GaugeMetricFamily(
+        "gpugate_budget_limit_nodes",
+        "Nodes that a budget allows. The fleet's budget has no pool.",
+        labels=labels,
+    )
+    used = GaugeMetricFamily(
+        "gpugate_budget_used_nodes", "Nodes that take a slot in a budget.", labels=labels
+    )
     for pool in (None, *settings.pools):
         for budget in CONFIGURED:
             limits.add_metric([budget, scope_of(pool)], budgets.limit(budget, pool))
             used.add_metric([budget, scope_of(pool)], budgets.used(budget, scope_of(pool)))
     waiting = GaugeMetricFamily(
-        "gpugate_budget_waiting_nodes", "Nodes that wait for room.", labels=["budget"]
+        "gpugate_budget_waiting_nodes", "Nodes that wait for a slot in a budget.", labels=["budget"]
     )
     waits = budgets.waiting.copy().items()
-    tally = Tally(budget for node, budget in waits if _is_wait_news(fleet.summary(node)))
+    tally = Tally(budget for node, budget in waits if _wait_deserves_alert(fleet.summary(node)))
     for budget in (*CONFIGURED, Budget.SUSPECT):
         waiting.add_metric([budget], tally[budget])
     yield from (limits, used, waiting)
 
 
-def _is_wait_news(summary: NodeSummary) -> bool:
-    """Maintenance drains its nodes one after another, and a fabric's fault has an alert of its own."""
+def _wait_deserves_alert(summary: NodeSummary) -> bool:
+    """Says whether a node's wait for a budget should count towards the alert.
+
+    Maintenance drains its nodes one after another, and a fabric's fault has an alert of its own.
+    """
     return summary.state is not State.MAINTENANCE and not any(mark.is_fabric_fault for mark in summary.shared)
 
 
 def _of_each_node(summaries: Mapping[str, NodeSummary]) -> Iterable[Metric]:
+    """Returns the gauges that have a series for each node."""
     flags = {
         flag: GaugeMetricFamily(f"gpugate_node_{flag}", f"1 while {meaning}.", labels=["node"])
         for flag, (meaning, _) in FLAGS.items()
     }
     tested = GaugeMetricFamily(
         "gpugate_node_last_test_timestamp_seconds",
-        "When gpugate last tested it.",
+        "When gpugate last tested the node.",
         labels=["node", "level", "verdict"],
     )
     for node, summary in summaries.items():
@@ -203,15 +227,18 @@ def _of_each_node(summaries: Mapping[str, NodeSummary]) -> Iterable[Metric]:
 
 
 def _never_passed(summaries: Mapping[str, NodeSummary]) -> Iterator[Metric]:
-    """The last error is a label. Its code is from a bounded set, whatever a user's pod has claimed."""
+    """Yields the gauges of the nodes that fail a check which has never passed on their type.
+
+    The last error is a label. Its code is from a bounded set, whatever a user's pod has claimed.
+    """
     nodes: dict[tuple[NodeType, str], dict[str, PendingTest]] = {}
-    under_floor = set()
+    below_minimum = set()
     for name, summary in summaries.items():
         for node_type, entry in summary.pending_tests:
             if never_passed([entry]):
                 nodes.setdefault((node_type, entry.check), {})[name] = entry
                 if entry.code.endswith(SLOW):
-                    under_floor.add(name)
+                    below_minimum.add(name)
     family = GaugeMetricFamily(
         "gpugate_never_passed_nodes",
         "Nodes that have failed a check that has never passed on their type.",
@@ -224,20 +251,25 @@ def _never_passed(summaries: Mapping[str, NodeSummary]) -> Iterator[Metric]:
     yield family
     yield GaugeMetricFamily(
         "gpugate_nodes_under_floor",
-        "Nodes under a built-in floor that no node of their type has met.",
-        len(under_floor),
+        "Nodes below a built-in minimum bandwidth that no node of their type has met.",
+        len(below_minimum),
     )
 
 
 def _shared_faults(fleet: Fleet, summaries: Mapping[str, NodeSummary]) -> Iterator[Metric]:
+    """Yields the gauges of the faults that have tripped the circuit breaker."""
     by_fault: dict[str, set[str]] = {}
     for name, summary in summaries.items():
         for mark in summary.shared:
             by_fault.setdefault(mark.signature, set()).add(name)
     nodes = set[str]().union(*by_fault.values())
     yield GaugeMetricFamily("gpugate_correlated_nodes", "Nodes with a fault that others share.", len(nodes))
-    braked = GaugeMetricFamily("gpugate_braked_nodes", "The same, by fault.", labels=["fault", "shared"])
+    tripped = GaugeMetricFamily(
+        "gpugate_braked_nodes",
+        "Nodes with a fault that has tripped the circuit breaker.",
+        labels=["fault", "shared"],
+    )
     for signature, group in distinct(by_fault).items():
         onsets = [onset for name, onset in fleet.breaker.onsets(signature).copy().items() if name in group]
-        braked.add_metric([as_label(signature.rpartition("/")[2]), as_label(in_common(onsets))], len(group))
-    yield braked
+        tripped.add_metric([as_label(signature.rpartition("/")[2]), as_label(in_common(onsets))], len(group))
+    yield tripped

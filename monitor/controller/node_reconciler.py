@@ -31,7 +31,7 @@ _FLEET = ""  # the key for what concerns no single node
 _MAX_CACHE_LAG = 3.0  # for this long, a node is not decided again until the cache shows its last write
 # After a batch that led to writes, it rests for this long. The writers and the informer then have the
 # interpreter, and the next batch is larger. That takes a third off the time to taint a burst of faulty nodes.
-_REST = 0.01
+_BATCH_PAUSE = 0.01
 
 
 class NodeReconciler(Reconciler[str]):
@@ -83,7 +83,7 @@ class NodeReconciler(Reconciler[str]):
             self._has_submitted = False
             self._decide({*keys} - {_FLEET})
             if self._has_submitted:
-                time.sleep(_REST)
+                time.sleep(_BATCH_PAUSE)
         except Exception as error:  # the planner keeps one node's error to that node, so this is none's
             for key in keys:
                 self.retry(key, error)
@@ -92,6 +92,7 @@ class NodeReconciler(Reconciler[str]):
         self.process([key])
 
     def _decide(self, names: set[str]) -> None:
+        """Decides for these nodes as the leader. A standby only counts them."""
         now = self._api.now()
         if not self.counted.is_set():
             self._count_all(now)
@@ -188,6 +189,7 @@ class NodeReconciler(Reconciler[str]):
             self.forget(name)
 
     def _submit(self, view: NodeSnapshot, decision: Decision, now: float) -> None:
+        """Hands a decision's actions to the writer, and sets the node's next wake-up."""
         name = view.node.name
         self.enqueue_after(name, decision.wake - now)
         at_rest = (
@@ -218,6 +220,7 @@ class NodeReconciler(Reconciler[str]):
         return [a for a in wanted if not (isinstance(a, actions.Step) and a in taken.not_before)]
 
     def _on_task_end(self, name: str, executor: Executor, error: Exception | None) -> None:
+        """Has the node decided again: at once after a success or a conflict, and else after a back-off."""
         conflict = isinstance(error, ApiError) and error.status == CONFLICT
         if error is None:
             self.forget(name)

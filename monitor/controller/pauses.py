@@ -28,7 +28,7 @@ _DRY_RUN: Query = {"dryRun": "All"}
 class FleetState:
     pause: OperatorAction | None = None
     replacements: Mapping[str, float] = field(default_factory=dict)  # by step
-    resumed: Mapping[str, OperatorAction] = field(default_factory=dict)  # by `fault_key`, the latest order
+    resumed: Mapping[str, OperatorAction] = field(default_factory=dict)  # by `fault_key`, the latest action
 
     @classmethod
     def read(cls, configmap: Json) -> "FleetState":
@@ -39,9 +39,9 @@ class FleetState:
             if key.startswith(_REPLACED) and at.isdecimal() and len(at) < 12
         }
         resumed = {
-            key.removeprefix(_RESUMED): order
+            key.removeprefix(_RESUMED): action
             for key, text in data.items()
-            if key.startswith(_RESUMED) and (order := OperatorAction.decode(text))
+            if key.startswith(_RESUMED) and (action := OperatorAction.decode(text))
         }
         return cls(OperatorAction.decode(data.get(_PAUSE)), replacements, resumed)
 
@@ -91,7 +91,7 @@ def count_replacement(api: Api, namespace: str, step: str, at: float, *, keep: f
 
 
 def new_action(api: Api, reason: str) -> OperatorAction:
-    """Signed with the name under which the cluster knows the caller."""
+    """Returns an operator's action, signed with the name under which the cluster knows the caller."""
     try:
         review = api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
         by = review["status"]["userInfo"]["username"]
@@ -103,6 +103,7 @@ def new_action(api: Api, reason: str) -> OperatorAction:
 
 
 def get_gpunode(api: Api, node: str) -> Json:
+    """Returns a node's GpuNode. For an unknown name, it raises an error that suggests similar ones."""
     found = api.find(_path(node)) if node.strip(".") else None
     if found is None:
         raise InputError(
@@ -142,27 +143,30 @@ def is_paused(api: Api, namespace: str, node: str | None) -> bool:
 
 
 def set_pause(
-    api: Api, namespace: str, node: str | None, order: OperatorAction, *, paused: bool, dry_run: bool = False
+    api: Api, namespace: str, node: str | None, action: OperatorAction, *, paused: bool, dry_run: bool = False
 ) -> None:
     """Pauses or resumes one node, or else the fleet."""
     if node is None:
-        _set_fleet_pause(api, namespace, order, paused=paused, dry_run=dry_run)
+        _set_fleet_pause(api, namespace, action, paused=paused, dry_run=dry_run)
         return
-    patch = {"metadata": {"annotations": {names.PAUSE_ANNOTATION: order.encode() if paused else None}}}
+    patch = {"metadata": {"annotations": {names.PAUSE_ANNOTATION: action.encode() if paused else None}}}
     if dry_run:
         _try_patch(api, _path(node), patch)
         return
     api.patch(_path(node), patch)
-    _record(api, node_reference(node), order, paused=paused)
+    _record(api, node_reference(node), action, paused=paused)
 
 
 def resume_faults(
-    api: Api, namespace: str, codes: Iterable[str], order: OperatorAction, *, dry_run: bool = False
+    api: Api, namespace: str, codes: Iterable[str], action: OperatorAction, *, dry_run: bool = False
 ) -> None:
     """Lets drains and repairs go on wherever these faults have appeared so far."""
     _require_installation(api, namespace)
-    write = _try_state if dry_run else _write_state
-    write(api, namespace, {_RESUMED + fault_key(code): order.encode() for code in codes})
+    data = {_RESUMED + fault_key(code): action.encode() for code in codes}
+    if dry_run:
+        _try_state(api, namespace, data)
+    else:
+        _write_state(api, namespace, data)
 
 
 def forget_resumed(api: Api, namespace: str) -> None:
@@ -177,18 +181,20 @@ def _require_installation(api: Api, namespace: str) -> None:
         )
 
 
-def _set_fleet_pause(api: Api, namespace: str, order: OperatorAction, *, paused: bool, dry_run: bool) -> None:
-    text = order.encode()
+def _set_fleet_pause(
+    api: Api, namespace: str, action: OperatorAction, *, paused: bool, dry_run: bool
+) -> None:
+    text = action.encode()
     data: dict[str, str | None] = {_PAUSE: text} if paused else {_PAUSE: None, _RESUME: text}
     if dry_run:
         _try_state(api, namespace, data)
         return
     state = _write_state(api, namespace, data)
     about = {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": names.STATE_CONFIGMAP}
-    _record(api, {**about, "uid": state["metadata"]["uid"]}, order, paused=paused)
+    _record(api, {**about, "uid": state["metadata"]["uid"]}, action, paused=paused)
 
 
-def _record(api: Api, about: Json, order: OperatorAction, *, paused: bool) -> None:
+def _record(api: Api, about: Json, action: OperatorAction, *, paused: bool) -> None:
     reason = "Paused" if paused else "Unpaused"
-    message = f"{'paused' if paused else 'resumed'} {order}"
+    message = f"{'paused' if paused else 'resumed'} {action}"
     record_event(api, about, reason=reason, message=message, component=_COMPONENT, warning=paused)

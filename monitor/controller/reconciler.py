@@ -81,6 +81,7 @@ class Reconciler(ABC, Generic[K]):
         self._queue.add_after(self.lane, key, delay)
 
     def process(self, keys: Sequence[K]) -> None:
+        """Reconciles each of these keys, and schedules a retry for those that fail."""
         for key in keys:
             try:
                 self.reconcile(key)

@@ -41,6 +41,7 @@ def retire(api: Api, settings: Settings, namespace: str, *, timeout: float) -> l
 def _release_all(
     api: Api, settings: Settings, namespace: str, cache: ClusterCache, expired: threading.Event
 ) -> list[str]:
+    """Takes the leader's Lease, and undoes gpugate's marks until none is left or the time is up."""
     election = Election(api, namespace, LEASE, duration=settings.controller.lease_duration)
     if not election.acquire(expired):
         raise _failure("a controller is still running", cache)
@@ -83,9 +84,9 @@ def _lift_hold(api: Api, settings: Settings, namespace: str, cache: ClusterCache
     settled = True
     planner = Planner(settings, retiring)
     for view, decision in planner.plan([name], api.now()):
-        applier = Executor(api, settings, namespace, view, Stream(partial(record_at_once, api)))
+        executor = Executor(api, settings, namespace, view, Stream(partial(record_at_once, api)))
         for action in decision.actions:
             if not isinstance(action, EmitEvent):
-                applier.apply(action)
+                executor.apply(action)
                 settled = False
     return settled and not planner.errors

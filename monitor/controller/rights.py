@@ -11,11 +11,12 @@ from monitor.controller.node.methods import method_for
 from monitor.controller.reconciler import ControllerContext, Reconciler
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-_INTERVAL, _SOONEST = 60.0, 2.0
+_INTERVAL, _MIN_INTERVAL = 60.0, 2.0
 _OPERATORS_KINDS = ("gpumaintenances", "gpurequests")
 
 
 def needed_rights(settings: Settings, namespace: str) -> list[Right]:
+    """Returns the rights that the controller needs with these settings."""
     modes = settings.modes
     rights = [
         *(Right(verb, "nodes") for verb in ("get", "watch", "patch")),
@@ -74,15 +75,16 @@ class Rights(Reconciler[Right]):
 
     def check_soon(self) -> None:
         for right in self._needed:
-            self.enqueue_after(right, _SOONEST)
+            self.enqueue_after(right, _MIN_INTERVAL)
 
     def reconcile(self, key: Right) -> None:
+        """Asks the API server whether the controller has one right."""
         review = self._api.create(_REVIEWS, {"spec": {"resourceAttributes": key._asdict()}})
         if review["status"]["allowed"]:
             self._missing.discard(key)
         else:
             self._missing.add(key)
-        self.enqueue_after(key, _SOONEST if key in self._missing else _INTERVAL)
+        self.enqueue_after(key, _MIN_INTERVAL if key in self._missing else _INTERVAL)
 
     def problems(self) -> list[str]:
         missing = [right for right in self._needed if right in self._missing]

@@ -58,6 +58,7 @@ def _has_been_ready(pod: Json, container_status: Json) -> bool:
 
 
 def _expected_until(container_status: Json, created: float) -> float:
+    """Returns until when a runner that is not ready counts as starting, or 0 if it does not."""
     state = container_status.get("state", {})
     if "running" in state:
         return epoch(state["running"].get("startedAt")) + _PROCESS_START_SECONDS

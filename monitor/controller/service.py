@@ -76,6 +76,7 @@ class Controller:
     def _leaders_reconcilers(
         self, context: ControllerContext, record_event: RecordEvent
     ) -> list[Reconciler[Any]]:
+        """Returns the reconcilers that work beside the nodes' life cycle."""
         group_writer, budgets = GroupWriter(context), self._nodes.planner.fleet.budgets
         context.cache.on_pod.append(PeerResults(context, record_event).on_pod)
         RollMetrics(context, self._registry)
@@ -104,20 +105,21 @@ class Controller:
         serve_probes(
             address, port, registry=self._registry, fatal=self._manager.failures, unready=self._unready
         )
-        threading.Thread(target=self._calm_collector, name="collector", daemon=True).start()
+        threading.Thread(target=self._tune_garbage_collector, name="collector", daemon=True).start()
         self._manager.start()
         self._cache.start(pods_wait_for=self._nodes.counted)
         log.info("standing by", extra={"identity": self._election.identity})
         if self._election.acquire(stop, is_prepared=self._cache.is_warm):
             self._lead(stop)
 
-    def _calm_collector(self) -> None:
+    def _tune_garbage_collector(self) -> None:
         """Keeps the garbage collector from going through the whole cache, which stalls a burst of taints."""
         gc.set_threshold(_YOUNG_OBJECTS)
         self._cache.pods_synced.wait()
         gc.freeze()
 
     def _lead(self, stop: threading.Event) -> None:
+        """Renews the Lease until the process is stopped, a worker fails or the Lease is lost."""
         log.info("elected")
         self._metrics.leader.set(1)
         self._manager.lead()
@@ -126,7 +128,7 @@ class Controller:
                 self._election.resign()  # the standby need not wait for the kubelet to notice
                 raise GpugateError(f"the controller cannot go on: {'; '.join(failures)}")
             if not self._election.renew():
-                _stand_by_afresh()
+                _restart_as_standby()
         self._election.resign()
 
     def _own_problems(self) -> list[str]:
@@ -151,7 +153,7 @@ class Controller:
         )
 
 
-def _stand_by_afresh() -> NoReturn:
+def _restart_as_standby() -> NoReturn:
     """Ends every thread and call at once, as an exit would, but with no restart and no kubelet's back-off."""
     log.warning("the leader's lease has lapsed: standing by again")
     os.execv(sys.executable, sys.orig_argv)

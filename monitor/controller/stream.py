@@ -24,6 +24,7 @@ class Stream:
         self._subscribers: list[Subscriber] = [*more, _to_log, partial(_to_event, record_event)]
 
     def publish(self, node: str, news: Publish) -> None:
+        """Passes a recorded transition or note on to every subscriber."""
         for subscriber in self._subscribers:
             try:
                 subscriber(node, news)

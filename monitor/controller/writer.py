@@ -63,6 +63,7 @@ class Writer(Reconciler[Task]):
         return ()
 
     def submit(self, task: Task) -> None:
+        """Queues a task, with the priority of its next action."""
         action = task.left[0]
         if _begins_hold(action, task.executor.view.node):
             self.enqueue(task, Priority.URGENT)
@@ -72,6 +73,7 @@ class Writer(Reconciler[Task]):
             self.enqueue(task)
 
     def reconcile(self, key: Task) -> None:
+        """Takes a task's next action, and queues the task again if more are left."""
         if not self._leading():
             return
         try:
@@ -115,19 +117,23 @@ class Writer(Reconciler[Task]):
             if step in task.taken.refused:
                 return
             task.taken.refused.add(step)
-            task.left.extend(_complaint(step, str(task), error))
+            task.left.extend(_refusal_events(step, str(task), error))
         extra = {"node": str(task), "action": type(step).__name__, "error": str(error)}
         log.warning("action failed", extra=extra, exc_info=not isinstance(error, ApiError))
 
 
 def _begins_hold(action: actions.Action, node: Node) -> bool:
-    """Lifting a taint is not pressing: many releases at once would hold up all else."""
+    """Says whether an action taints or cordons a node, which is urgent.
+
+    Lifting a taint is not, since many releases at once would hold up all else.
+    """
     spec = action.patch.get("spec", {}) if isinstance(action, actions.PatchNode) else {}
-    tainted = any(each["key"] == UNHEALTHY_TAINT for each in spec.get("taints", ()))
+    tainted = any(taint["key"] == UNHEALTHY_TAINT for taint in spec.get("taints", ()))
     return bool(spec.get("unschedulable")) or (tainted and not node.has_taint(UNHEALTHY_TAINT))
 
 
-def _complaint(step: actions.Step, node: str, error: ApiError) -> list[actions.EmitEvent]:
+def _refusal_events(step: actions.Step, node: str, error: ApiError) -> list[actions.EmitEvent]:
+    """Returns the Event that tells of a refused step, if that step has one."""
     match step:
         case Evict(pod):
             answer = str(error).rpartition("/eviction: ")[2]  # the request means nothing to the pod's owner

@@ -1,6 +1,6 @@
-"""Watches what became of admissions: pods that got in unchecked, and checks that cannot start.
+"""Follows up on the webhook: it finds pods that were admitted unchecked, and checks that cannot start.
 
-This is the controller's work because the first happens exactly when the webhook is down.
+This is the controller's work, because pods are admitted unchecked exactly when the webhook is down.
 """
 
 from collections.abc import Callable
@@ -25,10 +25,8 @@ def admissions(
     fleet: Callable[[], int],
 ) -> list[Reconciler[Any]]:
     """Returns the reconcilers. `fleet` returns the number of GPU nodes."""
-    problem_pods, metrics = (
-        ProblemPods(context),
-        Metrics(registry, Policies(context.settings).of("").catalogue),
-    )
+    problem_pods = ProblemPods(context)
+    metrics = Metrics(registry, Policies(context.settings).of("").catalogue)
     waiting = WaitingPods(context, problem_pods, record_event)
     return [
         AdmissionEvents(context, problem_pods, metrics),

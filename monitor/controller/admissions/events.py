@@ -30,6 +30,7 @@ class AdmissionEvents(Reconciler[ProblemPod]):
             self.enqueue(new)
 
     def reconcile(self, key: ProblemPod) -> None:
+        """Records the pod's Event and counts the pod, unless it already has that Event."""
         if key.by_claims and not self._problem_pods.live_pod(key):
             return
         if stuck := key.stuck:
@@ -52,6 +53,7 @@ class AdmissionEvents(Reconciler[ProblemPod]):
             counter.inc()
 
     def _create_event(self, pod: ProblemPod, reason: str, message: str) -> None:
+        """Creates a warning on the pod. Only a transient error is raised, so that only that is retried."""
         about, now = pod_reference(pod.namespace, pod.name, pod.uid), self._api.now()
         try:
             create_event(
@@ -63,6 +65,7 @@ class AdmissionEvents(Reconciler[ProblemPod]):
             log.warning("an Event was refused", extra={"pod": str(pod), "error": str(error)})
 
     def _has_event(self, pod: ProblemPod, reason: str) -> bool:
+        """Says whether the API server has an Event with this reason for the pod."""
         selector = {"fieldSelector": f"involvedObject.uid={pod.uid},reason={reason}"}
         try:
             return bool(self._api.get(namespaced(pod.namespace, "events"), selector)["items"])

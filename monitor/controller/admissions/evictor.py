@@ -20,23 +20,21 @@ from monitor.controller.reconciler import ControllerContext, Reconciler
 log = logging.getLogger(__name__)
 
 # While the webhook is down, each replacement is unchecked too. So a workload loses its pods in rounds.
-_UNCHECKED_AFTER, _ROUND, _BETWEEN_ROUNDS = 10.0, 5.0, 600.0
+_UNCHECKED_AFTER, _ROUND_LENGTH, _ROUND_INTERVAL = 10.0, 5.0, 600.0
 _NO_ROOM_PAUSE = 5.0
 
 
 class WaitingPods(Reconciler[ProblemPod]):
     name = "waiting pods"
-    longest_pause = _BETWEEN_ROUNDS
+    longest_pause = _ROUND_INTERVAL
 
     def __init__(
         self, context: ControllerContext, problem_pods: ProblemPods, record_event: RecordEvent
     ) -> None:
         super().__init__(context)
         self._record_event = record_event
-        self._problem_pods, self._evictor = (
-            problem_pods,
-            Evictor(context.api, context.settings, context.leading),
-        )
+        self._problem_pods = problem_pods
+        self._evictor = Evictor(context.api, context.settings, context.leading)
         self._evicted: deque[str] = deque(maxlen=256)
         self._rounds: dict[str, float] = {}  # by the owner's uid, when its latest round began
         problem_pods.listeners.append(self._on_problem)
@@ -60,18 +58,19 @@ class WaitingPods(Reconciler[ProblemPod]):
             self.enqueue_after(key, _NO_ROOM_PAUSE)
         elif (found := self._problem_pods.live_pod(key)) and not _has_begun(found):
             self._consider(found, now, for_image=key.stuck is not None)
-            self.enqueue_after(key, _BETWEEN_ROUNDS)
+            self.enqueue_after(key, _ROUND_INTERVAL)
 
     def has_evicted(self, uid: str) -> bool:
         return uid in self._evicted
 
     def _consider(self, found: Json, now: float, *, for_image: bool) -> None:
-        self._rounds = {uid: at for uid, at in self._rounds.items() if now < at + _BETWEEN_ROUNDS}
+        """Evicts a waiting pod if the eviction policy allows it, and tells the pod's owner."""
+        self._rounds = {uid: at for uid, at in self._rounds.items() if now < at + _ROUND_INTERVAL}
         # The pod may have no node yet, which `read_pod` takes for one that no decision depends on.
         pod = read_pod(
             found | {"spec": {"nodeName": "none"} | found["spec"]}, self._settings, self._namespace
         )
-        if pod is None or (not for_image and now > self._rounds.get(pod.workload, now) + _ROUND):
+        if pod is None or (not for_image and now > self._rounds.get(pod.workload, now) + _ROUND_LENGTH):
             return
         why = (
             "it held GPUs while a check's image could not be pulled or run"
@@ -100,6 +99,7 @@ class WaitingPods(Reconciler[ProblemPod]):
         self._record_event(Event(about, eviction.event_reason, message, facts=EventFacts(pod=pod.name)))
 
     def _circumstances(self, pod: Json) -> Circumstances:
+        """Reads the mode, the pauses and the drain annotations for a pod from the API server."""
         api, settings, namespace = self._api, self._settings, pod["metadata"]["namespace"]
         name, own = pod["spec"].get("nodeName"), settings.injection.namespaces.get(namespace)
         node = read_node(found, settings) if name and (found := api.find(f"{NODES}/{name}")) else None

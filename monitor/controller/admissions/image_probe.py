@@ -9,7 +9,7 @@ from gpugate.kube.suspensions import Suspension
 from monitor.controller.admissions.read_admission import CREATE_FAILURES
 
 LABELS = {"app.kubernetes.io/name": "gpugate", "app.kubernetes.io/component": "image-probe"}
-_RUNS = ["gpugate", "--version"]
+_VERSION_COMMAND = ["gpugate", "--version"]
 
 
 def probe_name(image: str) -> str:
@@ -17,7 +17,10 @@ def probe_name(image: str) -> str:
 
 
 def probe_pod(suspension: Suspension, images: Images, owner: Json) -> Json:
-    """It prefers a node where the pull failed, since other nodes may have the image already."""
+    """Returns the manifest of a probe.
+
+    It prefers a node where the pull failed, since other nodes may have the image already.
+    """
     on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [suspension.node]}]}
     preferred = [{"weight": 100, "preference": on_node}] if suspension.node else []
     small = {"cpu": "100m", "memory": "64Mi"}
@@ -26,7 +29,7 @@ def probe_pod(suspension: Suspension, images: Images, owner: Json) -> Json:
         "image": suspension.image,
         "imagePullPolicy": images.pull_policy,
         # No command of a custom image is known to work without GPUs, so only its pull is tried.
-        "command": _RUNS if suspension.image in (images.services, images.checks) else ["true"],
+        "command": _VERSION_COMMAND if suspension.image in (images.services, images.checks) else ["true"],
         "resources": {"limits": small, "requests": small | {"cpu": "1m"}},
         "securityContext": restricted() | {"runAsUser": IMAGE_USER},
     }
@@ -45,7 +48,8 @@ def probe_pod(suspension: Suspension, images: Images, owner: Json) -> Json:
 
 
 def has_worked(probe: Json) -> bool:
-    if probe["spec"]["containers"][0]["command"] == _RUNS:
+    """Says whether a probe has pulled its image and, if that is one of gpugate's, has run it."""
+    if probe["spec"]["containers"][0]["command"] == _VERSION_COMMAND:
         return bool(probe["status"].get("phase") == "Succeeded")
     return any(
         status.get("imageID") or status.get("state", {}).get("waiting", {}).get("reason") in CREATE_FAILURES

@@ -12,7 +12,7 @@ class Metrics:
         )
         self.start_failures = Counter(
             "gpugate_check_start_failures",
-            "Pods whose check could not start, for want of its `image` or of its `container`.",
+            "Pods whose check could not start, because of its `image` or of its `container`.",
             ["check", "cause"],
             registry=registry,
         )

@@ -74,6 +74,7 @@ class ProblemPods:
         return opted_in_since(namespace) if labelled and not exempt else None
 
     def _read_pod(self, pod: Json) -> ProblemPod | None:
+        """Returns what went wrong with a pod's admission, or None if nothing did."""
         metadata, phase = pod["metadata"], pod.get("status", {}).get("phase")
         opted_in = self._opted_in.get(metadata["namespace"])
         if opted_in is None or "deletionTimestamp" in metadata:

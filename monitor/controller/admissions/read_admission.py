@@ -45,6 +45,7 @@ class Stuck:
 
 
 def stuck_check(pod: Json, policy: Policy) -> Stuck | None:
+    """Returns the first of a pod's checks that cannot start, if there is one."""
     checks = check_containers(pod)
     for status in pod.get("status", {}).get("initContainerStatuses", ()):
         if (name := checks.get(status["name"])) is None:
@@ -52,21 +53,26 @@ def stuck_check(pod: Json, policy: Policy) -> Stuck | None:
         reason = status.get("state", {}).get("waiting", {}).get("reason")
         for_image = reason in _PULL_FAILURES or _could_not_run(status, built_in=name in BUILT_IN)
         if for_image or reason in CREATE_FAILURES:
-            known = [each for each in (policy.catalogue.get(name), policy.on_node.get(name)) if each]
+            known = [check for check in (policy.catalogue.get(name), policy.on_node.get(name)) if check]
             image = next(
-                each["image"] for each in pod["spec"]["initContainers"] if each["name"] == status["name"]
+                container["image"]
+                for container in pod["spec"]["initContainers"]
+                if container["name"] == status["name"]
             )
             return Stuck(
                 check=name if known else "other",
                 for_image=for_image,
-                image=image if any(each.image == image for each in known) else None,
+                image=image if any(check.image == image for check in known) else None,
                 node=pod["spec"].get("nodeName", ""),
             )
     return None
 
 
 def _could_not_run(status: Json, *, built_in: bool) -> bool:
-    """A built-in check writes a result before all else, so one that left none never got that far."""
+    """Says whether a check's container ended because its image cannot run.
+
+    A built-in check writes a result before all else, so one that left none never got that far.
+    """
     ended = last_termination(status) or {"exitCode": 0}
     code = ended["exitCode"]
     if not code or _SIGNALLED < code < _WRONG_ARCHITECTURE or ended.get("reason") == "OOMKilled":
@@ -78,11 +84,15 @@ def _could_not_run(status: Json, *, built_in: bool) -> bool:
 
 
 def is_unmarked(pod: Json) -> bool:
-    """The webhook leaves checks or reasons on every GPU pod that wants checks."""
+    """Says whether a pod shows no sign of the webhook.
+
+    The webhook leaves checks or reasons on every GPU pod that wants checks.
+    """
     return not (check_containers(pod) or SKIPPED_ANNOTATION in annotations_of(pod) or is_mirror(pod))
 
 
 def wants_checks(pod: Json, policy: Policy, claims: Mapping[str, Claim]) -> bool:
+    """Says whether the webhook would have added checks to this pod."""
     running = [*pod["spec"]["containers"], *sidecars(pod["spec"])]
     if not any(uses_gpu(container, policy.settings.resource_names, claims) for container in running):
         return False
@@ -93,7 +103,10 @@ def wants_checks(pod: Json, policy: Policy, claims: Mapping[str, Claim]) -> bool
 
 
 def opted_in_since(namespace: Json) -> float:
-    """When the label was set, as near as the API server records it. Older pods were not to be checked."""
+    """Returns when a namespace got its label, as far as the API server records that.
+
+    Older pods were not to be checked.
+    """
     times = [
         epoch(entry["time"])
         for entry in namespace["metadata"].get("managedFields", ())

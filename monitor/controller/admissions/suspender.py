@@ -24,12 +24,12 @@ from monitor.controller.reconciler import ControllerContext, Reconciler
 
 log = logging.getLogger(__name__)
 
-_LONGEST = 3600.0
-_SEVERAL = 2
-_BETWEEN_PROBES = 30.0
-_TICK = 1.0
+_MAX_SUSPENSION = 3600.0
+_MIN_FAILING_NODES = 2
+_PROBE_INTERVAL = 30.0
+_POLL_INTERVAL = 1.0
 # The failure of a pod that was evicted still counts, since its replacement may fail on another node.
-_REMEMBERED = 600.0
+_FAILURE_MEMORY = 600.0
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,14 @@ def to_suspend(
     ended: Iterable[Ended],
     settings: SuspensionSettings,
     now: float,
-    fleet: int = _SEVERAL,
+    fleet: int = _MIN_FAILING_NODES,
 ) -> list[Suspension]:
-    """`fleet` is the number of GPU nodes. One node's trouble turns off no checks on the others."""
-    suspended = {(each.namespace, each.image) for each in current}
-    earlier = {(each.suspension.namespace, each.suspension.image): each for each in ended}
+    """Returns the suspensions that these pull failures call for.
+
+    `fleet` is the number of GPU nodes. A failure on only one of several nodes suspends nothing.
+    """
+    suspended = {(suspension.namespace, suspension.image) for suspension in current}
+    earlier = {(end.suspension.namespace, end.suspension.image): end for end in ended}
     groups: dict[tuple[str, str], list[PullFailure]] = defaultdict(list)
     for failure in failures:
         key = failure.namespace, failure.image
@@ -71,20 +74,24 @@ def to_suspend(
             image=image,
             node=group[0].node,
             since=now,
-            not_before=now + _shortest(earlier.get((namespace, image)), settings, now),
+            not_before=now + _min_length(earlier.get((namespace, image)), settings, now),
         )
         for (namespace, image), group in groups.items()
-        if len({each.node for each in group}) >= min(_SEVERAL, fleet)
-        and (len(group) >= settings.pods or now - min(each.since for each in group) >= settings.after)
+        if len({failure.node for failure in group}) >= min(_MIN_FAILING_NODES, fleet)
+        and (len(group) >= settings.pods or now - min(failure.since for failure in group) >= settings.after)
     ]
 
 
-def _shortest(earlier: Ended | None, settings: SuspensionSettings, now: float) -> float:
-    """The probe cannot use a tenant's pull secret. If that is the fault, each resumption strands pods."""
-    if earlier is None or now - earlier.at > _LONGEST:
+def _min_length(earlier: Ended | None, settings: SuspensionSettings, now: float) -> float:
+    """Returns the minimum length of a suspension. It doubles when one soon follows another.
+
+    The probe cannot use a tenant's pull secret. If that secret is at fault, each resumption strands pods.
+    """
+    if earlier is None or now - earlier.at > _MAX_SUSPENSION:
         return settings.at_least
     return max(
-        settings.at_least, min(2 * (earlier.suspension.not_before - earlier.suspension.since), _LONGEST)
+        settings.at_least,
+        min(2 * (earlier.suspension.not_before - earlier.suspension.since), _MAX_SUSPENSION),
     )
 
 
@@ -123,18 +130,19 @@ class Suspender(Reconciler[None]):
     def _on_problem(self, key: str, old: ProblemPod | None, new: ProblemPod | None) -> None:
         if new and new.stuck and new.stuck.for_image and new.stuck.image:
             self._failures[key] = PullFailure(new.namespace, new.stuck.image, new.stuck.node, self._api.now())
-            self.enqueue_after(None, _TICK)
+            self.enqueue_after(None, _POLL_INTERVAL)
         elif (ended := self._failures.pop(key, None)) and old and self._waiting.has_evicted(old.uid):
             self._of_evicted.append((self._api.now(), ended))
 
     def reconcile(self, key: None) -> None:
+        """Brings the suspensions up to date, and comes back soon while any pull fails or is suspended."""
         now, failures = self._api.now(), list(self._failures.copy().values())
         if failures:
-            failures += [failure for at, failure in self._of_evicted.copy() if now < at + _REMEMBERED]
+            failures += [failure for at, failure in self._of_evicted.copy() if now < at + _FAILURE_MEMORY]
         suspensions = self._update(failures, now, self._fleet())
         self._metrics.suspended.set(len({suspension.namespace for suspension in suspensions}))
         if failures or suspensions:
-            self.enqueue_after(None, _TICK)
+            self.enqueue_after(None, _POLL_INTERVAL)
 
     def _update(self, failures: list[PullFailure], now: float, fleet: int) -> tuple[Suspension, ...]:
         """Begins and ends suspensions. Returns those that are now in force."""
@@ -145,26 +153,31 @@ class Suspender(Reconciler[None]):
             pod["metadata"]["name"]: pod for pod in self._api.items(self._pods, {"labelSelector": selector})
         }
         pulled = {name for name, pod in probes.items() if has_worked(pod)}
-        due = [each for each in before if each.not_before <= now]
-        over = [each for each in before if each.image not in self._images]
-        over += [each for each in due if probe_name(each.image) in pulled and each not in over]
+        due = [suspension for suspension in before if suspension.not_before <= now]
+        over = [suspension for suspension in before if suspension.image not in self._images]
+        over += [
+            suspension
+            for suspension in due
+            if probe_name(suspension.image) in pulled and suspension not in over
+        ]
         rules = self._settings.injection.suspension
         begun = to_suspend(failures, before, self._ended.values(), rules, now, fleet)
-        after = (*(each for each in before if each not in over), *begun)
+        after = (*(suspension for suspension in before if suspension not in over), *begun)
         if after != before:
             self._api.replace(self._path, stored | {"data": suspensions_data(after)})
-        for each in begun:
-            self._announce_start(each)
-        for each in over:
-            self._ended[each.namespace, each.image] = Ended(now, each)
-            self._announce_end(each)
-        self._tend_probes(probes, [each for each in due if each not in over], stored)
+        for suspension in begun:
+            self._announce_start(suspension)
+        for suspension in over:
+            self._ended[suspension.namespace, suspension.image] = Ended(now, suspension)
+            self._announce_end(suspension)
+        self._update_probes(probes, [suspension for suspension in due if suspension not in over], stored)
         return after
 
-    def _tend_probes(self, probes: dict[str, Json], waiting: list[Suspension], stored: Json) -> None:
-        wanted = {probe_name(each.image): each for each in waiting}
+    def _update_probes(self, probes: dict[str, Json], waiting: list[Suspension], stored: Json) -> None:
+        """Keeps one probe pod for each image that is due to be tried again, and deletes the others."""
+        wanted = {probe_name(suspension.image): suspension for suspension in waiting}
         for name, pod in probes.items():
-            tried = self._api.now() > epoch(pod["metadata"]["creationTimestamp"]) + _BETWEEN_PROBES
+            tried = self._api.now() > epoch(pod["metadata"]["creationTimestamp"]) + _PROBE_INTERVAL
             if name not in wanted or (pod["status"]["phase"] == "Failed" and tried):
                 self._api.delete(f"{self._pods}/{name}", {"gracePeriodSeconds": 0})
         owner = {
@@ -192,6 +205,6 @@ class Suspender(Reconciler[None]):
 
 
 def _reference(suspension: Suspension) -> Json:
-    """The Event is recorded in the namespace itself, where its users will see it."""
+    """Refers to the suspended namespace, so that the Event is recorded where its users will see it."""
     name = suspension.namespace
     return {"apiVersion": "v1", "kind": "Namespace", "name": name, "namespace": name}

@@ -28,6 +28,7 @@ class ByNode(Generic[T]):
         return tuple(self._items.get(node, {}).values())
 
     def update(self, key: str, old: T | None, new: T | None) -> None:
+        """Files an informer's change under the object's node, and reports each node that it concerns."""
         versions = [item for item in (old, new) if item]
         priority = Priority.BACKGROUND if all(map(self._is_routine, versions)) else Priority.URGENT
         for node in {item.node for item in versions}:

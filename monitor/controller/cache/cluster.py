@@ -45,13 +45,16 @@ _NO_BASELINES = Baselines()
 _DRA_POLL_INTERVAL = 0.02
 
 
-def _eager() -> Backoff:
-    """After an outage, a hold waits for the slowest of three watches. Few clients retry this often."""
+def _short_backoff() -> Backoff:
+    """Returns a short back-off for the three watches that a hold needs.
+
+    After an outage, a hold waits for the slowest of them. Few clients retry this often.
+    """
     return Backoff(0.1, 0.5)
 
 
-def _is_bystander(pod: Pod) -> bool:
-    """It matters only to a drain."""
+def _matters_only_to_a_drain(pod: Pod) -> bool:
+    """Says whether a pod matters only to a drain."""
     return not (pod.uses_gpus or pod.rdma or pod.step or pod.outcomes or pod.reads_probation)
 
 
@@ -86,21 +89,21 @@ class ClusterCache:
         self._may_repair = names.Mode.REPAIR in settings.modes
         self._waiting_pods: set[str] = set()
         self._heard: dict[str, float] = {}
-        self._pods_by_node: ByNode[Pod] = ByNode(self._pods_changed, _is_bystander)
+        self._pods_by_node: ByNode[Pod] = ByNode(self._pods_changed, _matters_only_to_a_drain)
         self._repairs: list[ByNode[RepairWork]] = []
         self.nodes = Informer(
             api,
             NODES,
             transform=partial(read.read_node, settings=settings),
             on_change=self._on_node,
-            backoff_once_synced=_eager(),
+            backoff_once_synced=_short_backoff(),
         )
         self.records = Informer(
             api,
             GPUNODES,
             transform=read.read_gpunode,
             on_change=self._on_record,
-            backoff_once_synced=_eager(),
+            backoff_once_synced=_short_backoff(),
         )
         self.pods = Informer(
             api,
@@ -108,7 +111,7 @@ class ClusterCache:
             transform=partial(self._read_pod, settings, namespace),
             salvage=salvage_pod,
             on_change=self._on_pod,
-            backoff_once_synced=_eager(),
+            backoff_once_synced=_short_backoff(),
         )
         self.namespaces = Informer(api, NAMESPACES, transform=read_drain_policy, on_change=self._wake_held)
         self._state = Informer(
@@ -173,7 +176,7 @@ class ClusterCache:
             listener()
 
     def wake_with_history(self) -> None:
-        """The nodes whose past has only now become known."""
+        """Wakes the nodes whose past has only now become known."""
         for name, record in self.records.snapshot().items():
             if self.histories.informer.get(name) or any(map(self.histories.has_trouble, record.gpus)):
                 self._changed(name, Priority.NORMAL)
@@ -195,6 +198,7 @@ class ClusterCache:
         threading.Thread(target=self._sync, args=[pods_wait_for], name="first lists", daemon=True).start()
 
     def _sync(self, pods_wait_for: threading.Event | None) -> None:
+        """Waits for each stage of the first lists, and then starts the next."""
         for informer in self._for_holds:
             informer.synced.wait()
         self.nodes_synced.set()
@@ -245,6 +249,7 @@ class ClusterCache:
         return {(i.resource, key): why for i in informers for key, why in i.unreadable.copy().items()}
 
     def silent_agents(self) -> int:
+        """Counts the nodes whose agent has sent no heartbeat for `controller.agentTimeout`."""
         deadline = self._api.now() - self._agent_timeout
         silent = (self.records.get(name) for name, heard in self._heard.copy().items() if heard < deadline)
         # Such a node may well be powered off, and a platform may keep it so for days.
@@ -255,7 +260,7 @@ class ClusterCache:
         return _has_gpus(self.nodes.get(name), self.records.get(name))
 
     def snapshot(self, name: str) -> NodeSnapshot | None:
-        """None for a node that is gone, or that has no GPUs."""
+        """Returns all that a decision knows of a node, or None if the node is gone or has no GPUs."""
         node, record, state = self.nodes.get(name), self.records.get(name), self.state
         if not _has_gpus(node, record):
             return None
@@ -268,7 +273,7 @@ class ClusterCache:
         return NodeSnapshot(
             node=replace(node, gpu_resource="") if by_dra else node,
             by_dra=by_dra,
-            taint_is_barred=self._stack_lacks_toleration(node),
+            taint_not_tolerated=self._stack_lacks_toleration(node),
             record=record,
             spec=spec,
             damage=damage,
@@ -320,6 +325,7 @@ class ClusterCache:
         self._changed(name, Priority.BACKGROUND if routine else Priority.URGENT)
 
     def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        """Indexes a pod by its node, or notes that it waits for one."""
         had_demand = self.has_demand
         if new and not new.node:
             self._waiting_pods.add(key)

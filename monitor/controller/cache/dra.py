@@ -40,6 +40,7 @@ class DraCache:
         return self.problem is not None or (self._discovered and listed)
 
     def _start_informers(self) -> None:
+        """Watches the slices and the claims, if the cluster serves DRA."""
         if (root := self._find_api()) is None:
             self._discovered = True
             return
@@ -59,6 +60,7 @@ class DraCache:
         self._discovered = True
 
     def _find_api(self) -> str | None:
+        """Returns the path of the DRA API, or None if there is none. It retries until it knows."""
         backoff = Backoff(0.1, 5)
         while True:
             try:
@@ -84,6 +86,7 @@ class DraCache:
         return [claim.gpus for claim in self._claims.snapshot().values()] if self._claims else []
 
     def on_slice(self, key: str, old: Slice | None, new: Slice | None) -> None:
+        """Counts each node's slices, and wakes a node that has gained or lost one."""
         before, after = (found[0] if found else "" for found in (old, new))
         if before == after:
             return

@@ -74,6 +74,7 @@ def _only(mapping: Json, keys: tuple[str, ...]) -> dict[str, str]:
 
 
 def read_node(node: Json, settings: Settings) -> Node:
+    """Returns what the controller keeps of a Node."""
     metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
     labels, taints = metadata.get("labels", {}), tuple(spec.get("taints", ()))
     conditions = _watched_conditions(status, settings)
@@ -130,7 +131,10 @@ def _watched_conditions(status: Json, settings: Settings) -> dict[str, NodeCondi
 
 
 def _type_of(labels: Json) -> str:
-    """GKE attaches any number of GPUs to one machine type, but the same number throughout a node pool."""
+    """Returns the name of the group of nodes that should have the same hardware.
+
+    GKE attaches any number of GPUs to one machine type, but the same number throughout a node pool.
+    """
     kind, pool = labels.get(_INSTANCE_TYPE, ""), labels.get(_GKE_POOL, "")
     return "" if kind in _NO_TYPE else sys.intern(f"{kind} {pool}".strip())
 
@@ -144,13 +148,14 @@ def _condition(condition: Json) -> NodeCondition:
 
 
 def read_gpunode(gpunode: Json) -> GpuNode:
+    """Returns what the controller keeps of a GpuNode, which includes the agent's report."""
     metadata, annotations, spec = gpunode["metadata"], annotations_of(gpunode), gpunode.get("spec", {})
     report, owners = read_report(gpunode), metadata.get("ownerReferences", ())
     state = spec.get("state", names.State.HEALTHY)
     return GpuNode(
         uid=metadata["uid"],
         version=metadata["resourceVersion"],
-        node_uid=next((each["uid"] for each in owners if each["kind"] == "Node"), ""),
+        node_uid=next((owner["uid"] for owner in owners if owner["kind"] == "Node"), ""),
         spec_json=json.dumps(spec, separators=(",", ":")),
         state=names.State(state)
         if state in _STATES and spec.get("v", 1) in _VERSIONS
@@ -162,7 +167,7 @@ def read_gpunode(gpunode: Json) -> GpuNode:
         has_window=bool(spec.get("maintenance")),
         has_pending_tests=bool(spec.get("pendingTests")),
         awaits_verdict=_awaits_verdict(spec),
-        partly_blind=any(watch.needs_attention for watch in report.watches),
+        has_unavailable_watch=any(watch.needs_attention for watch in report.watches),
         heartbeat=report.heartbeat,
         agent_release=sys.intern(printable(report.release, 32)),
         boot_id=report.boot_id,
@@ -172,7 +177,7 @@ def read_gpunode(gpunode: Json) -> GpuNode:
         serials="\t".join(printable(gpu.serial, 64) for gpu in report.gpus),
         inventory=read_inventory(report.gpus),
         adapter_models=_adapter_models(report),
-        findings=tuple(each for each in report.findings if each.verdict is Verdict.UNHEALTHY),
+        findings=tuple(finding for finding in report.findings if finding.verdict is Verdict.UNHEALTHY),
         runner=_read_runner(gpunode.get("status", {}).get("runner")),
         shape=_one_copy(report.shape) if report.shape.gpus else None,
         uneven=report.uneven,
@@ -200,7 +205,7 @@ def _adapter_models(report: Report) -> str:
 
 
 def _read_runner(report: object) -> RunnerReport | None:
-    """Without it, a failure is still reported by its pod."""
+    """Returns the runner's report, or None if it cannot be read. A pod then still reports its failure."""
     try:
         read = RunnerReport.model_validate(report) if report else None
     except ValidationError:
@@ -210,7 +215,7 @@ def _read_runner(report: object) -> RunnerReport | None:
 
 
 def _one_copy(record: R) -> R:
-    """Nearly every node's is the same."""
+    """Returns an equal record that other nodes already use, which saves memory in a large fleet."""
     return cast(R, _first_of(record))
 
 
@@ -220,6 +225,7 @@ def _first_of(record: Record) -> Record:
 
 
 def read_report(gpunode: Json) -> Report:
+    """Returns the agent's report from a GpuNode, or an empty one if it cannot be read."""
     try:
         return Report.model_validate(gpunode.get("status", {}))
     except ValidationError as error:  # the conditions alone still hold a faulty node
@@ -234,9 +240,10 @@ def read_spec(spec_json: str) -> tuple[GpuNodeSpec, Damage | None]:
 
 
 def read_repair(obj: Json, collection: str, *, job: bool) -> RepairWork:
+    """Returns what the controller keeps of a repair's Job or remediation resource."""
     metadata = obj["metadata"]
     conditions = obj.get("status", {}).get("conditions", ()) if job else ()
-    met = {each["type"] for each in conditions if each["status"] == "True"}
+    met = {condition["type"] for condition in conditions if condition["status"] == "True"}
     is_running = job and bool(obj.get("status", {}).get("ready"))
     return RepairWork(
         path=f"{collection}/{metadata['name']}",

@@ -56,6 +56,7 @@ class Maintenance:
         return {node: self._for_node(node, common) for node in nodes if node not in skipped}
 
     def _for_node(self, node: str, common: NodeMaintenance) -> NodeMaintenance:
+        """Returns what the GpuMaintenance asks of one node, with that node's turn and progress."""
         progress, turn = self.status.nodes.get(node), self.turns.get(node)
         if turn is None:
             is_current = (
@@ -65,7 +66,7 @@ class Maintenance:
             )
             return replace(common, node=node, progress=progress if is_current else None)
         if turn.ended and not (progress and progress.phase is MaintenancePhase.DONE):
-            # The node's place has gone to another, so a late write of an older phase must not hold it again.
+            # The node's slot has gone to another, so a late write of an older phase must not hold it again.
             progress = NodeProgress(phase=MaintenancePhase.DONE, observed_uid=self.uid)
         return replace(common, node=node, start=None, end=None, turn=_seconds(turn.began), progress=progress)
 
@@ -78,14 +79,10 @@ def read_maintenance(obj: Json) -> dict[str, NodeMaintenance] | None:
 def salvage_maintenance(obj: Json) -> dict[str, NodeMaintenance]:
     """Takes a GpuMaintenance that cannot be read for a manual hold, as someone may be at work.
 
-    Of a roll, it holds only the nodes that have their turn.
+    Of a rolling maintenance, it holds only the nodes that have their turn.
     """
-    name, uid, spec, status = (
-        obj["metadata"]["name"],
-        obj["metadata"]["uid"],
-        obj["spec"],
-        obj.get("status", {}),
-    )
+    name, uid = obj["metadata"]["name"], obj["metadata"]["uid"]
+    spec, status = obj["spec"], obj.get("status", {})
     if "maxUnavailable" in spec:
         nodes = [
             node for node, turn in status.get("roll", {}).get("turns", {}).items() if "ended" not in turn

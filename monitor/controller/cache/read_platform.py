@@ -21,7 +21,7 @@ class Platform(NamedTuple):
     scaling_down: bool = False  # the Cluster Autoscaler is ending its machine
     silent_since: float | None = None  # when Kubernetes found that the kubelet no longer answers
     request: RepairRequest | None = None
-    mark_stands: bool = False  # that request's mark is still on the Node
+    has_mark: bool = False  # that request's mark is still on the Node
     status: str = ""  # what the platform says of that request
 
     @property
@@ -33,6 +33,7 @@ ORDINARY = Platform()
 
 
 def read_platform(node: Json, settings: Settings) -> Platform:
+    """Returns what a Node shows of its machine, and of a repair that gpugate has requested."""
     metadata, ready = node["metadata"], _condition(node, "Ready")
     platform = Platform(
         finalizers=tuple(metadata.get("finalizers", ())),
@@ -47,7 +48,7 @@ def read_platform(node: Json, settings: Settings) -> Platform:
         mark = settings.mark_with_key(request.kind, request.key)
         platform = platform._replace(
             request=request,
-            mark_stands=mark_value(node, request.kind, request.key) == request.value,
+            has_mark=mark_value(node, request.kind, request.key) == request.value,
             status=printable(mark_value(node, "label", mark.status_label), 63) if mark else "",
         )
     return ORDINARY if platform == ORDINARY else platform

@@ -28,7 +28,7 @@ _LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io/name"
 _NETWORKS = {"k8s.v1.cni.cncf.io/networks", "networking.gke.io/interfaces"}
 _ENDED = ("Succeeded", "Failed")
 # A user can write any figure into a result. Beyond these it is no measurement, and would spoil a histogram.
-_LONGEST_CHECK, _FASTEST_BUS = 86400.0, 100_000.0
+_MAX_CHECK_SECONDS, _MAX_BUS_BANDWIDTH = 86400.0, 100_000.0
 _MAX_TESTS = 48
 
 
@@ -37,9 +37,10 @@ def read_drain_policy(obj: Json) -> DrainPolicy | None:
 
 
 def read_owner(obj: Json) -> Owner | None:
-    for each in obj["metadata"].get("ownerReferences", ()):
-        if each.get("controller"):
-            return Owner(*(sys.intern(each[key]) for key in ("apiVersion", "kind", "name", "uid")))
+    """Returns the owner that controls an object, if it has one."""
+    for owner in obj["metadata"].get("ownerReferences", ()):
+        if owner.get("controller"):
+            return Owner(*(sys.intern(owner[key]) for key in ("apiVersion", "kind", "name", "uid")))
     return None
 
 
@@ -136,7 +137,10 @@ def read_pod(pod: Json, settings: Settings, own_namespace: str) -> Pod | None:
 
 
 def waits_without_preempting(pod: Json, settings: Settings, own_namespace: str) -> bool:
-    """Other schedulers, such as Volcano, preempt only their own pods."""
+    """Says whether a GPU pod waits for a node and would not preempt an idle test.
+
+    Other schedulers than the default one, such as Volcano, preempt only their own pods.
+    """
     spec = pod["spec"]
     gentle = spec.get("preemptionPolicy") == "Never" or spec.get("schedulerName") != "default-scheduler"
     return (
@@ -148,7 +152,10 @@ def waits_without_preempting(pod: Json, settings: Settings, own_namespace: str) 
 
 
 def salvage_pod(pod: Json) -> Pod | None:
-    """For a pod that cannot be read whole. It counts as running on GPUs, so that a drain waits for it."""
+    """Reads the little that is needed of a pod that cannot be read whole.
+
+    The pod counts as running on GPUs, so that a drain waits for it.
+    """
     metadata, node = pod["metadata"], pod["spec"].get("nodeName")
     if not node or pod.get("status", {}).get("phase") in _ENDED:
         return None
@@ -174,6 +181,7 @@ def salvage_pod(pod: Json) -> Pod | None:
 
 
 def read_or_salvage_pod(pod: Json, settings: Settings, own_namespace: str) -> Pod | None:
+    """Reads a pod whole, or else as much of it as a drain needs."""
     try:
         return read_pod(pod, settings, own_namespace)
     except Exception:
@@ -181,14 +189,16 @@ def read_or_salvage_pod(pod: Json, settings: Settings, own_namespace: str) -> Po
 
 
 def _reaches_devices(pod: Json) -> bool:
-    """Whether it could use an RDMA adapter without asking a device plugin for one."""
+    """Says whether a pod could use an RDMA adapter without asking a device plugin for one."""
     spec = pod["spec"]
-    paths = (each["hostPath"]["path"].rstrip("/") for each in spec.get("volumes", ()) if "hostPath" in each)
+    paths = (
+        volume["hostPath"]["path"].rstrip("/") for volume in spec.get("volumes", ()) if "hostPath" in volume
+    )
     return bool(
         spec.get("hostNetwork")
         or spec.get("resourceClaims")
         or any(path in ("", "/dev") or path.startswith("/dev/infiniband") for path in paths)
-        or any(each.get("securityContext", {}).get("privileged") for each in spec["containers"])
+        or any(container.get("securityContext", {}).get("privileged") for container in spec["containers"])
         or not _NETWORKS.isdisjoint(annotations_of(pod))
     )
 
@@ -197,16 +207,19 @@ def _reads_probation(spec: Json) -> bool:
     affinity = spec.get("affinity", {}).get("nodeAffinity", {})
     terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", ())
     return any(
-        each["key"] == names.PROBATION_LABEL for term in terms for each in term.get("matchExpressions", ())
+        rule["key"] == names.PROBATION_LABEL for term in terms for rule in term.get("matchExpressions", ())
     )
 
 
 def _would_return(pod: Json) -> bool:
-    """A node that the scheduler chose belongs to no field manager."""
+    """Says whether a pod names its node or tolerates the taint, so that its replacement would too.
+
+    A `nodeName` that the scheduler has set belongs to no field manager.
+    """
     written = (
-        each.get("fieldsV1", {}).get("f:spec", ()) for each in pod["metadata"].get("managedFields", ())
+        entry.get("fieldsV1", {}).get("f:spec", ()) for entry in pod["metadata"].get("managedFields", ())
     )
-    tolerated = (each.get("key") for each in pod["spec"].get("tolerations", ()))
+    tolerated = (toleration.get("key") for toleration in pod["spec"].get("tolerations", ()))
     return names.UNHEALTHY_TAINT in tolerated or any("f:nodeName" in fields for fields in written)
 
 
@@ -215,42 +228,45 @@ def is_unstarted(pod: Json, settings: Settings) -> bool:
     spec, status, checks = pod["spec"], pod.get("status", {}), check_containers(pod)
     if status.get("phase") != "Pending":
         return False
-    work = {each["name"] for each in spec["containers"]} | {
-        each["name"]
-        for each in spec.get("initContainers", ())
-        if each["name"] not in checks
-        and (each.get("resources", {}).get("claims") or uses_gpu(each, settings.resource_names, {}))
+    work = {container["name"] for container in spec["containers"]} | {
+        container["name"]
+        for container in spec.get("initContainers", ())
+        if container["name"] not in checks
+        and (container.get("resources", {}).get("claims") or uses_gpu(container, settings.resource_names, {}))
     }
     statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     return not any(
-        each["name"] in work and (each.get("containerID") or each.get("lastState")) for each in statuses
+        status["name"] in work and (status.get("containerID") or status.get("lastState"))
+        for status in statuses
     )
 
 
 def _outcomes(pod: Json, *, own: bool) -> tuple[Outcome, ...]:
+    """Returns how each of a pod's checks last ended. An `own` pod is one of gpugate's test pods."""
     spec, status = pod["spec"], pod.get("status", {})
     containers, statuses = spec.get("initContainers", []), status.get("initContainerStatuses", [])
     if own:  # its last check is its main container
         containers, statuses = containers + spec["containers"], statuses + status.get("containerStatuses", [])
-    checks = {each["name"]: check for each in containers if (check := check_of(each))}
+    checks = {container["name"]: check for container in containers if (check := check_of(container))}
     outcomes = []
-    for each in statuses:
-        if (ended := last_termination(each)) and each["name"] in checks:
-            outcomes.append(_outcome(sys.intern(printable(checks[each["name"]], 63)), ended, own=own))
+    for status in statuses:
+        if (ended := last_termination(status)) and status["name"] in checks:
+            outcomes.append(_outcome(sys.intern(printable(checks[status["name"]], 63)), ended, own=own))
     return tuple(outcomes)
 
 
 def _outcome(check: str, ended: Json, *, own: bool) -> Outcome:
+    """Returns the outcome of one check, from the state in which its container ended."""
     code, finished = ended["exitCode"], epoch(ended.get("finishedAt"))
     verdict, result = read_termination(check, ended)
     seconds = result.seconds if result else max(0, finished - (epoch(ended.get("startedAt")) or finished))
-    busbw = result.busbw if result and (result.busbw or 0) <= _FASTEST_BUS else None
+    busbw = result.busbw if result and (result.busbw or 0) <= _MAX_BUS_BANDWIDTH else None
     unanswered = result is not None and result.code == RUNNER_UNAVAILABLE
     not_run = result is not None and bool(result.not_run) and verdict is Verdict.INCONCLUSIVE
     kept = result if own or not (verdict is Verdict.HEALTHY or not_run) else None
     # A user's pod creates no baseline, so what the runner has passed for it is of no use here.
     passed = tuple(test for test in result.tests_passed() if test.in_pod) if result else ()
-    seconds = min(seconds, _LONGEST_CHECK)
+    seconds = min(seconds, _MAX_CHECK_SECONDS)
     return Outcome(
         check,
         finished,
@@ -272,7 +288,10 @@ def _one_copy(tests: tuple[Test, ...]) -> tuple[Test, ...]:
 
 
 def ignores_eviction(job: Json) -> bool:
-    """The first rule that matches counts, and an evicted pod's exit codes could match any."""
+    """Says whether a Job spends no retry on a pod that is evicted.
+
+    The first rule that matches counts, and an evicted pod's exit codes could match any.
+    """
     for rule in job["spec"].get("podFailurePolicy", {}).get("rules", ()):
         if rule["action"] != "Ignore":
             return False

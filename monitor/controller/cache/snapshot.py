@@ -119,13 +119,14 @@ class GpuNode:
     created: float = 0
     deleting: bool = False  # a finalizer keeps it
     pause: OperatorAction | None = None
-    legacy_requests: LegacyRequests | None = (
-        None  # what an earlier release stored, until it has been migrated
-    )
+    # What an earlier release stored, until it has been migrated.
+    legacy_requests: LegacyRequests | None = None
     has_window: bool = False
     has_pending_tests: bool = False
     awaits_verdict: bool = False  # a check has failed on it, and nothing has yet shown whose fault that is
-    partly_blind: bool = False  # one of the agent's watches cannot see, or cannot judge what it sees
+    has_unavailable_watch: bool = (
+        False  # one of the agent's watches is unavailable, or cannot judge what it reads
+    )
     heartbeat: float = 0
     agent_release: str = ""
     boot_id: str = ""
@@ -150,11 +151,14 @@ class GpuNode:
     unstable_link: UnstableLink | None = None
 
     def is_silent(self, timeout: float, now: float) -> bool:
-        """For people. The controller goes by `NodeSnapshot.heard`, which needs no two clocks to agree."""
+        """Says whether the agent's heartbeat is too old. This is for the commands.
+
+        The controller goes by `NodeSnapshot.heard`, which needs no two clocks to agree.
+        """
         return now - self.heartbeat > timeout
 
     def belongs_to(self, node: Node) -> bool:
-        """A record that an earlier Node of the same name left behind says nothing about this one."""
+        """Says whether this record is the Node's own, and not that of an earlier Node of the same name."""
         return self.node_uid in ("", node.uid)
 
 
@@ -218,10 +222,10 @@ class Pod:
     drain_policy: DrainPolicy | None = None
     slurmd: slinky.Slurmd | None = None
     outcomes: tuple[Outcome, ...] = ()
-    step: str = ""  # set on gpugate's own pods
+    step: str = ""  # set on gpugate's test pods
 
     def __hash__(self) -> int:
-        """Steps that name a pod are kept in sets, and a check's result can hold what has no hash."""
+        """Hashes only the uid. Steps that name a pod are kept in sets, and a check's result has no hash."""
         return hash(self.uid)
 
     @property
@@ -230,11 +234,11 @@ class Pod:
 
     @property
     def failure(self) -> Outcome | None:
-        return next((each for each in self.outcomes if each.verdict is Verdict.UNHEALTHY), None)
+        return next((outcome for outcome in self.outcomes if outcome.verdict is Verdict.UNHEALTHY), None)
 
     def passed_since(self, time: float) -> bool:
-        tested = any(each.verdict is Verdict.HEALTHY for each in self.outcomes) and not self.unstarted
-        return tested and all(each.passed for each in self.outcomes) and self.created >= time
+        tested = any(outcome.verdict is Verdict.HEALTHY for outcome in self.outcomes) and not self.unstarted
+        return tested and all(outcome.passed for outcome in self.outcomes) and self.created >= time
 
     @property
     def has_running_work(self) -> bool:
@@ -278,7 +282,8 @@ class NodeMaintenance:
     drain: bool = False
     progress: NodeProgress | None = None  # from its status, unless that is about other times
     rolling: bool = False
-    turn: float | None = None  # when its turn in the roll began. It then has no `start` and no `end`
+    # When its turn in a rolling maintenance began. It then has no `start` and no `end`.
+    turn: float | None = None
 
     @property
     def awaits_turn(self) -> bool:
@@ -336,7 +341,7 @@ class Departure(NamedTuple):
     key: str  # the same for one Node or incident, and never the name of a node
     pool: str = ""
     drained_at: float | None = None
-    onsets: tuple[Onset, ...] = ()  # of its failures that do not pass by themselves
+    onsets: tuple[Onset, ...] = ()  # of its failures that are permanent
 
 
 @dataclass(frozen=True, slots=True)
@@ -357,7 +362,9 @@ class NodeSnapshot:
     resumed: Mapping[str, OperatorAction] = field(default_factory=dict)  # by `fault_key`
     heard: float = 0  # when the agent's heartbeat last changed, by the controller's clock
     orphan: GpuNode | None = None  # left behind by an earlier Node of this name
-    taint_is_barred: bool = False  # a DaemonSet that its GPUs or adapters need does not tolerate the taint
+    taint_not_tolerated: bool = (
+        False  # a DaemonSet that its GPUs or adapters need does not tolerate the taint
+    )
     by_dra: bool = False  # it offers its GPUs only through DRA
     pods_known: bool = True  # after a cold start, `pods` and `check_pods` are incomplete for a while
     past: tuple[Span, ...] | None = None  # its own and its GPUs' recent incidents, once they are known

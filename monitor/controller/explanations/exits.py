@@ -87,6 +87,7 @@ class ExitReviews(Reconciler[WaveKey]):
         )
 
     def _read_program(self, pod: Json) -> Program | None:
+        """Keeps a pod that has an exit to review, or that is a running member of a gang."""
         known, ended = self._cache.pods.get(key_of(pod)), error_exit(pod)  # that store is filled first
         # A program that exits with 0 because its pod was deleted has not finished its work.
         if pod.get("status", {}).get("phase") == "Succeeded" and "deletionTimestamp" not in pod["metadata"]:
@@ -106,6 +107,7 @@ class ExitReviews(Reconciler[WaveKey]):
         return not is_reviewed and self._api.now() < ended.at + REVIEWED_WITHIN
 
     def _on_program(self, key: str, old: Program | None, new: Program | None) -> None:
+        """Tracks the members of each gang, and queues each new exit for its review."""
         with self._lock:
             if old and old.pod.gang:
                 stays = new is not None and new.pod.uid == old.pod.uid
@@ -137,11 +139,15 @@ class ExitReviews(Reconciler[WaveKey]):
         return key
 
     def _has_gpus(self, pod: Pod) -> bool:
-        """A claim may be for any kind of device. A node that is gone may have had GPUs."""
+        """Says whether a pod has GPUs, as far as that can be told.
+
+        A claim may be for any kind of device. A node that is gone may have had GPUs.
+        """
         may_have_gpus = self._cache.has_gpus(pod.node) or self._cache.nodes.get(pod.node) is None
         return bool(pod.gpus) or (pod.uses_gpus and may_have_gpus)
 
     def reconcile(self, key: WaveKey) -> None:
+        """Reviews the exits of one wave, as soon as all of its nodes have had time to report a fault."""
         if (wave := self._waves.get(key)) is None:
             return
         is_complete = self._api.now() >= wave.seen + _WAVE_SECONDS
@@ -170,7 +176,11 @@ class ExitReviews(Reconciler[WaveKey]):
         waited, exit_time = self._api.now() - wave.seen, min(ended.at for _, ended in wave.exits.values())
         is_overdue = waited > FAULT_LAG + 1.5 * self._settings.agent.heartbeat
         if self._cache.nodes.problem or self._cache.records.problem:
-            return dict.fromkeys(wave.nodes, "gpugate's controller could not see it") if is_overdue else None
+            return (
+                dict.fromkeys(wave.nodes, "gpugate's controller could not read its state")
+                if is_overdue
+                else None
+            )
         doubts, silent = {}, []
         for name, started in wave.nodes.items():
             window = Window(max(min(started, exit_time), exit_time - LONGEST_HANG), exit_time)
@@ -229,6 +239,7 @@ def _read_launcher(pod: Json) -> Pod:
 
 
 def _review(pod: Pod, ended: Exit, doubts: dict[str, str], nodes: Mapping[str, float]) -> ExitReview:
+    """Returns the review of one exit. `doubts` says, by node, why a fault cannot be ruled out there."""
     if doubts:
         node = pod.node if pod.node in doubts else min(doubts)
         where = f"node {node}" if node == pod.node else f"node {node}, where another member ran"

@@ -1,6 +1,7 @@
 """Remembers since when each of a node's conditions has shown no fault.
 
-A condition has only the time of its last change. That may be the end of a fault or of a blind spot.
+A condition has only the time of its last change. That may be the end of a fault, or of a time in which the
+condition was Unknown.
 """
 
 import math
@@ -16,6 +17,7 @@ class FaultFree:
         self._since: dict[str, dict[str, float]] = {}  # by node and condition; infinity during a fault
 
     def note(self, name: str, node: Node | None, now: float) -> None:
+        """Updates the times of one node from its conditions. None forgets the node."""
         if node is None:
             self._since.pop(name, None)
             return

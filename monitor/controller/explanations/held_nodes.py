@@ -1,4 +1,4 @@
-"""Whether a pod that has no node would fit on a node that gpugate holds. These functions are pure."""
+"""Works out whether a Pending pod would fit on a node that gpugate holds. These functions are pure."""
 
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -34,23 +34,21 @@ class Requirements(NamedTuple):
 def read_held_node(node: Json) -> HeldNode | None:
     """Returns None for a node that gpugate keeps no pod off."""
     metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
-    labels, owned = (
-        metadata.get("labels", {}),
-        metadata.get("annotations", {}).get(names.OWNED_ANNOTATION, ""),
-    )
+    labels = metadata.get("labels", {})
+    owned = metadata.get("annotations", {}).get(names.OWNED_ANNOTATION, "")
     own_keys = {*_HOLDS, names.CORDON_TAINT} if names.CORDON in owned.split(",") else set(_HOLDS)
     taints = [taint for taint in spec.get("taints", ()) if taint["effect"] != "PreferNoSchedule"]
     holds = tuple(taint for taint in taints if taint["key"] in own_keys)
     if not holds and names.HELD_LABEL not in labels:
         return None
     # A held node may be rebooting, and its device plugin may have withdrawn the faulty GPU.
-    passing = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+    transient = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
     devices = {name: amount for name, amount in status.get("capacity", {}).items() if "/" in name}
     return HeldNode(
         metadata["name"],
         labels,
         holds,
-        tuple(taint for taint in taints if taint["key"] not in (*own_keys, *passing)),
+        tuple(taint for taint in taints if taint["key"] not in (*own_keys, *transient)),
         {name: parse_quantity(amount) for name, amount in (status.get("allocatable", {}) | devices).items()},
     )
 
@@ -68,7 +66,9 @@ def free_room(node: HeldNode, pods: Iterable[Pod]) -> Amounts:
     """Subtracts the GPUs and adapters that pods have. The cache does not keep their CPU and memory."""
     room = dict(node.room)
     for pod in pods:
-        for name, count in () if pod.finished or pod.step else (*pod.gpus, *pod.rdma):
+        if pod.finished or pod.step:
+            continue
+        for name, count in (*pod.gpus, *pod.rdma):
             room[name] = room.get(name, Decimal(0)) - count
     return room
 

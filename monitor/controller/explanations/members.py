@@ -42,6 +42,7 @@ class Members:
         self._newest[pod.gang, pod.rank] = max(pod.created, self._newest.get((pod.gang, pod.rank), 0))
 
     def remove(self, member: Program, *, is_missed: bool) -> None:
+        """Takes a member out of its gang. One that `is_missed` is remembered until it is replaced."""
         pod = member.pod
         del self._present[pod.gang][pod.uid]
         if not self._present[pod.gang]:

@@ -58,6 +58,7 @@ class WaitingForHeldNodes(Reconciler[str]):
             self.enqueue_after(_KEY, _INTERVAL)
 
     def _read_pod(self, pod: Json) -> _Waiting | None:
+        """Keeps a pod that has no node, if a hold may be the cause or the pod has the mark."""
         metadata, spec = pod["metadata"], pod["spec"]
         if (
             spec.get("nodeName")
@@ -77,6 +78,7 @@ class WaitingForHeldNodes(Reconciler[str]):
         )
 
     def reconcile(self, key: str) -> None:
+        """Corrects the marks of a limited number of pods, and comes back for the rest."""
         pods = self._pods.snapshot().values()
         fits = self._fit({pod.requirements for pod in pods})
         # A false mark is worse than a missing one, so marks are taken back first.
@@ -104,6 +106,7 @@ class WaitingForHeldNodes(Reconciler[str]):
 
 
 def _fits(encoded: str, nodes: list[tuple[HeldNode, Amounts]]) -> bool:
+    """Says whether only a hold keeps a pod with these requirements off one of the nodes."""
     if not (encoded and nodes):
         return False
     requirements = held_nodes.Requirements(*json.loads(encoded, parse_float=Decimal))

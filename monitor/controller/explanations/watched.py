@@ -1,4 +1,4 @@
-"""Whether a node's GPUs were watched, and healthy, when a program exited. These functions are pure."""
+"""Works out whether a node's GPUs were watched and healthy when a program exited. There is no I/O here."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from monitor.controller.cache.snapshot import GpuNode, Node, NodeCondition, Node
 from monitor.controller.node.causes.fault import raised_conditions
 
 SILENT = "gpugate's agent there was silent"
-_BLIND = "gpugate's agent there could not watch everything"
+_PARTLY_WATCHED = "gpugate's agent there could not watch everything"
 # With these, DCGM has said nothing. NVML and the kernel log are enough for a verdict.
 _DCGM_IS_ABSENT = (names.NOTHING_TO_WATCH, names.DCGM_WARMING_UP, "DcgmUnreachable")
 
@@ -84,17 +84,18 @@ def may_show_fault(name: str, condition: NodeCondition) -> bool:
 
 
 def _doubt_of(node: Node, name: str, window: Window, fault_free_since: float) -> str:
+    """Says why one condition does not show that the node was healthy throughout a window."""
     condition, had_no_fault = node.conditions.get(name), fault_free_since <= window.start
     if condition is None:
         return f"gpugate's agent there has not reported {name}"
     if name == names.Condition.DCGM and had_no_fault and not may_show_fault(name, condition):
         return ""
     if condition.status != "False" and condition.reason != names.NOTHING_TO_WATCH:
-        return SILENT if condition.reason == "AgentSilent" else f"{_BLIND} ({name} is Unknown)"
+        return SILENT if condition.reason == "AgentSilent" else f"{_PARTLY_WATCHED} ({name} is Unknown)"
     if condition.since <= window.start:
         return ""
     if had_no_fault:
-        return f"no fault was seen, but {_BLIND} for some of that time ({name} was Unknown)"
+        return f"no fault was seen, but {_PARTLY_WATCHED} for some of that time ({name} was Unknown)"
     return f"the node had a fault or was not watched for some of that time ({name} has changed)"
 
 

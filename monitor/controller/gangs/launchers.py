@@ -57,20 +57,27 @@ _RANKS = (
     "batch.kubernetes.io/job-completion-index",
     "volcano.sh/task-index",
 )
-_LONGEST_SIZE = len("10000")
+_MAX_SIZE_DIGITS = len("10000")
 
 
 def gang_of(pod: Json) -> tuple[tuple[str, ...], int]:
-    """Its gang, or an empty tuple; and the gang's size, or 0 where that is not stated."""
+    """Returns a pod's gang, or an empty tuple; and the gang's size, or 0 where that is not stated."""
     metadata, spec = pod["metadata"], pod["spec"]
     marks = annotations_of(pod) | metadata.get("labels", {})
     for field in ("schedulingGroup", "workloadRef"):
         marks |= {f"{field}.{key}": value for key, value in spec.get(field, {}).items()}
-    for each in LAUNCHERS:
-        if (name := marks.get(each.gang, "").strip()) and (not each.only_with or each.only_with in marks):
-            size = marks.get(each.size, "").strip()
-            gang = (metadata["namespace"], each.name, name[:253], *(marks.get(key, "") for key in each.parts))
-            return gang, int(size) if size.isdecimal() and len(size) <= _LONGEST_SIZE else 0
+    for launcher in LAUNCHERS:
+        if (name := marks.get(launcher.gang, "").strip()) and (
+            not launcher.only_with or launcher.only_with in marks
+        ):
+            size = marks.get(launcher.size, "").strip()
+            gang = (
+                metadata["namespace"],
+                launcher.name,
+                name[:253],
+                *(marks.get(key, "") for key in launcher.parts),
+            )
+            return gang, int(size) if size.isdecimal() and len(size) <= _MAX_SIZE_DIGITS else 0
     return (), 0
 
 
@@ -100,7 +107,7 @@ def needs_its_gang(pod: Json) -> bool:
 
 
 def rank_of(pod: Json) -> str:
-    """Its number in its gang, where its launcher gives one."""
+    """Returns a pod's number in its gang, where its launcher gives one."""
     marks = annotations_of(pod) | pod["metadata"].get("labels", {})
     rank = next((marks[key] for key in _RANKS if key in marks), "")
-    return rank if rank.isdecimal() and len(rank) <= _LONGEST_SIZE else ""
+    return rank if rank.isdecimal() and len(rank) <= _MAX_SIZE_DIGITS else ""

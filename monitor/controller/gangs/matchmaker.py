@@ -23,7 +23,7 @@ from monitor.controller.statuses import patch_pod_status
 
 log = logging.getLogger(__name__)
 
-_TICK = 0.25
+_POLL_INTERVAL = 0.25
 # Clear of the ports of launchers, of NodePorts and of ephemeral ports, for pods on the host's network.
 _PORTS = range(21000, 22000)
 _NO_GANG = f"the pod is in no gang that gpugate knows; see the annotation {names.GANG_ANNOTATION}"
@@ -96,6 +96,7 @@ class Matchmaker(Reconciler[Gang]):
         return self._gangs.copy()
 
     def _on_pod(self, key: str, old: GangPod | None, new: GangPod | None) -> None:
+        """Keeps each gang's list of members, and queues the gangs that have changed."""
         if old and new and (old.uid, old.gang, old.stage) == (new.uid, new.gang, new.stage):
             self._gangs[new.gang][new.uid].pod = new
         elif new:
@@ -109,6 +110,7 @@ class Matchmaker(Reconciler[Gang]):
             self.enqueue(pod.gang)
 
     def reconcile(self, key: Gang) -> None:
+        """Puts a gang's waiting members into groups, or looks again soon if more are expected."""
         members = list(self._gangs.get(key, {}).copy().values())
         waiting = {e.pod.uid: e for e in members if e.pod.stage is Stage.WAITING and not e.assigned}
         if not waiting:
@@ -125,7 +127,7 @@ class Matchmaker(Reconciler[Gang]):
                 _Message(pod, assignment.model_dump_json(exclude_none=True)), Priority.URGENT
             )
         if not assignments:
-            self.enqueue_after(key, _TICK)
+            self.enqueue_after(key, _POLL_INTERVAL)
 
     def _groups(self, members: list[GangPod], waiting: list[_Entry]) -> Iterator[tuple[GangPod, Assignment]]:
         """Yields the group of each member that waits, or nothing while more members are expected."""
@@ -180,6 +182,7 @@ class Matchmaker(Reconciler[Gang]):
 
 
 def _assign(group: Sequence[tuple[GangPod, Member]]) -> Iterator[tuple[GangPod, Assignment]]:
+    """Yields the assignment of each member of a group. All share one address, port and secret."""
     shared = {
         "members": [member for _, member in group],
         "address": group[0][0].address,

@@ -1,4 +1,4 @@
-"""Where each member of a gang stands, and when those that wait are put into groups."""
+"""Reads how far each member of a gang has come, and decides when the waiting ones are put into groups."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from gpugate.kube.pods import annotations_of, check_of, has_ended
 from monitor.controller.gangs.launchers import WAITS_FOR_A_MEMBER, gang_of
 
 # A launcher creates its pods, and a scheduler places them, within this time of each other.
-_TOGETHER = 4.0
+_MAX_ARRIVAL_GAP = 4.0
 
 
 class Stage(Enum):
@@ -54,17 +54,26 @@ def read_gang_pod(pod: Json) -> GangPod:
 
 
 def _stage(pod: Json) -> Stage:
-    """A pod counts as waiting once the check is its next container. The kubelet tells of its start later."""
+    """Returns how near a pod is to running `nccl-peers`.
+
+    A pod counts as waiting once the check is its next container. The kubelet reports its start only later.
+    """
     spec, status = pod["spec"], pod.get("status", {})
     containers = [*spec.get("initContainers", ()), *spec["containers"]]
-    at = next((at for at, each in enumerate(containers) if check_of(each) == names.NCCL_PEERS), None)
+    at = next(
+        (at for at, container in enumerate(containers) if check_of(container) == names.NCCL_PEERS), None
+    )
     if at is None or has_ended(pod) or names.PEERS_ANNOTATION in annotations_of(pod):
         return Stage.AWAY
     statuses = {
-        each["name"]: each
-        for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+        found["name"]: found
+        for found in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     }
-    before = [each["name"] for each in containers[:at] if not _is_past(each, statuses.get(each["name"], {}))]
+    before = [
+        container["name"]
+        for container in containers[:at]
+        if not _is_past(container, statuses.get(container["name"], {}))
+    ]
     failing = any(statuses.get(name, {}).get("lastState") for name in before)
     over = "terminated" in statuses.get(containers[at]["name"], {}).get("state", {})
     if over or failing or not WAITS_FOR_A_MEMBER.isdisjoint(before):
@@ -81,14 +90,17 @@ def _is_past(container: Json, status: Json) -> bool:
 
 
 def is_due(members: Sequence[GangPod], waited: float, wait: float, now: float) -> bool:
-    """Nobody waits for a member that does not exist, unless the gang states its size."""
-    size = max(each.size for each in members)
+    """Says whether the members that wait should be put into groups now.
+
+    Nobody waits for a member that does not exist, unless the gang states its size.
+    """
+    size = max(member.size for member in members)
     if waited >= wait:
         return True
-    if len(members) < size or any(each.stage is Stage.COMING for each in members):
+    if len(members) < size or any(member.stage is Stage.COMING for member in members):
         return False
-    unplaced = [each for each in members if each.stage is Stage.UNPLACED]
-    return now >= max(each.created for each in members) + _TOGETHER or (size > 0 and not unplaced)
+    unplaced = [member for member in members if member.stage is Stage.UNPLACED]
+    return now >= max(member.created for member in members) + _MAX_ARRIVAL_GAP or (size > 0 and not unplaced)
 
 
 def would_leave_one_alone(members: Sequence[GangPod]) -> bool:

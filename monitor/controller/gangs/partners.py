@@ -1,4 +1,4 @@
-"""The healthy nodes with which gpugate's own pod repeats `nccl-peers`, and the pods that it runs there."""
+"""The healthy nodes with which gpugate's test pod repeats `nccl-peers`, and the pods that it runs there."""
 
 from collections.abc import Iterable
 
@@ -16,38 +16,44 @@ from monitor.controller.node.diagnostics.plans import may_lend_gpus
 from monitor.controller.node.gpus import free_gpus, free_rdma
 
 # One would not do: only a pass with the second shows that the first is healthy.
-_PARTNERS = 2
+_MAX_PARTNERS = 2
 
 
 def choose_partners(
     suspect: NodeSnapshot, others: Iterable[NodeSnapshot], settings: Settings
 ) -> list[NodeSnapshot]:
-    """With partners on its own switch, a fault of the switch's uplinks is not laid on the node."""
+    """Returns the healthy nodes with which a suspect node repeats `nccl-peers`.
+
+    Nodes on the suspect's own switch come first, so that a fault of the switch's uplinks is not blamed on it.
+    """
     model = suspect.record.inventory.model if suspect.record else ""
     # The test would slow a job that uses the adapters. The claim's own job only waits for its last member.
-    waiting = {each.workload for each in (suspect.spec.incident.reports if suspect.spec.incident else ())}
+    waiting = {report.workload for report in (suspect.spec.incident.reports if suspect.spec.incident else ())}
     fit = [
-        each
-        for each in others
-        if each.node.name != suspect.node.name
-        and each.record
-        and each.record.inventory.model == model
-        and may_lend_gpus(each)
-        and not raised_conditions(each, settings)
-        and free_gpus(each, settings)
-        and free_rdma(each, settings)
-        and all(pod.finished or not pod.rdma or _is_idle(pod, waiting) for pod in each.pods)
+        view
+        for view in others
+        if view.node.name != suspect.node.name
+        and view.record
+        and view.record.inventory.model == model
+        and may_lend_gpus(view)
+        and not raised_conditions(view, settings)
+        and free_gpus(view, settings)
+        and free_rdma(view, settings)
+        and all(pod.finished or not pod.rdma or _is_idle(pod, waiting) for pod in view.pods)
     ]
-    fit.sort(key=lambda each: (each.node.switch != suspect.node.switch, -free_gpus(each, settings)))
-    return fit[:_PARTNERS]
+    fit.sort(key=lambda view: (view.node.switch != suspect.node.switch, -free_gpus(view, settings)))
+    return fit[:_MAX_PARTNERS]
 
 
 def _is_idle(pod: Pod, waiting: set[str]) -> bool:
-    return pod.workload in waiting and any(each.check == names.NCCL_PEERS for each in pod.outcomes)
+    return pod.workload in waiting and any(outcome.check == names.NCCL_PEERS for outcome in pod.outcomes)
 
 
 def partner_pod(of: GangPod, number: int, view: NodeSnapshot, settings: Settings, runtime_class: str) -> Json:
-    """Like an idle test, it gives way to any job. Its own result counts nowhere."""
+    """Returns the manifest of the pod on a partner node.
+
+    Like an idle test, it gives way to any job. Its own result counts nowhere.
+    """
     plan = RunPlan(
         purpose=Purpose.IDLE, level=Level.QUICK, checks=(names.NCCL_PEERS,), rdma=True, gang=of.step
     )

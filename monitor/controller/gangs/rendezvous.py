@@ -26,6 +26,7 @@ def shows_rendezvous(spec: Json) -> bool:
 
 
 def _meets_others(container: Json) -> bool:
+    """Says whether a container's command or variables name several nodes, or a remote address."""
     command = " ".join((*container.get("command", ()), *container.get("args", ())))
     if "--standalone" in command.split():
         return False

@@ -25,7 +25,8 @@ class PeerResults:
         self._sent: TTLCache[tuple[str, str], int] = TTLCache(_MAX_REMEMBERED, _WINDOW, context.api.now)
 
     def on_pod(self, old: Pod | None, new: Pod) -> None:
-        # The results of gpugate's own pods go into the node's record.
+        """Reports each new inconclusive result of `nccl-peers` in a user's pod."""
+        # The results of gpugate's test pods go into the node's record.
         if new.namespace == self._context.namespace or not self._context.leading():
             return
         earlier = old.outcomes if old and old.uid == new.uid else ()
@@ -46,6 +47,7 @@ class PeerResults:
             self._record_event(Event(pod, NOT_TESTED_EVENT, message, warning=not outcome.not_run))
 
     def _report_failed_path(self, pod: Pod, where: str, detail: str) -> None:
+        """Tells the pod's owner and the node's operators of a failed path that no node is blamed for."""
         if not self._may_send(pod.gang or pod.namespace, PATH_FAILED_EVENT, _MAX_PER_GANG):
             return
         finding = f"{names.NCCL_PEERS} found a failed or slow path, and cannot blame one node ({detail})."

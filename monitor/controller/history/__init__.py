@@ -1,1 +1,1 @@
-"""The fleet's memory: it is written from the GpuNodes, and notifications are sent from it."""
+"""Keeps a GpuHistory for each node, which outlasts the Node. Notifications are sent from these histories."""

@@ -11,7 +11,7 @@ from monitor.controller.paging.details import alert_for, fault_details, runbook_
 
 
 def cloud_event(settings: Settings, metadata: Json, history: History, entry: Entry) -> Json:
-    """`metadata` is the GpuHistory's."""
+    """Returns the CloudEvent for one entry of a history. `metadata` is the GpuHistory's."""
     node, episode = metadata["name"], _episode_of(history, entry)
     serials = {stay.uuid: stay.serial for stay in history.stays}
     faults = [fault for fault in (episode.faults if episode else ()) if fault.at <= entry.at]
@@ -38,7 +38,7 @@ def cloud_event(settings: Settings, metadata: Json, history: History, entry: Ent
 
 
 def _episode_of(history: History, entry: Entry) -> Episode | None:
-    """The entry that ends an incident is part of it."""
+    """Returns the incident that an entry belongs to. The entry that ends an incident is part of it."""
     around = (episode for episode in history.episodes if episode.opened <= entry.at <= _end_of(episode))
     return next(around, None)
 

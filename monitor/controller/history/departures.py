@@ -11,7 +11,7 @@ _HOUR = 3600.0
 def is_recent(episode: Episode, settings: Settings, now: float) -> bool:
     """Says whether a drain or a failure of the episode may count towards a budget or the circuit breaker."""
     start = now - max(_HOUR, settings.quarantine.correlation.share_window)
-    times = [episode.drained_at or 0, *(fault.at for fault in _lasting_faults(episode))]
+    times = [episode.drained_at or 0, *(fault.at for fault in _permanent_faults(episode))]
     return max(times) > start
 
 
@@ -29,15 +29,15 @@ def departure_of(node: str, episode: Episode, created: float | None) -> Departur
     return Departure(f"{node}/{episode.opened:.3f}", episode.pool, drained_at, onsets)
 
 
-def _lasting_faults(episode: Episode) -> list[PastFault]:
-    """Returns the faults that do not pass by themselves. An older release did not store which those are."""
+def _permanent_faults(episode: Episode) -> list[PastFault]:
+    """Returns the faults that are permanent. An older release did not store which those are."""
     return [fault for fault in episode.faults if fault.remedy not in (None, Remedy.WAIT)]
 
 
 def _onsets(episode: Episode) -> tuple[Onset, ...]:
     """Returns one onset for each signature, so that a fault on several GPUs counts as one node."""
     onsets = {}
-    for fault in _lasting_faults(episode):
+    for fault in _permanent_faults(episode):
         signature = f"{fault.condition}/{fault.code}"
         onsets[signature] = Onset(
             signature, fault.at, episode.pool, episode.model, episode.driver, fault.resume_order

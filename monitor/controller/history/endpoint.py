@@ -40,20 +40,22 @@ class Endpoint:
             self._outcomes.labels(self.receiver.name, outcome).inc()
 
     def _post(self, body: Json) -> bool:
+        """Posts a message, and says whether it was accepted. It raises an error if another try may help."""
         url, authorization = self._secret("url") or self.receiver.url, self._secret("authorization")
-        if not (url and self._leading()):
-            raise ApiError(
-                0, "this controller no longer leads" if url else "its Secret is missing, or has no url"
-            )
+        if not url:
+            raise ApiError(0, "its Secret is missing, or has no url")
+        if not self._leading():
+            raise ApiError(0, "this controller no longer leads")
         headers = {"Content-Type": _CONTENT_TYPES[self.receiver.format]}
-        headers |= {"Authorization": authorization} if authorization else {}
+        if authorization:
+            headers["Authorization"] = authorization
         answer = post(url, json.dumps(body), headers, timeout=_TIMEOUT)
         if answer.status >= 300 and answer.status not in _MALFORMED:
             raise ApiError(answer.status, f"it answered with HTTP {answer.status}", retry_after(answer))
         return answer.status < 300
 
     def _secret(self, key: str) -> str:
-        """It is read each time, so that a new value needs no restart."""
+        """Returns one key of the receiver's Secret. It is read each time, so a new value needs no restart."""
         with suppress(OSError):
             return (SECRETS / self.receiver.name / key).read_text().strip() if self.receiver.secret else ""
         return ""

@@ -1,4 +1,4 @@
-"""Turns a GpuNode's incidents into the episodes of its node's history."""
+"""Turns a GpuNode's incidents into episodes. An episode is what a node's history keeps of one incident."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from gpugate.api.result import same_gpu
 from gpugate.util.text import printable
 from monitor.controller.cache.snapshot import GpuNode
 
-_MOST_FAULTS, _MOST_PHASES = 8, 32
+_MAX_FAULTS, _MAX_PHASES = 8, 32
 _SERVICES = {State.DEFERRED: Service.NOT_HELD, State.MAINTENANCE: Service.MAINTENANCE}
 # A Node's label has the start of its hold in whole milliseconds.
 _LABEL_PRECISION = 0.002
@@ -57,6 +57,7 @@ def has_hold(episode: Episode, held_since: float | None) -> bool:
 
 
 def nature_of(incident: Incident) -> Nature:
+    """Returns what an incident is put down to in reports."""
     if incident.hardware_failures:
         return Nature.HARDWARE
     if any(cause.widespread for cause in incident.failures):
@@ -97,7 +98,7 @@ def _updated(
         if known.closed and not is_open and known.reopened == episode.reopened:
             # A fault can turn out to be widespread after the node has returned to service.
             return known.replace(nature=episode.nature)
-    return episode.replace(faults=_most_telling(episode.faults))
+    return episode.replace(faults=_most_informative(episode.faults))
 
 
 def _phases(known: Episode, spec: GpuNodeSpec, incident: Incident, closed: float | None) -> tuple[Phase, ...]:
@@ -112,7 +113,7 @@ def _phases(known: Episode, spec: GpuNodeSpec, incident: Incident, closed: float
     for at, service in sorted(services.items()):
         if not phases or phases[-1].service is not service:
             phases.append(Phase(at=at, service=service))
-    del phases[_MOST_PHASES - 1 : -1]
+    del phases[_MAX_PHASES - 1 : -1]
     return tuple(phases)
 
 
@@ -165,6 +166,7 @@ def _full_uuids(named: Iterable[str], inventory: set[str]) -> tuple[str, ...]:
 
 
 def _fault(cause: Cause, incident: Incident, inventory: set[str]) -> PastFault:
+    """Returns what a history keeps of one failure."""
     # The full text of a cause that has a part only repeats its condition and that part.
     message = cause.message if cause.part.uuid or cause.part.pci else str(cause)
     return PastFault(
@@ -180,7 +182,7 @@ def _fault(cause: Cause, incident: Incident, inventory: set[str]) -> PastFault:
     )
 
 
-def _most_telling(faults: Iterable[PastFault]) -> tuple[PastFault, ...]:
+def _most_informative(faults: Iterable[PastFault]) -> tuple[PastFault, ...]:
     """Returns as many faults as an episode keeps, oldest first. Each GPU's first comes before any second."""
     firsts: dict[tuple[str, ...], PastFault] = {}
     others = []
@@ -189,12 +191,13 @@ def _most_telling(faults: Iterable[PastFault]) -> tuple[PastFault, ...]:
             others.append(fault)
         else:
             firsts[fault.gpus] = fault
-    return tuple(sorted([*firsts.values(), *others][:_MOST_FAULTS], key=lambda fault: fault.at))
+    return tuple(sorted([*firsts.values(), *others][:_MAX_FAULTS], key=lambda fault: fault.at))
 
 
 def _repairs(
     incident: Incident, spec: GpuNodeSpec, inventory: set[str], known: Episode | None
 ) -> tuple[PastRepair, ...]:
+    """Returns what a history keeps of an incident's repairs, with the outcome of each if it is known."""
     stored = {repair.at: repair.worked for repair in (known.repairs if known else ())}
     repairs = []
     for attempt in incident.effective_attempts:

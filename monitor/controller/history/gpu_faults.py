@@ -1,4 +1,4 @@
-"""Which GPUs have a lasting failure that nothing has cleared, whichever node they are in."""
+"""Which GPUs have a permanent failure that nothing has cleared, whichever node they are in."""
 
 from collections.abc import Iterable
 
@@ -9,17 +9,17 @@ from gpugate.api.incident import Incident
 from gpugate.api.result import abbreviated, same_gpu
 
 
-def lasting_failures(gpu: str, incident: Incident | None) -> list[Cause]:
+def permanent_failures(gpu: str, incident: Incident | None) -> list[Cause]:
     """Returns the failures of a GPU that only a test can clear. One that names no GPU counts for each."""
-    lasting = (cause for cause in (incident.failures if incident else ()) if cause.needs_proof)
-    return [c for c in lasting if not c.named_gpus or any(same_gpu(gpu, named) for named in c.named_gpus)]
+    permanent = (cause for cause in (incident.failures if incident else ()) if cause.needs_proof)
+    return [c for c in permanent if not c.named_gpus or any(same_gpu(gpu, named) for named in c.named_gpus)]
 
 
 def note_gpu_faults(history: History, gpus: Iterable[str], spec: GpuNodeSpec, now: float) -> None:
     """Brings a node's history up to date for its GPUs. What it says of a GPU that has left stays."""
     noted = {fault.uuid: fault for fault in history.gpu_faults}
     for gpu in gpus:
-        failure = max(lasting_failures(gpu, spec.incident), key=lambda cause: cause.severity, default=None)
+        failure = max(permanent_failures(gpu, spec.incident), key=lambda cause: cause.severity, default=None)
         if failure and spec.incident:
             failure = failure.replace(was_held=spec.incident.held_since is not None)
         # A record that has never had the GPU's failure, as a new one, cannot say that it is cleared.

@@ -9,13 +9,13 @@ from gpugate.api.names import State
 from gpugate.api.notice import seconds_of
 from gpugate.kube.client import ApiError
 from gpugate.util.text import printable
-from monitor.controller.audience import audience
 from monitor.controller.cache.read_nodes import read_spec
 from monitor.controller.cache.snapshot import Pod
+from monitor.controller.event_targets import event_targets
 from monitor.controller.reconciler import ControllerContext
 
-_MOST_HITS = 32
-_LONGEST_NAME = 128
+_MAX_HITS = 32
+_MAX_NAME_LENGTH = 128
 _NOTICE_LEAD = 5.0  # a pod is told of a fault as soon as it shows, which can be before the incident opens
 
 
@@ -46,6 +46,7 @@ class HitPods:
             self._note(pod)
 
     def _note(self, pod: Pod) -> bool:
+        """Remembers a GPU pod that has a fault or is being drained, and says whether it is such a pod."""
         if not pod.uses_gpus or pod.step:
             return False
         if pod.notice and pod.notice.fault:
@@ -88,8 +89,8 @@ class HitPods:
             raise
 
     def _hit(self, at: float, pod: Pod) -> Hit:
-        top = audience(self._api, pod)[-1]
-        workload = printable(f"{top['kind']}/{top['name']}", _LONGEST_NAME)
+        top = event_targets(self._api, pod)[-1]
+        workload = printable(f"{top['kind']}/{top['name']}", _MAX_NAME_LENGTH)
         return Hit(at=at, namespace=pod.namespace, workload=workload, drained=not _has_fault(pod) or None)
 
 
@@ -100,7 +101,7 @@ def note_hits(history: History, hits: Iterable[Hit]) -> None:
         for place, episode in reversed(list(enumerate(episodes))):
             if episode.start - _NOTICE_LEAD <= hit.at <= (episode.closed or hit.at):
                 is_known = any(other.replace(at=hit.at) == hit for other in episode.hits)
-                if not is_known and len(episode.hits) < _MOST_HITS:
+                if not is_known and len(episode.hits) < _MAX_HITS:
                     within = hit.replace(at=max(hit.at, episode.start))
                     episodes[place] = episode.replace(hits=(*episode.hits, within))
                 break

@@ -43,6 +43,7 @@ class HistoryIndex:
         self.informer = Informer(api, HISTORIES, transform=self._summarise, on_change=self._on_change)
 
     def _summarise(self, obj: Json) -> Summary:
+        """Returns what the controller keeps in memory of a GpuHistory."""
         if is_newer(obj):
             raise ValueError("a later release wrote it")
         history = open_history(obj)[0]
@@ -69,6 +70,7 @@ class HistoryIndex:
         return is_recent(episode, self._settings, self._api.now())
 
     def _on_change(self, name: str, old: Summary | None, new: Summary | None) -> None:
+        """Updates the index of GPUs, and wakes the node."""
         before, after = (summary.gpus if summary else set() for summary in (old, new))
         for gpu in before ^ after:
             self._nodes[gpu] = self._nodes.get(gpu, frozenset()) ^ {name}
@@ -100,7 +102,10 @@ class HistoryIndex:
         return unresolved(gpus, (fault for summary in summaries if summary for fault in summary.gpu_faults))
 
     def past(self, node: str, gpus: tuple[str, ...]) -> tuple[Span, ...] | None:
-        """An incident of a GPU goes where the GPU goes. Any other stays with the node."""
+        """Returns the recent incidents of a node and of its GPUs, or None while they cannot be known.
+
+        An incident of a GPU goes where the GPU goes. Any other stays with the node.
+        """
         if not (self.informer.synced.is_set() and gpus):
             return None
         nodes = {node}.union(*(self._nodes.get(gpu, ()) for gpu in gpus))

@@ -22,13 +22,13 @@ from monitor.controller.history.gpu_faults import note_gpu_faults
 
 PART_ADDED, PART_REMOVED, NODE_DELETED = "PartAdded", "PartRemoved", "NodeDeleted"
 # With these, a record that is full of the longest texts stays under 500 KB, a third of what etcd takes.
-_ENTRIES, _RUNS, _STAYS, _TENURES = 120, 6, 64, 400
-_GPU_FAULTS = 32
-_NOT_TOLD_AFTER = 86400.0
+_MAX_ENTRIES, _MAX_RUNS, _MAX_STAYS, _MAX_TENURES = 120, 6, 64, 400
+_MAX_GPU_FAULTS = 32
+_MAX_NOTIFICATION_AGE = 86400.0
 
 
 def parts_of(record: GpuNode) -> dict[str, str]:
-    """By UUID, the serial number where there is one."""
+    """Returns the serial number of each of a node's GPUs, by UUID. It is empty if there is none."""
     serials = (*record.serials.split("\t"), *[""] * len(record.gpus))
     pairs = zip(record.gpus, serials, strict=False)
     return {uuid: serial if is_part_name(serial) else "" for uuid, serial in pairs if is_part_name(uuid)}
@@ -54,11 +54,13 @@ def _essentials(incident: Incident) -> tuple[object, ...]:
 def merge(
     history: History, record: GpuNode, spec: GpuNodeSpec, settings: Settings, now: float, pool: str = ""
 ) -> None:
+    """Adds a GpuNode's new transitions, GPUs, incidents and tests to its node's history."""
     told = history.last
     for change in _unseen(history, spec):
         planned = _was_planned(spec, change.at)
         _add(history, change.at, change.state, change.reason, change.message, planned=planned)
-        told = history.last if change.at < now - _NOT_TOLD_AFTER else told
+        if change.at < now - _MAX_NOTIFICATION_AGE:
+            told = history.last
     history.through = spec.history[-1].at if spec.history else history.through
     note_parts(history, parts_of(record), spec, now)
     episodes.note_episodes(history, record, spec, pool, now)
@@ -140,7 +142,10 @@ def missed_deletion(history: History, record: GpuNode, spec: GpuNodeSpec) -> boo
 
 
 def note_parts(history: History, parts: dict[str, str], spec: GpuNodeSpec, now: float) -> None:
-    """The agent goes on listing a GPU that is missing, so one leaves only when another takes its place."""
+    """Notes the GPUs that have come into a node, and those that have left it.
+
+    The agent goes on listing a GPU that is missing, so one leaves only when another takes its place.
+    """
     state, planned = spec.state, _was_planned(spec, now)
     present = {stay.uuid: stay for stay in history.stays if stay.until is None}
     for stay in (stay for uuid, stay in present.items() if parts and uuid not in parts):
@@ -154,19 +159,22 @@ def note_parts(history: History, parts: dict[str, str], spec: GpuNodeSpec, now: 
 
 
 def trim(history: History, start: float) -> None:
-    """Incidents that were not the hardware's, and runs with no figures, make way first."""
-    history.entries = tuple(entry for entry in history.entries if entry.at > start)[-_ENTRIES:]
+    """Drops what is older than `start`, and what exceeds the limits.
+
+    Incidents that were not the hardware's, and runs with no figures, are dropped first.
+    """
+    history.entries = tuple(entry for entry in history.entries if entry.at > start)[-_MAX_ENTRIES:]
     stays = [stay for stay in history.stays if stay.until is None or stay.until > start]
-    history.stays = tuple(stays[-_STAYS:])
-    history.gpu_faults = tuple(fault for fault in history.gpu_faults if fault.at > start)[-_GPU_FAULTS:]
+    history.stays = tuple(stays[-_MAX_STAYS:])
+    history.gpu_faults = tuple(fault for fault in history.gpu_faults if fault.at > start)[-_MAX_GPU_FAULTS:]
     recent = [episode for episode in history.episodes if episode.closed is None or episode.closed > start]
     older = sorted(recent[:-2], key=lambda episode: episode.nature is Nature.HARDWARE)
     dropped, kept = older[: 2 - MAX_EPISODES], older[2 - MAX_EPISODES :]
     history.episodes = tuple(sorted([*kept, *recent[-2:]], key=lambda episode: episode.opened))
     tenures = [tenure for tenure in history.tenures if tenure.until > start]
-    history.tenures = tuple(tenures[-_TENURES:])
-    ends = [*(episode.closed for episode in dropped), *(tenure.until for tenure in tenures[:-_TENURES])]
+    history.tenures = tuple(tenures[-_MAX_TENURES:])
+    ends = [*(episode.closed for episode in dropped), *(tenure.until for tenure in tenures[:-_MAX_TENURES])]
     history.dropped_until = max(filter(None, [history.dropped_until, *ends]), default=None)
     runs = [run for run in history.runs if run.at > start]
-    best = sorted(runs[:-1], key=lambda run: bool(run.speeds))[1 - _RUNS :]
+    best = sorted(runs[:-1], key=lambda run: bool(run.speeds))[1 - _MAX_RUNS :]
     history.runs = tuple(sorted([*best, *runs[-1:]], key=lambda run: run.at))

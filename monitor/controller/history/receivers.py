@@ -23,16 +23,22 @@ from monitor.controller.paging.metrics import IncidentMetrics
 from monitor.controller.paging.pager import Pager
 from monitor.controller.reconciler import ControllerContext, Reconciler
 
-_NODES_AT_ONCE = 5
+_MAX_NODES_PER_PASS = 5
 
 
 def notifications(context: ControllerContext, registry: CollectorRegistry) -> list[Reconciler[str]]:
     """Returns a reconciler for each receiver, and registers the metrics behind the alerts that page."""
     backlog = Gauge(
-        "gpugate_notifications_backlog", "Entries that wait for it.", ["receiver"], registry=registry
+        "gpugate_notifications_backlog",
+        "History entries that have yet to be sent to a receiver.",
+        ["receiver"],
+        registry=registry,
     )
     outcomes = Counter(
-        "gpugate_notifications_total", "Tries and drops.", ["receiver", "outcome"], registry=registry
+        "gpugate_notifications_total",
+        "Attempts to send a notification, and notifications that were dropped.",
+        ["receiver", "outcome"],
+        registry=registry,
     )
     incidents = Incidents(context.cache)
     IncidentMetrics(context, incidents, registry)
@@ -78,13 +84,14 @@ class Notifications(Reconciler[str]):
         return {node: n for node, summary in summaries for name, n in summary.backlog if name == own}
 
     def reconcile(self, key: str) -> None:
+        """Delivers the waiting entries of a few nodes, and comes back for the rest."""
         nodes = list(self._waiting())
         random.shuffle(nodes)  # so that one node whose entry always fails keeps no other waiting for ever
         delivered = 0
         for node in nodes:
             delivered += self._deliver(node)
             self.forget(key)
-            if delivered == _NODES_AT_ONCE:  # a long backlog must not look like a hang
+            if delivered == _MAX_NODES_PER_PASS:  # a long backlog must not look like a hang
                 self.enqueue(key)
                 return
 

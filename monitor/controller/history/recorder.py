@@ -20,7 +20,7 @@ from monitor.controller.history.hits import HitPods, note_hits
 from monitor.controller.history.store import HistoryStore
 from monitor.controller.reconciler import ControllerContext, Reconciler
 
-_GATHER = 0.5  # a hold changes its GpuNode several times in a moment
+_WRITE_DELAY = 0.5  # a hold changes its GpuNode several times in a moment
 
 
 @dataclass
@@ -67,11 +67,11 @@ class Recorder(Reconciler[str]):
 
     def _on_node(self, name: str, priority: Priority) -> None:
         if self._leading() and self._note_change(name):
-            self.enqueue_after(name, _GATHER)
+            self.enqueue_after(name, _WRITE_DELAY)
 
     def _on_pod(self, old: Pod | None, new: Pod) -> None:
         if self._leading() and self._hit_pods.notice(old, new):
-            self.enqueue_after(new.node, _GATHER)
+            self.enqueue_after(new.node, _WRITE_DELAY)
 
     def _note_change(self, name: str) -> bool:
         """Compares the node's GpuNode with the last one seen. Says whether anything waits to be written."""
@@ -92,6 +92,7 @@ class Recorder(Reconciler[str]):
             return name in self._due
 
     def _add_change(self, name: str, before: GpuNode, record: GpuNode) -> None:
+        """Queues a change, or merges it into the one that waits for the same GpuNode."""
         node, changes = self._cache.nodes.get(name), self._due.setdefault(name, [])
         pool = node.pool.name if node and node.pool and record.belongs_to(node) else ""
         label_sums = node.label_sums if node else self._label_sums.get(name, b"")
@@ -128,6 +129,7 @@ class Recorder(Reconciler[str]):
         return has_noted_hits
 
     def _put_back(self, name: str, changes: list[_Change]) -> None:
+        """Queues the changes that could not be written again, ahead of any that have come since."""
         with self._lock:
             newer = self._due.get(name, [])
             if newer and _is_same_object(changes[-1].record, newer[0].record):

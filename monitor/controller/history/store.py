@@ -22,6 +22,7 @@ class HistoryStore:
         merge.note_deletion(history, node.held_since if node else None, now)
 
     def update(self, name: str, change: Callable[[History, float], None], *, create: bool = False) -> None:
+        """Reads a history from the API server, lets `change` edit it, and writes it if it has changed."""
         found = self._api.find(f"{HISTORIES}/{name}")
         if (found is None and not create) or (found and is_newer(found)):
             return

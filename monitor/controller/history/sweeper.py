@@ -41,6 +41,7 @@ class Sweeper(Reconciler[str | None]):
         return self._cache.records.get(name) is None
 
     def _search(self) -> None:
+        """Queues the histories of nodes that are gone, and those that have anything too old."""
         summaries, start = self._summaries.snapshot(), self._api.now() - self._settings.history.keep_for
         departed = sorted(
             filter(self._has_departed, summaries),
@@ -51,6 +52,7 @@ class Sweeper(Reconciler[str | None]):
             self.enqueue(name)
 
     def _sweep(self, name: str, summary: Summary) -> None:
+        """Deletes, closes or trims one history."""
         start, departed = self._api.now() - self._settings.history.keep_for, self._has_departed(name)
         if departed and (summary.updated < start or name in self._surplus):
             self._api.delete(f"{HISTORIES}/{name}")

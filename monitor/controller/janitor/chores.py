@@ -83,7 +83,7 @@ def maintenance_chores(
     """Yields what the GpuMaintenances need.
 
     Until the maintenance ends, an unknown node is Ignored and not Done, so that it is held if it registers.
-    A roll writes the progress of the nodes that wait for their turn itself.
+    A rolling maintenance writes the progress of the nodes that wait for their turn itself.
     """
     for by_node in maintenances:
         first = min(by_node.values(), key=lambda part: part.awaits_turn, default=None)

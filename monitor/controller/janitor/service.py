@@ -40,6 +40,7 @@ class Janitor(Reconciler[chores.Chore | None]):
             del self._wanted_since[key]
 
     def due_chores(self, now: float) -> list[chores.Chore]:
+        """Returns the chores that have been needed throughout their delay."""
         cache = self._cache
         if cache.nodes.problem or cache.records.problem:  # a node may only seem to be unknown
             self._wanted_since = {}

@@ -1,4 +1,8 @@
-"""Tells the agent which of its latched findings have been dealt with."""
+"""Tells the agent which of its latched findings have been dealt with.
+
+A latched finding, such as an Xid in the kernel log, stays active until it is acknowledged or the node
+reboots.
+"""
 
 from gpugate.api.findings import Remedy
 from gpugate.api.report import Acknowledgement
@@ -18,7 +22,10 @@ def after_reset(view: NodeSnapshot, gpus: tuple[str, ...]) -> tuple[Acknowledgem
 def after_release(
     view: NodeSnapshot, request: RequestSpec, *, force: bool, accept: bool
 ) -> tuple[Acknowledgement, ...]:
-    """Returns the same for a release. A fault that has recurred since the request was made stays active."""
+    """Returns the spec's acknowledgements, with the findings that an operator's release covers.
+
+    A fault that has recurred since the request was made stays active.
+    """
     seen = {fault.name: fault.last_seen for fault in request.faults}
     new = [
         Acknowledgement(

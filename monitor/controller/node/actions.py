@@ -45,7 +45,7 @@ class CountReplacement:
 
 @dataclass(frozen=True)
 class Publish:
-    """Puts a recorded transition or remark on the stream."""
+    """Puts a recorded transition or note on the stream."""
 
     entry: Transition
     warning: bool
@@ -54,13 +54,13 @@ class Publish:
     public: str = ""  # the message without a tenant's names, if it has any
 
     @property
-    def is_remark(self) -> bool:
+    def is_note(self) -> bool:
         return self.entry.reason in set(NoteReason)
 
     @property
     def text(self) -> str:
         message = self.public or self.entry.message
-        return message if self.is_remark else f"{self.entry.state}: {message}"
+        return message if self.is_note else f"{self.entry.state}: {message}"
 
 
 @dataclass(frozen=True)

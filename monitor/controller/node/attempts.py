@@ -85,7 +85,7 @@ def why_not_withdrawable(ctx: Context) -> str:
 
 
 def is_blocked_by_earlier(ctx: Context) -> bool:
-    """Says whether an earlier attempt's request still stands, or the site's Job for it still runs."""
+    """Says whether an earlier attempt's request is still on the Node, or the site's Job for it still runs."""
     running = any(work.runs_elsewhere and work.succeeded is None for work in ctx.view.repairs)
     return running or bool(_stale_requests(ctx) or why_not_withdrawable(ctx))
 
@@ -101,10 +101,10 @@ def why_overruled(ctx: Context) -> str:
     return repairs.why_forbidden(ctx) or ("its maintenance has begun" if repairs.is_postponed(ctx) else "")
 
 
-def is_moot(ctx: Context) -> bool:
+def is_no_longer_wanted(ctx: Context) -> bool:
     """Says whether a recorded repair should no longer be launched.
 
-    A condition that cannot see is no reason, as the agent lets go of NVML for a reset.
+    An Unknown condition is no reason to call it off, because the agent closes NVML for a reset.
     """
     repair = ctx.incident.attempts[-1].repair
     if (
@@ -131,6 +131,7 @@ def judge_attempts(ctx: Context) -> Effects:
 
 
 def _judged(ctx: Context, attempt: Attempt) -> Attempt:
+    """Returns an attempt with its outcome, as soon as the faults that it was for show one."""
     if attempt.worked is False or not attempt.launched:
         return attempt
     concerned = [
@@ -140,7 +141,7 @@ def _judged(ctx: Context, attempt: Attempt) -> Attempt:
     ]
     if any(policy.active for policy in concerned):
         return attempt.replace(worked=False)
-    gone = not any(policy.may_show or policy.only_a_test_clears for policy in concerned)
+    gone = not any(policy.may_be_present or policy.only_a_test_clears for policy in concerned)
     return attempt.replace(worked=True) if gone else attempt
 
 
@@ -149,8 +150,8 @@ def _stale_requests(ctx: Context) -> list[WithdrawRepair]:
     if why_not_withdrawable(ctx):  # gpugate's note is all that tells of it
         return []
     wanted = current_step(ctx) if ctx.spec.state is State.REPAIRING else ""
-    standing = ((method.standing_request(ctx.node), method.name) for method in methods.METHODS)
-    return [WithdrawRepair(step, method) for step, method in standing if step not in ("", wanted)]
+    requests = ((method.standing_request(ctx.node), method.name) for method in methods.METHODS)
+    return [WithdrawRepair(step, method) for step, method in requests if step not in ("", wanted)]
 
 
 def delete_leftovers(ctx: Context) -> Effects:
@@ -179,7 +180,7 @@ def is_resetting(ctx: Context) -> bool:
 def needs_driver_released(ctx: Context) -> bool:
     """Says whether the agent must close the GPUs for a reset, by gpugate or by a person.
 
-    For a person it does so only where it could not see the fault clear anyway.
+    For a person's reset it closes them only if its faults are latched, as it could not see them clear anyway.
     """
     if ctx.spec.state is not State.NEEDS_HUMAN or not ctx.problems:
         return is_resetting(ctx)

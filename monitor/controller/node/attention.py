@@ -1,4 +1,4 @@
-"""What an open incident asks of people. Alerts, pages in Slack and acknowledgements all go by this."""
+"""Works out whether an open incident needs a person. Alerts, pages in Slack and acknowledgements use this."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -52,8 +52,8 @@ def attention_of(spec: GpuNodeSpec) -> Attention | None:
 def worsenings(incident: Incident) -> list[Cause]:
     """Returns the incident's first failure, and each later one that has made it worse.
 
-    That is a fault on another part or with a more drastic remedy, or the first failure that will not pass by
-    itself. Any other failed check only shows again what is known, as when an operator tests the node.
+    That is a fault on another part or with a more drastic remedy, or the first failure that is
+    permanent. Any other failed check only repeats what is known, as when an operator tests the node.
     The failures that are put down to an NVLink fabric are judged apart, so that they hide no other.
     """
     described = [cause for cause in incident.failures if cause.is_described] or incident.failures
@@ -64,14 +64,15 @@ def worsenings(incident: Incident) -> list[Cause]:
 
 
 def _worsenings_among(described: Sequence[Cause], incident: Incident) -> list[Cause]:
+    """Returns the first of these failures, and each later one that adds to those before it."""
     # Of the codes that come together, the most drastic one names the failure, by preference the Xid.
     by_code = sorted(described, key=lambda cause: cause.signature, reverse=True)
     found: list[Cause] = []
     for cause in sorted(by_code, key=lambda cause: (cause.noticed, -cause.remedy.rank)):
-        lasts = cause.remedy is not Remedy.WAIT
-        if not found or (lasts and all(earlier.remedy is Remedy.WAIT for earlier in found)):
+        is_permanent = cause.remedy is not Remedy.WAIT
+        if not found or (is_permanent and all(earlier.remedy is Remedy.WAIT for earlier in found)):
             found.append(cause)
-        elif lasts and cause in incident.faults:
+        elif is_permanent and cause in incident.faults:
             is_more_drastic = all(cause.remedy.rank > earlier.remedy.rank for earlier in found)
             if is_more_drastic or not _is_within(cause, found):
                 found.append(cause)
@@ -87,6 +88,7 @@ def _is_within(cause: Cause, others: Sequence[Cause]) -> bool:
 
 
 def _entered(spec: GpuNodeSpec, incident: Incident) -> dict[State, Transition]:
+    """Returns the incident's first entry into each state, unless an operator caused that entry."""
     changes = [Transition(at=spec.since, state=spec.state, reason=spec.reason, message=spec.message)]
     # The states that a shared fault led to were part of its page. They call nobody once that has ended.
     if not any(cause.widespread for cause in incident.failures):
@@ -100,7 +102,7 @@ def _entered(spec: GpuNodeSpec, incident: Incident) -> dict[State, Transition]:
 
 
 def _entries_into_states(changes: Sequence[Transition]) -> list[Transition]:
-    """Leaves out the remarks, which repeat the state that the node is in."""
+    """Keeps the real transitions. A note only repeats the state that the node is in."""
     return [change for change in changes if change.reason in set(Reason)]
 
 

@@ -1,4 +1,8 @@
-"""Keeps the baselines of a node's type, and the node's results that have none."""
+"""Keeps the baselines of a node's type, and the node's results that have none.
+
+A baseline shows that a test can pass on this type of node. A result without one is kept as a *pending test*,
+until a run from `diagnostics/baseline.py` can judge it.
+"""
 
 from collections.abc import Iterator
 
@@ -23,6 +27,7 @@ _MAX_BASELINES = 4000
 
 
 def update(ctx: Context) -> Effects:
+    """Brings the node's type, that type's baselines and the node's pending tests up to date."""
     yield from _update_type(ctx)
     yield Then(_record_passes)
     yield Then(_update_pending)
@@ -34,7 +39,7 @@ def _tests_of(ctx: Context, check: str) -> list[Test]:
 
 
 def _update_type(ctx: Context) -> Effects:
-    """Keeps the last known type while the agent cannot see the driver, as during a reset."""
+    """Records the node's type. The last one stays while the agent cannot read the driver."""
     spec, record = ctx.spec, ctx.view.record
     if not (record and record.inventory.model and record.driver_version):
         return
@@ -64,7 +69,10 @@ def _outcomes(ctx: Context, pods: tuple[Pod, ...]) -> Iterator[tuple[Pod, Outcom
 
 
 def _record_passes(ctx: Context) -> Effects:
-    """Only gpugate's own runner or pod gives a baseline. A tenant could put a wrong floor into force."""
+    """Records a baseline for each new test that the runner or a test pod has passed.
+
+    A user's pod creates none, or a tenant could put a wrong minimum bandwidth into force.
+    """
     if (node_type := ctx.spec.node_type) is None or ctx.view.retiring:
         return
     passed = {test for _, outcome in _outcomes(ctx, ctx.view.check_pods) for test in outcome.tests_passed}
@@ -86,6 +94,7 @@ def _keys_to_forget(ctx: Context) -> tuple[str, ...]:
 
 
 def _update_pending(ctx: Context) -> Effects:
+    """Adds the recent results that have no baseline to the pending tests, and drops the old ones."""
     if ctx.spec.node_type is None or ctx.view.retiring:
         return
     recent = (entry for entry in ctx.spec.pending_tests if ctx.now < entry.seen + _PENDING_FOR)
@@ -108,14 +117,14 @@ def _with_baseline(ctx: Context, entry: PendingTest, passed_here: set[str]) -> P
         return entry
     if not entry.test:  # any pass shows that the check can run
         return entry.replace(has_baseline=entry.check in passed_here or bool(_tests_of(ctx, entry.check)))
-    if entry.test not in ctx.baselines and not _was_the_nodes_own(ctx, entry):
+    if entry.test not in ctx.baselines and not _has_passed_with_other_gpus(ctx, entry):
         return entry
     if entry.refuted:
         return entry.replace(has_baseline=True)
     return entry.replace(has_baseline=True, answered=False, next_run=0)  # it can now get a verdict
 
 
-def _was_the_nodes_own(ctx: Context, entry: PendingTest) -> bool:
+def _has_passed_with_other_gpus(ctx: Context, entry: PendingTest) -> bool:
     """Says whether a failure has ended here, in a test that has passed in its place with other GPUs."""
     failed = Test.parse(entry.test)
     tests = _tests_of(ctx, entry.check)
@@ -135,7 +144,7 @@ def _merged(old: PendingTest, new: PendingTest) -> PendingTest:
     if (new.seen, new.in_own_pod) <= (old.seen, old.in_own_pod):
         return old
     if old.in_own_pod and not (new.in_own_pod or old.has_baseline or old.refuted):
-        return old.replace(seen=new.seen)  # gpugate's own pod has already failed in this way
+        return old.replace(seen=new.seen)  # gpugate's test pod has already failed in this way
     # The waits between runs go on growing, and the GPUs of an open failure still have to be tested.
     gpus = new.gpus if old.answered else tuple(dict.fromkeys((*old.gpus, *new.gpus)))
     same_test = new.test == old.test and not old.refuted
@@ -150,9 +159,9 @@ def _merged(old: PendingTest, new: PendingTest) -> PendingTest:
 
 
 def _pending_from(ctx: Context, pod: Pod | None, outcome: Outcome) -> Iterator[PendingTest]:
-    """Yields what one check's result leaves open. A user can have written that of a user's pod.
+    """Yields the pending tests that one check's result leaves open.
 
-    The boot test's results have no pod.
+    In a user's pod, the user may have written that result. The boot test's results have no pod.
     """
     entry = PendingTest(check=outcome.check, seen=outcome.finished, settings_of=_settings_of(ctx, pod))
     by_user = pod is not None and not pod.step

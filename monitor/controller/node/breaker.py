@@ -49,6 +49,7 @@ class Breaker:
         self._changed: set[str] = set()
 
     def replace_onsets(self, node: str, old: Iterable[Onset], new: Iterable[Onset]) -> None:
+        """Replaces the times at which one node's faults began."""
         for onset in old:
             self._invalidate(onset.signature)
             del self._onsets[onset.signature][node]
@@ -59,6 +60,7 @@ class Breaker:
             self._onsets[onset.signature][node] = onset
 
     def replace_marks(self, node: str, old: Iterable[SharedFault], new: Iterable[SharedFault]) -> None:
+        """Replaces the faults that one node's record calls shared."""
         for signature in {mark.signature for mark in old}:
             del self._marks[signature][node]
             if not self._marks[signature]:
@@ -154,10 +156,13 @@ def fault_key(code: str) -> str:
     return re.sub(r"[^a-z0-9]", "_", code.lower())[:63]
 
 
-def resume_order(resumed: Mapping[str, OperatorAction], code: str) -> float:
-    """Identifies the latest `gpugate resume --fault` for a code. Only faults that came after it count."""
-    order = resumed.get(fault_key(code)) if resumed else None
-    return order.at if order else 0
+def last_resume_time(resumed: Mapping[str, OperatorAction], code: str) -> float:
+    """Returns the time of the latest `gpugate resume --fault` for a code, or 0.
+
+    Only the faults that came after it count towards the next trip.
+    """
+    resume = resumed.get(fault_key(code)) if resumed else None
+    return resume.at if resume else 0
 
 
 def in_common(onsets: Iterable[Onset]) -> str:

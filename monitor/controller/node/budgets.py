@@ -1,4 +1,7 @@
-"""The budgets. Each is a count of the nodes that claim a place in it, against a limit."""
+"""The budgets, which limit how many nodes gpugate may hold, drain or test at once.
+
+A node *claims* a slot in each budget that it counts for. A budget is full when its claims reach its limit.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -64,7 +67,7 @@ class Shortage(NamedTuple):
     budget: Budget
     wait: Wait
     name: str
-    taken_by: tuple[str, ...] = ()  # the nodes that have its places; only for an NVLink domain
+    taken_by: tuple[str, ...] = ()  # the nodes that have its slots; only for an NVLink domain
 
 
 def scope_of(pool: Pool | None) -> str:
@@ -151,6 +154,7 @@ def places_in_domain(view: NodeSnapshot, spec: GpuNodeSpec) -> Iterator[Budget]:
 
 
 def _claims_of_reports(spec: GpuNodeSpec, incident: Incident) -> Iterator[Claim]:
+    """Yields the slots of a node that is held only because pods have reported a failed check."""
     if not (incident.only_reported or incident.obstacle is Obstacle.REPORTS):
         return
     budget = Budget.UNSETTLED if spec.state is State.NEEDS_HUMAN else Budget.SUSPECT
@@ -174,6 +178,7 @@ class Budgets:
         self.knows_past_drains = True
 
     def replace_claims(self, node: str, old: frozenset[Claim], new: frozenset[Claim]) -> None:
+        """Replaces one node's claims, and notes which budgets have gained room."""
         for claim in old - new:
             self._holders[claim].discard(node)
             self._freed.add(claim[0])
@@ -200,7 +205,7 @@ class Budgets:
         return self._holders.get((budget, scope), set())
 
     def all_holders(self, budget: Budget) -> set[str]:
-        """Returns the nodes that have a place in any scope of a budget."""
+        """Returns the nodes that have a slot in any scope of a budget."""
         return {node for claim, nodes in self._holders.items() if claim[0] is budget for node in nodes}
 
     def used(self, budget: Budget, scope: str = FLEET, *, besides: str = "") -> int:
@@ -217,6 +222,7 @@ class Budgets:
         return nodes
 
     def _shortage(self, budget: Budget, node: Node, *, ignoring: Budget | None = None) -> Shortage | None:
+        """Returns the budget of the node's pool or of the fleet, if it has no slot for this node."""
         for pool in _pools_of(node):
             used = self.used(budget, scope_of(pool), besides=node.name)
             if ignoring:
@@ -238,10 +244,11 @@ class Budgets:
         return shortage and shortage._replace(wait=Wait.SUSPECT_BUDGET)
 
     def must_make_room(self, node: Node) -> bool:
-        """Says whether a node is held on reports alone in a place that a failure has since taken."""
+        """Says whether a node is held on reports alone in a slot that a failure has since taken."""
         return any(node.name in self._in_excess(pool) for pool in _pools_of(node))
 
     def _in_excess(self, pool: Pool | None) -> list[str]:
+        """Returns the nodes that are held on reports alone and no longer fit into the budget."""
         if not (reported := self.holders(Budget.HELD_ON_REPORTS, scope_of(pool))):
             return []
         excess = self.used(Budget.HELD, scope_of(pool)) - self.limit(Budget.HELD, pool)
@@ -262,7 +269,7 @@ class Budgets:
     ) -> Shortage | None:
         """Returns the limit that keeps a test or planned work from taking a node out of its NVLink domain.
 
-        A node that is out already takes no further place. `promised` has nodes that are about to take one.
+        A node that is out already takes no further slot. `promised` has nodes that are about to take one.
         No fault's hold, drain or repair asks this.
         """
         if not domain:

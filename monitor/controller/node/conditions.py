@@ -11,6 +11,7 @@ REPORTED = "a pod reports a failed check"
 
 
 def condition_changes(ctx: Context) -> dict[str, NodeCondition]:
+    """Returns the conditions to write: those of a silent agent, and `GpuPreflightFault`."""
     present, changes = ctx.node.conditions, {}
     if ctx.now >= ctx.view.heard + ctx.settings.controller.agent_timeout:
         silent = NodeCondition("Unknown", ctx.now, "AgentSilent", "gpugate's agent on this node is silent")

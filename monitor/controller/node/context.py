@@ -43,7 +43,7 @@ class Context(Facts):
 
     @property
     def observed_problems(self) -> list[Policy]:
-        """The problems that show without a test, such as the agent's faults."""
+        """The problems that are seen without a test, such as the agent's faults."""
         return [policy for policy in self.problems if policy.is_observed]
 
     @property
@@ -64,7 +64,7 @@ class Context(Facts):
     def hold_shortage(self) -> Shortage | None:
         """The budget that would keep the node from being held now."""
         for policy in self.policies:
-            # A Node that registers again keeps its hold, even if another has taken its place meanwhile.
+            # A Node that registers again keeps its hold, even if another has taken its slot meanwhile.
             if policy.cause.was_held or (policy.active and policy.urgency > Urgency.WITHIN_BUDGET):
                 return None
         on_reports = self.spec.incident is not None and self.spec.incident.only_reported
@@ -72,8 +72,8 @@ class Context(Facts):
 
     @property
     def looks_healthy(self) -> bool:
-        """Whether no problem shows without a test, and each that did has been seen to go."""
-        return not any(policy.may_show for policy in self.policies)
+        """Whether no problem is seen without a test, and each earlier one has been seen to go."""
+        return not any(policy.may_be_present for policy in self.policies)
 
     @property
     def awaits_release(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from gpugate.api.operator_action import OperatorAction
 from monitor.controller.cache.snapshot import Departure
-from monitor.controller.node.breaker import resume_order
+from monitor.controller.node.breaker import last_resume_time
 from monitor.controller.node.budgets import FLEET, HOUR, Budget
 from monitor.controller.node.fleet import Fleet, NodeSummary
 
@@ -30,7 +30,7 @@ class Departed:
                 onset.signature: onset._replace(correlated=False)
                 for onset in departure.onsets
                 if now <= onset.at + self._share_window
-                and onset.resume_order == resume_order(resumed, onset.signature.rpartition("/")[2])
+                and onset.resume_order == last_resume_time(resumed, onset.signature.rpartition("/")[2])
             }
             if claims or onsets:
                 self._fleet.put(key, NodeSummary(claims=frozenset(claims), onsets=tuple(onsets.values())))

@@ -16,14 +16,15 @@ from monitor.controller.node.effects import Effects, Note, Update, WakeAt
 from monitor.controller.node.gpus import is_starting_on_gpus
 
 # By then the agent has reported any fault behind the Xid, and a plugin that was only starting is back.
-_SETTLING = 30.0
+_SETTLE_TIME = 30.0
 _MAX_AT_ONCE = 2  # in the fleet
-_BETWEEN_TRIES = 600.0
+_RETRY_INTERVAL = 600.0
 _MAX_TRIES, _WINDOW = 3, 24 * HOUR
 
 
 def restart_if_needed(ctx: Context) -> Effects:
-    yield WakeAt(*(at + PLUGIN_RESTART_TIME for at in ctx.spec.plugin_restarts))  # to give its place back
+    """Restarts the device plugin, at most three times a day and on two nodes at once."""
+    yield WakeAt(*(at + PLUGIN_RESTART_TIME for at in ctx.spec.plugin_restarts))  # to give its slot back
     if not _has_withdrawn_a_healthy_gpu(ctx):
         yield Update(withdrawn_since=None)
         return
@@ -34,8 +35,10 @@ def restart_if_needed(ctx: Context) -> Effects:
     tries = [at for at in ctx.spec.plugin_restarts if ctx.now < at + _WINDOW]
     last = max(tries, default=-math.inf)
     if ctx.now < last + PLUGIN_RESTART_TIME:
-        yield RestartDevicePlugin(created_before=last - _SETTLING)
-    due = max(since + _SETTLING, tries[0] + _WINDOW if len(tries) >= _MAX_TRIES else last + _BETWEEN_TRIES)
+        yield RestartDevicePlugin(created_before=last - _SETTLE_TIME)
+    due = max(
+        since + _SETTLE_TIME, tries[0] + _WINDOW if len(tries) >= _MAX_TRIES else last + _RETRY_INTERVAL
+    )
     if ctx.now < due:
         yield WakeAt(due)
         return
@@ -46,14 +49,15 @@ def restart_if_needed(ctx: Context) -> Effects:
     yield Note(
         NoteReason.PLUGIN_RESTART,
         f"the device plugin has withdrawn {ctx.node.supply.withdrawn} of its GPUs although no fault "
-        f"shows, so gpugate tries to restart it (try {len(tries) + 1} of {_MAX_TRIES} in a day)",
+        f"is present, so gpugate tries to restart it (try {len(tries) + 1} of {_MAX_TRIES} in a day)",
     )
 
 
 def _has_withdrawn_a_healthy_gpu(ctx: Context) -> bool:
-    """Only an agent that reads the kernel log can tell that the Xid was harmless.
+    """Says whether the plugin has withdrawn a GPU on a node that has no fault.
 
-    Where all of several GPUs are gone, the plugin is down or has failed, and no single Xid is the cause.
+    Only an agent that reads the kernel log can tell that the Xid was harmless. Where all of several GPUs are
+    gone, the plugin is down or has failed, and no single Xid is the cause.
     """
     xids, supply = ctx.node.conditions.get(Condition.XID), ctx.node.supply
     offers_some = len(ctx.inventory) == 1 or any(offer.allocatable for offer in supply.offers)

@@ -11,13 +11,13 @@ from gpugate.api.causes import Cause, Fault
 from gpugate.api.incident import Incident
 from gpugate.api.names import Condition
 from gpugate.api.nvlink import domain_fault_code, is_nvlink_fault, may_come_from_fabric
-from monitor.controller.node.breaker import resume_order
+from monitor.controller.node.breaker import last_resume_time
 from monitor.controller.node.budgets import Budget, domain_scope
 from monitor.controller.node.facts import Facts
 
 
 def _resumed_at(facts: Facts) -> float:
-    return resume_order(facts.view.resumed, domain_fault_code(facts.view.domain))
+    return last_resume_time(facts.view.resumed, domain_fault_code(facts.view.domain))
 
 
 def is_resumed(facts: Facts, cause: Cause) -> bool:
@@ -25,7 +25,7 @@ def is_resumed(facts: Facts, cause: Cause) -> bool:
     by_domain = bool(facts.view.domain) and cause.noticed < _resumed_at(facts)
     if by_domain and may_come_from_fabric(cause.signature):
         return True
-    return cause.resume_order != resume_order(facts.view.resumed, cause.code)
+    return cause.resume_order != last_resume_time(facts.view.resumed, cause.code)
 
 
 def fabric_fault(facts: Facts, failures: Sequence[Cause]) -> Fault | None:

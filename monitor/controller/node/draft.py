@@ -18,7 +18,7 @@ from monitor.controller.node.context import Context
 from monitor.controller.node.effects import Effect, Effects
 from monitor.controller.node.eviction import Evict
 
-_GOOD_NEWS = (State.HEALTHY, State.VERIFYING, State.MAINTENANCE)
+_STATES_WITHOUT_WARNING = (State.HEALTHY, State.VERIFYING, State.MAINTENANCE)
 _MAX_RECOVERIES = 32
 NO_WAIT = {
     "wait": None,
@@ -148,7 +148,10 @@ class Draft:
             self._update(run=run.replace(ended=run.ended or self.ctx.now, doubt=doubt))
 
     def _hold_time(self) -> float:
-        """The taint goes on before the record is written. A restart in between must not move the time."""
+        """Returns when a hold began.
+
+        The taint goes on before the record is written. A restart in between must not move the time.
+        """
         ctx = self.ctx
         return ctx.now if ctx.is_being_released else ctx.node.held_since or ctx.now
 
@@ -157,6 +160,7 @@ class Draft:
         self._update(lifted_hold=ctx.incident.held_since or ctx.node.held_since or ctx.spec.lifted_hold)
 
     def _add_causes(self, effect: effects.AddCauses) -> None:
+        """Adds causes to the incident, and opens one if there is none."""
         ctx = self.ctx
         if ctx.spec.incident:
             kept = [cause for cause in ctx.incident.causes if cause not in effect.replacing]
@@ -172,6 +176,7 @@ class Draft:
             self._update_incident(healthy_since=ctx.now if self.ctx.looks_healthy else None)
 
     def _move(self, move: effects.Move) -> None:
+        """Changes the node's state, and adds the transition to its history."""
         source, self.decided = self.ctx.spec.state, True
         if move.state is source is State.DEFERRED and move.reason == self.ctx.spec.reason:
             return  # a deferred node asks for its hold at every decision, and the same answer is no news
@@ -189,7 +194,9 @@ class Draft:
         if move.state is not State.DEFERRED:
             self._update(**NO_WAIT)
         public = move.message if move.private else ""
-        self._add_entry(move.reason, message, warning=move.state not in _GOOD_NEWS, public=public)
+        self._add_entry(
+            move.reason, message, warning=move.state not in _STATES_WITHOUT_WARNING, public=public
+        )
 
     def _close(self, close: effects.Close) -> None:
         """Ends the incident, and carries on what counts towards a relapse."""

@@ -1,4 +1,4 @@
-"""Which pods must leave a held node, and when."""
+"""Decides which pods must leave a held node, and when."""
 
 import math
 from collections.abc import Iterable
@@ -85,6 +85,7 @@ def drained_for(ctx: Context) -> list[Policy]:
 
 
 def reaches(policy: Policy, pod: Pod) -> bool:
+    """Says whether a cause can harm a pod. A faulty adapter harms only the pods that may use RDMA."""
     return pod.may_use_rdma or not policy.cause.concerns_adapters
 
 
@@ -103,7 +104,7 @@ def in_the_way(pods: Iterable[Pod], repair: Remedy | None, drain_began: float) -
 
 
 def _hung_at(pod: Pod, settings: Drain) -> float:
-    """A process that is stuck in a dead GPU's driver never exits, so the wait for it has an end."""
+    """Returns when a terminating pod counts as hung. A process in a dead GPU's driver never exits."""
     return math.inf if pod.deletion_deadline is None else pod.deletion_deadline + settings.terminating_timeout
 
 
@@ -143,6 +144,7 @@ def _in_scope(ctx: Context, repair: Remedy | None) -> list[Pod]:
 
 
 def remaining(ctx: Context, repair: Remedy | None) -> list[Pod]:
+    """Returns the pods that the drain must still get rid of."""
     return [pod for pod in _in_scope(ctx, repair) if ctx.now < _given_up_at(ctx, pod, repair)]
 
 
@@ -207,6 +209,7 @@ def blockers(ctx: Context, repair: Remedy | None) -> list[Blocker]:
 
 
 def _blocker(ctx: Context, pod: Pod) -> Blocker:
+    """Returns why a drain has not yet got rid of one pod, and until when that lasts."""
     if pod.deletion_deadline is not None:
         hung_at = _hung_at(pod, ctx.settings.drain)
         return Blocker(pod, Delay.HUNG if ctx.now >= hung_at else Delay.TERMINATING, hung_at)
@@ -237,16 +240,16 @@ def evict_due_pods(ctx: Context, repair: Remedy | None, *, created_before: float
 
 
 def _evict(ctx: Context, repair: Remedy | None, created_before: float) -> Effects:
+    """Evicts each pod whose wait is over, and wakes the node for the others."""
     cause = next((policy.cause for policy in (*ctx.problems, *ctx.maintenance)), None)
     why = cause.for_tenants if cause else "the node is being repaired"
     for pod in remaining(ctx, repair):
         if pod.deletion_deadline is None and pod.created < created_before:
             due = _evict_at(ctx, pod)
-            yield (
-                Evict(pod, Grounds.DRAIN, why, bool(cause and cause.is_planned))
-                if ctx.now >= due
-                else WakeAt(due)
-            )
+            if ctx.now >= due:
+                yield Evict(pod, Grounds.DRAIN, why, planned=bool(cause and cause.is_planned))
+            else:
+                yield WakeAt(due)
 
 
 def first_overdue(ctx: Context, repair: Remedy | None) -> Overdue | None:

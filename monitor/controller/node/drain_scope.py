@@ -59,7 +59,10 @@ def _is_confined(cause: Cause) -> bool:
 
 
 def _spares_the_others(ctx: Context, repair: Remedy) -> bool:
-    """A reset stops the device plugin, and with it the MPS daemon that serves the other GPUs' pods."""
+    """Says whether a repair leaves the pods on the other GPUs running.
+
+    A reset stops the device plugin, and with it the MPS daemon that serves the other GPUs' pods.
+    """
     return (
         is_by_gpu(ctx)
         and repair is Remedy.RESET

@@ -49,7 +49,7 @@ class Stop:
 
 @dataclass(frozen=True)
 class Note:
-    """Adds a remark to the node's history, and publishes it as an Event."""
+    """Adds a note to the node's history, and publishes it as an Event."""
 
     reason: NoteReason
     message: str
@@ -116,7 +116,7 @@ class EndRun:
 
 @dataclass(frozen=True)
 class WaitFor:
-    """Records what stands between the node and its next state."""
+    """Records what the node waits for."""
 
     what: Wait
     detail: str = ""

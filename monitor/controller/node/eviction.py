@@ -50,7 +50,7 @@ class Circumstances(NamedTuple):
     mode: Mode
     managed: bool
     paused: bool
-    draining: bool = False  # the node's record shows a drain, which has had its place in the budgets
+    draining: bool = False  # the node's record shows a drain, which has had its slot in the budgets
     namespace_policy: DrainPolicy | None = None
 
     @classmethod
@@ -132,9 +132,8 @@ class Evictor:
         pod = eviction.pod
         if objection(eviction, circumstances, self._settings):
             return False
-        if eviction.grounds in (Grounds.UNSTARTED, Grounds.ADMISSION) and not self._loses_nothing(
-            pod, circumstances
-        ):
+        must_be_unstarted = eviction.grounds in (Grounds.UNSTARTED, Grounds.ADMISSION)
+        if must_be_unstarted and not self._loses_nothing(pod, circumstances):
             return False
         if eviction.grounds is Grounds.ADMISSION:
             if not self.has_room():

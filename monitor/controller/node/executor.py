@@ -69,11 +69,12 @@ class Executor:
         self.old_record: str | None = None
 
     def apply(self, action: actions.Action) -> None:
+        """Carries out one action. It raises an error if the API server refuses."""
         match action:
             case actions.PatchNode(patch):
                 self._patch_node("", patch)
             case actions.SetConditions(conditions):
-                listed = [_condition(name, each, self._api.now()) for name, each in conditions.items()]
+                listed = [_condition(name, state, self._api.now()) for name, state in conditions.items()]
                 self._patch_node("/status", {"status": {"conditions": listed}}, STRATEGIC_PATCH)
             case actions.Save(spec):
                 self._save(spec)
@@ -119,6 +120,7 @@ class Executor:
                 assert_never(action)
 
     def _patch_node(self, subresource: str, patch: Json, *kind: str) -> None:
+        """Patches the Node, unless it has changed since the version that this executor knows."""
         seen = self._node_version
         body = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": seen}}
         try:
@@ -132,6 +134,7 @@ class Executor:
             self.old_nodes.add(seen)
 
     def _save(self, spec: GpuNodeSpec) -> None:
+        """Writes the spec to the GpuNode as it was seen, or creates the GpuNode."""
         record, orphan, path = self.view.record, self.view.orphan, f"{GPUNODES}/{self._name}"
         owners = manifests.owned_by(self.view.node)
         seen = existing.version if (existing := record or orphan) else ""
@@ -141,8 +144,8 @@ class Executor:
                 changes: Json = {"/metadata/resourceVersion": seen, "/metadata/ownerReferences": owners}
                 changes["/spec"] = spec.to_json()
                 patch = [{"op": "add", "path": key, "value": value} for key, value in changes.items()]
-                for key in record.legacy_requests.annotations if record and record.legacy_requests else ():
-                    patch.append({"op": "remove", "path": f"/metadata/annotations/{key.replace('/', '~1')}"})
+                if record and record.legacy_requests:
+                    patch += map(_annotation_removal, record.legacy_requests.annotations)
                 written = self._api.patch(path, patch, JSON_PATCH)
             else:
                 if orphan:
@@ -159,7 +162,10 @@ class Executor:
             self.old_record = seen
 
     def _recheck(self) -> None:
-        """The cache can lag. Nothing is destroyed unless the API server still has what was decided on."""
+        """Raises a conflict unless the API server still has the objects that the decision was made on.
+
+        The cache can lag, so this comes before every destructive step.
+        """
         if self._rechecked:
             return
         self._require_same_node()
@@ -187,10 +193,13 @@ class Executor:
             self._emit(actions.EmitEvent(eviction.event_reason, message, pod=pod))
 
     def _restart_device_plugin(self, created_before: float) -> None:
-        """The cache does not keep the plugin's pod, and may not yet have a pod that was just bound."""
+        """Evicts the device plugin's pod, unless a GPU pod is starting on the node.
+
+        It lists the pods itself. The cache does not keep the plugin's, and may lack one that was just bound.
+        """
         self._recheck()
         listed = list(self._api.items(PODS, {"fieldSelector": f"spec.nodeName={self._name}"}))
-        pods = filter(None, (read_or_salvage_pod(each, self._settings, self._namespace) for each in listed))
+        pods = filter(None, (read_or_salvage_pod(found, self._settings, self._namespace) for found in listed))
         if any(map(is_starting_on_gpus, pods)):
             return
         for plugin in filter(None, map(salvage_pod, filter(is_gpu_device_plugin, listed))):
@@ -198,11 +207,11 @@ class Executor:
                 self._evict(Evict(plugin, Grounds.PLUGIN_RESTART, "it has withdrawn a healthy GPU"))
 
     def _run_checks(self, run: actions.RunChecks) -> None:
+        """Creates a test pod, and first its claim template if the node offers its GPUs through DRA."""
         settings, node = self._settings, self.view.node
         inventory = self.view.record.inventory if self.view.record else Inventory()
-        if not (node.gpu_resource or settings.verify.resource_claim_template) and (
-            root := dra_root(self._api)
-        ):
+        needs_template = not (node.gpu_resource or settings.verify.resource_claim_template)
+        if needs_template and (root := dra_root(self._api)):
             template = claim_template(run, settings, root.removeprefix("/apis/"), inventory)
             self._create(f"{root}/namespaces/{self._namespace}/resourceclaimtemplates", template)
         runtime_class, cpus = runtime_class_of(self._api, settings), free_cpus(self._api, node.name)
@@ -228,7 +237,10 @@ class Executor:
         )
 
     def _mark_node(self, patch: Json) -> None:
-        """A patch of the status can change the metadata too, so a condition and an annotation go together."""
+        """Patches the Node for a repair method.
+
+        A patch of the status can change the metadata too, so a condition and an annotation go together.
+        """
         self._patch_node("/status" if "status" in patch else "", patch, STRATEGIC_PATCH)
 
     def _delete_node(self) -> None:
@@ -238,12 +250,15 @@ class Executor:
         self.old_nodes.add(self._node_version)
 
     def _require_drained(self, start: actions.StartRepair) -> None:
-        """The cache may not yet have a pod that was bound just before the taint."""
+        """Raises an error if the API server still has a pod that the repair would harm.
+
+        The cache may not yet have a pod that was bound just before the taint.
+        """
         listed = self._api.items(PODS, {"fieldSelector": f"spec.nodeName={self._name}"})
         pods = [
             with_claims_resolved(pod, self._has_no_gpu)
-            for each in listed
-            if (pod := read_or_salvage_pod(each, self._settings, self._namespace))
+            for found in listed
+            if (pod := read_or_salvage_pod(found, self._settings, self._namespace))
             and not pod.step
             and pod.uid not in start.spared
         ]
@@ -263,7 +278,7 @@ class Executor:
         return found is not None and holds_no_gpu(found, self._settings.resource_names)
 
     def _create(self, path: str, body: Json) -> None:
-        """The name says which step it is, so one that already exists is that step, taken before."""
+        """Creates a step's object. The name says which step it is, so one that exists is no error."""
         try:
             self._api.create(path, body)
         except ApiError as error:
@@ -282,6 +297,10 @@ class Executor:
         log.info(event.message, extra={"node": self._name, "reason": event.reason})
         about = event.pod or node_reference(self._name)
         self._stream.record_event(Event(about, event.reason, event.message, event.warning))
+
+
+def _annotation_removal(key: str) -> Json:
+    return {"op": "remove", "path": f"/metadata/annotations/{key.replace('/', '~1')}"}
 
 
 def _path(pod: Pod) -> str:

@@ -1,4 +1,4 @@
-"""Takes up the failures that need no confirmation: from gpugate's own run, the runner, or a GPU's past."""
+"""Takes up the failures that need no confirmation: from a test, the runner, or a GPU's past."""
 
 from collections.abc import Sequence
 
@@ -11,9 +11,9 @@ from gpugate.api.result import CheckResult, abbreviated, same_gpu
 from gpugate.api.runner_report import ProvenFailure
 from gpugate.api.transitions import Reason
 from gpugate.hardware.codes import ENDED_BY_A_PERSON, SLOW_PART
-from monitor.controller.history.gpu_faults import lasting_failures
+from monitor.controller.history.gpu_faults import permanent_failures
 from monitor.controller.node import causes, release, reports
-from monitor.controller.node.breaker import resume_order
+from monitor.controller.node.breaker import last_resume_time
 from monitor.controller.node.context import Context
 from monitor.controller.node.diagnostics.result import Origin, RunResult, result_of
 from monitor.controller.node.effects import (
@@ -41,7 +41,7 @@ _REASONS = {
 def confirmed_failure(
     ctx: Context, check: str, result: CheckResult | None, origin: Origin, settings_of: str
 ) -> FailedCheck:
-    """Returns the cause for a check that has failed in gpugate's own pod or runner."""
+    """Returns the cause for a check that has failed in gpugate's test pod or runner."""
     failed = reports.failed_check(ctx, check, result, origin, settings_of)
     code, remedy = failed.code or check, failed.remedy  # a custom check may give only an exit status
     if check == names.COMPUTE:  # it has not met enough real GPUs to start a repair
@@ -53,7 +53,7 @@ def confirmed_failure(
         code=code,
         remedy=remedy,
         needs_person=check == names.COMPUTE and code in ENDED_BY_A_PERSON,
-        resume_order=resume_order(ctx.view.resumed, code),
+        resume_order=last_resume_time(ctx.view.resumed, code),
     )
 
 
@@ -72,6 +72,7 @@ def _add(ctx: Context, new: Sequence[Cause], replacing: Sequence[Cause] = ()) ->
 
 
 def _leave_state(ctx: Context) -> Effects:
+    """Moves a node on from a state that does not fit its new failure."""
     reason = _REASONS.get(ctx.spec.state)
     if reason and ctx.problems != ctx.observed_problems:  # a check is known to fail
         yield from moves.quarantine(ctx, reason)
@@ -102,7 +103,7 @@ def take_from_run(ctx: Context) -> Effects:
 
 
 def _failure_of(ctx: Context, run: RunResult) -> FailedCheck | None:
-    """Where the site holds slow nodes, an outlier is one more way for a run to fail."""
+    """Returns the failure that a run has found. A slow part is one, where the site holds slow nodes."""
     outliers = ctx.spec.outliers
     if run.failure:
         check, result = run.failure.check, run.failure.result
@@ -185,17 +186,17 @@ def _inherited(ctx: Context) -> list[Cause]:
 
 
 def take_inherited(ctx: Context) -> Effects:
-    """Records the lasting failures that the node's GPUs have had under an earlier record, or elsewhere."""
+    """Records the permanent failures that the node's GPUs have had under an earlier record, or elsewhere."""
     yield from _add(ctx, _inherited(ctx))
 
 
 def _failed_gpus(ctx: Context) -> tuple[str, ...]:
     known, incident = ctx.spec.failed_gpus, ctx.spec.incident
-    failed = (gpu for gpu in ctx.inventory if abbreviated(gpu) in known or lasting_failures(gpu, incident))
+    failed = (gpu for gpu in ctx.inventory if abbreviated(gpu) in known or permanent_failures(gpu, incident))
     return tuple(map(abbreviated, failed))
 
 
 def remember_gpus(ctx: Context) -> Effects:
-    """Notes which GPUs have had a lasting failure in this record. For those, it outranks any history."""
+    """Notes which GPUs have had a permanent failure in this record. For those, it outranks any history."""
     if ctx.inventory:
         yield Update(failed_gpus=_failed_gpus(ctx))

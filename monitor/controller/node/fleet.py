@@ -132,7 +132,10 @@ class Fleet:
         return self.budgets.all_holders(Budget.IDLE_TESTS) | self.budgets.all_holders(Budget.BASELINE_RUNS)
 
     def _update_wanted_baselines(self) -> None:
-        """The first node that wants a baseline has all others decided again, as any of them may give it."""
+        """Collects the baselines that nodes wait for.
+
+        A new one has all nodes decided again, as any of them may be able to give it.
+        """
         wanted = {test for node in self._with_pending_tests for test in _wanted_by(self.summaries[node])}
         self._affects_all |= not wanted <= self._wanted_baselines
         self._wanted_baselines = wanted
@@ -144,7 +147,7 @@ class Fleet:
         ]
 
     def count_tries_for_baseline(self, type_id: str, subject: str, *, besides: str) -> int:
-        """Counts the other nodes of a type on which gpugate's own pod has failed to give a baseline."""
+        """Counts the other nodes of a type on which gpugate's test pod has failed to give a baseline."""
         others = (self.summaries[node] for node in self._with_pending_tests if node != besides)
         entries = (entry for other in others if other.type_id == type_id for _, entry in other.pending_tests)
         return sum(
@@ -199,14 +202,14 @@ class Fleet:
     def trusts(self, namespace: str, workload: str, now: float) -> bool:
         """Says whether few enough reports of a workload and of its namespace have gone unconfirmed."""
         confirm, recent = self._settings.confirm, self._recent_reports(namespace, now)
-        strikes = [report for report in recent if report.settlement is not Settlement.UNTESTABLE]
-        own = sum(strike.workload == workload for strike in strikes)
-        return len(strikes) < confirm.namespace_strikes and own < confirm.workload_strikes
+        unconfirmed = [report for report in recent if report.settlement is not Settlement.UNTESTABLE]
+        own = sum(report.workload == workload for report in unconfirmed)
+        return len(unconfirmed) < confirm.namespace_strikes and own < confirm.workload_strikes
 
     def is_worth_a_hold(self, namespace: str, check: str, now: float) -> bool:
         """Says whether a namespace's report may hold a node.
 
-        A report that gpugate could not test is no strike, but it must not give a forger holds without end.
+        A report that gpugate could not test costs no trust, but it must not give a forger endless holds.
         """
         confirm, recent = self._settings.confirm, self._recent_reports(namespace, now)
         futile = sum(
@@ -229,7 +232,7 @@ def _set_member(nodes: set[str], node: str, is_member: bool) -> None:
 
 
 def _wanted_by(summary: NodeSummary) -> Iterator[tuple[str, str, str]]:
-    """Yields the type, test and settings of each failure of the node's own pod that waits for a baseline."""
+    """Yields the type, test and settings of each failure of the node's test pod that waits for a baseline."""
     for _, entry in summary.pending_tests:
         if entry.in_own_pod and not (entry.has_baseline or entry.refuted):
             yield summary.type_id, entry.test, entry.settings_of

@@ -116,7 +116,7 @@ def adapters_in_use(view: NodeSnapshot) -> set[str]:
 
 
 def adapters_are_shared(view: NodeSnapshot) -> bool:
-    """Says whether a job may be using the very ports that gpugate's own pod would get.
+    """Says whether a job may be using the very ports that gpugate's test pod would get.
 
     A plugin that offers more units than there are ports shares them, or offers their virtual functions.
     """

@@ -13,23 +13,26 @@ _DISRUPTED_FOR = HOUR
 
 
 def update(ctx: Context) -> Effects:
+    """Reviews the attempts that were called off, and notes the platform's cordon and taints."""
     if ctx.spec.incident is None:
         return
     yield WakeAt(ctx.answer_deadline)
     yield UpdateIncident(attempts=tuple(_reviewed(ctx, attempt) for attempt in ctx.incident.attempts))
-    marks = _lasting_marks(ctx)
+    marks = _remaining_marks(ctx)
     if ctx.spec.state is State.REPAIRING:
         progress, leaves_at = attempts.progress(ctx), ctx.incident.attempts[-1].at + _DISRUPTED_FOR
         marks |= progress.platform_marks
         if progress.stage is not Stage.NOT_LAUNCHED and not attempts.current_method(ctx).runs_on_node:
-            yield UpdateAttempt(left_disruption_budget=True) if ctx.now >= leaves_at else WakeAt(leaves_at)
+            yield WakeAt(leaves_at)
+            if ctx.now >= leaves_at:
+                yield UpdateAttempt(left_disruption_budget=True)
     yield UpdateIncident(platform_marks=tuple(sorted(marks)))
 
 
 def _reviewed(ctx: Context, attempt: Attempt) -> Attempt:
     """Counts an attempt that was called off if the machine has restarted for it, as a failed Job may do.
 
-    If it has not, an operator's release frees its place under the cap, so that gpugate can ask again.
+    If it has not, an operator's release frees its slot under the cap, so that gpugate can ask again.
     """
     if not (attempt.called_off and attempt.launched):
         return attempt
@@ -41,7 +44,7 @@ def _reviewed(ctx: Context, attempt: Attempt) -> Attempt:
     return attempt.replace(exempt_from_cap=True) if ctx.incident.release_ordered else attempt
 
 
-def _lasting_marks(ctx: Context) -> set[str]:
+def _remaining_marks(ctx: Context) -> set[str]:
     """Returns the platform's marks that the Node still has.
 
     Nothing says who has set a cordon. One that outlasts all other signs of the repair may be an operator's.

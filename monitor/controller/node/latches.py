@@ -1,7 +1,7 @@
 """Ends and renews the faults of other tools' conditions that `quarantine.conditions` marks as `latched`.
 
 node-problem-detector sets its conditions to `False` whenever it restarts, and gpugate's checks test no disk.
-So such a fault stands until a reboot or a release, as one from the kernel log does.
+So such a fault stays active until a reboot or a release, as one from the kernel log does.
 """
 
 from gpugate.api.causes import Fault

@@ -32,17 +32,18 @@ def recover(ctx: Context) -> Effects:
         yield Then(_keep_hold, problem)
         return
     yield Note(NoteReason.RECORD_REPLACED, f"{problem}, and the node was not held", warning=True)
-    lasting: list[Cause] = [cause for cause in saved if cause.needs_proof]
-    if lasting or has_unexplained_failure(ctx):
-        yield AddCauses((*(lasting or [lost]), *causes.present(ctx)))
+    permanent: list[Cause] = [cause for cause in saved if cause.needs_proof]
+    if permanent or has_unexplained_failure(ctx):
+        yield AddCauses((*(permanent or [lost]), *causes.present(ctx)))
         yield Then(healthy.reconcile)
 
 
 def _has_unexplained_hold(ctx: Context) -> bool:
+    """Says whether the Node is held although its record has no incident."""
     node, record = ctx.node, ctx.record
     if ctx.spec.incident or not node.held or ctx.is_being_released:
         return False
-    # A new hold is written to the Node first. Its record is then as it was, and its cause still shows.
+    # A new hold is written to the Node first. Its record is then as it was, and its cause is still present.
     older = record is not None and node.held_since is not None and record.created <= node.held_since
     reported = any(pod.failure and pod.uid not in ctx.spec.seen_pods for pod in ctx.view.pods)
     unrecorded = ctx.problems or ctx.maintenance or reported or failures.has_new_failure(ctx)
@@ -57,7 +58,7 @@ def has_unexplained_failure(ctx: Context) -> bool:
 
 
 def _evidence(ctx: Context) -> list[FailedCheck]:
-    """Returns the failures that gpugate's own pods still show. Such a pod is kept until its incident ends."""
+    """Returns the failures that gpugate's test pods still show. Each is kept until its incident ends."""
     return [
         failures.confirmed_failure(ctx, pod.failure.check, pod.failure.result, Origin.of(pod), "")
         for pod in ctx.view.check_pods
@@ -66,7 +67,10 @@ def _evidence(ctx: Context) -> list[FailedCheck]:
 
 
 def _keep_hold(ctx: Context, problem: str) -> Effects:
-    """Which repairs the node has had is no longer known, so none may be repeated."""
+    """Moves a held node to Verifying, or to NeedsHuman if it was there or may be under repair.
+
+    Which repairs the node has had is no longer known, so none may be repeated.
+    """
     state = ctx.node.labels[names.HELD_LABEL]
     repairing = any(work.succeeded is None for work in ctx.view.repairs) or (
         state == State.REPAIRING and ctx.problems

@@ -1,6 +1,6 @@
-"""The drain for a manual hold or a window. It changes no state, so it never ends in a page.
+"""The drain for a manual hold or a maintenance window. It changes no state, so it never ends in a page.
 
-It has a place in the budgets like any other drain. If a pod does not leave in time, it gives that place up,
+It has a slot in the budgets like any other drain. If a pod does not leave in time, it gives that slot up,
 and goes on asking the pod to leave.
 """
 
@@ -13,6 +13,7 @@ from monitor.controller.node.effects import Effects, Note, UpdateIncident, WaitF
 
 
 def advance(ctx: Context) -> Effects:
+    """Starts, continues or ends the drain that the node's maintenance calls for."""
     incident, due_at = ctx.incident, drain.due_at(ctx, ctx.maintenance)
     yield WakeAt(due_at)
     if drain.is_due(ctx):
@@ -25,12 +26,13 @@ def advance(ctx: Context) -> Effects:
             yield UpdateIncident(evicting=False, overdue=False, drains=incident.drains + 1)
             yield Note(NoteReason.MAINTENANCE_DRAIN, "no GPU pod is left on the node")
     elif incident.evicting or incident.overdue:
-        yield from _go_on(ctx)
+        yield from _continue(ctx)
     elif incident.drains < drain.MAX_DRAINS:
         yield from _start(ctx)
 
 
 def _start(ctx: Context) -> Effects:
+    """Begins the drain, or waits for a slot in the budgets."""
     budgets, last_call = ctx.fleet.budgets, min(policy.evict_by for policy in ctx.maintenance)
     # A window takes the node down at its time in any case, and an eviction is kinder than that.
     in_domain = budgets.planned_drain_shortage(ctx.view) if ctx.now < last_call else None
@@ -62,7 +64,8 @@ def _report_if_stuck(ctx: Context, shortage: Shortage) -> Effects:
         yield Note(NoteReason.MAINTENANCE_DRAIN, why, warning=True)
 
 
-def _go_on(ctx: Context) -> Effects:
+def _continue(ctx: Context) -> Effects:
+    """Evicts the pods that are due, and gives the slot up once one has refused for too long."""
     yield WaitFor(Wait.PODS)
     yield from drain.evict_due_pods(ctx, None)
     if ctx.incident.overdue or (overdue := drain.first_overdue(ctx, None)) is None:

@@ -56,7 +56,7 @@ def node_patch(ctx: Context) -> Json:
         "labels": _changes(node.labels, labels),
         "annotations": _changes(node.annotations, annotations),
     }
-    return _filled({"metadata": _filled(metadata), "spec": spec})
+    return _without_empty({"metadata": _without_empty(metadata), "spec": spec})
 
 
 def _is_held(ctx: Context) -> bool:
@@ -69,7 +69,7 @@ def _is_held_by_cordon(ctx: Context) -> bool:
     The stack's running pods do not mind the taint, so that matters only where they are to restart. gpugate
     cannot tell an administrator's cordon from its own, so it cordons as seldom as it can.
     """
-    if not (ctx.view.taint_is_barred and _is_held(ctx)):
+    if not (ctx.view.taint_not_tolerated and _is_held(ctx)):
         return False
     cordoned_already = names.CORDON in ctx.node.owned and not ctx.node.has_taint(names.UNHEALTHY_TAINT)
     restarts = ctx.spec.state is State.NEEDS_HUMAN or ctx.incident.settling or ctx.node.upgrading
@@ -99,6 +99,7 @@ def _to_own(ctx: Context, was_owned: set[str]) -> set[str]:
 
 
 def _labels(ctx: Context) -> _Changes:
+    """Returns the labels that the Node should have. None removes a label."""
     spec, held_since = ctx.spec, ctx.spec.incident.held_since if ctx.spec.incident else None
     labels: _Changes = {
         names.HELD_LABEL: None if held_since is None else spec.state,
@@ -118,6 +119,7 @@ def _labels(ctx: Context) -> _Changes:
 
 
 def _annotations(ctx: Context, owned: set[str], was_owned: set[str]) -> _Changes:
+    """Returns the annotations that the Node should have. None removes an annotation."""
     annotations: _Changes = {names.OWNED_ANNOTATION: ",".join(sorted(owned)) or None}
     for key in (owned | was_owned).intersection(AUTOSCALER_ANNOTATIONS):
         annotations[key] = "true" if key in owned else None
@@ -159,8 +161,8 @@ def _unresolved_cause(ctx: Context) -> str:
     if not (ctx.node.held or _PROBATION in ctx.node.owned):
         return ""
     before = replace(ctx, view=replace(ctx.view, spec=ctx.recorded))
-    lasting = (policy for policy in before.policies if policy.cause.needs_proof)
-    causes = [str(policy.cause) for policy in (*before.problems, *lasting)]
+    permanent = (policy for policy in before.policies if policy.cause.needs_proof)
+    causes = [str(policy.cause) for policy in (*before.problems, *permanent)]
     causes += [
         str(window) for window in ctx.spec.maintenance if window.by_operator and window.has_begun(ctx.now)
     ]
@@ -205,5 +207,5 @@ def _changes(present: Mapping[str, str], wanted: Mapping[str, str | None]) -> Js
     return {key: value for key, value in wanted.items() if present.get(key) != value}
 
 
-def _filled(parts: Json) -> Json:
+def _without_empty(parts: Json) -> Json:
     return {key: value for key, value in parts.items() if value}

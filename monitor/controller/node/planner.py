@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 # The API server gives up on a request after a minute, so a write whose answer was lost cannot land later.
 _RESERVATION_TIMEOUT = 70.0
-_AT_ONCE = 0.05
+_MIN_WAKE_DELAY = 0.05
 
 _Rank = tuple[int, float]
 
@@ -43,7 +43,7 @@ class _Reservation(NamedTuple):
 
 
 class Planner:
-    """Takes a place in a budget as soon as a decision asks for it, and frees it once the API shows it free.
+    """Takes a slot in a budget as soon as a decision asks for it, and frees it once the API shows it free.
 
     Nothing here needs to survive a restart: the first pass over all nodes and `restore` rebuild it.
     An error in one node's decision sets that node aside, and harms no other.
@@ -142,6 +142,7 @@ class Planner:
         return rank
 
     def _decide(self, view: NodeSnapshot, now: float) -> Decision:
+        """Decides for one node, and reserves the slots that the decision takes."""
         name, decision = view.node.name, self._decide_or_set_aside(view, now)
         wake = min(decision.wake, self._reserve(view, decision, now))
         for action in decision.actions:
@@ -162,7 +163,7 @@ class Planner:
         earlier = self._reserved.get(name)
         if earlier and (earlier.version != _version(view) or now >= earlier.until):
             del self._reserved[name]  # that write has landed or failed by now
-            earlier, wake = None, now + _AT_ONCE
+            earlier, wake = None, now + _MIN_WAKE_DELAY
         if decision.actions and spec != view.spec:
             # Without the Node's labels, since a hold that is being lifted needs no reservation.
             claims = claims_of(replace(view, node=replace(view.node, labels={})), spec, now)
@@ -176,6 +177,7 @@ class Planner:
         return min(wake, self._reserved[name].until) if name in self._reserved else wake
 
     def _decide_or_set_aside(self, view: NodeSnapshot, now: float) -> Decision:
+        """Decides for one node. If that is impossible, only the node's hold is looked after."""
         name = view.node.name
         try:
             if view.damage and view.damage.newer:

@@ -24,11 +24,11 @@ from monitor.controller.node import (
     handover,
     latches,
     lost_record,
+    probation,
     reports,
     requests,
     shapes,
     shared_faults,
-    standing,
     states,
     unstarted,
     windows,
@@ -89,7 +89,7 @@ def _instruct_agent(ctx: Context) -> Effects:
     if ctx.spec.incident:
         yield UpdateIncident(opted_out=not ctx.may_act)
     yield Update(report_users=baseline.needs_users(ctx), release_driver=attempts.needs_driver_released(ctx))
-    # The first gives the node's place in the hourly budget back, and the second finds a silent agent.
+    # The first gives the node's slot in the hourly budget back, and the second finds a silent agent.
     yield WakeAt((ctx.spec.disrupted_at or 0) + HOUR, ctx.view.heard + ctx.settings.controller.agent_timeout)
 
 
@@ -131,7 +131,7 @@ _LAST = (
     unstarted.evict_unstarted,
     failures.remember_gpus,
     attempts.judge_attempts,
-    standing.update,
+    probation.update,
     on_demand.answer,
     requests.expire_acknowledgement,
     requests.expire_waivers,
@@ -146,6 +146,7 @@ _LAST = (
 
 
 def decide(view: NodeSnapshot, fleet: Fleet, settings: Settings, now: float) -> Decision:
+    """Returns the node's next spec, the actions to take, and when to decide again."""
     older = view.record.legacy_requests if view.record else None
     known = {maintenance.name for maintenance in view.maintenances}
     if older and (missing := [wanted for wanted in older.maintenances if wanted[0] not in known]):

@@ -208,7 +208,10 @@ def _has_crossed_adapters(outcome: Outcome) -> bool:
 
 
 def _must_cross_adapters(ctx: Context, proof: Proof, run: RunResult) -> bool:
-    """A run on only some of the GPUs need not reach the adapters, unless they may be at fault."""
+    """Says whether a run must have sent traffic through the RDMA adapters.
+
+    A run on only some of the GPUs need not reach the adapters, unless they may be at fault.
+    """
     loopback = run.outcome_of(names.NCCL_LOOPBACK)
     if loopback is None:
         return False

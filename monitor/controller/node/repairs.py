@@ -72,7 +72,7 @@ def _why_withheld(ctx: Context, repair: Remedy) -> str:
     if sum(a.counts_towards_cap for a in _recent_attempts(ctx, repair)) >= step_settings(ctx, repair).cap:
         return f"the {repair.noun} has been asked for as often as its cap allows, and was not carried out"
     if _is_replacement(ctx, repair) and _has_only_gone_silent(ctx):
-        return "a node is not replaced for its silence before it has been restarted from outside"
+        return "a node that only does not answer is not replaced before it has been restarted from outside"
     return ""
 
 
@@ -85,7 +85,10 @@ def _has_only_gone_silent(ctx: Context) -> bool:
 
 
 def _recent_attempts(ctx: Context, repair: Remedy) -> list[Attempt]:
-    """The cap counts earlier incidents too, which is how a node that keeps coming back escalates."""
+    """Returns the attempts of one repair step within `quarantine.relapseWindow`.
+
+    The cap counts earlier incidents too, which is how a node that keeps coming back escalates.
+    """
     start = ctx.now - ctx.settings.quarantine.relapse_window
     return [a for a in (*ctx.spec.repairs, *ctx.incident.attempts) if a.repair is repair and a.at > start]
 
@@ -132,20 +135,20 @@ def _is_replacement(ctx: Context, repair: Remedy) -> bool:
 
 
 def _is_kept_open(ctx: Context) -> bool:
-    """No drain evicts a DaemonSet's pod, so its GPU cannot be reset."""
+    """Says whether a DaemonSet's pod has a GPU that is to be reset. No drain evicts such a pod."""
     gpus = _gpus_to_reset(ctx) or ctx.inventory
     daemons = (pod for pod in ctx.view.pods if pod.daemon_or_mirror and pod.gpus and not pod.finished)
     return any(has_any(ctx.view, pod, gpus) is not False for pod in daemons)
 
 
 def why_none(ctx: Context) -> tuple[Reason, str]:
-    """Says why a problem that does not pass by itself gets no repair."""
+    """Says why a permanent fault gets no repair."""
     worst, curable = ctx.own_problems[0].cause, repairable(ctx)
     held_by_hand = any(policy.needs_operator for policy in ctx.maintenance)
     if repair := repair_after_hold(ctx):
         return Reason.AWAITS_RELEASE, f"the {repair.noun} goes on once its manual hold has ended: {worst}"
     if held_by_hand or (ctx.awaits_release and not curable):
-        return Reason.AWAITS_RELEASE, f"only `gpugate release` ends this: {worst}"
+        return Reason.AWAITS_RELEASE, f"only `gpugate release` ends the hold: {worst}"
     if not curable:
         return Reason.NO_REPAIR, f"{_why_incurable(ctx.own_problems[0])}: {worst}"
     needs = f"{curable[0].cause} (remedy: {curable[0].repair})"
@@ -163,7 +166,7 @@ def why_none(ctx: Context) -> tuple[Reason, str]:
 
 def _why_incurable(policy: Policy) -> str:
     if is_hold_only(policy.cause.code, policy.cause.remedy):
-        return "this only holds the node, until a reboot or `gpugate release`"
+        return "gpugate does not repair this fault, and holds the node until a reboot or `gpugate release`"
     return policy.why_no_repair or "gpugate has no repair for this"
 
 

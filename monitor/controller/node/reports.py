@@ -1,4 +1,7 @@
-"""Checks that failed in users' pods. Anyone can write such a result, so each is only a report."""
+"""Handles the checks that failed in users' pods.
+
+Anyone can write such a result, so each is only a *report* until gpugate has repeated the check.
+"""
 
 import math
 from collections.abc import Mapping
@@ -95,6 +98,7 @@ def _is_already_known(ctx: Context, pod: Pod, outcome: Outcome) -> bool:
 
 
 def _advice(ctx: Context, pod: Pod, report: FailedCheck) -> str:
+    """Returns the sentence that tells a pod's owner what happens after its failed check."""
     if not is_trusted(ctx, report):
         return (
             "gpugate could not confirm earlier failures of this workload or namespace, so it leaves the node "

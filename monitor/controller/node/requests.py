@@ -88,11 +88,12 @@ def why_not_releasable(ctx: Context) -> str:
     if attempts.has_deleted_node(ctx):
         return "gpugate has deleted the Node, and its machine goes away in any case"
     if ctx.node.held and (by_hand := attempts.why_not_withdrawable(ctx)):
-        return f"a request for a repair still stands: {by_hand}"
+        return f"a request for a repair is still on the Node: {by_hand}"
     return ""
 
 
 def _release(ctx: Context, request: Request) -> Effects:
+    """Carries out `gpugate release`, or refuses it."""
     if why := why_not_releasable(ctx) or _why_outdated(ctx, request):
         yield _record(ctx, request, final_status(RequestPhase.REFUSED, why, ctx.now))
         yield Note(
@@ -111,6 +112,7 @@ def _release(ctx: Context, request: Request) -> Effects:
 
 
 def _end_incident(ctx: Context, request: Request) -> Effects:
+    """Ends the incident at once if the release is forced, and otherwise has the node verified."""
     force, accept = request.spec.force, request.spec.accept_hardware
     if ctx.maintenance and ctx.incident.only_planned and not ctx.problems:
         return
@@ -133,6 +135,7 @@ def _end_incident(ctx: Context, request: Request) -> Effects:
 
 
 def _have_verified(ctx: Context, request: Request) -> Effects:
+    """Has a released node verified. A node that is not held only has its latched faults cleared."""
     yield UpdateIncident(release_ordered=True)
     if ctx.spec.state is State.DEFERRED:
         yield from moves.mark_repaired(ctx.incident.confirmed)
@@ -146,10 +149,11 @@ def _have_verified(ctx: Context, request: Request) -> Effects:
 
 def _skipped_wait(ctx: Context) -> str:
     skipped = release.skipped_by_release(ctx.recorded, ctx.now)
-    return f"; that skips {skipped}" if skipped else ""
+    return f"; the release skips {skipped}" if skipped else ""
 
 
 def _answer_release(ctx: Context, request: Request, ended: list[Window]) -> Effects:
+    """Records the answer to a release, which says what has become of the node."""
     if ctx.maintenance:
         window = next(window for window in ctx.spec.maintenance if window.near)
         message = f"it stays out of service for {window.source}: {window}"
@@ -161,11 +165,11 @@ def _answer_release(ctx: Context, request: Request, ended: list[Window]) -> Effe
     elif ctx.spec.state is State.DEFERRED:
         message = "it is not held, and its latched faults are cleared"
     elif ctx.problems:
-        message = f"it stays out of service, as a fault shows that was not waived: {ctx.problems[0].cause}"
+        message = f"it stays out of service for a fault that was not waived: {ctx.problems[0].cause}"
     else:
         message = "it is released" if ctx.recorded.incident else "it is not held"
     if unknown := _unknown_maintenance(ctx, request):
-        message += f"; the node has no hold or window named {min(unknown)}"
+        message += f"; the node has no hold or maintenance window named {min(unknown)}"
     descriptions = tuple(printable(f"{window.source}: {window}", 400) for window in ended)
     yield _record(ctx, request, final_status(RequestPhase.DONE, message, ctx.now, descriptions))
 
@@ -183,15 +187,16 @@ def _verify(ctx: Context, request: Request) -> Effects:
 
 
 def _acknowledge(ctx: Context, request: Request) -> Effects:
+    """Carries out `gpugate ack`, which silences the pages for what is wrong with the node now."""
     if why := _why_outdated(ctx, request):
         yield _record(ctx, request, final_status(RequestPhase.REFUSED, why, ctx.now))
         return
     by, reason = printable(request.spec.requested_by or "unknown"), printable(request.spec.reason)
-    order = OperatorAction(at=ctx.now, by=by, reason=reason)
-    troubles = _troubles(ctx)
+    action = OperatorAction(at=ctx.now, by=by, reason=reason)
+    troubles = _state_and_problems(ctx)
     if _has_needed_human(ctx) and State.NEEDS_HUMAN not in troubles:
         troubles += (State.NEEDS_HUMAN,)
-    yield Update(ack=Ack(order=order, of=troubles, faults=_worsenings(ctx)))
+    yield Update(ack=Ack(order=action, of=troubles, faults=_worsenings(ctx)))
     yield Note(NoteReason.ACKNOWLEDGED, f"acknowledged {_signature(request)}")
     yield _record(ctx, request, final_status(RequestPhase.DONE, "it is acknowledged", ctx.now))
 
@@ -203,7 +208,7 @@ _HANDLERS = {
 }
 
 
-def _troubles(ctx: Context) -> tuple[str, ...]:
+def _state_and_problems(ctx: Context) -> tuple[str, ...]:
     """Returns the node's state and all that is against it."""
     problems = {policy.cause.signature for policy in ctx.problems}
     return (ctx.spec.state, *sorted(problems | _marked_parts(ctx)))
@@ -227,16 +232,19 @@ def _has_needed_human(ctx: Context) -> bool:
 
 
 def _still_applies(ctx: Context, ack: Ack) -> bool:
-    """An acknowledgement of an incident outlasts an operator's own tests, holds, drains and releases."""
+    """Says whether an acknowledgement still covers all that is wrong with the node.
+
+    An acknowledgement of an incident outlasts an operator's own tests, holds, drains and releases.
+    """
     incident = ctx.spec.incident
     if ack.faults is None:
-        return ack.of == _troubles(ctx)
+        return ack.of == _state_and_problems(ctx)
     if not set(_worsenings(ctx)) <= set(ack.faults):
         return False
     if incident and incident.opened <= ack.order.at:
         newly_needs_human = State.NEEDS_HUMAN not in ack.of and _has_needed_human(ctx)
         return not newly_needs_human and _marked_parts(ctx) <= set(ack.of)
-    return ack.of == _troubles(ctx)
+    return ack.of == _state_and_problems(ctx)
 
 
 def expire_acknowledgement(ctx: Context) -> Effects:

@@ -1,4 +1,7 @@
-"""What an operator can see of a node. A GpuRequest names it, and so does nothing to what comes later."""
+"""Lists the incident and the faults that an operator can see on a node.
+
+A GpuRequest names them, so that it does nothing to an incident or a fault that comes later.
+"""
 
 from gpugate.api.names import HELD_SINCE_LABEL
 from gpugate.api.request import RequestSpec, SeenFault

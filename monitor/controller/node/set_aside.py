@@ -24,6 +24,7 @@ from monitor.controller.node.reconcile import Decision
 
 
 def decide_hold_only(view: NodeSnapshot, fleet: Fleet, settings: Settings, now: float) -> Decision:
+    """Returns a decision that changes only the Node's hold, and never writes the record."""
     draft = Draft(Context.of(replace(view, spec=GpuNodeSpec(), damage=None), fleet, settings, now))
     draft.run(windows.update)
     draft.run(lambda ctx: _answer_requests(ctx, view))
@@ -38,6 +39,7 @@ def _is_forced_release(request: Request) -> bool:
 
 
 def _answer_requests(ctx: Context, view: NodeSnapshot) -> Effects:
+    """Carries out the forced releases, and refuses every other request."""
     for request in view.requests:
         if request.status.is_final:
             continue
@@ -58,6 +60,7 @@ def _answer_requests(ctx: Context, view: NodeSnapshot) -> Effects:
 
 
 def _look_after_hold(ctx: Context, view: NodeSnapshot) -> Effects:
+    """Holds the node if it is faulty, is in maintenance, or was held and has not been released."""
     node = ctx.node
     done = [r.spec for r in view.requests if _is_forced_release(r) and r.status.phase is RequestPhase.DONE]
     released = any(request.incident == seen.incident_of(view) for request in done)

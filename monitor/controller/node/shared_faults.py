@@ -10,7 +10,7 @@ from gpugate.api.incident import SharedFault
 from gpugate.api.names import Mode
 from gpugate.api.transitions import NoteReason
 from monitor.controller.node import domain_faults
-from monitor.controller.node.breaker import fault_key, in_common, resume_order
+from monitor.controller.node.breaker import fault_key, in_common, last_resume_time
 from monitor.controller.node.budgets import FLEET, scope_of
 from monitor.controller.node.context import Context
 from monitor.controller.node.effects import Effects, Note, UpdateIncident, WakeAt
@@ -20,17 +20,22 @@ def update(ctx: Context) -> Effects:
     """Brings `incident.shared` up to date."""
     marks: dict[str, SharedFault] = {}
     for mark in ctx.incident.shared:
-        order = ctx.view.resumed.get(fault_key(mark.code))
-        if order and order.at != mark.resume_order:
-            yield Note(NoteReason.BREAKER_RESUMED, f"{mark.code} was resumed {order}")
+        resume = ctx.view.resumed.get(fault_key(mark.code))
+        if resume and resume.at != mark.resume_order:
+            yield Note(NoteReason.BREAKER_RESUMED, f"{mark.code} was resumed {resume}")
         else:
             marks[mark.signature] = mark
     current = _current_marks(ctx)
     if current and not marks and not any(_is_marked_elsewhere(ctx, signature) for signature in current):
         # One failure of a GPU often has several codes, and one Event is enough for them.
         yield Note(NoteReason.CORRELATED_FAULT, _announcement(ctx, current[max(current)]), warning=True)
+    yield from _store(ctx, marks, current)
+
+
+def _store(ctx: Context, recorded: dict[str, SharedFault], current: dict[str, SharedFault]) -> Effects:
+    """Records the current marks, and those earlier ones that are latched or have only just lapsed."""
     kept = []
-    for signature, mark in (current | marks).items():
+    for signature, mark in (current | recorded).items():
         if mark.latched or signature in current:
             kept.append(mark if mark.latched else current[signature])
             continue
@@ -46,8 +51,9 @@ def update(ctx: Context) -> Effects:
 
 
 def _current_marks(ctx: Context) -> dict[str, SharedFault]:
-    # A fault still counts while its condition cannot see, as when the agent has let go of the driver.
-    causes = [policy.cause for policy in ctx.policies if policy.active or policy.may_show]
+    """Returns, by signature, the node's faults for which the circuit breaker is tripped now."""
+    # A fault still counts while its condition is Unknown, as when the agent has let go of the driver.
+    causes = [policy.cause for policy in ctx.policies if policy.active or policy.may_be_present]
     failures = [cause for cause in causes if cause.is_failure]
     fabric = domain_faults.fabric_fault(ctx, failures)
     of_fabric = (_mark_for(ctx, fabric) or _mark_for_latecomer(ctx, fabric)) if fabric else None
@@ -57,7 +63,7 @@ def _current_marks(ctx: Context) -> dict[str, SharedFault]:
 
 
 def _mark_for_latecomer(ctx: Context, fabric: Cause) -> SharedFault | None:
-    """A node that notices a domain's fault only after the window still has a part in it."""
+    """Returns the mark for a node that notices its domain's fault after the others have."""
     breaker = ctx.fleet.breaker
     goes_on = not breaker.marks(fabric.signature).keys().isdisjoint(breaker.trips(fabric.signature))
     return SharedFault(signature=fabric.signature, resume_order=fabric.resume_order) if goes_on else None
@@ -68,10 +74,11 @@ def _is_marked_elsewhere(ctx: Context, signature: str) -> bool:
 
 
 def _mark_for(ctx: Context, cause: Cause) -> SharedFault | None:
-    breaker, order = ctx.fleet.breaker, resume_order(ctx.view.resumed, cause.code)
-    if cause.resume_order != order:  # it was there before the latest resume, which let it go on
+    """Returns the mark for one failure if the circuit breaker has tripped for it, and else None."""
+    breaker, resume = ctx.fleet.breaker, last_resume_time(ctx.view.resumed, cause.code)
+    if cause.resume_order != resume:  # it was there before the latest resume, which let it go on
         return None
-    mark = SharedFault(signature=cause.signature, resume_order=order)
+    mark = SharedFault(signature=cause.signature, resume_order=resume)
     # Where nothing would be drained, there is nothing for an operator to resume.
     latches = cause.remedy is not Remedy.WAIT and ctx.managed and ctx.mode.allows(Mode.DRAIN)
     trip = breaker.trips(cause.signature).get(ctx.node.name)
@@ -79,7 +86,7 @@ def _mark_for(ctx: Context, cause: Cause) -> SharedFault | None:
         return mark.replace(pool=trip.scope, domain=trip.domain, latched=latches)
     if latches:
         others = breaker.marks(cause.signature).values()
-        latched = {(o.pool, o.domain) for o in others if o.latched and o.resume_order == order}
+        latched = {(o.pool, o.domain) for o in others if o.latched and o.resume_order == resume}
         for pool, domain in ((FLEET, ""), (scope_of(ctx.node.pool), ""), (FLEET, ctx.view.domain)):
             if (pool, domain) in latched:
                 return mark.replace(pool=pool, domain=domain, latched=True)
@@ -87,16 +94,17 @@ def _mark_for(ctx: Context, cause: Cause) -> SharedFault | None:
 
 
 def _announcement(ctx: Context, mark: SharedFault) -> str:
+    """Returns the message of the Event that tells of a new trip."""
     breaker = ctx.fleet.breaker
     onsets = [breaker.onsets(mark.signature)[node] for node in breaker.trips(mark.signature)]
     if mark.is_fabric_fault:
         return (
             f"{len(onsets)} nodes of the NVLink domain {ctx.view.domain} have NVLink faults at once. They "
-            "are not drained or repaired for that. Look at the domain's switches and its fabric manager; "
-            f"`gpugate resume --fault {mark.code}` lets gpugate go on."
+            "are not drained or repaired for these faults. Look at the domain's switches and its fabric "
+            f"manager; `gpugate resume --fault {mark.code}` lets gpugate go on."
         )
     return (
-        f"{mark.signature} has appeared on {len(onsets)} nodes, which share {in_common(onsets)}. Where it "
-        "lasts, it starts no drain or repair. Look for a common cause, such as a driver or a switch; "
-        f"`gpugate resume --fault {mark.code}` lets gpugate go on."
+        f"{mark.signature} has appeared on {len(onsets)} nodes, which share {in_common(onsets)}. The "
+        "circuit breaker stops drains and repairs for this fault. Look for a common cause, such as a driver "
+        f"or a switch; `gpugate resume --fault {mark.code}` lets gpugate go on."
     )

@@ -18,7 +18,7 @@ from monitor.controller.node.shapes import shape_of
 
 
 def _is_acknowledged(spec: GpuNodeSpec) -> bool:
-    """Nobody need be paged for maintenance, as long as it goes as planned."""
+    """Says whether nobody need be paged: a person has seen the node, or its maintenance is on course."""
     planned = spec.incident is not None and spec.incident.only_planned
     return spec.ack is not None or (planned and spec.state is not State.NEEDS_HUMAN)
 
@@ -31,19 +31,20 @@ FLAGS: dict[str, tuple[str, Callable[[GpuNodeSpec], object]]] = {
     ),
     "slow": ("a GPU or an adapter is slower than its peers", lambda spec: spec.outliers),
     "probation": (
-        "it is on probation, after a repair or for an unstable NVLink",
+        "the node is on probation, after a repair or for an unstable NVLink",
         lambda spec: spec.probation_until,
     ),
-    "repeat_offender": ("it is a repeat offender", lambda spec: spec.offender),
+    "repeat_offender": ("the node is a repeat offender", lambda spec: spec.offender),
     "rma_candidate": ("a GPU meets NVIDIA's criteria for a return", lambda spec: spec.rma),
     "acknowledged": ("a person has seen the node as it is, or it is in maintenance", _is_acknowledged),
 }
 
 
 def summarise(ctx: Context) -> NodeSummary:
+    """Returns what the other nodes' decisions and the metrics need to know of this node."""
     spec, last, due = ctx.spec, ctx.spec.last_test, idle.due_at(ctx)
     claims = claims_of(ctx.view, spec, ctx.now)
-    if ctx.problems:  # its next decision records them, and until then it keeps its place like any failure
+    if ctx.problems:  # its next decision records them, and until then it keeps its slot like any failure
         claims = frozenset(claim for claim in claims if claim[0] is not Budget.HELD_ON_REPORTS)
     return NodeSummary(
         claims=claims,

@@ -1,6 +1,7 @@
-"""The end of a node's turn in a roll. `rolls/plan.py` gives the turns, and `windows.py` holds the node.
+"""Records how a node's turn in a rolling maintenance has ended.
 
-A reboot or a release ends the work. The node keeps its place in the roll until it is back in service.
+`rolls/plan.py` gives the turns, and `windows.py` holds the node. A reboot or a release ends the work. The
+node keeps its slot until it is back in service.
 """
 
 from gpugate.api.maintenance import MaintenancePhase, TurnOutcome, Window
@@ -25,7 +26,10 @@ def note_outcomes(ctx: Context) -> Effects:
 
 
 def _outcome(ctx: Context, window: Window) -> TurnOutcome | None:
-    """A failure stands while the node is tested again, as the roll must not go on before it has passed."""
+    """Returns how a node's turn has turned out so far.
+
+    A failure is kept while the node is tested again, as no other node may begin before this one has passed.
+    """
     spec = ctx.spec
     if has_ended(window) or not ctx.may_act:
         return window.outcome
@@ -39,6 +43,7 @@ def _outcome(ctx: Context, window: Window) -> TurnOutcome | None:
 
 
 def progress_after_work(ctx: Context, window: Window) -> tuple[MaintenancePhase, str]:
+    """Returns the phase and the message of a node whose turn's work is over."""
     spec = ctx.spec
     match window.outcome:
         case TurnOutcome.PASSED:

@@ -61,6 +61,7 @@ def _listed_windows(ctx: Context, known: Mapping[tuple[str, str], Window]) -> It
 
 
 def _requested(maintenance: NodeMaintenance, known: Window | None) -> Window:
+    """Returns the window that a GpuMaintenance asks for, with what is already known of its course."""
     window = Window(
         source=maintenance.name,
         uid=maintenance.uid,
@@ -76,6 +77,7 @@ def _requested(maintenance: NodeMaintenance, known: Window | None) -> Window:
 
 
 def _announced(ctx: Context, mark: Announcement, known: Window | None) -> Window:
+    """Returns the window that a cloud's mark announces. Its `problem` says why it cannot be used."""
     at = mark.at
     if at is None and mark.when == "soon" and not _LIKE_A_TIME.search(mark.value):
         at = (known and known.at) or ctx.now
@@ -83,7 +85,7 @@ def _announced(ctx: Context, mark: Announcement, known: Window | None) -> Window
         return known
     problem = "" if at else f"no time can be read from {mark.value!r}"
     if at and ctx.now > at + _STALE_AFTER:
-        problem = "that lies in the past"
+        problem = "the time lies in the past"
     return Window(source=mark.source, at=at, problem=problem, boot_id=known.boot_id if known else "")
 
 
@@ -104,14 +106,14 @@ def _was_rebooted_by_others(ctx: Context, window: Window, boot_id: str) -> bool:
 
 
 def _shortage_for(ctx: Context, window: Window) -> Shortage | None:
-    """Returns the limit that a turn waits for. A test or another roll may have taken the room since."""
+    """Returns the limit that a turn waits for. A test or other maintenance may have taken the slot."""
     if not window.turn or window.over or ctx.spec.incident or not ctx.may_act:
         return None
     return ctx.fleet.budgets.domain_shortage(ctx.view.domain, ctx.node.name)
 
 
 def _followed(ctx: Context, window: Window) -> Window:
-    """Returns the window as it stands now. An operator's that has no end lasts until the node's reboot."""
+    """Returns the window as it is now. An operator's window with no end lasts until the node reboots."""
     over = window.over or (window.until is not None and ctx.now >= window.until)
     if window.turn:
         over = over or _was_rebooted_by_others(ctx, window, ctx.boot_id)
@@ -124,7 +126,7 @@ def _followed(ctx: Context, window: Window) -> Window:
 
 
 def _has_begun(ctx: Context, window: Window) -> bool:
-    """Says whether the work of a planned window, or of a turn in a roll, has started."""
+    """Says whether the work of a planned window, or of a turn in a rolling maintenance, has started."""
     if window.turn:
         return not window.over
     if window.at is None or ctx.now < _in_effect_from(ctx, window):
@@ -145,6 +147,7 @@ def _note_service(ctx: Context, has_begun: bool) -> Effects:
 
 
 def _tell_of_change(old: Window | None, new: Window, now: float) -> Effects:
+    """Adds a note to the node's history if a window is new, has changed or has ended."""
     if new.over:
         if old and not old.over:
             on_time = new.until is not None and now >= new.until
@@ -160,7 +163,7 @@ def _tell_of_change(old: Window | None, new: Window, now: float) -> Effects:
 
 def _ended(window: Window, how: str) -> Note:
     what = "manual hold" if window.is_manual_hold else "maintenance"
-    what = "maintenance in a roll" if window.turn else what
+    what = "turn in a rolling maintenance" if window.turn else what
     return Note(NoteReason.MAINTENANCE_ENDED, f"its {what} ({window.source}) {how}")
 
 
@@ -178,6 +181,7 @@ def ended_by(ctx: Context, release: Request) -> list[Window]:
 
 
 def end(ctx: Context, ended: list[Window], signature: str) -> Effects:
+    """Ends these holds and windows for the node. The `signature` says who asked for that, and why."""
     windows = (
         w.replace(over=True, near=False, boot_id="") if w in ended else w for w in ctx.spec.maintenance
     )
@@ -202,6 +206,7 @@ def _publish(ctx: Context) -> Effects:
 def report_progress(
     ctx: Context, maintenance: NodeMaintenance, phase: MaintenancePhase, message: str
 ) -> Effects:
+    """Writes the node's entry in a GpuMaintenance's status, if it has changed."""
     progress = maintenance.progress_as(phase, message, ctx.now)
     if progress != maintenance.progress:
         yield SetMaintenanceProgress(maintenance.name, progress)
@@ -215,6 +220,7 @@ def why_ignored(facts: Facts) -> str:
 
 
 def _progress(ctx: Context, window: Window) -> tuple[MaintenancePhase, str]:
+    """Returns the phase and the message of the node for one of its GpuMaintenances."""
     if window.over and not window.turn:
         return MaintenancePhase.DONE, "it has ended for this node"
     if not (ctx.may_act or turns.has_ended(window)):

@@ -1,4 +1,4 @@
-"""What each pod of a node should have been told, as a pure function of the present state."""
+"""Works out what each pod of a node should have been told. These functions are pure."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -163,7 +163,7 @@ def describe(pod: Pod) -> str:
 
 def _xids(ctx: Context, pod: Pod) -> list[int]:
     told = ctx.view.record.pod_xids if ctx.view.record else ()
-    return [each.xid for each in told if each.uid == pod.uid and each.xid in XIDS]
+    return [logged.xid for logged in told if logged.uid == pod.uid and logged.xid in XIDS]
 
 
 def _harm(ctx: Context, causes: list[Cause], pod: Pod) -> tuple[_Harm | None, bool]:
@@ -194,15 +194,15 @@ def _what_failed(ctx: Context, cause: Cause) -> str:
 
 
 def _what_follows(ctx: Context, cause: Cause) -> str:
-    """Says how the node stands at this moment. A notice is urgent, so it often comes before the hold."""
-    passing = "It may pass by itself. " if cause.remedy is Remedy.WAIT else ""
+    """Says what gpugate has done so far. A notice is urgent, so it often comes before the hold."""
+    transient = "It may clear by itself. " if cause.remedy is Remedy.WAIT else ""
     if not ctx.node.held:
-        return f"{passing}{_why_not_held(ctx)}, so a re-created pod may land on the same fault."
+        return f"{transient}{_why_not_held(ctx)}, so a re-created pod may land on the same fault."
     is_own = any(policy.cause == cause for policy in ctx.own_problems)
     may_drain = ctx.mode.allows(Mode.DRAIN) and is_own and not ctx.frozen
     if not may_drain or is_hold_only(cause.code, cause.remedy):
-        return f"{passing}gpugate keeps new pods off the node. Any re-created pod runs elsewhere."
-    return f"{passing}gpugate keeps new pods off the node, and evicts this one if the fault lasts."
+        return f"{transient}gpugate keeps new pods off the node. Any re-created pod runs elsewhere."
+    return f"{transient}gpugate keeps new pods off the node, and evicts this one if the fault lasts."
 
 
 def _why_not_held(ctx: Context) -> str:
@@ -223,6 +223,7 @@ def _application_error_message(ctx: Context, xid: int) -> str:
 
 
 def _evictions(ctx: Context) -> dict[str, float]:
+    """Returns, by uid, when each pod is to be evicted."""
     spec = ctx.spec
     evicting = spec.state in _EVICTING or spec.is_evicting
     if not (evicting and ctx.may_act) or ctx.view.pause:

@@ -69,6 +69,7 @@ class GangNews(Source, Reconciler[str]):
         return self._gangs.copy()
 
     def touching(self, pod: Pod, notice: Notice) -> list[Elsewhere]:
+        """Returns the news of its gang that this pod should have."""
         if not pod.gang or pod.has_ended:
             return []
         with self._lock:
@@ -113,6 +114,7 @@ class GangNews(Source, Reconciler[str]):
                 self._update(new)
 
     def _update(self, pod: Pod) -> None:
+        """Notes that a member has started or ended, and what its own notice says."""
         gang = self._gangs.get(pod.gang) or _Gang()
         member = gang.members.get(pod.uid)
         if member is None:
@@ -149,6 +151,7 @@ class GangNews(Source, Reconciler[str]):
             gang.reports[pod.uid] = report
 
     def reconcile(self, key: str) -> None:
+        """Chooses a gang's news again, and wakes the nodes of the members for which it has changed."""
         with self._lock:
             if (gang := self._gangs.get(key)) is None:
                 return

@@ -62,7 +62,10 @@ def _fault_message(pod: Pod, cause: str | None) -> str:
 
 
 def most_pressing(topic: Topic, candidates: Sequence[Elsewhere]) -> Elsewhere | None:
-    """Of equal faults, it takes the newest. That one is likely to last longest, which saves writes."""
+    """Returns the most urgent of these entries.
+
+    Of equal faults, it takes the newest. That one is likely to last longest, which saves writes.
+    """
     return max(
         candidates,
         key=lambda entry: (topic.urgency(entry), seconds_of(entry.since), entry.pod),

@@ -9,7 +9,7 @@ from gpugate.api.names import Condition
 from gpugate.api.notice import Notice
 from monitor.controller.cache.snapshot import Pod
 
-_MOST_NAMESPACES = 200
+_MAX_NAMESPACES = 200
 _OTHER = "(other)"  # no namespace can have this name
 
 
@@ -20,21 +20,24 @@ class Interruptions:
             "gpugate_interruptions_total", "GPU pods that failed or were evicted.", labels, registry=registry
         )
         self._hours = Counter(
-            "gpugate_interrupted_gpu_hours_total", "Their GPUs, times their age.", labels, registry=registry
+            "gpugate_interrupted_gpu_hours_total",
+            "GPU-hours that interrupted pods had run for.",
+            labels,
+            registry=registry,
         )
         self._namespaces: set[str] = set()
         self._counted: LRUCache[str, None] = LRUCache(4096)
         self._lock = threading.Lock()
 
     def count(self, pod: Pod, notice: Notice, gpus: int, now: float) -> None:
-        """Once for a pod, if it has failed or is ending."""
+        """Counts a pod that has failed or is ending, but only once."""
         ended = pod.failed or (pod.deletion_deadline is not None and not pod.finished)
         cause = _cause(pod, notice)
         with self._lock:
             if not (ended and cause and pod.uses_gpus) or pod.uid in self._counted:
                 return
             self._counted[pod.uid] = None
-            if len(self._namespaces) < _MOST_NAMESPACES:
+            if len(self._namespaces) < _MAX_NAMESPACES:
                 self._namespaces.add(pod.namespace)
         labels = (pod.namespace if pod.namespace in self._namespaces else _OTHER, cause)
         self._pods.labels(*labels).inc()

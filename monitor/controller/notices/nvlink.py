@@ -1,7 +1,8 @@
-"""Tells a pod whose GPUs logged the echo of a dead NVLink which node had the fault.
+"""Tells a pod which other node's dead NVLink has caused the errors that its own GPUs logged.
 
-The echo alone proves nothing, so a pod is told only while a node of the same clique has a fault that began
-at the same time. Both times are by the nodes' own clocks. If those disagree, nobody is told.
+Such an error is an *echo*. It proves nothing alone, so a pod is told only while a node of the same clique has
+a fault that began at the same time. Both times are by the nodes' own clocks. If those disagree, nobody is
+told.
 """
 
 from collections.abc import Iterable, Mapping
@@ -34,6 +35,7 @@ class NvLinkNews(Source):
         self._records.listeners.append(self._on_record)
 
     def _on_record(self, node: str, old: GpuNode | None, new: GpuNode | None) -> None:
+        """Tracks each clique's nodes, and wakes those with echoes when a possible origin changes."""
         left, joined = _clique_of(old), _clique_of(new)
         if left != joined:
             if left and (rest := self._members.pop(left, frozenset()) - {node}):
@@ -50,6 +52,7 @@ class NvLinkNews(Source):
         return {node: record for node in nodes if (record := self._records.get(node))}
 
     def touching(self, pod: Pod, notice: Notice) -> list[Elsewhere]:
+        """Returns the other node's fault whose echo this pod's GPUs have logged."""
         record = self._records.get(pod.node)
         if not (record and record.echoes) or notice.fatal_fault or _has_the_faulty_gpu(pod, record):
             return []
@@ -102,8 +105,8 @@ def origin_of(echoes: Iterable[Echo], peers: Mapping[str, GpuNode]) -> Elsewhere
     since, node, fault, echo = min(matches, key=lambda match: match[:2])
     message = (
         f"The node {node}, in this pod's NVLink domain, has a fault: {printable(fault.message, 200)}. The "
-        f"pod's GPUs logged its echo (Xid {echo.xid}). This is a problem of that machine, not of your "
-        "program."
+        f"pod's GPUs logged an NVLink error at that time (Xid {echo.xid}). This is a problem of that "
+        "machine, not of your program."
     )
     return Elsewhere(
         via=NvLinkNews.via, node=node, fault=message, cause=fault.condition, since=to_datetime(since)

@@ -30,7 +30,7 @@ from monitor.controller.statuses import patch_pod_status
 
 _MAX_REMEMBERED = 10_000
 # Some operators delete a pod as soon as it has failed, and a poll may find the fault only later.
-_KEPT = 300.0
+_FAILED_POD_MEMORY = 300.0
 _NO_NOTICE = Notice()
 
 
@@ -48,8 +48,10 @@ class PodNotices(Reconciler[str]):
         self._interruptions = Interruptions(registry)
         self._record_event = record_event
         self._lock = threading.Lock()  # even reading a TTLCache changes it
-        self._failed = FailedPods(_KEPT, context.api.now)
-        self._written: TTLCache[str, Notice] = TTLCache(_MAX_REMEMBERED, _KEPT)  # by uid; ahead of the cache
+        self._failed = FailedPods(_FAILED_POD_MEMORY, context.api.now)
+        self._written: TTLCache[str, Notice] = TTLCache(
+            _MAX_REMEMBERED, _FAILED_POD_MEMORY
+        )  # by uid; ahead of the cache
         self.sources = [source(context, self.enqueue) for source in SOURCES]
         context.cache.on_node.append(self._on_node)
         context.cache.on_pod.append(self._on_pod)
@@ -69,11 +71,15 @@ class PodNotices(Reconciler[str]):
         return in_incident or any(map(self._has_or_needs_notice, self._cache.pods_on(name)))
 
     def _has_or_needs_notice(self, pod: Pod) -> bool:
-        """A notice that was withdrawn does not count, or a large gang would be looked at for ever."""
+        """Says whether a pod has a notice, or a source has news for it.
+
+        A notice that was withdrawn does not count, or a large gang would be looked at for ever.
+        """
         has_notice = pod.notice not in (None, _NO_NOTICE)
         return has_notice or any(source.touching(pod, _NO_NOTICE) for source in self.sources)
 
     def _on_pod(self, old: Pod | None, new: Pod) -> None:
+        """Remembers a failed GPU pod, and counts one that has ended after a notice."""
         with self._lock:
             if new.notice and self._written.get(new.uid) == new.notice:
                 self._written.pop(new.uid, None)
@@ -91,6 +97,7 @@ class PodNotices(Reconciler[str]):
         self._interruptions.count(pod, notice, claimed or sum(n for _, n in pod.gpus), self._api.now())
 
     def reconcile(self, key: str) -> None:
+        """Brings the notices of one node's pods up to date. Those with a fault are written first."""
         node = self._cache.nodes.get(key)
         if not (node and node.managed and self._may_have_news(key)):
             return
@@ -105,6 +112,7 @@ class PodNotices(Reconciler[str]):
         for_each(sorted(news, key=lambda item: not item.notice.fault), self._tell)
 
     def _tell(self, news: News) -> None:
+        """Writes a pod's notice and conditions, and records the Events that go with them."""
         if not self._leading():
             return
         pod, annotations = news.pod, {names.NOTICE_ANNOTATION: news.notice.encode()}
@@ -129,7 +137,7 @@ def notices(
 
 
 def _may_be_told(pod: Pod) -> bool:
-    """A pod that is deleted while it runs ends as Failed too."""
+    """Says whether a pod has failed by itself. One that is deleted while it runs ends as Failed too."""
     return pod.failed and pod.deletion_deadline is None
 
 
@@ -155,7 +163,7 @@ def peer_condition(news: News, now: float) -> Json | None:
     disrupted = news.notice.is_disrupted_elsewhere
     if disrupted == bool(news.pod.notice and news.pod.notice.is_disrupted_elsewhere):
         return None
-    message = f"Its work is disrupted elsewhere. The annotation {names.NOTICE_ANNOTATION} says where."
+    message = f"Another pod or node is disrupted. The annotation {names.NOTICE_ANNOTATION} says where."
     return {
         "type": names.PEER_DISRUPTION,
         "status": str(disrupted),

@@ -14,7 +14,7 @@ _ALERTS: dict[str, str] = {
     State.NEEDS_HUMAN: "GpugateNodeNeedsHuman",
     State.DEFERRED: "GpugateFaultyNodeInService",
 }
-_LONGEST_LABEL = 200
+_MAX_LABEL_LENGTH = 200
 
 
 class FaultDetails(NamedTuple):
@@ -24,14 +24,17 @@ class FaultDetails(NamedTuple):
 
 
 def fault_details(code: str, gpus: Iterable[str], serials: Mapping[str, str]) -> FaultDetails:
-    """`serials` is by UUID. A check may abbreviate the UUIDs in `gpus`."""
+    """Returns a fault's code, with the full UUIDs and the serial numbers of its GPUs.
+
+    `serials` is by UUID. A check may abbreviate the UUIDs in `gpus`.
+    """
     uuids = tuple(next((uuid for uuid in serials if same_gpu(uuid, gpu)), gpu) for gpu in gpus)
     return FaultDetails(as_label(code), uuids, tuple(filter(None, map(serials.get, uuids))))
 
 
 def as_label(text: str) -> str:
     """Returns one short line with none of Slack's markup, since Alertmanager passes a label on as it is."""
-    return re.sub(r"[<>&`]", "_", printable(text, _LONGEST_LABEL))
+    return re.sub(r"[<>&`]", "_", printable(text, _MAX_LABEL_LENGTH))
 
 
 def alert_for(state: str) -> str:

@@ -17,7 +17,7 @@ class OpenIncident(NamedTuple):
     node: str
     state: State
     opened: float
-    changed: float  # the time of the node's latest transition or remark
+    changed: float  # the time of the node's latest transition or note
     attention: Attention
     serials: dict[str, str]  # by UUID
 
@@ -33,6 +33,7 @@ class Incidents:
         self._known: dict[str, tuple[tuple[object, ...], OpenIncident | None]] = {}
 
     def of(self, node: str) -> OpenIncident | None:
+        """Returns a node's open incident, if it has one."""
         record = self._records.get(node)
         if record is None or record.state == State.HEALTHY:
             self._known.pop(node, None)

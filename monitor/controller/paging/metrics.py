@@ -10,7 +10,7 @@ from gpugate.api.names import State
 from monitor.controller.paging.incidents import Incidents
 from monitor.controller.reconciler import ControllerContext
 
-_MOST_WORKLOADS = 10  # for each node
+_MAX_WORKLOADS = 10  # for each node
 
 
 class IncidentMetrics(Collector):
@@ -28,11 +28,13 @@ class IncidentMetrics(Collector):
             labels=["node", "incident", "fault", "serial"],
         )
         shared = GaugeMetricFamily(
-            "gpugate_node_shared_fault", "1 while it has only faults that many nodes share.", labels=["node"]
+            "gpugate_node_shared_fault",
+            "1 while a node has only faults that many nodes share.",
+            labels=["node"],
         )
         workloads = GaugeMetricFamily(
             "gpugate_incident_workload",
-            "1 for a workload that such an incident or shared fault has touched.",
+            "1 for a workload that was hit by a shared fault, or by an incident that needs a human.",
             labels=["node", "workload"],
         )
         for incident in self._incidents.all():
@@ -44,7 +46,7 @@ class IncidentMetrics(Collector):
             if attention.only_shared:
                 shared.add_metric([node], 1)
             if attention.needs_human or attention.only_shared:
-                for workload in self._incidents.workloads_of(incident)[:_MOST_WORKLOADS]:
+                for workload in self._incidents.workloads_of(incident)[:_MAX_WORKLOADS]:
                     workloads.add_metric([node, workload], 1)
         for node, record in self._cache.records.snapshot().items():
             if record.state == State.NEEDS_HUMAN and self._incidents.of(node) is None:

@@ -60,7 +60,10 @@ class Pager(Reconciler[str]):
             self._wake(node)
 
     def _on_node(self, node: str, priority: Priority) -> None:
-        """Some changes leave no mark in the history, such as a fault that is no longer shared."""
+        """Wakes a node whose incident has changed in a way that leaves no mark in its history.
+
+        A fault that is no longer shared is such a change.
+        """
         if node in self._seen and self._incidents.of(node) is not self._seen.get(node):
             self._wake(node)
 
@@ -69,6 +72,7 @@ class Pager(Reconciler[str]):
             self.enqueue(node)
 
     def reconcile(self, key: str) -> None:
+        """Sends the resolutions and the pages that one node is due."""
         self._seen.pop(key, None)
         if (found := self._api.find(f"{HISTORIES}/{key}")) is None:
             self._remember(key, None)
@@ -108,6 +112,7 @@ class Pager(Reconciler[str]):
         self._endpoint.send(message, expired=self._api.now() >= end.at + DAY)
 
     def _page_for_shared_fault(self, incident: OpenIncident, paged: Paged) -> Paged:
+        """Sends a shared fault's page, unless another node has. Returns what has been told."""
         shared, states = incident.attention.shared, set(self._receiver.states)
         codes = incident.attention.shared_codes
         if codes <= set(paged.shared) or (states and states <= {State.HEALTHY, State.MAINTENANCE}):
@@ -125,6 +130,7 @@ class Pager(Reconciler[str]):
         return paged
 
     def _page_for_node(self, incident: OpenIncident, paged: Paged) -> None:
+        """Sends a node's own page if it has entered a state that calls someone, or has got worse."""
         node, attention = incident.node, incident.attention
         calling = self._calling_states(incident)
         new_states = [change for change in calling if change.state not in paged.states]
@@ -145,8 +151,8 @@ class Pager(Reconciler[str]):
         """Returns the incident's entries into the states that this receiver is paged for, oldest first."""
         attention, wanted = incident.attention, self._receiver.states
         if not wanted:
-            lasts = any(cause.remedy is not Remedy.WAIT for cause in attention.own)
-            still_gets_work = incident.state is State.DEFERRED and lasts
+            is_permanent = any(cause.remedy is not Remedy.WAIT for cause in attention.own)
+            still_gets_work = incident.state is State.DEFERRED and is_permanent
             wanted = [State.NEEDS_HUMAN, State.DEFERRED] if still_gets_work else [State.NEEDS_HUMAN]
         return [change for state, change in attention.entered.items() if state in wanted]
 

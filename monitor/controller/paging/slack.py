@@ -11,7 +11,7 @@ from gpugate.util.text import printable
 from monitor.controller.paging.details import SHARED_FAULT_ALERT, FaultDetails, alert_for, runbook_link
 from monitor.controller.paging.incidents import OpenIncident
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 def transition_headline(node: str, change: Transition | Entry) -> str:
@@ -19,6 +19,7 @@ def transition_headline(node: str, change: Transition | Entry) -> str:
 
 
 def node_page(settings: Settings, headline: str, incident: OpenIncident, workloads: Sequence[str]) -> Json:
+    """Returns the page about one node's incident."""
     facts = {
         "Incident": incident.attention.incident,
         "Faults": _faults(incident.details_of(incident.attention.own)),
@@ -36,6 +37,7 @@ def node_resolution(settings: Settings, node: str, incident: str, end: Entry) ->
 def shared_page(
     settings: Settings, codes: Iterable[str], incidents: Sequence[OpenIncident], workloads: Sequence[str]
 ) -> Json:
+    """Returns the one page about a fault that many nodes have."""
     headline = (
         f"{len(incidents)} nodes have the same fault ({_listed(sorted(codes))}), "
         "so they are neither drained nor repaired. Suspect a driver, a switch or the cooling."
@@ -69,12 +71,15 @@ def _faults(faults: Iterable[FaultDetails]) -> str:
 
 
 def _listed(items: Sequence[str]) -> str:
-    more = len(items) - _MOST_LISTED
-    return ", ".join(items[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+    more = len(items) - _MAX_LISTED
+    return ", ".join(items[:_MAX_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _message(settings: Settings, headline: str, facts: dict[str, str]) -> Json:
-    """All text passes through here, so none can mention a person, disguise a link or start a line."""
+    """Returns the body of a message, with all of its text escaped.
+
+    So no text can mention a person, disguise a link or start a line.
+    """
     facts = {"Cluster": settings.cluster_name} | facts
     lines = [f"gpugate: {headline}", *(f"{name}: {value}" for name, value in facts.items() if value)]
     text = html.escape("\n".join(map(printable, lines)), quote=False)

@@ -1,4 +1,4 @@
-"""The gauge behind the alert for a stopped roll. Only the leader has it."""
+"""The gauge behind the alert for a stopped rolling maintenance. Only the leader has it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -34,7 +34,8 @@ class RollMetrics(Collector):
             return
         stopped = GaugeMetricFamily(
             "gpugate_roll_stopped",
-            "1 for each node that has stopped a roll. It is empty for a bad selector or a full domain.",
+            "1 for each node that has stopped a rolling maintenance. "
+            "The node is empty for a bad selector or a full domain.",
             labels=["maintenance", "node"],
         )
         for name, nodes in self._stopped.snapshot().items():

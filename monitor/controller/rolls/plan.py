@@ -1,8 +1,8 @@
-"""Decides whose turn it is in a roll. There is no I/O here.
+"""Decides whose turn it is in a rolling maintenance. There is no I/O here.
 
 The limit rests on `status.roll.turns` alone. A node is held only once its turn is recorded there, and that
 turn ends only once the node is back in service. The status is written only to the version of the object from
-which it was computed. So neither a restart nor a cache that is behind can give a place away twice.
+which it was computed. So neither a restart nor a cache that is behind can give a slot away twice.
 
 A roll also passes over the nodes whose NVLink domain has no room. That only saves its turns for others: the
 node's own decision, in `windows.py`, is what keeps to `budgets.perDomain`.
@@ -23,7 +23,7 @@ from monitor.controller.node.facts import Facts
 from monitor.controller.node.windows import why_ignored
 
 _STUCK = (MaintenancePhase.FAILED, MaintenancePhase.IGNORED)
-_NAMED = 3
+_MAX_NAMED = 3
 
 
 def advance(
@@ -136,8 +136,9 @@ def _under_way(turns: Mapping[str, Turn]) -> list[str]:
 
 
 def _while_waiting(part: NodeMaintenance, facts: Facts | None, now: float) -> tuple[MaintenancePhase, str]:
+    """Returns the phase and the message of a node that has not had its turn."""
     if part.end is not None and now >= part.end:
-        return MaintenancePhase.DONE, "the roll's end came before the node's turn"
+        return MaintenancePhase.DONE, "the maintenance's end came before the node's turn"
     if facts is None:
         return MaintenancePhase.IGNORED, UNKNOWN_NODE
     if why := why_ignored(facts):
@@ -185,6 +186,7 @@ def _cost(view: NodeSnapshot) -> tuple[bool, int, str]:
 
 
 def _why_stopped(name: str, stuck: list[str], progress: Mapping[str, NodeProgress]) -> str:
+    """Explains that a node has failed or cannot be held, and what an operator can do."""
     first = stuck[0]
     others = f" The same goes for {_some(stuck[1:])}." if stuck[1:] else ""
     if progress[first].phase is MaintenancePhase.FAILED:
@@ -193,19 +195,22 @@ def _why_stopped(name: str, stuck: list[str], progress: Mapping[str, NodeProgres
     else:
         why, remedy = f"{first} cannot be held ({progress[first].message})", "can be held"
     return (
-        f"{why}. The roll goes on once that node {remedy}.{others} `gpugate hold --continue {name}` goes on "
-        f"without {'them' if stuck[1:] else 'it'}, and `gpugate hold --cancel {name}` ends the roll"
+        f"{why}. The maintenance goes on once that node {remedy}.{others} "
+        f"`gpugate hold --continue {name}` goes on without {'them' if stuck[1:] else 'it'}, and "
+        f"`gpugate hold --cancel {name}` ends the maintenance"
     )
 
 
 def _why_overdue(name: str, overdue: list[str], progress: Mapping[str, NodeProgress], timeout: float) -> str:
+    """Explains that a node's turn has taken too long, and what an operator can do."""
     first = overdue[0]
     stage = f" ({progress[first].message})" if first in progress else ""
     others = f" The same goes for {_some(overdue[1:])}." if overdue[1:] else ""
     return (
-        f"the turn of {first} has not ended within {format_duration(timeout)}{stage}. The roll goes on once "
-        f"that node is back in service.{others} `gpugate hold --continue {name}` ends such a turn with its "
-        f"work undone, and `gpugate hold --cancel {name}` ends the roll"
+        f"the turn of {first} has not ended within {format_duration(timeout)}{stage}. "
+        f"The maintenance goes on once that node is back in service.{others} "
+        f"`gpugate hold --continue {name}` ends such a turn with its work undone, and "
+        f"`gpugate hold --cancel {name}` ends the maintenance"
     )
 
 
@@ -226,8 +231,8 @@ def _why_no_room(
         if is_late and is_wanted and (shortage := _domain_shortage(facts)):
             return (
                 f"no node has had a turn for {format_duration(timeout)}, and there is no room in "
-                f"{shortage.name}. The roll goes on once these nodes are back in service: "
-                f"{_some(list(shortage.taken_by))}. `gpugate hold --cancel {name}` ends the roll"
+                f"{shortage.name}. The maintenance goes on once these nodes are back in service: "
+                f"{_some(list(shortage.taken_by))}. `gpugate hold --cancel {name}` ends the maintenance"
             )
     return ""
 
@@ -244,5 +249,5 @@ def _describe(under_way: list[str], left: Mapping[str, NodeProgress]) -> tuple[R
 
 
 def _some(nodes: list[str]) -> str:
-    rest = len(nodes) - _NAMED
-    return ", ".join(nodes[:_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    rest = len(nodes) - _MAX_NAMED
+    return ", ".join(nodes[:_MAX_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")

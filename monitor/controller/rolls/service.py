@@ -47,6 +47,7 @@ class Rolls(Reconciler[str]):
         return self._versions.snapshot()
 
     def reconcile(self, key: str) -> None:
+        """Brings the status of one GpuMaintenance up to date: its selected nodes, and their turns."""
         live = self._api.find(f"{MAINTENANCES}/{key}")
         if live is None or "deletionTimestamp" in live["metadata"]:
             return

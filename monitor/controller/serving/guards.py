@@ -72,6 +72,7 @@ def services_objection(
 
 
 def budgets_of(api: Api, pod: Json) -> Budgets:
+    """Returns the pod's disruption budgets, by whether they still select it once its label is "false"."""
     found = api.items(namespaced(_namespace(pod), "poddisruptionbudgets", group="policy/v1"))
     selectors = {budget["metadata"]["name"]: budget["spec"].get("selector") for budget in found}
     return Budgets(

@@ -10,7 +10,7 @@ from monitor.controller.serving.guards import Budgets
 
 _MAX_LENGTH = 1000
 _WHY_KEPT = {
-    Reason.SET_BY_OWNER: "Someone has set the label back, and gpugate leaves it so while this fault lasts.",
+    Reason.SET_BY_OWNER: "Someone has set the label back, and gpugate leaves it alone during this fault.",
     Reason.WIDESPREAD: (
         "Many nodes have this fault at once, so it may be a false alarm. Ask the cluster's operators."
     ),
@@ -30,7 +30,10 @@ _WHY_KEPT = {
 
 
 def stopped(pod: Pod, fault: Cause, services: list[str] | None, budgets: Budgets) -> Event:
-    """`services` are those that the pod has left, or None if that is not known."""
+    """Returns the Event for a pod whose label is now "false".
+
+    `services` are those that the pod has left, or None if that is not known.
+    """
     message = f'The label {SERVING_LABEL} of pod {pod.name} is now "false". {_unusable(pod, fault)}'
     if services:
         message += f" The Service {', '.join(services)} sends it no traffic."
@@ -53,6 +56,7 @@ def stopped(pod: Pod, fault: Cause, services: list[str] | None, budgets: Budgets
 
 
 def awaits_restart(pod: Pod, status: ServingStatus) -> Event:
+    """Returns the Event for a pod that stays out of its Service until its program restarts."""
     message = (
         f'The label {SERVING_LABEL} of pod {pod.name} stays "false". '
         f"The fault ({status.code}) is over, but a program that was "

@@ -1,4 +1,4 @@
-"""Whether a replica should serve, as a pure function of the present state."""
+"""Decides whether a replica should get traffic. These functions are pure."""
 
 from typing import NamedTuple
 
@@ -73,8 +73,8 @@ def _faults_of(ctx: Context, pod: Pod) -> list[Cause]:
 
 
 def _may_still_be_unusable(ctx: Context, pod: Pod) -> bool:
-    """Says whether the agent cannot tell: it is blind, or has yet to say which part is at fault or whose."""
-    causes = (policy.cause for policy in ctx.policies if policy.may_show)
+    """Says whether the agent cannot read the GPU, or has yet to say whose part is at fault."""
+    causes = (policy.cause for policy in ctx.policies if policy.may_be_present)
     return any(
         (_is_unusable(ctx, cause) or not cause.is_described)
         and kind_of(cause).touches(cause, pod, ctx) is not False

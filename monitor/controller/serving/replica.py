@@ -43,6 +43,7 @@ def labels_of(pod: Json) -> Json:
 
 
 def _running_since(pod: Json, kinds: ResourceNames) -> float:
+    """Returns when the oldest of a pod's running GPU containers started."""
     with_gpus = {
         container["name"]
         for container in pod["spec"]["containers"]

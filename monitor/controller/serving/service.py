@@ -28,7 +28,7 @@ from monitor.controller.serving.replica import FALSE, Replica, read_replica, wri
 
 log = logging.getLogger(__name__)
 
-# Owners and Services are not watched, so it asks this often whether their objection still stands.
+# Owners and Services are not watched, so it asks this often whether their objection still applies.
 _OBJECTION_POLL_INTERVAL = 10.0
 
 
@@ -65,6 +65,7 @@ class ServingLabels(Reconciler[str]):
         return any(replica.status or (record and record.findings) for replica in self._replicas.on(name))
 
     def reconcile(self, key: str) -> None:
+        """Updates each replica on a node whose status is out of date."""
         if (view := self._cache.snapshot(key)) is None:
             return
         ctx = Context.of_node_alone(view, self._settings, self._api.now())
@@ -125,7 +126,10 @@ class ServingLabels(Reconciler[str]):
         return messages.kept(pod, plan.fault, new.reason, review.objection.about if review.objection else "")
 
     def _budgets(self, pod: Json) -> Budgets:
-        """The label is written by now, so the Event is not given up for the sake of this detail."""
+        """Returns the pod's disruption budgets, or none if they cannot be listed.
+
+        The label is written by now, so the Event is not given up for the sake of this detail.
+        """
         try:
             return budgets_of(self._api, pod)
         except ApiError as error:

@@ -56,7 +56,7 @@ def outcome(check, verdict, at, gpus=GPUS, **fields):
     )
 
 
-def is_barred(node):
+def is_blocked(node):
     return node.has_taint(names.UNHEALTHY_TAINT) or (node.held and node.cordoned)
 
 
@@ -148,7 +148,7 @@ class Model:
         return self.now + self.skew.get(name, 0)
 
     def add_node(self, name, pool=None, **fields):
-        conditions = {str(each): NodeCondition("False") for each in names.AGENT_CONDITIONS}
+        conditions = {str(condition): NodeCondition("False") for condition in names.AGENT_CONDITIONS}
         fields = {"conditions": conditions, "allocatable": {GPU: len(GPUS)}, "gpu_resource": GPU, **fields}
         node = Node(name, f"uid-{next(self.serial)}", "1", self.settings.pool_for({"pool": pool}), **fields)
         record = GpuNode("record", "1", node.uid, boot_id="boot-0", gpus=GPUS, driver_released=True)
@@ -186,8 +186,8 @@ class Model:
         """With no changes, the pod is gone."""
         key = "check_pods" if pod.step else "pods"
         pods = getattr(self.views[pod.node], key)
-        others = [each for each in pods if each.uid != pod.uid]
-        edited = [replace(each, **changes) for each in pods if each.uid == pod.uid and changes]
+        others = [other for other in pods if other.uid != pod.uid]
+        edited = [replace(other, **changes) for other in pods if other.uid == pod.uid and changes]
         self.edit(pod.node, **{key: (*others, *edited)})
 
     # What agents, kubelets, users and operators do.
@@ -214,7 +214,7 @@ class Model:
             since=self.clock(name),
             last_seen=self.clock(name),
         )
-        others = [each for each in self.views[name].record.findings if each.key != finding.key]
+        others = [other for other in self.views[name].record.findings if other.key != finding.key]
         self.edit_record(name, findings=(*others, finding))
 
     def heat(self, name):
@@ -303,7 +303,7 @@ class Model:
         """The agent tells which devices the pod has."""
         record = self.views[pod.node].record
         user = DeviceUser(uid=pod.uid, gpus=gpus, **fields)
-        others = [each for each in record.users if each.uid != pod.uid]
+        others = [other for other in record.users if other.uid != pod.uid]
         self.edit_record(pod.node, users=(*others, user), resets_alone=record.resets_alone is not False)
         return pod
 
@@ -328,7 +328,8 @@ class Model:
             for check in self.runs[pod.step].plan.checks
         )
         outcomes = tuple(
-            each._replace(not_run=bool(each.result.not_run) and each.check in only) for each in outcomes
+            outcome._replace(not_run=bool(outcome.result.not_run) and outcome.check in only)
+            for outcome in outcomes
         )
         self.edit_pod(pod, finished=True, outcomes=outcomes)
 
@@ -345,7 +346,7 @@ class Model:
         for view, decision in self.planner.plan(sorted(changed), self.now):
             assert decision.wake > self.now
             assert view.node.name not in self.planner.set_aside or view.damage or self.expects_errors
-            refused = any(isinstance(each, Evict) for each in decision.actions)
+            refused = any(isinstance(action, Evict) for action in decision.actions)
             self.wakes[view.node.name] = min(decision.wake, self.now + MINUTE if refused else math.inf)
             for action in decision.actions:
                 if (crash_after := crash_after - 1) < 0:
@@ -427,7 +428,7 @@ class Model:
                 for other in self.views:
                     self.edit(other, baselines=Baselines.read({"data": self.baselines}))
             case actions.Delete(path):
-                self.edit(name, repairs=tuple(each for each in view.repairs if each.path != path))
+                self.edit(name, repairs=tuple(work for work in view.repairs if work.path != path))
 
     def patch_node(self, name, patch):
         metadata, spec, node = patch.get("metadata", {}), patch.get("spec", {}), self.views[name].node
@@ -487,18 +488,18 @@ class Model:
 
     def held(self):
         self.settle()
-        return {name for name, view in self.views.items() if is_barred(view.node)}
+        return {name for name, view in self.views.items() if is_blocked(view.node)}
 
     def done(self, kind):
         self.settle()
         return [action for _, action in self.taken if isinstance(action, kind)]
 
     def evicted(self):
-        return {each.pod.name for each in self.done(Evict)}
+        return {eviction.pod.name for eviction in self.done(Evict)}
 
     def repairs(self):
-        return [each.attempt.repair for each in self.done(actions.StartRepair)]
+        return [start.attempt.repair for start in self.done(actions.StartRepair)]
 
     def told(self, reason):
-        published = [each.entry for each in self.done(actions.Publish)]
-        return [each for each in (*published, *self.done(actions.EmitEvent)) if each.reason == reason]
+        published = [news.entry for news in self.done(actions.Publish)]
+        return [event for event in (*published, *self.done(actions.EmitEvent)) if event.reason == reason]

@@ -51,7 +51,7 @@ def passes_in_pod(model, name, **pod):
 
 
 def answer_as_the_check_would(model, name):
-    """gpugate's own pod meets a CUDA error on every GPU."""
+    """gpugate's test pod meets a CUDA error on every GPU."""
     [pod] = model.unfinished_checks(name)
     facts = model.runs[pod.step].node
     if ALL_IN_POD in facts.baselines or "CudaFailed" in facts.counted_codes:
@@ -384,7 +384,9 @@ def repaired(model, **node):
 
 
 @pytest.mark.parametrize(("code", "released"), [("CudaFailed", False), ("BandwidthLow", True)])
-def test_after_a_fault_cuda_must_work_but_a_floor_with_no_baseline_need_not_be_met(code, released):
+def test_after_a_fault_cuda_must_work_but_a_minimum_bandwidth_with_no_baseline_need_not_be_met(
+    code, released
+):
     model = fleet()
     repaired(model)
     model.answer("n0", "inconclusive", only=(LOOPBACK, "compute"), code=code, no_baseline=ALL_IN_POD)
@@ -392,7 +394,7 @@ def test_after_a_fault_cuda_must_work_but_a_floor_with_no_baseline_need_not_be_m
     assert (model.state() == "Healthy") == released
 
 
-def test_after_a_fault_a_floor_that_the_runner_has_met_must_be_met():
+def test_after_a_fault_a_minimum_bandwidth_that_the_runner_has_met_must_be_met():
     model, speed = fleet(), f"{LOOPBACK}.256mib-243gbps"
     runner_passes(model, "n1", f"{speed}.2gpu.local.runner")
     repaired(model)

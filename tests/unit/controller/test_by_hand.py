@@ -21,7 +21,7 @@ def verify(model, *answer, level="deep", **more):
     return model.status()
 
 
-def test_a_sound_node_is_tested_in_service_with_compute_at_the_level_asked_for():
+def test_a_healthy_node_is_tested_in_service_with_compute_at_the_level_asked_for():
     model = Model()
 
     request = verify(model, level="burn-in")
@@ -161,7 +161,7 @@ def test_a_slow_gpu_is_looked_at_twice_and_holds_only_where_the_site_says_so(hol
     assert (verify(model, speeds=ONE_SLOW).verdict, model.spec().outliers) == (None, ())
     model.answer("n0", speeds=ONE_SLOW)
 
-    assert ([each.part for each in model.spec().outliers], bool(model.held())) == ([GPUS[2]], hold)
+    assert ([outlier.part for outlier in model.spec().outliers], bool(model.held())) == ([GPUS[2]], hold)
     verdict = "unhealthy" if hold else "inconclusive"
     assert (model.status().verdict, len(model.told("SlowPart"))) == (verdict, 1)
     assert report_latest_test("n0", model.spec()).verdict == verdict
@@ -178,7 +178,7 @@ def test_a_whole_node_that_is_slow_is_found_by_the_fleet():
 
 
 @pytest.mark.parametrize("drain", [False, True])
-def test_a_persons_hold_needs_no_budget_trips_no_brake_and_outlasts_all_but_a_release(drain):
+def test_a_persons_hold_needs_no_budget_trips_no_circuit_breaker_and_outlasts_all_but_a_release(drain):
     model = Model(4, budgets={"disrupted": 4, "disruptedPerHour": 4})
     pod = model.add_pod("n0")
     for name in model.views:

@@ -32,7 +32,7 @@ def test_a_check_that_fails_during_another_hold_must_pass_on_its_gpu_before_the_
 
     assert model.held() == set()
     assert {run.plan.checks for run in model.done(actions.RunChecks)} == {(names.DCGM_DIAG,)}
-    assert model.spec().settled_reports == ()  # the heat may have caused it, so it is no strike
+    assert model.spec().settled_reports == ()  # the heat may have caused it, so it costs no trust
 
 
 def test_such_a_check_that_cannot_be_repeated_keeps_the_node_until_it_can():
@@ -138,7 +138,7 @@ def test_one_fault_displaces_one_report_and_only_where_that_helps():
 POOL = {"name": "a", "selector": {"pool": "a"}, "budgets": {"held": 1}}
 
 
-def test_what_gpugate_could_not_test_is_no_strike_and_blocks_no_other_report():
+def test_what_gpugate_could_not_test_costs_no_trust_and_blocks_no_other_report():
     model = Model()
     for _ in range(2):
         model.claim("n0", code="RdmaBandwidthLow", finished=True)
@@ -153,7 +153,7 @@ def test_what_gpugate_could_not_test_is_no_strike_and_blocks_no_other_report():
 @pytest.mark.parametrize(
     "pod", [{"finished": True}, {"workload": None}, {"workload": None, "finished": True}]
 )
-def test_a_forger_gets_no_more_holds_than_its_strikes_whatever_it_makes_up(pod):
+def test_a_forger_gets_no_more_holds_than_the_limit_whatever_it_makes_up(pod):
     model = Model(40)
     for index in range(30):
         model.claim(f"n{index}", check=f"made-up-{index}", namespace="forger", **pod)
@@ -176,7 +176,7 @@ def test_a_flood_of_reports_is_bounded_and_none_of_them_is_dropped():
         model.wait(1)
         model.answer("n0")
 
-    assert {each.pod.uid for each in model.told("PreflightFailed")} == pods
+    assert {event.pod.uid for event in model.told("PreflightFailed")} == pods
 
 
 def intermittent(model):

@@ -1,4 +1,4 @@
-"""Which devices gpugate's own pod asks for, on nodes that divide their GPUs."""
+"""Which devices gpugate's test pod asks for, on nodes that divide their GPUs."""
 
 import pytest
 

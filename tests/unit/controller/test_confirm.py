@@ -102,7 +102,7 @@ def test_one_namespace_holds_only_its_share_and_leaves_room_for_another():
     assert len(model.held()) == 4
 
 
-def test_a_workload_that_fails_on_sound_nodes_is_no_longer_bounced():
+def test_a_workload_that_fails_on_healthy_nodes_is_no_longer_bounced():
     model = Model()
 
     pods = [refute(model, f"n{index}") for index in range(4)]
@@ -113,7 +113,7 @@ def test_a_workload_that_fails_on_sound_nodes_is_no_longer_bounced():
     assert model.held() == set()
 
 
-def test_a_namespace_is_ignored_after_its_strikes_until_the_window_has_passed():
+def test_a_namespace_is_ignored_after_unconfirmed_failures_until_the_window_has_passed():
     model = Model()
     for index in range(5):
         refute(model, f"n{index}", workload=f"w{index}")

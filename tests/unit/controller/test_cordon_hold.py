@@ -13,7 +13,7 @@ GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSc
 @pytest.fixture
 def model():
     model = Model(mode="repair")
-    model.edit("n0", taint_is_barred=True)
+    model.edit("n0", taint_not_tolerated=True)
     return model
 
 
@@ -60,9 +60,9 @@ def test_a_hold_changes_its_means_when_the_tolerations_change(model):
     model.fail("n0")
     model.settle()
 
-    model.edit("n0", taint_is_barred=False)
+    model.edit("n0", taint_not_tolerated=False)
     assert (model.node().cordoned, model.node().has_taint(names.UNHEALTHY_TAINT)) == (False, True)
-    model.edit("n0", taint_is_barred=True)
+    model.edit("n0", taint_not_tolerated=True)
     assert (model.node().cordoned, model.node().taints) == (True, ())
 
 
@@ -102,7 +102,7 @@ def test_a_fault_that_passes_by_itself_gets_the_taint_so_an_administrators_cordo
     assert (model.state(), model.node().cordoned, model.node().taints) == ("Healthy", True, ())
 
 
-@pytest.mark.parametrize("event", ["a lasting fault", "a reboot"])
+@pytest.mark.parametrize("event", ["a permanent fault", "a reboot"])
 def test_the_taint_gives_way_to_a_cordon_once_the_stack_has_to_restart(model, event):
     model.heat("n0")
     model.settle()

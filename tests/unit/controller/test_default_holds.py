@@ -52,7 +52,7 @@ def test_a_verification_in_which_no_cuda_work_ran_is_not_healthy():
     assert model.status().verdict is Verdict.INCONCLUSIVE
 
 
-def test_an_xid_on_three_nodes_trips_the_brake_and_still_fails_the_next_pods_check():
+def test_an_xid_on_three_nodes_trips_the_circuit_breaker_and_still_fails_the_next_pods_check():
     model = Model(100)
     for node in ("n0", "n1", "n2"):
         model.fail(node, "reset", code="Xid119")

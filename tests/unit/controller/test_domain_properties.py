@@ -10,7 +10,7 @@ from gpugate.api.names import Condition, State
 from gpugate.api.nvlink import Domain, UnstableLink, domain_fault_code
 from monitor.controller.node import actions
 from tests.unit.controller import test_properties as base
-from tests.unit.controller.model import GPUS, MINUTE, is_barred
+from tests.unit.controller.model import GPUS, MINUTE, is_blocked
 from tests.unit.controller.watched import NODES, Watched
 
 pytestmark = base.pytestmark
@@ -46,7 +46,7 @@ class WatchedRack(Watched):
         node = self.views[name].node
         was_out = before.incident or before.run_under_way or node.held or node.cordoned
         if after.run_under_way and not (after.incident or was_out or after.run.plan.gang):
-            out = [v for v in others if is_barred(v.node) or v.node.cordoned or v.spec.run_under_way]
+            out = [v for v in others if is_blocked(v.node) or v.node.cordoned or v.spec.run_under_way]
             assert len(out) < LIMIT, "a test takes a third node"
         if self.begins_planned_drain(name, before, after):
             emptied = [v for v in others if v.spec.state is not State.HEALTHY and self.is_emptied(v)]

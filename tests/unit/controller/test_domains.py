@@ -17,7 +17,7 @@ A, B = [f"n{index}" for index in range(18)], [f"n{index}" for index in range(18,
 # As in a fleet so large that no rack is a notable share of it.
 LARGE = {"quarantine": {"correlation": {"share": "100%"}}}
 # No agent falls silent here. With the usual timeout, every node would be decided again each 15 minutes.
-PATIENT = {"controller": {"agentTimeout": "1000h"}}
+NO_AGENT_TIMEOUT = {"controller": {"agentTimeout": "1000h"}}
 
 
 def join(model, nodes, uuid):
@@ -26,7 +26,7 @@ def join(model, nodes, uuid):
 
 
 def racks(nodes=36, **values):
-    values = {"mode": "repair", "budgets": ROOMY | {"held": "100%"}, **LARGE, **PATIENT, **values}
+    values = {"mode": "repair", "budgets": ROOMY | {"held": "100%"}, **LARGE, **NO_AGENT_TIMEOUT, **values}
     model = Model(nodes, **values)
     join(model, A[:nodes], RACK_A)
     join(model, B[: max(0, nodes - len(A))], RACK_B)
@@ -235,7 +235,7 @@ def test_a_rack_is_verified_two_nodes_at_a_time_and_no_request_runs_out_of_time(
 
 
 @pytest.mark.parametrize("how", ["fault", "hold", "cordon", "unreachable"])
-def test_a_node_that_is_out_for_any_reason_takes_one_of_the_places(how):
+def test_a_node_that_is_out_for_any_reason_takes_one_of_the_slots(how):
     model = racks(mode="block")
     match how:
         case "fault":

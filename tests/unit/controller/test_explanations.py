@@ -144,7 +144,7 @@ def test_an_nvlink_echo_with_no_known_origin_leaves_doubt():
     assert [(review.healthy, "NVLink" in review.message) for review in running.reviews] == [(False, True)]
 
 
-def test_a_blind_node_of_another_member_leaves_doubt_after_that_member_is_deleted():
+def test_an_unwatched_node_of_another_member_leaves_doubt_after_that_member_is_deleted():
     running = Reviewing()
     running.add(watched_node(), agent())
     running.add(watched_node("n2", GpuXidFault="Unknown"), agent("n2"))
@@ -365,7 +365,9 @@ def test_the_mark_is_taken_back_and_a_long_queue_is_marked_slowly():
         ("GpuXidFault", "Unknown", "NoLog", True, "no fault was seen, but"),
     ],
 )
-def test_the_end_of_a_blind_spot_is_not_taken_for_the_end_of_a_fault(name, status, reason, ends, words):
+def test_the_end_of_an_unknown_condition_is_not_taken_for_the_end_of_a_fault(
+    name, status, reason, ends, words
+):
     running = Reviewing()
     running.add(watched_node(reason=reason, **{name: status}), agent())
     if ends:

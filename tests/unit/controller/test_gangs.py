@@ -127,7 +127,7 @@ def test_with_no_partner_a_claim_is_not_confirmed_and_the_node_is_given_back():
     assert (model.state(), model.spec().reason) == ("Healthy", "Unconfirmed")
 
 
-def test_partners_are_sound_and_have_room_and_are_on_the_suspects_switch_if_possible():
+def test_partners_are_healthy_and_have_room_and_are_on_the_suspects_switch_if_possible():
     model = Model(7)
     for at, name in enumerate(model.views):
         supply = Supply(offers=(Offer(GPU, 4, 4),))
@@ -142,7 +142,7 @@ def test_partners_are_sound_and_have_room_and_are_on_the_suspects_switch_if_poss
 
     chosen = choose_partners(model.look("n0"), map(model.look, model.views), model.settings)
 
-    assert [each.node.name for each in chosen] == ["n5", "n4"]
+    assert [view.node.name for view in chosen] == ["n5", "n4"]
 
 
 class Gang(Running):

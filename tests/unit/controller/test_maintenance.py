@@ -22,7 +22,7 @@ def mark(model, labels=(), taints=(), message=None, name="n0"):
     conditions = [{"type": "VMEventScheduled", "status": "True", "message": message}] if message else []
     node = {
         "metadata": {"labels": dict(labels)},
-        "spec": {"taints": [{"key": each, "value": "abc123"} for each in taints]},
+        "spec": {"taints": [{"key": taint, "value": "abc123"} for taint in taints]},
         "status": {"conditions": conditions},
     }
     model.edit_node(name, announcements=tuple(announcements(node, model.settings.maintenance)))
@@ -101,7 +101,7 @@ def test_lower_modes_tell_the_pods_and_evict_nothing(mode, held):
     assert (model.state(), model.evicted()) == ("Healthy", set())
 
 
-def test_the_whole_fleet_at_once_stays_within_the_budgets_and_trips_no_brake():
+def test_the_whole_fleet_at_once_stays_within_the_budgets_and_trips_no_circuit_breaker():
     model = new_model()
     for name in model.views:
         model.add_pod(name)
@@ -144,8 +144,8 @@ def test_it_is_off_by_default_and_a_site_can_add_a_mark():
     node = {"metadata": {"labels": {GKE: str(NOW)}, "annotations": {"a/b": "2027-01-15T09:00:00+01:00"}}}
     own = MaintenanceSettings(enabled=True, signals=[{"kind": "annotation", "key": "a/b"}])
     assert list(announcements(node, MaintenanceSettings())) == []
-    assert [each.at for each in announcements(node, own)] == [NOW, NOW]
-    assert [read_time(each) for each in ("2027-01-15T08:00", "2027-13-15T08:00Z", "2027-01-15t08:00z")] == [
+    assert [mark.at for mark in announcements(node, own)] == [NOW, NOW]
+    assert [read_time(text) for text in ("2027-01-15T08:00", "2027-13-15T08:00Z", "2027-01-15t08:00z")] == [
         None,
         None,
         NOW,

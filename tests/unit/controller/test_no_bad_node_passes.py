@@ -79,7 +79,7 @@ def test_the_condition_is_false_only_if_all_of_a_pods_checks_passed(last, status
     assert getattr(model.node().conditions.get(Condition.PREFLIGHT), "status", None) == status
 
 
-def test_cuda_that_fails_on_many_nodes_trips_the_brake():
+def test_cuda_that_fails_on_many_nodes_trips_the_circuit_breaker():
     model = Model(60, mode="repair")
     nodes = ["n0", "n1", "n2"]
     for name in nodes:
@@ -128,7 +128,7 @@ def test_heat_that_returns_is_tested_under_load_and_then_needs_a_person():
         model.wait(10 * MINUTE)
         if model.unfinished_checks("n0"):
             model.answer("n0")
-        runs.append([each.plan.level for each in model.done(actions.RunChecks)])
+        runs.append([run.plan.level for run in model.done(actions.RunChecks)])
     model.wait(10 * HOUR)
 
     assert runs == [[], ["deep"], ["deep"]]
@@ -157,12 +157,15 @@ def test_a_release_verifies_and_keeps_the_nodes_history():
     assert model.state() == "NeedsHuman"
 
     model.release("n0", **VERIFY)
-    [order] = model.spec().acknowledged
+    [ack] = model.spec().acknowledged
     model.recover("n0")
-    assert (model.state(), model.held(), order.accepted) == ("Verifying", {"n0"}, False)
+    assert (model.state(), model.held(), ack.accepted) == ("Verifying", {"n0"}, False)
     model.answer("n0")
 
-    assert (model.spec().reason, [each.repair for each in model.spec().repairs]) == ("Verified", ["reset"])
+    assert (model.spec().reason, [attempt.repair for attempt in model.spec().repairs]) == (
+        "Verified",
+        ["reset"],
+    )
 
 
 def test_a_release_with_the_link_still_down_gives_nothing_back():

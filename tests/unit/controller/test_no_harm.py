@@ -1,4 +1,4 @@
-"""With default values but for the mode, a sound job is left alone."""
+"""With default values but for the mode, a healthy job is left alone."""
 
 import pytest
 
@@ -123,7 +123,7 @@ def test_a_report_raises_no_condition_and_names_no_tenant_on_the_node(mode):
     pod = model.claim("n0", namespace="secret-project")
 
     condition = model.node().conditions[Condition.PREFLIGHT]
-    public = [condition.message, *(each.text for each in model.done(actions.Publish))]
+    public = [condition.message, *(news.text for news in model.done(actions.Publish))]
     assert condition.status == "Unknown"
     assert not any(name in text for text in public for name in (pod.name, pod.namespace))
     assert "secret-project" in model.spec().message

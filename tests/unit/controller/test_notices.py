@@ -21,7 +21,7 @@ from monitor.controller.notices.content import News, add_news_from_elsewhere, ne
 from monitor.controller.notices.metrics import Interruptions
 from monitor.controller.notices.service import pod_condition
 from monitor.controller.notices.source import Source
-from monitor.controller.writer import _complaint
+from monitor.controller.writer import _refusal_events
 from tests.unit.controller.model import GPUS, HOUR, MINUTE, Model
 
 THEIRS = {"type": "GpuBad", "remedy": "reset"}
@@ -35,14 +35,14 @@ def tell(model):
         return list(news_for(Context.of(view, model.planner.fleet, model.settings, model.now), view.pods))
 
     model.settle()
-    for each in (news := look()):
-        model.edit_pod(each.pod, notice=each.notice)
+    for item in (news := look()):
+        model.edit_pod(item.pod, notice=item.notice)
     assert look() == []
-    return {each.pod.name: [reason for reason, _ in each.events] for each in news if each.events}
+    return {item.pod.name: [reason for reason, _ in item.events] for item in news if item.events}
 
 
 def notice(model, pod):
-    return next(each.notice for each in model.views["n0"].pods if each.uid == pod.uid) or Notice()
+    return next(other.notice for other in model.views["n0"].pods if other.uid == pod.uid) or Notice()
 
 
 def two_pods(model):
@@ -54,11 +54,11 @@ def test_no_pod_is_warned_of_a_drain_that_may_yet_spare_it():
     pods = [*two_pods(model), model.add_pod("n0")]
     model.set_condition("n0", Condition.XID, "True")
     tell(model)
-    assert [notice(model, each) for each in pods] == [Notice()] * 3
+    assert [notice(model, pod) for pod in pods] == [Notice()] * 3
 
     model.fail("n0", "reset")
     tell(model)
-    assert [bool(notice(model, each).evict_after) for each in pods[1:]] == [False, False]
+    assert [bool(notice(model, pod).evict_after) for pod in pods[1:]] == [False, False]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_the_fault_is_taken_back_only_from_a_pod_that_has_outlived_it():
     model.edit_pod(victim, finished=True, failed=True)
     model.recover("n0")
     tell(model)
-    assert [bool(notice(model, each).fault) for each in (survivor, victim)] == [False, True]
+    assert [bool(notice(model, pod).fault) for pod in (survivor, victim)] == [False, True]
 
 
 def test_a_failed_check_is_the_hardware_only_once_it_is_confirmed():
@@ -160,7 +160,7 @@ def test_a_coming_drain_is_announced_with_each_pods_own_time_and_taken_back():
     model.heat("n0")
 
     assert tell(model)[neighbour.name] == ["DrainPlanned"]
-    times = [notice(model, each).evict_after.timestamp() - model.now for each in (neighbour, patient)]
+    times = [notice(model, pod).evict_after.timestamp() - model.now for pod in (neighbour, patient)]
     assert times == pytest.approx([10 * MINUTE, 10 * MINUTE + HOUR], abs=2)
     model.recover("n0")
     tell(model)
@@ -171,8 +171,8 @@ def test_an_interruption_counts_once_and_the_labels_are_bounded():
     registry, model = CollectorRegistry(), Model()
     counter, pod = Interruptions(registry), model.add_pod("n0", created=0)
     told = Notice(fault="it broke", cause="GpuXidFault")
-    for each in (pod, replace(pod, failed=True), replace(pod, failed=True)):
-        counter.count(each, told, 4, HOUR / 2)
+    for other in (pod, replace(pod, failed=True), replace(pod, failed=True)):
+        counter.count(other, told, 4, HOUR / 2)
     for number in range(500):
         forged = replace(pod, uid=str(number), namespace=f"n{number}", failed=True)
         counter.count(forged, Notice(fault="x", cause=f"c{number}"), 1, HOUR)
@@ -246,7 +246,7 @@ def test_an_eviction_quotes_neither_another_tool_nor_an_operator():
     model.edit_node("n0", conditions={**model.views["n0"].node.conditions, "GpuBad": theirs})
     model.hold("n1", drain=True)
     model.wait(5)
-    assert {(each.why, each.planned) for each in model.done(Evict)} == {
+    assert {(eviction.why, eviction.planned) for eviction in model.done(Evict)} == {
         ("GpuBad (Xid)", False),
         ("the node is taken out of service as planned", True),
     }
@@ -359,6 +359,6 @@ def test_a_refused_eviction_is_told_without_the_request():
     eviction = Evict(model.add_pod("n0"), Grounds.DRAIN, "a fault")
     error = ApiError(429, "POST /api/v1/namespaces/team/pods/p/eviction: Cannot evict pod.")
 
-    [event] = _complaint(eviction, "n0", error)
+    [event] = _refusal_events(eviction, "n0", error)
 
     assert event.message.endswith("must leave n0, but its eviction was refused: Cannot evict pod.")

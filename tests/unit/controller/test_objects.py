@@ -64,8 +64,8 @@ def test_only_a_pod_in_gpugates_namespace_is_taken_for_its_own():
     labels = {names.STEP_LABEL: "gpugate-check-1"}
 
     steps = [
-        read_pods.read_pod(pod(namespace=each, labels=labels), SETTINGS, "gpugate").step
-        for each in ("team", "gpugate")
+        read_pods.read_pod(pod(namespace=namespace, labels=labels), SETTINGS, "gpugate").step
+        for namespace in ("team", "gpugate")
     ]
 
     assert steps == ["", "gpugate-check-1"]
@@ -130,7 +130,7 @@ def test_custom_checks_get_in_gpugates_pod_what_they_get_in_a_users():
 
     spec = own_pod(Settings.model_validate({"injection": {"custom": checks}}), "one", "two")
 
-    volumes = {each.pop("name"): each for each in spec["volumes"]}
+    volumes = {volume.pop("name"): volume for volume in spec["volumes"]}
     for container, source in zip((*spec["initContainers"], *spec["containers"]), checks, strict=True):
         [mount] = container["volumeMounts"]
         assert volumes[mount["name"]].items() < source["volumes"][0].items()
@@ -155,7 +155,9 @@ def test_only_a_fabric_check_gets_rdma_and_the_sites_own_amount_comes_first(stat
     spec = own_pod(settings, "nvml", "nccl-loopback", rdma=(("rdma/ib", 6),))
 
     both = (*spec["initContainers"], *spec["containers"])
-    assert [(each["resources"]["limits"].get("rdma/ib"), request_of(each).rdma) for each in both] == [
+    assert [
+        (container["resources"]["limits"].get("rdma/ib"), request_of(container).rdma) for container in both
+    ] == [
         (None, False),
         (amount, True),
     ]
@@ -196,7 +198,9 @@ def test_each_example_tolerates_both_taints(path):
 
     assert lists
     for tolerations in lists:
-        assert {names.UNHEALTHY_TAINT, names.UNVERIFIED_TAINT} <= {each["key"] for each in tolerations}
+        assert {names.UNHEALTHY_TAINT, names.UNVERIFIED_TAINT} <= {
+            toleration["key"] for toleration in tolerations
+        }
 
 
 def test_the_repair_example_is_valid_and_names_its_resources():

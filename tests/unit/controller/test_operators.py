@@ -250,7 +250,7 @@ def test_a_failure_outlives_a_record_that_is_deleted_while_the_node_is_opted_out
 
 @pytest.mark.parametrize("node", ["n0", "elsewhere"])
 @pytest.mark.parametrize("gpu", [GPUS[0], None])
-def test_a_lasting_fault_of_the_agents_follows_its_gpu_until_a_test_passes(node, gpu):
+def test_a_permanent_fault_of_the_agents_follows_its_gpu_until_a_test_passes(node, gpu):
     model = Model()
     model.fail("n0", gpu=gpu)
     model.settle()

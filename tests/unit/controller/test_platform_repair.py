@@ -196,7 +196,7 @@ def test_a_request_that_nobody_takes_up_is_withdrawn_and_ends_with_a_human(name)
     before = model.node()
     model.fail("n0", "replace")
     model.wait(29 * MINUTE)
-    assert model.node().platform.mark_stands
+    assert model.node().platform.has_mark
 
     model.wait(2 * DAY)
 

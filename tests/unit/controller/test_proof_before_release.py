@@ -16,7 +16,7 @@ RDMA = "rdma/ib"
 
 
 def plans(model):
-    return [each.plan for each in model.done(actions.RunChecks)]
+    return [run.plan for run in model.done(actions.RunChecks)]
 
 
 def beyond_the_budget():
@@ -81,7 +81,9 @@ def test_a_process_that_was_left_behind_evicts_nobody_and_is_looked_for_again():
 def test_a_hung_driver_fails_every_pod_and_an_opted_out_nodes_old_failure_none():
     model = Model()
     model.fail("n0", "reboot", Condition.DEVICE, "NvmlHung", None)
-    assert [each.code for each in knowledge(model).faults_of(OWN, evict_after=600, now=0)] == ["NvmlHung"]
+    assert [finding.code for finding in knowledge(model).faults_of(OWN, evict_after=600, now=0)] == [
+        "NvmlHung"
+    ]
 
     model = Model()
     verify(model, "unhealthy", code="BandwidthLow")
@@ -98,7 +100,7 @@ def test_a_test_takes_the_adapters_only_where_no_job_has_them(beside_a_job):
     model.request("n0", "verify")
     model.settle()
 
-    assert [bool(each.rdma) for each in model.done(actions.RunChecks)] == [not beside_a_job]
+    assert [bool(run.rdma) for run in model.done(actions.RunChecks)] == [not beside_a_job]
 
 
 def test_a_failed_burn_in_is_cleared_only_by_a_burn_in():
@@ -108,10 +110,10 @@ def test_a_failed_burn_in_is_cleared_only_by_a_burn_in():
 
     verify(model, level="quick")
 
-    assert ([each.level for each in plans(model)], model.state()) == (["burn-in"] * 2, "Healthy")
+    assert ([plan.level for plan in plans(model)], model.state()) == (["burn-in"] * 2, "Healthy")
 
 
-def test_a_lost_record_repeats_no_old_order_and_a_test_of_nothing_clears_no_latch():
+def test_a_lost_record_repeats_no_old_request_and_a_test_of_nothing_clears_no_latch():
     model = Model()
     verify(model)
     model.wait(DAY)
@@ -167,7 +169,7 @@ def test_a_slow_gpu_that_a_job_has_taken_does_not_keep_the_others_under_test():
     assert len(plans(model)) <= 2
 
 
-def test_a_pause_stops_a_test_that_was_ordered():
+def test_a_pause_stops_a_test_that_was_requested():
     model = Model()
     model.request("n0", "verify", level="burn-in")
     model.settle()

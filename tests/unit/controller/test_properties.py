@@ -100,7 +100,7 @@ class Fleet(RuleBasedStateMachine):
             offered = {"allocatable": {}, "gpu_resource": ""}
         platform = Platform(finalizers=(FINALIZER,) if name != NODES[-1] else ())
         self.model.add_node(name, "a" if name in POOL else None, platform=platform, **theirs, **offered)
-        self.model.edit(name, by_dra=name in self.by_dra, taint_is_barred=name in self.by_cordon)
+        self.model.edit(name, by_dra=name in self.by_dra, taint_not_tolerated=name in self.by_cordon)
         self.model.edit_record(name, inventory=Inventory(len(GPUS), model="H100"), driver_version="570.1")
         self.model.place(self.model.add_pod(name, 1), GPUS[1])
         self.model.place(self.model.add_pod(name, 1, unstarted=True), GPUS[0])
@@ -118,7 +118,7 @@ class Fleet(RuleBasedStateMachine):
             self.model.fail(name, remedy, condition, "Broken" if alike else f"Only{name}")
 
     @rule()
-    def lift_the_brake(self):
+    def resume_the_shared_fault(self):
         self.model.resume("Broken")
 
     @rule(some=st.sets(nodes, min_size=1))
@@ -166,7 +166,7 @@ class Fleet(RuleBasedStateMachine):
             self.model.reboot(name)
 
     @rule(name=nodes)
-    def go_blind(self, name):
+    def lose_the_kernel_log(self, name):
         self.model.set_condition(name, Condition.XID, "Unknown")
 
     @rule(name=nodes, force=st.booleans())
@@ -310,10 +310,12 @@ class Fleet(RuleBasedStateMachine):
         model.catch_up()
         model.settle()
         incident = model.views[name].spec.incident
-        lasting = incident and (
+        permanent = incident and (
             incident.confirmed or any(fault.remedy != "wait" for fault in incident.faults)
         )
-        was_confirmed = bool(lasting) and name not in self.newer and not model.is_hands_off(model.views[name])
+        was_confirmed = (
+            bool(permanent) and name not in self.newer and not model.is_hands_off(model.views[name])
+        )
         for node, target in ((name, other), (other, name)):
             if model.views[node].node.held:
                 model.beyond_budget.add(target)  # its hold goes with the GPUs
@@ -375,7 +377,7 @@ class Fleet(RuleBasedStateMachine):
 
     @rule(key=st.integers(0, 1 << 32))
     def have_a_busy_day(self, key):
-        """Hypothesis favours few kinds of step, and alone would seldom get a node far up the ladder."""
+        """Hypothesis favours few kinds of step, and would seldom get a node to the later repair steps."""
         choose, model = random.Random(key).choice, self.model
         for name in sorted({choose(NODES), choose(NODES)}) * 25:
             match choose(range(10)):
@@ -462,7 +464,7 @@ class Fleet(RuleBasedStateMachine):
             model.delete_record(name)
         for name in NODES:
             model.label(name, names.DRIVER_UPGRADE_LABEL, None)
-        # Someone else's work, however long it lasts, keeps no place among the nodes that are disrupted.
+        # Someone else's work, however long it lasts, keeps no slot among the nodes that are disrupted.
         model.wait(3 * HOUR)
         for name in NODES:
             if is_worked_on(model.views[name].node):

@@ -60,14 +60,14 @@ def test_a_condition_that_cannot_see_neither_holds_nor_clears():
     assert (model.held(), model.spec().reason) == ({"n0"}, "HeldTooLong")
 
 
-def test_a_silent_agent_turns_only_sound_conditions_unknown():
+def test_a_silent_agent_turns_only_healthy_conditions_unknown():
     model = Model()
     model.heat("n0")
     model.silent.add("n0")
 
     model.wait(16 * MINUTE)
 
-    statuses = {name: each.status for name, each in model.node().conditions.items()}
+    statuses = {name: state.status for name, state in model.node().conditions.items()}
     assert statuses.pop(Condition.THERMAL) == "True"
     assert set(statuses.values()) == {"Unknown"}
 
@@ -206,7 +206,7 @@ def test_a_taint_that_was_set_by_hand_outlasts_a_hold(effect):
     model, theirs = Model(), {"key": names.UNHEALTHY_TAINT, "effect": effect, "value": "mine"}
     model.edit_node("n0", taints=(theirs,))
     model.heat("n0")
-    assert "NoSchedule" in {each["effect"] for each in model.node().taints}
+    assert "NoSchedule" in {taint["effect"] for taint in model.node().taints}
 
     model.recover("n0")
     model.wait(3 * MINUTE)

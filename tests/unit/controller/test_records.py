@@ -47,7 +47,7 @@ def is_within(old, new):
 
 
 def test_the_fixtures_have_every_state():
-    assert {each["state"] for each in RELEASED.values()} == set(State) - {State.MAINTENANCE}
+    assert {record["state"] for record in RELEASED.values()} == set(State) - {State.MAINTENANCE}
 
 
 @pytest.mark.parametrize("name", RELEASED)
@@ -63,7 +63,9 @@ def test_a_released_record_opens_whole(name):
                 key: old[key] | {"failedCheck": failed | {"since": failed["since"] or old[key]["opened"]}}
             }
     assert is_within(old, spec.to_json())
-    assert [each.workload for each in spec.settled_reports] == [each["workload"] for each in old["strikes"]]
+    assert [report.workload for report in spec.settled_reports] == [
+        entry["workload"] for entry in old["strikes"]
+    ]
     assert bool(spec.incident and spec.incident.shared) == ("shared" in old.get("incident", {}))
     if incident := spec.incident:
         assert any(cause.kind == "newNode" for cause in incident.causes) == old["incident"]["newNode"]
@@ -141,7 +143,7 @@ def test_an_earlier_release_does_not_free_a_node_whose_record_has_forgotten_it()
     assert model.held() == {"n0"}
 
 
-def test_damage_on_a_sound_node_takes_nothing_away():
+def test_damage_on_a_healthy_node_takes_nothing_away():
     model = Model()
 
     model.damage("n0", state="Melted")
@@ -160,7 +162,7 @@ def test_a_crash_between_the_taint_and_the_record_is_no_lost_record():
 
 
 @pytest.mark.parametrize("end", ["release", "opt-out", "retire"])
-def test_a_newer_record_is_never_written_to_and_only_an_order_ends_its_hold(end):
+def test_a_newer_record_is_never_written_to_and_only_a_request_ends_its_hold(end):
     model = condemned(quarantine={"cordon": True})
     model.fail("n0")
     saves = len(model.done(actions.Save))
@@ -284,8 +286,11 @@ def test_with_a_lost_record_a_condition_that_cannot_see_keeps_the_hold(reason, v
     model = Model()
     model.fail("n0", "wait", Condition.RDMA_PORT)
     model.settle()
-    blind = {**model.node().conditions, str(Condition.RDMA_PORT): NodeCondition("Unknown", model.now, reason)}
-    model.edit_node("n0", conditions=blind)
+    unknown = {
+        **model.node().conditions,
+        str(Condition.RDMA_PORT): NodeCondition("Unknown", model.now, reason),
+    }
+    model.edit_node("n0", conditions=unknown)
     model.edit_record("n0", findings=())
 
     model.delete_record("n0")

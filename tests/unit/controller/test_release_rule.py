@@ -133,7 +133,7 @@ def test_the_message_lists_what_was_tested_and_what_was_not():
     model.answer("n0", "inconclusive", only=names.DCGM_DIAG, code="NoEngine", not_run=True, passed=(LOCAL,))
 
     assert model.spec().message == (
-        "gpugate's own pod passed nvml, nccl-loopback, compute; dcgm-diag does not apply here; "
+        "gpugate's test pod passed nvml, nccl-loopback, compute; dcgm-diag does not apply here; "
         "the RDMA path was not tested"
     )
 

@@ -33,7 +33,7 @@ def test_a_reset_frees_the_driver_names_its_gpu_and_acknowledges_only_what_it_cu
     assert model.done(actions.StartRepair)[0].attempt.gpus == (GPUS[2],)
     model.end_job("n0")
 
-    assert [(each.key, each.accepted) for each in model.spec().acknowledged] == [
+    assert [(ack.key, ack.accepted) for ack in model.spec().acknowledged] == [
         ("GpuXidFault/Broken/GPU-2", False)
     ]
     assert (model.spec().release_driver, model.node().labels[PLUGIN]) == (False, "true")
@@ -65,7 +65,7 @@ def test_checks_that_prove_nothing_neither_release_nor_escalate(answer):
     assert (model.spec().reason, model.repairs()) == ("VerifyOverdue", ["reboot"])
 
 
-def test_each_rung_is_tried_once_however_it_fails_and_then_a_human_is_needed():
+def test_each_repair_step_is_tried_once_however_it_fails_and_then_a_human_is_needed():
     model = Model(mode="repair", repair=REPLACE)
     model.fail("n0", "reset")
     model.settle()
@@ -105,7 +105,7 @@ def test_a_reboot_is_known_by_its_boot_id_and_its_job_is_never_made_twice():
     assert model.state() == "Verifying"
 
 
-def test_a_node_that_keeps_coming_back_climbs_the_ladder_until_the_window_has_passed():
+def test_a_node_that_keeps_coming_back_escalates_until_the_window_has_passed():
     model = Model(mode="repair")
     for pause in (0, 0, 0, 25 * HOUR):
         model.wait(pause)
@@ -193,7 +193,7 @@ def test_a_reboot_by_hand_has_a_failed_check_verified():
     assert model.node().conditions[Condition.PREFLIGHT].status == "False"
 
 
-def test_a_check_that_failed_before_a_repair_is_run_again_before_the_next_rung():
+def test_a_check_that_failed_before_a_repair_is_run_again_before_the_next_repair():
     model = Model(mode="repair")
     model.claim("n0", finished=True)
     model.settle()

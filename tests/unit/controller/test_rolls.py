@@ -66,7 +66,7 @@ class Rolling(Model):
 
     def show(self, parts):
         for name, view in self.views.items():
-            others = [each for each in view.maintenances if each.name != "roll"]
+            others = [part for part in view.maintenances if part.name != "roll"]
             wanted = (*others, *filter(None, [parts.get(name)]))
             if wanted != view.maintenances:
                 self.edit(name, maintenances=wanted)

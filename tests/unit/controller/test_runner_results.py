@@ -106,7 +106,7 @@ def test_gpugates_own_pod_takes_over_when_the_bare_pod_goes():
 
     model.edit_pod(pod)
 
-    assert [each.gpus for each in model.done(actions.RunChecks)] == [len(GPUS)]
+    assert [run.gpus for run in model.done(actions.RunChecks)] == [len(GPUS)]
 
 
 def test_a_silent_runner_keeps_no_node_for_longer_than_a_report_could():
@@ -130,7 +130,7 @@ def test_a_check_that_failed_on_a_known_fault_does_not_outlast_that_fault():
     assert (model.spec().reason, len(model.told("PreflightFailed"))) == ("Recovered", 1)
 
 
-def test_wrong_sums_that_the_runner_saw_outlast_a_later_pass_and_are_no_strike():
+def test_wrong_sums_that_the_runner_saw_outlast_a_later_pass_and_cost_no_trust():
     model = Model()
     prove(model, model.claim("n0", code="WrongSums"))
     model.settle()

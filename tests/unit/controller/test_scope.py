@@ -9,7 +9,7 @@ from monitor.controller.node import actions
 from monitor.controller.node.eviction import Evict
 from tests.unit.controller.model import GPUS, HOUR, MINUTE, Model
 
-PLUGIN, TOOLKIT = (f"nvidia.com/gpu.deploy.{each}" for each in ("device-plugin", "container-toolkit"))
+PLUGIN, TOOLKIT = (f"nvidia.com/gpu.deploy.{operand}" for operand in ("device-plugin", "container-toolkit"))
 
 
 def serving(mode="repair", **values):
@@ -27,7 +27,7 @@ def test_one_gpu_is_emptied_reset_and_verified_under_the_others():
     model.end_pods("n0")
     [reset] = model.done(actions.StartRepair)
     assert (reset.attempt.gpus, reset.spared) == (GPUS[:1], set(pods[1:]))
-    assert [model.node().labels[each] == "true" for each in (PLUGIN, TOOLKIT)] == [False, True]
+    assert [model.node().labels[label] == "true" for label in (PLUGIN, TOOLKIT)] == [False, True]
 
     model.end_job("n0")
     model.settle()
@@ -50,7 +50,7 @@ def test_a_pool_can_have_its_own_scope():
         for gpu in GPUS:
             model.place(model.add_pod(name), gpu)
         model.fail(name, "reset")
-    evicted = {each.pod for each in model.done(Evict)}
+    evicted = {eviction.pod for eviction in model.done(Evict)}
     assert sorted(pod.node for pod in evicted) == ["n0"] * 4 + ["n1"]
 
 
@@ -77,7 +77,7 @@ def test_linked_gpus_are_reset_together():
     model = Model(mode="repair")
     model.edit_record("n0", resets_alone=False)
     model.fail("n0", "reset")
-    assert [each.attempt.gpus for each in model.done(actions.StartRepair)] == [()]
+    assert [start.attempt.gpus for start in model.done(actions.StartRepair)] == [()]
 
 
 def test_a_condition_that_is_ahead_of_its_report_widens_nothing():
@@ -143,7 +143,7 @@ def test_no_gpu_is_reset_under_a_daemonsets_pod(its_gpu, repair):
     model.place(model.add_pod("n0", daemon_or_mirror=True), its_gpu)
     model.fail("n0", "reset")
     model.settle()
-    assert [each.attempt.repair for each in model.done(actions.StartRepair)] == [repair]
+    assert [start.attempt.repair for start in model.done(actions.StartRepair)] == [repair]
 
 
 def test_a_pod_that_has_just_come_gets_the_time_to_be_placed():

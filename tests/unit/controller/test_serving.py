@@ -108,7 +108,7 @@ def test_every_code_that_makes_a_gpu_unusable_exists():
     assert UNUSABLE - set(FAULT_CODES) == set()
 
 
-def test_a_gpu_that_answers_again_brings_its_replica_back_but_a_blind_agent_does_not():
+def test_a_gpu_that_answers_again_brings_its_replica_back_but_an_unavailable_watch_does_not():
     model = Model()
     tenant = Tenant(model)
     lose_gpu(model)
@@ -225,7 +225,7 @@ def test_a_gpu_that_goes_missing_in_a_driver_upgrade_takes_no_replica_out():
     assert tenant.state() == SERVES
 
 
-def test_a_fault_that_trips_the_brake_puts_the_replicas_back_until_it_is_resumed():
+def test_a_fault_that_trips_the_circuit_breaker_puts_the_replicas_back_until_it_is_resumed():
     model = Model(mode="drain")
     tenants = [Tenant(model, f"n{index}") for index in range(3)]
     fall_off_the_bus(model, "n0")

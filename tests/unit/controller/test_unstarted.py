@@ -109,7 +109,7 @@ def test_a_drain_does_not_ask_a_job():
     pod = model.add_pod("n0", unstarted=True)
     model.edit_pod(pod, owner=Owner("batch/v1", "Job", "o", "o"))
 
-    [eviction] = [each for each in model.done(Evict) if each.pod.uid == pod.uid]
+    [eviction] = [eviction for eviction in model.done(Evict) if eviction.pod.uid == pod.uid]
     assert eviction.grounds == "drain"
 
 
@@ -209,7 +209,7 @@ def test_a_pod_is_unstarted_until_an_app_container_or_one_of_its_own_with_gpus_h
         "spec": {"nodeName": "a", "initContainers": [c for c, _ in init], "containers": [{"name": "train"}]},
         "status": {
             "phase": phase,
-            "initContainerStatuses": [{"name": each["name"], **status} for each, status in init],
+            "initContainerStatuses": [{"name": container["name"], **status} for container, status in init],
             "containerStatuses": [{"name": "train", **app}],
         },
     }

@@ -12,7 +12,7 @@ from gpugate.api import names
 from gpugate.api.names import Condition, State
 from monitor.controller.node import actions
 from monitor.controller.node.eviction import Evict
-from tests.unit.controller.model import GPUS, HOUR, MINUTE, Model, is_barred
+from tests.unit.controller.model import GPUS, HOUR, MINUTE, Model, is_blocked
 
 NODES = [f"n{index}" for index in range(6)]
 POOL = set(NODES[:3])
@@ -118,7 +118,7 @@ class Watched(Unreliable):
         super().__init__()
         self.bad_gpus = set()  # nodes with a fault that only a check finds
         self.failed_own_check = set()  # since a repair last finished on the node
-        self.needs_pass = set()  # it has had a lasting fault, or failed its own check, since it last passed
+        self.needs_pass = set()  # it has had a permanent fault, or failed its own check, since it last passed
         self.proven = set()  # its hold has had a cause other than a report
         self.untested = defaultdict(
             dict
@@ -127,7 +127,7 @@ class Watched(Unreliable):
         self.foreign = set()
         self.launched, self.drained_at = Counter(), {}
         self.holds = {}  # by name, the GpuMaintenances that no operator and no reboot may have ended
-        self.beyond_budget = set()  # an operator's word has held it, which no budget bounds
+        self.beyond_budget = set()  # an operator's request has held it, which no budget bounds
         self.may_drain = set()  # an operator has asked for its drain
         self.seen_by_operator = defaultdict(set)  # the faults that they could see when they made a request
         self.gpus_of = {}  # by pod
@@ -184,7 +184,7 @@ class Watched(Unreliable):
 
     def write_spec(self, name, text):
         super().write_spec(name, text)
-        if self.views[name].spec.disrupted_at is None:  # a lost record takes its place in that budget along
+        if self.views[name].spec.disrupted_at is None:  # a lost record takes its slot in that budget along
             self.drained_at.pop(name, None)
 
     def apply(self, name, action):
@@ -194,7 +194,7 @@ class Watched(Unreliable):
             assert view.node.labels.get(names.MANAGED_LABEL) != "false"
             stuck = isinstance(action, Evict) and action.pod.failure and view.spec.reason == "BudgetSpent"
             assert not is_worked_on(view.node)
-            assert stuck or is_barred(view.node)
+            assert stuck or is_blocked(view.node)
         if isinstance(action, Evict | actions.ForceDelete):
             assert not action.pod.daemon_or_mirror
             may_leave = (
@@ -212,7 +212,7 @@ class Watched(Unreliable):
             self.check_save(name, view, action.spec)
         super().apply(name, action)
         if view.node.held and not self.views[name].node.held:
-            assert name in self.may_lift or self.is_ordered(view)
+            assert name in self.may_lift or self.is_release_forced(view)
             assert not self.holds_in_effect(name) or self.is_hands_off(view), "operator overruled"
         if self.views[name].node.held and not view.node.held:
             self.check_room(name)
@@ -221,7 +221,7 @@ class Watched(Unreliable):
     def is_hands_off(self, view):
         return self.settings.mode == "observe" or view.node.labels.get(names.MANAGED_LABEL) == "false"
 
-    def is_ordered(self, view):
+    def is_release_forced(self, view):
         """Says whether the node may go free untested, because of the mode or of a forced release."""
         forced = [r for r in view.requests if r.spec.action == "release" and r.spec.force]
         if view.damage and view.damage.newer:  # the answer is written first, as there is no record
@@ -234,7 +234,7 @@ class Watched(Unreliable):
         waived = {(ack.key, ack.through) for ack in by_operator}
         assert waived <= self.seen_by_operator[name], "a fault was waived unseen"
         if spec.reason == "Released" and view.spec.incident:
-            assert self.is_ordered(view), "released by force with no such request"
+            assert self.is_release_forced(view), "released by force with no such request"
             assert self.failed_checks_on(view) <= self.seen_by_operator[name], "a check was waived unseen"
         if spec.ack and spec.ack != view.spec.ack:
             seen = {key for key, _ in self.seen_by_operator[name]}
@@ -244,7 +244,7 @@ class Watched(Unreliable):
         incident, before = spec.incident, view.spec.incident
         self.check_requests(name, view, spec)
         if spec.state is State.REPAIRING and (attempt := incident.attempts[-1]).left_disruption_budget:
-            assert attempt.method != "command" and self.now >= attempt.at + HOUR, "a place was given up early"
+            assert attempt.method != "command" and self.now >= attempt.at + HOUR, "a slot was given up early"
         if spec.state is State.NEEDS_HUMAN and all(cause.kind == "maintenance" for cause in incident.causes):
             assert spec.reason in ("VerifyOverdue", "UpgradeOverdue"), "maintenance itself needs a human"
         if is_disrupted(spec) and not is_disrupted(view.spec):
@@ -252,16 +252,16 @@ class Watched(Unreliable):
         if incident and incident.held_since is not None:
             self.may_lift.discard(name)
             for report in incident.reports:
-                if not (before and any(each.pod_uid == report.pod_uid for each in before.checks)):
+                if not (before and any(check.pod_uid == report.pod_uid for check in before.checks)):
                     self.untested[name].setdefault(report.pod_uid, self.now)
             if incident.failures:
                 self.proven.add(name)
-            known = {each.key for each in before.faults} if before else set()
-            lasting = (each for each in incident.faults if each.remedy != "wait")
-            if any(each.key not in known for each in lasting):
+            known = {fault.key for fault in before.faults} if before else set()
+            permanent = (fault for fault in incident.faults if fault.remedy != "wait")
+            if any(fault.key not in known for fault in permanent):
                 self.needs_pass.add(name)
         elif before and before.held_since is not None:
-            if not self.is_ordered(view):
+            if not self.is_release_forced(view):
                 self.check_release(name, view, spec)
             self.may_lift.add(name)
             for known in (self.needs_pass, self.proven):
@@ -273,12 +273,16 @@ class Watched(Unreliable):
 
         A hold on reports alone has two more ends, without which a forger could keep nodes at will.
         """
-        raised = [each for each in names.AGENT_CONDITIONS if view.node.conditions[each].status == "True"]
+        raised = [
+            condition
+            for condition in names.AGENT_CONDITIONS
+            if view.node.conditions[condition].status == "True"
+        ]
         if spec.reason == "BudgetSpent":
             assert name not in self.proven
         else:
             assert name not in self.needs_pass
-            assert set(raised) <= {each.condition for each in view.spec.waivers}
+            assert set(raised) <= {waiver.condition for waiver in view.spec.waivers}
             assert all(self.now >= since + 15 * MINUTE for since in self.untested[name].values())
 
     def finish_run(self, name, how):
@@ -323,7 +327,8 @@ class Watched(Unreliable):
         assert (
             name in self.failed_own_check
             or any(
-                each.remedy in ("reset", "reboot", "powerCycle", "replace") for each in view.record.findings
+                finding.remedy in ("reset", "reboot", "powerCycle", "replace")
+                for finding in view.record.findings
             )
             or view.node.conditions[Condition.XID].status == "Unknown"
             or (view.node.platform.silent and name in self.proven)

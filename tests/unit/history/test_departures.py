@@ -26,7 +26,7 @@ def drained():
 
 
 @pytest.mark.parametrize("created", [None, START + 300])
-def test_a_deleted_nodes_drain_and_lasting_faults_still_count(drained, created):
+def test_a_deleted_nodes_drain_and_permanent_faults_still_count(drained, created):
     [departure] = departures(drained, created)
     assert (departure.pool, departure.drained_at) == ("training", START + 60)
     assert departure.onsets == (Onset("GpuXidFault/Xid79", START, "training", "", "580.1", 7),)

@@ -67,7 +67,7 @@ def test_a_resumed_fault_counts_against_each_node_and_its_repair_brings_probatio
     assert pick(fleet.report(), "hardwareIncidents", "gpuHoursWidespread") == (3, 0)
 
 
-def test_a_node_that_came_back_under_the_brake_gets_the_rest_of_its_probation():
+def test_a_node_that_came_back_under_the_circuit_breaker_gets_the_rest_of_its_probation():
     fleet = burst()
     reboot_by_hand(fleet, "n1")
     returned = fleet.now
@@ -89,7 +89,7 @@ def test_a_resume_leaves_an_old_burst_and_other_codes_alone():
 
 
 @pytest.mark.parametrize("paused", [False, True])
-def test_a_new_lasting_fault_ends_the_verification_after_maintenance_at_once(paused):
+def test_a_new_permanent_fault_ends_the_verification_after_maintenance_at_once(paused):
     fleet = fleet_of()
     hold = fleet.hold("n0")
     fleet.wait(60)

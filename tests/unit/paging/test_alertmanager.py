@@ -67,7 +67,9 @@ def routes(receiver_url):
             "name": name,
             "webhook_configs": [webhook | {"url": f"{receiver_url}/{name}"} for webhook in webhooks],
         }
-        for name, webhooks in ((each["name"], each["webhook_configs"]) for each in config["receivers"])
+        for name, webhooks in (
+            (receiver["name"], receiver["webhook_configs"]) for receiver in config["receivers"]
+        )
     ]
     return config
 

@@ -25,8 +25,10 @@ def test_every_transition_arrives_with_the_details_of_its_incident(server):
     changes = fleet.spec().history
 
     events = [from_http_event(HTTPMessage(headers, body)) for headers, body in server.got["/events"]]
-    assert [event.get_type() for event in events] == [f"io.gpugate.node.{each.reason}" for each in changes]
-    assert [int(event.get_time().timestamp()) for event in events] == [int(each.at) for each in changes]
+    assert [event.get_type() for event in events] == [
+        f"io.gpugate.node.{change.reason}" for change in changes
+    ]
+    assert [int(event.get_time().timestamp()) for event in events] == [int(change.at) for change in changes]
     assert len({event.get_id() for event in events}) == len(events)
     assert {(event.get_source(), event.get_subject()) for event in events} == {("gpugate", "n0")}
     data = {event.get_data()["reason"]: event.get_data() for event in events}

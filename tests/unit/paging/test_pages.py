@@ -179,7 +179,7 @@ def test_a_hold_that_stops_a_repair_pages_nobody_but_a_fault_that_comes_after_it
     assert (len(fleet.alerts()), fleet.said()) == (2, [PAGE])
 
 
-def test_a_lasting_fault_on_a_node_that_still_gets_work_needs_someone(server):
+def test_a_permanent_fault_on_a_node_that_still_gets_work_needs_someone(server):
     fleet = OnCall(server, mode="observe")
     fleet.heat("n1")
     fleet.break_down()

@@ -1,4 +1,7 @@
-"""What a kind of cause must tell the state machine, which reads nothing else about it."""
+"""The interface of a kind of cause. The state machine reads nothing else about a cause.
+
+A *cause* is one reason for a node to be out of service. Its *policy* says what it calls for now.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,7 +17,7 @@ from gpugate.api.names import NOT_IDLE, Mode
 from gpugate.api.transitions import Reason, Wait
 from gpugate.hardware.codes import UNLIKE_PEERS, is_hold_only
 from monitor.controller.cache.snapshot import NodeSnapshot, Onset, Pod
-from monitor.controller.node.breaker import resume_order
+from monitor.controller.node.breaker import last_resume_time
 from monitor.controller.node.facts import Facts
 from monitor.controller.node.gpus import devices_of, gpus_named, has_any
 
@@ -67,7 +70,7 @@ class Policy:
     may_be_symptom: bool = False  # any fault that the node shares with others would explain it
     # Pods. These count only while it is active.
     drain_at: float = math.inf
-    drain_waits_for: Wait = Wait.OTHER_NODES  # why the drain for a lasting problem is not due yet
+    drain_waits_for: Wait = Wait.OTHER_NODES  # why the drain for a permanent problem is not due yet
     jobs_awaited_since: float = math.inf  # the wait before its drain counts towards `drain.waitTimeout`
     evict_by: float = math.inf  # no pod's annotation delays its eviction beyond this
     evicts_unstarted: bool = False
@@ -87,11 +90,11 @@ class Policy:
 
     @property
     def is_observed(self) -> bool:
-        """Whether it is a problem that shows now, and will be seen to go with no test."""
+        """Whether it is a problem that is present now, and will be seen to go with no test."""
         return self.active and not (self.only_a_test_clears or self.cause.is_planned)
 
     @property
-    def may_show(self) -> bool:
+    def may_be_present(self) -> bool:
         return self.is_observed or self.blind
 
 
@@ -129,7 +132,7 @@ class CauseKind(ABC, Generic[C]):
 
 
 def has_its_parts(cause: BaseCause, pod: Pod, facts: Facts) -> bool | None:
-    """Says whether a pod has the parts at fault. Every pod has if the cause names none."""
+    """Says whether a pod has the faulty parts. If the cause names none, every pod counts."""
     user, gpus = devices_of(facts.view, pod), gpus_named(facts.view, cause)
     if cause.concerns_adapters:
         address = cause.part.pci
@@ -143,7 +146,7 @@ def dated(cause: C, view: NodeSnapshot, now: float) -> C:
     first = next((other for other in known if other.signature == cause.signature), None)
     if first:
         return cause.replace(noticed=first.noticed, resume_order=first.resume_order)
-    return cause.replace(noticed=now, resume_order=resume_order(view.resumed, cause.code))
+    return cause.replace(noticed=now, resume_order=last_resume_time(view.resumed, cause.code))
 
 
 def is_listed(cause: BaseCause, names: Collection[str]) -> bool:

@@ -1,4 +1,7 @@
-"""A failed check. From a user's pod it is only a report, and from gpugate's own pod or runner a failure."""
+"""The cause for a failed check.
+
+From a user's pod it is only a report. From gpugate's test pod or runner it is a confirmed failure.
+"""
 
 import math
 
@@ -25,7 +28,7 @@ class FailedChecks(CauseKind[FailedCheck]):
         if cause.is_report:
             return Policy(cause=cause)
         echo = driver_stack.explains(cause, active_faults(facts.view, facts.settings, facts.now))
-        # Its cause may lie in a switch, or in a floor that is too high.
+        # Its cause may lie in a switch, or in a minimum bandwidth that is too high.
         listed = base.is_listed(cause, facts.settings.quarantine.correlation.conditions)
         may_be_shared = listed or cause.rdma or cause.code in (SLOW, CUDA_FAILED)
         # The time as a suspect does not count, as other nodes need as long to confirm their failures.
@@ -54,7 +57,10 @@ class FailedChecks(CauseKind[FailedCheck]):
         return [check for check in causes if check not in dropped]
 
     def inherit(self, cause: FailedCheck) -> FailedCheck:
-        """A failure that named no GPU may have stayed behind in the old machine, so a test comes first."""
+        """Returns the failure as the GPU's new node takes it over.
+
+        A failure that named no GPU may have stayed behind in the old machine, so a test comes first.
+        """
         return cause.replace(repaired=not cause.gpus)
 
     def touches(self, cause: FailedCheck, pod: Pod, facts: Facts) -> bool | None:
@@ -62,7 +68,7 @@ class FailedChecks(CauseKind[FailedCheck]):
 
 
 def _is_explained_by_a_port(cause: FailedCheck, facts: Facts) -> bool:
-    """A bad port explains a failure over RDMA, and has a remedy of its own."""
+    """Says whether a bad port explains a failure over RDMA. The port has its own remedy."""
     if not cause.rdma:
         return False
     return any(fault.concerns_adapters for fault in active_faults(facts.view, facts.settings, facts.now))

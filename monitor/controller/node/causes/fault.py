@@ -71,7 +71,10 @@ def _finding_of(fault: Fault, facts: Facts) -> ReportedFinding | None:
 
 
 def _drain_time(fault: Fault, facts: Facts, *, may_be_shared: bool) -> float:
-    """A burst stays on record long after it has ended. It drains only if it comes back, or goes on."""
+    """Returns when a fault gets its node drained.
+
+    A burst of errors stays on record long after it has ended. It drains only if it comes back, or goes on.
+    """
     finding = _finding_of(fault, facts)
     if finding and finding.was_brief(facts.settings.drain.evict_after):
         return math.inf
@@ -80,7 +83,10 @@ def _drain_time(fault: Fault, facts: Facts, *, may_be_shared: bool) -> float:
 
 
 def _proof(fault: Fault, facts: Facts) -> Proof | None:
-    """A fault that passes by itself needs no proof the first time, unless the node has a bad past."""
+    """Returns what must be tested before the node returns from this fault.
+
+    A transient fault needs no test the first time, unless the node is a repeat offender.
+    """
     window_start = facts.now - facts.settings.quarantine.relapse_window
     endings = [r for r in facts.spec.relapses if r.condition == fault.condition and r.at > window_start]
     if fault.needs_proof or len(endings) > 1:
@@ -131,6 +137,7 @@ def active_faults(
 def _faults_behind(
     name: str, condition: NodeCondition, view: NodeSnapshot, settings: Settings, waivers: Collection[Waiver]
 ) -> list[Fault]:
+    """Returns the faults that one raised condition shows: the agent's findings, or else itself."""
     reported = view.record.findings if view.record else ()
     findings = [finding for finding in reported if finding.condition == name]
     if Waiver(condition=name, since=condition.since) in waivers:
@@ -146,8 +153,8 @@ def _faults_behind(
         # Another tool's message may name a pod. As evidence, it reaches operators but no Event or annotation.
         evidence = printable(condition.message, 500)
         latched = name in latched_conditions(settings)
-        lasting = ", which stands until a reboot or a release" if latched else ""
-        message = f"another tool reports {code}{lasting}"
+        latch_note = ", which stays active until a reboot or a release" if latched else ""
+        message = f"another tool reports {code}{latch_note}"
         return [fault.replace(message=message, evidence=evidence, latched=latched)]
     return [
         Fault(

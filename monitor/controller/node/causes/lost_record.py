@@ -1,4 +1,7 @@
-"""Why the node was held is no longer known, so any part of it may be faulty. `lost_record.py` adds this."""
+"""The cause for a held node whose record was lost, so that any part of it may be faulty.
+
+`node/lost_record.py` adds it to an incident.
+"""
 
 from gpugate.api.causes import LostRecord
 from gpugate.api.names import AGENT_CONDITIONS, NOTHING_TO_WATCH
@@ -14,14 +17,14 @@ class LostRecords(CauseKind[LostRecord]):
             cause=cause,
             expects_restart=True,
             forbids_repair="its earlier repairs were lost with its record",
-            blind=_is_partly_blind(facts) and not facts.incident.release_ordered,
+            blind=_has_unreadable_hardware(facts) and not facts.incident.release_ordered,
             proof=Proof(whole_node=True),
             only_a_test_clears=True,
         )
 
 
-def _is_partly_blind(facts: Facts) -> bool:
-    """Says whether the agent cannot see some hardware that the node has. The fault may have been there."""
+def _has_unreadable_hardware(facts: Facts) -> bool:
+    """Says whether the agent cannot read some of the node's hardware, where the fault may be."""
     conditions = (facts.node.conditions.get(name) for name in AGENT_CONDITIONS)
     return any(
         state and state.status == "Unknown" and state.reason != NOTHING_TO_WATCH for state in conditions

@@ -35,7 +35,7 @@ class Maintenances(CauseKind[Maintenance]):
         if window is None or not present:
             # A window that was called off before it began has left the machine as it was.
             worked_on = cause.manual or facts.incident.serviced
-            # A roll goes on only after a test, or a bad firmware would reach all of its nodes.
+            # A rolling maintenance goes on only after a test, or a bad firmware would reach all of its nodes.
             in_a_roll = window is not None and window.turn is not None
             return Policy(cause=cause, proof=Proof(unless_full=not in_a_roll) if worked_on else None)
         if window.turn:
@@ -58,13 +58,17 @@ def _of_manual_hold(cause: Maintenance, hold: Window) -> Policy:
 
 
 def _of_turn(cause: Maintenance, turn: Window) -> Policy:
-    """A turn is a manual hold that a reboot ends. A fault that shows during the work waits for that."""
+    """Returns the policy of a node's turn in a rolling maintenance.
+
+    A turn is a manual hold that a reboot ends. A fault that appears during the work is repaired afterwards.
+    """
     return replace(
         _of_manual_hold(cause, turn), forbids_repair="", needs_operator=False, postpones_repair=True
     )
 
 
 def _of_window(cause: Maintenance, window: Window, facts: Facts) -> Policy:
+    """Returns the policy of a maintenance window that is near or has begun."""
     start, ahead = window.at or 0, facts.settings.maintenance.drain_ahead
     return Policy(
         cause=cause,

@@ -6,7 +6,7 @@ from gpugate.api.causes import Unresponsive
 from gpugate.api.names import Mode, State
 from gpugate.config.base import format_duration
 from monitor.controller.cache.snapshot import Onset
-from monitor.controller.node.breaker import resume_order
+from monitor.controller.node.breaker import last_resume_time
 from monitor.controller.node.budgets import scope_of
 from monitor.controller.node.causes import base
 from monitor.controller.node.causes.base import CauseKind, Policy, Proof
@@ -42,7 +42,7 @@ class UnresponsiveNodes(CauseKind[Unresponsive]):
 
         A network fault silences healthy nodes as well, and that is how the circuit breaker recognises one.
         """
-        since, resumed = facts.node.platform.silent_since, resume_order(facts.view.resumed, _KIND.code)
+        since, resumed = facts.node.platform.silent_since, last_resume_time(facts.view.resumed, _KIND.code)
         if not facts.settings.repair.unresponsive.enabled or since is None or since <= resumed:
             return
         if not _may_be_off_on_purpose(facts):

@@ -2,10 +2,10 @@
 
 A run is due for one of three reasons:
 
-1. A check failed here without a baseline, and gpugate's own pod may be able to judge it, now or since the
+1. A check failed here without a baseline, and gpugate's test pod may be able to judge it, now or since the
    type has gained that baseline.
-2. A check passed here in a user's pod, and only gpugate's own pod can turn that into a baseline.
-3. gpugate's own pod failed on another node of this type, which waits for this node to give it a baseline.
+2. A check passed here in a user's pod, and only gpugate's test pod can turn that into a baseline.
+3. gpugate's test pod failed on another node of this type, which waits for this node to give it a baseline.
 """
 
 from gpugate.api.baselines import PendingTest, Test
@@ -27,6 +27,7 @@ _BACKOFF_FACTOR, _MAX_BACKOFF_STEPS, _MAX_BACKOFF = 4, 8, 6 * HOUR
 
 
 def request(ctx: Context) -> Diagnostic | WakeAt | None:
+    """Returns the run that the pending tests call for, or else when to look again."""
     if not _may_run(ctx) or idle.is_under_way(ctx):  # an idle test runs the same checks
         return None
     run, grace = ctx.spec.run_under_way, ctx.settings.verify.timeout
@@ -77,7 +78,7 @@ def _due(ctx: Context, free: int) -> list[PendingTest]:
 
 
 def _can_be_answered(ctx: Context, entry: PendingTest, free: int) -> bool:
-    """Says whether gpugate's own pod could judge this failure, or give this test its baseline."""
+    """Says whether gpugate's test pod could judge this failure, or give this test its baseline."""
     if (test := Test.parse(entry.test)) is None:
         return False
     if entry.code:
@@ -90,6 +91,7 @@ def _can_be_answered(ctx: Context, entry: PendingTest, free: int) -> bool:
 
 
 def _wanted_by_other_nodes(ctx: Context) -> list[PendingTest]:
+    """Returns the tests that other nodes of this type need a baseline for."""
     wanted = [
         PendingTest(check=test.check, test=name, settings_of=settings_of, seen=ctx.now)
         for name, settings_of in ctx.fleet.wanted_baselines(_type_id(ctx))
@@ -100,6 +102,7 @@ def _wanted_by_other_nodes(ctx: Context) -> list[PendingTest]:
 
 
 def _plan(ctx: Context, due: list[PendingTest]) -> RunPlan:
+    """Plans one run that covers these pending tests."""
     tests = [test for entry in due if (test := Test.parse(entry.test))]
     return RunPlan(
         purpose=Purpose.BASELINE,
@@ -116,6 +119,7 @@ def note_answers(ctx: Context, run: RunResult) -> Effects:
 
 
 def _after_run(ctx: Context, entry: PendingTest, run: RunResult) -> PendingTest:
+    """Returns a pending test, marked as answered if this run has repeated it on the same GPUs."""
     if (test := Test.parse(entry.test)) is None:
         return entry
     subject = test.subject if run.origin.by_runner else test._replace(in_pod=True).subject

@@ -74,7 +74,10 @@ def _stored(ctx: Context, test: BootTest) -> Update:
 
 
 def _may_test(ctx: Context) -> bool:
-    """A fault that still shows on a Healthy node is one that an operator has released it in spite of."""
+    """Says whether the node's state allows a boot test.
+
+    A Healthy node can still have a finding, if an operator has released it by force. It then gets no test.
+    """
     record, test = ctx.record, ctx.spec.boot_test
     if not (record and test and ctx.inventory) or test.called_off or record.findings:
         return False
@@ -105,6 +108,7 @@ def due_at(ctx: Context) -> float:
 
 
 def request(ctx: Context) -> Diagnostic | WakeAt | None:
+    """Returns the next run of the boot test if it is due and has a slot, or else when it is due."""
     run, test = ctx.spec.run_under_way, ctx.spec.boot_test
     if run and run.plan.purpose is Purpose.BOOT:
         return Diagnostic(run.plan, grace=0) if _may_test(ctx) else None
@@ -131,7 +135,7 @@ def _plan(ctx: Context) -> RunPlan:
 
 
 def note_result(ctx: Context, run: RunResult) -> Effects:
-    """Notes which GPUs a run has passed. One in gpugate's own pod spares them the boot test too."""
+    """Notes which GPUs a run has passed. One in gpugate's test pod spares them the boot test too."""
     test, last = ctx.spec.boot_test, ctx.spec.last_test
     if test is None or last is None:
         return

@@ -16,6 +16,7 @@ from monitor.controller.node.gpus import free_gpus
 
 
 def request(ctx: Context) -> Diagnostic | None:
+    """Returns the run that repeats a Suspect node's failed checks."""
     if ctx.spec.state is not State.SUSPECT or ctx.problems or ctx.maintenance:
         return None
     holder = _next_holder(ctx)
@@ -24,7 +25,7 @@ def request(ctx: Context) -> Diagnostic | None:
 
 
 def _next_holder(ctx: Context) -> Pod | None:
-    """Gives each pod that keeps its GPUs a turn, and gpugate's own pod one if it has anything to test."""
+    """Gives each pod that keeps its GPUs a turn, and gpugate's test pod one if it has anything to test."""
     turns: list[Pod | None] = [*reports.holders(ctx)] if ctx.settings.runner.enabled else []
     if not turns or (len(turns) < len(ctx.incident.reports) and free_gpus(ctx.view, ctx.settings)):
         turns.append(None)
@@ -32,7 +33,10 @@ def _next_holder(ctx: Context) -> Pod | None:
 
 
 def _plan(ctx: Context, to_repeat: list[FailedCheck]) -> RunPlan:
-    """Reports with different settings take turns, so that one that cannot be settled holds up no other."""
+    """Plans a run for the reports that share one namespace's settings.
+
+    Reports with different settings take turns, so that one that cannot be settled holds up no other.
+    """
     last = ctx.spec.run
     turns = list(dict.fromkeys(report.settings_of for report in to_repeat))
     previous = turns.index(last.plan.settings_of) if last and last.plan.settings_of in turns else -1
@@ -44,6 +48,7 @@ def _plan(ctx: Context, to_repeat: list[FailedCheck]) -> RunPlan:
 
 
 def judge(ctx: Context, run: RunResult) -> Effects:
+    """Clears the reports whose check has passed, and returns the node to service once all have."""
     passed, doubts = release.sort_checks(ctx, ctx.incident.reports, run)
     for report in passed:
         yield UpdateCause(report, cleared=ctx.now)
@@ -53,8 +58,5 @@ def judge(ctx: Context, run: RunResult) -> Effects:
     if len(passed) < len(ctx.incident.reports):
         yield EndRun(doubts[0] if doubts else "")
         return
-    checks, who = (
-        ", ".join(dict.fromkeys(r.check for r in passed)),
-        "runner" if run.origin.by_runner else "pod",
-    )
-    yield Close(Reason.REFUTED, f"gpugate's own {who} passed {checks} on the same GPUs", passed=True)
+    checks = ", ".join(dict.fromkeys(report.check for report in passed))
+    yield Close(Reason.REFUTED, f"{run.origin.tester} passed {checks} on the same GPUs", passed=True)

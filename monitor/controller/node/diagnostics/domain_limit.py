@@ -20,14 +20,14 @@ def shortage(ctx: Context, plan: RunPlan) -> Shortage | None:
 
 
 def why_never(ctx: Context) -> str:
-    """Says why a run that waits for the limit need not go on waiting: no test holds any of the places."""
+    """Says why a run that waits for the limit need not go on waiting: no test holds any of the slots."""
     budgets, scope = ctx.fleet.budgets, domain_scope(ctx.view.domain)
     out = budgets.used(Budget.UNAVAILABLE, scope) - budgets.used(Budget.ONLY_TESTED, scope)
     if ctx.spec.wait is not Wait.DOMAIN_BUDGET or out < budgets.domain_limit(ctx.view.domain):
         return ""
     return (
         f"{out} nodes of its NVLink domain are out of service, which is all that budgets.perDomain allows; "
-        f"`gpugate hold {ctx.node.name}` takes it out all the same, and it can then be tested"
+        f"`gpugate hold {ctx.node.name}` takes this node out anyway, and it can then be tested"
     )
 
 

@@ -48,6 +48,7 @@ def due_at(ctx: Context) -> float:
 
 
 def request(ctx: Context) -> Diagnostic | WakeAt | None:
+    """Returns an idle test if it is this node's turn, or else when the node is due for one."""
     if not _may_test(ctx):
         return None
     due = due_at(ctx)

@@ -22,10 +22,11 @@ from monitor.controller.node.effects import Effects, Note, Update
 from monitor.controller.node.gpus import in_inventory
 
 # Raise it when the kernels' speed changes, so that old figures are not held against new ones.
-_KERNELS = 1
+_KERNELS_VERSION = 1
 
 
 def note(ctx: Context, run: RunResult) -> Effects:
+    """Records a run's verdict, the speeds that it measured, and which GPUs have had a deep test."""
     spec, tested = ctx.spec, in_inventory(ctx.view, run.gpus)
     yield Update(last_test=_last_test(ctx, run, tested))
     speeds = spec.speeds
@@ -33,9 +34,8 @@ def note(ctx: Context, run: RunResult) -> Effects:
         speeds = _with_new_speeds(ctx, run)
         found, known = outliers.outliers(speeds), {outlier.part for outlier in spec.outliers}
         yield Update(speeds=speeds, outliers=found)
-        for part, outlier in {
-            outlier.part: outlier for outlier in found if outlier.part not in known
-        }.items():
+        new_outliers = {outlier.part: outlier for outlier in found if outlier.part not in known}
+        for part, outlier in new_outliers.items():
             yield Note(NoteReason.SLOW_PART, f"{part} is {outlier.message}", warning=True)
     # A part that was slow for the first time is due again at once. A test with no verdict is not repeated
     # before its time, since the same cause would keep the node under test for good.
@@ -46,7 +46,10 @@ def note(ctx: Context, run: RunResult) -> Effects:
 
 
 def _last_test(ctx: Context, run: RunResult, tested: tuple[str, ...]) -> LastTest:
-    """A run is healthy if it meets the rule for release on its GPUs, and every check has done its work."""
+    """Returns the summary of a run.
+
+    A run is healthy if it meets the rule for release on its GPUs, and every check has done its work.
+    """
     verdict, missing = Verdict.UNHEALTHY, ""
     if not run.failure:
         judgement = release.judge(ctx, Proof(gpus=tested), run)
@@ -73,6 +76,7 @@ def _summary(outcome: Outcome) -> CheckSummary:
 
 
 def _with_new_speeds(ctx: Context, run: RunResult) -> dict[str, PartSpeeds]:
+    """Returns the node's speeds with this run's added, less those of parts that have left."""
     results = (outcome.result for outcome in run.outcomes if outcome.result)
     readings = [reading for result in results for reading in _readings(ctx, result)]
     adapters = {reading.part for reading in readings if reading.metric is Metric.RDMA}
@@ -85,6 +89,7 @@ def _with_new_speeds(ctx: Context, run: RunResult) -> dict[str, PartSpeeds]:
 
 
 def _readings(ctx: Context, result: CheckResult) -> Iterator[Reading]:
+    """Yields the speed of each GPU and adapter that one check has measured."""
     if not (result.speeds and ctx.record):
         return
     gpus = [next((gpu for gpu in ctx.inventory if same_gpu(gpu, named)), "") for named in result.gpus]
@@ -93,7 +98,7 @@ def _readings(ctx: Context, result: CheckResult) -> Iterator[Reading]:
         for metric, figures in result.speeds.figures.items():
             for gpu, watts, figure in zip(gpus, result.speeds.watts, figures, strict=False):
                 if gpu:
-                    yield Reading(gpu, f"{model} {watts}W {driver} {_KERNELS}", metric, figure)
+                    yield Reading(gpu, f"{model} {watts}W {driver} {_KERNELS_VERSION}", metric, figure)
     # An adapter that a distant GPU feeds looks slow, so only a run with all of the GPUs counts.
     if len(gpus) == len(ctx.inventory):
         for adapter in result.speeds.adapters:

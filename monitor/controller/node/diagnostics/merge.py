@@ -26,6 +26,7 @@ def _merged(outcomes: list[Outcome]) -> Outcome:
 
 
 def _severity(outcome: Outcome) -> int:
+    """Ranks an outcome. A higher number is worse."""
     if outcome.verdict is Verdict.UNHEALTHY:
         return 4
     if outcome.exit_code or outcome.verdict is None:

@@ -50,7 +50,7 @@ def _finished_test(ctx: Context, asked: RequestProgress) -> LastTest | None:
 
 
 def request(ctx: Context) -> Diagnostic | None:
-    """A node that is Verifying has its run from `verification.py`."""
+    """Returns the run for the request whose turn it is. `verification.py` serves a Verifying node."""
     asked, spec = current(ctx), ctx.spec
     leaving = spec.state is State.HEALTHY and spec.incident is not None
     if asked is None or not _is_at_rest(ctx) or leaving or _finished_test(ctx, asked):
@@ -76,6 +76,7 @@ def note_test(ctx: Context, run: RunResult) -> Effects:
 
 
 def judge(ctx: Context, run: RunResult) -> Effects:
+    """Clears the failed checks that this run has passed, and ends the run."""
     if ctx.spec.incident:
         for check in release.sort_checks(ctx, ctx.incident.clearable, run)[0]:
             yield UpdateCause(check, cleared=ctx.now)
@@ -99,12 +100,13 @@ def answer(ctx: Context) -> Effects:
     yield WakeAt(deadline)
     progress = f"waiting for {ctx.spec.waiting_for}" if ctx.spec.waiting_for else "starting"
     if run and _is_running(ctx, asked):
-        place = "the node's runner" if run.by_runner else f"gpugate's own pod {run.step}"
+        place = "the node's runner" if run.by_runner else f"gpugate's test pod {run.step}"
         progress = f"running in {place}"
     yield _changed(ctx, asked.replace(status=asked.status.replace(message=progress)))
 
 
 def _answer(ctx: Context, asked: RequestProgress) -> tuple[Verdict, str] | None:
+    """Returns the verdict and its explanation, or None if the request must go on waiting."""
     if why := _why_untestable(ctx) or domain_limit.why_never(ctx):
         return Verdict.INCONCLUSIVE, f"not tested, as {why}"
     if ctx.spec.state is State.DEFERRED and ctx.problems and ctx.may_act:
@@ -162,6 +164,7 @@ def _unlatched_fault(ctx: Context) -> Cause | None:
 
 
 def _finish(ctx: Context, asked: RequestProgress, verdict: Verdict, note: str) -> Effects:
+    """Records a request's final answer, and gives the next request its turn."""
     status = asked.status.replace(
         phase=RequestPhase.DONE,
         verdict=verdict,

@@ -46,7 +46,7 @@ from monitor.controller.node.gpus import (
     lender,
 )
 
-_RUNNERS_GRACE = 30.0
+_RUNNER_GRACE = 30.0
 
 
 def _end_run(ctx: Context, result: RunResult) -> Effects:
@@ -93,7 +93,9 @@ def note_result(ctx: Context) -> Effects:
 
 
 def advance(ctx: Context) -> Effects:
-    for source in _SOURCES if ctx.may_test else ():
+    """Serves the first source that wants a run. If none does, it ends the run under way."""
+    sources = _SOURCES if ctx.may_test else ()
+    for source in sources:
         wanted = source.request(ctx)
         if isinstance(wanted, Diagnostic):
             yield from _serve(ctx, source, wanted)
@@ -105,6 +107,7 @@ def advance(ctx: Context) -> Effects:
 
 
 def _serve(ctx: Context, source: _Source, wanted: Diagnostic) -> Effects:
+    """Starts, follows or judges the run that a source wants."""
     run = ctx.spec.run
     if run and not _is_for(run, source, wanted):
         yield EndRun()
@@ -161,7 +164,8 @@ def _retry_time(ctx: Context, previous: Run, wanted: Diagnostic, gpus: int) -> f
 
 
 def _follow_runner(ctx: Context, source: _Source, run: Run) -> Effects:
-    deadline = run.started + plans.longest(ctx, run.plan) + _RUNNERS_GRACE
+    """Waits for the runner's answer, and ends the run if none can come."""
+    deadline = run.started + plans.longest(ctx, run.plan) + _RUNNER_GRACE
     holder = next((pod for pod in ctx.view.pods if pod.uid == run.holder and not pod.finished), None)
     if retest := retest_of(ctx, run):
         yield from source.give_up(ctx, printable(retest.doubt, 200))
@@ -176,6 +180,7 @@ def _follow_runner(ctx: Context, source: _Source, run: Run) -> Effects:
 
 
 def _follow_pod(ctx: Context, run: Run, wanted: Diagnostic) -> Effects:
+    """Creates the run's test pod and waits for it. It ends the run if that pod cannot finish."""
     pod = pod_of(ctx, run)
     scheduled = pod is not None and pod.scheduled
     deadline = run.started + wanted.grace
@@ -188,7 +193,7 @@ def _follow_pod(ctx: Context, run: Run, wanted: Diagnostic) -> Effects:
     elif not scheduled and (claims_in_vain or run.gpus > free_gpus(ctx.view, ctx.settings)):
         yield EndRun("its GPUs were taken before it started")
     elif ctx.now >= deadline:
-        yield EndRun(f"gpugate's own pod {run.step} did not end in time")
+        yield EndRun(f"gpugate's test pod {run.step} did not end in time")
     else:
         yield WaitFor(Wait.CHECK_POD, run.step, until=deadline)
         if pod is None:
@@ -199,6 +204,7 @@ def _follow_pod(ctx: Context, run: Run, wanted: Diagnostic) -> Effects:
 
 
 def _node_facts(ctx: Context) -> NodeFacts:
+    """Returns what the checks in a test pod need to know of their node."""
     return NodeFacts(
         baselines=tuple(sorted(ctx.baselines)),
         counted_codes=_counted_codes(ctx),
@@ -211,7 +217,7 @@ def _node_facts(ctx: Context) -> NodeFacts:
 
 
 def _counted_codes(ctx: Context) -> tuple[str, ...]:
-    """Returns the failures of this incident that gpugate's own runner or pod has already counted.
+    """Returns the failures of this incident that gpugate's runner or pod has already counted.
 
     Each had a baseline. The pod that repeats one may have none, as it is another place and has other GPUs.
     """
@@ -223,7 +229,7 @@ def _counted_codes(ctx: Context) -> tuple[str, ...]:
 
 
 def stop_leftover_pods(ctx: Context) -> Effects:
-    """Deletes gpugate's own pods that no run needs. One that confirmed a failure is kept for its log."""
+    """Deletes gpugate's test pods that no run needs. One that confirmed a failure is kept for its log."""
     incident, run = ctx.spec.incident, ctx.spec.run_under_way
     kept = {failed.pod for failed in (incident.confirmed if incident else ())}
     for pod in ctx.view.check_pods:

@@ -36,10 +36,15 @@ class Origin(NamedTuple):
     def of(cls, pod: Pod, *, by_runner: bool = False) -> "Origin":
         return cls(pod.namespace, pod.name, pod.uid, pod.workload, by_runner)
 
+    @property
+    def tester(self) -> str:
+        """What ran a test of gpugate's, in words."""
+        return "gpugate's runner" if self.by_runner else "gpugate's test pod"
+
 
 @dataclass(frozen=True)
 class RunResult:
-    """A run that has ended, whether gpugate's own pod or the node's runner did it."""
+    """A run that has ended, whether gpugate's test pod or the node's runner did it."""
 
     plan: RunPlan
     started: float
@@ -87,6 +92,7 @@ def result_of(ctx: Context) -> RunResult | None:
 
 
 def _runners_result(ctx: Context, run: Run) -> RunResult | None:
+    """Returns the runner's answer to a run, in the same form as a test pod's."""
     if (retest := retest_of(ctx, run)) is None or retest.doubt:
         return None
     outcomes = tuple(

@@ -27,6 +27,7 @@ _MAX_RUNS = 3  # a run that turns out to have had other GPUs does not count
 
 
 def look_for_intermittent(ctx: Context) -> Effects:
+    """Suspects a GPU on which pods of several namespaces have failed, although it passes."""
     refuted = [report for report in reports.recently_settled(ctx) if report.settlement is Settlement.REFUTED]
     for gpu in ctx.inventory:
         namespaces = {report.namespace for report in refuted if gpu in report.gpus}
@@ -38,6 +39,7 @@ def look_for_intermittent(ctx: Context) -> Effects:
 
 
 def note_earlier_faults(ctx: Context) -> Effects:
+    """Suspects a GPU whose fault was logged before the agent first started."""
     spec, findings = ctx.spec, ctx.record.earlier_faults if ctx.record else ()
     if not findings or spec.earlier_faults_of == ctx.boot_id or spec.intermittent or spec.incident:
         return
@@ -63,7 +65,9 @@ def lapse(ctx: Context) -> Effects:
     if (suspicion := ctx.spec.intermittent) is None:
         return
     end = suspicion.since + ctx.settings.confirm.window
-    if ctx.spec.earlier_faults_of != ctx.boot_id if suspicion.logged else ctx.now >= end:
+    has_rebooted = ctx.spec.earlier_faults_of != ctx.boot_id
+    has_lapsed = has_rebooted if suspicion.logged else ctx.now >= end
+    if has_lapsed:
         yield Update(intermittent=None)
     elif not suspicion.logged:
         yield WakeAt(end)
@@ -74,7 +78,10 @@ def _proof(suspicion: IntermittentGpu) -> Proof:
 
 
 def request(ctx: Context) -> Diagnostic | WakeAt | None:
-    """A run takes the free GPUs. After one that missed this GPU, the next waits until more are free."""
+    """Returns a deep run on the free GPUs, or else when to try again.
+
+    After a run that missed the suspected GPU, the next waits until more GPUs are free.
+    """
     suspicion = ctx.spec.intermittent
     if suspicion is None or ctx.spec.incident:
         return None

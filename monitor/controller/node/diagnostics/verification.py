@@ -1,4 +1,4 @@
-"""The runs with which a node that is Verifying proves itself."""
+"""The runs that a Verifying node must pass before it returns to service."""
 
 from gpugate.api.names import State
 from gpugate.api.runs import Purpose, RunPlan
@@ -13,6 +13,7 @@ from monitor.controller.node.states import verifying
 
 
 def request(ctx: Context) -> Diagnostic | None:
+    """Returns the run that the node's causes call for, once it has stayed healthy for long enough."""
     if ctx.spec.state is not State.VERIFYING or (ctx.maintenance and not ctx.problems):
         return None
     proof = release.required_proof(ctx) if ctx.now >= release.testable_at(ctx) else None
@@ -50,6 +51,7 @@ def _plan(ctx: Context, proof: Proof) -> RunPlan:
 
 
 def judge(ctx: Context, run: RunResult) -> Effects:
+    """Clears the failed checks that have passed, and ends the verification if nothing is missing."""
     incident = ctx.incident
     cleared, doubts = release.sort_checks(ctx, incident.clearable, run)
     for check in (*cleared, *release.sort_checks(ctx, incident.reports, run)[0]):
@@ -63,12 +65,14 @@ def judge(ctx: Context, run: RunResult) -> Effects:
     elif len(cleared) < len(incident.clearable) or _needs_second_look(ctx, run):
         yield EndRun()
     else:
-        tester = "runner" if run.origin.by_runner else "pod"
-        yield Then(verifying.finish, f"gpugate's own {tester} {judgement}", passed=True)
+        yield Then(verifying.finish, f"{run.origin.tester} {judgement}", passed=True)
 
 
 def _needs_second_look(ctx: Context, run: RunResult) -> bool:
-    """A slow part must not get past a burn-in, or a site that holds such nodes, on its first sighting."""
+    """Says whether a part was slow for the first time, and must be measured again.
+
+    A slow part must not get past a new node's test, or a site that holds slow nodes, on one measurement.
+    """
     strict = ctx.settings.tests.hold_slow_nodes or run.plan.purpose is Purpose.NEW_NODE
     first = ctx.spec.run is not None and ctx.spec.run.number == 1
     return strict and first and run.plan.survey and awaits_second_look(ctx.spec.speeds)

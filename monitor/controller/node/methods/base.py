@@ -1,4 +1,4 @@
-"""What a repair method must tell the state machine and the executor, which read nothing else about it."""
+"""The interface of a repair method. The state machine and the executor read nothing else about a method."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable

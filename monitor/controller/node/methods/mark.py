@@ -52,6 +52,7 @@ class NodeMark(Method):
         target.patch_node(patch)
 
     def progress(self, facts: Facts, attempt: Attempt, name: str) -> Progress:
+        """Reads from the Node how far the platform has come with the request."""
         node, platform = facts.node, facts.node.platform
         request = platform.request
         if request is None or request.step != name:
@@ -61,14 +62,14 @@ class NodeMark(Method):
         mark = facts.settings.mark_with_key(request.kind, request.key)
         # A status from an earlier request stays until the platform writes the next one.
         has_news = platform.status != request.status
-        if mark and platform.status in mark.failure_statuses and (has_news or not platform.mark_stands):
+        if mark and platform.status in mark.failure_statuses and (has_news or not platform.has_mark):
             return Progress(Stage.REFUSED, f"the platform has answered {asked} with {platform.status}")
-        if attempt.repair is Remedy.RESET and not platform.mark_stands:
+        if attempt.repair is Remedy.RESET and not platform.has_mark:
             return Progress(Stage.DONE)
-        own = _platforms_marks(node, request, has_status=has_news and platform.mark_stands)
-        has_begun = own or platform.deleting or (has_news and platform.mark_stands)
+        own = _platforms_marks(node, request, has_status=has_news and platform.has_mark)
+        has_begun = own or platform.deleting or (has_news and platform.has_mark)
         if not (has_begun or self._has_restarted(facts, attempt)):
-            if platform.mark_stands:
+            if platform.has_mark:
                 return Progress(Stage.REQUESTED, f"the platform to take up {asked}")
             removed = f"someone has removed {asked}, and gpugate does not set it again"
             return Progress(Stage.REQUESTED, f"any sign of the {attempt.repair.noun} ({removed})")
@@ -77,7 +78,7 @@ class NodeMark(Method):
             Stage.UNDER_WAY,
             f"the platform has taken up {asked}{status}",
             platform_marks=frozenset(own),
-            platform_has_yet_to_finish=platform.mark_stands and bool(own),
+            platform_has_yet_to_finish=platform.has_mark and bool(own),
         )
 
     def _has_restarted(self, facts: Facts, attempt: Attempt) -> bool:
@@ -85,16 +86,19 @@ class NodeMark(Method):
         node = facts.node
         was_taken_up = attempt.launched and attempt.awaiting_take_up_since is None
         if not {node.boot_id, facts.boot_id} <= {"", attempt.boot_id}:  # the kubelet is back before the agent
-            return was_taken_up or not node.platform.mark_stands or self.is_done_by_any_boot(attempt)
+            return was_taken_up or not node.platform.has_mark or self.is_done_by_any_boot(attempt)
         return was_taken_up and node.platform.silent
 
     def is_done_by_any_boot(self, attempt: Attempt) -> bool:
         return attempt.repair is not Remedy.REPLACE
 
     def why_not_withdrawable(self, facts: Facts) -> str:
-        """The chart lets the controller change only a mark that the values name."""
+        """Says which mark a person must remove.
+
+        The chart lets the controller change only a mark that the values name.
+        """
         request = facts.node.platform.request
-        if request is None or request.adopted or not facts.node.platform.mark_stands:
+        if request is None or request.adopted or not facts.node.platform.has_mark:
             return ""
         if facts.settings.mark_with_key(request.kind, request.key):
             return ""
@@ -114,7 +118,7 @@ class NodeMark(Method):
         assert request
         mark = None if request.adopted else target.settings.mark_with_key(request.kind, request.key)
         patch = _annotations(mark, None, None)
-        if mark and platform.mark_stands:
+        if mark and platform.has_mark:
             patch = merged(patch, _removal(mark))
         target.patch_node(patch)
 

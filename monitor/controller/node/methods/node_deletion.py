@@ -22,7 +22,10 @@ class NodeDeletion(Method):
         return step.delete_node is not None
 
     def why_unfit(self, node: Node, step: RepairStep) -> str:
-        """Without the finalizer nothing would end the machine, and its kubelet would only register again."""
+        """Refuses a Node that lacks the platform's finalizer.
+
+        Without the finalizer nothing would end the machine, and its kubelet would only register again.
+        """
         assert step.delete_node
         finalizer = step.delete_node.finalizer
         return "" if finalizer in node.platform.finalizers else f"the Node lacks the finalizer {finalizer}"
@@ -31,7 +34,7 @@ class NodeDeletion(Method):
         return [Right("delete", "nodes"), Right("get", "gpuhistories", names.GROUP)]
 
     def launch(self, target: Target, start: StartRepair, step: RepairStep) -> None:
-        """The GpuNode goes with the Node, so the history must have the request first."""
+        """Deletes the Node, once its history has this repair. The GpuNode is deleted with the Node."""
         found = target.api.find(f"{HISTORIES}/{target.view.node.name}")
         episodes = open_history(found)[0].episodes if found else ()
         if not any(repair.at == start.attempt.at for episode in episodes for repair in episode.repairs):

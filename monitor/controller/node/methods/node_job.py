@@ -44,20 +44,24 @@ class NodeJob(Method):
 
 
 def _recipe(attempt: Attempt, step: RepairStep) -> list[str]:
+    """Returns the step's command, with the UUIDs of the GPUs to reset filled in."""
     if attempt.repair is Remedy.RESET and not attempt.gpus:
         return [word for word in step.command if "{gpus}" not in word]
     return [word.replace("{gpus}", ",".join(attempt.gpus)) for word in step.command]
 
 
 def repair_job(start: StartRepair, node: Node, settings: Settings) -> Json:
+    """Returns the manifest of the privileged Job that repairs a node, or only captures evidence."""
     attempt, step = start.attempt, settings.repair_step(start.attempt.repair, node.pool)
     timeout, capture = int(step.timeout), settings.repair.evidence_timeout
     arguments = [f"--host-root={_HOST}", f"--boot-id={attempt.boot_id}"]
     arguments += [f"--driver-root={root}" for root in settings.agent.nvml.driver_roots]
     if attempt.repair is Remedy.RESET:  # it fails until the last process has closed the GPU
         arguments.append(f"--retry-for={timeout // 2}")
-    arguments += [f"--evidence={start.step}", f"--evidence-timeout={capture:g}"] if capture else []
-    arguments += [] if start.only_evidence else ["--", *_recipe(attempt, step)]
+    if capture:
+        arguments += [f"--evidence={start.step}", f"--evidence-timeout={capture:g}"]
+    if not start.only_evidence:
+        arguments += ["--", *_recipe(attempt, step)]
     container = {
         "name": attempt.repair.lower(),
         "image": settings.images.services,

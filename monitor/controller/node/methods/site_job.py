@@ -39,7 +39,10 @@ class SiteJob(Method):
         create_job(target, manifests.job(start.step, node, pod, deadline=deadline))
 
     def progress(self, facts: Facts, attempt: Attempt, name: str) -> Progress:
-        """A Job that fails may only have a wrong password, which is no reason for a harsher repair."""
+        """Reads from the site's Job how far the repair has come.
+
+        A Job that fails may only have a wrong password, which is no reason for a harsher repair.
+        """
         work = find_work(facts.view, name)
         if not (work or attempt.launched):
             return Progress(Stage.NOT_LAUNCHED)
@@ -54,6 +57,7 @@ class SiteJob(Method):
 
 
 def _environment(start: StartRepair, node: Node, provider_id: str) -> dict[str, str]:
+    """Returns the variables that tell the site's Job what to repair, and why."""
     worst = start.causes[0] if start.causes else None
     return {
         "GPUGATE_NODE": node.name,

@@ -11,6 +11,7 @@ from monitor.controller.node.states import moves
 
 
 def reconcile(ctx: Context) -> Effects:
+    """Drops the reports that no longer matter, and then tries to hold the node or to end its incident."""
     if ctx.has_rebooted:
         yield from moves.mark_repaired(ctx.incident.clearable)
     if ctx.may_act:
@@ -22,13 +23,14 @@ def reconcile(ctx: Context) -> Effects:
 
 
 def _hold_or_close(ctx: Context) -> Effects:
+    """Holds the node if that is called for and possible, or closes an incident that is over."""
     incident = ctx.incident
     needs_test = ctx.may_act and ctx.looks_healthy and (incident.needs_proof or incident.serviced)
     if ctx.problems or ctx.maintenance:
         yield from moves.take_out_of_service(ctx)
     elif ctx.has_rebooted and ctx.managed and ctx.looks_healthy:
         # `observe` cannot hold a node for a test. One that is opted out is tested when it is back.
-        yield Close(Reason.CLEARED, "the node was rebooted, and no fault shows")
+        yield Close(Reason.CLEARED, "the node was rebooted, and no fault is present")
     elif needs_test or any(policy.only_a_test_clears for policy in ctx.policies):
         yield from moves.hold_for_a_test(ctx, "gpugate may test the node again")
     elif not ctx.managed:

@@ -10,6 +10,7 @@ from monitor.controller.node.states import recovery
 
 
 def reconcile(ctx: Context) -> Effects:
+    """Evicts the pods that are due, unless the node has recovered or needs no drain any more."""
     if recovery.has_recovered(ctx):
         yield from recovery.recover(ctx)
     elif not drain.is_due(ctx):
@@ -27,9 +28,13 @@ def stop(why: str) -> Effects:
 
 
 def _follow(ctx: Context) -> Effects:
+    """Starts the repair once the pods have left, or calls a human if one takes too long."""
     repair = repairs.startable(ctx)
     if not drain.remaining(ctx, repair):
-        yield from repairs.start(ctx, repair) if repair else _finish(ctx)
+        if repair:
+            yield from repairs.start(ctx, repair)
+        else:
+            yield from _finish(ctx)
         return
     overdue = drain.first_overdue(ctx, repair)
     if overdue and ctx.now >= overdue.at:
@@ -42,10 +47,11 @@ def _follow(ctx: Context) -> Effects:
 
 
 def _finish(ctx: Context) -> Effects:
+    """Ends a drain that no repair follows."""
     drains = ctx.incident.drains + 1
     yield UpdateIncident(drains=drains)
     if drains >= drain.MAX_DRAINS:
-        message = f"GPU pods ignore the taint: it was drained {drains} times"
+        message = f"GPU pods ignore the taint: the node was drained {drains} times"
         yield Move(State.NEEDS_HUMAN, Reason.PODS_KEEP_RETURNING, message, obstacle=Obstacle.REPAIR)
     elif ctx.incident.drain_gpus:
         yield Move(State.QUARANTINED, Reason.DRAINED, "no pod is left on the faulty GPUs")

@@ -36,7 +36,7 @@ def freeze_or_thaw(ctx: Context) -> Effects:
     if not (ctx.paused and spec.state in (State.SUSPECT, State.VERIFYING)):
         yield EndRun()
     takes_a_hold = spec.state in (State.HEALTHY, State.DEFERRED) and ctx.calls_for_a_hold
-    # What shows during a driver upgrade is the upgrade's doing.
+    # What appears during a driver upgrade is the upgrade's doing.
     if takes_a_hold or (spec.incident and (ctx.paused or ctx.others_work)):
         yield from _observe(ctx)
     if takes_a_hold:
@@ -48,7 +48,7 @@ def freeze_or_thaw(ctx: Context) -> Effects:
 
 
 def _observe(ctx: Context) -> Effects:
-    """Records the faults that show, so that one which has gone again by the thaw must still be cleared."""
+    """Records the active faults, so that one which has gone again by the thaw must still be cleared."""
     yield AddCauses(causes.present(ctx))
     if ctx.others_work and not (ctx.spec.incident and ctx.incident.failures):
         yield UpdateIncident(serviced=True)  # parts come and go during such work
@@ -57,6 +57,7 @@ def _observe(ctx: Context) -> Effects:
 
 
 def _freeze(ctx: Context) -> Effects:
+    """Records what a frozen node waits for."""
     worker, frozen_at = ctx.others_work, ctx.spec.frozen_at or ctx.now
     if ctx.paused:
         argument = f" {ctx.node.name}" if ctx.record and ctx.record.pause else ""
@@ -69,11 +70,16 @@ def _freeze(ctx: Context) -> Effects:
         yield Update(frozen_at=frozen_at)
         yield Note(NoteReason.FROZEN, why)
     yield wait
-    if not ctx.paused:
-        yield from _give_up_disruption(ctx) if worker else _limit_upgrade(ctx, frozen_at)
+    if ctx.paused:
+        return
+    if worker:
+        yield from _give_up_disruption(ctx)
+    else:
+        yield from _limit_upgrade(ctx, frozen_at)
 
 
 def _limit_upgrade(ctx: Context, frozen_at: float) -> Effects:
+    """Calls a human once a driver upgrade has lasted for `quarantine.timeout`."""
     timeout = ctx.settings.quarantine.timeout
     if ctx.now < frozen_at + timeout:
         yield Deadline(frozen_at + timeout, "it needs a human")

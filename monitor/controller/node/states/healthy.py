@@ -8,6 +8,7 @@ from monitor.controller.node.states import moves
 
 
 def reconcile(ctx: Context) -> Effects:
+    """Moves a node whose incident has just opened to the state that its causes call for."""
     incident = ctx.spec.incident
     if incident is None:
         return
@@ -17,7 +18,9 @@ def reconcile(ctx: Context) -> Effects:
         yield from moves.suspect_if_room(ctx)
     elif incident.needs_hold:
         cause = next(cause for cause in incident.causes if not cause.is_report)
-        yield from moves.hold_for_a_test(ctx, f"it must pass its checks, after this: {cause}")
+        yield from moves.hold_for_a_test(
+            ctx, f"it must pass its checks because of an earlier problem: {cause}"
+        )
     else:
         policy = next(policy for policy in ctx.policies if not policy.cause.needs_hold)
         yield Move(State.VERIFYING, policy.reason or Reason.RETESTING, str(policy.cause))

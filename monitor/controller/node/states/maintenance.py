@@ -8,9 +8,12 @@ from monitor.controller.node.states import moves
 
 
 def reconcile(ctx: Context) -> Effects:
+    """Drains the node if that was asked for, and has it verified once its maintenance has ended."""
     if not ctx.maintenance:
         roll = next((w.source for w in ctx.spec.maintenance if w.turn and not w.outcome), "")
-        message = f"the work of its turn in the roll {roll} is done" if roll else "its maintenance has ended"
+        message = (
+            f"its work in the rolling maintenance {roll} is done" if roll else "its maintenance has ended"
+        )
         yield from moves.begin_verifying(ctx, Reason.MAINTENANCE_OVER, message, repaired=ctx.has_rebooted)
         return
     yield UpdateIncident(boot_id=ctx.boot_id)
@@ -23,5 +26,6 @@ def reconcile(ctx: Context) -> Effects:
 
 def next_step(ctx: Context) -> str:
     return (
-        "When its last hold or window ends, it is given back, after a test if that began and a GPU is free."
+        "It returns to service when its last hold or maintenance window ends. "
+        "It is tested first if the maintenance had begun and a GPU is free."
     )

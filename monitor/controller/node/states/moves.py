@@ -39,6 +39,7 @@ def quarantine(ctx: Context, reason: Reason = Reason.FAULT_FOUND) -> Effects:
 
 
 def begin_maintenance(ctx: Context) -> Effects:
+    """Moves a node to Maintenance, or defers it if it cannot be held."""
     policy = max(ctx.maintenance, key=lambda policy: policy.urgency)
     move = Move(State.MAINTENANCE, policy.reason or Reason.MAINTENANCE_NEAR, str(policy.cause))
     yield EndRun()
@@ -106,7 +107,7 @@ def stand_down(ctx: Context) -> Effects:
 
 
 def withdraw_request(ctx: Context) -> Effects:
-    """Calls off a request that nobody has taken up. It is made again once nothing stands against it."""
+    """Calls off a request that nobody has taken up. It is made again once nothing rules it out."""
     yield attempts.call_off(ctx)
     if attempts.why_not_withdrawable(ctx):
         yield leave_request_to_a_human(ctx)
@@ -153,6 +154,7 @@ def _wait_for_room(ctx: Context, shortage: Shortage, cause: str, private: str) -
 
 
 def _defer_unheld(ctx: Context, cause: str, private: str = "") -> Effects:
+    """Defers a node on which gpugate may not act, because of the mode or an opt-out."""
     if ctx.managed:
         return _defer(
             ctx, Reason.OBSERVING, f"would taint the node, but the mode is observe: {cause}", private

@@ -10,6 +10,7 @@ from monitor.controller.node.states import moves, recovery
 
 
 def reconcile(ctx: Context) -> Effects:
+    """Moves the node on if it has recovered or gpugate can act again. Until then, any drain goes on."""
     obstacle, free_before = ctx.incident.obstacle, ctx.incident.free_gpus
     if recovery.has_recovered(ctx):
         yield from recovery.recover(ctx)
@@ -19,12 +20,12 @@ def reconcile(ctx: Context) -> Effects:
         yield from moves.quarantine(ctx)  # the checks gave no answer, but now the agent has one
     elif obstacle is Obstacle.UPGRADE and not ctx.node.upgrading:
         yield from moves.begin_verifying(ctx, Reason.RESUMED, "the driver upgrade has ended")
-    elif ctx.problems and _can_go_on(ctx):
+    elif ctx.problems and _can_continue(ctx):
         yield from moves.quarantine(ctx, Reason.RESUMED)
     else:
         yield WaitFor(_wait(ctx), ctx.node.name)
         yield WakeAt(repairs.startable_at(ctx))
-        yield from _go_on_evicting(ctx)
+        yield from _continue_evicting(ctx)
 
 
 def _wait(ctx: Context) -> Wait:
@@ -33,7 +34,7 @@ def _wait(ctx: Context) -> Wait:
     return Wait.RELEASE if ctx.awaits_release else Wait.HUMAN
 
 
-def _can_go_on(ctx: Context) -> bool:
+def _can_continue(ctx: Context) -> bool:
     """Says whether a drain or a repair has become possible, as after a change of mode or a worse fault."""
     repair, obstacle = repairs.startable(ctx), ctx.incident.obstacle
     if obstacle is None:
@@ -41,7 +42,7 @@ def _can_go_on(ctx: Context) -> bool:
     return obstacle is Obstacle.DRAIN and repair is not None and not drain.remaining(ctx, repair)
 
 
-def _go_on_evicting(ctx: Context) -> Effects:
+def _continue_evicting(ctx: Context) -> Effects:
     yield WakeAt(drain.due_at(ctx))
     if ctx.incident.obstacle is Obstacle.DRAIN and drain.is_due(ctx):
         # The pod leaves as soon as its disruption budget allows. Pods that came since need a new drain.

@@ -13,22 +13,23 @@ from monitor.controller.node.states import moves, recovery
 
 
 def reconcile(ctx: Context) -> Effects:
+    """Starts the drain if it is due, calls a human if no repair is possible, or else waits."""
     if recovery.has_recovered(ctx):
         yield from recovery.recover(ctx)
         return
     repair, drain_at = repairs.startable(ctx), drain.due_at(ctx)
-    lasting = bool(ctx.own_problems) and ctx.own_problems[0].cause.remedy is not Remedy.WAIT
+    permanent = bool(ctx.own_problems) and ctx.own_problems[0].cause.remedy is not Remedy.WAIT
     yield WakeAt(drain_at, repairs.startable_at(ctx))
     if drain.is_due(ctx):
         yield from drain.delete_hung_pods(ctx, None)
     if drain.is_needed(ctx, repair):
         yield from _start_drain(ctx, repair)
-    elif lasting and ctx.now < drain.due_at(ctx, ctx.own_problems) < math.inf:
+    elif permanent and ctx.now < drain.due_at(ctx, ctx.own_problems) < math.inf:
         yield WaitFor(min(ctx.own_problems, key=lambda policy: policy.drain_at).drain_waits_for)
         yield Deadline(drain_at, "its drain begins")
     elif next_repair := repairs.next_repair(ctx):
         yield from _wait_to_repair(ctx, next_repair)
-    elif lasting:
+    elif permanent:
         yield Move(State.NEEDS_HUMAN, *repairs.why_none(ctx))
     else:
         yield from _wait_to_clear(ctx)
@@ -53,6 +54,7 @@ def _move_to_draining(ctx: Context, repair: Remedy | None) -> Effects:
 
 
 def _wait_to_repair(ctx: Context, repair: Remedy) -> Effects:
+    """Records what keeps the next repair from starting."""
     if ctx.node.upgrading:
         yield WaitFor(Wait.DRIVER_UPGRADE)
         yield _limit_wait(ctx, "the driver upgrade did not end")
@@ -79,6 +81,7 @@ def _wait_for_an_answer(ctx: Context) -> Effects:
 
 
 def _wait_to_clear(ctx: Context) -> Effects:
+    """Waits for a transient or a shared fault to clear, and repeats a check that may pass now."""
     shared = max(ctx.incident.shared, key=lambda mark: mark.latched, default=None)
     if shared and shared.latched:
         yield WaitFor(Wait.BREAKER, shared.code)
@@ -88,7 +91,8 @@ def _wait_to_clear(ctx: Context) -> Effects:
         yield WaitFor(Wait.SHARED_FAULT, shared.signature, cause=cause)
     else:
         yield WaitFor(Wait.FAULT if ctx.problems else Wait.AGENT)
-    yield (limit := _limit_wait(ctx, "the fault did not clear"))
+    limit = _limit_wait(ctx, "the fault did not clear")
+    yield limit
     if isinstance(limit, Move):
         return
     if ctx.now < drain.due_at(ctx) < limit.time and drain.remaining(ctx, None):
@@ -114,7 +118,9 @@ def _limit_wait(ctx: Context, what: str) -> Deadline | Move:
 
 def next_step(ctx: Context) -> str:
     if drain.due_at(ctx, ctx.maintenance) < drain.due_at(ctx, ctx.own_problems):
-        meanwhile = "Its GPU pods are evicted for its hold or window, whether or not the fault lasts."
+        meanwhile = (
+            "Its GPU pods are evicted for its hold or maintenance window, whether or not the fault lasts."
+        )
     elif ctx.incident.shared:
         meanwhile = "Other nodes have had the same fault, so gpugate starts no drain or repair for it."
     elif drain.due_at(ctx) < math.inf:
@@ -122,4 +128,4 @@ def next_step(ctx: Context) -> str:
     else:
         meanwhile = f"Running pods are left alone (mode {ctx.mode})."
     also = " and its maintenance is over" if ctx.maintenance else ""
-    return f"{meanwhile} Once the fault clears{also}, the node is verified and given back."
+    return f"{meanwhile} Once the fault clears{also}, the node is verified and returns to service."

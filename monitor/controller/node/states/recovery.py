@@ -50,23 +50,22 @@ def recover(ctx: Context) -> Effects:
 
 
 def _endings(ctx: Context) -> list[Relapse]:
-    """Returns the conditions whose faults have passed by themselves, and were the node's own."""
+    """Returns the conditions whose transient faults have cleared, and were the node's own."""
     if ctx.incident.serviced:
         return []
-    passing = {cause.condition for cause in ctx.incident.faults if not cause.needs_proof}
-    passing -= {mark.condition for mark in ctx.incident.shared}
-    states = ((name, ctx.node.conditions.get(name)) for name in sorted(passing))
+    transient = {cause.condition for cause in ctx.incident.faults if not cause.needs_proof}
+    transient -= {mark.condition for mark in ctx.incident.shared}
+    states = ((name, ctx.node.conditions.get(name)) for name in sorted(transient))
     return [
         Relapse(condition=name, at=ctx.now, since=state.since if state else ctx.now) for name, state in states
     ]
 
 
 def _give_up(condition: str, how_often: str) -> Move:
+    """Calls a human for a transient fault that keeps coming back."""
     if condition == Condition.THERMAL:
-        reason, message = (
-            Reason.KEEPS_OVERHEATING,
-            f"it has overheated {how_often}; have its cooling looked at",
-        )
+        reason = Reason.KEEPS_OVERHEATING
+        message = f"it has overheated {how_often}; have its cooling looked at"
     else:
         reason, message = Reason.KEEPS_RELAPSING, f"{condition} has come and gone {how_often}"
     return Move(State.NEEDS_HUMAN, reason, message, obstacle=Obstacle.RELAPSES)

@@ -30,6 +30,7 @@ _PLATFORM_GRACE = 600.0  # for a platform to lift its cordon and its taints from
 
 
 def reconcile(ctx: Context) -> Effects:
+    """Follows the latest attempt, and has the node verified once the repair is over."""
     attempt, progress = ctx.incident.attempts[-1], attempts.progress(ctx)
     awaiting_take_up_since = (
         (attempt.awaiting_take_up_since or ctx.now) if progress.stage is Stage.REQUESTED else None
@@ -44,7 +45,9 @@ def reconcile(ctx: Context) -> Effects:
         if not awaiting_take_up_since or attempts.current_method(ctx).is_done_by_any_boot(attempt):
             yield from _verify_after_boot(ctx, attempt, progress)
             return
-        yield UpdateAttempt(boot_id=ctx.boot_id)  # someone else has rebooted it, and the request stands
+        yield UpdateAttempt(
+            boot_id=ctx.boot_id
+        )  # someone else has rebooted it, and the request is still open
     match progress.stage:
         case Stage.NOT_LAUNCHED:
             yield from _launch_in_time(ctx, attempt)
@@ -74,6 +77,7 @@ def _verify_after_boot(ctx: Context, attempt: Attempt, progress: Progress) -> Ef
 
 
 def _wait_for_take_up(ctx: Context, attempt: Attempt, awaited: str) -> Effects:
+    """Waits for the platform to begin, and calls a human if it does not do so in time."""
     allowed = min(ctx.settings.repair.take_up_timeout, repairs.step_settings(ctx, attempt.repair).timeout)
     deadline = (attempt.awaiting_take_up_since or ctx.now) + allowed
     if attempts.is_unwanted_request(ctx):
@@ -95,6 +99,7 @@ def _give_up(ctx: Context, message: str) -> Effects:
 
 
 def _wait_for_the_end(ctx: Context, attempt: Attempt, detail: str) -> Effects:
+    """Waits for a repair that is under way, and counts it as failed if it takes too long."""
     allowed = attempts.time_allowed(ctx, attempt.repair)
     deadline = ctx.spec.since + allowed
     if attempt.taken_up_at:
@@ -112,13 +117,14 @@ def _fail(message: str) -> Effects:
 
 
 def _launch_in_time(ctx: Context, attempt: Attempt) -> Effects:
+    """Launches the repair, unless that has taken too long or the repair is no longer wanted."""
     settings, step = ctx.settings.repair, attempts.current_step(ctx)
     allowed = min(
         attempts.time_allowed(ctx, attempt.repair), settings.take_up_timeout + settings.evidence_timeout
     )
     if ctx.now >= ctx.spec.since + allowed:
         yield from _start_afresh(ctx, f"the {attempt.repair.noun} could not be started {within(allowed)}")
-    elif attempts.is_moot(ctx):
+    elif attempts.is_no_longer_wanted(ctx):
         yield attempts.call_off(ctx)
         why = attempts.why_overruled(ctx)
         outcome = f"is put off, as {why}" if why else "is no longer called for"

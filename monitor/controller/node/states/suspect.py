@@ -34,7 +34,11 @@ def reconcile(ctx: Context) -> Effects:
     if late := [report for report in open_reports if ctx.now >= deadlines[report]]:
         yield from _give_up_on(ctx, late)
     else:
-        outcome = "it needs a human" if _needs_human(ctx, open_reports) else "it is given back unconfirmed"
+        outcome = (
+            "it needs a human"
+            if _needs_human(ctx, open_reports)
+            else "it returns to service with the failure unconfirmed"
+        )
         yield Deadline(min(deadlines.values()), outcome)
 
 
@@ -56,6 +60,7 @@ def _needs_human(ctx: Context, late: list[FailedCheck]) -> bool:
 
 
 def _give_up_on(ctx: Context, late: list[FailedCheck]) -> Effects:
+    """Drops the reports that could not be tested in time, or calls a human if more is wrong."""
     message = f"a pod's report of a failed check was not settled {within(ctx.settings.confirm.timeout)}"
     private = f"{late[0].check}: {plans.why_no_answer(ctx)}"
     yield reports.settle(ctx, {report: reports.why_untested(ctx, report) for report in late})

@@ -1,4 +1,4 @@
-"""Verifying: nothing shows a problem any more, and the node must prove that. `release.py` says how."""
+"""Verifying: no fault is present any more, and the node must pass its tests. `release.py` says which."""
 
 import math
 
@@ -80,6 +80,7 @@ def finish(ctx: Context, message: str, *, passed: bool) -> Effects:
 
 
 def _limit_wait(ctx: Context) -> Effects:
+    """Calls a human if the node has not been verified within `verify.timeout`."""
     timeout, run = ctx.settings.verify.timeout, ctx.spec.run_under_way
     # Each earlier run that cleared a check has used up time, and so will the one that is under way.
     cleared = (check.cleared or 0 for check in ctx.incident.checks if check.confirmed)
@@ -95,10 +96,10 @@ def _limit_wait(ctx: Context) -> Effects:
 
 
 def _wait_to_settle(ctx: Context) -> Effects:
-    """Gives a fault that still shows some time to go after a repair, and then quarantines the node.
+    """Gives a fault that is still active some time to clear after a repair, and then quarantines the node.
 
-    A lasting fault that has only appeared since gets no such time. An old one that shows beside it still
-    does, or its repair would count as failed too early.
+    A permanent fault that has only appeared since gets no such time. An old fault beside it still does, or
+    its repair would count as failed too early.
     """
     settings, since = ctx.settings.verify, ctx.spec.since
     new = [policy.cause for policy in ctx.observed_problems if _is_new(ctx, policy.cause)]
@@ -123,7 +124,10 @@ def _wait_to_settle(ctx: Context) -> Effects:
 
 
 def _is_new(ctx: Context, cause: Cause) -> bool:
-    """Says whether a fault has first shown during this verification. A bare condition may be an old one."""
+    """Says whether a fault has first appeared during this verification.
+
+    A condition that names no part may be an old fault.
+    """
     earlier = ctx.incident.earlier_failures
     if earlier is None or cause.identity in earlier or cause.condition in earlier:
         return False
@@ -138,13 +142,13 @@ def _is_unseen_since_repair(ctx: Context) -> bool:
         return False
     last_seen = {found.key: found.last_seen for found in ctx.record.findings if found.remedy in _SEEN_AFRESH}
     before = dict(tried[-1].seen)
-    lasting = [policy.cause.identity for policy in ctx.observed_problems if policy.cause.remedy in REPAIRS]
-    return bool(lasting) and all(
-        last_seen.get(key, math.inf) <= before.get(key, -math.inf) for key in lasting
+    permanent = [policy.cause.identity for policy in ctx.observed_problems if policy.cause.remedy in REPAIRS]
+    return bool(permanent) and all(
+        last_seen.get(key, math.inf) <= before.get(key, -math.inf) for key in permanent
     )
 
 
 def next_step(ctx: Context) -> str:
     if ctx.observed_problems:
-        return "If the fault clears, and the node passes any checks that are due, it is given back."
-    return "If it stays healthy, and passes any checks that are due, it is given back."
+        return "If the fault clears, and the node passes any checks that are due, it returns to service."
+    return "If it stays healthy, and passes any checks that are due, it returns to service."

@@ -54,7 +54,7 @@ def test_a_repaired_node_is_scheduled_last_for_a_day():
     model.repair()
     assert (model.state(), model.marks()) == ("Healthy", (True, "repaired"))
     [episode] = model.histories["n0"].episodes
-    assert (episode.nature, [(each.repair, each.worked) for each in episode.repairs]) == (
+    assert (episode.nature, [(attempt.repair, attempt.worked) for attempt in episode.repairs]) == (
         "hardware",
         [("reset", True)],
     )
@@ -161,7 +161,7 @@ def test_an_rma_candidate_is_not_reset(never):
     model = Remembering(mode="repair", repair={"never": never})
     model.fail("n0", "replace", Condition.MEMORY, "RowRemapFailed")
     model.fail("n0", "reset", Condition.MEMORY, "UncorrectedEcc")
-    assert (model.state(), model.repairs(), [each.gpu for each in model.spec().rma]) == (
+    assert (model.state(), model.repairs(), [candidate.gpu for candidate in model.spec().rma]) == (
         "NeedsHuman",
         [],
         [GPUS[0]],
@@ -173,9 +173,9 @@ def test_another_tools_repair_waits_for_the_evidence_but_not_for_long():
     template = {"apiVersion": "a.io/v1", "kind": "ATemplate", "namespace": "a", "name": "a"}
     model = Remembering(mode="repair", repair={"reboot": {"template": template}})
     model.fail("n0")
-    assert [each.only_evidence for each in model.done(actions.StartRepair)] == [True]
+    assert [start.only_evidence for start in model.done(actions.StartRepair)] == [True]
     model.wait(3 * MINUTE)
-    assert [each.only_evidence for each in model.done(actions.StartRepair)] == [True, False]
+    assert [start.only_evidence for start in model.done(actions.StartRepair)] == [True, False]
 
 
 def test_a_history_is_bounded_keeps_the_hardwares_incidents_and_notes_a_swap():
@@ -190,7 +190,7 @@ def test_a_history_is_bounded_keeps_the_hardwares_incidents_and_notes_a_swap():
     swapped = replace(view.record, gpus=("GPU-new", *GPUS[1:]))
     for _ in range(2):
         merge.merge(history, swapped, view.spec, model.settings, model.now)
-    assert [each.reason for each in history.entries[-3:]] == [
+    assert [entry.reason for entry in history.entries[-3:]] == [
         view.spec.history[-1].reason,
         "PartRemoved",
         "PartAdded",

@@ -1,4 +1,4 @@
-"""What is held against a node that may well be in service: probation, repeated incidents, a GPU to return."""
+"""Keeps what counts against a node even in service: probation, repeated incidents, and GPUs to return."""
 
 from gpugate.api.causes import Cause
 from gpugate.api.gpunode import Offender, RmaCandidate
@@ -7,7 +7,7 @@ from gpugate.api.transitions import NoteReason
 from gpugate.config.base import DAY
 from gpugate.fleet.offenders import offences
 from gpugate.hardware.rma import CRITERIA
-from monitor.controller.node.breaker import resume_order
+from monitor.controller.node.breaker import last_resume_time
 from monitor.controller.node.causes.fault import active_faults
 from monitor.controller.node.context import Context
 from monitor.controller.node.effects import Effects, Note, Then, Update, UpdateCause, UpdateIncident, WakeAt
@@ -15,6 +15,7 @@ from monitor.controller.node.gpus import gpus_named
 
 
 def update(ctx: Context) -> Effects:
+    """Brings the node's probation, its mark as a repeat offender and its RMA candidates up to date."""
     yield from _note_widespread(ctx)
     yield Then(_note_resumed)
     yield Then(_note_fault_during_pause)
@@ -58,7 +59,7 @@ def _note_resumed(ctx: Context) -> Effects:
 def _has_resumed_fault(ctx: Context, incident: Incident, since: float) -> bool:
     """Says whether any of the incident's codes was resumed. A lost switch stays the fabric's fault."""
     return any(cause.widespread for cause in incident.failures) and any(
-        resume_order(ctx.view.resumed, cause.code) not in (0, cause.resume_order)
+        last_resume_time(ctx.view.resumed, cause.code) not in (0, cause.resume_order)
         for cause in incident.failures
         if cause.counts_against_hardware and cause.noticed > since and not incident.puts_down_to_fabric(cause)
     )
@@ -86,6 +87,7 @@ def _newly_ended(ctx: Context) -> Incident | None:
 
 
 def _update_probation(ctx: Context) -> Effects:
+    """Begins a probation after a repair, and ends one whose time is up."""
     spec, until, ended = ctx.spec, ctx.spec.probation_until, _newly_ended(ctx)
     if ended and spec.forgiven and all(cause.noticed <= spec.forgiven for cause in ended.failures):
         ended = None  # `release --accept-hardware` has ended it, with or without a verification first
@@ -112,6 +114,7 @@ def _note_unstable_link(ctx: Context) -> Effects:
 
 
 def _offender(ctx: Context) -> Offender | None:
+    """Returns the node's mark as a repeat offender, if it has had enough recent incidents."""
     settings, was = ctx.settings.history, ctx.spec.offender
     if ctx.view.past is None:
         return was if was and ctx.now < was.until else None
@@ -127,6 +130,7 @@ def _offender(ctx: Context) -> Offender | None:
 
 
 def _update_offender(ctx: Context) -> Effects:
+    """Records whether the node is a repeat offender, and notes each change of that."""
     was, offender = ctx.spec.offender, _offender(ctx)
     yield Update(offender=offender)
     if offender:

@@ -18,7 +18,7 @@ HARMLESS = ["no-such-program"]
 ROOTS = Settings().agent.nvml.driver_roots
 
 
-def test_nothing_runs_on_a_node_that_has_rebooted_since_the_order(tmp_path):
+def test_nothing_runs_on_a_node_that_has_rebooted_since_the_request(tmp_path):
     boot_id = tmp_path / "proc/sys/kernel/random/boot_id"
     boot_id.parent.mkdir(parents=True)
     boot_id.write_text("second\n")
@@ -38,7 +38,7 @@ def test_only_nvidias_programs_run_in_the_driver_container_and_only_if_it_has_th
     for program in ("nvidia-smi", "systemctl"):
         (driver / "usr/bin" / program).touch()
 
-    assert [place_for(each, tmp_path, ROOTS).root for each in ("nvidia-smi", "systemctl")] == [
+    assert [place_for(program, tmp_path, ROOTS).root for program in ("nvidia-smi", "systemctl")] == [
         driver,
         tmp_path,
     ]

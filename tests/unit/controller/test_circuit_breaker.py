@@ -20,11 +20,11 @@ def spread(model, names, every=MINUTE, **fault):
 
 
 def drained(model):
-    return {each.pod.node for each in model.done(Evict)}
+    return {eviction.pod.node for eviction in model.done(Evict)}
 
 
 @pytest.mark.parametrize(("fleet", "first"), [(10, 2), (150, 2), (151, 3), (400, 7)])
-def test_the_brake_trips_at_two_percent_and_at_least_three_nodes_and_lasts_until_it_is_lifted(fleet, first):
+def test_the_breaker_trips_at_two_percent_and_at_least_three_nodes_until_it_is_resumed(fleet, first):
     model, names = Model(fleet, mode="drain", budgets=ROOMY), [f"n{index}" for index in range(10)]
     for name in names:
         model.edit_record(name, driver_version="595.1", inventory=Inventory(4, 0, "H100"))
@@ -84,7 +84,7 @@ def test_nodes_that_were_repaired_meanwhile_still_count():
     assert (drained(model), model.repairs()) == (set(), ["reboot"] * 2)
 
 
-def test_the_brake_stops_a_drain_and_calls_off_a_repair_that_has_not_been_launched():
+def test_the_circuit_breaker_stops_a_drain_and_calls_off_a_repair_that_has_not_been_launched():
     model = Model(mode="repair", budgets=ROOMY)
     pod = model.add_pod("n0")
     model.protected.add(pod.uid)
@@ -192,7 +192,7 @@ def test_in_block_a_past_trip_does_not_shield_a_lone_fault_and_opted_out_nodes_t
         assert model.evicted() == {pod.name}
 
 
-def test_a_braked_check_is_not_run_again_and_again_and_one_with_no_code_goes_by_its_name():
+def test_a_check_that_tripped_the_breaker_is_not_run_again_and_again_and_one_with_no_code_goes_by_its_name():
     model = Model(100, mode="drain")
     for name in ("n0", "n1", "n2"):
         model.claim(name, namespace=name, finished=True)
