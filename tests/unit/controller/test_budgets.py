@@ -205,14 +205,14 @@ def test_a_new_leader_counts_the_faults_of_deleted_nodes_towards_the_breaker():
     assert model.spec().wait == "Brake"
 
 
-@pytest.mark.parametrize("how", ["a fault shows", "its check is confirmed"])
+@pytest.mark.parametrize("how", ["a fault appears", "its check is confirmed"])
 def test_a_suspect_that_turns_out_faulty_does_not_take_the_budget_over_its_limit(how):
     model = Model(budgets={"held": 1})
     model.claim("n9", finished=True)
     model.settle()
 
     model.fail("n0", "replace")
-    if how == "a fault shows":
+    if how == "a fault appears":
         model.fail("n9")
     else:
         model.answer("n9", "unhealthy")

@@ -310,5 +310,6 @@ def test_a_release_with_a_mistyped_hold_names_the_mistake_and_the_hold_that_stay
     model.wait(MINUTE)
 
     assert model.status().message == (
-        f"it stays out of service for {hold}: held by ops: a hunch; the node has no hold or window named typo"
+        f"it stays out of service for {hold}: held by ops: a hunch; "
+        "the node has no hold or maintenance window named typo"
     )

@@ -150,7 +150,7 @@ def test_a_release_that_overtakes_the_news_of_the_turn_still_ends_it():
     assert (model.roll.phase, model.held()) == ("Complete", set())
 
 
-@pytest.mark.parametrize("how", ["a check fails", "a fault shows", "no answer"])
+@pytest.mark.parametrize("how", ["a check fails", "a fault appears", "no answer"])
 def test_a_failure_stops_the_roll_until_the_node_has_passed(how):
     model = Rolling()
     model.settle()
@@ -158,7 +158,7 @@ def test_a_failure_stops_the_roll_until_the_node_has_passed(how):
     model.wait(5 * MINUTE)
     if how == "a check fails":
         model.answer("n0", "unhealthy")
-    elif how == "a fault shows":
+    elif how == "a fault appears":
         model.fail("n0")
     model.wait(24 * HOUR)
     model.finish("n1")

@@ -362,7 +362,7 @@ def test_the_runner_verifies_the_node_on_slurmds_gpus_only_once_slurm_has_draine
 
     assert (model.spec().reason, model.cordon()) == ("Verified", (False, None))
     assert (model.done(actions.RunChecks), model.evicted()) == ([], set())
-    assert model.told("Verified")[0].message.startswith("gpugate's own runner passed")
+    assert model.told("Verified")[0].message.startswith("gpugate's runner passed")
 
 
 def test_gpugate_verify_tests_a_drained_node_that_is_held_by_hand():
