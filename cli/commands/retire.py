@@ -9,7 +9,7 @@ from gpugate.api.names import LEFT_CORDONED_ANNOTATION
 from gpugate.kube.client import NODES
 from gpugate.kube.pods import annotations_of
 from gpugate.util.text import printable
-from monitor.controller.leftovers import remove_leftovers, shown_faults
+from monitor.controller.leftovers import faults_in_conditions, remove_leftovers
 from monitor.controller.retire import retire
 
 
@@ -39,7 +39,7 @@ def command(
     """
     api = connect(kubeconfig, context)
     held = retire(api, read_settings(values), namespace, timeout=timeout)
-    faults = shown_faults(api)
+    faults = faults_in_conditions(api)
     for node in sorted({*held, *faults}):
         if note := annotations_of(api.find(f"{NODES}/{node}") or {}).get(LEFT_CORDONED_ANNOTATION):
             line = f"{node} is left cordoned: {note}"

@@ -11,7 +11,7 @@ from gpugate.api.nvlink import domain_fault_code
 from gpugate.api.record import Record
 from gpugate.config.budgets import allowance
 from gpugate.config.root import Settings
-from monitor.controller.node.budgets import Budget, places_in_domain
+from monitor.controller.node.budgets import Budget, slots_in_domain
 
 _HEADER = ("DOMAIN", "NODES", "OUT", "LIMIT", "GPUS", "LARGEST JOB", "FITS NOW")
 
@@ -74,7 +74,7 @@ def _summarise(uuid: str, nodes: Sequence[FleetNode], settings: Settings) -> Dom
 
 def _is_in_service(node: FleetNode) -> bool:
     is_usable = node.capacity.gpus.faulty == node.capacity.gpus.held == 0
-    return is_usable and Budget.UNAVAILABLE not in places_in_domain(node.view, node.spec)
+    return is_usable and Budget.UNAVAILABLE not in slots_in_domain(node.view, node.spec)
 
 
 def domain_table(domains: Sequence[DomainStatus], width: int) -> list[Text]:

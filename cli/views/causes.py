@@ -107,7 +107,7 @@ def _of_other_kinds(facts: Facts, inventory: Sequence[str]) -> Iterator[ShownCau
         return
     for policy in policies_of(facts):
         if policy.cause.identity in others:
-            present = policy.active or policy.only_a_test_clears or policy.blind
+            present = policy.active or policy.only_a_test_clears or policy.unobservable
             yield _of_any_kind(policy.cause, inventory, present=present)
 
 

@@ -24,12 +24,12 @@ from gpugate.kube.client import GPUNODES, HISTORIES, NAMESPACES, NODES, PODS, Ap
 from gpugate.kube.drain_policy import DrainPolicy
 from gpugate.kube.stack import is_gpu_device_plugin
 from gpugate.util.errors import InputError
-from monitor.controller.audience import audience
 from monitor.controller.cache import read_nodes as read
 from monitor.controller.cache.read_claims import with_claims_resolved
 from monitor.controller.cache.read_pods import read_drain_policy, read_or_salvage_pod
 from monitor.controller.cache.snapshot import NodeMaintenance, Pod
 from monitor.controller.capacity import dra_root
+from monitor.controller.event_targets import event_targets
 from monitor.controller.pauses import FleetState, fleet_state, similar_nodes
 
 T = TypeVar("T")
@@ -164,7 +164,7 @@ class _Reader:
     def _workloads(self, pods: Sequence[Pod]) -> dict[str, str]:
         """Returns, by uid, each pod's topmost owner that the reader may see."""
         one_of_each = {pod.workload: pod for pod in pods if pod.owner}
-        tops = {workload: audience(self._api, pod)[-1] for workload, pod in one_of_each.items()}
+        tops = {workload: event_targets(self._api, pod)[-1] for workload, pod in one_of_each.items()}
         return {pod.uid: "{kind}/{name}".format_map(tops[pod.workload]) for pod in pods if pod.owner}
 
     def _episode(self, node: str) -> Episode | None:

@@ -14,7 +14,7 @@ _AGENTS_END_WITHIN = 30.0
 _NOT_FOUND = 404
 
 
-def shown_faults(api: Api) -> dict[str, list[str]]:
+def faults_in_conditions(api: Api) -> dict[str, list[str]]:
     """Returns the faults that gpugate's conditions show, for each node that has any."""
     faults = {}
     for node in api.items(NODES):

@@ -59,7 +59,7 @@ def call_off(ctx: Context) -> UpdateAttempt:
 
 def _is_withdrawable(ctx: Context) -> bool:
     """Says whether the latest attempt is a request on the Node that nobody has taken up."""
-    return bool(current_method(ctx).standing_request(ctx.node)) and progress(ctx).stage is Stage.REQUESTED
+    return bool(current_method(ctx).open_request(ctx.node)) and progress(ctx).stage is Stage.REQUESTED
 
 
 def is_unwanted_request(ctx: Context) -> bool:
@@ -116,8 +116,8 @@ def is_no_longer_wanted(ctx: Context) -> bool:
     spared = repair is not Remedy.RESET and repairs.why_only_reset(ctx)
     if spared or is_overruled(ctx):
         return True
-    blind = any(policy.blind for policy in ctx.policies)
-    return not (repairs.repairable(ctx) or (blind and not ctx.incident.shared))
+    unobservable = any(policy.unobservable for policy in ctx.policies)
+    return not (repairs.repairable(ctx) or (unobservable and not ctx.incident.shared))
 
 
 def judge_attempts(ctx: Context) -> Effects:
@@ -150,7 +150,7 @@ def _stale_requests(ctx: Context) -> list[WithdrawRepair]:
     if why_not_withdrawable(ctx):  # gpugate's note is all that tells of it
         return []
     wanted = current_step(ctx) if ctx.spec.state is State.REPAIRING else ""
-    requests = ((method.standing_request(ctx.node), method.name) for method in methods.METHODS)
+    requests = ((method.open_request(ctx.node), method.name) for method in methods.METHODS)
     return [WithdrawRepair(step, method) for step, method in requests if step not in ("", wanted)]
 
 

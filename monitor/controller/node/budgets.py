@@ -93,7 +93,7 @@ def claims_of(view: NodeSnapshot, spec: GpuNodeSpec, now: float) -> frozenset[Cl
     if incident and incident.held_since is not None:
         claims.update(_claims_of_reports(spec, incident))
     if view.domain:
-        claims.update((budget, domain_scope(view.domain)) for budget in places_in_domain(view, spec))
+        claims.update((budget, domain_scope(view.domain)) for budget in slots_in_domain(view, spec))
     return frozenset(claims)
 
 
@@ -137,7 +137,7 @@ def _counts_as_disrupted(spec: GpuNodeSpec) -> bool:
     return is_repairing or incident.evicting
 
 
-def places_in_domain(view: NodeSnapshot, spec: GpuNodeSpec) -> Iterator[Budget]:
+def slots_in_domain(view: NodeSnapshot, spec: GpuNodeSpec) -> Iterator[Budget]:
     """Yields the budgets that a node counts for in its NVLink domain."""
     node, incident, run = view.node, spec.incident, spec.run_under_way
     yield Budget.NODES

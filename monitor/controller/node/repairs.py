@@ -78,7 +78,10 @@ def _why_withheld(ctx: Context, repair: Remedy) -> str:
 
 def _has_only_gone_silent(ctx: Context) -> bool:
     """Says whether only its silence calls for a repair, and no restart from outside has been tried."""
-    policies = (*repairable(ctx), *(policy for policy in ctx.policies if policy.blind and policy.repair))
+    policies = (
+        *repairable(ctx),
+        *(policy for policy in ctx.policies if policy.unobservable and policy.repair),
+    )
     restarts = (a for a in ctx.incident.effective_attempts if a.repair in (Remedy.REBOOT, Remedy.POWER_CYCLE))
     from_outside = any(not methods.method_of(a, step_settings(ctx, a.repair)).runs_on_node for a in restarts)
     return all(policy.needs_outside_repair for policy in policies) and not from_outside

@@ -25,7 +25,7 @@ def test_the_detectors_restart_ends_no_hold_but_a_reboot_or_a_release_does(clust
     rig.reaches("c", "NeedsHuman")
 
     assert [rig.spec(node).state for node in "ab"] == ["NeedsHuman", "NeedsHuman"]
-    assert "DiskBadBlock, which stands until a reboot or a release" in gpugate("why", "a")[1]
+    assert "DiskBadBlock, which stays active until a reboot or a release" in gpugate("why", "a")[1]
 
     code, output = gpugate("release", "a", "--reason=the disk is replaced")
     assert code == 0, output

@@ -44,7 +44,7 @@ def test_a_drain_by_hand_that_waits_says_for_whom_and_keeps_the_cure():
 
     assert causes == {"n0": "That budget is used by n1."}
     assert "That budget is used by n1." in text
-    assert "evicted for its hold or window, whether or not the fault lasts" in text
+    assert "evicted for its hold or maintenance window, whether or not the fault lasts" in text
     assert "Repair it by hand: reboot the node." in text
 
 
@@ -147,6 +147,6 @@ def test_a_healthy_node_in_a_roll_has_had_no_incident():
 
     assert text.startswith("Node n0 is Verifying after maintenance (for 60s), and shows no fault")
     assert "its turn ends when it passes verification" in text
-    assert "its maintenance in a roll (roll) has ended with the node's reboot" in text
-    assert "the work of its turn in the roll roll is done" in status(model)
+    assert "its turn in a rolling maintenance (roll) has ended with the node's reboot" in text
+    assert "its work in the rolling maintenance roll is done" in status(model)
     assert "incident" not in text

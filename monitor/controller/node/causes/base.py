@@ -82,7 +82,7 @@ class Policy:
     postpones_repair: bool = False
     needs_outside_repair: bool = False  # nothing can run on the node, and no pod on it can end
     # The release.
-    blind: bool = False  # it is not active, but nothing can see whether it has gone
+    unobservable: bool = False  # it is not active, but nothing can see whether it has gone
     proof: Proof | None = None
     only_a_test_clears: bool = False  # nothing else can tell that it has gone
     retest: bool = False  # while it is active, a run now and then may show that it has passed
@@ -95,7 +95,7 @@ class Policy:
 
     @property
     def may_be_present(self) -> bool:
-        return self.is_observed or self.blind
+        return self.is_observed or self.unobservable
 
 
 class CauseKind(ABC, Generic[C]):

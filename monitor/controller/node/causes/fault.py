@@ -41,7 +41,7 @@ class Faults(CauseKind[Fault]):
             evicts_unstarted=cause.needs_proof,
             harms_jobs=base.harms_jobs(cause),
             repair=base.usual_repair(cause, facts),
-            blind=not present and not has_cleared(cause, facts.view, facts.settings),
+            unobservable=not present and not has_cleared(cause, facts.view, facts.settings),
             proof=_proof(cause, facts),
         )
         return driver_stack.spare_running_jobs(usual, facts)

@@ -17,7 +17,7 @@ class LostRecords(CauseKind[LostRecord]):
             cause=cause,
             expects_restart=True,
             forbids_repair="its earlier repairs were lost with its record",
-            blind=_has_unreadable_hardware(facts) and not facts.incident.release_ordered,
+            unobservable=_has_unreadable_hardware(facts) and not facts.incident.release_ordered,
             proof=Proof(whole_node=True),
             only_a_test_clears=True,
         )

@@ -92,7 +92,7 @@ class Method(ABC):
         """Says which request on the Node a person must remove, or nothing if there is none."""
         return ""
 
-    def standing_request(self, node: Node) -> str:
+    def open_request(self, node: Node) -> str:
         """Returns the name of the attempt whose request is on the Node itself, if there is one.
 
         A Job or a resource that has the step's label needs none of this. It is deleted for every method.

@@ -105,7 +105,7 @@ class NodeMark(Method):
         mark = printable(f"{request.kind} {request.key}", 200)
         return f"remove the {mark} by hand, as the values no longer name it and the platform may act on it"
 
-    def standing_request(self, node: Node) -> str:
+    def open_request(self, node: Node) -> str:
         return node.platform.request.step if node.platform.request else ""
 
     def withdraw(self, target: Target) -> None:
