@@ -1,6 +1,5 @@
-"""Reading the files that users name."""
+"""Reads the files that users name on the command line: values files, manifests and saved output of tools."""
 
-import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,45 +8,39 @@ from typing import TYPE_CHECKING
 from gpugate.api.findings import Finding, Verdict
 from gpugate.config.spelling import NameRule
 from gpugate.util.errors import InputError
-from gpugate.util.text import decode, decode_output
+from gpugate.util.text import clean_output, decode, is_binary
 
 if TYPE_CHECKING:
     from gpugate.config.root import Settings
 
 MIB = 1 << 20
-# These are looked for anywhere in the file, because `cat kern.log*` puts compressed files behind plain ones.
-_NOT_TEXT = {
-    rb"\x1f\x8b\x08": "compressed with gzip; unpack it first, as with zcat",
-    rb"\xfd7zXZ\x00": "compressed with xz; unpack it first, as with xzcat",
-    rb"BZh[1-9]1AY&SY": "compressed with bzip2; unpack it first, as with bzcat",
-    rb"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first, as with zstdcat",
-    rb"\x04\x22\x4d\x18": "compressed with lz4; unpack it first, as with lz4cat",
-    rb"PK\x03\x04": "a compressed zip archive; unpack it first",
-    rb"7z\xbc\xaf\x27\x1c": "a compressed 7z archive; unpack it first",
-    rb"LPKSHHRH": "a binary journal; print it with journalctl --file",
-}
-_CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
-_SAMPLE = 4096
+_NOT_TEXT = (
+    "is binary or compressed, not text. Unpack an archive first, as with gzip -d, "
+    "and print a journal with journalctl --file"
+)
 
 
 def read_text(path: str, *, limit_mib: int) -> str:
-    """A file, or standard input for `-`."""
-    data = _read(path, limit_mib)
-    if cause := _why_not_text(data):
-        raise InputError(f"{name_of(path)} is {cause}")
-    return decode(data)
+    """Returns the text of a file, or of standard input for `-`."""
+    text = decode(_read(path, limit_mib))
+    if is_binary(text):
+        raise InputError(f"{name_of(path)} {_NOT_TEXT}")
+    return text
 
 
 def judge_file(
     path: str, judge: Callable[[str], list[Finding]], *, limit_mib: int, unreadable: str
 ) -> list[Finding]:
-    """Judges a tool's saved output. `unreadable` is the code of the finding for a file that is not text."""
-    data = _read(path, limit_mib)
-    findings = judge(decode_output(data))
-    if not (cause := _why_not_text(data)):
+    """Judges a tool's saved output. `unreadable` is the code of the finding for a file that is not text.
+
+    Faults in such a file still count, because `cat kern.log*` puts compressed logs behind plain ones.
+    """
+    text = decode(_read(path, limit_mib))
+    findings = judge(clean_output(text))
+    if not is_binary(text):
         return findings
-    message = f"{name_of(path)}, or a part of it, is {cause}"
-    faults = [each for each in findings if each.verdict is Verdict.UNHEALTHY]
+    message = f"{name_of(path)}, or a part of it, {_NOT_TEXT}"
+    faults = [finding for finding in findings if finding.verdict is Verdict.UNHEALTHY]
     return [*faults, Finding(code=unreadable, verdict=Verdict.INCONCLUSIVE, message=message)]
 
 
@@ -68,10 +61,12 @@ def read_settings(
 
 
 def name_of(path: str) -> str:
+    """Returns what a message calls the file."""
     return "standard input" if path == "-" else path
 
 
 def _read(path: str, limit_mib: int) -> bytes:
+    """Returns the file's bytes. It stops reading just past the limit, and then refuses the file."""
     limit = limit_mib * MIB
     try:
         if path == "-":
@@ -84,10 +79,3 @@ def _read(path: str, limit_mib: int) -> bytes:
     if len(data) > limit:
         raise InputError(f"{name_of(path)} is over the limit of {limit_mib} MiB")
     return data
-
-
-def _why_not_text(data: bytes) -> str:
-    if cause := next((cause for magic, cause in _NOT_TEXT.items() if re.search(magic, data)), ""):
-        return cause
-    sample = data[:_SAMPLE]  # a tenth of all random bytes are such control characters
-    return "binary, not text" if len(_CONTROL.findall(sample)) > len(sample) / 20 else ""

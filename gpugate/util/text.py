@@ -1,33 +1,48 @@
-"""Keeps text from users and hardware as text."""
+"""Decodes text from users and hardware, and makes it safe to print. Every package uses it."""
 
 import re
 
 # Colours, in the form with colons too, and the "erase to the end of the line" that grep adds to each.
 # JSON and rsyslog spell the escape character out.
 _TERMINAL_CODE = re.compile(r"(?:\x1b|\\u001[bB]|#033)(?:\[[0-?]*[@-~]|\(B)")
+# The control characters other than NUL, the bell, backspace, white space and escape.
+_CONTROL_CHARACTER = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 
 
 def printable(text: str, limit: int = 1000) -> str:
-    """One line of at most `limit` characters, with nothing that a terminal would act on."""
+    """Returns the text as one line of at most `limit` characters, with nothing that a terminal would act on.
+    """
     line = "".join(c if c.isprintable() else " " for c in text[: limit + 1])
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
 def decode(data: bytes) -> str:
-    """A file as people save it: UTF-8, or whatever its BOM says, as for PowerShell's UTF-16."""
+    """Decodes a file as UTF-8, or as its byte order mark says, which covers PowerShell's UTF-16."""
     import webencodings  # a check's container needs only `printable`, and every pod waits for it
 
     return str(webencodings.decode(data, "utf-8")[0])
 
 
-def decode_output(data: bytes) -> str:
-    """What a tool printed. It is ASCII, so with NULs gone it reads alike in any encoding or mix of them."""
-    text = data.replace(b"\0", b"").decode(errors="replace").replace("\N{BYTE ORDER MARK}", "")
+def is_binary(text: str) -> bool:
+    """Says whether decoded text came from a binary or compressed file, wholly or in part.
+
+    Such a file has both control characters and bytes that are not UTF-8. A log may have either by accident.
+    """
+    return "\N{REPLACEMENT CHARACTER}" in text and _CONTROL_CHARACTER.search(text) is not None
+
+
+def clean_output(text: str) -> str:
+    """Removes from a tool's saved output what terminals, browsers and editors have added.
+
+    The tools print ASCII. So dropping NULs repairs both a log from a crash and UTF-16 that has no BOM.
+    """
+    text = text.replace("\0", "").replace("\N{BYTE ORDER MARK}", "")
     text = text.replace("\N{REPLACEMENT CHARACTER}", " ").replace("\N{NO-BREAK SPACE}", " ")
     return uncoloured(text).replace("\r\n", "\n").replace("\r", "\n").lstrip(" ")
 
 
 def uncoloured(text: str) -> str:
+    """Returns the text without a terminal's colour codes."""
     return _TERMINAL_CODE.sub("", text)
 
 

@@ -1,8 +1,13 @@
+import bz2
+import gzip
+import lzma
+import zlib
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpugate.util.text import decode, printable
+from gpugate.util.text import clean_output, decode, is_binary, printable
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -17,3 +22,26 @@ def test_printable_text_is_bounded_and_cannot_drive_a_terminal(text, limit):
 
     assert line.isprintable()
     assert len(line) <= limit
+
+
+LOG = "[    1.000000] usb 1-1: ready\n"
+
+
+@pytest.mark.parametrize("before", [b"", LOG.encode() * 1000])
+@pytest.mark.parametrize("compress", [gzip.compress, lzma.compress, bz2.compress, zlib.compress])
+def test_compressed_data_is_binary_wherever_it_is_in_the_file(compress, before):
+    assert is_binary(decode(before + compress(LOG.encode() * 9)))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        f"{LOG}café".encode("latin-1"),
+        f"{LOG}\x01\x0f".encode(),
+        f"{LOG}čāđ".encode("utf-16"),
+        LOG.encode() + bytes(4096),
+    ],
+)
+def test_a_few_odd_bytes_do_not_make_a_log_binary(data):
+    assert not is_binary(decode(data))
+    assert clean_output(decode(data)).startswith(LOG)
