@@ -23,7 +23,7 @@ from gpugate.util.errors import GpugateError
 from webhook.app import create_app
 from webhook.facts import ClusterFacts
 from webhook.metrics import Metrics, scraped_registry
-from webhook.worker import ImpatientWorker
+from webhook.worker import DeadlineWorker
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Server(BaseApplication):  # type: ignore[misc]
         self._options = {
             "bind": bind,
             "workers": workers,
-            "worker_class": ImpatientWorker,
+            "worker_class": DeadlineWorker,
             "threads": 256,  # made on demand; a stalled client holds one for a few seconds
             # Longer than the API server's 90 s, so that it never writes to a connection that is closing.
             "keepalive": 120,

@@ -1,6 +1,8 @@
-"""gunicorn's threaded worker, made safe from clients that stall. The original waits for them for ever."""
+"""gunicorn's threaded worker, with a deadline for each request.
 
-import select
+The original waits for a stalled client for ever, so a few such clients could use up all of its threads.
+"""
+
 import socket
 import time
 from contextlib import suppress
@@ -10,38 +12,32 @@ from gunicorn import util
 from gunicorn.workers.gthread import ThreadWorker
 
 REQUEST_SECONDS = 3
-_LINGER_MS = 50
 
 
-class ImpatientWorker(ThreadWorker):  # type: ignore[misc]
+class DeadlineWorker(ThreadWorker):  # type: ignore[misc]
+    """Ends a TLS handshake or a request that takes longer than `REQUEST_SECONDS`."""
+
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self._deadlines: dict[Any, float] = {}
 
     def handle(self, conn: Any) -> bool:
-        """Runs in a thread of the pool. True keeps the connection."""
-        next_request = select.poll()
-        next_request.register(conn.sock, select.POLLIN)
-        # In a burst the next request follows at once. Waiting for it here saves two changes of thread, and
-        # keeps nobody waiting while there is a thread for every connection.
-        while (
-            (keep := self._step(conn)) and self.nr_conns < self.cfg.threads and next_request.poll(_LINGER_MS)
-        ):
-            pass
+        """Serves one handshake or request, in a thread of the pool. Returns True to keep the connection."""
+        self._deadlines[conn] = time.monotonic() + REQUEST_SECONDS
+        try:
+            keep = bool(super().handle(conn)) if conn.initialized else self._shake_hands(conn)
+        finally:
+            del self._deadlines[conn]
         if not keep:
             # Closing waits for the client. gunicorn would do that in the thread that serves all the others.
             util.close_graceful(conn.sock)
         return keep
 
-    def _step(self, conn: Any) -> bool:
-        self._deadlines[conn] = time.monotonic() + REQUEST_SECONDS
-        try:
-            return bool(super().handle(conn)) if conn.initialized else self._shake_hands(conn)
-        finally:
-            del self._deadlines[conn]
-
     def _shake_hands(self, conn: Any) -> bool:
-        """The API server opens connections that it may not use for a while: those wait without a thread."""
+        """Does only the TLS handshake, so that the connection then waits without a thread.
+
+        The API server opens connections that it may not use for a while.
+        """
         try:
             conn.init()
         except OSError as error:
@@ -50,7 +46,7 @@ class ImpatientWorker(ThreadWorker):  # type: ignore[misc]
         return True
 
     def notify(self) -> None:
-        """The main loop calls this at least once a second."""
+        """Shuts down the connections that are past their deadline. The main loop calls it every second."""
         super().notify()
         now = time.monotonic()
         for conn, deadline in self._deadlines.copy().items():
