@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from urllib.parse import quote, urlsplit
@@ -12,6 +13,9 @@ from requests.utils import get_environ_proxies, select_proxy
 
 from gpugate.api.record import Json
 from gpugate.util.errors import GpugateError, InputError
+
+# A filter on the root logger sees the errors of every thread, so only one plugin may run at a time.
+_PLUGIN_LOCK = threading.Lock()
 
 
 class Kubeconfig:
@@ -51,11 +55,12 @@ def _plugin_errors_raised() -> Iterator[None]:
             return False
         return True
 
-    logging.root.addFilter(collect)
-    try:
-        yield
-    finally:
-        logging.root.removeFilter(collect)
+    with _PLUGIN_LOCK:
+        logging.root.addFilter(collect)
+        try:
+            yield
+        finally:
+            logging.root.removeFilter(collect)
     if errors:
         raise GpugateError(f"the kubeconfig's credential plugin failed: {errors[0]}")
 

@@ -11,6 +11,7 @@ import ssl
 import sys
 import tarfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 import types
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -251,6 +252,19 @@ def test_so_is_one_that_fails_to_renew_its_token(cluster, tmp_path):
 
     with pytest.raises(GpugateError, match="credential plugin failed"):
         api.get("/")
+
+
+def test_each_of_several_threads_learns_that_its_plugin_failed(cluster, tmp_path):
+    status = {"token": "t", "expirationTimestamp": "2000-01-01T00:00:00Z"}
+    answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status}
+    (tmp_path / "answer").write_text(json.dumps(answer))
+    api = cluster.connect(plugin(f"sleep 0.05; cat {tmp_path}/answer"))
+    (tmp_path / "answer").unlink()
+
+    with ThreadPoolExecutor(8) as threads:
+        calls = [threads.submit(api.get, "/") for _ in range(8)]
+
+    assert ["credential plugin failed" in str(call.exception()) for call in calls] == [True] * 8
 
 
 def test_open_connections_share_no_tls_context(cluster, monkeypatch, tmp_path):
