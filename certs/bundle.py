@@ -1,4 +1,4 @@
-"""Which CAs the API server should trust."""
+"""Computes the webhook's caBundle, which lists the CAs that the API server trusts."""
 
 from cryptography import x509
 
@@ -8,7 +8,7 @@ _MAX_EARLIER = 8
 
 
 def next_bundle(needed: bytes, earlier: bytes, *, now: float) -> bytes:
-    """The CAs that are `needed`, then the latest of the `earlier` ones that have not expired."""
+    """Returns the CAs that are `needed`, followed by the latest `earlier` ones that have not expired."""
     wanted = _certificates(needed)
     kept = [
         ca for ca in _certificates(earlier) if ca not in wanted and ca.not_valid_after_utc.timestamp() > now
@@ -17,6 +17,7 @@ def next_bundle(needed: bytes, earlier: bytes, *, now: float) -> bytes:
 
 
 def trusts(published: bytes, needed: bytes) -> bool:
+    """Says whether the published bundle has every CA that is needed."""
     return set(_certificates(needed)) <= set(_certificates(published))
 
 

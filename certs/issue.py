@@ -26,7 +26,7 @@ class Identity:
 
     @classmethod
     def read(cls, files: dict[str, bytes]) -> Self:
-        """From the entries of a TLS Secret. Without ca.crt, the end of the chain is what is trusted."""
+        """Reads and checks the entries of a TLS Secret. Without ca.crt, the end of the chain is trusted."""
         if missing := [name for name in ("tls.crt", "tls.key") if not files.get(name)]:
             raise GpugateError(f"it has no {missing[0]}")
         try:
@@ -53,6 +53,7 @@ class Identity:
         return x509.load_pem_x509_certificate(self.certificate).not_valid_after_utc.timestamp()
 
     def serves(self, host: str) -> bool:
+        """Says whether the certificate is valid for this host name."""
         extensions = x509.load_pem_x509_certificate(self.certificate).extensions
         hosts = [
             name
@@ -64,6 +65,7 @@ class Identity:
 
 
 def _vouches(authority: x509.Certificate, certificate: x509.Certificate) -> bool:
+    """Says whether the authority has signed the certificate, or is that certificate."""
     try:
         certificate.verify_directly_issued_by(authority)
     except (ValueError, TypeError, InvalidSignature):
@@ -76,7 +78,7 @@ def encode(certificates: list[x509.Certificate]) -> bytes:
 
 
 def issue(hosts: list[str], *, now: float, validity: float) -> Identity:
-    """The CA signs this one certificate and its key is thrown away, so there is none to steal."""
+    """Issues a new CA and a serving certificate. The CA's key is then discarded, so nobody can steal it."""
     ca_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
     # Clients find an issuer by name, and a bundle holds two of these CAs during a rotation.
     ca_name = _name(f"gpugate-ca-{x509.random_serial_number():x}")
@@ -84,7 +86,17 @@ def issue(hosts: list[str], *, now: float, validity: float) -> Identity:
 
     def certificate(subject: x509.Name, owner: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
         is_ca = owner is ca_key
-        usage = x509.KeyUsage(True, False, False, False, False, is_ca, False, False, False)
+        usage = x509.KeyUsage(
+            digital_signature=True,
+            key_cert_sign=is_ca,
+            content_commitment=False,
+            key_encipherment=False,
+            data_encipherment=False,
+            key_agreement=False,
+            crl_sign=False,
+            encipher_only=False,
+            decipher_only=False,
+        )
         return (
             x509.CertificateBuilder(ca_name, subject, owner.public_key(), x509.random_serial_number())
             .not_valid_before(start - _CLOCK_SKEW)

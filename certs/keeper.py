@@ -26,13 +26,13 @@ SERVICE = "gpugate-webhook"
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 CONFIGURATION = "gpugate"
 
-_SETTLE = 2.0  # for every API server's watch to deliver a new caBundle
-_OVERLAP = 3600.0
-_RETRY = 1.0
+_PROPAGATION_SECONDS = 2.0  # for every API server's watch to deliver a new caBundle
+_OVERLAP_SECONDS = 3600.0
+_RETRY_INTERVAL = 1.0
 
 
 class Keeper:
-    """Writes the key and certificate to serve into the file `pem`."""
+    """Renews the certificate, publishes its CA, and writes it with its key into the file `pem`."""
 
     def __init__(self, api: Api, namespace: str, settings: TlsSettings, pem: Path) -> None:
         self._api, self._namespace, self._settings, self._pem = api, namespace, settings, pem
@@ -44,6 +44,7 @@ class Keeper:
         self.expiry = 0.0
 
     def usable(self) -> bool:
+        """Says whether the file holds a certificate that has not expired."""
         return time.time() < self.expiry
 
     def start(self) -> None:
@@ -69,28 +70,32 @@ class Keeper:
                 lost_a_race = isinstance(error, ApiError) and error.status == 409
                 level = logging.DEBUG if lost_a_race else logging.ERROR
                 log.log(level, "cannot keep the certificate", extra={"error": str(error)})
-                pause = _RETRY
+                pause = _RETRY_INTERVAL
             except Exception:  # were this thread to end, the certificate would expire unnoticed
                 log.exception("cannot keep the certificate")
-                pause = _RETRY
+                pause = _RETRY_INTERVAL
             self._changed.wait(pause)
 
     def reconcile(self, now: float) -> float:
-        """Returns how long to wait before the next call, if nothing changes."""
+        """Brings the Secret, the caBundle and the file up to date.
+
+        Returns the seconds until the next call.
+        """
         # In this order: a write based on a stale Secret then fails on the configuration's resourceVersion.
         configuration = self._api.get(f"{CONFIGURATIONS}/{CONFIGURATION}")
         identity = self._current(configuration, now)
-        settled = identity == self._published and now - self._published_at > _OVERLAP
+        settled = identity == self._published and now - self._published_at > _OVERLAP_SECONDS
         was_trusted = self._publish(configuration, identity, now, keep_earlier=not settled)
         if identity != self._published or not was_trusted:
             self._published, self._published_at = identity, now
         if identity != self._serving:
-            if (unsettled := self._published_at + _SETTLE - now) > 0:
+            if (unsettled := self._published_at + _PROPAGATION_SECONDS - now) > 0:
                 return unsettled
             self._serve(identity)
         return min(60, self._settings.validity / 30)
 
     def _current(self, configuration: Json, now: float) -> Identity:
+        """Returns the Secret's certificate. If gpugate manages it, a bad or old one is replaced first."""
         name = self._settings.secret_name
         secret = self._api.find(namespaced(self._namespace, "secrets", name))
         ours = self._settings.source == "gpugate"
@@ -131,7 +136,7 @@ class Keeper:
         return identity
 
     def _publish(self, configuration: Json, identity: Identity, now: float, *, keep_earlier: bool) -> bool:
-        """Returns whether the identity's CA had been published already."""
+        """Adds the identity's CA to the caBundle. Returns whether it had been there already."""
         client = configuration["webhooks"][0]["clientConfig"]
         published = b64decode(client.get("caBundle", ""))
         trusted = trusts(published, identity.authorities)
@@ -147,6 +152,7 @@ class Keeper:
         return trusted
 
     def _serve(self, identity: Identity) -> None:
+        """Replaces the file in one step. The webhook's workers load it at their next connection."""
         fresh = self._pem.with_suffix(".new")
         fresh.touch(0o600)
         fresh.write_bytes(identity.certificate + identity.key)

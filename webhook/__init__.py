@@ -1,1 +1,1 @@
-"""AdmissionReview in, JSON Patch out."""
+"""The admission webhook, which adds checks to GPU pods. Start with `mutation.py`."""

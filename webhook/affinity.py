@@ -16,7 +16,7 @@ _SAME_ADMISSION_MS = 30_000
 
 
 def with_hold_affinity(spec: Json, now: float, *, daemon: bool) -> Json:
-    """`spec`, with the affinity if it needs it."""
+    """Returns the spec with the affinity if the pod needs it, and without an earlier one if it does not."""
     tolerations = spec.get("tolerations") or ()
     if not any(map(_is_blanket, tolerations)):
         return spec
@@ -24,7 +24,7 @@ def with_hold_affinity(spec: Json, now: float, *, daemon: bool) -> Json:
     node = affinity.get("nodeAffinity") or {}
     required = node.get(_REQUIRED) or {}
     terms, earlier = _own_terms(required.get("nodeSelectorTerms") or [])
-    if not daemon and not _is_left_free(spec):
+    if not daemon and not _may_run_on_held_nodes(spec):
         admitted = int(now * 1000)
         if earlier is not None and abs(admitted - earlier) <= _SAME_ADMISSION_MS:
             admitted = earlier
@@ -36,14 +36,17 @@ def with_hold_affinity(spec: Json, now: float, *, daemon: bool) -> Json:
 
 
 def without_hold_affinity(spec: Json) -> Json:
+    """Returns the spec with only the pod's own affinity."""
     return with_hold_affinity(spec, 0, daemon=True)
 
 
 def _is_blanket(toleration: Json) -> bool:
+    """Says whether a toleration names no key, and so covers gpugate's taint with all others."""
     return not toleration.get("key") and tolerates(toleration, names.UNHEALTHY_TAINT)
 
 
-def _is_left_free(spec: Json) -> bool:
+def _may_run_on_held_nodes(spec: Json) -> bool:
+    """Says whether the pod tolerates gpugate's taint by name, or names its node."""
     return (
         any(toleration.get("key") == names.UNHEALTHY_TAINT for toleration in spec["tolerations"])
         # No taint stops a pod that names its node. The kubelet would fail it, and its owner make another.
@@ -52,28 +55,32 @@ def _is_left_free(spec: Json) -> bool:
 
 
 def _guarded(terms: list[Json], admitted: int) -> list[Json]:
+    """Doubles each term: one copy needs a node that is not held, the other a hold later than `admitted`."""
     held_later = {"key": names.HELD_SINCE_LABEL, "operator": "Gt", "values": [str(admitted)]}
     if not terms:
-        return [{"matchExpressions": [each]} for each in (_NOT_HELD, held_later)]
+        return [{"matchExpressions": [guard]} for guard in (_NOT_HELD, held_later)]
     guarded = []
     for term in terms:
         expressions = term.get("matchExpressions") or []
         if expressions or term.get("matchFields"):
-            guarded += [term | {"matchExpressions": [*expressions, each]} for each in (_NOT_HELD, held_later)]
+            guarded += [
+                term | {"matchExpressions": [*expressions, guard]} for guard in (_NOT_HELD, held_later)
+            ]
         else:
             guarded.append(term)  # an empty term matches no node, and must go on doing so
     return guarded
 
 
 def _own_terms(terms: list[Json]) -> tuple[list[Json], int | None]:
-    """Undoes `_guarded`: the pod's own terms, and the time of the earlier admission if there was one."""
+    """Undoes `_guarded`. Returns the pod's own terms, and the time of an earlier admission if any."""
     own, earlier, index = [], None, 0
     while index < len(terms):
         term, guard = _split(terms[index])
         twin, later = _split(terms[index + 1]) if index + 1 < len(terms) else ({}, {})
         stamp = str((later.get("values") or [""])[0])
         if guard == _NOT_HELD and later.get("operator") == "Gt" and _is_time(stamp) and twin == term:
-            own += [term] if term else []
+            if term:
+                own.append(term)
             earlier, index = int(stamp), index + 2
         else:
             own.append(terms[index])
@@ -86,13 +93,13 @@ def _is_time(text: str) -> bool:
 
 
 def _split(term: Json) -> tuple[Json, Json]:
-    """The term without its last expression about holds, and that expression."""
+    """Returns the term without its last expression about holds, and that expression."""
     rest = list(term.get("matchExpressions") or ())
-    ours = [index for index, each in enumerate(rest) if each.get("key") == names.HELD_SINCE_LABEL]
+    ours = [index for index, rule in enumerate(rest) if rule.get("key") == names.HELD_SINCE_LABEL]
     guard = rest.pop(ours[-1]) if ours else {}
     return _with(term, "matchExpressions", rest), guard
 
 
 def _with(parent: Json, key: str, value: object) -> Json:
-    """A copy with `key` set, or without it if the value is empty."""
-    return parent | {key: value} if value else {name: each for name, each in parent.items() if name != key}
+    """Returns a copy with `key` set, or without it if the value is empty."""
+    return parent | {key: value} if value else {name: kept for name, kept in parent.items() if name != key}

@@ -1,4 +1,4 @@
-"""AdmissionReview in, JSON Patch out."""
+"""The webhook's HTTP endpoint. It takes an AdmissionReview of a pod, and answers with a JSON Patch."""
 
 import base64
 import logging
@@ -32,14 +32,15 @@ log = logging.getLogger(__name__)
 # The API server takes 3 MiB from its client, and adds defaults and managed fields.
 MAX_BODY_MIB = 6
 # It escapes each < and > into six bytes, so a pod can be made to arrive at several times that.
-_MOST_DISCARDED_MIB = 32
-_HEAD = 16384
+_MAX_DISCARDED_MIB = 32
+_HEAD_BYTES = 16384
 _KUBELETS = "system:nodes"
 _INCOMPLETE = "the body did not arrive in full and in time"
 _REVIEW = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
 
 
 def create_app(policies: Policies, facts: Callable[[Json, str], Facts], metrics: Metrics) -> Flask:
+    """Returns the Flask app. `facts` is called with each pod and its namespace."""
     app = Flask(__name__, static_folder=None)
 
     @app.post("/mutate")
@@ -47,37 +48,43 @@ def create_app(policies: Policies, facts: Callable[[Json, str], Facts], metrics:
         started = time.perf_counter()
         body = _read_body()
         try:
-            asked = _read_review(body)
-            outcome, answer = decide(asked)
+            admission = _read_review(body)
+            outcome, answer = decide(admission)
         except Exception as error:
-            asked = _read_head(body)
+            admission = _read_head(body)
             # An error is a failed call, after which the default failurePolicy admits the pod unchecked.
-            if not (
-                asked and (policy := policies.of(asked["namespace"])).mandatory and not policy.observes({})
-            ):
+            if not admission or not must_check(admission["namespace"]):
                 raise
-            outcome, answer = _refused(asked["namespace"], _why_unreadable(error))
-        reply = to_json({**_REVIEW, "response": {"uid": asked["uid"], **answer}})
-        if not asked.get("dryRun"):
+            outcome, answer = _refused(admission["namespace"], _why_unreadable(error))
+        reply = to_json({**_REVIEW, "response": {"uid": admission["uid"], **answer}})
+        if not admission.get("dryRun"):
             metrics.admissions[outcome].inc()
         metrics.seconds.observe(time.perf_counter() - started)
         return Response(reply, content_type="application/json")
 
-    def decide(asked: Json) -> tuple[Outcome, Json]:
-        if asked.get("operation", "CREATE") != "CREATE" or asked.get("subResource"):
+    def must_check(namespace: str) -> bool:
+        """Says whether a pod that cannot be given its checks must be refused."""
+        policy = policies.of(namespace)
+        return bool(policy.mandatory) and not policy.observes({})
+
+    def decide(admission: Json) -> tuple[Outcome, Json]:
+        """Returns the outcome for the metrics, and the AdmissionReview's response."""
+        if admission.get("operation", "CREATE") != "CREATE" or admission.get("subResource"):
             return Outcome.UNTOUCHED, {"allowed": True}  # a pod's containers are fixed once it exists
-        pod, namespace = asked["object"], str(asked.get("namespace", ""))
+        pod, namespace = admission["object"], str(admission.get("namespace", ""))
         try:
             known = facts(pod, namespace)
             if is_mirror(pod):
-                known = replace(known, from_kubelet=_KUBELETS in asked.get("userInfo", {}).get("groups", ()))
+                known = replace(
+                    known, from_kubelet=_KUBELETS in admission.get("userInfo", {}).get("groups", ())
+                )
             mutation = mutate(pod, policies.of(namespace), known)
         except InputError as error:
             return _refused(namespace, str(error))
         except Exception:
-            _name_the_field(pod)
+            _refuse_if_malformed(pod)
             raise
-        if not asked.get("dryRun"):
+        if not admission.get("dryRun"):
             for check in mutation.skipped:
                 metrics.skipped[check].inc()
         return _outcome(mutation), _allowed(pod, mutation)
@@ -95,10 +102,10 @@ def create_app(policies: Policies, facts: Callable[[Json, str], Facts], metrics:
 
 
 def _read_body() -> bytes:
-    """Stops just past the limit."""
+    """Reads the request's body, but stops just past the limit."""
     limit, stated = MAX_BODY_MIB << 20, request.content_length or 0  # a chunked body states no length
     try:
-        body = request.input_stream.read(limit + 1 if stated <= limit else _HEAD)
+        body = request.input_stream.read(limit + 1 if stated <= limit else _HEAD_BYTES)
     except OSError as error:
         if stated > limit:
             return b""
@@ -109,20 +116,24 @@ def _read_body() -> bytes:
 
 
 def _read_head(body: bytes) -> Json:
-    """The fields that an API server writes ahead of the pod, or nothing if they are not there."""
+    """Returns the request's fields that come before the pod, or nothing if they cannot be read.
+
+    They are enough to refuse a pod whose own JSON is too large or broken.
+    """
     with suppress(ValueError, TypeError, LookupError):
-        head = body[:_HEAD].partition(b'"object"')[0]
-        asked: Json = from_json(head, allow_partial=True)["request"]
-        if isinstance(asked["uid"], str) and isinstance(asked["namespace"], str):
-            return asked
+        head = body[:_HEAD_BYTES].partition(b'"object"')[0]
+        admission: Json = from_json(head, allow_partial=True)["request"]
+        if isinstance(admission["uid"], str) and isinstance(admission["namespace"], str):
+            return admission
     return {}
 
 
 def _why_unreadable(error: Exception) -> str:
+    """Returns the message that refuses an unreadable pod. It first discards the rest of a large body."""
     if isinstance(error, RequestEntityTooLarge):
         # The API server reads no answer until it has sent everything.
         with suppress(OSError):
-            for _ in range(_MOST_DISCARDED_MIB):
+            for _ in range(_MAX_DISCARDED_MIB):
                 request.input_stream.read(1 << 20)
     if not isinstance(error, HTTPException):
         log.exception("cannot mutate a pod")
@@ -136,7 +147,7 @@ def _refused(namespace: str, why: str) -> tuple[Outcome, Json]:
 
 
 def _read_review(body: bytes) -> Json:
-    """The `request` of an AdmissionReview of a pod."""
+    """Returns the `request` of an AdmissionReview of a pod, or raises an HTTP error that names the cause."""
     if max(request.content_length or 0, len(body)) > MAX_BODY_MIB << 20:
         raise RequestEntityTooLarge(f"the body is over the limit of {MAX_BODY_MIB} MiB")
     try:
@@ -145,18 +156,21 @@ def _read_review(body: bytes) -> Json:
         raise BadRequest(f"the body is not valid JSON: {error}") from error
     if not isinstance(review, dict) or any(review.get(key) != value for key, value in _REVIEW.items()):
         raise BadRequest("the body is not an AdmissionReview of admission.k8s.io/v1")
-    asked = review.get("request")
-    if not isinstance(asked, dict) or not isinstance(asked.get("uid"), str):
+    admission = review.get("request")
+    if not isinstance(admission, dict) or not isinstance(admission.get("uid"), str):
         raise BadRequest("the AdmissionReview has no request.uid")
-    if asked.get("operation", "CREATE") == "CREATE" and not asked.get("subResource"):
-        pod = asked.get("object")
+    if admission.get("operation", "CREATE") == "CREATE" and not admission.get("subResource"):
+        pod = admission.get("object")
         if not isinstance(pod, dict) or pod.get("kind", "Pod") != "Pod":
             raise BadRequest("request.object is not a Pod")
-    return asked
+    return admission
 
 
-def _name_the_field(pod: Json) -> None:
-    """An API server sends only pods that it has decoded, so their shape is looked at only after a failure."""
+def _refuse_if_malformed(pod: Json) -> None:
+    """Raises an error that names the field, if the pod has the wrong shape.
+
+    An API server sends only pods that it has decoded, so this is worth doing only after a failure.
+    """
     try:
         check_pod(pod)
     except InputError as error:

@@ -23,7 +23,10 @@ TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 
 def without_checks(spec: Json) -> Json:
-    """Whatever claims to be a check is dropped, to be built afresh: it may be stale, or a forgery."""
+    """Returns the spec without any checks and their volumes.
+
+    A check that the pod came with may be stale or forged, so all are built afresh.
+    """
     inits = spec.get("initContainers") or []
     own = [container for container in inits if not check_of(container)]
     if len(own) == len(inits):
@@ -44,11 +47,11 @@ def with_pull_policies(checks: list[Json], earlier: Json) -> list[Json]:
     The API server's AlwaysPullImages plugin sets it, calls the webhook again, and refuses any other value.
     """
     always = {
-        check_of(each)
-        for each in earlier.get("initContainers") or ()
-        if each.get("imagePullPolicy") == "Always"
+        check_of(container)
+        for container in earlier.get("initContainers") or ()
+        if container.get("imagePullPolicy") == "Always"
     }
-    return [each | {"imagePullPolicy": "Always"} if check_of(each) in always else each for each in checks]
+    return [check | {"imagePullPolicy": "Always"} if check_of(check) in always else check for check in checks]
 
 
 def _mounted(containers: list[Json]) -> set[str]:
@@ -56,7 +59,7 @@ def _mounted(containers: list[Json]) -> set[str]:
 
 
 class Injector:
-    """Fits the checks' containers to a user's pod."""
+    """Builds the checks' containers so that they fit one user's pod."""
 
     def __init__(
         self, spec: Json, policy: Policy, needs: Needs, bounds: Bounds, *, observe: bool, sandboxed: bool
@@ -77,11 +80,11 @@ class Injector:
         return list(self._builder.volumes.values())
 
     def build(self, check: Check) -> Json:
-        needs, inherit = self._needs, self._policy.settings.injection.inherit
-        env = inherited_env(needs.holders, inherit.env) if check.fabric else []
-        if check.on_node:
-            env = [variable for variable in env if variable["name"] in channel.FABRIC_VARIABLES]
-        rdma, gpus = check.fabric and needs.has_rdma, None if needs.claims else sum(needs.gpus.values())
+        """Returns the init container of one check."""
+        needs = self._needs
+        env = self._inherited_env(check)
+        rdma = check.fabric and needs.has_rdma
+        gpus = None if needs.claims else sum(needs.gpus.values())
         inherited = tuple(variable["name"] for variable in env)
         container = self._builder.build(
             check,
@@ -90,26 +93,42 @@ class Injector:
             security=self._security(rdma=rdma and not check.on_node),
             env=[*self._channel(check), *env],
         )
-        mounts = self._without_token(container.get("volumeMounts", []))
+        mounts = self._mounts(check, container.get("volumeMounts", []))
+        return container | {"volumeMounts": mounts} if mounts else container
+
+    def _inherited_env(self, check: Check) -> list[Json]:
+        """Returns the pod's fabric variables that the check gets. The runner accepts only known ones."""
+        if not check.fabric:
+            return []
+        env = inherited_env(self._needs.holders, self._policy.settings.injection.inherit.env)
+        if check.on_node:
+            return [variable for variable in env if variable["name"] in channel.FABRIC_VARIABLES]
+        return env
+
+    def _mounts(self, check: Check, own: list[Json]) -> list[Json]:
+        """Returns the container's `own` mounts, and those that it needs in a user's pod."""
+        mounts = self._without_token(own)
         if not check.custom:
-            mounts.append(
-                {"name": self._builder.volume("checks", {"emptyDir": {}}), "mountPath": channel.FOLDER}
-            )
+            shared = self._builder.volume("checks", {"emptyDir": {}})
+            mounts.append({"name": shared, "mountPath": channel.FOLDER})
         if check.on_node:
             expected = annotation_volume(channel.RUNNER_EXPECTED_ANNOTATION, channel.RUNNER_EXPECTED_FILE)
             path = f"{channel.FOLDER}/{channel.RUNNER_FOLDER}"
             mounts.append({"name": self._builder.volume("runner", expected), "mountPath": path})
-        if check.fabric and not check.on_node:
+        elif check.fabric:
             taken = {TOKEN_PATH, *(mount["mountPath"] for mount in mounts)}
-            mounts += inherited_mounts(self._spec, needs.holders, inherit.mounts, taken)
-        return container | {"volumeMounts": mounts} if mounts else container
+            globs = self._policy.settings.injection.inherit.mounts
+            mounts += inherited_mounts(self._spec, self._needs.holders, globs, taken)
+        return mounts
 
     @cached_property
     def _waiting(self) -> Json:
+        """The resources of a container that only waits for the node's runner."""
         copy_memory = copies_memory(self._policy.settings.injection.copy_memory, self._spec, self._needs)
         return waiting_resources(self._needs, self._bounds, copy_memory=copy_memory)
 
     def _channel(self, check: Check) -> list[Json]:
+        """Returns the variables that tell a built-in check how to reach the node's runner."""
         if check.custom:
             return []
         variables = {channel.FOLDER_VARIABLE: channel.FOLDER}
@@ -120,6 +139,7 @@ class Injector:
         return [{"name": name, "value": value} for name, value in variables.items()]
 
     def _without_token(self, mounts: list[Json]) -> list[Json]:
+        """Adds a mount that keeps the pod's service-account token out of the check."""
         # The API server runs its ServiceAccount plugin again after the webhooks. That mounts the pod's
         # token in every container, unless something else is mounted at its path.
         if self._spec.get("automountServiceAccountToken") is False or any(
@@ -130,7 +150,7 @@ class Injector:
         return [*mounts, {"name": cover, "mountPath": TOKEN_PATH, "readOnly": True}]
 
     def _security(self, *, rdma: bool) -> Json:
-        """A check gets no right that the pod's own containers lack."""
+        """Returns the check's securityContext. A check gets no right that the pod's own containers lack."""
         locker = next(filter(_may_lock_memory, self._needs.holders), None) if rdma else None
         if locker is None:
             return restricted()
@@ -148,7 +168,7 @@ def _request(
     observe: bool,
     inherited: tuple[str, ...],
 ) -> str:
-    """Cached, because encoding the settings would be a large part of each admission."""
+    """Returns the encoded request of a check. It is cached, as encoding would be much of each admission."""
     of_the_pod = {"gpus": gpus, "rdma": rdma, "shared": shared, "unsure": unsure, "observe": observe}
     return encode_request(policy.request().model_copy(update=of_the_pod | {"inherited": inherited}))
 

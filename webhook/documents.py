@@ -1,4 +1,4 @@
-"""Reads and writes manifests so that they mean to kubectl what they meant before."""
+"""Reads and writes manifests for `gpugate inject`, so that they mean to kubectl what they meant before."""
 
 import json
 import re
@@ -20,7 +20,11 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in text else "'" if _AMBIGUOUS.fullmatch(text) else None
+        style = None
+        if "\n" in text:
+            style = "|"
+        elif _AMBIGUOUS.fullmatch(text):
+            style = "'"
         return self.represent_scalar(f"{TAG}str", text, style)
 
 
@@ -28,7 +32,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def parse_documents(text: str, source: str) -> list[Json]:
-    """The Kubernetes objects of a YAML or JSON file."""
+    """Returns the Kubernetes objects of a YAML or JSON file. `source` names the file in errors."""
     try:
         documents = load_documents(text)
     except ValueError as error:
@@ -42,6 +46,7 @@ def parse_documents(text: str, source: str) -> list[Json]:
 
 
 def format_documents(documents: list[Json], output: str) -> str:
+    """Returns the objects as YAML documents, or as JSON, in which several become one List."""
     if output == "yaml":
         return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
     whole = documents[0] if len(documents) == 1 else {"apiVersion": "v1", "kind": "List", "items": documents}

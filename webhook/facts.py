@@ -16,6 +16,8 @@ _SYNC_SECONDS = 4
 
 
 class ClusterFacts:
+    """Watches the objects that affect a pod's checks. Call it with a pod to get that pod's `Facts`."""
+
     def __init__(self, api: Api, namespace: str, resources: ResourceNames) -> None:
         self._api, self._claims = api, ClaimLookup(api, resources)
         self._suspensions_key = f"{namespace}/{CONFIG_MAP}"
@@ -43,7 +45,10 @@ class ClusterFacts:
         )
 
     def start(self) -> None:
-        """Waits only briefly: admitting without these facts is better than not admitting."""
+        """Starts the watches, and waits briefly.
+
+        Admitting pods without these facts is better than not at all.
+        """
         informers = (self._suspensions, self._limit_ranges, self._runtime_handlers, self._hami)
         deadline = time.monotonic() + _SYNC_SECONDS
         for synced in [informer.start().synced for informer in informers]:
@@ -54,14 +59,15 @@ class ClusterFacts:
         return Facts(
             now=self._api.now(),
             claims=self._claims.of(pod["spec"], namespace),
-            suspended=[each.image for each in suspensions if each.namespace == namespace],
+            suspended=[entry.image for entry in suspensions if entry.namespace == namespace],
             bounds=self._bounds.get(namespace, Bounds()),
             runtime_handlers=self._runtime_handlers.snapshot(),
             hami_version=hami_version(self._hami.snapshot().values()),
         )
 
     def _index(self, key: str, old: object, new: object) -> None:
+        """Recomputes a namespace's bounds after one of its LimitRanges has changed."""
         namespace = key.partition("/")[0]
         ranges = self._limit_ranges.snapshot().items()
-        own = (each for name, limits in ranges if name.startswith(f"{namespace}/") for each in limits)
+        own = (limit for name, limits in ranges if name.startswith(f"{namespace}/") for limit in limits)
         self._bounds[namespace] = bounds_of(own)

@@ -30,12 +30,15 @@ class Scheduler(NamedTuple):
 
 
 def is_scheduled_by_hami(spec: Json) -> bool:
-    """HAMi's own webhook sets the scheduler's name, and the API server then calls gpugate's again."""
+    """Says whether HAMi schedules the pod.
+
+    HAMi's own webhook sets the scheduler's name, and the API server then calls gpugate's webhook again.
+    """
     return _SCHEDULER_NAME.search(spec.get("schedulerName") or "") is not None
 
 
 def is_whole_card(resource: str, amount: Decimal) -> bool:
-    """HAMi's webhook adds `gpucores: 100` to a container that asks for whole cards."""
+    """Says whether a resource is one like `gpucores: 100`, which HAMi adds to a request for whole GPUs."""
     return resource.endswith(_PERCENTAGES) and amount == 100
 
 
@@ -68,9 +71,9 @@ def hami_obstacle(version: Version | None, *, pod_was_chosen: bool) -> str | Non
     """Says why a pod that HAMi schedules can have no checks that ask for GPUs, if it cannot."""
     harm = "would give this check GPUs of its own besides the app's"
     if version:
-        return (
-            f"HAMi {version[0]}.{version[1]} {harm}; upgrade HAMi" if version < _FIRST_TO_REUSE_GPUS else None
-        )
+        if version >= _FIRST_TO_REUSE_GPUS:
+            return None
+        return f"HAMi {version[0]}.{version[1]} {harm}; upgrade HAMi"
     if pod_was_chosen:
         return None
     return (

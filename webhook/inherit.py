@@ -1,4 +1,4 @@
-"""The fabric settings that a check takes from the pod's GPU containers."""
+"""Selects the network settings, such as NCCL's variables, that a check copies from the pod's GPU containers."""
 
 import re
 from collections.abc import Container
@@ -13,7 +13,7 @@ _MOUNT_FIELDS = ("name", "mountPath", "subPath", "readOnly")
 
 
 def inherited_env(holders: list[Json], globs: list[str]) -> list[Json]:
-    """Where two containers differ, the first one counts."""
+    """Returns the containers' variables whose names match a glob. Where two differ, the first one wins."""
     found: dict[str, Json] = {}
     for container in holders:
         own: dict[str, Json] = {}
@@ -31,7 +31,10 @@ def inherited_env(holders: list[Json], globs: list[str]) -> list[Json]:
 
 
 def inherited_mounts(spec: Json, holders: list[Json], globs: list[str], taken: Container[str]) -> list[Json]:
-    """Never a volume with a service-account token, and none at the paths in `taken`."""
+    """Returns the containers' mounts of volumes whose names match a glob.
+
+    It leaves out volumes with a service-account token, and mounts at the paths in `taken`.
+    """
     if not globs:
         return []
     allowed = {
@@ -49,4 +52,5 @@ def inherited_mounts(spec: Json, holders: list[Json], globs: list[str], taken: C
 
 
 def _has_token(volume: Json) -> bool:
-    return any("serviceAccountToken" in each for each in (volume.get("projected") or {}).get("sources") or ())
+    sources = (volume.get("projected") or {}).get("sources") or ()
+    return any("serviceAccountToken" in source for source in sources)

@@ -1,10 +1,10 @@
-"""What a namespace's LimitRanges demand of each container.
+"""Reads what a namespace's LimitRanges demand of each container, so that no check gets a pod refused.
 
-They can cap the devices of one container, and a check in the pod asks for those of all of them. They refuse
-a container that is silent about a resource which they bound, or else give it their default.
+A LimitRange can cap the devices of one container, while a check in the pod asks for those of all containers.
+It also refuses a container that does not state a bounded resource, or else gives that container a default.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -12,17 +12,19 @@ from gpugate.api.record import Json
 from gpugate.util.quantity import parse_quantity
 
 _INFINITY = Decimal("Infinity")
-_LEAST = Decimal("0.001")  # a ratio cannot be taken of zero
+_MIN_AMOUNT = Decimal("0.001")  # a bound on the ratio of limit to request refuses zero
 
 
 @dataclass(frozen=True)
 class Bounds:
+    """The largest and the smallest amount of each resource that one container may ask for."""
+
     most: Mapping[str, Decimal] = field(default_factory=dict)  # of devices and huge pages; maybe infinity
     least: Mapping[str, Decimal] = field(default_factory=dict)  # of anything
 
 
 def container_limits(limit_range: Json) -> list[Json]:
-    return [each for each in limit_range["spec"].get("limits") or () if each.get("type") == "Container"]
+    return [limit for limit in limit_range["spec"].get("limits") or () if limit.get("type") == "Container"]
 
 
 def is_device(name: str) -> bool:
@@ -30,16 +32,22 @@ def is_device(name: str) -> bool:
 
 
 def bounds_of(limits: Iterable[Json]) -> Bounds:
-    stated = [
-        (name, bound, parse_quantity(amount))
-        for limit in limits
-        for bound in ("max", "min", "maxLimitRequestRatio", "default", "defaultRequest")
-        for name, amount in (limit.get(bound) or {}).items()
-    ]
-    most = [(name, n if bound == "max" else _INFINITY) for name, bound, n in stated if is_device(name)]
-    least = [
-        (name, n if bound == "min" else _LEAST)
-        for name, bound, n in stated
-        if bound in ("min", "maxLimitRequestRatio")
-    ]
-    return Bounds(dict(sorted(most, reverse=True)), dict(sorted(least)))
+    """Combines the limits of a namespace's LimitRanges. Where they differ, the strictest counts."""
+    most: dict[str, Decimal] = {}
+    least: dict[str, Decimal] = {}
+    for name, bound, amount in _stated(limits):
+        if is_device(name):
+            cap = amount if bound == "max" else _INFINITY
+            most[name] = min(cap, most.get(name, cap))
+        if bound in ("min", "maxLimitRequestRatio"):
+            needed = amount if bound == "min" else _MIN_AMOUNT
+            least[name] = max(needed, least.get(name, needed))
+    return Bounds(most, least)
+
+
+def _stated(limits: Iterable[Json]) -> Iterator[tuple[str, str, Decimal]]:
+    """Yields the resource, the kind of bound and the amount of each entry."""
+    for limit in limits:
+        for bound in ("max", "min", "maxLimitRequestRatio", "default", "defaultRequest"):
+            for name, amount in (limit.get(bound) or {}).items():
+                yield name, bound, parse_quantity(amount)

@@ -45,6 +45,7 @@ class _Expiry:
 
 
 def scraped_registry(certificate_expiry: Callable[[], float]) -> CollectorRegistry:
+    """Returns the registry that adds up the workers' counts, and reports the certificate's expiry."""
     registry = CollectorRegistry()
     MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
     registry.register(_Expiry(certificate_expiry))

@@ -1,7 +1,10 @@
-"""The mutation: a pure function of the pod, the settings, the time and a few facts about the cluster."""
+"""Adds the checks to a pod. It is a pure function of the pod, the settings and a few facts about the cluster.
+
+The webhook (`app.py`) and `gpugate inject` (`offline.py`) both call `mutate`.
+"""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import ceil
 
@@ -31,7 +34,7 @@ from webhook.placement import WAITING_MEMORY, is_sandboxed, runs_on_node, why_be
 
 @dataclass(frozen=True)
 class Facts:
-    """What the pod cannot tell about itself."""
+    """What the mutation must know that the pod itself does not say."""
 
     now: float
     claims: Mapping[str, Claim] = field(default_factory=dict)  # by their names in the pod
@@ -45,6 +48,8 @@ class Facts:
 
 @dataclass(frozen=True)
 class Mutation:
+    """The mutated pod, with the checks that it got, those that were left out, and warnings for its author."""
+
     pod: Json  # shares every unchanged part with the original
     checks: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # by check, the reason
@@ -52,98 +57,108 @@ class Mutation:
 
 
 def mutate(pod: Json, policy: Policy, facts: Facts) -> Mutation:
-    """Raises InputError when the pod must be refused."""
+    """Returns the pod with its checks. Raises InputError if the pod must be refused.
+
+    Checks from an earlier admission are removed first, so admitting a pod twice changes nothing.
+    """
     # Anyone can write the annotation of a mirror pod, so it excuses no tenant from a mandatory check.
     if is_mirror(pod) and (facts.from_kubelet or not policy.mandatory):
         return Mutation(pod)
     spec = without_checks(pod["spec"])
-    warnings = [
-        f"gpugate could not read the {kind} {source}, and so cannot tell whether it gives GPUs"
-        for name, kind, source in claim_sources(spec)
-        if name not in facts.claims
-    ]
+    warnings = _unread_claim_warnings(spec, facts)
     needs = needs_of(spec, policy, facts.claims, bounded=facts.bounds.most)
-    if needs is None and warnings:  # the checks will see whether there are any
+    if needs is None and warnings:  # the checks will find out whether those claims give GPUs
         needs = needs_of(spec, policy, with_unread(spec, facts.claims), bounded=facts.bounds.most)
     warnings += drain_warnings(annotations_of(pod))
-    kinds = policy.settings.resource_names
-    shares = shares_of(spec, kinds)
-    warnings += unknown_gpu_notes(spec, kinds)
+    warnings += unknown_gpu_notes(spec, policy.settings.resource_names)
     if needs is None:
-        warnings += [
-            f"gpugate does not check this pod: {name} looks like a share of a GPU" for name in shares[:1]
-        ]
-        if any(uses_gpu(each, kinds, facts.claims) for each in spec.get("initContainers") or ()):
-            warnings += _lost(dict.fromkeys(policy.mandatory, "only init containers use GPUs"), policy)
+        warnings += _unchecked_pod_warnings(spec, policy, facts)
         return Mutation(_marked(pod, spec, checks=[], skipped={}), warnings=warnings)
 
     observe = policy.observes(spec.get("nodeSelector") or {})
     try:
-        chosen = _placed(annotations_of(pod), spec, policy, needs, facts, observe)
+        chosen = _choose_checks(annotations_of(pod), spec, policy, needs, facts, observe)
     except InputError as error:
         if not observe:
             raise
         warnings.append(
             f"gpugate: {error}. The pod gets the usual checks; any mode but observe would refuse it"
         )
-        chosen = _placed({}, spec, policy, needs, facts, observe)
-    skipped = {
-        check.name: why
-        for check in chosen
-        if (
-            why := _share_obstacle(shares)
-            or _obstacle(check, spec, needs, facts, observe)
-            or _scheduler_obstacle(check, pod, policy, facts)
-        )
-    }
+        chosen = _choose_checks({}, spec, policy, needs, facts, observe)
+    skipped = _skipped_checks(chosen, pod, spec, policy, needs, facts, observe)
     checks = [check for check in chosen if check.name not in skipped]
-    warnings += _lost(skipped, policy)
-    if any(check.on_node for check in checks) and (why := why_beyond_runner(spec, facts.runtime_handlers)):
-        warnings.append(f"gpugate's checks will give no verdict, because {why}. Let them run in the pod")
-    if any(check.image in facts.suspended for check in chosen):
-        warnings.append(
-            "gpugate left out checks, because their image cannot be pulled or run in this namespace"
-        )
-    if any(check.fabric for check in checks):
-        warnings += [
-            f"gpugate does not test {name}: if it is an RDMA adapter, add it to {setting}"
-            for name, setting in unknown_rdma(spec, kinds, facts.claims)
-        ]
+    warnings += _mandatory_check_warnings(skipped, policy)
+    warnings += _coverage_warnings(chosen, checks, spec, policy, facts)
+
     if role := kueue_role(pod, spec):
         pod = pod | {"metadata": pod["metadata"] | {"annotations": annotations_of(pod) | {KUEUE_ROLE: role}}}
     if checks:
         sandboxed = is_sandboxed(spec, facts.runtime_handlers)
         injector = Injector(spec, policy, needs, facts.bounds, observe=observe, sandboxed=sandboxed)
-        ours = with_pull_policies([injector.build(check) for check in checks], pod["spec"])
-        spec = _with_checks(spec, ours, injector.volumes, policy)
+        containers = with_pull_policies([injector.build(check) for check in checks], pod["spec"])
+        spec = _with_checks(spec, containers, injector.volumes, policy)
     spec = with_hold_affinity(spec, facts.now, daemon=facts.daemon or _is_daemon(pod))
     mutated = _marked(pod, spec, checks=checks, skipped=skipped)
     return Mutation(mutated, [check.name for check in checks], skipped, warnings)
 
 
-def _placed(
+def _unread_claim_warnings(spec: Json, facts: Facts) -> list[str]:
+    return [
+        f"gpugate could not read the {kind} {source}, and so cannot tell whether it gives GPUs"
+        for name, kind, source in claim_sources(spec)
+        if name not in facts.claims
+    ]
+
+
+def _unchecked_pod_warnings(spec: Json, policy: Policy, facts: Facts) -> Iterator[str]:
+    """Yields warnings for a pod that gets no checks, although it uses GPUs in some way."""
+    kinds = policy.settings.resource_names
+    if shares := shares_of(spec, kinds):
+        yield f"gpugate does not check this pod: {shares[0]} looks like a share of a GPU"
+    if any(uses_gpu(container, kinds, facts.claims) for container in spec.get("initContainers") or ()):
+        skipped = dict.fromkeys(policy.mandatory, "only init containers use GPUs")
+        yield from _mandatory_check_warnings(skipped, policy)
+
+
+def _coverage_warnings(
+    chosen: list[Check], injected: list[Check], spec: Json, policy: Policy, facts: Facts
+) -> Iterator[str]:
+    """Yields warnings about what the injected checks will not test."""
+    if any(check.on_node for check in injected) and (why := why_beyond_runner(spec, facts.runtime_handlers)):
+        yield f"gpugate's checks will give no verdict, because {why}. Let them run in the pod"
+    if any(check.image in facts.suspended for check in chosen):
+        yield "gpugate left out checks, because their image cannot be pulled or run in this namespace"
+    if any(check.fabric for check in injected):
+        for name, setting in unknown_rdma(spec, policy.settings.resource_names, facts.claims):
+            yield f"gpugate does not test {name}: if it is an RDMA adapter, add it to {setting}"
+
+
+def _choose_checks(
     annotations: Json, spec: Json, policy: Policy, needs: Needs, facts: Facts, observe: bool
 ) -> list[Check]:
-    """The pod's checks. Its own choice of place does not count where that would cost it a mandatory one."""
+    """Returns the pod's checks, each set to run either in the pod or in the node's runner.
+
+    The pod's annotation `run-in` is ignored if it would cost the pod a mandatory check.
+    """
     chosen = policy.choose(annotations.get(names.CHECKS_ANNOTATION))
     beyond_runner = why_beyond_runner(spec, facts.runtime_handlers) is not None
 
-    def at(wish: str | None) -> list[Check]:
+    def placed(run_in: str | None) -> list[Check]:
         on_node = runs_on_node(
-            policy.place(wish), spec, policy, needs, facts.bounds, beyond_runner=beyond_runner
+            policy.place(run_in), spec, policy, needs, facts.bounds, beyond_runner=beyond_runner
         )
-        return [policy.on_node.get(each.name, each) for each in chosen] if on_node else chosen
+        return [policy.on_node.get(check.name, check) for check in chosen] if on_node else chosen
 
-    wished = at(annotations.get(names.RUN_IN_ANNOTATION))
-    dodges = any(
+    as_requested = placed(annotations.get(names.RUN_IN_ANNOTATION))
+    loses_mandatory_check = any(
         (check.on_node and beyond_runner) or _obstacle(check, spec, needs, facts, observe)
-        for check in wished
+        for check in as_requested
         if check.name in policy.mandatory
     )
-    return at(None) if dodges else wished
+    return placed(None) if loses_mandatory_check else as_requested
 
 
-def _lost(skipped: Mapping[str, str], policy: Policy) -> list[str]:
+def _mandatory_check_warnings(skipped: Mapping[str, str], policy: Policy) -> list[str]:
     lost = (name for name in skipped if name in policy.mandatory)
     return [f"gpugate left out the mandatory check {name}: {skipped[name]}" for name in lost]
 
@@ -153,13 +168,20 @@ def _is_daemon(pod: Json) -> bool:
     return any(owner.get("kind") == "DaemonSet" for owner in owners)
 
 
-def _share_obstacle(shares: list[str]) -> str | None:
-    """HAMi gives whole cards to a container that names no share, as a check's container would."""
-    return (
-        f"{shares[0]} asks for a share of a GPU, and a check would make the pod ask for more"
-        if shares
-        else None
-    )
+def _skipped_checks(
+    chosen: list[Check], pod: Json, spec: Json, policy: Policy, needs: Needs, facts: Facts, observe: bool
+) -> dict[str, str]:
+    """Returns, for each chosen check that this pod cannot have, the reason."""
+    if shares := shares_of(spec, policy.settings.resource_names):
+        # HAMi gives whole GPUs to a container that names no share, as a check's container would.
+        reason = f"{shares[0]} asks for a share of a GPU, and a check would make the pod ask for more"
+        return {check.name: reason for check in chosen}
+    skipped = {}
+    for check in chosen:
+        why = _obstacle(check, spec, needs, facts, observe) or _scheduler_obstacle(check, pod, policy, facts)
+        if why:
+            skipped[check.name] = why
+    return skipped
 
 
 def _scheduler_obstacle(check: Check, pod: Json, policy: Policy, facts: Facts) -> str | None:
@@ -171,7 +193,7 @@ def _scheduler_obstacle(check: Check, pod: Json, policy: Policy, facts: Facts) -
 
 
 def _obstacle(check: Check, spec: Json, needs: Needs, facts: Facts, observe: bool) -> str | None:
-    """Why the check does not apply to this pod."""
+    """Says why the check does not apply to this pod, or returns None if it does."""
     if (spec.get("os") or {}).get("name") == "windows":
         return "the checks run only on Linux"
     if not needs.gpus and not needs.claims:
@@ -180,15 +202,8 @@ def _obstacle(check: Check, spec: Json, needs: Needs, facts: Facts, observe: boo
         return "the pod has no RDMA adapters"
     if check.loads_gpu and needs.partial:
         return "the GPU is a MIG slice or is shared, and this check would load a neighbour's GPU"
-    if needs.memory < (
-        needed := WAITING_MEMORY if check.on_node else check.memory_for(sum(needs.gpus.values()))
-    ):
-        return f"the pod's memory limit is below the {ceil(needed / 2**20)}Mi that this check needs"
-    if needs.pools_replicas and not check.on_node:
-        return "the GPU is shared, and its device plugin may refuse one container all of the pod's replicas"
-    for name, count in () if check.on_node else needs.devices(fabric=check.fabric).items():
-        if count > facts.bounds.most.get(name, count):
-            return f"a LimitRange allows no single container all {count} of the pod's {name}"
+    if why := _resource_obstacle(check, needs, facts.bounds):
+        return why
     if check.custom and observe:
         return "the mode is observe, and a custom check could stop the pod"
     if check.image in facts.suspended:
@@ -196,7 +211,23 @@ def _obstacle(check: Check, spec: Json, needs: Needs, facts: Facts, observe: boo
     return None
 
 
+def _resource_obstacle(check: Check, needs: Needs, bounds: Bounds) -> str | None:
+    """Says why the check's container cannot get the memory or the devices that it needs, if it cannot."""
+    needed = WAITING_MEMORY if check.on_node else check.memory_for(sum(needs.gpus.values()))
+    if needs.memory < needed:
+        return f"the pod's memory limit is below the {ceil(needed / 2**20)}Mi that this check needs"
+    if check.on_node:  # its container asks for no devices
+        return None
+    if needs.pools_replicas:
+        return "the GPU is shared, and its device plugin may refuse one container all of the pod's replicas"
+    for name, count in needs.devices(fabric=check.fabric).items():
+        if count > bounds.most.get(name, count):
+            return f"a LimitRange allows no single container all {count} of the pod's {name}"
+    return None
+
+
 def _with_checks(spec: Json, ours: list[Json], volumes: list[Json], policy: Policy) -> Json:
+    """Returns the spec with the checks' containers, their volumes and the secrets to pull their images."""
     own = spec.get("initContainers") or []
     place = 0 if policy.prepend else place_before_mesh(own)
     spec = spec | {"initContainers": [*own[:place], *ours, *own[place:]]}
@@ -210,21 +241,30 @@ def _with_checks(spec: Json, ours: list[Json], volumes: list[Json], policy: Poli
 
 
 def _marked(pod: Json, spec: Json, *, checks: list[Check], skipped: dict[str, str]) -> Json:
-    """Sets gpugate's labels and annotations to what is true now, whatever the pod came with."""
+    """Returns the pod with the new spec, and with gpugate's labels and annotations set to match it.
+
+    Any that the pod came with are replaced or removed, since they may be stale or forged.
+    """
+    tests_peers = any(check.name == names.NCCL_PEERS for check in checks)
     metadata = pod.get("metadata") or {}
     for section, key, value in (
         ("labels", names.INJECTED_LABEL, "true" if checks else None),
-        (
-            "labels",
-            names.PEERS_LABEL,
-            "true" if any(each.name == names.NCCL_PEERS for each in checks) else None,
-        ),
+        ("labels", names.PEERS_LABEL, "true" if tests_peers else None),
         ("annotations", names.PEERS_ANNOTATION, None),
         ("annotations", RUNNER_EXPECTED_ANNOTATION, None),
         ("annotations", SKIPPED_ANNOTATION, json.dumps(skipped) if skipped else None),
     ):
-        entries = metadata.get(section) or {}
-        if entries.get(key) != value:
-            others = {name: each for name, each in entries.items() if name != key}
-            metadata = metadata | {section: others | {key: value} if value else others}
-    return pod | {"spec": spec} | ({"metadata": metadata} if metadata else {})
+        metadata = _with_entry(metadata, section, key, value)
+    pod = pod | {"spec": spec}
+    return pod | {"metadata": metadata} if metadata else pod
+
+
+def _with_entry(metadata: Json, section: str, key: str, value: str | None) -> Json:
+    """Returns the metadata with one label or annotation set, or removed if the value is None."""
+    entries = metadata.get(section) or {}
+    if entries.get(key) == value:
+        return metadata
+    changed = {name: text for name, text in entries.items() if name != key}
+    if value:
+        changed[key] = value
+    return metadata | {section: changed}

@@ -1,4 +1,6 @@
-"""What a check must ask for, to get the app's own devices and leave the pod's totals as they were."""
+"""Works out which resources a check must ask for, to get the app's own devices and leave the pod's totals
+alone.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -7,7 +9,7 @@ from math import ceil
 
 from gpugate.api.record import Json
 from gpugate.checking.policy import Policy
-from gpugate.config.resources import matches
+from gpugate.config.resources import ResourceNames, matches
 from gpugate.kube.claims import Claim, gpu_claims, rdma_claims, uses_gpu
 from gpugate.kube.pods import Amounts, effective_requests, requests_of, sidecars, total
 from gpugate.util.quantity import parse_quantity
@@ -19,9 +21,11 @@ _UNLIMITED = Decimal("Infinity")
 
 @dataclass(frozen=True)
 class Needs:
-    gpus: dict[str, int]
+    """The devices and the other resources that the checks of one pod need."""
+
+    gpus: dict[str, int]  # this and the next are by extended resource
     rdma: dict[str, int]
-    claims: list[Json]
+    claims: list[Json]  # the entries of `resources.claims` that lead to GPUs
     rdma_claims: list[Json]
     partial: bool  # slices or replicas, whose GPU may be working for a neighbour
     unsure: bool  # its claims could not be read, and may not be for GPUs
@@ -35,61 +39,99 @@ class Needs:
         return bool(self.rdma or self.rdma_claims)
 
     def devices(self, *, fabric: bool) -> dict[str, int]:
+        """Returns the extended resources of a check. Only a `fabric` check gets the RDMA adapters."""
         return self.gpus | self.rdma if fabric else self.gpus
 
     def resources(self, *, fabric: bool) -> Json:
+        """Returns the `resources` of a check that runs in the pod."""
         devices = {name: str(count) for name, count in self.devices(fabric=fabric).items()}
         resources = {key: self.compute[key] | devices for key in ("limits", "requests")}
-        claims = self.claims + [each for each in self.rdma_claims if fabric and each not in self.claims]
+        claims = self.claims + [claim for claim in self.rdma_claims if fabric and claim not in self.claims]
         return {key: value for key, value in {**resources, "claims": claims}.items() if value}
 
 
 def needs_of(
     spec: Json, policy: Policy, claims: Mapping[str, Claim], bounded: Collection[str]
 ) -> Needs | None:
-    """None when no long-running container uses a GPU. Every container must state the `bounded` resources."""
+    """Returns what the pod's checks need, or None if no long-running container uses a GPU.
+
+    `bounded` names the resources that a LimitRange makes every container state.
+    """
     kinds = policy.settings.resource_names
-    apps, beside = spec["containers"], sidecars(spec)
-    holders = [each for each in (*apps, *beside) if uses_gpu(each, kinds, claims)]
+    apps = spec["containers"]
+    long_running = apps + sidecars(spec)
+    holders = [container for container in long_running if uses_gpu(container, kinds, claims)]
     if not holders:
         return None
     devices = _devices(spec, prepend=policy.prepend)
     gpus = {name: count for name, count in devices.items() if kinds.is_gpu(name)}
-    mirrored = gpu_claims(apps + beside if policy.prepend else apps, claims)
-    # A verbatim copy from one container keeps the QoS class, the quota and the LimitRange verdict; a sum
-    # or a fixed value does not.
-    enough = max(check.memory_for(sum(gpus.values())) for check in policy.catalogue.values())
-    donor = apps[0] if len(apps) == 1 else max(apps, key=lambda app: _size(app, holders, enough))
-    stated, copied = donor.get("resources") or {}, {*_COPIED, *bounded}
+    claim_entries = gpu_claims(long_running if policy.prepend else apps, claims)
+    used_claims = [claims[entry["name"]] for entry in claim_entries]
+    donor = _donor(apps, holders, policy, sum(gpus.values()))
     selector = spec.get("nodeSelector") or {}
-    replicas = [name for name in gpus if matches(name, kinds.shared) or _selects_replicas(selector)]
     return Needs(
         gpus=gpus,
         rdma={name: count for name, count in devices.items() if kinds.is_rdma(name)},
-        claims=mirrored,
-        rdma_claims=rdma_claims(apps + beside, claims),
-        partial=any(map(kinds.is_partial, gpus))
-        or any(claims[entry["name"]].partial for entry in mirrored)
-        or _selects_replicas(selector)
-        or _selects_slices(selector),
-        unsure=any(claims[entry["name"]].unread for entry in mirrored),
-        pools_replicas=any(
-            gpus[name] > max(requests_of(each).get(name, 0) for each in holders) for name in replicas
-        ),
-        compute={
-            key: {name: amount for name, amount in (stated.get(key) or {}).items() if name in copied}
-            for key in ("limits", "requests")
-        },
+        claims=claim_entries,
+        rdma_claims=rdma_claims(long_running, claims),
+        partial=_is_partial(gpus, used_claims, selector, kinds),
+        unsure=any(claim.unread for claim in used_claims),
+        pools_replicas=_pools_replicas(gpus, holders, selector, kinds),
+        compute=_copied_resources(donor, {*_COPIED, *bounded}),
         memory=min(_limit(donor, "memory"), _limit(spec, "memory")),
         holders=holders,
     )
 
 
-def _devices(spec: Json, *, prepend: bool) -> dict[str, int]:
-    """The kubelet hands the devices of a finished init container to the containers after it.
+def _donor(apps: list[Json], holders: list[Json], policy: Policy, gpus: int) -> Json:
+    """Returns the app container whose CPU and memory the checks copy.
 
-    A check that takes every device which is free at its turn therefore holds all that the app can get.
-    Before the pod's own init containers that is the pod's whole count; after them, less what sidecars hold.
+    An exact copy from one container keeps the pod's QoS class, its quota and the LimitRanges' verdict. A sum
+    or a fixed value does not.
+    """
+    if len(apps) == 1:
+        return apps[0]
+    enough = max(check.memory_for(gpus) for check in policy.catalogue.values())
+    return max(apps, key=lambda app: _size(app, holders, enough))
+
+
+def _copied_resources(donor: Json, copied: Collection[str]) -> dict[str, Json]:
+    stated = donor.get("resources") or {}
+    return {
+        key: {name: amount for name, amount in (stated.get(key) or {}).items() if name in copied}
+        for key in ("limits", "requests")
+    }
+
+
+def _is_partial(
+    gpus: Mapping[str, int], claims: list[Claim], selector: Mapping[str, str], kinds: ResourceNames
+) -> bool:
+    """Says whether the pod gets slices or replicas, so that other pods may be using its GPUs."""
+    return (
+        any(map(kinds.is_partial, gpus))
+        or any(claim.partial for claim in claims)
+        or _selects_replicas(selector)
+        or _selects_slices(selector)
+    )
+
+
+def _pools_replicas(
+    gpus: Mapping[str, int], holders: list[Json], selector: Mapping[str, str], kinds: ResourceNames
+) -> bool:
+    """Says whether a check would ask for more replicas of a shared GPU than any one container does."""
+    for name, count in gpus.items():
+        is_shared = matches(name, kinds.shared) or _selects_replicas(selector)
+        if is_shared and count > max(requests_of(holder).get(name, 0) for holder in holders):
+            return True
+    return False
+
+
+def _devices(spec: Json, *, prepend: bool) -> dict[str, int]:
+    """Returns how many of each extended resource a check must ask for.
+
+    The kubelet hands the devices of a finished init container to the containers after it. So a check that
+    takes every device which is free at its turn has all that the app can get. Before the pod's own init
+    containers, that is the pod's whole count. After them, it is that count less what the sidecars hold.
     """
     taken: Amounts = {} if prepend else total(map(requests_of, sidecars(spec)))
     wanted = total(map(requests_of, spec["containers"] + sidecars(spec) if prepend else spec["containers"]))
@@ -100,19 +142,22 @@ def _devices(spec: Json, *, prepend: bool) -> dict[str, int]:
 
 
 def _size(container: Json, holders: list[Json], enough: Decimal) -> tuple[Decimal | bool, ...]:
-    """Room for a check counts first: the tight limits of a helper would starve it."""
+    """Returns a key by which to choose the donor.
+
+    Room for a check counts first, as tight limits starve it.
+    """
     asked = requests_of(container)
     room = min(_limit(container, "memory"), enough), min(_limit(container, "cpu"), Decimal(1))
     return *room, asked.get("memory", Decimal()), asked.get("cpu", Decimal()), container in holders
 
 
 def _limit(owner: Json, resource: str) -> Decimal:
-    """Of a container, or of a whole pod. The kubelet reads zero as no limit."""
+    """Returns a limit of a container, or of a whole pod. Like the kubelet, it reads zero as no limit."""
     return parse_quantity(((owner.get("resources") or {}).get("limits") or {}).get(resource)) or _UNLIMITED
 
 
 def _selects_replicas(selector: Mapping[str, str]) -> bool:
-    """Replicas and slices are often advertised as whole GPUs; the labels of their nodes give them away."""
+    """Says whether a node selector asks for shared GPUs, which are often advertised as whole ones."""
     return (
         selector.get("nvidia.com/gpu.sharing-strategy", "none") != "none"
         or "cloud.google.com/gke-gpu-sharing-strategy" in selector
@@ -121,4 +166,5 @@ def _selects_replicas(selector: Mapping[str, str]) -> bool:
 
 
 def _selects_slices(selector: Mapping[str, str]) -> bool:
+    """Says whether a node selector asks for MIG slices, which are often advertised as whole GPUs."""
     return "cloud.google.com/gke-gpu-partition-size" in selector or "-MIG-" in str(selector.get(_PRODUCT))

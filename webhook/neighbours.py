@@ -1,4 +1,4 @@
-"""What other schedulers and webhooks do with a pod, and how the checks keep out of their way."""
+"""Keeps the checks from disturbing other tools: Kueue, service meshes, and schedulers that share GPUs."""
 
 import hashlib
 import json
@@ -42,6 +42,7 @@ def _asked_for(spec: Json) -> list[str]:
 
 
 def shares_of(spec: Json, kinds: ResourceNames) -> list[str]:
+    """Returns the pod's resources that ask for a share of a GPU, such as some of its memory."""
     return list(filter(kinds.is_share, _asked_for(spec)))
 
 
@@ -55,7 +56,7 @@ def unknown_gpu_notes(spec: Json, kinds: ResourceNames) -> Iterator[str]:
 
 
 def unknown_rdma(spec: Json, kinds: ResourceNames, claims: Mapping[str, Claim]) -> Iterator[tuple[str, str]]:
-    """Each resource or device class that may be an RDMA adapter, with the setting that would say so."""
+    """Yields each unlisted resource or device class that looks like RDMA, with the setting to list it in."""
     for name in _asked_for(spec):
         if looks_like_rdma(name) and not kinds.is_rdma(name) and not kinds.is_gpu(name):
             yield name, "resourceNames.rdma"
@@ -64,7 +65,10 @@ def unknown_rdma(spec: Json, kinds: ResourceNames, claims: Mapping[str, Claim]) 
 
 
 def place_before_mesh(init_containers: list[Json]) -> int:
-    """Where appended checks go. A mesh puts its init container last so that the others keep their network."""
+    """Returns the index at which to append the checks, which is before a service mesh's init container.
+
+    A mesh puts its init container last, so that the others still have a network.
+    """
     place = len(init_containers)
     while place and init_containers[place - 1]["name"] in _REDIRECTORS:
         place -= 1
@@ -72,7 +76,7 @@ def place_before_mesh(init_containers: list[Json]) -> int:
 
 
 def kueue_role(pod: Json, spec: Json) -> str | None:
-    """The role of a member of a Kueue pod group, from its `spec` without the checks.
+    """Returns the role hash for a member of a Kueue pod group, from its `spec` without the checks.
 
     Kueue would hash the init containers and the affinity too, which gpugate makes differ from pod to pod.
     A group may have only a few roles, and a replacement must match one. Kueue keeps a role that is given.
@@ -82,7 +86,7 @@ def kueue_role(pod: Json, spec: Json) -> str | None:
         return None
     own = without_hold_affinity(spec)
     shape = {key: own.get(key) for key in _ROLE_FIELDS} | {
-        key: [(requests_of(each), each.get("ports")) for each in own.get(key) or ()]
+        key: [(requests_of(container), container.get("ports")) for container in own.get(key) or ()]
         for key in ("initContainers", "containers")
     }
     return hashlib.sha256(json.dumps(shape, sort_keys=True, default=str).encode()).hexdigest()[:8]

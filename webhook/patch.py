@@ -1,4 +1,4 @@
-"""The JSON Patch from a pod to its mutation.
+"""Computes the JSON Patch from a pod to its mutation.
 
 `jsonpatch.make_patch` serialises every part of both documents to look for moves, which costs several times
 the rest of an admission. A mutation shares its unchanged parts with the pod, so those need no visit at all.
@@ -10,6 +10,7 @@ from gpugate.api.record import Json
 
 
 def operations(old: object, new: object, path: str = "") -> Iterator[Json]:
+    """Yields the operations that turn `old` into `new`. A list is either appended to or replaced whole."""
     if old is new:
         return
     if isinstance(old, dict) and isinstance(new, dict):

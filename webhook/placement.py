@@ -1,4 +1,7 @@
-"""Whether a pod's checks run in it or on its node, and what a container that only waits asks for."""
+"""Decides whether a pod's checks run in the pod or in the node's runner.
+
+If the runner does the work, the check's container only waits for the result. This module also sizes it.
+"""
 
 import re
 from collections.abc import Mapping
@@ -30,7 +33,7 @@ _SMALL_NUMA_NODE, _LARGE_NUMA_NODE, _SEVERAL_GPUS = 128 << 30, 512 << 30, 4
 
 
 def is_sandboxed(spec: Json, runtime_handlers: Mapping[str, str]) -> bool:
-    """Goes by the name of the pod's RuntimeClass, and by its handler where that is known."""
+    """Says whether the pod runs behind a kernel of its own, going by its RuntimeClass's name and handler."""
     name = spec.get("runtimeClassName") or ""
     return _SANDBOXES.search(f"{name} {runtime_handlers.get(name, '')}") is not None
 
@@ -47,6 +50,11 @@ def why_beyond_runner(spec: Json, runtime_handlers: Mapping[str, str]) -> str | 
 def runs_on_node(
     place: RunIn, spec: Json, policy: Policy, needs: Needs, bounds: Bounds, *, beyond_runner: bool
 ) -> bool:
+    """Says whether the node's runner does the pod's checks. `place` is the setting `runIn`.
+
+    With `auto`, it does unless it cannot reach the pod, all devices come from DRA, or a check needs the pod's
+    mounts.
+    """
     if any(least and is_device(name) for name, least in bounds.least.items()):
         return False  # a LimitRange refuses a container without that device
     if place != "auto":
@@ -74,6 +82,7 @@ def copies_memory(setting: Literal["auto"] | bool, spec: Json, needs: Needs) -> 
 
 
 def _is_guaranteed(spec: Json) -> bool:
+    """Says whether the pod has the QoS class Guaranteed."""
     for container in [*spec["containers"], *(spec.get("initContainers") or ())]:
         limits, requests = (container.get("resources") or {}).get("limits") or {}, requests_of(container)
         for resource in ("cpu", "memory"):
@@ -84,9 +93,13 @@ def _is_guaranteed(spec: Json) -> bool:
 
 
 def waiting_resources(needs: Needs, bounds: Bounds, *, copy_memory: bool) -> Json:
-    """The keys of an app container and never more than it has, so the pod keeps its QoS class and totals."""
+    """Returns the resources of a container that only waits for the runner.
+
+    It has the same keys as an app container and never more, so the pod keeps its QoS class and its totals.
+    """
     caps = {name: max(cap, bounds.least.get(name, cap)) for name, cap in _SMALL.items()}
-    caps["cpu"] += _MILLI if caps["cpu"] % 1 == 0 else 0
+    if caps["cpu"] % 1 == 0:  # see `_SMALL`
+        caps["cpu"] += _MILLI
     if copy_memory:
         del caps["memory"]
     resources = {
@@ -98,6 +111,7 @@ def waiting_resources(needs: Needs, bounds: Bounds, *, copy_memory: bool) -> Jso
 
 
 def _capped(name: str, amount: object, cap: Decimal | None) -> object:
+    """Returns the amount as the app wrote it, or the cap as a quantity if that is smaller."""
     if cap is None or parse_quantity(amount) <= cap:
         return amount
     if name == "cpu":

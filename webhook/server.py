@@ -1,4 +1,7 @@
-"""The service. gunicorn's workers admit pods; one more process keeps the certificate and serves probes."""
+"""Runs the webhook.
+
+gunicorn's workers admit pods, and one more process keeps the certificate and serves probes.
+"""
 
 import gc
 import logging
@@ -30,7 +33,7 @@ log = logging.getLogger(__name__)
 
 class _Logger(Logger):  # type: ignore[misc]
     def setup(self, cfg: Any) -> None:
-        """gunicorn's own lines go where all the others go."""
+        """Sends gunicorn's own log lines to gpugate's log."""
         self.error_log.propagate = True
 
 
@@ -68,6 +71,7 @@ class Server(BaseApplication):  # type: ignore[misc]
 
 @lru_cache(maxsize=1)
 def _tls_context(pem: Path, version: int) -> ssl.SSLContext:
+    """Loads the certificate. `version` is the file's time, so that a new file replaces the cached context."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.options |= getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)  # or a stalled client is not told why
@@ -93,7 +97,7 @@ def serve(
     listener = _listen(listen, port)
     _listen(listen, metrics_port).close()  # to fail here, where the error reaches the user
 
-    def keep_house() -> None:
+    def keep_certificate_and_serve_probes() -> None:
         listener.close()
         keeper.start()
         serve_probes(
@@ -115,7 +119,7 @@ def serve(
         return create_app(policies, facts, Metrics(policies.of("").catalogue))
 
     gc.freeze()  # the other processes then share these pages with the master, and collect garbage faster
-    _in_own_process(keep_house)
+    _in_own_process(keep_certificate_and_serve_probes)
     Server(
         load,
         bind=f"fd://{listener.detach()}",
@@ -126,7 +130,11 @@ def serve(
 
 
 def _in_own_process(start_threads: Callable[[], None]) -> None:
-    """The master must have no threads: a worker forked while one holds a lock of OpenSSL's would hang."""
+    """Forks a process that runs the threads, and that ends when the master and its workers have ended.
+
+    The master must have no threads, because a worker that is forked while one holds an OpenSSL lock would
+    hang.
+    """
     ended, alive = os.pipe()
     if os.fork():
         os.close(ended)

@@ -1,4 +1,4 @@
-"""The parts of a pod that the mutation reads, so that a malformed one is refused by naming the field."""
+"""Describes the parts of a pod that the mutation reads, so that an error can name the malformed field."""
 
 from typing import Annotated, Any, Required
 
@@ -123,7 +123,7 @@ _POD = TypeAdapter(_Pod)
 
 
 def check_pod(pod: Json) -> None:
-    """Raises InputError. Whatever else is wrong with a pod is for the API server to say."""
+    """Raises InputError if one of those parts has the wrong type. The API server validates the rest."""
     try:
         _POD.validate_python(pod)
     except ValidationError as error:

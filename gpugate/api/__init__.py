@@ -1,1 +1,1 @@
-"""The public names, and every format that gpugate stores or publishes. No I/O."""
+"""The public names, and every format that gpugate stores or sends between its processes. It does no I/O."""

@@ -18,12 +18,12 @@ from gpugate.api.record import Json, Record, Time
 
 _TEST_NAME = r"^([a-z-]{1,24})\.([a-z0-9-]{1,32})\.([0-9]{1,2})gpu\.(local|rdma)\.(pod|runner)$"
 TestName = Annotated[str, Field(pattern=_TEST_NAME)]
-IDLE = "idle"  # the level of the test that a GPU is free of other processes
-SPEED = "gbps"  # ends the level of a test against a floor, as in `256mib-243gbps`
+IDLE = "idle"  # the level of the test that checks that no other process uses a GPU
+SPEED = "gbps"  # ends the level of a test against a minimum bandwidth, as in `256mib-243gbps`
 
 
 class Test(NamedTuple):
-    """What must be equal for two runs to be the same test. Its text is the name that records use."""
+    """Identifies a test: two runs are the same test if these fields are equal. Records store it as text."""
 
     check: str
     level: str  # how the check was set up, such as `deep`, or the size of an all-reduce
@@ -37,6 +37,7 @@ class Test(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> "Test | None":
+        """Reads a stored name. Returns None if it is not the name of a test."""
         if not (found := re.fullmatch(_TEST_NAME, name)):
             return None
         check, level, gpus, path, place = found.groups()
@@ -44,12 +45,12 @@ class Test(NamedTuple):
 
     @property
     def subject(self) -> str:
-        """What it tests, whatever the size, the floor and the number of GPUs."""
+        """What the test examines, whatever its size, minimum bandwidth and number of GPUs."""
         aspect = "speed" if self.level.endswith(SPEED) else "result"
         return str(self._replace(level=aspect, gpus=0))
 
     def has_passed_anywhere(self, baselines: Iterable[str]) -> bool:
-        """Says whether it has a baseline in either place, with any number of GPUs."""
+        """Says whether the test has a baseline in a pod or in the runner, with any number of GPUs."""
         others = filter(None, map(Test.parse, baselines))
         return any(other._replace(gpus=self.gpus, in_pod=self.in_pod) == self for other in others)
 
@@ -63,7 +64,7 @@ class Test(NamedTuple):
 
 
 class NodeType(Record):
-    """Nodes that agree in all of this share their baselines."""
+    """The traits that make up a type of node. Nodes of one type share their baselines."""
 
     model: str
     gpus: int  # how many the node should have
@@ -90,7 +91,8 @@ class NodeType(Record):
 class PendingTest(Record):
     """A result on one node that could not be judged, or trusted, because its test had no baseline.
 
-    It is either a failure, or a pass in a user's pod, which only gpugate's own pod can turn into a baseline.
+    It is either a failure, or a pass in a user's pod. Only gpugate's test pod can turn a pass into a
+    baseline.
     """
 
     check: str
@@ -100,17 +102,17 @@ class PendingTest(Record):
     gpus: tuple[str, ...] = ()
     settings_of: str = ""  # the namespace whose own settings it ran with; empty for the chart's
     seen: Time  # when the latest such check ended, by the node's clock
-    in_own_pod: bool = False  # it failed in gpugate's own pod, so no user can have made it up
-    has_baseline: bool = False  # it has gained one since
-    answered: bool = False  # another run by gpugate's own pod would tell no more
-    refuted: bool = False  # that pod has passed the test on the same GPUs
-    runs: int = 0  # how many it has had, and the rest is about the last of them
-    free_gpus: int = 0
+    in_own_pod: bool = False  # it failed in gpugate's test pod, so no user can have made it up
+    has_baseline: bool = False  # the test has gained a baseline since
+    answered: bool = False  # another run of gpugate's test pod would add nothing
+    refuted: bool = False  # the test pod has passed the test on the same GPUs
+    runs: int = 0  # how many times the test pod has run for it
+    free_gpus: int = 0  # how many GPUs were free for the latest of those runs
     next_run: Time = 0
 
     @property
     def subject(self) -> str:
-        """A node keeps only the latest pending test of each subject."""
+        """What the test examines. A node keeps only the latest pending test of each subject."""
         test = Test.parse(self.test)
         return test.subject if test else self.check
 
@@ -120,14 +122,14 @@ class PendingTest(Record):
 
 
 def awaiting_retest(pending: Iterable[PendingTest]) -> list[PendingTest]:
-    """Returns the failures that now have a baseline, and that gpugate's own pod has yet to judge."""
+    """Returns the failures that now have a baseline, and that gpugate's test pod has yet to judge."""
     return [
         entry for entry in pending if entry.code and entry.test and entry.has_baseline and not entry.answered
     ]
 
 
 def never_passed(pending: Iterable[PendingTest]) -> list[PendingTest]:
-    """Returns those of a node's pending tests that have failed and have never passed on its type."""
+    """Returns the pending tests that have failed, and have never passed on the node's type."""
     return [entry for entry in pending if entry.code and not entry.has_baseline]
 
 
@@ -145,7 +147,7 @@ class Baselines:
 
     @classmethod
     def read(cls, configmap: Json) -> "Baselines":
-        """Passes over any key that it cannot read."""
+        """Reads the ConfigMap, and skips any key that it cannot read."""
         tests: defaultdict[str, set[str]] = defaultdict(set)
         types: dict[str, NodeType] = {}
         last_gain: dict[str, int] = {}
@@ -175,6 +177,7 @@ class Baselines:
         return self.of(node_type).union(*map(self.of, earlier))
 
     def keys_of(self, type_id: str) -> list[str]:
+        """Returns the ConfigMap's keys that belong to one type of node."""
         return [type_id, *(f"{type_id}.{test}" for test in self.tests.get(type_id, ()))]
 
 

@@ -16,27 +16,27 @@ from gpugate.api.record import Record, Time
 
 
 class BaseCause(Record):
-    """What every cause has. Unless a kind says otherwise, it concerns the whole node and is no failure."""
+    """The fields of every cause. By default a cause concerns the whole node, and is not a failure."""
 
-    condition: str = ""  # the NodeCondition that shows it, if one does
+    condition: str = ""  # the NodeCondition that reports it, if there is one
     code: str = ""
     message: str = ""
     remedy: Remedy = Remedy.NONE
     part: Part = Part()
     evidence: str = ""
-    noticed: Time = 0  # by the controller, so that the times of different nodes can be compared
-    resume_order: float = 0  # the `at` of the latest `gpugate resume --fault` for its code, at that time
-    widespread: bool = False  # many nodes had it at once, so it is not held against this one
+    noticed: Time = 0  # by the controller's clock, so that different nodes can be compared
+    resume_order: float = 0  # identifies the last `gpugate resume --fault` for its code before it was noticed
+    widespread: bool = False  # many nodes had it at once, so it does not count against this node
     was_held: bool = False  # it has come with its GPU from a node that was held for it
 
     @property
     def identity(self) -> str:
-        """The same for every sighting of this cause, and different for any other cause on the node."""
+        """A key that is the same each time that this cause is seen, and unique on the node."""
         return f"{type(self).__name__}/{self.signature}"
 
     @property
     def signature(self) -> str:
-        """The same on every node that has this problem."""
+        """A key that is the same on every node that has this problem."""
         return f"{self.condition}/{self.code}"
 
     @property
@@ -51,7 +51,7 @@ class BaseCause(Record):
 
     @property
     def is_report(self) -> bool:
-        """Whether it rests only on the word of a user's pod."""
+        """Whether it is an unconfirmed failure, which only a user's pod has reported."""
         return False
 
     @property
@@ -61,25 +61,27 @@ class BaseCause(Record):
 
     @property
     def needs_hold(self) -> bool:
+        """Whether the node must be held while it has this cause."""
         return True
 
     @property
     def uses_hold_budget(self) -> bool:
+        """Whether a hold for this cause takes a slot in the budget of held nodes."""
         return True
 
     @property
     def needs_proof(self) -> bool:
-        """Whether it is over only once gpugate's own checks have passed. If not, it may pass by itself."""
+        """Whether it ends only once gpugate's own checks have passed. If not, it can clear by itself."""
         return True
 
     @property
     def counts_against_hardware(self) -> bool:
-        """A process that was left behind on a GPU is a failure, but not the hardware's."""
+        """Whether the hardware is to blame. It is not for a process that was left behind on a GPU."""
         return self.is_failure and self.code != NOT_IDLE
 
     @property
     def severity(self) -> int:
-        """Of several failures of one GPU, the one with the highest severity follows it to another node."""
+        """Ranks the failures of one GPU. The highest follows the GPU if it is moved to another node."""
         return self.remedy.rank
 
     @property
@@ -89,16 +91,17 @@ class BaseCause(Record):
 
     @property
     def concerns_all_gpus(self) -> bool:
-        """Whether any of the node's GPUs may be affected, whichever it names."""
+        """Whether any of the node's GPUs may be affected, and not only the ones that it names."""
         return not self.named_gpus
 
     @property
     def concerns_adapters(self) -> bool:
+        """Whether the node's RDMA adapters may be affected."""
         return False
 
     @property
     def is_described(self) -> bool:
-        """False while more is about to become known of it, such as the part at fault."""
+        """Whether its details are complete. False while the part at fault is about to become known."""
         return True
 
     @property
@@ -108,7 +111,7 @@ class BaseCause(Record):
 
     @property
     def symptom(self) -> str:
-        """The same, for a sentence that has already named the part."""
+        """Like `for_tenants`, but for a sentence that has already named the part."""
         return self.for_tenants
 
     def __str__(self) -> str:
@@ -116,13 +119,13 @@ class BaseCause(Record):
 
 
 class Fault(BaseCause):
-    """A fault that a NodeCondition showed. It clears when the condition is `False` again."""
+    """A fault that a NodeCondition reported. It clears when the condition is `False` again."""
 
     kind: Literal["fault"] = "fault"
     condition: str
     since: FiniteFloat  # the condition's lastTransitionTime, by the node's clock
-    key: str = ""  # the finding's; empty when the condition is all that is known
-    latched: bool = False  # it stands until a reboot or a release, even if its tool clears the condition
+    key: str = ""  # the key of the agent's finding; empty when the condition is all that is known
+    latched: bool = False  # it is active until a reboot or a release, even if its tool clears the condition
 
     @property
     def identity(self) -> str:
@@ -138,7 +141,7 @@ class Fault(BaseCause):
 
     @property
     def concerns_all_gpus(self) -> bool:
-        """A link has two ends, and only an all-reduce among all of the GPUs uses every link."""
+        """True for a link's fault, because only an all-reduce among all of the GPUs uses every link."""
         return not self.part.uuid or self.condition == Condition.LINK or self.code in LINK_XIDS
 
     @property
@@ -147,12 +150,12 @@ class Fault(BaseCause):
 
     @property
     def is_described(self) -> bool:
-        """The agent's report, which names the part, follows its condition by a moment."""
+        """False until the agent's report has named the part. The report follows the condition by a moment."""
         return bool(self.key) or self.condition not in AGENT_CONDITIONS
 
     @property
     def for_tenants(self) -> str:
-        """Another tool's message may name other pods."""
+        """Leaves out another tool's message, which may name other tenants' pods."""
         return str(self) if self.key else f"{self.condition} ({self.code})"
 
     @property
@@ -165,26 +168,27 @@ class Fault(BaseCause):
 
 
 class FailedCheck(BaseCause):
-    """A check that failed. It clears when a later run passes that check on those GPUs, with those settings.
+    """A check that failed. It clears when a later run passes that check on the same GPUs and settings.
 
-    Anyone can forge a result, so one from a user's pod is only a report until gpugate confirms it.
+    Anyone can forge a result, so a failure in a user's pod is unconfirmed until gpugate's own test repeats
+    it.
     """
 
     kind: Literal["check"] = "check"
     condition: str = Condition.PREFLIGHT.value
     check: str
-    gpus: tuple[str, ...] = ()  # those that a pass must cover
+    gpus: tuple[str, ...] = ()  # the GPUs that a pass must cover
     rdma: bool = False  # it failed over RDMA, so a pass must include that path
     level: Level | None = None  # it failed in a burn-in, which a lighter run does not repeat
     settings_of: str = ""  # the namespace whose own settings it ran with; empty for the chart's
     confirmed: bool = False
     by_runner: bool = False  # the node's runner saw it: on the GPUs of the pod named below, or on free ones
     since: Time = 0  # when it first failed with this code
-    repaired: bool = False  # since it failed, so only another run can tell whether it still does
+    repaired: bool = False  # the node was repaired since, so only a new run can tell whether it still fails
     needs_person: bool = False  # a pass clears it only in the verification that `gpugate release` asks for
-    explained: bool = False  # the node had a proven fault as well, so a pass does not show the report false
-    cleared: Time | None = None
-    namespace: str = ""
+    explained: bool = False  # the node also had a proven fault, so a pass does not disprove this failure
+    cleared: Time | None = None  # when a later run passed
+    namespace: str = ""  # this and the next three identify the pod in which it failed
     pod: str = ""
     pod_uid: str = ""
     workload: str = ""  # the uid of the pod's owner, or else its own
@@ -212,7 +216,7 @@ class FailedCheck(BaseCause):
 
     @property
     def severity(self) -> int:
-        """The agent finds its faults again by itself, but only this record remembers a failed check."""
+        """Outranks any fault. The agent finds its faults again, but only this record remembers a check."""
         return self.remedy.rank + len(Remedy) * (2 if self.needs_person else 1)
 
     @property
@@ -237,7 +241,7 @@ class Maintenance(BaseCause):
 
     kind: Literal["maintenance"] = "maintenance"
     source: str = ""  # as in its `Window`
-    manual: bool = False  # it is a manual hold, and no window
+    manual: bool = False  # it is a manual hold, not a maintenance window
     by_operator: bool = False  # a GpuMaintenance asks for it, and not a cloud
 
     @property
@@ -250,7 +254,7 @@ class Maintenance(BaseCause):
 
     @property
     def uses_hold_budget(self) -> bool:
-        """A budget bounds gpugate's mistakes, not an operator's decision."""
+        """False for an operator's hold. A budget limits gpugate's mistakes, not an operator's decision."""
         return not self.by_operator
 
     @property
@@ -259,7 +263,7 @@ class Maintenance(BaseCause):
 
     @property
     def for_tenants(self) -> str:
-        """An operator's note is for operators."""
+        """Leaves out the operator's reason, which is only for operators."""
         return "the node is taken out of service as planned"
 
 
@@ -270,17 +274,17 @@ class NewNode(BaseCause):
 
     @property
     def needs_hold(self) -> bool:
-        """Its own taint keeps work away."""
+        """False, because the unverified taint already keeps work away."""
         return False
 
     @property
     def needs_proof(self) -> bool:
-        """Nothing is known to be wrong with it."""
+        """False, because nothing is known to be wrong with the node."""
         return False
 
 
 class LostRecord(BaseCause):
-    """Why the node was held is no longer known. It clears when all of its GPUs pass the deep checks."""
+    """The node is held, but the record of why is gone. It clears when all GPUs pass the deep checks."""
 
     kind: Literal["lostRecord"] = "lostRecord"
     code: str = "RecordLost"
@@ -300,12 +304,12 @@ class Unresponsive(BaseCause):
 
     @property
     def needs_proof(self) -> bool:
-        """It says nothing about any GPU, so it follows none to another node."""
+        """False, because it says nothing about any GPU. So it does not follow a GPU to another node."""
         return False
 
     @property
     def counts_against_hardware(self) -> bool:
-        """It may as well have been the network."""
+        """False, because the network may be to blame."""
         return False
 
 

@@ -19,9 +19,9 @@ class Level(StrEnum):
 
 
 class BuiltIn(NamedTuple):
-    """Its module and its sections under `checks` and `injection.minMemory` are named by `key`.
+    """A built-in check. `key` names its module, and its settings under `checks` and `injection.minMemory`.
 
-    The sections are optional. Without them, the values here apply.
+    Those settings are optional. Without them, the values here apply.
     """
 
     name: str
@@ -39,8 +39,8 @@ class BuiltIn(NamedTuple):
 
 # In the order in which they run.
 BUILT_IN = {
-    each.name: each
-    for each in (
+    check.name: check
+    for check in (
         BuiltIn(names.NVML, loads_gpu=False),
         BuiltIn(names.DCGM_DIAG),
         BuiltIn(names.NCCL_LOOPBACK, fabric=True),
@@ -49,5 +49,5 @@ BUILT_IN = {
     )
 }
 CHECKS = tuple(BUILT_IN)
-DEFAULT_CHECKS = tuple(name for name, each in BUILT_IN.items() if each.enabled)
+DEFAULT_CHECKS = tuple(name for name, check in BUILT_IN.items() if check.enabled)
 WITHIN_A_NODE = tuple(name for name in CHECKS if name != names.NCCL_PEERS)

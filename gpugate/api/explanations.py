@@ -48,20 +48,20 @@ class EventFacts(Record):
     node: str = ""
     rank: int | None = None
     needs_gang: bool = False
-    # Of an exit.
+    # These are set for an exit.
     exited_at: AwareDatetime | None = None
     out_of_memory: bool = False
-    # Of a fault.
+    # These are set for a fault.
     condition: str | None = None
     code: str | None = None
-    elsewhere: bool = False  # it is another node's
+    elsewhere: bool = False  # the fault is on another node
 
     def annotations(self) -> dict[str, str]:
         return {FACTS_ANNOTATION: self.model_dump_json(exclude_defaults=True)}
 
 
 def facts_of(event: Json) -> EventFacts | None:
-    """Returns None also for an annotation that cannot be read, since a namespace's user can write one."""
+    """Returns an Event's facts, or None if they are missing or unreadable. Any tenant can write them."""
     with suppress(ValidationError, KeyError):
         annotations = event["metadata"].get("annotations") or {}
         return EventFacts.model_validate_json(annotations[FACTS_ANNOTATION][:_MAX_LENGTH])
@@ -69,7 +69,7 @@ def facts_of(event: Json) -> EventFacts | None:
 
 
 def coming_disruption(notice: Notice | None) -> str | None:
-    """Names the plan that a notice asks a program to leave for, on its own node or on another member's."""
+    """Returns "maintenance" or "a drain" if a notice announces one, on the pod's node or in its gang."""
     news = (notice, *(notice.elsewhere or ())) if notice else ()
     if any(entry.maintenance for entry in news):
         return "maintenance"
@@ -77,11 +77,14 @@ def coming_disruption(notice: Notice | None) -> str | None:
 
 
 def left_after(disruption: str) -> str:
-    return f"It left after a notice of {disruption}, as a program does that saves its work on such a notice."
+    """Returns the sentence that explains an exit which followed a notice."""
+    return (
+        f"It left after a notice of {disruption}. The program may have saved its work and exited on purpose."
+    )
 
 
 def exit_review_of(pod: Json) -> ExitReview | None:
-    """Returns None also for an annotation that cannot be read, since a pod's owner can write one."""
+    """Returns a pod's exit review, or None if it is missing or unreadable. The pod's owner can write one."""
     with suppress(ValidationError, KeyError):
         annotations = pod["metadata"].get("annotations") or {}
         return ExitReview.model_validate_json(annotations[EXIT_REVIEW_ANNOTATION][:_MAX_LENGTH])

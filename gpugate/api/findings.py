@@ -1,4 +1,4 @@
-"""What a judge says about hardware."""
+"""Findings: what the agent's watches, the checks and `gpugate explain` conclude about hardware."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -15,7 +15,7 @@ class Verdict(StrEnum):
 
 
 class Remedy(StrEnum):
-    """What cures a fault, mildest first. `wait` marks a fault that may clear by itself."""
+    """The action that fixes a fault, mildest first. `wait` marks a transient fault."""
 
     NONE = "none"
     WAIT = "wait"
@@ -30,7 +30,7 @@ class Remedy(StrEnum):
 
     @property
     def noun(self) -> str:
-        """What a sentence calls it."""
+        """The remedy's name in a sentence."""
         return {Remedy.POWER_CYCLE: "power cycle", Remedy.REPLACE: "replacement"}.get(self, self.value)
 
 
@@ -54,10 +54,10 @@ class Part(Record):
 
 
 class Finding(Record):
-    """One observation.
+    """One observation about one part.
 
-    `unhealthy` is a fault; `inconclusive` means that something could not be seen or tested;
-    `healthy` is a remark, worth an Event or a log line and nothing more.
+    The verdict `unhealthy` is a fault. `inconclusive` means that something could not be read or tested.
+    `healthy` is a warning, which only produces an Event or a log line.
     """
 
     code: str  # CamelCase and from a bounded set, so it can be a condition's reason and a metric's label
@@ -70,12 +70,12 @@ class Finding(Record):
 
     @property
     def key(self) -> str:
-        """The same for every sighting of one fault on one part."""
+        """A key that is the same each time that one fault is seen on one part."""
         return f"{self.condition or ''}/{self.code}/{self.part}"
 
 
 def overall(findings: Iterable[Finding]) -> Verdict:
-    """A fault outweighs a blind spot, which outweighs a pass."""
+    """Returns the worst verdict: unhealthy outranks inconclusive, which outranks healthy."""
     verdicts = {finding.verdict for finding in findings}
     return next((v for v in (Verdict.UNHEALTHY, Verdict.INCONCLUSIVE) if v in verdicts), Verdict.HEALTHY)
 
@@ -88,7 +88,7 @@ def worst_first(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def lines_of(finding: Finding, *, with_remedy: bool) -> list[str]:
-    """Indented, and safe for a terminal."""
+    """Returns the finding as indented lines that are safe for a terminal."""
     part = "" if finding.part == Part() else f"{finding.part}: "
     remedy = f" (remedy: {finding.remedy})" if with_remedy and finding.remedy is not Remedy.NONE else ""
     first = printable(f"  {_TAGS[finding.verdict]:<8}{part}{finding.message}") + remedy

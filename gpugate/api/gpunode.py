@@ -1,4 +1,4 @@
-"""A GpuNode's `spec`, which the controller owns. Its times are those of the API server's clock."""
+"""A GpuNode's `spec`: the controller's record of one node. Its times are by the API server's clock."""
 
 from enum import StrEnum
 from typing import Literal, Self
@@ -23,20 +23,24 @@ HISTORY_LENGTH = 20
 
 
 class Transition(Record):
+    """One entry of a node's recent history."""
+
     at: Time
     state: State
-    reason: str  # a `Reason`; kept as text, so that a history outlives the reasons that a release drops
+    reason: str  # a `Reason`; kept as text, so that it can be read after a release drops that reason
     message: str
 
 
 class Settlement(StrEnum):
-    REFUTED = "refuted"  # gpugate's own pod passed
+    """How an unconfirmed failure ended."""
+
+    REFUTED = "refuted"  # gpugate's test pod passed
     OBSTRUCTED = "obstructed"  # the tenant kept the GPUs, so they could not be tested
-    UNTESTABLE = "untestable"  # gpugate could not test them for reasons of its own, which is no strike
+    UNTESTABLE = "untestable"  # gpugate could not test them for reasons of its own, so it does not count
 
 
 class SettledReport(Record):
-    """A failure in a user's pod that gpugate's own pod did not confirm."""
+    """A failure in a user's pod that gpugate's test pod did not confirm."""
 
     at: Time
     namespace: str
@@ -57,7 +61,7 @@ class IntermittentGpu(Record):
     passed: bool = False  # a deep run has met the rule for release
     whole_node: bool = False  # the other GPUs may be affected too
     free_gpus: int = 0  # how many the latest run had
-    next_run: Time = 0  # unless more are free by then
+    next_run: Time = 0  # it runs earlier if more GPUs become free
 
     def __str__(self) -> str:
         if self.logged:
@@ -66,7 +70,7 @@ class IntermittentGpu(Record):
 
 
 class Relapse(Record):
-    """One ending of a fault that passes by itself. Several of one condition show that it keeps returning."""
+    """One time that a transient fault cleared. Several for one condition show that it keeps returning."""
 
     condition: str
     at: Time
@@ -74,45 +78,51 @@ class Relapse(Record):
 
 
 class Waiver(Record):
-    """A condition that an operator released the node in spite of."""
+    """A fault that was still active when an operator released the node. It is ignored until it changes."""
 
     condition: str
     since: float  # its lastTransitionTime: the waiver ends when the condition next changes
 
 
 class Ack(Record):
-    """A person has seen the node as it is."""
+    """An operator's acknowledgement of the node's present state, which quiets its alerts."""
 
-    order: OperatorAction
-    of: tuple[str, ...]  # its state and what was against it then
+    order: OperatorAction  # who acknowledged it, and why
+    of: tuple[str, ...]  # the node's state and causes at that time
     faults: tuple[str, ...] | None = None  # the identities of its incident's main failures, if they are known
 
 
 class Offender(Record):
+    """The node is a repeat offender: it has had too many hardware incidents lately."""
+
     until: Time
     why: str
 
 
 class RmaCandidate(Record):
+    """A GPU that meets a criterion for being returned to its vendor."""
+
     gpu: str
     criterion: str
 
 
 class GpuNodeSpec(Record):
+    """The controller's record of one node: its state, its open incident and its recent past."""
+
     v: Literal[3] = 3
     state: State = State.HEALTHY
     since: Time = 0  # deadlines count from here, so it moves on by the time spent frozen
     reason: str = ""  # as in `Transition`
     message: str = ""
-    wait: Wait | None = None  # what stands between the node and its next state
+    wait: Wait | None = None  # what the node waits for before its next state
     waiting_for: str = ""  # the same, in words
     wait_ends: Time | None = None  # in an incident: when that wait is over at the latest, if it has an end
     wait_cause: str = ""  # why it is that long, as a sentence
     next_step: str = ""
     deadline: Time | None = None
     on_deadline: str = ""  # what happens then, in words
-    frozen_at: Time | None = None  # by a pause or a driver upgrade
-    faulty_since: Time | None = None  # when a fault was first seen, while a pause puts its incident off
+    frozen_at: Time | None = None  # when a pause or a driver upgrade stopped its deadlines
+    faulty_since: Time | None = None  # when a fault was first seen, while a pause delays its incident
     incident: Incident | None = None
     last_incident: Incident | None = None
     run: Run | None = None
@@ -124,7 +134,7 @@ class GpuNodeSpec(Record):
     settled_reports: tuple[SettledReport, ...] = ()
     intermittent: IntermittentGpu | None = None
     seen_pods: tuple[str, ...] = ()  # uids of pods whose failed check has been dealt with
-    seen_failures: tuple[str, ...] = ()  # ids of the runner's failures, likewise
+    seen_failures: tuple[str, ...] = ()  # ids of the runner's failures that have been dealt with
     waivers: tuple[Waiver, ...] = ()
     waived_causes: tuple[str, ...] = ()  # the identities of other causes that it was released in spite of
     lifted_hold: Time | None = None  # when the hold that was last lifted had begun
@@ -133,7 +143,7 @@ class GpuNodeSpec(Record):
     node_type: NodeType | None = None  # the runner finds the node's baselines by it
     node_type_since: Time | None = None  # when it last changed, by the node's clock
     pending_tests: tuple[PendingTest, ...] = ()
-    failed_gpus: tuple[str, ...] = ()  # the starts of the UUIDs that have had a lasting failure here
+    failed_gpus: tuple[str, ...] = ()  # the starts of the UUIDs that have had a permanent fault here
     requests: tuple[RequestProgress, ...] = ()  # oldest first
     ack: Ack | None = None
     last_test: LastTest | None = None
@@ -147,7 +157,7 @@ class GpuNodeSpec(Record):
     forgiven: Time | None = None  # by `release --accept-hardware`: earlier incidents no longer count
     rma: tuple[RmaCandidate, ...] = ()
     maintenance: tuple[Window, ...] = ()
-    withdrawn_since: Time | None = None  # the device plugin has offered too few GPUs, with no fault showing
+    withdrawn_since: Time | None = None  # the device plugin has offered too few GPUs, with no active fault
     plugin_restarts: tuple[Time, ...] = ()
     # The agent reads these as `AgentInstructions`.
     acknowledged: tuple[Acknowledgement, ...] = ()
@@ -157,6 +167,7 @@ class GpuNodeSpec(Record):
 
     @property
     def is_distrusted(self) -> bool:
+        """Whether the node is on probation or is a repeat offender."""
         return bool(self.probation_until or self.offender)
 
     @property
@@ -171,7 +182,8 @@ class GpuNodeSpec(Record):
         return self.state in (State.DRAINING, State.REPAIRING) or bool(ongoing)
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check_consistency(self) -> Self:
+        """Refuses a record whose state and incident do not fit together."""
         incident = self.incident
         if (incident is None) != (self.state is State.HEALTHY):
             raise ValueError(f"the state {self.state} does not fit the incident")

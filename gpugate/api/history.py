@@ -1,6 +1,6 @@
 """A GpuHistory: what has happened on the nodes of one name, and to the GPUs that they have had.
 
-It has no owner, so it outlives the Node. A label for each GPU finds all of the records that tell of it.
+It has no owner, so it outlives the Node. A label for each GPU finds every history in which that GPU appears.
 """
 
 import re
@@ -26,12 +26,12 @@ _PART_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{3,61}[A-Za-z0-9]")
 
 
 def is_part_name(text: str) -> bool:
-    """Whether it can stand in a label, and is not one of the serials that mean "none"."""
+    """Says whether a UUID or serial number is valid in a label. A serial of zeros means "none"."""
     return _PART_NAME.fullmatch(text) is not None and bool(text.strip("0"))
 
 
 class Span(NamedTuple):
-    """A hardware incident."""
+    """The start and the end of a hardware incident."""
 
     began: float
     ended: float  # infinite while it is open
@@ -40,7 +40,9 @@ class Span(NamedTuple):
 
 
 class Entry(Record):
-    n: int  # it rises by one with each, and is part of a notification's id
+    """One event in a node's life, such as a change of state. Each entry becomes a notification."""
+
+    n: int  # the entry's number, which is part of a notification's id
     at: Time
     state: str
     reason: str
@@ -53,7 +55,7 @@ class Entry(Record):
 
 
 class Stay(Editable):
-    """A GPU's time in the node."""
+    """The time during which a GPU was installed in the node."""
 
     uuid: str
     serial: str = ""
@@ -75,10 +77,12 @@ class Tenure(Record):
 
 
 class Nature(StrEnum):
+    """The category of an incident."""
+
     HARDWARE = "hardware"
-    WIDESPREAD = "widespread"
-    PLANNED = "planned"  # maintenance, or a person's hold
-    OTHER = "other"  # a report that was not confirmed, a new node, a process that was left behind
+    WIDESPREAD = "widespread"  # many nodes had the fault at once
+    PLANNED = "planned"  # maintenance, or a manual hold
+    OTHER = "other"  # an unconfirmed failure, a new node, a process that was left behind
 
 
 class PastFault(Record):
@@ -97,7 +101,7 @@ class PastRepair(Record):
     at: Time
     repair: Annotated[Remedy, REPAIR_KEY]
     worked: bool | None = None  # None until that is known
-    gpus: tuple[str, ...] = ()  # those whose faults it was to cure; empty if that is not known
+    gpus: tuple[str, ...] = ()  # the GPUs that it was meant to fix; empty if that is not known
 
 
 class Service(StrEnum):
@@ -105,7 +109,7 @@ class Service(StrEnum):
 
     NOT_HELD = "notHeld"  # it does, because of the mode, an opt-out or a budget
     HELD = "held"
-    MAINTENANCE = "maintenance"  # it is held, and no fault shows
+    MAINTENANCE = "maintenance"  # it is held, and has no active fault
 
 
 class Phase(Record):
@@ -125,7 +129,7 @@ class Hit(Record):
 
 
 class Episode(Record):
-    """An incident, as it is remembered."""
+    """One incident, as the node's history remembers it."""
 
     opened: Time
     closed: Time | None = None
@@ -140,7 +144,7 @@ class Episode(Record):
     drained_at: Time | None = None  # when its latest drain began
     failed_at: Time | None = None  # its first fault, if it opened earlier as maintenance or later for a pause
     reopened: Time | None = None  # set if its record was lost: when the GpuNode that continued it was created
-    node_deleted: bool | None = None  # True if that ended it, and not a return to service
+    node_deleted: bool | None = None  # True if it ended because the Node was deleted
     phases: tuple[Phase, ...] = ()  # oldest first; empty in what an older release wrote
     hits: tuple[Hit, ...] = ()
 
@@ -151,12 +155,15 @@ class Episode(Record):
 
     @property
     def start(self) -> float:
-        """When it opened, or when its fault was seen if a pause put the opening off."""
+        """When the incident opened, or when its fault was seen if a pause delayed the opening."""
         return min(self.opened, self.began)
 
     @property
     def known_phases(self) -> tuple[Phase, ...]:
-        """Its phases. Where none were stored, the start of its last hold is all that is known."""
+        """The incident's phases.
+
+        An older release stored none, so only the start of its last hold is known.
+        """
         if self.phases:
             return self.phases
         opening = Phase(at=self.opened, service=Service.NOT_HELD)
@@ -171,6 +178,7 @@ class Episode(Record):
         return sorted({f"{namespace}/{kind.lower()}/{name}" for namespace, kind, _, name in named})
 
     def span(self, node: str) -> Span:
+        """Returns the incident's times and its faulty GPUs. It names no GPU unless every fault does."""
         named = all(fault.gpus for fault in self.faults)
         gpus = {gpu for fault in self.faults for gpu in fault.gpus if named}
         return Span(self.began, self.closed or float("inf"), node, tuple(sorted(gpus)))
@@ -194,6 +202,8 @@ class Episode(Record):
 
 
 class PastRun(Record):
+    """The verdict and the speeds of one of gpugate's tests."""
+
     at: Time
     level: str
     verdict: str
@@ -201,7 +211,7 @@ class PastRun(Record):
 
 
 class GpuFault(Record):
-    """The latest that one node knows of a GPU with a lasting failure."""
+    """The latest news that one node has of a GPU with a permanent fault."""
 
     uuid: str
     at: Time
@@ -218,10 +228,12 @@ class Paged(Record):
 
 
 class History(Editable):
+    """What has happened on the nodes of one name. It outlives the Node."""
+
     v: Literal[1] = 1
     model: str = ""
-    digest: int = 0  # of what was last taken from the GpuNode
-    through: Time = 0  # the time of the last transition that was
+    digest: int = 0  # a checksum of what was last copied from the GpuNode
+    through: Time = 0  # the time of the last transition that was copied
     stays: tuple[Stay, ...] = ()
     entries: tuple[Entry, ...] = ()  # these are oldest first
     episodes: tuple[Episode, ...] = ()
@@ -231,7 +243,7 @@ class History(Editable):
     label_sums: str = ""  # in hex, the CRC-32 of each `key=value` among the labels that its Node had last
     dropped_until: Time | None = None  # incidents or tenures up to this time were dropped for lack of room
     last: int = 0  # the number of the latest entry
-    delivered: dict[str, int] = Field(default_factory=dict)  # by receiver, that of the latest that it has
+    delivered: dict[str, int] = Field(default_factory=dict)  # by receiver, the last entry that it was sent
     paged: dict[str, Paged] = Field(default_factory=dict)  # by receiver
 
     @property
@@ -244,12 +256,13 @@ class History(Editable):
 
 
 def is_newer(obj: Json) -> bool:
+    """Says whether a later release wrote this GpuHistory, which must then not be overwritten."""
     version = obj.get("spec", {}).get("v")
     return isinstance(version, int) and version > VERSION
 
 
 def open_history(obj: Json) -> tuple[History, bool]:
-    """All of it that can be read, and whether that is all of it."""
+    """Returns as much of a GpuHistory as can be read, and whether that is all of it."""
     spec = obj.get("spec", {})
     with suppress(ValidationError):
         return History.model_validate(spec), True
@@ -257,7 +270,8 @@ def open_history(obj: Json) -> tuple[History, bool]:
     for key, value in spec.items():
         if isinstance(value, list):
             value = [item for item in value if _is_valid(key, [item])]
-        kept |= {key: value} if _is_valid(key, value) else {}
+        if _is_valid(key, value):
+            kept[key] = value
     history = History.model_validate(kept)
     history.last = max([history.last, *(entry.n for entry in history.entries)])
     return history, False

@@ -19,31 +19,34 @@ def _is_repair(remedy: Remedy) -> Remedy:
 
 
 class Attempt(Record):
-    """One repair. It is recorded before anything is done."""
+    """One attempt to repair the node. It is recorded before anything is done."""
 
     repair: Annotated[Remedy, AfterValidator(_is_repair), REPAIR_KEY]
     at: Time
     method: str = ""  # how it is carried out; empty in what an earlier release wrote
     boot_id: str = ""
     gpus: tuple[str, ...] = ()  # those to reset; empty for all
-    for_gpus: tuple[str, ...] = ()  # those whose faults it is to cure; empty if a fault named none
+    for_gpus: tuple[str, ...] = ()  # the GPUs that it is meant to fix; empty if a fault named none
     seen: tuple[tuple[str, float], ...] = ()  # each finding's key and `lastSeen`, by the agent's clock
     launched: bool = False  # its Job or resource has been seen, and is never created again
-    called_off: bool = False  # before it was launched, or before anybody took it up
+    called_off: bool = False  # cancelled before it was launched, or before the platform began it
     exempt_from_cap: bool = False  # it was called off, and then released or withdrawn on purpose
     awaiting_take_up_since: Time | None = None
     taken_up_at: Time | None = None  # when that wait first ended; the step's timeout counts from then
     returned_at: Time | None = None  # when the node was back, if the platform had not finished with it
     left_disruption_budget: bool = False  # the platform has had it for long, so other repairs go on
-    worked: bool | None = None  # whether it cured those faults; None until that is known
+    worked: bool | None = None  # whether it fixed the faults; None until that is known
 
     @property
     def counts_towards_cap(self) -> bool:
-        """One that was launched counts even if it was called off, as it may have reached the machine."""
+        """Whether it counts towards the cap on repairs.
+
+        A launched attempt counts even if it was called off, because it may have reached the machine.
+        """
         return not self.called_off or (self.launched and not self.exempt_from_cap)
 
     def concerns(self, cause: Cause) -> bool:
-        """Says whether it was meant for this cause's GPUs. Faults on different GPUs stay apart."""
+        """Says whether the attempt was meant for this cause's GPUs. Faults on other GPUs are separate."""
         if not (self.for_gpus and cause.named_gpus):
             return True
         return any(same_gpu(gpu, named) for gpu in self.for_gpus for named in cause.named_gpus)
@@ -55,7 +58,7 @@ class SharedFault(Record):
     signature: str  # condition/code
     pool: str = ""  # set if the fault is widespread in that pool only
     domain: str = ""  # likewise, the UUID of an NVLink domain
-    latched: bool = False  # it lasts until `gpugate resume --fault`
+    latched: bool = False  # the circuit breaker has tripped, so it lasts until `gpugate resume --fault`
     resume_order: float = 0  # as in its cause
     lapsed: Time | None = None  # if it is not latched: when too few nodes still had the fault
 
@@ -73,26 +76,28 @@ class SharedFault(Record):
         return self.code.startswith(DOMAIN_FAULT_PREFIX)
 
     def covers(self, signature: str) -> bool:
-        """Says whether it stands for the node's failures with this signature."""
+        """Says whether this shared fault explains the node's failures with this signature."""
         return may_come_from_fabric(signature) if self.is_fabric_fault else signature == self.signature
 
 
 class Obstacle(StrEnum):
-    """What gpugate has given up on. While a node has one, no drain or repair starts afresh."""
+    """What gpugate has given up on. While a node has an obstacle, no new drain or repair starts."""
 
     DRAIN = "drain"  # a pod does not leave
     REPAIR = "repair"  # it cannot be launched, or pods keep returning
     TEST = "test"  # the checks give no answer
-    REPORTS = "reports"  # a pod's report cannot be settled
+    REPORTS = "reports"  # a failure in a user's pod can be neither confirmed nor refuted
     UPGRADE = "upgrade"  # a driver upgrade does not end
-    RELAPSES = "relapses"  # a fault that passes by itself keeps returning
+    RELAPSES = "relapses"  # a transient fault keeps returning
     RECORD = "record"  # the repairs so far are not known
 
 
 class Incident(Record):
+    """The time from a node's first cause until it is back in service, with all that was done about it."""
+
     opened: Time
     causes: tuple[Cause, ...] = Field(min_length=1)  # cleared ones included
-    faulty_since: Time | None = None  # set if a pause put its opening off: when its fault was first seen
+    faulty_since: Time | None = None  # set if a pause delayed its opening: when its fault was first seen
     held_since: Time | None = None  # None while the node is not held
     left_maintenance: Time | None = None  # when it last left that state
     boot_id: str = ""
@@ -100,12 +105,12 @@ class Incident(Record):
     shared: tuple[SharedFault, ...] = ()
     resumed: bool = False  # `gpugate resume --fault` has made a fault that many nodes had this node's own
     drain_began: Time | None = None
-    drain_gpus: tuple[str, ...] | None = None  # those that its drains are confined to; empty for the node
-    drains: int = 0  # that left no GPU pod behind, since the node was last verified
+    drain_gpus: tuple[str, ...] | None = None  # the GPUs that it drains; empty for the whole node
+    drains: int = 0  # how many drains have emptied the node since it was last verified
     attempts: tuple[Attempt, ...] = ()
     platform_marks: tuple[str, ...] = ()  # the cordon and the taints that came with a repair by the platform
-    healthy_since: Time | None = None  # None while a condition shows a fault, or has not yet cleared one
-    earlier_failures: tuple[str, ...] | None = None  # the identities of those before its latest verification
+    healthy_since: Time | None = None  # None while a condition reports a fault, or has yet to clear one
+    earlier_failures: tuple[str, ...] | None = None  # identities of failures before its last verification
     release_ordered: bool = False  # an operator has asked for it back, so it is tested with no wait
     serviced: bool = False  # its maintenance window has begun
     free_gpus: int | None = None  # how many were free when checks last gave no answer
@@ -113,9 +118,9 @@ class Incident(Record):
     passed: bool = False  # it has ended, with a pass of gpugate's own checks
     # These describe the present state, and each transition resets them.
     obstacle: Obstacle | None = None  # in NeedsHuman
-    settling: bool = False  # in Verifying: it has just been repaired, so its old fault may still show
+    settling: bool = False  # in Verifying: it has just been repaired, so its old fault may still be reported
     evicting: bool = False  # its drain for maintenance is under way, and counts against the budgets
-    overdue: bool = False  # that drain has taken too long, and has given its place in them up
+    overdue: bool = False  # that drain has taken too long, and has given up its slot in the budgets
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -126,7 +131,7 @@ class Incident(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def faults(self) -> tuple[Fault, ...]:
-        """The causes that NodeConditions showed."""
+        """The causes that NodeConditions reported."""
         return tuple(cause for cause in self.causes if isinstance(cause, Fault))
 
     @computed_field  # type: ignore[prop-decorator]
@@ -141,7 +146,7 @@ class Incident(Record):
 
     @property
     def reports(self) -> list[FailedCheck]:
-        """The failures in users' pods that no run has settled."""
+        """The unconfirmed failures from users' pods that are still open."""
         return [check for check in self.checks if check.is_report and check.cleared is None]
 
     @property
@@ -151,7 +156,7 @@ class Incident(Record):
 
     @property
     def clearable(self) -> list[FailedCheck]:
-        """Those of the confirmed failures that a pass would clear."""
+        """The confirmed failures that a pass would clear."""
         return [check for check in self.confirmed if self.release_ordered or not check.needs_person]
 
     @property
@@ -163,15 +168,17 @@ class Incident(Record):
     def hardware_failures(self) -> list[Cause]:
         """The failures that count against the hardware.
 
-        Parts come and go during maintenance. One failure has several codes, so none counts if many nodes had
-        one of them, until an operator resumes it. A fault of the NVLink fabric excuses only what it explains.
+        None counts during maintenance, when parts come and go. None counts if many nodes had one of them,
+        until an operator resumes that fault, because one failure can have several codes. A fault of the
+        NVLink fabric excuses only the failures that it explains.
         """
-        failures = [c for c in self.causes if c.counts_against_hardware and not self.puts_down_to_fabric(c)]
+        counted = (cause for cause in self.causes if cause.counts_against_hardware)
+        failures = [cause for cause in counted if not self.puts_down_to_fabric(cause)]
         is_excused = not self.resumed and any(cause.widespread for cause in failures)
         return [] if self.serviced or is_excused else failures
 
     def puts_down_to_fabric(self, cause: Cause) -> bool:
-        """Says whether a fault of the node's NVLink domain stands for this cause."""
+        """Says whether a fault of the node's NVLink domain explains this cause."""
         return any(mark.is_fabric_fault and mark.covers(cause.signature) for mark in self.shared)
 
     @property
@@ -185,17 +192,17 @@ class Incident(Record):
 
     @property
     def needs_proof(self) -> bool:
-        """Whether it is not enough that the node's conditions are healthy again."""
+        """Whether the node must pass a test, and not only have healthy conditions again."""
         return any(cause.needs_proof for cause in self.causes)
 
     @property
     def only_reported(self) -> bool:
-        """Whether the word of users' pods is all that there is against the node."""
+        """Whether all of its causes are unconfirmed failures from users' pods."""
         return all(cause.is_report for cause in self.causes)
 
     @property
     def has_own_trouble(self) -> bool:
-        """Whether there is more against the node than users' reports and maintenance."""
+        """Whether it has a cause other than unconfirmed failures and maintenance."""
         return not all(cause.is_report or cause.is_planned for cause in self.causes)
 
     @property
@@ -205,6 +212,7 @@ class Incident(Record):
 
     @property
     def effective_attempts(self) -> tuple[Attempt, ...]:
+        """The attempts that were not called off."""
         return tuple(attempt for attempt in self.attempts if not attempt.called_off)
 
 

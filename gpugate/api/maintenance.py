@@ -1,4 +1,7 @@
-"""The kind GpuMaintenance, which is an operator's hold, window or roll, and a node's record of one."""
+"""The kind GpuMaintenance, and a node's record of one.
+
+A GpuMaintenance is a manual hold, a maintenance window or rolling maintenance.
+"""
 
 from enum import StrEnum
 from typing import Annotated
@@ -9,11 +12,12 @@ from gpugate.api.record import Record, Time, to_datetime
 
 KIND = "GpuMaintenance"
 MAX_NODES = 1000
+_OBSERVED_UID = "The uid of the GpuMaintenance for which the controller wrote this status."
 NodeName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
 
 
 class MaintenanceSpec(Record):
-    """Keeps nodes out of service. Deleting the GpuMaintenance ends that."""
+    """Keeps nodes out of service. Delete the GpuMaintenance to end the maintenance."""
 
     nodes: tuple[NodeName, ...] | None = Field(
         None, min_length=1, max_length=MAX_NODES, description="The names of the nodes."
@@ -21,43 +25,51 @@ class MaintenanceSpec(Record):
     selector: dict[str, str] | None = Field(
         None,
         min_length=1,
-        description="In place of nodes: the labels that the nodes have. The nodes are chosen once, and "
-        "again only if the selector is changed.",
+        description="Selects the nodes by their labels, in place of spec.nodes. The nodes are chosen once, "
+        "and again only if the selector is changed.",
     )
     skip: tuple[NodeName, ...] | None = Field(
-        None, max_length=MAX_NODES, description="Nodes to leave out, such as one that has stopped a roll."
+        None,
+        max_length=MAX_NODES,
+        description="Nodes to leave out, such as one that has stopped rolling maintenance.",
     )
-    reason: str = Field(max_length=200, pattern=r"\S", description="Why, for whoever finds a node held.")
-    requested_by: str = Field("", max_length=100, description="Who asks for it, for the nodes' history.")
+    reason: str = Field(
+        max_length=200,
+        pattern=r"\S",
+        description="Why the nodes are held. gpugate status and gpugate why show it.",
+    )
+    requested_by: str = Field(
+        "", max_length=100, description="Who asks for the maintenance. It is recorded in each node's history."
+    )
     start: AwareDatetime | None = Field(
         None,
-        description="When the window begins. The nodes take no new work from maintenance.holdAhead before "
-        "then. Without a start, this is a manual hold, which is in effect at once.",
+        description="When the maintenance window begins. The nodes stop taking new work earlier, by the Helm "
+        "value maintenance.holdAhead. Without a start, this is a manual hold, which takes effect at once.",
     )
     end: AwareDatetime | None = Field(
         None,
-        description="When it ends. Without an end, a window lasts until the node reboots or is released, "
-        "and a manual hold until the node is released.",
+        description="When the maintenance ends. Without an end, a maintenance window lasts until the node "
+        "reboots or is released, and a manual hold lasts until the node is released.",
     )
     drain: bool = Field(False, description="Also evict the nodes' GPU pods, even in the mode block.")
     max_unavailable: int | None = Field(
         None,
         ge=1,
         le=MAX_NODES,
-        description="Makes it a roll, which holds this many nodes at a time, idle ones first. A node is done "
-        "when it has rebooted or been released, and has passed verification. No node begins before start, "
-        "after end, or while another has failed.",
+        description="Turns on rolling maintenance, which holds this many nodes at a time, idle ones first. "
+        "A node is done when it has rebooted or been released, and has passed verification. No node begins "
+        "its turn before spec.start, after spec.end, or while another node has failed verification.",
     )
 
 
 class MaintenancePhase(StrEnum):
-    WAITING = "Waiting"  # for its turn in a roll
+    WAITING = "Waiting"  # for its turn in rolling maintenance
     PLANNED = "Planned"  # the node is not yet held for it
     HELD = "Held"
     DRAINING = "Draining"
-    DRAINED = "Drained"  # it has its turn in a roll and no GPU pods, so the work on it can begin
+    DRAINED = "Drained"  # it has its turn and no GPU pods, so the work on it can begin
     VERIFYING = "Verifying"  # the work of its turn is over, but it is not back in service yet
-    FAILED = "Failed"  # it has not passed verification, which stops the roll
+    FAILED = "Failed"  # it has not passed verification, which stops rolling maintenance
     DONE = "Done"
     IGNORED = "Ignored"  # gpugate does not know the node, or may not act on it
 
@@ -65,27 +77,31 @@ class MaintenancePhase(StrEnum):
 class NodeProgress(Record):
     """How far the maintenance of one node has come."""
 
-    phase: MaintenancePhase = Field(description="Once this is Done, the node is no longer held for it.")
-    message: str = Field("", description="The same in words.")
-    observed_uid: str = Field("", description="The uid of the GpuMaintenance that this is about.")
+    phase: MaintenancePhase = Field(
+        description="The node's phase. Once it is Done, this maintenance no longer holds the node."
+    )
+    message: str = Field("", description="Explains the phase.")
+    observed_uid: str = Field("", description=_OBSERVED_UID)
     observed_start: AwareDatetime | None = Field(
-        None, description="The start that this is about. Changing spec.start plans the maintenance again."
+        None,
+        description="The spec.start that the phase refers to. A new start plans the maintenance again.",
     )
     observed_end: AwareDatetime | None = Field(
-        None, description="The end that has passed, if one has. Changing spec.end then plans it again too."
+        None,
+        description="The spec.end, once it has passed. A new end then plans the maintenance again.",
     )
 
 
 class Selection(Record):
     """The nodes that the selector has chosen."""
 
-    observed_uid: str = Field(description="The uid of the GpuMaintenance that this is about.")
-    selector: dict[str, str] = Field(description="The selector that chose them.")
-    nodes: tuple[str, ...] = Field(description="Their names.")
+    observed_uid: str = Field(description=_OBSERVED_UID)
+    selector: dict[str, str] = Field(description="The selector that chose the nodes.")
+    nodes: tuple[str, ...] = Field(description="The names of the chosen nodes.")
 
 
 class Turn(Record):
-    """One node's time out of service in a roll."""
+    """One node's time out of service in rolling maintenance."""
 
     began: AwareDatetime = Field(description="When the node was given its turn.")
     ended: AwareDatetime | None = Field(None, description="When the node was back in service.")
@@ -100,26 +116,33 @@ class RollPhase(StrEnum):
 
 
 class Roll(Record):
-    """How far a roll has come."""
+    """The progress of rolling maintenance."""
 
-    observed_uid: str = Field(description="The uid of the GpuMaintenance that this is about.")
-    phase: RollPhase = Field(description="Stopped needs an operator, and status.message says what for.")
+    observed_uid: str = Field(description=_OBSERVED_UID)
+    phase: RollPhase = Field(
+        description="The phase of the rolling maintenance. If it is Stopped, status.message says what to do."
+    )
     done: str = Field(description="How many of the nodes are done, as in 2/6.")
-    stopped_by: tuple[str, ...] = Field((), description="The nodes that keep a stopped roll from going on.")
+    stopped_by: tuple[str, ...] = Field(
+        (), description="The nodes that have stopped the rolling maintenance."
+    )
     turns: dict[str, Turn] = Field(
-        default_factory=dict, description="By node. Each turn that has not ended counts for maxUnavailable."
+        default_factory=dict,
+        description="The turn of each node. A turn that has not ended counts towards maxUnavailable.",
     )
 
 
 class MaintenanceStatus(Record):
-    message: str = Field("", description="How a roll stands, or what is wrong with the selector.")
+    message: str = Field(
+        "", description="The state of rolling maintenance, or what is wrong with the selector."
+    )
     nodes: dict[str, NodeProgress] = Field(default_factory=dict, description="The progress of each node.")
     selection: Selection | None = None
     roll: Roll | None = None
 
 
 class TurnOutcome(StrEnum):
-    FAILED = "failed"  # this one gives way to another once the node is back in service
+    FAILED = "failed"  # it is replaced by one of the others once the node is back in service
     PASSED = "passed"
     UNTESTED = "untested"  # an operator has returned it to service by force
 
@@ -134,10 +157,10 @@ class Window(Record):
     until: Time | None = None
     drain: bool = False  # whatever the mode
     problem: str = ""  # why nothing is done about it
-    boot_id: str = ""  # the node's, for as long as it is in effect
+    boot_id: str = ""  # the node's boot id, while the maintenance is in effect
     near: bool = False  # it is in effect, so the node takes no new work
     over: bool = False  # it has ended for this node, although its object or its mark is still there
-    turn: Time | None = None  # in a roll: when the node's turn began. It has no `at` and no `until` then
+    turn: Time | None = None  # in rolling maintenance, which has no `at` or `until`: when its turn began
     outcome: TurnOutcome | None = None  # of the verification that follows the turn
 
     @property

@@ -13,11 +13,13 @@ from gpugate.api.record import Json, to_datetime
 from gpugate.api.result import RDMA_PREFIX
 from gpugate.util.text import printable
 
+# The errors that a record of the wrong shape can raise.
 MISSHAPEN = (ValueError, TypeError, AttributeError, LookupError, OverflowError)
 
 # Version 2 stored a manual hold and a window as faults with these conditions.
-_PLANNED = _HOLD, _ = "HeldByHand", "Maintenance"
-# It told these parts of the state by the reason of the last transition.
+_HOLD = "HeldByHand"
+_PLANNED = (_HOLD, "Maintenance")
+# Version 2 had no fields for the next three. They follow from the reason of its last transition.
 _OBSTACLES = {
     "DrainOverdue": Obstacle.DRAIN,
     "KeepsOverheating": Obstacle.RELAPSES,
@@ -30,12 +32,12 @@ _OBSTACLES = {
 }
 _SETTLING = ("Rebooted", "ResetDone", "ReleaseOrdered")
 _PASSED = ("Verified", "Refuted")
-_ORDER_KINDS = ("hold", "maintenance", "release", "verify", "ack")
+_REQUEST_KINDS = ("hold", "maintenance", "release", "verify", "ack")
 
 
 def from_v1(spec: Json) -> Json:
-    """A run that was under way is forgotten, and the controller starts another."""
-    moved = spec | {"v": 2, "settledReports": [_settled(strike) for strike in spec.get("strikes", ())]}
+    """Converts version 1 to 2. A test that was under way is forgotten, and the controller starts another."""
+    moved = spec | {"v": 2, "settledReports": [_settled(failure) for failure in spec.get("strikes", ())]}
     for key in ("incident", "lastIncident"):
         if spec.get(key) is not None:
             moved[key] = _incident_from_v1(spec[key])
@@ -44,8 +46,8 @@ def from_v1(spec: Json) -> Json:
     return moved
 
 
-def _settled(strike: Json) -> Json:
-    return strike | {"settlement": Settlement.REFUTED if strike["answered"] else Settlement.UNTESTABLE}
+def _settled(failure: Json) -> Json:
+    return failure | {"settlement": Settlement.REFUTED if failure["answered"] else Settlement.UNTESTABLE}
 
 
 def _incident_from_v1(incident: Json) -> Json:
@@ -72,7 +74,7 @@ def _incident_from_v1(incident: Json) -> Json:
 
 
 def from_v2(spec: Json) -> Json:
-    """An operator's holds and windows leave the record here. `legacy_requests` finds them."""
+    """Converts version 2 to 3. It drops an operator's holds and windows, which `legacy_requests` reads."""
     reason = spec.get("reason", "")
     moved = spec | {
         "v": 3,
@@ -96,18 +98,18 @@ def from_v2(spec: Json) -> Json:
 
 def _incident_from_v2(incident: Json, spec: Json) -> Json:
     has_own_window = any(window.get("byHand") for window in spec.get("maintenance", ()))
-    causes = [
-        cause
-        | {
-            "kind": "maintenance",
-            "condition": "",
-            "manual": cause["code"] == _HOLD,
-            "byOperator": has_own_window or cause["code"] == _HOLD,
-        }
-        if cause.get("condition") in _PLANNED
-        else cause
-        for cause in incident["causes"]
-    ]
+    causes = []
+    for cause in incident["causes"]:
+        if cause.get("condition") in _PLANNED:
+            manual = cause["code"] == _HOLD
+            by_operator = has_own_window or manual
+            cause = cause | {
+                "kind": "maintenance",
+                "condition": "",
+                "manual": manual,
+                "byOperator": by_operator,
+            }
+        causes.append(cause)
     return incident | {"causes": causes, "healthySince": incident.get("soundSince")}
 
 
@@ -123,7 +125,7 @@ def legacy_requests(gpunode: Json) -> LegacyRequests | None:
     """Returns the holds and windows that must become GpuMaintenances before this record is written again."""
     metadata, spec = gpunode["metadata"], gpunode.get("spec", {})
     annotations = metadata.get("annotations") or {}
-    texts = {kind: annotations[key] for kind in _ORDER_KINDS if (key := f"{GROUP}/{kind}") in annotations}
+    texts = {kind: annotations[key] for kind in _REQUEST_KINDS if (key := f"{GROUP}/{kind}") in annotations}
     wanted: list[Json] = []
     dropped: list[str] = []
     taken: Json = {}
@@ -134,12 +136,12 @@ def legacy_requests(gpunode: Json) -> LegacyRequests | None:
         if "request" in spec and "verdict" not in spec["request"]:
             dropped.append("verify")
     for kind, text in texts.items():
-        order = OperatorAction.decode(text)
+        action = OperatorAction.decode(text)
         # An annotation that was written by hand has no time, and version 2 noted it as taken at 0.
-        if order is None or max(order.at, 0) == taken.get(kind):
+        if action is None or max(action.at, 0) == taken.get(kind):
             continue
         if kind in ("hold", "maintenance"):
-            wanted.append(_unseen_hold(order, text))
+            wanted.append(_unseen_hold(action, text))
         else:
             dropped.append(kind)
     if not (texts or wanted or dropped):
@@ -155,6 +157,7 @@ def legacy_requests(gpunode: Json) -> LegacyRequests | None:
 
 
 def _stored_holds(spec: Json) -> list[Json]:
+    """Returns the fields of the manual hold and the open maintenance windows in a `spec` of version 2."""
     holds = [dict(spec["hold"])] if spec.get("hold") else []
     for window in spec.get("maintenance", ()):
         if window.get("byHand") and window.get("at") and not window.get("over"):
@@ -163,15 +166,16 @@ def _stored_holds(spec: Json) -> list[Json]:
     return holds
 
 
-def _unseen_hold(order: OperatorAction, text: str) -> Json:
-    fields = order.to_json()
+def _unseen_hold(action: OperatorAction, text: str) -> Json:
+    """Returns the fields of a hold that is still only an annotation, which no controller has read."""
+    fields = action.to_json()
     with suppress(*MISSHAPEN):
         fields = json.loads(text) | fields
     return fields
 
 
 def _maintenance(node: str, fields: Json) -> MaintenanceSpec:
-    """A window whose time cannot be read becomes a manual hold, which is the safe side."""
+    """Builds a GpuMaintenance's spec. To be safe, a window with an unreadable time becomes a manual hold."""
     start = None
     with suppress(*MISSHAPEN):
         start = to_datetime(fields["window"])

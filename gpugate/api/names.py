@@ -92,7 +92,7 @@ CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
 class Condition(StrEnum):
-    """NodeCondition types: `True` is a fault, `False` checked and healthy, `Unknown` cannot see."""
+    """The NodeCondition types. `True` is a fault, `False` is healthy, and `Unknown` could not be read."""
 
     DEVICE = "GpuDeviceFault"
     MEMORY = "GpuMemoryFault"
@@ -105,12 +105,12 @@ class Condition(StrEnum):
     PREFLIGHT = "GpuPreflightFault"
 
 
-# The controller writes the remaining one.
+# The agent writes these. The controller writes `GpuPreflightFault`.
 AGENT_CONDITIONS = tuple(condition for condition in Condition if condition is not Condition.PREFLIGHT)
 
 
 class Mode(StrEnum):
-    """How far gpugate may go; each includes the one before."""
+    """How far gpugate may go. Each mode includes what the one before it does."""
 
     OBSERVE = "observe"
     BLOCK = "block"
@@ -118,6 +118,7 @@ class Mode(StrEnum):
     REPAIR = "repair"
 
     def allows(self, other: "Mode") -> bool:
+        """Says whether this mode includes the other."""
         order = list(Mode)
         return order.index(self) >= order.index(other)
 

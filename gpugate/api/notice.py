@@ -13,9 +13,9 @@ from gpugate.api.record import Json, Record
 FAULT_EVENT, APPLICATION_EVENT, DRAIN_EVENT = "HardwareFault", "ApplicationError", "DrainPlanned"
 MAINTENANCE_EVENT = "MaintenancePlanned"
 PLANNED_EVICTION_EVENT = "EvictedAsPlanned"
-# These slow a program down, and seldom end it.
+# The faults that slow a program down, and seldom end it.
 SLOWING = (names.Condition.THERMAL, names.Condition.POWER)
-_LONGEST = 8000
+_MAX_LENGTH = 8000
 _FAULT_KEYS, _TIME_KEYS = ("fault", "cause", "since"), ("evictAfter", "maintenance")
 
 
@@ -35,7 +35,7 @@ class _Disruption(Record):
 
 
 class Elsewhere(_Disruption):
-    """A disruption on other devices than the pod's, which touches the pod's work all the same."""
+    """A disruption that affects the pod's work, although it is not on the pod's own devices."""
 
     via: str  # what connects the pod to it, such as "gang"
     node: str
@@ -43,18 +43,18 @@ class Elsewhere(_Disruption):
 
 
 class Notice(_Disruption):
-    """Users' programs read it, so keys may only be added. A pod's owner can write one too.
+    """The annotation's content. Users' programs read it, so keys may only be added. Tenants can forge it.
 
-    The fields `fault`, `cause`, `since`, `evict_after` and `maintenance` are only ever about the pod's own
-    devices and node. `fault` is set while it touches them, or for good once the pod has ended. `cause` and
+    The fields `fault`, `cause`, `since`, `evict_after` and `maintenance` are only about the pod's own devices
+    and node. `fault` is set while the fault affects them, and stays set once the pod has ended. `cause` and
     `since` stay when the fault has cleared.
 
-    The annotation differs while `elsewhere` has entries, because a program should have to look in only one
-    place. Its top-level keys then hold the most pressing news from anywhere, and `own` holds these fields.
+    The annotation has another layout while `elsewhere` has entries, so that a program needs to look in only
+    one place. Its top-level keys then hold the most urgent news from anywhere, and `own` holds these fields.
     """
 
     v: Literal[1] = 1
-    xids: Annotated[tuple[int, ...], Field(min_length=1)] | None = None  # that its program has caused
+    xids: Annotated[tuple[int, ...], Field(min_length=1)] | None = None  # caused by its program
     elsewhere: Annotated[tuple[Elsewhere, ...], Field(min_length=1)] | None = None
 
     @model_validator(mode="before")
@@ -96,17 +96,20 @@ class Notice(_Disruption):
 
 
 def notice_of(pod: Json) -> Notice | None:
+    """Returns a pod's notice, or None if it has none or the notice cannot be read."""
     with suppress(ValidationError, KeyError):
         return Notice.model_validate_json(
-            (pod["metadata"].get("annotations") or {})[names.NOTICE_ANNOTATION][:_LONGEST]
+            (pod["metadata"].get("annotations") or {})[names.NOTICE_ANNOTATION][:_MAX_LENGTH]
         )
     return None
 
 
 def fault_condition(pod: Json) -> Json | None:
+    """Returns the pod's condition `gpugate.io/HardwareFault`, if it has one."""
     conditions = pod.get("status", {}).get("conditions", ())
-    return next((each for each in conditions if each["type"] == names.HARDWARE_FAULT), None)
+    return next((condition for condition in conditions if condition["type"] == names.HARDWARE_FAULT), None)
 
 
 def seconds_of(time: datetime | None) -> float:
+    """Returns a time in epoch seconds, or 0 for None."""
     return time.timestamp() if time else 0

@@ -7,7 +7,7 @@ from pydantic import Field
 from gpugate.api.names import Condition
 from gpugate.api.record import Record
 
-# It begins the code of a domain's own fault, and the domain's UUID follows.
+# The code of a domain's own fault is this prefix, followed by the domain's UUID.
 DOMAIN_FAULT_PREFIX = "NvLinkDomain-"
 LINK_XIDS = frozenset(f"Xid{number}" for number in (74, *range(144, 151), 155))
 _OTHER_LINK_CODES = re.compile(r"(?i:nvlink)|^Fabric|^FatalSxid$")
@@ -41,7 +41,7 @@ class UnstableLink(Record):
 
     gpu: str
     link: int
-    at: float  # it moves on while the recoveries go on, but seldom
+    at: float  # it is updated now and then while the errors go on
 
     def __str__(self) -> str:
         return f"NVLink {self.link} of {self.gpu} keeps recovering from errors, unlike its peers"

@@ -11,8 +11,10 @@ _NO = ("false", "no", "off", "0")
 
 
 class OperatorAction(Record):
+    """An operator's action: when it was taken, by whom, and why."""
+
     v: Literal[1] = 1
-    at: float = 0  # by the operator's clock, so it only tells orders apart
+    at: float = 0  # by the operator's clock, so it only tells one action from another
     by: str = "unknown"
     reason: str = ""
 

@@ -1,4 +1,4 @@
-"""The base of everything that one gpugate process stores for another."""
+"""The base classes of every record that one gpugate process stores for another."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self
@@ -42,7 +42,7 @@ class Record(BaseModel):
 
 
 class Editable(BaseModel):
-    """A record that is changed by assignment. Only the process that has read it may hold it."""
+    """A record whose fields can be assigned. Only the code that has read it may keep a reference to it."""
 
     model_config = _WIRE
 

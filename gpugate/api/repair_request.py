@@ -1,7 +1,7 @@
-"""The annotation in which gpugate notes that it has asked a platform for a repair by a mark on the Node.
+"""The annotation that records a repair which gpugate has requested from a platform, by a mark on the Node.
 
-It is written in the same patch as the mark. So gpugate knows that it has asked, even if the platform takes
-the mark away while no controller runs.
+It is written in the same patch as the mark. So gpugate knows that it has asked, even if the platform removes
+the mark while no controller runs.
 """
 
 from gpugate.api.names import GROUP
@@ -12,7 +12,7 @@ ANNOTATION = f"{GROUP}/repair-request"
 
 class RepairRequest(Record):
     step: str  # the name of the attempt
-    kind: str
+    kind: str  # this and the next two describe the mark
     key: str
     value: str
     adopted: bool = False  # someone else had set the mark already, so it is not gpugate's to remove

@@ -31,15 +31,17 @@ class ReportedPort(Record):
 
 
 class ReportedFinding(Finding):
+    """A finding that is active on the node, with its times."""
+
     since: float
     last_seen: float  # moves when the fault recurs, not at every poll
     watch: str = ""
     latched: bool = False  # it stays until a reset, a reboot or an acknowledgement, seen or not
-    episodic: bool = False  # it stands for a while after each episode, so it may well be over
+    episodic: bool = False  # it stays active for a while after each occurrence, so it may be over already
 
     @property
     def is_burst(self) -> bool:
-        """Says whether it is a fault that passes by itself, and that stands long after it has ended."""
+        """Whether it is a transient fault that is still reported long after it has ended."""
         return self.remedy is Remedy.WAIT and (self.episodic or self.latched)
 
     def was_brief(self, evict_after: float) -> bool:
@@ -48,11 +50,13 @@ class ReportedFinding(Finding):
 
 
 class ReportedWatch(Record):
+    """The state of one of the agent's watches."""
+
     name: str
-    armed: bool
-    reason: str = ""
+    armed: bool  # the watch is working
+    reason: str = ""  # why it is not
     applicable: bool = True  # False if this node has nothing for it to watch, which needs no attention
-    starting: bool = False  # it works, and is armed by itself within minutes
+    starting: bool = False  # it needs nothing but a few more minutes to begin working
     in_doubt: bool = False  # it works, and has seen something that it cannot judge
 
     @property
@@ -61,7 +65,7 @@ class ReportedWatch(Record):
 
 
 class Shape(Record):
-    """The best that a node's hardware has been seen to be. Nodes of one type are alike in this."""
+    """The most hardware that a node has been seen to have. Nodes of one type should have the same shape."""
 
     gpus: int = 0
     nvlinks: int = 0  # this and the next are of its worst GPU; 0 while that is not known
@@ -88,7 +92,7 @@ class PodXid(Record):
 
 
 class Report(Record):
-    """A GpuNode's `status`, owned by the agent."""
+    """The agent's report on its node's hardware and faults."""
 
     heartbeat: float = 0
     release: str = ""  # the agent's version of gpugate
@@ -114,7 +118,8 @@ class Report(Record):
 
     @property
     def has_had_engine(self) -> bool:
-        return any(each.name == "dcgm" and each.applicable for each in self.watches)
+        """Whether the agent has found a DCGM hostengine on this node."""
+        return any(watch.name == "dcgm" and watch.applicable for watch in self.watches)
 
     @field_validator("domain", "unstable_link", mode="wrap")
     @classmethod
@@ -127,24 +132,25 @@ class Report(Record):
         "gpus", "ports", "findings", "watches", "earlier_faults", "users", "pod_xids", "echoes", mode="wrap"
     )
     @classmethod
-    def _one_by_one(cls, items: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        """An item that a later release wrote, or that is damaged, must not take the others with it."""
+    def _keep_readable_items(cls, items: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """Validates a list item by item, so that a damaged or newer item does not cost the others."""
         try:
             return validate(items)
         except ValidationError:
-            return tuple(
-                kept
-                for item in (items if isinstance(items, list) else ())
-                for kept in _readable(item, validate)
-            )
+            if not isinstance(items, list):
+                return ()
+            return tuple(kept for item in items for kept in _readable(item, validate))
 
 
 def _readable(item: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-    """The item without the values that are not known, or nothing. An unknown verdict is taken for a fault."""
+    """Returns a tuple of the item without its unreadable fields, or an empty tuple.
+
+    An unknown verdict is taken for a fault.
+    """
     try:
         return validate([item])
     except ValidationError as error:
-        unknown = {each["loc"][1] for each in error.errors() if len(each["loc"]) > 1}
+        unknown = {problem["loc"][1] for problem in error.errors() if len(problem["loc"]) > 1}
     with suppress(ValidationError, AttributeError):
         return validate(
             [{"verdict": Verdict.UNHEALTHY} | {k: v for k, v in item.items() if k not in unknown}]
@@ -157,8 +163,8 @@ class Acknowledgement(Record):
 
     key: str
     through: float  # the finding's own `last_seen`, so that no two clocks are compared
-    accepted: bool = False  # the hardware as it is now becomes the baseline
-    mended: bool = False  # a person says so: a fault that is no longer seen ends at once
+    accepted: bool = False  # the hardware as it is now becomes what the agent expects
+    mended: bool = False  # an operator says that it is fixed, so it ends at once if it is no longer seen
     waived: bool = False  # the node was released in spite of it, and seeing it again is no recurrence
 
 

@@ -29,15 +29,19 @@ class SeenFault(Record):
         description="The fault's name. A request that leaves one out is refused, with the missing name.",
     )
     last_seen: float | None = Field(
-        None, description="When it had last occurred, in epoch seconds. A later occurrence is not covered."
+        None,
+        description="When the fault had last occurred, in epoch seconds. A later occurrence is not covered.",
     )
 
 
 class PeerGroup(Record):
     """Nodes that test the network between each other."""
 
-    name: str = Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,62}$", description="The same in each node's request.")
-    size: int = Field(ge=2, le=10_000, description="How many nodes have such a request.")
+    name: str = Field(
+        pattern=r"^[a-z0-9][a-z0-9.-]{0,62}$",
+        description="The group's name, which is the same in each node's request.",
+    )
+    size: int = Field(ge=2, le=10_000, description="How many nodes are in the group.")
 
 
 class RequestSpec(Record):
@@ -45,11 +49,15 @@ class RequestSpec(Record):
 
     node: NodeName = Field(description="The name of the node.")
     action: RequestAction = Field(
-        description="release has the node verified and returned to service, verify only tests it, and "
-        "acknowledge quiets its alerts."
+        description="What to do. The action release tests the node and returns it to service, verify only "
+        "tests the node, and acknowledge quiets its alerts."
     )
-    reason: str = Field("", max_length=200, description="Why, for the node's history.")
-    requested_by: str = Field("", max_length=100, description="Who asks for it, for the node's history.")
+    reason: str = Field(
+        "", max_length=200, description="Why the operator asks. It is recorded in the node's history."
+    )
+    requested_by: str = Field(
+        "", max_length=100, description="Who asks. It is recorded in the node's history."
+    )
     incident: str = Field(
         "",
         max_length=32,
@@ -57,7 +65,9 @@ class RequestSpec(Record):
         "request does nothing to any other incident.",
     )
     faults: tuple[SeenFault, ...] = Field(
-        (), max_length=512, description="The faults that the operator saw. It does nothing to later ones."
+        (),
+        max_length=512,
+        description="The faults that the operator saw. The request does not cover later faults.",
     )
     maintenance: tuple[Annotated[str, Field(max_length=320)], ...] = Field(
         (),
@@ -68,7 +78,7 @@ class RequestSpec(Record):
     force: bool = Field(False, description="For a release: return the node to service untested.")
     accept_hardware: bool = Field(
         False,
-        description="For a release: take its present parts as its normal, and end its probation.",
+        description="For a release: accept the node's present hardware as normal, and end its probation.",
     )
     level: Level = Field(Level.DEEP, description="For a verification: how deep the test is.")
     peers: PeerGroup | None = Field(
@@ -86,12 +96,16 @@ class RequestPhase(StrEnum):
 class RequestStatus(Record):
     """The controller's answer."""
 
-    phase: RequestPhase = Field(RequestPhase.PENDING, description="Done and Refused are final.")
-    message: str = Field("", description="What was done, or why nothing was.")
+    phase: RequestPhase = Field(
+        RequestPhase.PENDING, description="The request's phase. Done and Refused are final."
+    )
+    message: str = Field("", description="What was done, or why the request was refused.")
     finished_at: AwareDatetime | None = Field(None, description="When the phase became final.")
-    ended: tuple[str, ...] = Field((), description="For a release: the holds and windows that it ended.")
+    ended: tuple[str, ...] = Field(
+        (), description="For a release: the holds and maintenance windows that ended."
+    )
     verdict: Verdict | None = Field(None, description="For a verification: its verdict.")
-    test: LastTest | None = Field(None, description="For a verification: the run that it asked for.")
+    test: LastTest | None = Field(None, description="For a verification: the test and its results.")
 
     @property
     def is_final(self) -> bool:

@@ -21,7 +21,7 @@ Counts = Annotated[tuple[Annotated[int, Field(ge=1, le=72)], ...], Field(max_len
 
 
 class CheckResult(Record):
-    """Anyone who can create a pod can write one of these: a reader must treat it as a claim."""
+    """One check's result. Anyone who can create a pod can write one, so a reader must not trust it."""
 
     v: Literal[1] = 1
     check: str = Field(max_length=63)
@@ -33,11 +33,11 @@ class CheckResult(Record):
     failed: Uuids = ()  # those at fault; empty when the check cannot tell which of `gpus` it is
     seconds: float = Field(0, ge=0, allow_inf_nan=False)
     busbw: float | None = Field(None, ge=0, allow_inf_nan=False)  # GB/s
-    floor: float | None = Field(None, ge=0, allow_inf_nan=False)
-    reused: float | None = Field(None, ge=0, allow_inf_nan=False)  # the age of the pass that stood in
+    floor: float | None = Field(None, ge=0, allow_inf_nan=False)  # the minimum bandwidth, in GB/s
+    reused: float | None = Field(None, ge=0, allow_inf_nan=False)  # the age of the pass that was reused
     not_run: bool | None = None  # it does not apply here, as when DCGM is not installed
     passed: tuple[TestName, ...] | None = Field(None, max_length=6)  # the tests that passed
-    # By level, the smaller numbers of GPUs with which gpugate's own pod passed its local tests too.
+    # By level, the smaller numbers of GPUs with which gpugate's test pod passed its local tests too.
     also_passed: dict[str, Counts] | None = Field(None, max_length=8)
     no_baseline: TestName | None = None  # the test that failed, and is inconclusive for lack of a baseline
     known: bool | None = None  # nothing was tested: gpugate already had this fault on record
@@ -49,6 +49,7 @@ class CheckResult(Record):
         return self.code.startswith(RDMA_PREFIX)
 
     def covers(self, gpu: str) -> bool:
+        """Says whether this GPU was tested."""
         return any(same_gpu(gpu, tested) for tested in self.gpus)
 
     def tests_passed(self) -> list[Test]:
@@ -61,7 +62,11 @@ class CheckResult(Record):
         return [test for name in (*(self.passed or ()), *fewer) if (test := Test.parse(name))]
 
     def encode(self) -> str:
-        """JSON within the size limit. UUIDs are abbreviated first (see `same_gpu`), then the message cut."""
+        """Returns JSON within the size limit.
+
+        To make it fit, the UUIDs are abbreviated (see `same_gpu`), then the message is cut, and then the
+        speeds go.
+        """
         fields = self.to_json()
 
         def text() -> str:
@@ -78,7 +83,7 @@ class CheckResult(Record):
 
     @classmethod
     def decode(cls, message: str) -> "CheckResult | None":
-        """None for anything that is not a result, such as the output of a check that crashed."""
+        """Reads a termination message. Returns None if it is no result, as when the check crashed."""
         try:
             return cls.model_validate_json(message)
         except ValidationError:

@@ -1,4 +1,4 @@
-"""`status.runner` of a GpuNode, which the node's runner owns. It is gpugate's own word, not a tenant's."""
+"""`status.runner` of a GpuNode. Only the node's runner writes it, so no tenant can forge its results."""
 
 from enum import StrEnum
 
@@ -7,7 +7,7 @@ from gpugate.api.result import CheckResult
 
 
 class ProvenFailure(Record):
-    """A check that failed for a user's pod with nothing of the tenant's taking part.
+    """A check that failed for a user's pod, and that used none of the pod's variables or network.
 
     The runner withdraws it once the controller has put its id into `spec.seenFailures`.
     """
@@ -39,7 +39,7 @@ class Retest(Record):
 
     step: str
     results: tuple[CheckResult, ...] = ()
-    doubt: str = ""  # why it settled nothing
+    doubt: str = ""  # why the run was inconclusive
     # The rest is only for the boot test.
     skipped: tuple[SkippedGpu, ...] = ()
     had_adapters: bool = False
@@ -47,11 +47,13 @@ class Retest(Record):
 
 
 class RunnerReport(Record):
+    """The runner's report: the failures that it has seen, and its answer to the controller's last request."""
+
     release: str = ""  # the runner's version of gpugate
     kubelet_root: str = ""
     failures: tuple[ProvenFailure, ...] = ()
     node_type: str = ""  # the id of the node's type when the tests in `passed` ran
     passed: tuple[str, ...] = ()  # tests that have passed here, and that are not yet among the baselines
-    # The codes of inferred failures that it has lately counted, and that gpugate's own pod is to confirm.
+    # The codes of inferred failures that it has lately counted, and that gpugate's test pod is to confirm.
     counted_codes: tuple[str, ...] = ()
     retest: Retest | None = None

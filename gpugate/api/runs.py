@@ -1,4 +1,4 @@
-"""gpugate's own runs of the checks, as a GpuNode's `spec` records them."""
+"""gpugate's own tests of a node, as a GpuNode's `spec` records them."""
 
 from enum import StrEnum
 
@@ -8,6 +8,8 @@ from gpugate.api.record import Record, Time
 
 
 class Purpose(StrEnum):
+    """Why gpugate tests the node."""
+
     CONFIRM = "confirm"
     VERIFY = "verify"
     NEW_NODE = "newNode"
@@ -19,7 +21,7 @@ class Purpose(StrEnum):
 
 
 class RunPlan(Record):
-    """What gpugate's own pod, or the node's runner, is to do."""
+    """What gpugate's test pod, or the node's runner, is to do."""
 
     purpose: Purpose
     level: Level
@@ -34,7 +36,7 @@ class RunPlan(Record):
 
     @property
     def gives_way(self) -> bool:
-        """Says whether any job may preempt its pod."""
+        """Whether any job may preempt the test pod."""
         return self.purpose in (Purpose.IDLE, Purpose.BASELINE)
 
 
@@ -48,7 +50,7 @@ class Run(Record):
     holder: str = ""  # the uid of a pod that keeps the GPUs. The node's runner tests them, and no pod is made
     started: Time
     ended: Time | None = None
-    doubt: str = ""  # why it settled nothing, in words
+    doubt: str = ""  # why the run was inconclusive, in words
     launched: bool = False  # for a run that jobs may preempt: its pod has been seen
     noted: bool = False  # its results are in `lastTest`
 
@@ -65,9 +67,9 @@ class BootTest(Record):
     driver: str
     node_type: str  # its id
     passed: tuple[str, ...] = ()  # the starts of the GPUs' UUIDs
-    shared: tuple[str, ...] = ()  # likewise, of the GPUs that it will never have
+    shared: tuple[str, ...] = ()  # the same for shared GPUs, which it never tests
     ended: bool = False  # only a new baseline can bring another run
-    called_off: bool = False  # not even that can
+    called_off: bool = False  # no further run follows, even for a new baseline
     note: str = ""  # why some GPUs have not passed, in words
     runs: int = 0
     next_run: Time = 0
@@ -75,7 +77,7 @@ class BootTest(Record):
     no_baseline: str = ""  # the test that failed in the latest run, and that had no baseline
     unconfirmed: str = ""  # the code of the latest run's failure, which counts if the next run has it too
     unanswered: bool = False  # the runner has not answered the latest run
-    crashes: int = 0  # how many boots in a row have ended in that state
+    crashes: int = 0  # how many boots in a row have ended with an unanswered run
 
 
 class CheckSummary(Record):
@@ -85,7 +87,7 @@ class CheckSummary(Record):
 
 
 class LastTest(Record):
-    """A run that came to its end. A GpuNode keeps the latest that did not only repeat a pod's check."""
+    """The result of a finished test. A GpuNode keeps the latest that did more than repeat a pod's check."""
 
     at: Time
     level: Level

@@ -14,6 +14,8 @@ _MAX_LENGTH = 1000
 
 
 class Reason(StrEnum):
+    """Why a replica's label `gpugate.io/serving` has its value."""
+
     # With these two, gpugate has set the label to "false".
     GPU_UNUSABLE = "GpuUnusable"
     AWAITS_RESTART = "AwaitsRestart"  # the fault is over, but the program from before it is still there
@@ -26,7 +28,7 @@ class Reason(StrEnum):
 
 
 class ServingStatus(Record):
-    """It is written together with the label, so it shows whether a "false" is gpugate's."""
+    """The annotation's content. It is written with the label, so it shows whether gpugate set a "false"."""
 
     v: Literal[1] = 1
     uid: str  # the pod's. A copy of the annotation on another pod means nothing
@@ -37,6 +39,7 @@ class ServingStatus(Record):
 
     @property
     def is_out(self) -> bool:
+        """Whether gpugate has taken the replica out of its Service."""
         return self.reason in (Reason.GPU_UNUSABLE, Reason.AWAITS_RESTART)
 
     def encode(self) -> str:
@@ -44,6 +47,7 @@ class ServingStatus(Record):
 
 
 def serving_status_of(pod: Json) -> ServingStatus | None:
+    """Returns a pod's serving status, or None if it is missing, unreadable or copied from another pod."""
     text = (pod["metadata"].get("annotations") or {}).get(names.SERVING_ANNOTATION, "")
     with suppress(ValidationError):
         status = ServingStatus.model_validate_json(text[:_MAX_LENGTH])

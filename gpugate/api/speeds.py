@@ -22,6 +22,7 @@ class Metric(StrEnum):
 
     @property
     def is_product(self) -> bool:
+        """Whether it measures matrix multiplications, and not copies."""
         return self in (Metric.TENSOR, Metric.FP32)
 
     @property
@@ -52,7 +53,7 @@ class AdapterSpeed(NamedTuple):
 
 
 class Speeds(Record):
-    """Each tuple of `figures`, and `watts`, is in the order of the result's `gpus`."""
+    """The speeds that one check measured. `watts` and each figure are in the order of the result's `gpus`."""
 
     figures: dict[Metric, tuple[Figure, ...]] = Field(default_factory=dict)
     watts: tuple[int, ...] = ()
@@ -60,6 +61,7 @@ class Speeds(Record):
 
 
 def rounded(figure: float) -> float:
+    """Rounds to four significant digits."""
     return float(f"{figure:.4g}")
 
 
@@ -67,17 +69,21 @@ class Series(Record):
     """One part's figures for one metric."""
 
     latest: float
-    past: tuple[float, ...] = ()  # those that were not low, oldest first
+    past: tuple[float, ...] = ()  # earlier figures that were not low, oldest first
     low: int | None = None  # how many of the latest were low, in a row
-    why: str | None = None
+    why: str | None = None  # what the latest is low compared with
 
 
 class PartSpeeds(Record):
+    """The speeds of one GPU or adapter. Parts of the same `kind` should be equally fast."""
+
     kind: str
     series: dict[Metric, Series]
 
 
 class Outlier(Record):
+    """A part that has repeatedly been slower than its peers, or than it used to be."""
+
     part: str
     metric: Metric
     message: str

@@ -22,6 +22,8 @@ _INDEPENDENT = (
 
 
 class Damage(NamedTuple):
+    """Why a `spec` could not be read in full."""
+
     problem: str
     newer: bool = False  # a later release wrote it, so it must not be overwritten
     causes: tuple[Cause, ...] = ()  # those that could still be read
@@ -49,6 +51,7 @@ def _describe(error: Exception) -> str:
 
 
 def _salvage(spec: Json) -> GpuNodeSpec:
+    """Returns a Healthy spec with those independent fields that can still be read."""
     kept: Json = {}
     for key in spec.keys() & _INDEPENDENT:
         with suppress(ValidationError):
@@ -58,6 +61,7 @@ def _salvage(spec: Json) -> GpuNodeSpec:
 
 
 def _causes(spec: Json) -> tuple[Cause, ...]:
+    """Returns those of the incident's causes that can still be read."""
     found: list[Cause] = []
     with suppress(*MISSHAPEN):
         for cause in spec["incident"]["causes"]:

@@ -1,4 +1,8 @@
-"""The node's state machine: every change of state that the controller may make, and what it can wait for."""
+"""The node's state machine: every change of state that the controller may make, and what a node waits for.
+
+The controller refuses any transition that is not listed here. `make generate` writes the list into the
+manual.
+"""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -93,15 +97,19 @@ class NoteReason(StrEnum):
 
 
 class Rule(NamedTuple):
+    """One allowed transition. `when` explains it in the manual."""
+
     sources: tuple[State, ...]
     target: State
     reason: Reason
     when: str
 
 
-_HEALTHY, _SUSPECT, _DEFERRED, _QUARANTINED, _DRAINING, _REPAIRING, _VERIFYING, _HUMAN, _PLANNED = State
+_HEALTHY, _SUSPECT, _DEFERRED, _QUARANTINED, _DRAINING, _REPAIRING, _VERIFYING, _NEEDS_HUMAN, _MAINTENANCE = (
+    State
+)
 _UNHELD = (_HEALTHY, _DEFERRED)
-_WAITING = (_QUARANTINED, _DRAINING, _HUMAN)
+_WAITING = (_QUARANTINED, _DRAINING, _NEEDS_HUMAN)
 _OPEN = tuple(state for state in State if state is not _HEALTHY)
 _HELD = tuple(state for state in State if state not in _UNHELD)
 _NO_FAULT = (*_UNHELD, _SUSPECT, _VERIFYING)
@@ -109,51 +117,86 @@ _ANY = tuple(State)
 
 TRANSITIONS = (
     Rule((*_UNHELD, _VERIFYING), _SUSPECT, Reason.CHECK_FAILED, "a check failed in a user's pod"),
-    Rule((_SUSPECT,), _HEALTHY, Reason.REFUTED, "gpugate's own run passed it on the same GPUs"),
-    Rule((_SUSPECT,), _HEALTHY, Reason.UNCONFIRMED, "there was no answer by `confirm.timeout`"),
-    Rule((_SUSPECT,), _HUMAN, Reason.UNCONFIRMED_AGAIN, "the same, on a node with more against it"),
+    Rule((_SUSPECT,), _HEALTHY, Reason.REFUTED, "gpugate's retest passed the check on the same GPUs"),
+    Rule((_SUSPECT,), _HEALTHY, Reason.UNCONFIRMED, "the retest gave no verdict within `confirm.timeout`"),
     Rule(
-        (_HEALTHY, _SUSPECT, _PLANNED),
+        (_SUSPECT,),
+        _NEEDS_HUMAN,
+        Reason.UNCONFIRMED_AGAIN,
+        "the retest gave no verdict, and the node had an earlier unconfirmed failure or a known fault",
+    ),
+    Rule(
+        (_HEALTHY, _SUSPECT, _MAINTENANCE),
         _QUARANTINED,
         Reason.CHECK_CONFIRMED,
-        "gpugate's own run failed the check",
+        "the check failed in a test that gpugate ran itself",
     ),
     Rule(
-        (*_UNHELD, _SUSPECT, _VERIFYING, _HUMAN, _PLANNED), _QUARANTINED, Reason.FAULT_FOUND, "a fault shows"
+        (*_UNHELD, _SUSPECT, _VERIFYING, _NEEDS_HUMAN, _MAINTENANCE),
+        _QUARANTINED,
+        Reason.FAULT_FOUND,
+        "a condition reports a fault",
     ),
-    Rule(_NO_FAULT, _PLANNED, Reason.HELD_BY_HAND, "a manual hold is in effect, and no fault shows"),
-    Rule(_NO_FAULT, _PLANNED, Reason.MAINTENANCE_NEAR, "a window is near, and no fault shows"),
-    Rule((_PLANNED,), _VERIFYING, Reason.MAINTENANCE_OVER, "the last hold or window has ended"),
     Rule(
-        (*_UNHELD, _SUSPECT, _VERIFYING, _HUMAN),
+        _NO_FAULT, _MAINTENANCE, Reason.HELD_BY_HAND, "a manual hold is in effect, and the node has no fault"
+    ),
+    Rule(
+        _NO_FAULT,
+        _MAINTENANCE,
+        Reason.MAINTENANCE_NEAR,
+        "a maintenance window is near, and the node has no fault",
+    ),
+    Rule(
+        (_MAINTENANCE,),
+        _VERIFYING,
+        Reason.MAINTENANCE_OVER,
+        "the last manual hold or maintenance window has ended",
+    ),
+    Rule(
+        (*_UNHELD, _SUSPECT, _VERIFYING, _NEEDS_HUMAN),
         _DEFERRED,
         Reason.BUDGET_SPENT,
-        "no budget has room for the hold",
+        "a budget for held nodes is full",
     ),
-    Rule((*_UNHELD, _VERIFYING), _DEFERRED, Reason.NOT_TESTABLE, "earlier reports could not be tested"),
+    Rule(
+        (*_UNHELD, _VERIFYING),
+        _DEFERRED,
+        Reason.NOT_TESTABLE,
+        "a check failed in a user's pod, but gpugate could not confirm that namespace's earlier failures",
+    ),
     Rule(_ANY, _DEFERRED, Reason.OBSERVING, "the mode is `observe`"),
     Rule(_ANY, _DEFERRED, Reason.NOT_MANAGED, "the node is opted out"),
-    Rule((_DEFERRED,), _HEALTHY, Reason.NOT_MANAGED, "it is opted out, and no fault stands"),
-    Rule((_DEFERRED,), _HEALTHY, Reason.CLEARED, "the fault went before the node was held"),
+    Rule((_DEFERRED,), _HEALTHY, Reason.NOT_MANAGED, "the node is opted out, and has no active fault"),
+    Rule((_DEFERRED,), _HEALTHY, Reason.CLEARED, "the fault cleared before the node was held"),
     Rule((_QUARANTINED,), _DRAINING, Reason.DRAIN_STARTED, "a drain is due, and the budgets have room"),
     Rule(
         (_QUARANTINED,),
-        _HUMAN,
+        _NEEDS_HUMAN,
         Reason.REPAIR_NOT_ALLOWED,
-        "the mode, the node's role or its silence allows no repair",
+        "the mode or the node's role allows no repair, or the node does not answer",
     ),
-    Rule((_QUARANTINED,), _HUMAN, Reason.NO_REPAIR, "no repair cures the fault"),
-    Rule((_QUARANTINED,), _HUMAN, Reason.REPAIRS_EXHAUSTED, "no further repair is set up or within its cap"),
-    Rule((_QUARANTINED,), _HUMAN, Reason.HELD_TOO_LONG, "`quarantine.timeout` has passed"),
+    Rule((_QUARANTINED,), _NEEDS_HUMAN, Reason.NO_REPAIR, "no kind of repair fixes the fault"),
+    Rule(
+        (_QUARANTINED,),
+        _NEEDS_HUMAN,
+        Reason.REPAIRS_EXHAUSTED,
+        "every further repair step is turned off or has reached its cap",
+    ),
+    Rule((_QUARANTINED,), _NEEDS_HUMAN, Reason.HELD_TOO_LONG, "`quarantine.timeout` has passed"),
     Rule((_DRAINING,), _QUARANTINED, Reason.DRAINED, "no GPU pod is left, and no repair follows"),
     Rule(
         (_DRAINING,),
         _QUARANTINED,
         Reason.DRAIN_STOPPED,
-        "the brake has tripped, the mode was lowered, or someone else works on the node",
+        "the circuit breaker has tripped, the mode was lowered, or someone else works on the node",
     ),
-    Rule((_DRAINING,), _HUMAN, Reason.DRAIN_OVERDUE, "a pod has refused eviction for `drain.timeout`"),
-    Rule((_DRAINING,), _HUMAN, Reason.PODS_KEEP_RETURNING, "GPU pods ignore the taint"),
+    Rule((_DRAINING,), _NEEDS_HUMAN, Reason.DRAIN_OVERDUE, "a pod has refused eviction for `drain.timeout`"),
+    Rule(
+        (_DRAINING,),
+        _NEEDS_HUMAN,
+        Reason.PODS_KEEP_RETURNING,
+        "GPU pods keep returning to the node despite the taint",
+    ),
     Rule((_DRAINING,), _REPAIRING, Reason.RESET_STARTED, "no GPU pod is left"),
     Rule((_DRAINING,), _REPAIRING, Reason.REBOOT_STARTED, "the node is empty"),
     Rule((_DRAINING,), _REPAIRING, Reason.POWER_CYCLE_STARTED, "the node is empty"),
@@ -163,35 +206,64 @@ TRANSITIONS = (
         (_REPAIRING,),
         _QUARANTINED,
         Reason.REPAIR_CALLED_OFF,
-        "it is moot or late, or someone else works on the node",
+        "the repair is no longer needed or was not launched in time, or someone else works on the node",
     ),
-    Rule((_REPAIRING,), _HUMAN, Reason.REPAIR_CANNOT_START, "it could not be launched three times"),
+    Rule(
+        (_REPAIRING,),
+        _NEEDS_HUMAN,
+        Reason.REPAIR_CANNOT_START,
+        "three tries to launch the repair have failed",
+    ),
     Rule(
         (_REPAIRING, _VERIFYING),
-        _HUMAN,
+        _NEEDS_HUMAN,
         Reason.REPAIR_NOT_TAKEN_UP,
-        "the request was ignored or refused or cannot be withdrawn, or the site's Job failed",
+        "the repair request was ignored, was refused or cannot be withdrawn, or the site's Job failed",
     ),
     Rule((_REPAIRING,), _VERIFYING, Reason.RESET_DONE, "the reset has finished"),
     Rule((_REPAIRING, *_WAITING), _VERIFYING, Reason.REBOOTED, "the node has a new boot id"),
     Rule(_WAITING, _VERIFYING, Reason.FAULT_CLEARED, "the conditions are healthy again"),
-    Rule((*_UNHELD, _SUSPECT, _QUARANTINED, _HUMAN), _VERIFYING, Reason.RETESTING, "a run can now tell more"),
-    Rule((_HEALTHY,), _VERIFYING, Reason.NEW_NODE, "it registered with the unverified taint"),
-    Rule((_HEALTHY,), _VERIFYING, Reason.RECORD_LOST, "it is held, but its record was deleted or damaged"),
-    Rule((_HEALTHY,), _HUMAN, Reason.RECORD_LOST, "the same, during a repair or while it needed a human"),
-    Rule((_VERIFYING,), _HEALTHY, Reason.RECOVERED, "a passing fault has stayed away for `verify.hold`"),
-    Rule((_VERIFYING,), _HEALTHY, Reason.VERIFIED, "gpugate's own pod passed"),
-    Rule((_VERIFYING,), _QUARANTINED, Reason.VERIFY_FAILED, "gpugate's own pod failed a check"),
-    Rule((_VERIFYING,), _QUARANTINED, Reason.FAULT_PERSISTS, "a fault still shows, or shows again"),
-    Rule((_VERIFYING,), _HUMAN, Reason.VERIFY_OVERDUE, "there was no answer by `verify.timeout`"),
-    Rule((_SUSPECT, _REPAIRING, _VERIFYING), _HUMAN, Reason.UPGRADE_OVERDUE, "a driver upgrade does not end"),
-    Rule((_HUMAN,), _VERIFYING, Reason.RESUMED, "the driver upgrade has ended"),
-    Rule((_HUMAN,), _QUARANTINED, Reason.RESUMED, "a drain or a repair has become possible"),
-    Rule(_WAITING, _HUMAN, Reason.KEEPS_OVERHEATING, "it has overheated three times"),
-    Rule(_WAITING, _HUMAN, Reason.KEEPS_RELAPSING, "another passing fault has come and gone three times"),
+    Rule(
+        (*_UNHELD, _SUSPECT, _QUARANTINED, _NEEDS_HUMAN),
+        _VERIFYING,
+        Reason.RETESTING,
+        "a new test can now give a verdict",
+    ),
+    Rule((_HEALTHY,), _VERIFYING, Reason.NEW_NODE, "the node registered with the unverified taint"),
+    Rule(
+        (_HEALTHY,), _VERIFYING, Reason.RECORD_LOST, "the node is held, but its record was deleted or damaged"
+    ),
+    Rule(
+        (_HEALTHY,),
+        _NEEDS_HUMAN,
+        Reason.RECORD_LOST,
+        "the record was lost during a repair, or while the node needed a human",
+    ),
+    Rule((_VERIFYING,), _HEALTHY, Reason.RECOVERED, "a transient fault has stayed away for `verify.hold`"),
+    Rule((_VERIFYING,), _HEALTHY, Reason.VERIFIED, "the node passed gpugate's test"),
+    Rule((_VERIFYING,), _QUARANTINED, Reason.VERIFY_FAILED, "a check failed in gpugate's test pod"),
+    Rule((_VERIFYING,), _QUARANTINED, Reason.FAULT_PERSISTS, "a fault is still active, or has returned"),
+    Rule(
+        (_VERIFYING,), _NEEDS_HUMAN, Reason.VERIFY_OVERDUE, "the test gave no verdict within `verify.timeout`"
+    ),
+    Rule(
+        (_SUSPECT, _REPAIRING, _VERIFYING),
+        _NEEDS_HUMAN,
+        Reason.UPGRADE_OVERDUE,
+        "a driver upgrade does not end",
+    ),
+    Rule((_NEEDS_HUMAN,), _VERIFYING, Reason.RESUMED, "the driver upgrade has ended"),
+    Rule((_NEEDS_HUMAN,), _QUARANTINED, Reason.RESUMED, "a drain or a repair has become possible"),
+    Rule(_WAITING, _NEEDS_HUMAN, Reason.KEEPS_OVERHEATING, "the node has overheated three times"),
+    Rule(
+        _WAITING,
+        _NEEDS_HUMAN,
+        Reason.KEEPS_RELAPSING,
+        "a transient fault other than heat has come and gone three times",
+    ),
     Rule(
         (_QUARANTINED, _VERIFYING),
-        _HUMAN,
+        _NEEDS_HUMAN,
         Reason.AWAITS_RELEASE,
         "a GPU gave a wrong answer, or a manual hold keeps a fault from being repaired",
     ),
@@ -207,6 +279,8 @@ ALLOWED = frozenset((source, rule.target, rule.reason) for rule in TRANSITIONS f
 
 
 class Wait(StrEnum):
+    """What a node is waiting for. A budget that is full has its own member."""
+
     AGENT = "Agent"
     ANSWER = "Answer"
     BOOT_TEST = "BootTest"
@@ -239,7 +313,7 @@ class Wait(StrEnum):
     SUSPECT_BUDGET = "SuspectBudget"
 
     def words(self, detail: str) -> str:
-        """They complete "The node is waiting for ..."."""
+        """Returns the words that complete "The node is waiting for ..."."""
         return _WORDS.get(self, "room in {}").format(detail)
 
 
@@ -248,7 +322,7 @@ _WORDS = {
     Wait.ANSWER: "the node to answer again",
     Wait.BOOT_TEST: "the node's runner to test the free GPUs",
     Wait.BREAKER: "`gpugate resume --fault {}`: other nodes have the same fault",
-    Wait.CHECK_POD: "gpugate's own pod {}",
+    Wait.CHECK_POD: "gpugate's test pod {}",
     Wait.DRIVER_UPGRADE: "the driver upgrade to end",
     Wait.FAILED_POD: "the failed pod to give up its GPUs",
     Wait.FAULT: "the fault to clear",
@@ -257,7 +331,7 @@ _WORDS = {
     Wait.HUMAN: "a repair by hand, and then a reboot or `gpugate release {}`",
     Wait.MAINTENANCE: "its maintenance to end",
     Wait.OTHERS_WORK: "someone else's work on it to end ({})",
-    Wait.NEXT_RUN: "the next run of the checks, as {}",
+    Wait.NEXT_RUN: "the next run of the checks, because {}",
     Wait.OTHER_NODES: "other nodes to show the same fault, before a drain",
     Wait.PLATFORM: "{}",
     Wait.PODS: "pods to leave",

@@ -1,4 +1,4 @@
-"""The rule for repeat offenders."""
+"""Decides whether a node or a GPU has had so many hardware incidents that it is a repeat offender."""
 
 from collections.abc import Iterable
 
@@ -24,6 +24,6 @@ def joined(spans: Iterable[Span]) -> list[Span]:
 
 
 def offences(spans: Iterable[Span], settings: HistorySettings, now: float) -> list[Span]:
-    """The incidents that make a repeat offender now, oldest first, or none."""
+    """Returns the incidents that make it a repeat offender now, oldest first. Empty if it is none."""
     recent = [span for span in joined(spans) if now < span.began + settings.offender_window]
     return recent if 0 < settings.offender_incidents <= len(recent) else []

@@ -1,4 +1,4 @@
-"""Which GPUs and adapters are slow beside their siblings, the fleet, or their own past."""
+"""Finds GPUs and adapters that are slower than the node's others, than the fleet's, or than they were."""
 
 from collections.abc import Callable, Iterable, Sequence
 from statistics import median
@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from gpugate.api.speeds import Metric, Outlier, PartSpeeds, Series
 
-# Sound GPUs of one model differ by a few percent in products, and by much more in copies.
-_UNDER_PEERS, _UNDER_ITS_PAST, _COPIES_UNDER = 0.10, 0.05, 0.25
-_FEWEST_SIBLINGS, _FEWEST_NODES, _FEWEST_PAST, _KEPT = 3, 4, 3, 5
-_SIGHTINGS = 2
+# How far a speed may be below the median. Healthy GPUs of one model differ by a few percent in matrix
+# products, and by much more in copies.
+_PEER_MARGIN, _PAST_MARGIN, _COPY_MARGIN = 0.10, 0.05, 0.25
+# How many figures a comparison needs.
+_MIN_SIBLINGS, _MIN_NODES, _MIN_PAST = 3, 4, 3
+_MAX_PAST = 5
+_MIN_LOW_READINGS = 2  # how many low readings in a row make an outlier
 _HOST_COPIES = (Metric.TO_GPU, Metric.FROM_GPU)
 
 
@@ -28,66 +31,80 @@ Others = Callable[[str, Metric], Sequence[float]]
 def record(
     known: dict[str, PartSpeeds], readings: Sequence[Reading], others: Others
 ) -> dict[str, PartSpeeds]:
-    """`known`, with one run's readings judged and added. A change of kind starts a part's past afresh."""
+    """Returns `known` with one run's readings judged and added. A part whose kind changed starts afresh."""
     parts = dict(known)
-    for reading in sorted(readings, key=lambda each: each.metric is Metric.RDMA):
+    # Adapters come last, since their readings count only if the GPUs that fed them were fast enough.
+    for reading in sorted(readings, key=lambda reading: reading.metric is Metric.RDMA):
         if _is_starved(reading, parts):
             continue
         old = parts.get(reading.part)
         series = old.series if old and old.kind == reading.kind else {}
         before = series.get(reading.metric, Series(latest=reading.value))
-        siblings = [each.value for each in readings if each[1:3] == reading[1:3] and each is not reading]
+        siblings = [
+            other.value
+            for other in readings
+            if other is not reading and (other.kind, other.metric) == (reading.kind, reading.metric)
+        ]
         why = _why_low(reading, siblings, others(reading.kind, reading.metric), before.past)
         after = (
             Series(latest=reading.value, past=before.past, low=(before.low or 0) + 1, why=why)
             if why
-            else Series(latest=reading.value, past=(*before.past, reading.value)[-_KEPT:])
+            else Series(latest=reading.value, past=(*before.past, reading.value)[-_MAX_PAST:])
         )
         parts[reading.part] = PartSpeeds(kind=reading.kind, series=series | {reading.metric: after})
     return parts
 
 
 def _is_starved(reading: Reading, parts: dict[str, PartSpeeds]) -> bool:
-    """A GPU with a slow PCIe link makes a sound adapter look slow, so its host copies must be known sound."""
+    """Says whether an adapter's reading may be low only because of the GPUs that fed it.
+
+    A GPU with a slow PCIe link makes a healthy adapter look slow, so its host copies must be known to be
+    fast.
+    """
     copies = [
         parts[gpu].series.get(metric) if gpu in parts else None
         for gpu in reading.through
         for metric in _HOST_COPIES
     ]
-    return any(each is None or each.low for each in copies)
+    return any(series is None or series.low for series in copies)
 
 
 def _why_low(
     reading: Reading, siblings: Sequence[float], nodes: Sequence[float], past: Sequence[float]
 ) -> str:
+    """Returns the words for the first comparison in which the reading is too slow, or an empty string."""
     product = reading.metric.is_product
-    for figures, fewest, margin, whose in (
-        (siblings, _FEWEST_SIBLINGS, _UNDER_PEERS if product else _COPIES_UNDER, "its siblings"),
-        (nodes, _FEWEST_NODES, _UNDER_PEERS if product else _COPIES_UNDER, "the fleet"),
-        (past, _FEWEST_PAST, _UNDER_ITS_PAST if product else _COPIES_UNDER, "it was"),
+    for figures, needed, margin, whose in (
+        (siblings, _MIN_SIBLINGS, _PEER_MARGIN if product else _COPY_MARGIN, "its siblings"),
+        (nodes, _MIN_NODES, _PEER_MARGIN if product else _COPY_MARGIN, "the fleet"),
+        (past, _MIN_PAST, _PAST_MARGIN if product else _COPY_MARGIN, "it was"),
     ):
-        if len(figures) >= fewest and reading.value < (1 - margin) * (usual := median(figures)):
+        if len(figures) >= needed and reading.value < (1 - margin) * (usual := median(figures)):
             return f"{1 - reading.value / usual:.0%} slower than {whose} in {reading.metric.words}"
     return ""
 
 
 def outliers(parts: dict[str, PartSpeeds]) -> tuple[Outlier, ...]:
+    """Returns the parts that have been slow several times in a row."""
     return tuple(
         Outlier(part=part, metric=metric, message=series.why or "")
         for part, speeds in parts.items()
         for metric, series in speeds.series.items()
-        if (series.low or 0) >= _SIGHTINGS
+        if (series.low or 0) >= _MIN_LOW_READINGS
     )
 
 
 def awaits_second_look(parts: dict[str, PartSpeeds]) -> bool:
+    """Says whether a part was slow, but not yet often enough to be an outlier."""
     return any(
-        0 < (series.low or 0) < _SIGHTINGS for each in parts.values() for series in each.series.values()
+        0 < (series.low or 0) < _MIN_LOW_READINGS
+        for part in parts.values()
+        for series in part.series.values()
     )
 
 
 def medians(parts: Iterable[PartSpeeds]) -> dict[tuple[str, Metric], float]:
-    """What one node adds to the fleet's figures."""
+    """Returns one node's median for each kind and metric, with which other nodes are compared."""
     found: dict[tuple[str, Metric], list[float]] = {}
     for part in parts:
         for metric, series in part.series.items():

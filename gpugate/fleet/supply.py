@@ -1,4 +1,4 @@
-"""What a node says about its GPUs, cut down to what counting them needs. See `capacity`."""
+"""Reads from Nodes, agents' reports and DRA objects the few fields that `capacity` needs to count GPUs."""
 
 import re
 import sys
@@ -31,10 +31,12 @@ DeviceId = tuple[str, str]  # pool and name
 
 
 class Standing(StrEnum):
+    """The health of a node's GPUs, as the capacity figures count it."""
+
     HEALTHY = "healthy"
     HELD = "held"  # tainted or cordoned by gpugate
-    FAULTY = "faulty"  # a fault shows, but the node is not held
-    UNKNOWN = "unknown"  # nothing can see its GPUs, or a failed check has no verdict yet
+    FAULTY = "faulty"  # a fault is active, but the node is not held
+    UNKNOWN = "unknown"  # its GPUs cannot be read, or a failed check has no verdict yet
 
 
 class Offer(NamedTuple):
@@ -48,7 +50,7 @@ class Offer(NamedTuple):
 
 
 class Supply(NamedTuple):
-    """From the Node."""
+    """What a Node says about its GPUs."""
 
     standing: Standing = Standing.UNKNOWN
     ready: bool = False
@@ -67,7 +69,7 @@ class Supply(NamedTuple):
 
 
 class Inventory(NamedTuple):
-    """From the agent's report."""
+    """What the agent's report says about the node's GPUs."""
 
     gpus: int = 0
     mig: int = 0  # how many of them are in MIG mode
@@ -75,7 +77,7 @@ class Inventory(NamedTuple):
 
 
 class Device(NamedTuple):
-    """From a ResourceSlice. Several devices can be views of one GPU."""
+    """One device of a ResourceSlice. Several devices can be views of one GPU."""
 
     id: DeviceId
     gpu: str
@@ -84,17 +86,12 @@ class Device(NamedTuple):
 
 
 def read_supply(node: Json, resources: ResourceNames, foreign: Sequence[ForeignCondition]) -> Supply:
+    """Reads a Node. `foreign` lists the conditions of other tools that count as faults."""
     labels, spec, status = node["metadata"].get("labels", {}), node.get("spec", {}), node.get("status", {})
-    conditions = {each["type"]: each["status"] for each in status.get("conditions", ())}
+    conditions = {condition["type"]: condition["status"] for condition in status.get("conditions", ())}
     ready, product = conditions.get("Ready") == "True", labels.get(_PRODUCT_LABEL, "")
-    foreign_fault = any(conditions.get(rule.type) == rule.status for rule in foreign)
-    if names.HELD_LABEL in labels or any(taint["key"] in _HOLDS for taint in spec.get("taints", ())):
-        standing = Standing.HELD
-    elif foreign_fault or any(conditions.get(name) == "True" for name in _CONDITIONS):
-        standing = Standing.FAULTY
-    else:
-        seen = ready and conditions.get(names.Condition.DEVICE) == "False"
-        standing = Standing.HEALTHY if seen else Standing.UNKNOWN
+    is_held = names.HELD_LABEL in labels or any(taint["key"] in _HOLDS for taint in spec.get("taints", ()))
+    standing = Standing.HELD if is_held else _health(conditions, foreign)
     offers = tuple(
         Offer(
             name,
@@ -120,9 +117,19 @@ def read_supply(node: Json, resources: ResourceNames, foreign: Sequence[ForeignC
     )
 
 
+def _health(conditions: dict[str, str], foreign: Sequence[ForeignCondition]) -> Standing:
+    """Judges a node that is not held by the statuses of its conditions."""
+    foreign_fault = any(conditions.get(rule.type) == rule.status for rule in foreign)
+    if foreign_fault or any(conditions.get(name) == "True" for name in _CONDITIONS):
+        return Standing.FAULTY
+    if conditions.get("Ready") == "True" and conditions.get(names.Condition.DEVICE) == "False":
+        return Standing.HEALTHY
+    return Standing.UNKNOWN
+
+
 @lru_cache(maxsize=256)
 def _one_copy(supply: Supply) -> Supply:
-    """Thousands of nodes are alike."""
+    """Returns one shared object for all equal values, since thousands of nodes are alike."""
     return supply
 
 
@@ -132,12 +139,12 @@ def read_inventory(gpus: Sequence[ReportedGpu]) -> Inventory:
 
 
 def read_slice(resource_slice: Json) -> tuple[str, tuple[Device, ...]] | None:
-    """A node's name and its devices, from a ResourceSlice of any API version."""
+    """Returns a node's name and its GPUs, from a ResourceSlice of any API version."""
     spec = resource_slice["spec"]
     if spec["driver"] != DRA_DRIVER or not spec.get("nodeName"):
         return None
     pool = sys.intern(spec["pool"]["name"])
-    return sys.intern(spec["nodeName"]), tuple(_device(pool, each) for each in spec.get("devices") or ())
+    return sys.intern(spec["nodeName"]), tuple(_device(pool, item) for item in spec.get("devices") or ())
 
 
 def _device(pool: str, device: Json) -> Device:
@@ -152,13 +159,14 @@ def _device(pool: str, device: Json) -> Device:
 
 
 def read_claimed(claim: Json) -> tuple[DeviceId, ...] | None:
-    """The devices that a ResourceClaim keeps from others. Administrative access keeps none."""
+    """Returns the GPUs that a ResourceClaim keeps from other pods. Administrative access keeps none."""
     results = claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())
-    taken = [each for each in results if each["driver"] == DRA_DRIVER and not each.get("adminAccess")]
-    return tuple((sys.intern(each["pool"]), sys.intern(each["device"])) for each in taken) or None
+    taken = [result for result in results if result["driver"] == DRA_DRIVER and not result.get("adminAccess")]
+    return tuple((sys.intern(result["pool"]), sys.intern(result["device"])) for result in taken) or None
 
 
 def _slices(text: str) -> int:
+    """Returns the number of compute slices in the MIG profile that the text names, or 0."""
     profile = _PROFILE.search(text)
     return int(profile[1] or profile[2]) if profile else 0
 
@@ -168,5 +176,5 @@ def _number(label: str) -> int:
 
 
 def _model(name: str) -> str:
-    """Spelled as in the product label, so that a node keeps its model while its agent cannot see."""
+    """Spells a model as the product label does, so that it stays the same while the agent cannot read it."""
     return sys.intern("-".join(printable(name, 63).split()))

@@ -1,4 +1,4 @@
-"""A right in the Kubernetes API, in the words of a SelfSubjectAccessReview."""
+"""One RBAC right, with the fields of a SelfSubjectAccessReview. The controller and `doctor` check these."""
 
 from typing import NamedTuple
 

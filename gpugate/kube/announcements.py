@@ -1,4 +1,4 @@
-"""Planned maintenance, as a cloud or another tool announces it on a Node."""
+"""Reads planned maintenance that a cloud or another tool has announced on a Node, for the controller."""
 
 import re
 from collections.abc import Iterator
@@ -17,14 +17,14 @@ _RFC_1123 = re.compile(r"\d{1,2} [A-Z][a-z]{2} 2\d{3} \d\d:\d\d:\d\d GMT")
 
 
 class Announcement(NamedTuple):
-    source: str
-    when: str
+    source: str  # the key of the label, annotation, taint or condition
+    when: str  # as in its `Signal`
     value: str
-    at: float | None
+    at: float | None  # the time in the value, if it has one
 
 
 def read_time(text: str) -> float | None:
-    """Epoch seconds, or a date with its zone. Anything else would be a guess."""
+    """Finds epoch seconds, or a date with its zone, in a text. Returns None rather than guess."""
     with suppress(ValueError):
         if _EPOCH_SECONDS.fullmatch(text.strip()):
             return float(text)
@@ -36,7 +36,10 @@ def read_time(text: str) -> float | None:
 
 
 def announcements(node: Json, settings: MaintenanceSettings) -> Iterator[Announcement]:
-    """Work that is under way counts even where maintenance is off, since it only makes gpugate keep away."""
+    """Yields the announcements on a Node.
+
+    Work that is under way counts even if `maintenance.enabled` is off, since it only makes gpugate keep away.
+    """
     for signal in (*SIGNALS, *settings.signals):
         value = _value(node, signal) if settings.enabled or signal.when == "underWay" else None
         if value is not None and any(word.lower() in value.lower() for word in signal.contains or [""]):
@@ -44,12 +47,14 @@ def announcements(node: Json, settings: MaintenanceSettings) -> Iterator[Announc
 
 
 def _value(node: Json, signal: Signal) -> str | None:
+    """Returns the text of the Node's mark for this signal, or None if it has no such mark."""
     if signal.kind == "taint":
         taints = node.get("spec", {}).get("taints", ())
-        return next((each.get("value", "") for each in taints if each["key"] == signal.key), None)
+        return next((taint.get("value", "") for taint in taints if taint["key"] == signal.key), None)
     if signal.kind == "condition":
-        conditions = node.get("status", {}).get("conditions", ())
-        raised = (each for each in conditions if (each["type"], each["status"]) == (signal.key, "True"))
-        return next((f"{each.get('reason', '')} {each.get('message', '')}" for each in raised), None)
+        for condition in node.get("status", {}).get("conditions", ()):
+            if condition["type"] == signal.key and condition["status"] == "True":
+                return f"{condition.get('reason', '')} {condition.get('message', '')}"
+        return None
     value: str | None = node["metadata"].get(f"{signal.kind}s", {}).get(signal.key)
     return value

@@ -1,4 +1,4 @@
-"""Pauses between tries, so that a fleet does not fall on an API server that has just come back."""
+"""Exponential back-off with jitter, so that a fleet does not overwhelm an API server that has just come back."""
 
 import random
 
@@ -16,6 +16,6 @@ class Backoff:
         self._next = self._first
 
     def pause(self, asked: float = 0) -> float:
-        """Doubles each time, and is spread at random. `asked` is the server's Retry-After."""
+        """Returns the next pause in seconds. It doubles each time. `asked` is the server's Retry-After."""
         pause, self._next = self._next, min(2 * self._next, self._longest)
         return max(pause * random.uniform(0.5, 1), asked * random.uniform(1, 1.5))

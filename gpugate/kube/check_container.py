@@ -1,4 +1,4 @@
-"""The one builder of checks' containers, for users' pods and for gpugate's own."""
+"""Builds the container of a check, both for the webhook and for gpugate's test pods."""
 
 from collections.abc import Iterable, Sequence
 from itertools import count
@@ -24,7 +24,7 @@ def annotation_volume(annotation: str, file_name: str) -> Json:
 
 
 def restricted() -> Json:
-    """A container's securityContext at the `restricted` Pod Security level."""
+    """Returns a container's securityContext for the `restricted` Pod Security level."""
     return {
         "allowPrivilegeEscalation": False,
         "capabilities": {"drop": ["ALL"]},
@@ -34,18 +34,18 @@ def restricted() -> Json:
 
 
 def locking_memory(*, as_root: bool) -> Json:
-    """RDMA pins memory. A capability that is added takes effect only for root."""
+    """Returns a securityContext that may pin memory, as RDMA does. The capability works only for root."""
     security = restricted() | {"capabilities": {"drop": ["ALL"], "add": ["IPC_LOCK"]}}
     return security | {"runAsNonRoot": False, "runAsUser": 0} if as_root else security
 
 
 def encode_request(request: CheckRequest) -> str:
-    """The kubelet expands $(NAME) in a value, and reads $$ as $."""
+    """Returns the request as a variable's value. It doubles each $, because the kubelet expands $(NAME)."""
     return request.model_dump_json(exclude_defaults=True).replace("$", "$$")
 
 
 class CheckBuilder:
-    """For one pod. `volumes` holds what the containers built so far mount, under names that are free."""
+    """Builds the checks' containers of one pod. `volumes` collects the volumes that they mount."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class CheckBuilder:
         volumes: Iterable[str] = (),
         user: int | None = None,
     ) -> None:
-        """The arguments are the names that the pod has taken, and its `runAsUser`."""
+        """Takes the names of containers and volumes that the pod already uses, and its `runAsUser`."""
         self._images, self._user = images, user
         self._container_names, self._volume_names = set(containers), set(volumes)
         self.volumes: dict[str, Json] = {}
@@ -63,30 +63,42 @@ class CheckBuilder:
     def build(
         self, check: Check, request: str, *, resources: Json, security: Json, env: Sequence[Json]
     ) -> Json:
-        """`request` is from `encode_request`. A variable that the check states wins over one in `env`."""
+        """Returns a check's container. `request` is from `encode_request`.
+
+        A variable that the check itself sets wins over one of the same name in `env`.
+        """
         # The kubelet refuses runAsNonRoot with an inherited uid 0, or a custom image whose user is root.
         if check.custom or self._user == 0:
             security = {"runAsUser": self._user or IMAGE_USER} | security
         container = self._custom(check.custom) if check.custom else self._built_in(check, request)
-        mounts, stated = container.pop("volumeMounts", []), {each["name"] for each in container["env"]}
-        if check.fabric and not check.on_node and all(mount["mountPath"] != _SHM_PATH for mount in mounts):
-            # NCCL can fail in the runtime's default /dev/shm of 64 MiB.
-            mounts.append(
-                {"name": self.volume("shm", {"emptyDir": {"medium": "Memory"}}), "mountPath": _SHM_PATH}
-            )
-        if check.name == names.NCCL_PEERS and not check.on_node:
-            group = self.volume("group", annotation_volume(names.PEERS_ANNOTATION, GROUP_FILE))
-            mounts.append({"name": group, "mountPath": GROUP_FOLDER})
-        return {
-            **container,
+        mounts = container.pop("volumeMounts", [])
+        if not check.on_node:
+            mounts += self._mounts_for_nccl(check, mounts)
+        own_names = {variable["name"] for variable in container["env"]}
+        container |= {
             "name": _unique(names.CONTAINER_PREFIX + check.name, self._container_names),
-            "env": [*container["env"], *(each for each in env if each["name"] not in stated)],
+            "env": [*container["env"], *(variable for variable in env if variable["name"] not in own_names)],
             "resources": resources,
             "securityContext": container.get("securityContext", security),
-            **({"volumeMounts": mounts} if mounts else {}),
         }
+        if mounts:
+            container["volumeMounts"] = mounts
+        return container
+
+    def _mounts_for_nccl(self, check: Check, present: list[Json]) -> list[Json]:
+        """Returns the mounts, beyond those `present`, that a check needs to run NCCL in the pod."""
+        mounts = []
+        if check.fabric and all(mount["mountPath"] != _SHM_PATH for mount in present):
+            # NCCL can fail in the runtime's default /dev/shm of 64 MiB.
+            shm = self.volume("shm", {"emptyDir": {"medium": "Memory"}})
+            mounts.append({"name": shm, "mountPath": _SHM_PATH})
+        if check.name == names.NCCL_PEERS:
+            group = self.volume("group", annotation_volume(names.PEERS_ANNOTATION, GROUP_FILE))
+            mounts.append({"name": group, "mountPath": GROUP_FOLDER})
+        return mounts
 
     def volume(self, purpose: str, source: Json) -> str:
+        """Returns the name of the volume for this purpose, and adds the volume at its first use."""
         if purpose not in self.volumes:
             name = _unique(names.CONTAINER_PREFIX + purpose, self._volume_names)
             self.volumes[purpose] = source | {"name": name}
@@ -111,7 +123,7 @@ class CheckBuilder:
 
 
 def _environment(check: str) -> list[Json]:
-    """What every check is told, custom ones included."""
+    """Returns the variables that every check gets, custom ones included."""
     return [
         {"name": CHECK_VARIABLE, "value": check},
         {"name": NODE_IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}},
@@ -120,7 +132,7 @@ def _environment(check: str) -> list[Json]:
 
 
 def _unique(wanted: str, taken: set[str]) -> str:
-    """Claims a name of at most 63 characters."""
+    """Returns a name of at most 63 characters that is not in `taken`, and adds it there."""
     name = stem = wanted[:58].rstrip("-")
     suffixes = count(2)
     while name in taken:

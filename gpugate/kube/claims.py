@@ -1,4 +1,7 @@
-"""Which of a pod's DRA claims are GPUs. A pod only names its claims, so they must be looked up."""
+"""Finds out which of a pod's DRA claims are for GPUs or RDMA adapters.
+
+A pod only names its claims, so the webhook must look them up.
+"""
 
 import re
 import time
@@ -23,6 +26,8 @@ _VERSIONS = ("v1", "v1beta2", "v1beta1")
 
 @dataclass(frozen=True)
 class Claim:
+    """What a ResourceClaim, or its template, asks for."""
+
     gpu_requests: frozenset[str]  # the names of its requests that are for GPUs
     partial: bool  # other pods may be using those GPUs
     rdma_requests: frozenset[str] = frozenset()
@@ -35,28 +40,40 @@ def read_claim(obj: Json, resources: ResourceNames) -> Claim:
     spec = obj["spec"]["spec"] if obj.get("kind") == "ResourceClaimTemplate" else obj["spec"]
     devices = spec.get("devices") or {}
     gpus, rdma, like_rdma = set(), set(), set()
-    partial = bool((obj.get("status") or {}).get("reservedFor")) or any(
-        "sharing" in ((config.get("opaque") or {}).get("parameters") or {})
-        for config in devices.get("config") or ()
-    )
-    for request in devices.get("requests") or ():
-        for option in request.get("firstAvailable") or [request.get("exactly") or request]:
-            device_class = option.get("deviceClassName", "")
-            sliced = matches(device_class, resources.mig_classes)
-            if sliced or matches(device_class, resources.gpu_classes):
-                gpus.add(request["name"])
-                partial |= sliced or bool(option.get("adminAccess") or option.get("capacity"))
-            elif _NOT_RDMA.search(str(option.get("selectors"))):
-                continue
-            elif matches(device_class, resources.rdma_classes):
-                rdma.add(request["name"])
-            elif looks_like_rdma(f"{device_class} {option.get('selectors')}"):
-                like_rdma.add(device_class)
+    partial = _is_shared(obj, devices)
+    for request, option in _options(devices):
+        device_class = option.get("deviceClassName", "")
+        sliced = matches(device_class, resources.mig_classes)
+        if sliced or matches(device_class, resources.gpu_classes):
+            gpus.add(request["name"])
+            if sliced or option.get("adminAccess") or option.get("capacity"):
+                partial = True
+        elif _NOT_RDMA.search(str(option.get("selectors"))):
+            continue
+        elif matches(device_class, resources.rdma_classes):
+            rdma.add(request["name"])
+        elif looks_like_rdma(f"{device_class} {option.get('selectors')}"):
+            like_rdma.add(device_class)
     return Claim(frozenset(gpus), partial, frozenset(rdma), frozenset(like_rdma))
 
 
+def _is_shared(claim: Json, devices: Json) -> bool:
+    """Says whether another pod already uses the claim, or its driver is told to share the devices."""
+    if (claim.get("status") or {}).get("reservedFor"):
+        return True
+    opaque_configs = (config.get("opaque") or {} for config in devices.get("config") or ())
+    return any("sharing" in (opaque.get("parameters") or {}) for opaque in opaque_configs)
+
+
+def _options(devices: Json) -> Iterator[tuple[Json, Json]]:
+    """Yields each request with each of its alternatives. In v1beta1, a request is its own only option."""
+    for request in devices.get("requests") or ():
+        for option in request.get("firstAvailable") or [request.get("exactly") or request]:
+            yield request, option
+
+
 def claim_sources(spec: Json) -> Iterator[tuple[str, str, str]]:
-    """For each of a pod's claims: its name in the pod, and the kind and name of the object behind it."""
+    """Yields, for each of a pod's claims, its name in the pod, and the kind and name of its object."""
     for claim in spec.get("resourceClaims") or ():
         for kind, field in SOURCES.items():
             if claim.get(field):
@@ -87,36 +104,41 @@ def claim_names(pod: Json) -> tuple[str, ...]:
 
 
 def with_unread(spec: Json, claims: Mapping[str, Claim]) -> dict[str, Claim]:
-    named = (
-        each.get("request")
-        for c in spec["containers"]
-        for each in (c.get("resources") or {}).get("claims") or ()
-    )
-    unread = Claim(frozenset({"", *filter(None, named)}), partial=False, unread=True)
+    """Returns all of a pod's claims. Each one that could not be read is taken to be for GPUs."""
+    requests = {entry.get("request") or "" for entry in _claim_entries(spec["containers"])}
+    unread = Claim(frozenset({"", *requests}), partial=False, unread=True)
     return {name: claims.get(name, unread) for name, _, _ in claim_sources(spec)}
 
 
+def _claim_entries(containers: list[Json]) -> Iterator[Json]:
+    for container in containers:
+        yield from (container.get("resources") or {}).get("claims") or ()
+
+
 def gpu_claims(containers: list[Json], claims: Mapping[str, Claim]) -> list[Json]:
-    """The entries of the containers' `resources.claims` that lead to GPUs, without overlaps."""
+    """Returns the entries of the containers' `resources.claims` that lead to GPUs, without overlaps."""
     return _entries(containers, {name: claim.gpu_requests for name, claim in claims.items()})
 
 
 def rdma_claims(containers: list[Json], claims: Mapping[str, Claim]) -> list[Json]:
-    """The same for RDMA adapters. DRANET gives them to the whole pod, so no container need name the claim."""
-    named = _entries(containers, {name: claim.rdma_requests for name, claim in claims.items()})
+    """Returns the entries for `resources.claims` that lead to the pod's RDMA adapters.
+
+    DRANET gives adapters to the whole pod, so a claim counts even if no container names it.
+    """
+    entries = _entries(containers, {name: claim.rdma_requests for name, claim in claims.items()})
     for name, claim in claims.items():
-        if claim.rdma_requests and all(each["name"] != name for each in named):
-            each_request = [{"name": name, "request": each} for each in sorted(claim.rdma_requests)]
-            named += each_request if claim.gpu_requests else [{"name": name}]
-    return named
+        if not claim.rdma_requests or any(entry["name"] == name for entry in entries):
+            continue
+        if claim.gpu_requests:
+            entries += [{"name": name, "request": request} for request in sorted(claim.rdma_requests)]
+        else:
+            entries.append({"name": name})
+    return entries
 
 
 def _entries(containers: list[Json], wanted: Mapping[str, frozenset[str]]) -> list[Json]:
-    used = dict.fromkeys(
-        (entry["name"], entry.get("request"))
-        for container in containers
-        for entry in (container.get("resources") or {}).get("claims") or ()
-    )
+    """Returns the containers' claim entries that cover a `wanted` request. `wanted` is by claim."""
+    used = dict.fromkeys((entry["name"], entry.get("request")) for entry in _claim_entries(containers))
     found = []
     for name, request in used:
         requests = wanted.get(name, frozenset())
@@ -128,13 +150,13 @@ def _entries(containers: list[Json], wanted: Mapping[str, frozenset[str]]) -> li
 
 
 def uses_gpu(container: Json, resources: ResourceNames, claims: Mapping[str, Claim]) -> bool:
-    """By an extended resource, or by a claim."""
+    """Says whether a container asks for a GPU, by an extended resource or by a claim."""
     counted = any(n > 0 and resources.is_gpu(name) for name, n in requests_of(container).items())
     return counted or bool(gpu_claims([container], claims))
 
 
 class ClaimLookup:
-    """Answers within `LOOKUP_SECONDS`. The pods of one large job share one call to the API server."""
+    """Reads a pod's claims within `LOOKUP_SECONDS`. The pods of one large job share one API call."""
 
     def __init__(
         self, api: Api, resources: ResourceNames, clock: Callable[[], float] = time.monotonic
@@ -144,7 +166,7 @@ class ClaimLookup:
         self._cached = ttl_cache(maxsize=1024, ttl=_CACHE_SECONDS, timer=clock)(self._start)
 
     def of(self, spec: Json, namespace: str) -> dict[str, Claim]:
-        """By their names in the pod. A claim that is missing, or was not read in time, is left out."""
+        """Returns the claims by their names in the pod. One that is missing or comes too late is left out."""
         calls = {name: self._call(namespace, kind, source) for name, kind, source in claim_sources(spec)}
         if not calls:
             return {}
@@ -170,4 +192,5 @@ class ClaimLookup:
 
 
 def _answer(call: Future[Claim | None]) -> Claim | None:
+    """Returns the claim if the call has ended and found one."""
     return call.result() if call.done() and not call.cancelled() and not call.exception() else None

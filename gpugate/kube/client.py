@@ -45,7 +45,7 @@ _FIRST_PAGE, _LARGEST_PAGE, _GROWTH = 100, 500, 5
 _PAGE_TIMEOUT = 60.0
 _MAX_RETRIES = 10  # as in client-go
 _TOKEN_SECONDS = 30
-_LONGEST_RETRY_AFTER = 60.0
+_MAX_RETRY_AFTER = 60.0
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 Query = Mapping[str, str | int]
@@ -53,7 +53,7 @@ T = TypeVar("T")
 
 
 def namespaced(namespace: str, resource: str, name: str = "", *, group: str = "") -> str:
-    """The path of a collection or an object; `group` is for example `apps/v1`."""
+    """Returns the path of a collection or an object. `group` is, for example, `apps/v1`."""
     root = f"/apis/{quote(group)}" if group else "/api/v1"
     path = f"{root}/namespaces/{quote(namespace, safe='')}/{resource}"
     return f"{path}/{quote(name, safe='')}" if name else path
@@ -65,7 +65,10 @@ def kubeconfig_path(given: str | Path | None) -> str:
 
 
 class ApiError(GpugateError):
-    """`status` is the HTTP status, or 0 when no answer came. `retry_after` is the pause that it asked for."""
+    """A call to the API server has failed.
+
+    `status` is the HTTP status, or 0 if no answer came. `retry_after` is the pause that the server asked for.
+    """
 
     def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
@@ -135,7 +138,7 @@ class Api:
 
     @classmethod
     def connect(cls, kubeconfig: str | Path | None = None, context: str | None = None) -> "Api":
-        """Follows kubectl: the given file, then $KUBECONFIG, then the pod's account or ~/.kube/config."""
+        """Connects as kubectl does: by the given file, $KUBECONFIG, the pod's account or ~/.kube/config."""
         kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
         if not kubeconfig and not context and (_SERVICE_ACCOUNT / "token").exists():
             return cls._in_cluster()
@@ -182,7 +185,7 @@ class Api:
         return self.request("GET", path, query=query, timeout=timeout)
 
     def find(self, path: str, *, timeout: float = TIMEOUT) -> Json | None:
-        """The object, or None when it does not exist."""
+        """Returns the object, or None if it does not exist."""
         try:
             return self.get(path, timeout=timeout)
         except ApiError as error:
@@ -200,7 +203,7 @@ class Api:
         return self.request("PATCH", path, body, content_type=kind, timeout=timeout)
 
     def delete(self, path: str, options: Json | None = None) -> None:
-        """An object that is already gone is no error."""
+        """Deletes an object. It is no error if the object is already gone."""
         try:
             self.request("DELETE", path, options)
         except ApiError as error:
@@ -229,6 +232,7 @@ class Api:
         return _parse(self._send_once("GET", path, query=query, timeout=_PAGE_TIMEOUT), f"GET {path}")
 
     def items(self, path: str, query: Query | None = None) -> Iterator[Json]:
+        """Yields the objects of a collection, which it reads a page at a time."""
         for page in self.pages(path, query):
             yield from page.pop("items")
 
@@ -260,7 +264,7 @@ class Api:
         return _parse(self._send(method, path, body, **options), f"{method} {path}")
 
     def text(self, path: str, query: Query | None = None) -> str:
-        """An answer that is not JSON, such as a log."""
+        """Gets an answer that is not JSON, such as a log."""
         return self._send("GET", path, query=query).data.decode(errors="replace")
 
     def _send(self, method: str, path: str, body: object = None, **options: Any) -> urllib3.BaseHTTPResponse:
@@ -290,9 +294,7 @@ class Api:
             response = self._pool.request(
                 method,
                 self.host + path + (f"?{urlencode(query)}" if query else ""),
-                body=body
-                if body is None or isinstance(body, bytes)
-                else json.dumps(body, separators=(",", ":")),
+                body=_encode(body),
                 headers=headers,
                 timeout=urllib3.Timeout(connect=min(timeout, TIMEOUT), read=timeout),
                 preload_content=not stream,
@@ -309,6 +311,12 @@ class Api:
         return response
 
 
+def _encode(body: object) -> bytes | str | None:
+    if body is None or isinstance(body, bytes):
+        return body
+    return json.dumps(body, separators=(",", ":"))
+
+
 def _parse(response: urllib3.BaseHTTPResponse, call: str) -> Json:
     try:
         answer: Json = parse_json(response.data)
@@ -318,14 +326,15 @@ def _parse(response: urllib3.BaseHTTPResponse, call: str) -> Json:
 
 
 def retry_after(response: urllib3.BaseHTTPResponse) -> float:
+    """Returns the seconds that the Retry-After header asks for, up to a minute, or else 0."""
     with suppress(urllib3.exceptions.InvalidHeader):
-        return min(urllib3.Retry().get_retry_after(response) or 0, _LONGEST_RETRY_AFTER)
+        return min(urllib3.Retry().get_retry_after(response) or 0, _MAX_RETRY_AFTER)
     return 0
 
 
 def _error_of(status: Json) -> ApiError:
     """Converts the Status with which the server ends a watch."""
-    pause = min(status.get("details", {}).get("retryAfterSeconds", 0), _LONGEST_RETRY_AFTER)
+    pause = min(status.get("details", {}).get("retryAfterSeconds", 0), _MAX_RETRY_AFTER)
     return ApiError(status.get("code", 0), status.get("message", ""), pause)
 
 

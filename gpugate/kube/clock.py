@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 log = logging.getLogger(__name__)
 
-# The header has whole seconds, and the answer takes up to `_SLOWEST` to come. A smaller difference is noise.
+# The header has whole seconds, and the answer takes time to come, so a smaller difference is noise.
 _TOLERANCE = 2.0
-_SLOWEST = 1.0
+_MAX_ROUND_TRIP = 1.0
 # While a difference is corrected, a wait is longer or shorter by about this share.
 _SLEW_RATE = 0.1
 
@@ -33,16 +33,18 @@ class _Anchor(NamedTuple):
     lag: float = 0
 
     def steady(self, uptime: float) -> float:
+        """Returns the time with as much of the lag made up as the slew rate has allowed."""
         elapsed = uptime - self.uptime
         most = elapsed * _SLEW_RATE
         return self.shown + elapsed + max(-most, min(most, self.lag))
 
     def exact(self, uptime: float) -> float:
+        """Returns the API server's time."""
         return self.shown + (uptime - self.uptime) + self.lag
 
 
 class ServerClock:
-    """Safe to share among threads, as its state is replaced in one assignment."""
+    """Keeps the API server's time. Threads can share it, as its state is replaced in one assignment."""
 
     def __init__(self, wall: Callable[[], float] = time.time, uptime: Callable[[], float] = _uptime) -> None:
         self._wall, self._uptime = wall, uptime
@@ -61,7 +63,7 @@ class ServerClock:
 
     def observe(self, date: str | None, round_trip: float) -> None:
         """Takes note of the Date header of an answer that has just come."""
-        if date is None or date == self._last_date or round_trip > _SLOWEST:
+        if date is None or date == self._last_date or round_trip > _MAX_ROUND_TRIP:
             return
         self._last_date = date
         try:

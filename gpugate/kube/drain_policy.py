@@ -1,4 +1,4 @@
-"""What the annotations of a pod or a namespace ask of a drain."""
+"""Reads what the annotations of a pod or a namespace ask of a drain, for the controller and the webhook."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,22 +14,30 @@ _NO_DISRUPTION = {
 
 
 class DrainPolicy(NamedTuple):
-    policy: str | None = None
+    policy: str | None = None  # `evict` or `wait`
     deadline: float | None = None
     foreign_key: str = ""  # the annotation of another tool that the policy comes from, if any
 
 
 def read_annotations(annotations: Mapping[str, object]) -> DrainPolicy | None:
-    """Whoever writes a word that is not known, such as `never`, does not mean `evict`."""
+    """Returns the policy that the annotations state, or None if they state none.
+
+    An unknown word, such as `never`, is read as `wait`, because its author surely did not mean `evict`.
+    """
     word = _word(annotations, names.DRAIN_ANNOTATION)
     foreign = (key for key, value in _NO_DISRUPTION.items() if _word(annotations, key) == value)
     foreign_key = "" if word else next(foreign, "")
-    policy = "evict" if word == "evict" else "wait" if word or foreign_key else None
+    policy = None
+    if word == "evict":
+        policy = "evict"
+    elif word or foreign_key:
+        policy = "wait"
     stated = DrainPolicy(policy, _deadline(annotations), foreign_key)
     return None if stated == DrainPolicy() else stated
 
 
 def drain_warnings(annotations: Mapping[str, object]) -> list[str]:
+    """Returns an admission warning for each drain annotation whose value cannot be read."""
     warnings = []
     if (word := _word(annotations, names.DRAIN_ANNOTATION)) not in ("", "evict", "wait"):
         warnings.append(

@@ -29,7 +29,7 @@ _POLL_INTERVAL, _HEAD_START = 0.5, 3.0
 
 
 class Term(Record):
-    """What the Lease says of its leader."""
+    """What the Lease says about its leader: who it is, for how long, and what it reports."""
 
     holder: str = ""
     seconds: float = 0  # for how long a renewal holds; 0 once it has resigned
@@ -67,9 +67,10 @@ def _annotated(lease: Json, key: str, holder: str) -> Term | None:
 
 
 class Election:
-    """No two clocks are compared: a lease has lapsed when a candidate has seen it unchanged for its duration.
+    """One candidate's part in the election.
 
-    The leader stops after two thirds of that time with no renewal, so it is done before another starts.
+    No two clocks are compared: a Lease has expired once a candidate has seen it unchanged for its duration.
+    The leader stops after two thirds of that time with no renewal, so it has stopped before another starts.
     """
 
     def __init__(self, api: Api, namespace: str, name: str, *, duration: float) -> None:
@@ -85,10 +86,12 @@ class Election:
         self.news: Callable[[], Term] = Term  # what the leader has to say with each renewal
 
     def leading(self) -> bool:
+        """Says whether this process is the leader now."""
         return time.monotonic() < self._leads_until
 
     @property
     def problem(self) -> str | None:
+        """Why the Lease cannot be reached, once that has lasted long enough to matter."""
         failing = self._error and time.monotonic() >= self._tolerated_until
         return f"the Lease cannot be reached: {self._error}" if failing else None
 
@@ -103,7 +106,10 @@ class Election:
         return True
 
     def renew(self) -> bool:
-        """Call it every `interval`. Once it returns False, the process must not act again."""
+        """Renews the Lease.
+
+        Call it every `interval`. Once it returns False, the process must not act again.
+        """
         deadline = self._leads_until
         if self.leading() and time.monotonic() >= self._not_before:
             self._try(max(0.05, min(self._duration / 3, deadline - time.monotonic())))
@@ -112,7 +118,7 @@ class Election:
         return self.leading()
 
     def resign(self) -> None:
-        """Lets a standby take over at once."""
+        """Gives up the Lease, so that a standby can take over at once."""
         self._leads_until = -math.inf
         deadline = time.monotonic() + self._duration / 3
         try:
@@ -129,13 +135,16 @@ class Election:
             log.info("gave up the Lease")
 
     def _try(self, timeout: float, *, defer: float = 0) -> bool:
+        """Tries once to take or renew the Lease, and says whether this process now leads."""
         began, won = time.monotonic(), True
         try:
             lease = self._api.find(self._path, timeout=timeout)
             if lease is None:
                 blank = {"metadata": {"name": self._name}, "spec": {}}
                 self._api.create(self._leases, self._claimed(blank), timeout=timeout)
-            elif won := self._is_free(lease, defer):
+            elif not self._is_free(lease, defer):
+                won = False
+            else:
                 self._api.replace(self._path, self._claimed(lease), timeout=timeout)
                 if (earlier := read_term(lease).holder) not in ("", self.identity):
                     log.warning("took over a Lease that was no longer renewed", extra={"holder": earlier})
@@ -144,13 +153,15 @@ class Election:
             if error.status != 409:
                 log.warning("lease not written", extra={"error": str(error)})
                 self._error = str(error)
-                self._tolerated_until = -math.inf if error.denied else self._tolerated_until
+                if error.denied:
+                    self._tolerated_until = -math.inf
             return False
         self._error, self._tolerated_until = "", time.monotonic() + STALE_AFTER
         self._leads_until = began + self._duration * 2 / 3 if won else -math.inf
         return won
 
     def _is_free(self, lease: Json, defer: float) -> bool:
+        """Says whether the Lease is this process's own, or has expired at least `defer` seconds ago."""
         term, version = read_term(lease), lease["metadata"]["resourceVersion"]
         if version != self._seen:
             self._seen, self._seen_at = version, time.monotonic()
@@ -158,6 +169,7 @@ class Election:
         return term.holder == self.identity or time.monotonic() - self._seen_at >= seconds + defer
 
     def _claimed(self, lease: Json) -> Json:
+        """Returns the Lease with this process as its holder, and with its latest report."""
         now = self._api.now() + self._api.clock_lag()  # `gpugate status` compares it with the server's time
         stamp = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = lease["spec"] | {"renewTime": stamp, "leaseDurationSeconds": math.ceil(self._duration)}

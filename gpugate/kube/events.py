@@ -1,4 +1,4 @@
-"""Kubernetes Events."""
+"""Creates Kubernetes Events, and converts between the API's timestamps and epoch seconds."""
 
 import logging
 from datetime import UTC, datetime
@@ -11,12 +11,12 @@ log = logging.getLogger(__name__)
 
 
 def timestamp(seconds: float) -> str:
-    """Epoch seconds as the API writes a time."""
+    """Formats epoch seconds as the API writes a time."""
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def epoch(stamp: str | None) -> float:
-    """0 for a time that is not set."""
+    """Converts one of the API's times to epoch seconds. A time that is not set becomes 0."""
     return datetime.fromisoformat(stamp).timestamp() if stamp else 0
 
 
@@ -39,7 +39,7 @@ def record_event(
     warning: bool = True,
     annotations: dict[str, str] | None = None,
 ) -> None:
-    """Creates an Event. A failure is logged and not raised, since no step may hang on its Event."""
+    """Creates an Event. A failure is only logged, because no step may depend on its Event."""
     try:
         create_event(
             api,

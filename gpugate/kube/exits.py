@@ -1,4 +1,4 @@
-"""When a pod's own program started, and how it ended. The controller and `gpugate why` read that alike."""
+"""Reads when a pod's program started and how it ended, for the controller and for `gpugate why`."""
 
 from typing import NamedTuple
 

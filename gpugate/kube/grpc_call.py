@@ -11,7 +11,7 @@ _PREFIX = bytes(5)  # each message begins with a flag for compression, and its l
 
 
 def call(path: Path, method: str, *, timeout: float) -> bytes:
-    """The answer's message. Every failure is an OSError."""
+    """Calls the method, and returns the answer's message. Every failure is an OSError."""
     headers = {":method": "POST", ":scheme": "http", ":path": method, ":authority": "localhost"}
     http = H2Connection()
     http.initiate_connection()

@@ -94,6 +94,7 @@ class Informer(Store[T]):
 
     @property
     def problem(self) -> str | None:
+        """Why the copy is out of date, once the watch has been failing for long enough to matter."""
         failure, now = self._failure, time.monotonic()
         if failure is None or now > self._open_since + _STEADY or now < failure.tolerated_until:
             return None
@@ -128,12 +129,19 @@ class Informer(Store[T]):
         return known.retry_after if known else 0
 
     def _note_failure(self, error: Exception, *, denied: bool) -> None:
+        """Records a failure. It becomes a `problem` at once if access was denied, or else if it lasts."""
         now = time.monotonic()
         earlier = self._failure if now <= self._open_since + _STEADY else None
-        until = now if denied else earlier.tolerated_until if earlier else now + STALE_AFTER
+        if denied:
+            until = now
+        elif earlier:
+            until = earlier.tolerated_until
+        else:
+            until = now + STALE_AFTER
         self._failure, self._open_since = _Failure(printable(str(error), 300), until), math.inf
 
     def _list(self) -> None:
+        """Lists the collection into the stores, and drops the objects that no longer exist."""
         gone = set[str]().union(*(store.known_keys() for store in self._stores))
         pages = self._api.pages(self._path, self._list_query())
         first = next(pages)
@@ -231,7 +239,8 @@ class Informer(Store[T]):
         self._version = obj["metadata"]["resourceVersion"]
         if event["type"] == "BOOKMARK":
             return None
-        self._put_all(key := key_of(obj), None if event["type"] == "DELETED" else obj)
+        key = key_of(obj)
+        self._put_all(key, None if event["type"] == "DELETED" else obj)
         return key
 
     def _put_all(self, key: str, obj: Json | None) -> None:

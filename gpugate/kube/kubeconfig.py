@@ -1,4 +1,7 @@
-"""Reads a kubeconfig as kubectl does. The `kubernetes` package does most of it, and this adds the rest."""
+"""Reads a kubeconfig as kubectl does. The `kubernetes` package does most of it, and this adds the rest.
+
+Only commands use it. A service in a pod uses its service account, and never imports this module.
+"""
 
 import ipaddress
 import logging
@@ -19,6 +22,8 @@ _PLUGIN_LOCK = threading.Lock()
 
 
 class Kubeconfig:
+    """One context of a kubeconfig: its server, credentials, proxy, impersonation and namespace."""
+
     def __init__(self, path: str, context: str | None) -> None:
         self.loaded = Configuration()
         try:
@@ -39,14 +44,17 @@ class Kubeconfig:
         self.namespace: str = chosen.get("namespace", "default")
 
     def authorization(self) -> str | None:
-        """Runs the credential plugin again if its token has expired."""
+        """Returns the Authorization header. It runs the credential plugin again if the token has expired."""
         with _plugin_errors_raised():
             return next((item["value"] for item in self.loaded.auth_settings().values()), None)
 
 
 @contextmanager
 def _plugin_errors_raised() -> Iterator[None]:
-    """The package only logs that a credential plugin failed, and the call would then go out anonymous."""
+    """Raises an error if a credential plugin fails.
+
+    The package only logs that failure, and the call would then go out with no valid credentials.
+    """
     errors: list[str] = []
 
     def collect(record: logging.LogRecord) -> bool:
@@ -66,6 +74,7 @@ def _plugin_errors_raised() -> Iterator[None]:
 
 
 def _impersonation(user: Json) -> Iterator[tuple[str, str]]:
+    """Yields the headers for the kubeconfig's `as` settings."""
     for key, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
         if user.get(key):
             yield header, str(user[key])
@@ -75,7 +84,7 @@ def _impersonation(user: Json) -> Iterator[tuple[str, str]]:
 
 
 def _proxy_of_environment(url: str) -> str | None:
-    """kubectl sends nothing for this machine through a proxy, and reads address ranges in NO_PROXY."""
+    """Returns the proxy from the environment. Like kubectl, it skips loopback and ranges in NO_PROXY."""
     host = urlsplit(url).hostname or ""
     with suppress(ValueError):
         if host == "localhost" or ipaddress.ip_address(host).is_loopback:

@@ -1,4 +1,6 @@
-"""The kubelet's pod-resources API, which says which devices it gave to which container."""
+"""Asks the kubelet's pod-resources API which devices it gave to which container, for the agent and the
+runner.
+"""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +15,15 @@ from gpugate.util.paths import resolve
 # Those of kubeadm and most others, of k0s, and of MicroK8s.
 ROOTS = ("/var/lib/kubelet", "/var/lib/k0s/kubelet", "/var/snap/microk8s/common/var/lib/kubelet")
 _SOCKET = "pod-resources/kubelet.sock"
-_SECONDS, _RETRY = 5, 0.2
+_TIMEOUT, _RETRY_INTERVAL = 5, 0.2
+
+# The numbers of the fields that are read, by message, from k8s.io/kubelet/pkg/apis/podresources/v1/api.proto.
+_RESPONSE_ITEMS = 1  # the pods of a List, or the ContainerDevices of GetAllocatableResources
+_POD_NAME, _POD_NAMESPACE, _POD_CONTAINERS = 1, 2, 3  # PodResources
+_CONTAINER_NAME, _CONTAINER_DEVICES, _CONTAINER_CLAIMS = 1, 2, 5  # ContainerResources
+_RESOURCE_NAME, _DEVICE_IDS = 1, 2  # ContainerDevices
+_CLAIM_DEVICES = 4  # DynamicResource
+_DRIVER_NAME, _DEVICE_NAME = 2, 4  # ClaimResource
 
 
 class Device(NamedTuple):
@@ -30,42 +40,58 @@ class PodDevices(NamedTuple):
 
 
 def find_kubelet_root(host_root: Path, stated: str) -> str | None:
+    """Returns the kubelet's folder if it has the socket. With none stated, it tries the usual ones."""
     candidates = (stated,) if stated else ROOTS
     return next((root for root in candidates if resolve(host_root, f"{root}/{_SOCKET}").is_socket()), None)
 
 
-def list_pod_devices(host_root: Path, kubelet_root: str, *, patience: float = _SECONDS) -> list[PodDevices]:
+def list_pod_devices(host_root: Path, kubelet_root: str, *, patience: float = _TIMEOUT) -> list[PodDevices]:
+    """Returns the devices of each pod. A failed call is repeated for `patience` seconds."""
     return read_pod_devices(_ask(host_root, kubelet_root, "List", patience))
 
 
 def list_offered_devices(host_root: Path, kubelet_root: str) -> list[Device]:
     """Returns the devices that the node's plugins offer as healthy, whether or not a pod has them."""
-    groups = values(_ask(host_root, kubelet_root, "GetAllocatableResources", _SECONDS), 1)
-    return [Device("", text(group, 1), each.decode()) for group in groups for each in values(group, 2)]
+    return read_offered_devices(_ask(host_root, kubelet_root, "GetAllocatableResources", _TIMEOUT))
 
 
-def _ask(host_root: Path, kubelet_root: str, method: str, patience: float) -> bytes:
-    """It connects afresh each time, since a kubelet that restarts makes its socket anew."""
+def _ask(host_root: Path, kubelet_root: str, method: str, retry_for: float) -> bytes:
+    """Calls the kubelet. It connects afresh each time, since a restarted kubelet has a new socket."""
     socket = resolve(host_root, f"{kubelet_root}/{_SOCKET}")
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + retry_for
     while True:
         try:
-            return call(socket, f"/v1.PodResourcesLister/{method}", timeout=_SECONDS)
+            return call(socket, f"/v1.PodResourcesLister/{method}", timeout=_TIMEOUT)
         except OSError as error:
             if time.monotonic() >= deadline:
                 raise GpugateError(f"the kubelet does not say which devices pods have: {error}") from error
-            time.sleep(_RETRY)
+            time.sleep(_RETRY_INTERVAL)
 
 
 def read_pod_devices(response: bytes) -> list[PodDevices]:
-    return [PodDevices(text(pod, 2), text(pod, 1), tuple(_devices(pod))) for pod in values(response, 1)]
+    """Decodes the answer to List."""
+    return [
+        PodDevices(text(pod, _POD_NAMESPACE), text(pod, _POD_NAME), tuple(_devices(pod)))
+        for pod in values(response, _RESPONSE_ITEMS)
+    ]
+
+
+def read_offered_devices(response: bytes) -> list[Device]:
+    """Decodes the answer to GetAllocatableResources."""
+    return list(_plugin_devices("", values(response, _RESPONSE_ITEMS)))
 
 
 def _devices(pod: bytes) -> Iterator[Device]:
-    for container in values(pod, 3):
-        name = text(container, 1)
-        for group in values(container, 2):
-            kind = text(group, 1)
-            yield from (Device(name, kind, each.decode()) for each in values(group, 2))
-        for claim in values(container, 5):
-            yield from (Device(name, text(each, 2), text(each, 4), by_dra=True) for each in values(claim, 4))
+    for container in values(pod, _POD_CONTAINERS):
+        name = text(container, _CONTAINER_NAME)
+        yield from _plugin_devices(name, values(container, _CONTAINER_DEVICES))
+        for claim in values(container, _CONTAINER_CLAIMS):
+            for device in values(claim, _CLAIM_DEVICES):
+                yield Device(name, text(device, _DRIVER_NAME), text(device, _DEVICE_NAME), by_dra=True)
+
+
+def _plugin_devices(container: str, groups: list[bytes]) -> Iterator[Device]:
+    for group in groups:
+        resource = text(group, _RESOURCE_NAME)
+        for device_id in values(group, _DEVICE_IDS):
+            yield Device(container, resource, device_id.decode())

@@ -1,4 +1,4 @@
-"""What a pod asks for, counted as the scheduler counts it, and the marks that gpugate leaves on one."""
+"""Reads a pod: what it requests, counted as the scheduler counts it, and which checks gpugate gave it."""
 
 from collections.abc import Iterable
 from decimal import Decimal
@@ -20,26 +20,32 @@ Amounts = dict[str, Decimal]
 
 
 def requests_of(container: Json) -> Amounts:
-    """A limit with no request is the request, as the API server defaults it."""
+    """Returns a container's requests. A limit with no request counts as one, as in the API server."""
     resources = container.get("resources") or {}
     stated = {**(resources.get("limits") or {}), **(resources.get("requests") or {})}
     return {name: parse_quantity(amount) for name, amount in stated.items()}
 
 
 def total(amounts: Iterable[Amounts]) -> Amounts:
+    """Adds up amounts by resource."""
     summed: Amounts = {}
-    for each in amounts:
-        for name, amount in each.items():
+    for part in amounts:
+        for name, amount in part.items():
             summed[name] = summed.get(name, 0) + amount
     return summed
 
 
 def sidecars(spec: Json) -> list[Json]:
-    return [each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always"]
+    """Returns the native sidecars, which are init containers that keep running."""
+    return [
+        container
+        for container in spec.get("initContainers") or ()
+        if container.get("restartPolicy") == "Always"
+    ]
 
 
 def effective_requests(spec: Json) -> Amounts:
-    """The most that the containers need at one time. Pod-level resources and overhead are not included."""
+    """Returns the most that the containers need at one time, without pod-level resources and overhead."""
     peak = total(map(requests_of, [*spec["containers"], *sidecars(spec)]))
     running: Amounts = {}
     for container in spec.get("initContainers") or ():
@@ -52,22 +58,22 @@ def effective_requests(spec: Json) -> Amounts:
 
 
 def gpu_requests(spec: Json, resources: ResourceNames) -> dict[str, int]:
-    """The effective count of each GPU resource, whole, sliced or shared. Zero is left out."""
+    """Returns the effective count of each GPU resource, whole, sliced or shared. Zero is left out."""
     return {name: ceil(n) for name, n in effective_requests(spec).items() if n > 0 and resources.is_gpu(name)}
 
 
 def check_of(container: Json) -> str | None:
-    """The check that an init container runs. A name alone does not make it one."""
+    """Returns the check that an init container runs, or None. It needs both the name and the variable."""
     if not container["name"].startswith(names.CONTAINER_PREFIX):
         return None
-    marks = (each.get("value") for each in container.get("env") or () if each["name"] == CHECK_VARIABLE)
+    marks = (entry.get("value") for entry in container.get("env") or () if entry["name"] == CHECK_VARIABLE)
     return next(marks, None)
 
 
 def check_containers(pod: Json) -> dict[str, str]:
-    """For each container that runs a check, built-in or custom: its name, and the check's."""
+    """Maps the name of each container that runs a check, built-in or custom, to the check's name."""
     containers = pod["spec"].get("initContainers") or ()
-    return {each["name"]: check for each in containers if (check := check_of(each))}
+    return {container["name"]: check for container in containers if (check := check_of(container))}
 
 
 def annotations_of(pod: Json) -> Json:
@@ -85,12 +91,12 @@ def has_ended(pod: Json) -> bool:
 
 
 def is_mirror(pod: Json) -> bool:
-    """The API's copy of a static pod. The kubelet runs the file on its disk, whatever the copy says."""
+    """Says whether it is the API's copy of a static pod, which the kubelet runs from a file on its disk."""
     return _MIRROR_ANNOTATION in annotations_of(pod)
 
 
 def tolerates(toleration: Json, key: str, value: str = "") -> bool:
-    """As the scheduler matches it against a taint with the effect NoSchedule."""
+    """Says whether a toleration matches a taint that has the effect NoSchedule."""
     return (
         (toleration.get("key") or key) == key
         and (toleration.get("effect") or "NoSchedule") == "NoSchedule"

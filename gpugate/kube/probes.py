@@ -1,6 +1,6 @@
 """The plain HTTP port of a service: its metrics, and the kubelet's probes.
 
-1. Liveness fails when a thread has died or hangs, since a restart mends that. It never depends on the API.
+1. Liveness fails when a thread has died or hangs, since a restart fixes that. It never depends on the API.
 2. Readiness fails while the service has a problem, and the answer's body names it.
 """
 
@@ -19,7 +19,7 @@ Problems = Callable[[], Sequence[str]]
 
 
 def on_thread_death(call: Callable[[str], object]) -> None:
-    """Has any thread of this process that ends with an error logged, and `call` given its name."""
+    """Arranges that a thread which ends with an error is logged, and that `call` gets its name."""
 
     def hook(death: threading.ExceptHookArgs) -> None:
         name = death.thread.name if death.thread else "unknown"
@@ -30,6 +30,7 @@ def on_thread_death(call: Callable[[str], object]) -> None:
 
 
 def count_problems(registry: CollectorRegistry, problems: Problems) -> None:
+    """Registers a gauge of the number of problems."""
     meaning = "Stale watches and missing rights; /readyz names them."
     Gauge("gpugate_api_problems", meaning, registry=registry).set_function(lambda: len(problems()))
 

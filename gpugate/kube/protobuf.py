@@ -1,6 +1,6 @@
-"""The kubelet's gRPC messages that gpugate uses hold only strings and other messages.
+"""Reads and writes the protobuf messages of the kubelet's gRPC APIs, without generated code.
 
-These two functions read and write those, in place of a protobuf compiler and its generated code.
+The messages that gpugate uses hold only strings and other messages, so these few functions are enough.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ _VARINT, _FIXED_64, _DELIMITED = 0, 1, 2
 
 
 def encode(number: int, *parts: bytes | str) -> bytes:
-    """One length-delimited field."""
+    """Encodes one length-delimited field."""
     body = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
     length, size = bytearray(), len(body)
     while size > 0x7F:
@@ -20,20 +20,25 @@ def encode(number: int, *parts: bytes | str) -> bytes:
 
 
 def values(message: bytes, number: int) -> list[bytes]:
-    """Of one length-delimited field, which may be repeated. Every other field is passed over."""
+    """Returns each value of one length-delimited field, which may be repeated. Other fields are skipped."""
     rest, found = iter(message), []
     while tag := _varint(rest):
         kind = tag & 7
         if kind == _VARINT:
             _varint(rest)
             continue
-        value = bytes(islice(rest, _varint(rest) if kind == _DELIMITED else 8 if kind == _FIXED_64 else 4))
+        if kind == _DELIMITED:
+            size = _varint(rest)
+        else:
+            size = 8 if kind == _FIXED_64 else 4
+        value = bytes(islice(rest, size))
         if tag == number << 3 | _DELIMITED:
             found.append(value)
     return found
 
 
 def text(message: bytes, number: int) -> str:
+    """Returns a string field, which is empty if it is absent."""
     return b"".join(values(message, number)).decode()
 
 

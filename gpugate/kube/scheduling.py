@@ -1,4 +1,4 @@
-"""Why the scheduler has refused a pod, and which nodes the pod's selector and affinity allow."""
+"""Reads why the scheduler has refused a pod, and which nodes the pod's selector and affinity allow."""
 
 from collections.abc import Mapping
 

@@ -38,7 +38,7 @@ class SlurmState(StrEnum):
 
 
 class Slurmd(NamedTuple):
-    """The Slurm node that a running pod is."""
+    """The state of the Slurm node that runs in a `slurmd` pod."""
 
     state: SlurmState
     jobs_end: float | None = None  # when the time limits of its jobs are up
@@ -49,7 +49,10 @@ class Slurmd(NamedTuple):
 
     @property
     def lends_gpus(self) -> bool:
-        """Whether Slinky's operator says that they are idle. A tenant cannot write a pod's conditions."""
+        """Whether gpugate may test the pod's GPUs, because Slinky's operator says that they are idle.
+
+        That can be trusted, since a tenant cannot write a pod's conditions.
+        """
         return self.state is SlurmState.DRAINED
 
 

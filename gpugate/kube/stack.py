@@ -1,4 +1,7 @@
-"""The DaemonSets that a node's GPUs and adapters need, and whether a taint would keep them off it."""
+"""Recognises the DaemonSets of the GPU stack, such as the driver and the device plugin.
+
+If one of them does not tolerate gpugate's taint, the controller holds its nodes by a cordon instead.
+"""
 
 import re
 from collections.abc import Mapping
@@ -50,24 +53,33 @@ def _reaches_host(pod_spec: Json) -> bool:
 
 
 def pod_tolerates(pod_spec: Json, taint: str, value: str = "") -> bool:
-    return any(tolerates(each, taint, value) for each in pod_spec.get("tolerations", ()))
+    return any(tolerates(toleration, taint, value) for toleration in pod_spec.get("tolerations", ()))
 
 
 def label_sums(labels: Mapping[str, str]) -> bytes:
-    """Four bytes a label, since a large fleet's labels would fill the memory. A collision is harmless."""
+    """Returns a four-byte checksum of each label, which is enough to match a selector.
+
+    The labels of a large fleet would fill the controller's memory. A GpuHistory stores the checksums too, so
+    that `gpugate history -l` finds nodes that are gone. A collision is harmless.
+    """
     return b"".join(crc32(f"{key}={value}".encode()).to_bytes(4) for key, value in labels.items())
 
 
 class Intolerant(NamedTuple):
-    """One that does not tolerate gpugate's taint. Its affinity is not read, which errs towards a cordon."""
+    """A DaemonSet of the GPU stack that does not tolerate gpugate's taint.
+
+    Only its node selector is kept. Ignoring its affinity errs towards a cordon, which is the safe side.
+    """
 
     selector: tuple[bytes, ...]
 
     def selects(self, sums: bytes) -> bool:
-        return all(each in sums for each in self.selector)
+        """Says whether it runs on a node with these `label_sums`."""
+        return all(label in sums for label in self.selector)
 
 
 def read_intolerant(daemon_set: Json) -> Intolerant | None:
+    """Returns the DaemonSet's selector if gpugate's taint would keep a part of the GPU stack off a node."""
     spec = daemon_set["spec"]["template"]["spec"]
     if not is_of_stack(daemon_set) or pod_tolerates(spec, names.UNHEALTHY_TAINT):
         return None

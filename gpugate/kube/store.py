@@ -1,4 +1,4 @@
-"""What an informer keeps of each object."""
+"""The store in which an informer keeps the fields that one reader needs of each object."""
 
 import logging
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""Where a check's image cannot be pulled. The controller writes this down, and the webhook obeys it."""
+"""The list of namespaces in which a check's image cannot be pulled.
+
+The controller writes it to a ConfigMap, and the webhook then leaves that check out of new pods there.
+"""
 
 from typing import Literal
 

@@ -26,10 +26,11 @@ _SOCKET_OPTIONS = [
 
 
 def connection_pool(proxy: str | None, **tls: Any) -> urllib3.PoolManager:
-    """Each connection has a TLS context of its own.
+    """Returns a pool in which each connection has a TLS context of its own.
 
-    urllib3 loads the certificates into the context whenever it connects, and OpenSSL corrupts the heap if
-    another thread is shaking hands with that context meanwhile, as many do when the API server comes back.
+    urllib3 changes the context whenever it connects. OpenSSL corrupts the heap if another thread is in a
+    handshake with that context meanwhile, as many are when the API server comes back. urllib3 has no option
+    for this, so the pool's class is extended. See https://github.com/urllib3/urllib3/issues/3036.
     """
     manager = _manager(proxy, {"maxsize": 32, "retries": False, "socket_options": _SOCKET_OPTIONS, **tls})
     pool: Any = manager.pool_classes_by_scheme["https"]

@@ -11,7 +11,7 @@ from enum import IntEnum
 from gpugate.kube.backoff import Backoff
 
 _FIRST_PAUSE = 0.1
-_MAX_GIVING_WAY = 5.0
+_MAX_URGENT_ONLY_SECONDS = 5.0
 
 
 class Priority(IntEnum):
@@ -107,7 +107,7 @@ class WorkQueue:
             while (found := self._next()) is None:
                 if not block:
                     return None
-                self._work_added.wait(None if self._urgent_since is None else _MAX_GIVING_WAY)
+                self._work_added.wait(None if self._urgent_since is None else _MAX_URGENT_ONLY_SECONDS)
             lane, priority = found
             keys = list(itertools.islice(lane.ready[priority], lane.batch))
             for key in keys:
@@ -119,14 +119,19 @@ class WorkQueue:
             return lane, keys
 
     def _next(self) -> tuple[Lane, Priority] | None:
+        """Returns the lane and the priority from which to take keys next, or None if no worker may start."""
         waiting, priorities = [lane for lane in self._lanes if lane.wanted], list(Priority)
         if not any(lane.ready[Priority.URGENT] for lane in waiting):
             self._urgent_since = None
         elif self._urgent_since is None:
             self._urgent_since = self._clock()
-        if self._urgent_since is not None and self._clock() < self._urgent_since + _MAX_GIVING_WAY:
+        if self._urgent_since is not None and self._clock() < self._urgent_since + _MAX_URGENT_ONLY_SECONDS:
             priorities = [Priority.URGENT]
-        return next(((lane, p) for p in priorities for lane in waiting if lane.has_work(p)), None)
+        for priority in priorities:
+            for lane in waiting:
+                if lane.has_work(priority):
+                    return lane, priority
+        return None
 
     def done(self, lane: Lane, keys: list[Hashable]) -> None:
         """Hands keys back. The same worker is expected to call `take` next."""

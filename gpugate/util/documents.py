@@ -1,4 +1,8 @@
-"""Reads YAML and JSON as Helm and kubectl do, within limits that hold before anything is built."""
+"""Reads YAML and JSON as Helm and kubectl do, for values files and for `gpugate inject`.
+
+PyYAML has no limits of its own, and a few lines of aliases can expand to gigabytes. So this module refuses
+input that is too large or too deep, before it is built.
+"""
 
 import json
 import re
@@ -7,17 +11,20 @@ from typing import Any
 
 import yaml
 
-_MOST_VALUES = 1_000_000
-_MOST_MIB = 32
-_MOST_LEVELS = 200
+_MAX_VALUES = 1_000_000
+_MAX_MIB = 32
+_MAX_DEPTH = 200
 TAG = "tag:yaml.org,2002:"
 _OCTAL = re.compile(r"0o[0-7]+")
 _SPACE = re.compile(r"\s*")
-_TOO_DEEP = f"it is nested more than {_MOST_LEVELS} levels deep"
+_TOO_DEEP = f"it is nested more than {_MAX_DEPTH} levels deep"
 
 
 class _Loader(yaml.CSafeLoader):
-    """Dates and `=` stay text, and so does 12:30, which PyYAML reads as a number in base 60. 0o644 is one."""
+    """Reads scalars as Helm does.
+
+    Dates and `=` stay text. So does 12:30, which PyYAML reads as a number in base 60. 0o644 is a number.
+    """
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
@@ -29,7 +36,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 def load_documents(text: str) -> list[Any]:
-    """The documents that are not empty, as JSON has them. A ValueError names what is wrong."""
+    """Returns the documents that are not empty, with only JSON's types. A ValueError names what is wrong."""
     if "\0" in text:
         raise ValueError("it holds NUL bytes, as UTF-16 does when it has no BOM; save it as UTF-8")
     try:
@@ -40,19 +47,19 @@ def load_documents(text: str) -> list[Any]:
     except (yaml.YAMLError, LookupError, AttributeError) as error:
         raise ValueError(_TOO_DEEP if "nesting depth" in str(error) else str(error)) from error
     size = _Size()
-    return [_plain(each, size, 0) for each in documents if each is not None]
+    return [_copy_as_json(document, size, 0) for document in documents if document is not None]
 
 
 def _load(text: str) -> list[Any]:
     try:
         return list(_json_values(text))  # JSON may be indented with tabs, which YAML forbids
     except json.JSONDecodeError:
-        _measure(text)
+        _check_before_building(text)
         return list(yaml.load_all(text, _Loader))
 
 
 def _json_values(text: str) -> Iterator[Any]:
-    """kubectl takes objects that simply follow one another, as jq prints them."""
+    """Yields JSON values that follow one another, as jq prints them and as kubectl accepts them."""
     decoder, position = json.JSONDecoder(), 0
     while (space := _SPACE.match(text, position)) and space.end() < len(text):
         value, position = decoder.raw_decode(text, space.end())
@@ -60,21 +67,25 @@ def _json_values(text: str) -> Iterator[Any]:
 
 
 class _Size:
-    """What the documents come to once their aliases are expanded."""
+    """Counts the size of the documents with their aliases expanded, and raises ValueError past a limit."""
 
     def __init__(self) -> None:
         self.values = self.characters = 0
 
     def add(self, values: int, characters: int) -> None:
         self.values, self.characters = self.values + values, self.characters + characters
-        if self.values > _MOST_VALUES:
-            raise ValueError(f"it expands to more than {_MOST_VALUES} values")
-        if self.characters > _MOST_MIB << 20:
-            raise ValueError(f"it expands to more than {_MOST_MIB} MiB")
+        if self.values > _MAX_VALUES:
+            raise ValueError(f"it expands to more than {_MAX_VALUES} values")
+        if self.characters > _MAX_MIB << 20:
+            raise ValueError(f"it expands to more than {_MAX_MIB} MiB")
 
 
-def _measure(text: str) -> None:
-    """libyaml overflows the stack on deep input, and PyYAML copies what `<<` merges while it builds."""
+def _check_before_building(text: str) -> None:
+    """Refuses YAML that is too deep or expands to too many values, from the parser's events alone.
+
+    Afterwards would be too late: libyaml overflows the stack on deep input, and PyYAML copies what `<<`
+    merges while it builds.
+    """
     size = _Size()
     opened: list[tuple[str | None, int]] = []
     anchors: dict[str | None, int] = {}
@@ -86,23 +97,23 @@ def _measure(text: str) -> None:
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, size.values))
             size.add(1, 0)
-            if len(opened) > _MOST_LEVELS:
+            if len(opened) > _MAX_DEPTH:
                 raise ValueError(_TOO_DEEP)
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = opened.pop()
             anchors[anchor] = size.values - before
 
 
-def _plain(value: Any, size: _Size, depth: int) -> Any:
-    """A copy in which no two places share a value, as YAML aliases do."""
-    if depth > _MOST_LEVELS:
+def _copy_as_json(value: Any, size: _Size, depth: int) -> Any:
+    """Returns a copy in which no two places share a value, as they do after a YAML alias."""
+    if depth > _MAX_DEPTH:
         raise ValueError(_TOO_DEEP)
     indent = 2 * depth  # each line has it when the documents are printed
     size.add(1, indent + (len(value) + indent * value.count("\n") if isinstance(value, str) else 0))
     if isinstance(value, dict):
-        return {_key(key, size): _plain(each, size, depth + 1) for key, each in value.items()}
+        return {_key(key, size): _copy_as_json(item, size, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [_plain(each, size, depth + 1) for each in value]
+        return [_copy_as_json(item, size, depth + 1) for item in value]
     if not isinstance(value, str | int | float | None):
         raise ValueError(f"JSON has no {type(value).__name__}")
     return value

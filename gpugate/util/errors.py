@@ -1,3 +1,6 @@
+"""The errors that a command prints as a plain message."""
+
+
 class GpugateError(Exception):
     """A failure whose message is all that the user needs: the command prints it, with no traceback."""
 

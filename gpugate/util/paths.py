@@ -2,13 +2,13 @@
 
 from pathlib import Path, PurePosixPath
 
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 def resolve(root: Path, path: str) -> Path:
-    """Follows links as a process whose root is `root` would: an absolute one must not lead out of it."""
+    """Resolves a path as a process whose root is `root` would, so that no absolute link leads out of it."""
     current, pending, links = root, list(reversed(PurePosixPath("/", path).parts)), 0
-    while pending and links < _MOST_LINKS:
+    while pending and links < _MAX_LINKS:
         name = pending.pop()
         if name.startswith("/"):
             current = root

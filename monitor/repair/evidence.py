@@ -1,4 +1,4 @@
-"""Captures on the node's own disk what a repair would destroy, and hands it out again."""
+"""Saves the logs that a repair would destroy on the node's own disk. `gpugate report` fetches them later."""
 
 import io
 import os
@@ -23,7 +23,10 @@ _QUERY_SECONDS = 20.0
 
 
 def capture(host_root: Path, step: str, driver_roots: Sequence[str], timeout: float) -> str:
-    """Says what happened. Whatever goes wrong, it returns within the time-out, and keeps what it has."""
+    """Saves the kernel log, `nvidia-smi -q` and NVIDIA's bug report, and returns a sentence about that.
+
+    Whatever goes wrong, it returns within the time-out, and keeps what it has saved.
+    """
     deadline = time.monotonic() + timeout
     folder = host_root / FOLDER / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{step}"
     try:
@@ -46,11 +49,12 @@ def capture(host_root: Path, step: str, driver_roots: Sequence[str], timeout: fl
             with path.open("rb") as file:
                 os.fsync(file.fileno())
     except OSError as error:
-        return f"The evidence is not whole: {error}"
+        return f"The evidence is incomplete: {error}"
     return f"The evidence is in /{folder.relative_to(host_root)}."
 
 
 def _prune(folder: Path) -> None:
+    """Deletes old captures, so that there is room for a new one."""
     captures = sorted(folder.glob("*"), reverse=True)
     for at, old in enumerate(captures):
         if at >= KEPT - 1 or time.time() > old.stat().st_mtime + KEPT_DAYS * 86400:
@@ -71,6 +75,7 @@ def _run(
     output: IO[bytes] | int,
     seconds: float,
 ) -> None:
+    """Runs one of the node's programs in a chroot, with limits on its time and on the size of its files."""
     place = place_for(command[0], host_root, roots)
 
     def confine() -> None:
@@ -95,7 +100,7 @@ def _run(
 
 
 def write_archive(host_root: Path, driver_roots: Sequence[str], scratch: Path, output: IO[bytes]) -> None:
-    """The captures, and under `now/` what can be read without disturbing a job."""
+    """Writes a tar.gz of the captures. Its folder `now/` has what can be read without disturbing a job."""
     with tarfile.open(fileobj=output, mode="w|gz") as archive, (scratch / QUERY).open("w+b") as query:
         _run(["nvidia-smi", "-q"], host_root, driver_roots, scratch, query, _QUERY_SECONDS)
         archive.add(scratch / QUERY, f"now/{QUERY}")

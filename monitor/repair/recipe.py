@@ -22,13 +22,20 @@ _QUERY_SECONDS = 30.0
 
 
 class Place(NamedTuple):
+    """The root and the environment in which to run one of the node's programs."""
+
     root: Path
     environment: Mapping[str, str] = _ENVIRONMENT
 
 
 def place_for(program: str, host_root: Path, driver_roots: Sequence[str]) -> Place:
-    """A driver container has a whole system to chroot into. GKE's folder has only `bin` and `lib64`."""
-    for name in driver_roots if program.startswith("nvidia-") else ():
+    """Finds where a program is installed: on the host, or in one of the driver's folders.
+
+    A driver container has a whole system to chroot into. GKE's folder has only `bin` and `lib64`.
+    """
+    if not program.startswith("nvidia-"):
+        return Place(host_root)
+    for name in driver_roots:
         driver = resolve(host_root, name)
         if any(os.path.lexists(f"{resolve(driver, folder)}/{program}") for folder in _SYSTEM_FOLDERS):
             return Place(driver)
@@ -50,7 +57,11 @@ def run_recipe(
     driver_roots: Sequence[str] = (),
     first: Callable[[], None] = lambda: None,
 ) -> str:
-    """Says what happened. The boot id keeps a pod that is started again from rebooting the node twice."""
+    """Runs a repair's command on the node, and returns a sentence about what happened.
+
+    It runs nothing if the boot id has changed, so that a restarted pod does not reboot the node twice. It
+    calls `first` before the command, and repeats a failing command for `retry_for` seconds.
+    """
     try:
         current = (host_root / "proc/sys/kernel/random/boot_id").read_text().strip()
     except OSError as error:
@@ -58,14 +69,12 @@ def run_recipe(
             f"{host_root} is not a node's root: cannot read its boot id: {error.strerror}"
         ) from error
     if current != boot_id:
-        return f"Nothing was run: the node has rebooted since this repair was ordered (boot id {current})."
+        return f"Nothing was run: the node has rebooted since this repair was requested (boot id {current})."
     first()
     if not command:
         return "There was no command to run."
-    (root, environment), deadline = (
-        place_for(command[0], host_root, driver_roots),
-        time.monotonic() + retry_for,
-    )
+    root, environment = place_for(command[0], host_root, driver_roots)
+    deadline = time.monotonic() + retry_for
     resets = Path(command[0]).name == "nvidia-smi" and not {"--gpu-reset", "-r"}.isdisjoint(command)
     try:
         os.chroot(root)
@@ -82,10 +91,16 @@ def run_recipe(
 
 @contextmanager
 def _persistence_off(reset: Sequence[str], environment: Mapping[str, str]) -> Iterator[None]:
-    """In persistence mode a daemon holds each GPU open, and a reset fails with "in use by another client"."""
+    """Turns persistence mode off during a reset, and on again afterwards.
+
+    In that mode a daemon holds each GPU open, and a reset fails with "in use by another client".
+    """
 
     def nvidia_smi(*arguments: str) -> str:
-        """A faulty GPU can make any of these fail or hang, and the reset must still be tried."""
+        """Returns the output, if any.
+
+        A faulty GPU can make it fail or hang, which must not stop the reset.
+        """
         try:
             done = subprocess.run(
                 [reset[0], *arguments], env=environment, stdout=subprocess.PIPE, timeout=_QUERY_SECONDS
@@ -109,7 +124,10 @@ def _persistence_off(reset: Sequence[str], environment: Mapping[str, str]) -> It
 
 
 def _persistent(listing: str, reset: Sequence[str]) -> list[str]:
-    """Of the GPUs to be reset. One that is too faulty to tell its mode is taken to be like the others."""
+    """Returns the GPUs to be reset that are in persistence mode.
+
+    A GPU that is too faulty to report its mode is taken to be like the others.
+    """
     rows = (line.partition(",") for line in listing.splitlines())
     modes = {uuid.strip(): mode.strip() for uuid, _, mode in rows if uuid.startswith("GPU-")}
     named = [uuid for word in reset for uuid in word.rpartition("=")[2].split(",") if uuid.startswith("GPU-")]

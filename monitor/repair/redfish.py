@@ -20,7 +20,7 @@ _SYSTEMS = "/redfish/v1/Systems"
 
 
 class Bmc:
-    """One BMC. It is sent only paths, so the password goes to no other host, whatever the BMC answers."""
+    """A client of one BMC. It takes only paths, so no answer can send the password to another host."""
 
     def __init__(self, host: str, login: tuple[str, str], verify: str | bool) -> None:
         self._host, self._verify = host, verify
@@ -46,7 +46,7 @@ class Bmc:
         except OSError as error:
             raise GpugateError(f"{url} gave no usable answer: {printable(str(error), 300)}") from error
         if not isinstance(found, dict):
-            raise GpugateError(f"{url} is no Redfish resource")
+            raise GpugateError(f"{url} is not a Redfish resource")
         return found
 
 
@@ -59,7 +59,9 @@ def power_cycle(node: str, secret: Path, *, timeout: float, insecure: bool = Fal
     if address.scheme != "https" or not address.hostname or address.username:
         raise InputError(f"the Secret's key {printable(node)} must be an https:// address with no user in it")
     authority = secret / "ca.crt"
-    verify = False if insecure else str(authority) if authority.exists() else True
+    verify: str | bool = not insecure
+    if verify and authority.exists():
+        verify = str(authority)
     bmc = Bmc(address.netloc, (_read(secret, "username"), _read(secret, "password")), verify)
     # A container's first process ignores a signal for which it has no handler.
     with _on_sigterm(lambda number, _: sys.exit(128 + number)):
@@ -69,7 +71,7 @@ def power_cycle(node: str, secret: Path, *, timeout: float, insecure: bool = Fal
         raise GpugateError(f"the machine's power is {printable(str(state), 40)}, so it is left alone")
     action = system.get("Actions", {}).get("#ComputerSystem.Reset", {}).get("target")
     if not action:
-        raise GpugateError(f"{printable(path)} is no system that can be reset")
+        raise GpugateError(f"{printable(path)} is not a system that can be reset")
     with _on_sigterm(signal.SIG_IGN):  # from here on, to stop would leave the machine off
         try:
             bmc.request(action, {"ResetType": "ForceOff"})
@@ -95,6 +97,7 @@ def _read(secret: Path, key: str) -> str:
 
 
 def _only_system(bmc: Bmc) -> str:
+    """Returns the path of the BMC's system, if it has exactly one."""
     paths = [str(member.get("@odata.id")) for member in bmc.request(_SYSTEMS).get("Members", ())]
     if len(paths) != 1:
         listed = printable(", ".join(paths), 300)
