@@ -1,4 +1,4 @@
-"""What the webhook adds to a pod's creation, and how many it admits a second, each over its floor.
+"""Measures what the webhook adds to a pod's creation, and how many pods it admits in a second.
 
 The floor is a Flask app under stock gunicorn, with the same workers and TLS, that returns the same patch.
 """
@@ -72,7 +72,7 @@ class Client:
 
 
 def _start_floor(cluster: LocalCluster, configuration: Json, patch: str) -> tuple[int, bytes]:
-    """Registers it like the real one, for namespaces whose label says `floor`."""
+    """Starts the floor's webhook, and registers it for the namespaces whose label says `floor`."""
     identity, port = issue([f"{SERVICE}.{NAMESPACE}.svc"], now=time.time(), validity=3600), free_port()
     pem = run_dir() / "floor.pem"
     pem.write_bytes(identity.certificate + identity.key)
@@ -91,7 +91,7 @@ def _start_floor(cluster: LocalCluster, configuration: Json, patch: str) -> tupl
 
 
 def _create_ms(cluster: LocalCluster, namespaces: list[str]) -> list[float]:
-    """The median for each namespace. They take turns, so that other load falls on all alike."""
+    """Returns the median time to create a pod in each namespace. They take turns, to share other load."""
     times: dict[str, list[float]] = {namespace: [] for namespace in namespaces}
     for turn in range(CREATES):
         for namespace in namespaces[turn % 3 :] + namespaces[: turn % 3]:
@@ -102,6 +102,8 @@ def _create_ms(cluster: LocalCluster, namespaces: list[str]) -> list[float]:
 
 
 def _per_second(clients: list[Client], review: bytes) -> float:
+    """Returns how many admissions the clients get in a second, all sending at once."""
+
     def drive(client: Client) -> int:
         done = 0
         while time.monotonic() < started + ROUND_SECONDS:
@@ -123,7 +125,7 @@ def measure() -> dict[str, float]:
         cluster.start_service("webhook", VALUES, port=port)
         labels = ("off", "floor", names.PREFLIGHT_ENABLED)
         bare, floor, real = (
-            cluster.create_namespace(labels={names.PREFLIGHT_LABEL: each}) for each in labels
+            cluster.create_namespace(labels={names.PREFLIGHT_LABEL: label}) for label in labels
         )
 
         def dry_run(namespace: str) -> Json:
@@ -138,7 +140,7 @@ def measure() -> dict[str, float]:
         theirs = _start_floor(cluster, configuration, patch)
         wait_for(
             "both to inject",
-            lambda: all(dry_run(each)["spec"].get("initContainers") for each in (floor, real)),
+            lambda: all(dry_run(namespace)["spec"].get("initContainers") for namespace in (floor, real)),
         )
 
         bare_ms, floor_ms, real_ms = _create_ms(cluster, [bare, floor, real])

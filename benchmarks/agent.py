@@ -1,4 +1,4 @@
-"""The agent on a real API server, with its default settings, 8 GPUs and 8 ports: latency, memory and CPU.
+"""Measures the agent's latency, memory and CPU, with its default settings, 8 GPUs and 8 ports.
 
 Last, an idle runner joins it, to show the memory that gpugate takes on each GPU node.
 """
@@ -47,7 +47,7 @@ main()
 
 
 def _statuses(node: Json) -> dict[str, str]:
-    return {each["type"]: each["status"] for each in node["status"]["conditions"]}
+    return {condition["type"]: condition["status"] for condition in node["status"]["conditions"]}
 
 
 def _with_children(process: Process) -> list[Path]:
@@ -59,7 +59,9 @@ def _with_children(process: Process) -> list[Path]:
 
 def _memory_mb(process: Process, kind: str = "Pss:") -> float:
     lines = [
-        line for each in _with_children(process) for line in (each / "smaps_rollup").read_text().splitlines()
+        line
+        for folder in _with_children(process)
+        for line in (folder / "smaps_rollup").read_text().splitlines()
     ]
     return sum(int(line.split()[1]) for line in lines if line.startswith(kind)) * 1024 / 1e6
 
@@ -107,7 +109,7 @@ class Bench:
         self._seen.put((time.monotonic(), statuses or {}))
 
     def time_until(self, condition: str, status: str, action: Callable[[], object]) -> float:
-        """Seconds from the start of the action until a watcher sees the status."""
+        """Returns the seconds from the start of the action until a watcher sees the status."""
         started = time.monotonic()
         action()
         while True:
@@ -132,9 +134,10 @@ class Bench:
     def cpu_percent(self, during: Callable[[], object]) -> float:
         def used() -> float:
             fields = [
-                (each / "stat").read_text().rpartition(")")[2].split() for each in _with_children(self.agent)
+                (folder / "stat").read_text().rpartition(")")[2].split()
+                for folder in _with_children(self.agent)
             ]
-            return sum(int(ticks) for each in fields for ticks in each[11:15]) / os.sysconf("SC_CLK_TCK")
+            return sum(int(ticks) for stat in fields for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
 
         before, started = used(), time.monotonic()
         during()
@@ -170,7 +173,7 @@ def _log_latency(bench: Bench) -> dict[str, float]:
 
 
 def _polled_latency(bench: Bench) -> dict[str, float]:
-    """Over debounce plus one poll, so at most about 1."""
+    """Returns each polled fault's latency divided by its debounce plus one poll, so at most about 1."""
     limits = AgentSettings()
     cases = {
         "overheat": (Condition.THERMAL, limits.thermal.debounce + limits.nvml.interval),

@@ -1,4 +1,4 @@
-"""A month in the life of a sound but noisy node, through the agent's watches: no fault may be raised.
+"""Plays a month of a healthy but noisy node through the agent's watches, which must raise no fault.
 
 Each episode is read at the agent's own pace. The calm between episodes is sampled every five minutes.
 """
@@ -43,10 +43,10 @@ class Node:
 
     def power_on(self, boot: Boot) -> None:
         self.boot, self.sequence, self.driver_error = boot, 0, 0
-        sound = Gpu(0, name="H100", recovery_action=0, uncorrected_errors=0, pcie_width=16, pcie_replays=0)
-        sound = replace(sound, temperature=33, margin=54, slowdown_margin=-2, clock_reasons=1)
+        healthy = Gpu(0, name="H100", recovery_action=0, uncorrected_errors=0, pcie_width=16, pcie_replays=0)
+        healthy = replace(healthy, temperature=33, margin=54, slowdown_margin=-2, clock_reasons=1)
         self.gpus = [
-            replace(sound, index=n, uuid=f"GPU-{n}", pci=f"0000:1{n}:00.0", fabric=Fabric(3))
+            replace(healthy, index=n, uuid=f"GPU-{n}", pci=f"0000:1{n}:00.0", fabric=Fabric(3))
             for n in range(8)
         ]
         for gpu in self.gpus:

@@ -1,4 +1,4 @@
-"""The controller on a large, busy cluster: how soon it taints a node, also as a new leader."""
+"""Measures how soon the controller taints a node in a large, busy cluster, also as a new leader."""
 
 import json
 import math
@@ -61,7 +61,7 @@ class Stopwatch:
 
 
 class Measurements:
-    """The controllers and the floors both go through the throttle."""
+    """Takes the measurements. The controllers and the floors both go through the throttle."""
 
     def __init__(self, cluster: LocalCluster, busy: BusyCluster) -> None:
         self._cluster, self._busy, self._unused = cluster, busy, iter(busy.nodes)

@@ -40,6 +40,7 @@ class BusyCluster:
         self.changes = 0
 
     def fill(self) -> dict[str, float]:
+        """Stores the nodes, their pods and their histories, and returns figures about their size."""
         cluster, machine = self.cluster, self.cluster.add_machine("model")
         settings = Settings.model_validate({"dcgm": {"addresses": []}})
         self.report: Report = look_once(settings, Host(machine.root))[1]
@@ -94,7 +95,7 @@ class BusyCluster:
         return self.api.patch(f"{path}/status", {"status": status})
 
     def churn(self, turn: int) -> None:
-        """In turns it creates a pod, starts one and deletes one. Every fifth has GPUs."""
+        """Creates, starts or deletes a pod, in turns. Every fifth pod has GPUs."""
         if turn % 3 == 1 and self._pending:
             path, status = self._pending.popleft()
             self._start(path, status)
@@ -106,8 +107,9 @@ class BusyCluster:
         self.changes += 1
 
     def beat(self, turn: int) -> None:
+        """Writes one agent's heartbeat."""
         node, now = self.nodes[-1 - turn % len(self.nodes)], time.time()
-        conditions = [{"type": each, "lastHeartbeatTime": timestamp(now)} for each in names.AGENT_CONDITIONS]
+        conditions = [{"type": kind, "lastHeartbeatTime": timestamp(now)} for kind in names.AGENT_CONDITIONS]
         self.api.patch(f"{NODES}/{node}/status", {"status": {"conditions": conditions}}, STRATEGIC_PATCH)
         self.api.patch(f"{GPUNODES}/{node}/status", {"status": {"heartbeat": now}})
 
@@ -126,7 +128,10 @@ class BusyCluster:
 
     @contextmanager
     def under_load(self, churn: int, *more: tuple[Callable[[int], object], float]) -> Iterator[None]:
-        """`more` has further steps, each with its rate per second."""
+        """Keeps the cluster busy during the block.
+
+        `more` has further steps, each with its rate per second.
+        """
         loads = [
             (self.churn, churn),
             (self.beat, len(self.nodes) / _HEARTBEAT),
@@ -142,7 +147,7 @@ class BusyCluster:
                 self._over.set()
 
     def repeat(self, step: Callable[[int], object], per_second: float) -> None:
-        """A step that the API server is too slow for is left out, so the rate that was reached is counted."""
+        """Calls a step at a steady rate. It skips a turn if the API server is too slow to keep up."""
         began, room = time.monotonic(), threading.Semaphore(12)
         with ThreadPoolExecutor(12) as pool:
             for turn in itertools.count():

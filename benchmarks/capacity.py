@@ -53,7 +53,7 @@ def measure() -> dict[str, float]:
     scrape = _least_cpu(_Source(collect))
     floor = _least_cpu(_Source(lambda: ready))
     return {
-        "capacity_series": sum(len(each.samples) for each in ready),
+        "capacity_series": sum(len(metric.samples) for metric in ready),
         "capacity_scrape_cpu_s": round(scrape, 3),
         "capacity_scrape_ratio": round(scrape / floor, 2),
     }

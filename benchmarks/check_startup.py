@@ -50,7 +50,7 @@ def measure() -> dict[str, float]:
             }
             rounds = [{name: _seconds(line, env) for name, line in commands.items()} for _ in range(ROUNDS)]
             engine.shutdown()
-    median = {name: statistics.median(each[name] for each in rounds) for name in commands}
+    median = {name: statistics.median(times[name] for times in rounds) for name in commands}
     figures = {"bare_python_s": round(median["python"], 3)}
     for check in DEFAULT_CHECKS:
         figures[f"{check.replace('-', '_')}_s"] = round(median[check], 3)

@@ -43,7 +43,7 @@ VALUES = {"logLevel": "warning", "budgets": {"held": "100%"}}
 _SUSPENDABLE = {**VALUES, "controller": {"leaseDuration": 120}}  # the lease must outlast each suspension
 
 
-def _each(work: Callable[[Any], object], items: Iterable[Any]) -> float:
+def _time_in_parallel(work: Callable[[Any], object], items: Iterable[Any]) -> float:
     began = time.monotonic()
     with ThreadPoolExecutor(THREADS) as pool:
         for _ in pool.map(work, items):
@@ -64,7 +64,7 @@ def set_conditions(cluster: LocalCluster, node: str, kinds: Iterable[str], statu
 
 @cache
 def checked_pod() -> tuple[Json, Json]:
-    """A pod as the webhook leaves it, and its status once its checks have passed."""
+    """Returns a pod as the webhook leaves it, and its status once its checks have passed."""
     pod = mutate({"spec": pod_spec()}, Policies(Settings()).of(""), Facts(now=time.time())).pod
     gpus, now = (f"GPU-{uuid.uuid4()}", f"GPU-{uuid.uuid4()}"), timestamp(time.time())
     statuses = []
@@ -116,9 +116,12 @@ def start(cluster: LocalCluster, nodes: int, values: Json) -> Service:
 
 
 def _burst_seconds(cluster: LocalCluster, controller: Service, nodes: list[str]) -> float:
-    """Up to the last taint. The controller is suspended while the faults are written, to get all at once."""
+    """Returns the seconds until the last node is tainted.
+
+    The controller is suspended while the faults are written, so that it gets all of them at once.
+    """
     with _suspended(controller):
-        _each(lambda node: set_conditions(cluster, node, [names.Condition.XID], "True"), nodes)
+        _time_in_parallel(lambda node: set_conditions(cluster, node, [names.Condition.XID], "True"), nodes)
         version = cluster.api.get(NODES, {"limit": 1})["metadata"]["resourceVersion"]
     began, waiting = time.monotonic(), set(nodes)
     for event in cluster.api.watch(NODES, {"labelSelector": names.HELD_LABEL, "resourceVersion": version}):
@@ -131,7 +134,7 @@ def _burst_seconds(cluster: LocalCluster, controller: Service, nodes: list[str])
 def _floor_seconds(cluster: LocalCluster, controller: Service, nodes: list[str], turn: int) -> float:
     patch = {"spec": {"taints": [{"key": f"example.com/floor-{turn}", "effect": "NoSchedule"}]}}
     with _suspended(controller):  # so that the floor has the cores to itself
-        return _each(lambda node: cluster.api.patch(f"{NODES}/{node}", patch), nodes)
+        return _time_in_parallel(lambda node: cluster.api.patch(f"{NODES}/{node}", patch), nodes)
 
 
 def cpu_seconds(service: Service) -> float:
@@ -140,7 +143,7 @@ def cpu_seconds(service: Service) -> float:
 
 
 def wait_until_idle(controller: Service) -> None:
-    """So that nothing is left of one step's work when the next is timed."""
+    """Waits until the controller uses no CPU, so that one step's work is not timed with the next."""
 
     def idle() -> bool:
         before = cpu_seconds(controller)
@@ -151,7 +154,10 @@ def wait_until_idle(controller: Service) -> None:
 
 
 def _force_relist(cluster: LocalCluster, controller: Service, node: str) -> None:
-    """A restarted API server has no history from before its start, so watches that are behind expire."""
+    """Makes the controller list everything again.
+
+    It restarts the API server, which then has no earlier history, so the watches that are behind expire.
+    """
     with _suspended(controller):
         namespace = cluster.api.get(PODS, {"limit": 1})["items"][0]["metadata"]["namespace"]
         cluster.control_plane.apiserver.restart()
@@ -179,11 +185,11 @@ def measure(fleet: int = FLEET) -> dict[str, float]:
         namespace = cluster.create_namespace()
         for process in cluster.control_plane.controllers:  # a real cluster gives them cores of their own
             process.kill()
-        _each(lambda node: _add(cluster, namespace, node), nodes)
+        _time_in_parallel(lambda node: _add(cluster, namespace, node), nodes)
         first = start(cluster, fleet, VALUES)
         saves = r'gpugate_controller_actions_total\{action="Save",outcome="done"\}'
         wait_for("a record for each node", lambda: _total(first, saves) >= fleet, 600, every=1)
-        _each(lambda node: _report(cluster, node), nodes)
+        _time_in_parallel(lambda node: _report(cluster, node), nodes)
         wait_until_idle(first)
         idle_writes = writes_per_second(cluster, IDLE_SECONDS)
         if not _total(first, "gpugate_controller_leader"):
@@ -199,7 +205,7 @@ def measure(fleet: int = FLEET) -> dict[str, float]:
             wait_until_idle(controller)
             cpu.append(cpu_seconds(controller))
             floors.append(_floor_seconds(cluster, controller, nodes[BURSTS * tenth :][:tenth], turn))
-        _each(lambda node: _report(cluster, node), nodes)  # a round of heartbeats
+        _time_in_parallel(lambda node: _report(cluster, node), nodes)  # a round of heartbeats
         _force_relist(cluster, controller, nodes[-1])
         floor = statistics.median(floors)
         return {

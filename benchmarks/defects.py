@@ -21,7 +21,7 @@ _WARPS, _PASSES = 4, 2
 
 
 def _defects(form: Format, choose: random.Random) -> Iterator[tuple[str, dict[str, Value]]]:
-    """Each is in one adder of one SM, and in one format."""
+    """Yields the defects to inject. Each is in one adder of one SM, and in one format."""
     width = 64 if form.sum == "float64" else 32
     for bit in range(width):
         for value in (0, 1):
@@ -34,7 +34,7 @@ def _defects(form: Format, choose: random.Random) -> Iterator[tuple[str, dict[st
 
 def _is_caught(uuid: str, seed: int) -> bool:
     seeds = range(seed, seed + _PASSES)
-    found = (each for at in seeds for each in judge_pass([Part()], run_pass((uuid,), at, False), at))
+    found = (finding for at in seeds for finding in judge_pass([Part()], run_pass((uuid,), at, False), at))
     return overall(found) is Verdict.UNHEALTHY
 
 
@@ -53,7 +53,7 @@ def _count(machine: Machine) -> dict[str, float]:
 
 
 def measure() -> dict[str, float]:
-    """The driver is found through the environment, so the work is done in a new process."""
+    """Counts the caught defects in a new process, because the driver is found through the environment."""
     with tempfile.TemporaryDirectory() as folder:
         machine = Machine.create(Path(folder, "node"), gpus=1)
         machine.set({"gpu.sms": 2, "gpu.bad_sm": 1})

@@ -33,14 +33,14 @@ def _writes(cluster: LocalCluster, *, leases: bool) -> float:
 
 
 def writes_per_second(cluster: LocalCluster, seconds: float, *, leases: bool = True) -> float:
-    """Refused ones too. The API server renews a lease of its own every ten seconds."""
+    """Counts the API server's writes, refused ones too. It renews a Lease of its own every ten seconds."""
     before, began = _writes(cluster, leases=leases), time.monotonic()
     time.sleep(seconds)
     return (_writes(cluster, leases=leases) - before) / (time.monotonic() - began)
 
 
 def _rate_of_a_node(cluster: LocalCluster, heartbeat: float) -> float:
-    """With the controller running, so that whatever it writes in answer is counted."""
+    """Returns one node's writes per second, with those that the controller makes in answer."""
     cluster.reset()
     values = {"agent": AgentSettings().model_dump(mode="json") | {"heartbeat": heartbeat}}
     nodes = [f"n{index}" for index in range(AGENTS)]
@@ -67,7 +67,7 @@ def measure() -> dict[str, float]:
         cluster.apply_chart()
         for process in cluster.control_plane.controllers:
             process.kill()
-        between, hurried = (_rate_of_a_node(cluster, each) for each in (heartbeat, heartbeat / SPEED_UP))
+        between, hurried = (_rate_of_a_node(cluster, period) for period in (heartbeat, heartbeat / SPEED_UP))
     return {
         "idle_writes_between_heartbeats_per_s": FLEET * between,
         "idle_writes_per_s": FLEET * (between + (hurried - between) / SPEED_UP),

@@ -21,11 +21,14 @@ RACES = 10
 
 
 def _has_floor(pod: Json) -> bool:
-    return any(each["type"] == "floor" for each in pod["status"]["conditions"])
+    return any(condition["type"] == "floor" for condition in pod["status"]["conditions"])
 
 
 def _latency(stage: Stage) -> tuple[float, float]:
-    """The floor is the two writes that it cannot do without, a report and a condition, made directly."""
+    """Returns the seconds from an Xid to the pod's condition, and the floor.
+
+    The floor is the two writes that are needed in any case, a report and a condition, made directly.
+    """
     api, team = stage.cluster.api, stage.namespace(opted_in=False)
     pods = namespaced(team, "pods")
     stage.create_pod(team, "train", pod_spec(gpus=8, on="h100"))
@@ -46,7 +49,7 @@ def _latency(stage: Stage) -> tuple[float, float]:
 
 
 def _loses_the_race(stage: Stage, *, logged: bool) -> bool:
-    """The program exits within 50 ms of the fault."""
+    """Says whether the Job counts a failure against a program that exits within 50 ms of a fault."""
     team = stage.namespace(opted_in=False)
     path = namespaced(team, "jobs", "train", group="batch/v1")
     pod = start_job(stage, team, "train", pod_spec(gpus=8, on="h100"))

@@ -17,12 +17,12 @@ Bad = dict[tuple[str, int], tuple[Trouble, float]]  # by node and rail
 
 
 def play(members: Sequence[Member], bad: Bad, choose: random.Random) -> tuple[Table, int]:
-    """One group's table, and how many rounds it took."""
-    switches, trials, rounds = [each.switch for each in members], list[Trial](), 0
+    """Plays one group's rounds. Returns its table, and how many rounds it took."""
+    switches, trials, rounds = [member.switch for member in members], list[Trial](), 0
     while rounds < MOST_ROUNDS and (pairs := Table(switches, trials).next_pairs(range(len(members)))):
         for one, other in pairs:
             for rail in range(RAILS):
-                both = [bad.get((members[each].node, rail), ("", 1)) for each in (one, other)]
+                both = [bad.get((members[index].node, rail), ("", 1)) for index in (one, other)]
                 share = 0.93 * choose.gauss(1, _NOISE) * min(left for _, left in both)
                 ends = (End(one, str(rail)), End(other, str(rail)))
                 trials.append(Trial(rounds, str(rail), ends, max(trouble for trouble, _ in both), share))
@@ -30,31 +30,38 @@ def play(members: Sequence[Member], bad: Bad, choose: random.Random) -> tuple[Ta
     return Table(switches, trials), rounds
 
 
-def _had_proven_partner(table: Table, end: End, sound: Collection[int]) -> bool:
-    """Going by the truth: it failed with two partners, one of them sound on that rail and shown to be so."""
+def _had_proven_partner(table: Table, end: End, healthy: Collection[int]) -> bool:
+    """Says whether an adapter failed with two partners, one of which is healthy and was shown to be."""
     partners = {other for trial in table.trials_of(end) for other in trial.ends if other != end}
-    proven = (each for each in partners if each.member in sound and table.standing(each) is Standing.SOUND)
+    proven = (
+        partner
+        for partner in partners
+        if partner.member in healthy and table.standing(partner) is Standing.SOUND
+    )
     return len(partners) > 1 and any(proven)
 
 
 def simulate(members: Sequence[Member], bad_share: float, choose: random.Random) -> Counter[str]:
+    """Gives a share of the members one bad adapter, and counts what the pairing concludes about each."""
     chosen = choose.sample(members, int(len(members) * bad_share))
-    bad: Bad = {(each.node, choose.randrange(RAILS)): choose.choice(_FAULTS) for each in chosen}
+    bad: Bad = {(member.node, choose.randrange(RAILS)): choose.choice(_FAULTS) for member in chosen}
     counts = Counter(nodes=len(members), bad=len(bad))
-    for group in form_groups([(each, each) for each in members]):
-        table, rounds = play([each for each, _ in group], bad, choose)
+    for group in form_groups([(member, member) for member in members]):
+        table, rounds = play([member for member, _ in group], bad, choose)
         counts["rounds"] = max(counts["rounds"], rounds)
         for end in (end for at in range(len(group)) for end in table.ends_of(at)):
-            sound = [at for at, (each, _) in enumerate(group) if (each.node, int(end.adapter)) not in bad]
+            healthy = [
+                at for at, (member, _) in enumerate(group) if (member.node, int(end.adapter)) not in bad
+            ]
             standing = table.standing(end)
-            if end.member in sound:
+            if end.member in healthy:
                 counts["sound_blamed"] += standing is Standing.BLAMED
             elif standing in (Standing.BLAMED, Standing.SWITCH):
                 counts["named" if standing is Standing.BLAMED else "laid_on_switch"] += 1
             elif standing is Standing.WIDESPREAD:
                 counts["most_pairs_failed"] += 1
             else:
-                counts["missed" if _had_proven_partner(table, end, sound) else "no_proven_partner"] += 1
+                counts["missed" if _had_proven_partner(table, end, healthy) else "no_proven_partner"] += 1
     return counts
 
 

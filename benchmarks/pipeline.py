@@ -32,7 +32,7 @@ VALUES = {"drain": {"evictAfter": 0}, "agent": AgentSettings().model_dump(mode="
 def seconds_until(
     stage: Stage, path: str, action: Callable[[], object], until: Callable[[Json], object]
 ) -> float:
-    """From the start of the action until a watcher of `path` sees such an object."""
+    """Returns the seconds from the start of the action until an object in `path` satisfies `until`."""
     api = stage.cluster.api
     version = api.get(path, {"limit": 1})["metadata"]["resourceVersion"]
     started = time.monotonic()
@@ -44,7 +44,10 @@ def seconds_until(
 
 
 def _xid_to_taint(stage: Stage) -> dict[str, float]:
-    """The floor is the two writes that it cannot do without, a condition and a taint, made directly."""
+    """Times the way from an Xid to the taint.
+
+    The floor is the two writes that are needed in any case, a condition and a taint, made directly.
+    """
     api, path, machine = stage.cluster.api, f"{NODES}/h100", stage.cluster.machines["h100"]
     ours, floor = [], []
 
@@ -86,7 +89,7 @@ def _heat_to_replacement(stage: Stage) -> float:
 def _pod_start(
     stage: Stage, until: Callable[[Json], object], *, checked: bool = False, idle: int = 0
 ) -> float:
-    """`idle` is how many init containers that do nothing it has."""
+    """Times a pod's start. `idle` is the number of init containers that do nothing."""
     namespace, spec = stage.namespace(opted_in=checked), pod_spec(gpus=8, on="h100")
     spec["initContainers"] = [{"name": f"idle-{n}", "image": BASE, "command": ["true"]} for n in range(idle)]
     create = partial(stage.create_pod, namespace, "train", spec)
@@ -97,7 +100,10 @@ def _pod_start(
 
 def _checked_start(stage: Stage, *, reused: bool) -> float:
     def as_meant(pod: Json) -> bool:
-        return _runs_checked(pod) and any(each.reused is not None for each in results(pod).values()) == reused
+        return (
+            _runs_checked(pod)
+            and any(result.reused is not None for result in results(pod).values()) == reused
+        )
 
     if not reused:
         stage.inject("xid-31", "h100")  # no fault, but it voids the last pass
@@ -110,7 +116,11 @@ def _medians(*starts: Callable[[], float], rounds: int = START_ROUNDS) -> list[f
 
 
 def _means_over_a_second(*starts: Callable[[], float]) -> list[float]:
-    """A round ends at one of the kubelet's looks, so the next would always begin at the same phase."""
+    """Returns the mean of each kind of start, with the rounds spread over one second.
+
+    A round ends when the kubelet polls, so the next would otherwise always begin at the same phase of that
+    poll.
+    """
 
     def later(start: Callable[[], float], turn: int) -> float:
         time.sleep(turn / START_ROUNDS)
@@ -120,8 +130,8 @@ def _means_over_a_second(*starts: Callable[[], float]) -> list[float]:
 
 
 def _runner_memory(cluster: FullCluster) -> float:
-    """Of the one that has just served, once it is idle again."""
-    [pod] = [each for each in cluster.service_pods("runner") if node_of(each) == "h100"]
+    """Returns the MB of the runner that has just served the pods, once it is idle again."""
+    [pod] = [pod for pod in cluster.service_pods("runner") if node_of(pod) == "h100"]
     return cluster.metric(pod, "process_resident_memory_bytes") / 1e6
 
 
@@ -147,14 +157,13 @@ def _preflight(stage: Stage) -> dict[str, float]:
 
 
 def _gang_start(stage: Stage, checks: tuple[str, ...]) -> float:
-    """Until both pods of a Job on two nodes run."""
+    """Returns the seconds until both pods of a Job on two nodes run."""
     namespace, running = stage.namespace(), set[str]()
     job = indexed_job(gang_spec(gpus=8), 2, {names.CHECKS_ANNOTATION: ",".join(checks)})
 
     def both_run(pod: Json) -> bool:
-        if is_running(pod) and [each.verdict for each in results(pod).values()] == [Verdict.HEALTHY] * len(
-            checks
-        ):
+        verdicts = [result.verdict for result in results(pod).values()]
+        if is_running(pod) and verdicts == [Verdict.HEALTHY] * len(checks):
             running.add(pod["metadata"]["name"])
         return len(running) > 1
 

@@ -40,7 +40,7 @@ def _gpunodes(report: Report, nodes: list[str]) -> Iterator[Json]:
 
 
 def _fill(cluster: LocalCluster, fleet: int) -> float:
-    """Returns the megabytes of the histories."""
+    """Stores the nodes, their GpuNodes and their histories. Returns the megabytes of the histories."""
     nodes, machine = [f"n{index:04}" for index in range(fleet)], cluster.add_machine("model")
     report = look_once(Settings.model_validate({"dcgm": {"addresses": []}}), Host(machine.root))[1]
     cluster.add_node("model", machine=machine)

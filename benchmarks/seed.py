@@ -43,13 +43,13 @@ INCIDENTS = 3
 
 
 def store(cluster: LocalCluster, prefix: str, objects: Iterable[Json]) -> float:
-    """Returns the megabytes."""
+    """Writes the objects into etcd, and returns their megabytes."""
     rest, size = iter(objects), 0
     while batch := list(islice(rest, _BATCH)):
         puts = []
-        for each in batch:
-            path = "/".join(filter(None, map(each["metadata"].get, ("namespace", "name"))))
-            value = json.dumps(each, separators=(",", ":")).encode()
+        for obj in batch:
+            path = "/".join(filter(None, map(obj["metadata"].get, ("namespace", "name"))))
+            value = json.dumps(obj, separators=(",", ":")).encode()
             key, size = f"/registry/{prefix}/{path}".encode(), size + len(value)
             puts.append({"requestPut": {"key": b64encode(key).decode(), "value": b64encode(value).decode()}})
         answer = urllib3.request(
@@ -71,10 +71,8 @@ def uid_of(kind: str, name: str) -> str:
 
 def report_of(report: Report, node: str) -> Report:
     gpus = (
-        each.model_copy(
-            update={"uuid": f"GPU-{uid_of(each.pci, node)}", "serial": f"165{node[1:]:0>8}{at:02}"}
-        )
-        for at, each in enumerate(report.gpus)
+        gpu.model_copy(update={"uuid": f"GPU-{uid_of(gpu.pci, node)}", "serial": f"165{node[1:]:0>8}{at:02}"})
+        for at, gpu in enumerate(report.gpus)
     )
     return report.model_copy(
         update={"gpus": tuple(gpus), "heartbeat": time.time(), "boot_id": uid_of("boot", node)}
@@ -82,7 +80,7 @@ def report_of(report: Report, node: str) -> Report:
 
 
 def service_pod(owner: str) -> tuple[Json, Json]:
-    """A Deployment's pod with a sidecar, and its status."""
+    """Returns a Deployment's pod with a sidecar, and its status."""
     app = pod_spec(gpus=0)["containers"][0] | {
         "env": [
             {"name": f"SETTING_{n}", "value": f"https://service-{n}.team.svc:8443/v1"} for n in range(12)
@@ -103,7 +101,7 @@ def service_pod(owner: str) -> tuple[Json, Json]:
         "phase": "Running",
         "startTime": now,
         "conditions": [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in kinds],
-        "containerStatuses": [{"name": each["name"], **running, **ids} for each in containers],
+        "containerStatuses": [{"name": container["name"], **running, **ids} for container in containers],
     }
     return {
         "metadata": {"labels": labels, "ownerReferences": owned_by(owner)},
@@ -117,18 +115,18 @@ def owned_by(name: str) -> list[Json]:
 
 
 def a_year_of_history(node: str, report: Report, number: int) -> Json:
-    """Its incidents are four months apart, and it has as many runs with speeds as are kept."""
+    """Returns a GpuHistory with incidents four months apart, and as many runs with speeds as are kept."""
     start, gpus = time.time() - (360 - number % 100) * DAY, report.gpus
-    times = [start + 120 * DAY * each for each in range(INCIDENTS)]
+    times = [start + 120 * DAY * index for index in range(INCIDENTS)]
     words = f"GpuXidFault on {gpus[0].uuid}: Xid 79: the GPU has fallen off the bus, and the node is emptied"
     fault = PastFault(
         at=start, condition="GpuXidFault", code="Xid79", message=words, evidence=words, gpus=(gpus[0].uuid,)
     )
-    speeds = {each.uuid: {str(metric): 612345.0 for metric in Metric} for each in gpus}
+    speeds = {gpu.uuid: {str(metric): 612345.0 for metric in Metric} for gpu in gpus}
     record = GpuNode("", "", "", gpus=tuple(gpu.uuid for gpu in gpus))
     history = History(
         digest=digest(record, GpuNodeSpec()),  # or the controller would begin by writing every history again
-        stays=tuple(Stay(uuid=each.uuid, serial=each.serial, since=start) for each in gpus),
+        stays=tuple(Stay(uuid=gpu.uuid, serial=gpu.serial, since=start) for gpu in gpus),
         entries=tuple(_entries(times, words)),
         episodes=tuple(
             Episode(
@@ -146,7 +144,7 @@ def a_year_of_history(node: str, report: Report, number: int) -> Json:
         ),
         runs=tuple(PastRun(at=start + n, level="deep", verdict="healthy", speeds=speeds) for n in range(6)),
     )
-    labels = {PART_LABEL + part: "" for each in gpus for part in (each.uuid, each.serial)}
+    labels = {PART_LABEL + part: "" for gpu in gpus for part in (gpu.uuid, gpu.serial)}
     metadata = {"creationTimestamp": timestamp(start), "labels": labels}
     kind = {"apiVersion": names.API_VERSION, "kind": "GpuHistory"}
     return copy_of(kind | {"metadata": metadata, "spec": history.to_json()}, node)

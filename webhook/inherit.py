@@ -1,4 +1,4 @@
-"""Selects the network settings, such as NCCL's variables, that a check copies from the pod's GPU containers."""
+"""Selects the network settings, such as NCCL's variables, that a check copies from the pod's containers."""
 
 import re
 from collections.abc import Container

@@ -1,6 +1,4 @@
-"""Works out which resources a check must ask for, to get the app's own devices and leave the pod's totals
-alone.
-"""
+"""Works out which resources a check asks for, so that it gets the app's devices and the pod's totals stay."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

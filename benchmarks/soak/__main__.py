@@ -19,7 +19,8 @@ VALUES = {
     # The verdict does not know which GPUs a pod has, so it holds a drain to account for the whole node.
     "drain": {"evictAfter": EVICT_AFTER, "scope": "node"},
     "budgets": {"held": "100%"},  # or the real fault would leave no room for a false one to show
-    # Two nodes are the whole fleet. A brake would wait for a person, so only the correlation is on.
+    # Two nodes are the whole fleet. The circuit breaker would wait for a person,
+    # so only the correlation is on.
     "quarantine": {"correlation": {"delay": "3s", "nodes": 2, "window": "10s", "share": 3}},
     "webhook": {"failurePolicy": "Fail"},  # or a pod would slip by unchecked while the webhook is down
 }

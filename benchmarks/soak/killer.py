@@ -26,8 +26,8 @@ class Killer:
         self.kills: Counter[str] = Counter()
         self.outages: list[tuple[float, float]] = []  # of the API server: from the kill until it was ready
 
-    def strike(self) -> str | None:
-        """Says what it killed. A victim that is not running keeps its turn."""
+    def kill_next(self) -> str | None:
+        """Kills the next victim, and says what it killed. A victim that is not running keeps its turn."""
         self._round = self._round or self._chance.sample(VICTIMS, len(VICTIMS))
         victim = self._round[0]
         own = {"apiserver": self._kill_apiserver, "kubelet": self._restart_kubelet}
@@ -37,7 +37,7 @@ class Killer:
         return killed
 
     def _kill_apiserver(self) -> str:
-        """The scheduler and the controller manager go with it, as when they lose their leases."""
+        """Kills the API server, and the scheduler and controller manager, which would lose their Leases."""
         plane, outage = self._cluster.control_plane, self._chance.uniform(0, _LONGEST_OUTAGE)
         began = time.time()
         for process in (plane.apiserver, *plane.controllers):
@@ -74,7 +74,7 @@ class Killer:
 
 
 def _container(pod: Json) -> Json:
-    """The status of its running container; empty if there is none."""
+    """Returns the status of the pod's running container, which is empty if there is none."""
     return next(
-        (each for each in pod["status"].get("containerStatuses", ()) if "running" in each["state"]), {}
+        (status for status in pod["status"].get("containerStatuses", ()) if "running" in status["state"]), {}
     )

@@ -14,7 +14,7 @@ class Oddities:
         self.count = 0
 
     def add(self) -> None:
-        """The kinds take turns, and each pod gives way to the next."""
+        """Adds the next kind of odd object, after deleting the last odd pod."""
         api, node = self._cluster.api, self._chance.choice(list(self._cluster.machines))
         pods, name, spec = namespaced(self._namespace, "pods"), f"odd-{self.count}", pod_spec(gpus=0, on=node)
         api.delete(pods)

@@ -22,16 +22,17 @@ from sandbox.stage import Stage
 from sandbox.tiers.full import FullCluster
 from sandbox.workloads import PEERS_ONLY, gang_spec, indexed_job
 
-PASSING = ("overheat", "power-brake", "port-down")  # they go by themselves
-LASTING = ("xid-79", "xid-119", "ecc-uncorrected", "remap-pending", "nvlink-down")  # a repair cures them
+TRANSIENT = ("overheat", "power-brake", "port-down")  # they clear by themselves
+PERMANENT = ("xid-79", "xid-119", "ecc-uncorrected", "remap-pending", "nvlink-down")  # a repair fixes them
 HARMLESS = ("xid-13", "xid-unknown", "power-cap", "warm", "ecc-history", "pcie-idle", "nvlink-asleep")
-_BREATHER = 45  # kills that come faster than Kubernetes recovers would keep a node held for ever
+# Kills pause once a fault is this old. If they came faster than Kubernetes recovers, a node would stay held.
+_NO_KILLS_AFTER = 45
 _MAX_KILLING_SECONDS = 20 * 60
 _AT_ONCE, _GANG, _EVERYWHERE_EVERY, _WELL_BEYOND = 12, 2, 6, 10
 
 
 class Soak:
-    """The seed fixes the order of faults and of victims. How they fall together depends on timing."""
+    """One run. The seed fixes the order of faults and of victims, but how they coincide depends on timing."""
 
     def __init__(self, cluster: FullCluster, seed: int) -> None:
         self._cluster, self._stage, self._seed = cluster, Stage(cluster), seed
@@ -47,7 +48,7 @@ class Soak:
         self._deadline = NEVER
 
     def run(self, seconds: float, deadline: float) -> None:
-        """New faults come for `seconds`. The kills end early, so that memory has time to grow."""
+        """Injects faults for `seconds`. The kills end early, so that memory has time to grow."""
         self._deadline, end, seen = deadline, time.time() + seconds, self._witness
         kills_end = time.time() + min(seconds * 2 / 3, _MAX_KILLING_SECONDS)
         for gpus, download in ((1, 0), (2, 10), (4, 0)):
@@ -76,7 +77,7 @@ class Soak:
         seen, kills = self._witness, self._killer.kills
         figures = {
             **verdict.fault_figures(self._faults, seen.holds),
-            "fleet_faults": sum(each.everywhere for each in self._faults) / len(self._cluster.machines),
+            "fleet_faults": sum(fault.everywhere for fault in self._faults) / len(self._cluster.machines),
             "odd_objects": self._oddities.count,
             "gangs_tested": len(seen.in_gangs) / _GANG,
             "jobs_stopped": len(seen.harms),
@@ -97,14 +98,14 @@ class Soak:
         return {key: round(value, 2) for key, value in figures.items()}
 
     def evidence(self) -> Json:
-        """All that the figures come from."""
+        """Returns all that the figures are computed from."""
         seen = self._witness
         return {
             "faults": [_finite(asdict(fault)) for fault in self._faults],
             "holds": [_finite(asdict(hold)) for hold in seen.holds],
             "starts": [start._asdict() for start in seen.starts()],
-            "scheduled": [each._asdict() for each in seen.scheduled.values()],
-            "harmed": [each._asdict() for each in verdict.without_cause(seen.harms.values(), self._faults)],
+            "scheduled": [entry._asdict() for entry in seen.scheduled.values()],
+            "harmed": [harm._asdict() for harm in verdict.without_cause(seen.harms.values(), self._faults)],
             "outages": self._killer.outages,
             "told_to_end": seen.told_to_end,
             "memory": [life._asdict() | {"samples": samples} for life, samples in seen.memory.items()],
@@ -125,7 +126,7 @@ class Soak:
             api.delete(f"{pods}/{chance.choice(running)['metadata']['name']}")
 
     def _admit(self) -> None:
-        """Two nodes start too few pods to reach each of the webhook's workers, or to show a leak in one."""
+        """Sends dry-run pods. Two nodes start too few real ones to reach each worker, or to show a leak."""
         pod = {"metadata": {"generateName": "dry-"}, "spec": signing_spec(8)}
         create = partial(
             self._cluster.api.create, namespaced(self._namespace, "pods"), query={"dryRun": "All"}
@@ -140,26 +141,29 @@ class Soak:
         api.create(jobs, job | {"metadata": {"generateName": "gang-"}})
 
     def _everywhere(self) -> bool:
-        """As when a room's cooling fails. It lasts well beyond `drain.evictAfter`."""
+        """Overheats every node for well beyond `drain.evictAfter`. Says whether all of them recovered."""
         _say("overheat on every node")
         faults = [Fault("overheat", node, time.time(), everywhere=True) for node in self._cluster.machines]
         self._faults += faults
         for fault in faults:
             self._stage.inject(fault.name, fault.node)
-        self._within(TO_CATCH, lambda: all(self._witness.hold_on(each.node) for each in faults))
+        self._within(TO_CATCH, lambda: all(self._witness.hold_on(fault.node) for fault in faults))
         time.sleep(_WELL_BEYOND)
         for fault in faults:
             fault.cleared = time.time()
             self._stage.clear(fault.name, fault.node)
-        healed = self._within(TO_HEAL, lambda: not any(self._witness.hold_on(each.node) for each in faults))
-        for fault in faults if healed else ():
-            fault.healed = time.time()
+        healed = self._within(TO_HEAL, lambda: not any(self._witness.hold_on(fault.node) for fault in faults))
+        if healed:
+            for fault in faults:
+                fault.healed = time.time()
         return healed
 
     def _kill(self) -> None:
-        if any(fault.healed == NEVER and fault.began + _BREATHER < time.time() for fault in self._faults):
+        if any(
+            fault.healed == NEVER and fault.began + _NO_KILLS_AFTER < time.time() for fault in self._faults
+        ):
             return
-        if killed := self._killer.strike():
+        if killed := self._killer.kill_next():
             _say(f"killed {killed}")
 
     def _episode(self, chance: random.Random, *, calm: bool) -> bool:
@@ -168,7 +172,7 @@ class Soak:
         if self._episodes % _EVERYWHERE_EVERY == 0:
             return self._everywhere()
         node, other = chance.sample(list(self._cluster.machines), 2)
-        name = chance.choice(PASSING + LASTING)
+        name = chance.choice(TRANSIENT + PERMANENT)
         if name == "xid-79" and (calm or node == SPARED):  # its reboot would be one more kill
             name = "xid-119"
         harmless, index = chance.choice(HARMLESS), chance.randrange(8)
@@ -179,7 +183,7 @@ class Soak:
         self._stage.inject(harmless, other, index)
         caught = self._within(TO_CATCH, lambda: self._witness.hold_on(node))
         _say("  held" if caught else "  MISSED")
-        if name in PASSING or not caught:
+        if name in TRANSIENT or not caught:
             time.sleep(lasts)
             fault.cleared = time.time()
             self._stage.clear(name, node, index)
@@ -198,7 +202,7 @@ class Soak:
 
 
 def _raise_errors(jobs: list[Future[None]]) -> None:
-    """A witness that has died would see nothing wrong."""
+    """Raises the error of any job that has died, because a dead witness would see nothing wrong."""
     for job in jobs:
         if job.done():
             job.result()

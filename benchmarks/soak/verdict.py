@@ -18,7 +18,7 @@ RECONNECTING = 5.0  # an API server that has just started refuses watches for a 
 WARM_UP, SHORTEST_LIFE = 90.0, 170.0
 LONG_LIFE = 20 * 60.0  # the agent's memory rises in a few steps, and is flat only after 45 minutes
 # An allocator takes memory in steps of about 1 MB. A webhook's worker takes 3 MB at its first admissions.
-MOST_GROWTH_MB = {"webhook": 5, "controller": 3, "agent": 3}
+MAX_GROWTH_MB = {"webhook": 5, "controller": 3, "agent": 3}
 _CAUSES = ("as_the_hold_began", "though_evicted", "on_suspect_node", "under_a_passing_fault", "avoidably")
 _MUST_HAPPEN = (
     "faults_injected",
@@ -51,11 +51,12 @@ class Hold:
         return node == self.node and self.began < moment < self.ended
 
     def answers(self, fault: "Fault") -> bool:
+        """Says whether the hold began during this fault, on its node."""
         return self.node == fault.node and fault.began < self.began < fault.healed
 
     @property
     def proven(self) -> float:
-        """From when it rested on more than the word of a user's pod."""
+        """When the hold first rested on more than an unconfirmed failure in a user's pod."""
         if State.SUSPECT not in self.states:
             return self.began
         return min((at for state, at in self.states.items() if state != State.SUSPECT), default=NEVER)
@@ -88,7 +89,10 @@ class TimelineEntry(NamedTuple):
 
 
 class Life(NamedTuple):
-    """Of one container. A controller that loses the lease starts anew in the same one."""
+    """The life of one container.
+
+    A controller that loses the Lease begins a new life in the same container.
+    """
 
     service: str
     pod: str
@@ -101,6 +105,7 @@ Memory = Mapping[Life, Samples]
 
 
 def fault_figures(faults: Sequence[Fault], holds: Sequence[Hold]) -> dict[str, float]:
+    """Returns how many faults were caught, how fast, and how many holds were wrong."""
     first = [(fault, next((hold for hold in holds if hold.answers(fault)), None)) for fault in faults]
     caught = [(fault, hold) for fault, hold in first if hold and hold.began < _due(fault)]
     delays = [hold.began - fault.began for fault, hold in caught] or [0]
@@ -118,7 +123,10 @@ def fault_figures(faults: Sequence[Fault], holds: Sequence[Hold]) -> dict[str, f
 
 
 def without_cause(harms: Collection[Harm], faults: Sequence[Fault]) -> list[Harm]:
-    """Only a fault of its own node is a cause. One that every node has is none for ending a running job."""
+    """Returns the harms that no fault of the pod's own node explains.
+
+    A fault that every node has is no reason to end a running job.
+    """
 
     def explains(fault: Fault, harm: Harm) -> bool:
         during = fault.node == harm.node and fault.began < harm.at < fault.healed + TO_EVICT
@@ -145,7 +153,7 @@ def start_figures(
     faults: Sequence[Fault],
     outages: Sequence[tuple[float, float]],
 ) -> dict[str, float]:
-    """The `started_` figures divide the starts on a held node among them."""
+    """Returns the figures about pods' starts. The `started_` ones sort the starts on a held node by cause."""
     held = [(start, hold) for start in starts for hold in holds if hold.covers(start.node, start.at)]
     started = {start.pod for start in starts}
     causes = Counter(
@@ -177,12 +185,15 @@ def _cause(
     faults: Sequence[Fault],
     outages: Sequence[tuple[float, float]],
 ) -> str:
-    """Only the kubelet can stop a start, and not once it has begun one, or while it cannot hear."""
+    """Returns why a pod could start on a held node.
+
+    Only the kubelet can stop a start, and it cannot once it has begun one, or while the API server is down.
+    """
     if start.at <= hold.began + TO_EVICT:
         return "as_the_hold_began"
-    passing = next((fault for fault in faults if fault.cleared and hold.answers(fault)), None)
-    due = (_drain_due(hold, passing) if passing else hold.proven) + TO_EVICT
-    if passing and start.at <= due:
+    transient = next((fault for fault in faults if fault.cleared and hold.answers(fault)), None)
+    due = (_drain_due(hold, transient) if transient else hold.proven) + TO_EVICT
+    if transient and start.at <= due:
         return "under_a_passing_fault"
     due = max([due, *(back + RECONNECTING for began, back in outages if began < due)])
     if told_to_end < min(start.at, due):
@@ -190,26 +201,31 @@ def _cause(
     return "on_suspect_node" if start.at <= hold.proven + TO_EVICT else "avoidably"
 
 
-def _drain_due(hold: Hold, passing: Fault) -> float:
-    """No drain is owed for a fault that every node has, that ends in time, or that spares some pods."""
+def _drain_due(hold: Hold, transient: Fault) -> float:
+    """Returns when the drain for a transient fault was due.
+
+    None is due for a fault that every node has, that ends in time, or that spares some pods.
+    """
     due = hold.began + EVICT_AFTER
-    owed = not passing.everywhere and passing.name != "port-down" and due < (passing.cleared or NEVER)
+    owed = not transient.everywhere and transient.name != "port-down" and due < (transient.cleared or NEVER)
     return min(hold.states.get(State.DRAINING, NEVER), due if owed else NEVER)
 
 
 def memory_figures(memory: Memory) -> dict[str, float]:
-    """A service's size is its largest container's. Growth is always that of one and the same life."""
+    """Returns each service's size, which is its largest container's, and its growth within one life."""
     figures: dict[str, float] = {}
     growths = []
     for service in SERVICES:
         lives = [samples for life, samples in memory.items() if life.service == service]
         if not lives:
             continue
-        began, ended = min(each[0][0] for each in lives), max(each[-1][0] for each in lives)
-        figures[f"{service}_mb_at_start"] = max(_peak(each, began + WARM_UP) for each in lives)
-        figures[f"{service}_mb_at_end"] = max(_last(each) for each in lives if each[-1][0] == ended)
-        long = [each for each in lives if each[-1][0] - each[0][0] >= SHORTEST_LIFE]
-        if grown := [_last(each) - _peak(each, _warm_at(each)) for each in long]:
+        began = min(samples[0][0] for samples in lives)
+        ended = max(samples[-1][0] for samples in lives)
+        last_lives = [samples for samples in lives if samples[-1][0] == ended]
+        figures[f"{service}_mb_at_start"] = max(_peak(samples, began + WARM_UP) for samples in lives)
+        figures[f"{service}_mb_at_end"] = max(map(_last, last_lives))
+        long = [samples for samples in lives if samples[-1][0] - samples[0][0] >= SHORTEST_LIFE]
+        if grown := [_last(samples) - _peak(samples, _warm_at(samples)) for samples in long]:
             figures[f"{service}_growth_mb"] = max(grown)
             growths += grown
     return figures | {"containers_compared": len(growths), "largest_growth_mb": max(growths, default=0)}
@@ -222,32 +238,32 @@ def _warm_at(samples: Samples) -> float:
 
 
 def _peak(samples: Samples, until: float) -> float:
-    """Of the three largest, since the agent's reader of NVML is gone while a GPU is being reset."""
+    """Returns the median of the three largest samples, since the agent's NVML reader is gone during a reset."""
     return statistics.median(sorted(mb for at, mb in samples if at <= until)[-3:] or [0])
 
 
 def _last(samples: Samples) -> float:
-    """A median, since a child process, such as `dcgmi`, comes and goes."""
+    """Returns the median of the last three samples, since a child process, such as `dcgmi`, comes and goes."""
     return statistics.median(mb for _, mb in samples[-3:])
 
 
 def targets() -> dict[str, str]:
-    """All that `failures` judges by, in words."""
+    """Returns, in words, all that `failures` judges by."""
     return {
         **dict.fromkeys(_MUST_BE_ZERO, "0"),
         **dict.fromkeys((*_MUST_HAPPEN, *(f"{victim}_kills" for victim in VICTIMS)), "at least 1"),
-        **{f"{service}_growth_mb": f"at most {most}" for service, most in MOST_GROWTH_MB.items()},
+        **{f"{service}_growth_mb": f"at most {most}" for service, most in MAX_GROWTH_MB.items()},
     }
 
 
 def failures(figures: Mapping[str, float]) -> list[str]:
-    """A run also fails if it did too little to show anything."""
+    """Returns why the run has failed, if it has. It also fails if it did too little to show anything."""
     found = [f"{key} is {figures[key]:g}" for key in _MUST_BE_ZERO if figures[key]]
     found += [f"{key} is 0" for key in _MUST_HAPPEN if not figures[key]]
     found += [f"the {victim} was never killed" for victim in VICTIMS if not figures[f"{victim}_kills"]]
     for service in SERVICES:
         if (growth := figures.get(f"{service}_growth_mb")) is None:
             found.append(f"no {service} lived long enough to show whether it grows")
-        elif growth > MOST_GROWTH_MB[service]:
+        elif growth > MAX_GROWTH_MB[service]:
             found.append(f"a container of the {service} grew by {growth:g} MB")
     return found

@@ -34,7 +34,10 @@ def is_at_work(cluster: FullCluster, service: str, pod: Json) -> bool:
 
 
 def signing_spec(gpus: int, download_seconds: int = 0) -> Json:
-    """A workload that notes its start on the node's disk. The API misses one that is stopped at once."""
+    """Returns a workload that notes its start on the node's disk.
+
+    The API misses one that is stopped at once.
+    """
     spec = pod_spec(gpus=gpus, rdma=gpus > 2)
     if download_seconds:
         spec["initContainers"] = [
@@ -49,13 +52,14 @@ def signing_spec(gpus: int, download_seconds: int = 0) -> Json:
 
 
 def _harm(pod: Json) -> str:
+    """Returns how a pod was harmed, or an empty string."""
     status = pod["status"]
-    if any(each.get("reason") == "EvictionByEvictionAPI" for each in status.get("conditions", ())):
+    if any(condition.get("reason") == "EvictionByEvictionAPI" for condition in status.get("conditions", ())):
         return "evicted"
-    if any(each.verdict is Verdict.UNHEALTHY for each in results(pod).values()):
+    if any(result.verdict is Verdict.UNHEALTHY for result in results(pod).values()):
         return "failed a check"
     ended = status.get("phase") == "Failed" or any(
-        each["restartCount"] for each in status.get("containerStatuses", ())
+        container["restartCount"] for container in status.get("containerStatuses", ())
     )
     return (
         "ended" if ended and workload_has_started(pod) and "deletionTimestamp" not in pod["metadata"] else ""
@@ -63,7 +67,7 @@ def _harm(pod: Json) -> str:
 
 
 class Witness:
-    """It polls: after a restart of the API server, a watch would report late."""
+    """Observes the cluster. It polls, because a watch would report late after the API server restarts."""
 
     def __init__(self, cluster: FullCluster, namespace: str) -> None:
         self._cluster, self._pods = cluster, namespaced(namespace, "pods")
@@ -110,23 +114,25 @@ class Witness:
                 )
             if (result := results(pod).get(names.NCCL_PEERS)) and result.verdict is Verdict.HEALTHY:
                 self.in_gangs.add(name)
-            for each in pod["status"].get("conditions", ()):
-                if (each["type"], each["status"]) == ("PodScheduled", "True"):
-                    moment = TimelineEntry(name, pod["spec"]["nodeName"], epoch(each["lastTransitionTime"]))
+            for condition in pod["status"].get("conditions", ()):
+                if (condition["type"], condition["status"]) == ("PodScheduled", "True"):
+                    moment = TimelineEntry(
+                        name, pod["spec"]["nodeName"], epoch(condition["lastTransitionTime"])
+                    )
                     self.scheduled.setdefault(name, moment)
 
     def look_at_memory(self) -> None:
-        """The anonymous memory that the kubelets report for the services' containers that are at work."""
+        """Records the anonymous memory that the kubelets report for the services' working containers."""
         cluster = self._cluster
         lease = cluster.api.get(namespaced(NAMESPACE, "leases", names.LEASE, group="coordination.k8s.io/v1"))
         terms = {"controller": lease["spec"]["leaseTransitions"]}
         for summary in [cluster.api.get(f"{NODES}/{node}/proxy/stats/summary") for node in cluster.machines]:
             for pod in summary["pods"]:
-                for each in pod.get("containers") or ():
-                    service, memory = each["name"], each.get("memory", {})
+                for container in pod.get("containers") or ():
+                    service, memory = container["name"], container.get("memory", {})
                     if service not in SERVICES or not memory.get("rssBytes"):
                         continue
-                    life = Life(service, pod["podRef"]["name"], each["startTime"], terms.get(service, 0))
+                    life = Life(service, pod["podRef"]["name"], container["startTime"], terms.get(service, 0))
                     sample = epoch(memory["time"]), memory["rssBytes"] / 1e6
                     # The kubelet repeats a reading until it takes the next.
                     if sample not in self.memory.get(life, ()) and is_at_work(

@@ -1,4 +1,4 @@
-"""Exponential back-off with jitter, so that a fleet does not overwhelm an API server that has just come back."""
+"""Exponential back-off with jitter, so that a fleet spares an API server that has just come back."""
 
 import random
 

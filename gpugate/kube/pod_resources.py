@@ -1,6 +1,4 @@
-"""Asks the kubelet's pod-resources API which devices it gave to which container, for the agent and the
-runner.
-"""
+"""Asks the kubelet which devices it gave to which container, for the agent and the runner."""
 
 import time
 from collections.abc import Iterator

@@ -27,10 +27,8 @@ def values(message: bytes, number: int) -> list[bytes]:
         if kind == _VARINT:
             _varint(rest)
             continue
-        if kind == _DELIMITED:
-            size = _varint(rest)
-        else:
-            size = 8 if kind == _FIXED_64 else 4
+        fixed_size = 8 if kind == _FIXED_64 else 4
+        size = _varint(rest) if kind == _DELIMITED else fixed_size
         value = bytes(islice(rest, size))
         if tag == number << 3 | _DELIMITED:
             found.append(value)

@@ -10,7 +10,7 @@ _CONTROL_CHARACTER = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 
 
 def printable(text: str, limit: int = 1000) -> str:
-    """Returns the text as one line of at most `limit` characters, with nothing that a terminal would act on."""
+    """Returns the text as one line of at most `limit` characters, which a terminal will not act on."""
     line = "".join(c if c.isprintable() else " " for c in text[: limit + 1])
     return line if len(line) <= limit else line[: limit - 3] + "..."
 

@@ -11,8 +11,8 @@ import ssl
 import sys
 import tarfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
 import types
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -33,7 +33,7 @@ EVIDENCE = f"now/{QUERY}"  # the server sends the request's headers back in this
 
 def certificate(subject, key, issuer_key, extension):
     """With no key identifiers."""
-    names = [x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, each)]) for each in ("ca", subject)]
+    names = [x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)]) for name in ("ca", subject)]
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     builder = x509.CertificateBuilder(
         *names, key.public_key(), x509.random_serial_number(), now - day, now + day
@@ -119,8 +119,8 @@ def cluster(tmp_path, monkeypatch):
     server, proxy = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2))
     server.socket = context.wrap_socket(server.socket, server_side=True)
     proxy.target, proxy.tunnels = server.server_address, []
-    for each in (server, proxy):
-        threading.Thread(target=each.serve_forever, args=(0.01,), daemon=True).start()
+    for listener in (server, proxy):
+        threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
     url = f"https://localhost:{server.server_port}"
 
     def connect(user=None, **fields):
@@ -139,9 +139,9 @@ def cluster(tmp_path, monkeypatch):
     yield types.SimpleNamespace(
         connect=connect, url=url, proxy=f"127.0.0.1:{proxy.server_port}", tunnels=proxy.tunnels
     )
-    for each in (server, proxy):
-        each.shutdown()
-        each.server_close()
+    for listener in (server, proxy):
+        listener.shutdown()
+        listener.server_close()
 
 
 def test_a_certificate_with_no_key_identifiers_is_accepted_under_the_defaults_of_python_3_13(
@@ -279,4 +279,4 @@ def test_open_connections_share_no_tls_context(cluster, monkeypatch, tmp_path):
     pool = connection_pool(None, ca_certs=str(tmp_path / "ca"))
     unread = [pool.request("GET", cluster.url, preload_content=False) for _ in range(3)]
     assert len(set(map(id, contexts))) == 3
-    assert all(each.json()["headers"] for each in unread)
+    assert all(response.json()["headers"] for response in unread)

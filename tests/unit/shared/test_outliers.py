@@ -12,10 +12,10 @@ def after(*runs, fleet=()):
     known = {}
     for readings in runs:
         known = record(known, readings, lambda kind, metric: fleet if kind == "H100 700W" else ())
-    return [f"{each.part} {each.message}" for each in outliers(known)]
+    return [f"{outlier.part} {outlier.message}" for outlier in outliers(known)]
 
 
-SOUND, ONE_SLOW = node(100, 100, 100, 100), node(100, 100, 85, 97)
+HEALTHY, ONE_SLOW = node(100, 100, 100, 100), node(100, 100, 85, 97)
 
 
 @pytest.mark.parametrize(
@@ -30,11 +30,11 @@ SOUND, ONE_SLOW = node(100, 100, 100, 100), node(100, 100, 85, 97)
             ["GPU-3 50% slower than its siblings in copies from the host"],
         ),
         ([ONE_SLOW], (), []),  # seen once
-        ([ONE_SLOW, SOUND, ONE_SLOW], (), []),
-        ([ONE_SLOW, ONE_SLOW, SOUND], (), []),  # mended
+        ([ONE_SLOW, HEALTHY, ONE_SLOW], (), []),
+        ([ONE_SLOW, ONE_SLOW, HEALTHY], (), []),  # repaired
         ([node(100, 100, 50)] * 2, [100] * 3, []),  # too few peers
         ([node(25, 25, 25, 20, metric=Metric.TO_GPU)] * 2, (), []),
-        ([SOUND] * 3 + [node(70, 70, 70, 70, kind="H100 400W")] * 2, [100] * 9, []),
+        ([HEALTHY] * 3 + [node(70, 70, 70, 70, kind="H100 400W")] * 2, [100] * 9, []),
     ],
 )
 def test_an_outlier_is_far_enough_under_enough_peers_twice(runs, fleet, found):
@@ -47,9 +47,9 @@ def test_an_adapter_is_blamed_only_if_its_gpus_host_copies_are_sound(copies, bla
         Reading(f"mlx5_{at}", "400", Metric.RDMA, 24 if at else 10, (f"GPU-{at}",)) for at in range(4)
     ]
     host = [
-        each
+        reading
         for metric in (Metric.TO_GPU, Metric.FROM_GPU)
-        for each in node(copies, 25, 25, 25, metric=metric)
+        for reading in node(copies, 25, 25, 25, metric=metric)
     ]
 
-    assert [each.split()[0] for each in after(*[adapters + (host if copies else [])] * 2)] == blamed
+    assert [line.split()[0] for line in after(*[adapters + (host if copies else [])] * 2)] == blamed

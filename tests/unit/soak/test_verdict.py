@@ -33,7 +33,7 @@ def judge(
         **verdict.start_figures(
             [TimelineEntry("pod", "a", 50), *starts], scheduled, told_to_end, holds, faults, outages
         ),
-        **verdict.memory_figures({Life(each, "0"): steady() for each in SERVICES} | (memory or {})),
+        **verdict.memory_figures({Life(service, "0"): steady() for service in SERVICES} | (memory or {})),
         **{f"{victim}_kills": victim in kills for victim in VICTIMS},
         **dict.fromkeys(("fleet_faults", "odd_objects", "gangs_tested"), 1),
         "jobs_harmed": len(verdict.without_cause(harms, faults)),

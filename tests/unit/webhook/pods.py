@@ -38,8 +38,8 @@ def pod(*containers, annotations=None, **spec):
 
 def claim_object(name, *device_classes, kind="ResourceClaimTemplate", **devices):
     requests = [
-        {"name": f"r{index}", "exactly": {"deviceClassName": each}}
-        for index, each in enumerate(device_classes)
+        {"name": f"r{index}", "exactly": {"deviceClassName": device_class}}
+        for index, device_class in enumerate(device_classes)
     ]
     spec = {"devices": {"requests": requests, **devices}}
     return {
@@ -75,7 +75,7 @@ def checks(admitted):
 
 
 def check(admitted, name):
-    (found,) = [each for each in admitted["spec"]["initContainers"] if check_of(each) == name]
+    (found,) = [init for init in admitted["spec"]["initContainers"] if check_of(init) == name]
     return found
 
 
@@ -83,9 +83,9 @@ def skipped(admitted):
     return json.loads(annotations_of(admitted).get(SKIPPED_ANNOTATION, "{}"))
 
 
-def environment(each):
-    return {variable["name"]: variable.get("value") for variable in each["env"]}
+def environment(init):
+    return {variable["name"]: variable.get("value") for variable in init["env"]}
 
 
-def request_of(each):
-    return CheckRequest.model_validate_json(environment(each)[REQUEST_VARIABLE])
+def request_of(init):
+    return CheckRequest.model_validate_json(environment(init)[REQUEST_VARIABLE])

@@ -33,7 +33,7 @@ def containers(draw, name, volumes):
             limits[resource] = draw(counts(most))
             if draw(st.booleans()):
                 requests[resource] = limits[resource]
-    mounts = [{"name": each, "mountPath": f"/{each}"} for each in volumes if draw(st.booleans())]
+    mounts = [{"name": volume, "mountPath": f"/{volume}"} for volume in volumes if draw(st.booleans())]
     optional = {
         "env": st.just([{"name": "NCCL_DEBUG", "value": "INFO"}, {"name": "SECRET", "value": "x"}]),
         "securityContext": st.sampled_from([{"capabilities": {"add": ["IPC_LOCK"]}}, {"runAsUser": 1000}]),

@@ -88,7 +88,7 @@ def failures(count, namespace="a", since=100):
 
 
 def suspended(found, now, current=(), ended=()):
-    return [each.namespace for each in to_suspend(found, current, ended, RULES, now)]
+    return [suspension.namespace for suspension in to_suspend(found, current, ended, RULES, now)]
 
 
 def test_a_namespace_is_suspended_by_its_own_many_or_lasting_failures():
@@ -111,4 +111,8 @@ def test_pods_that_were_stuck_before_do_not_suspend_again_and_new_ones_do_for_lo
     (soon,), (much_later,) = (
         to_suspend(failures(3, since=201), [], ended, RULES, now) for now in (300, 9000)
     )
-    assert [each.not_before - each.since for each in (first, soon, much_later)] == [30, 60, 30]
+    assert [suspension.not_before - suspension.since for suspension in (first, soon, much_later)] == [
+        30,
+        60,
+        30,
+    ]

@@ -14,14 +14,14 @@ def test_a_check_states_every_resource_that_a_limit_range_bounds(bound, name, am
 
     admitted = admit_in_pod(pod(container(limits=stated)), bounds=bounds_of(container_limits(limit_range)))
 
-    assert [check(admitted, each)["resources"]["limits"] for each in ALL] == [stated] * 3
+    assert [check(admitted, name)["resources"]["limits"] for name in ALL] == [stated] * 3
 
 
 def test_a_second_call_does_not_undo_always_pull_images():
     admitted = admit_in_pod(pod())
-    for each in admitted["spec"]["initContainers"]:
-        assert each["imagePullPolicy"] != "Always"
-        each["imagePullPolicy"] = "Always"
+    for init in admitted["spec"]["initContainers"]:
+        assert init["imagePullPolicy"] != "Always"
+        init["imagePullPolicy"] = "Always"
 
     assert checks(admitted) == ALL
     assert admit_in_pod(admitted) == admitted

@@ -34,8 +34,8 @@ def test_every_template_of_any_workload_is_mutated_even_when_yaml_shares_it():
         workload("CronJob", jobTemplate=job), workload("JobSet", replicatedJobs=[{"template": job}] * 2)
     )["items"]
 
-    made = [cron["spec"]["jobTemplate"], *(each["template"] for each in jobs["spec"]["replicatedJobs"])]
-    assert [checks(each["spec"]["template"]) for each in made] == [ALL] * 3
+    made = [cron["spec"]["jobTemplate"], *(job["template"] for job in jobs["spec"]["replicatedJobs"])]
+    assert [checks(workload["spec"]["template"]) for workload in made] == [ALL] * 3
 
 
 def test_a_daemon_set_is_checked_but_left_free():

@@ -270,7 +270,7 @@ def test_fabric_settings_reach_nccl_alone():
     nccl, nvml = check(admitted, "nccl-loopback"), check(admitted, "nvml")
     assert request_of(nccl).inherited == ("NCCL_A", "FI_B", "UCX_D")
     assert environment(nccl).keys() - environment(nvml).keys() == {"NCCL_A", "FI_B", "UCX_D"}
-    assert [(each["name"], each["mountPath"]) for each in nccl["volumeMounts"]] == [
+    assert [(mount["name"], mount["mountPath"]) for mount in nccl["volumeMounts"]] == [
         ("gpugate-shm", "/dev/shm"),
         ("gpugate-no-token", TOKEN_PATH),
         ("gpugate-checks", "/run/gpugate"),

@@ -23,7 +23,7 @@ from webhook.neighbours import KUEUE_ROLE
 
 
 def claims_of(**classes):
-    return {name: read_claim(claim_object(name, *each), ResourceNames()) for name, each in classes.items()}
+    return {name: read_claim(claim_object(name, *kinds), ResourceNames()) for name, kinds in classes.items()}
 
 
 def notes(original, **facts):
@@ -125,7 +125,7 @@ def test_the_pods_of_a_kueue_group_keep_one_role_whenever_and_however_they_are_a
     others = [admit(member(), now=NOW + 99), admit(member(), suspended=[image]), admit(first), admit(copied)]
 
     assert role(first)
-    assert {role(each) for each in others} == {role(first)}
+    assert {role(other) for other in others} == {role(first)}
     assert role(admit(member(gpus=4))) != role(first)
 
 
@@ -149,7 +149,7 @@ def test_the_checks_run_before_a_mesh_takes_the_network_away(own, expected):
         initContainers=[container(name) for name in own], annotations={"gpugate.io/checks": "nvml"}
     )
 
-    assert [each["name"] for each in admit(admit(original))["spec"]["initContainers"]] == expected
+    assert [init["name"] for init in admit(admit(original))["spec"]["initContainers"]] == expected
 
 
 def test_a_claim_for_plain_interfaces_is_no_rdma():

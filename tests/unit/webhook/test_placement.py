@@ -33,7 +33,7 @@ def mounting():
 
 def place_of(admitted):
     assert checks(admitted) == ALL
-    [role] = {environment(check(admitted, each)).get(channel.RUNNER_VARIABLE) for each in ALL}
+    [role] = {environment(check(admitted, name)).get(channel.RUNNER_VARIABLE) for name in ALL}
     return "node" if role == channel.RUNS_IT else "pod"
 
 

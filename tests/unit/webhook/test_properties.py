@@ -29,7 +29,7 @@ positions = values_with("auto", "pod")
 
 
 def ours(admitted):
-    return [each for each in admitted["spec"].get("initContainers", []) if check_of(each)]
+    return [container for container in admitted["spec"].get("initContainers", []) if check_of(container)]
 
 
 def asked(spec):
@@ -38,7 +38,10 @@ def asked(spec):
 
 def limits_as_requests(spec):
     def limits(containers):
-        return [each | {"resources": {"limits": each["resources"].get("limits")}} for each in containers]
+        return [
+            container | {"resources": {"limits": container["resources"].get("limits")}}
+            for container in containers
+        ]
 
     return {key: limits(spec.get(key, [])) for key in ("containers", "initContainers")}
 
@@ -47,12 +50,12 @@ def allocate(spec):
     """The kubelet's device manager: the GPUs of a finished init container are handed out again first."""
     fresh, reusable, given_to = iter(range(1000)), [], {}
     inits = spec.get("initContainers", [])
-    for each in [*inits, *spec["containers"]]:
-        count = int(requests_of(each).get(GPU, Decimal()))
+    for container in [*inits, *spec["containers"]]:
+        count = int(requests_of(container).get(GPU, Decimal()))
         devices = reusable[:count] + [next(fresh) for _ in range(count - len(reusable))]
-        given_to[each["name"]] = set(devices)
+        given_to[container["name"]] = set(devices)
         reusable = reusable[count:]
-        if each in inits and each.get("restartPolicy") != "Always":
+        if container in inits and container.get("restartPolicy") != "Always":
             reusable += devices
     return given_to
 
@@ -69,11 +72,11 @@ def test_effective_requests_and_limits_are_unchanged(original, values):
 @settled
 @given(strategies.pods(), values_with("auto"))
 def test_by_default_no_check_asks_for_a_device_or_for_much_else(original, values):
-    for each in ours(admit(original, values)):
-        asked = requests_of(each)
+    for container in ours(admit(original, values)):
+        asked = requests_of(container)
         assert asked.keys() <= {"cpu", "memory", "ephemeral-storage"}
         assert asked.get("cpu", 0) < 1 and asked.get("memory", 0) <= 128 << 20
-        assert "add" not in each["securityContext"]["capabilities"]
+        assert "add" not in container["securityContext"]["capabilities"]
 
 
 @settled
@@ -81,13 +84,13 @@ def test_by_default_no_check_asks_for_a_device_or_for_much_else(original, values
 def test_each_check_holds_every_gpu_that_the_app_will_get(original, values):
     admitted = admit(original, values)
     devices = allocate(admitted["spec"])
-    apps = set().union(*(devices[each["name"]] for each in original["spec"]["containers"]))
+    apps = set().union(*(devices[container["name"]] for container in original["spec"]["containers"]))
     assume(apps)
 
     assert sorted([*checks(admitted), *skipped(admitted)]) == sorted(ALL)
-    for each in ours(admitted):
-        assert apps <= devices[each["name"]]
-        assert RDMA not in requests_of(each) or check_of(each) == "nccl-loopback"
+    for container in ours(admitted):
+        assert apps <= devices[container["name"]]
+        assert RDMA not in requests_of(container) or check_of(container) == "nccl-loopback"
 
 
 @settled
@@ -101,15 +104,17 @@ def test_nothing_is_added_but_what_is_listed_and_no_name_collides(original, valu
     assert {k: v for k, v in after.items() if k not in grown} == {
         k: v for k, v in before.items() if k not in grown
     }
-    own = [each for each in after.get("initContainers", []) if not check_of(each)]
+    own = [container for container in after.get("initContainers", []) if not check_of(container)]
     assert own == before.get("initContainers", [])
     for key in ("volumes", "imagePullSecrets"):
         assert after.get(key, [])[: len(before.get(key, []))] == before.get(key, [])
-    added = {each["name"]: each for each in after.get("volumes", [])[len(before.get("volumes", [])) :]}
+    added = {volume["name"]: volume for volume in after.get("volumes", [])[len(before.get("volumes", [])) :]}
     assert all(volume.keys() - {"name"} in ({"emptyDir"}, {"downwardAPI"}) for volume in added.values())
-    assert {mount["name"] for each in ours(admitted) for mount in each.get("volumeMounts", [])} == set(added)
+    assert {
+        mount["name"] for container in ours(admitted) for mount in container.get("volumeMounts", [])
+    } == set(added)
     for group in ([*after["containers"], *after.get("initContainers", [])], after.get("volumes", [])):
-        assert len({each["name"] for each in group}) == len(group)
+        assert len({item["name"] for item in group}) == len(group)
     assert admitted["metadata"].get("labels", {}) == (
         {names.INJECTED_LABEL: "true"} if ours(admitted) else {}
     )
@@ -119,14 +124,14 @@ def test_nothing_is_added_but_what_is_listed_and_no_name_collides(original, valu
 @settled
 @given(strategies.pods(), positions)
 def test_a_check_has_no_capability_that_the_pod_lacks_and_can_start(original, values):
-    def added(each):
-        return set(each.get("securityContext", {}).get("capabilities", {}).get("add", []))
+    def added(container):
+        return set(container.get("securityContext", {}).get("capabilities", {}).get("add", []))
 
     spec = original["spec"]
     had = set().union(*map(added, [*spec["containers"], *spec.get("initContainers", [])]))
-    for each in ours(admit(original, values)):
-        security = spec.get("securityContext", {}) | each["securityContext"]
-        assert added(each) <= had
+    for container in ours(admit(original, values)):
+        security = spec.get("securityContext", {}) | container["securityContext"]
+        assert added(container) <= had
         assert not (security["runAsNonRoot"] and security.get("runAsUser") == 0)
         assert security["runAsNonRoot"] or not spec.get("securityContext", {}).get("runAsNonRoot")
 
