@@ -238,12 +238,12 @@ def _warm_at(samples: Samples) -> float:
 
 
 def _peak(samples: Samples, until: float) -> float:
-    """Returns the median of the three largest samples, since the agent's NVML reader is gone during a reset."""
+    """Returns the median of the three largest samples. The agent's NVML reader is gone during a reset."""
     return statistics.median(sorted(mb for at, mb in samples if at <= until)[-3:] or [0])
 
 
 def _last(samples: Samples) -> float:
-    """Returns the median of the last three samples, since a child process, such as `dcgmi`, comes and goes."""
+    """Returns the median of the last three samples. A child process, such as `dcgmi`, comes and goes."""
     return statistics.median(mb for _, mb in samples[-3:])
 
 

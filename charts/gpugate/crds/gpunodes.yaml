@@ -76,10 +76,11 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               wait:
-                description: 'Type: string. Values: Agent, Answer, BootTest, Brake, CheckPod, DisruptedBudget, DomainBudget,
-                  DriverUpgrade, FailedPod, Fault, FreeGpu, HeldBudget, HoldTime, HourlyBudget, Human, Maintenance,
-                  OthersWork, NextRun, OtherNodes, Platform, Pods, PoolHeldBudget, Release, Repair, ReplaceBudget,
-                  Resume, Runner, Settle, SharedFault, SuspectBudget.'
+                description: 'What a node is waiting for. A budget that is full has its own member. Type: string.
+                  Values: Agent, Answer, BootTest, Brake, CheckPod, DisruptedBudget, DomainBudget, DriverUpgrade,
+                  FailedPod, Fault, FreeGpu, HeldBudget, HoldTime, HourlyBudget, Human, Maintenance, OthersWork,
+                  NextRun, OtherNodes, Platform, Pods, PoolHeldBudget, Release, Repair, ReplaceBudget, Resume, Runner,
+                  Settle, SharedFault, SuspectBudget.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               waitingFor:
@@ -115,7 +116,8 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               incident:
-                description: 'Type: object.'
+                description: 'The time from a node''s first cause until it is back in service, with all that was
+                  done about it. Type: object.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
@@ -128,13 +130,13 @@ spec:
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                     items:
-                      description: 'A fault that a NodeCondition showed. It clears when the condition is `False`
-                        again. A check that failed. It clears when a later run passes that check on those GPUs,
-                        with those settings. A manual hold or a maintenance window is in effect. It clears when
-                        that ends. The node registered with the unverified taint. It clears when the node passes
-                        its checks. Why the node was held is no longer known. It clears when all of its GPUs pass
-                        the deep checks. The node stopped answering during its incident. It clears when the node
-                        answers and passes. Type: object.'
+                      description: 'A fault that a NodeCondition reported. It clears when the condition is `False`
+                        again. A check that failed. It clears when a later run passes that check on the same GPUs
+                        and settings. A manual hold or a maintenance window is in effect. It clears when that ends.
+                        The node registered with the unverified taint. It clears when the node passes its checks.
+                        The node is held, but the record of why is gone. It clears when all GPUs pass the deep checks.
+                        The node stopped answering during its incident. It clears when the node answers and passes.
+                        Type: object.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -151,8 +153,8 @@ spec:
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         remedy:
-                          description: 'What cures a fault, mildest first. `wait` marks a fault that may clear by
-                            itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                          description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
+                            Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         part:
@@ -373,13 +375,14 @@ spec:
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                     items:
-                      description: 'One repair. It is recorded before anything is done. Type: object.'
+                      description: 'One attempt to repair the node. It is recorded before anything is done. Type:
+                        object.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
                         rung:
-                          description: 'What cures a fault, mildest first. `wait` marks a fault that may clear by
-                            itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                          description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
+                            Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         at:
@@ -491,8 +494,8 @@ spec:
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                   obstacle:
-                    description: 'What gpugate has given up on. While a node has one, no drain or repair starts
-                      afresh. Type: string. Values: drain, repair, test, reports, upgrade, relapses, record.'
+                    description: 'What gpugate has given up on. While a node has an obstacle, no new drain or repair
+                      starts. Type: string. Values: drain, repair, test, reports, upgrade, relapses, record.'
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                   settling:
@@ -512,11 +515,11 @@ spec:
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                   faults:
-                    description: 'The causes that NodeConditions showed. Type: array.'
+                    description: 'The causes that NodeConditions reported. Type: array.'
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                     items:
-                      description: 'A fault that a NodeCondition showed. It clears when the condition is `False`
+                      description: 'A fault that a NodeCondition reported. It clears when the condition is `False`
                         again. Type: object.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
@@ -534,8 +537,8 @@ spec:
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         remedy:
-                          description: 'What cures a fault, mildest first. `wait` marks a fault that may clear by
-                            itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                          description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
+                            Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         part:
@@ -619,8 +622,8 @@ spec:
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       remedy:
-                        description: 'What cures a fault, mildest first. `wait` marks a fault that may clear by
-                          itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                        description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
+                          Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       part:
@@ -743,7 +746,8 @@ spec:
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
               lastIncident:
-                description: 'Type: object.'
+                description: 'The time from a node''s first cause until it is back in service, with all that was
+                  done about it. Type: object.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
@@ -756,13 +760,13 @@ spec:
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                     items:
-                      description: 'A fault that a NodeCondition showed. It clears when the condition is `False`
-                        again. A check that failed. It clears when a later run passes that check on those GPUs,
-                        with those settings. A manual hold or a maintenance window is in effect. It clears when
-                        that ends. The node registered with the unverified taint. It clears when the node passes
-                        its checks. Why the node was held is no longer known. It clears when all of its GPUs pass
-                        the deep checks. The node stopped answering during its incident. It clears when the node
-                        answers and passes. Type: object.'
+                      description: 'A fault that a NodeCondition reported. It clears when the condition is `False`
+                        again. A check that failed. It clears when a later run passes that check on the same GPUs
+                        and settings. A manual hold or a maintenance window is in effect. It clears when that ends.
+                        The node registered with the unverified taint. It clears when the node passes its checks.
+                        The node is held, but the record of why is gone. It clears when all GPUs pass the deep checks.
+                        The node stopped answering during its incident. It clears when the node answers and passes.
+                        Type: object.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -779,8 +783,8 @@ spec:
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         remedy:
-                          description: 'What cures a fault, mildest first. `wait` marks a fault that may clear by
-                            itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                          description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
+                            Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         part:
@@ -1001,13 +1005,14 @@ spec:
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                     items:
-                      description: 'One repair. It is recorded before anything is done. Type: object.'
+                      description: 'One attempt to repair the node. It is recorded before anything is done. Type:
+                        object.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
                         rung:
-                          description: 'What cures a fault, mildest first. `wait` marks a fault that may clear by
-                            itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                          description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
+                            Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         at:
@@ -1119,8 +1124,8 @@ spec:
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                   obstacle:
-                    description: 'What gpugate has given up on. While a node has one, no drain or repair starts
-                      afresh. Type: string. Values: drain, repair, test, reports, upgrade, relapses, record.'
+                    description: 'What gpugate has given up on. While a node has an obstacle, no new drain or repair
+                      starts. Type: string. Values: drain, repair, test, reports, upgrade, relapses, record.'
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                   settling:
@@ -1140,11 +1145,11 @@ spec:
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                   faults:
-                    description: 'The causes that NodeConditions showed. Type: array.'
+                    description: 'The causes that NodeConditions reported. Type: array.'
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                     items:
-                      description: 'A fault that a NodeCondition showed. It clears when the condition is `False`
+                      description: 'A fault that a NodeCondition reported. It clears when the condition is `False`
                         again. Type: object.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
@@ -1162,8 +1167,8 @@ spec:
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         remedy:
-                          description: 'What cures a fault, mildest first. `wait` marks a fault that may clear by
-                            itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                          description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
+                            Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         part:
@@ -1247,8 +1252,8 @@ spec:
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       remedy:
-                        description: 'What cures a fault, mildest first. `wait` marks a fault that may clear by
-                          itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                        description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
+                          Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       part:
@@ -1377,13 +1382,13 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
                   plan:
-                    description: 'What gpugate''s own pod, or the node''s runner, is to do. Type: object.'
+                    description: 'What gpugate''s test pod, or the node''s runner, is to do. Type: object.'
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                     properties:
                       purpose:
-                        description: 'Type: string. Values: confirm, verify, newNode, intermittent, onDemand, idle,
-                          baseline, boot.'
+                        description: 'Why gpugate tests the node. Type: string. Values: confirm, verify, newNode,
+                          intermittent, onDemand, idle, baseline, boot.'
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       level:
@@ -1468,7 +1473,7 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'Type: object.'
+                  description: 'One entry of a node''s recent history. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -1495,12 +1500,12 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'One repair. It is recorded before anything is done. Type: object.'
+                  description: 'One attempt to repair the node. It is recorded before anything is done. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
                     rung:
-                      description: 'What cures a fault, mildest first. `wait` marks a fault that may clear by itself.
+                      description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
                         Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
@@ -1585,8 +1590,8 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'One ending of a fault that passes by itself. Several of one condition show that
-                    it keeps returning. Type: object.'
+                  description: 'One time that a transient fault cleared. Several for one condition show that it
+                    keeps returning. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -1611,7 +1616,7 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'A failure in a user''s pod that gpugate''s own pod did not confirm. Type: object.'
+                  description: 'A failure in a user''s pod that gpugate''s test pod did not confirm. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -1628,7 +1633,8 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     settlement:
-                      description: 'Type: string. Values: refuted, obstructed, untestable.'
+                      description: 'How an unconfirmed failure ended. Type: string. Values: refuted, obstructed,
+                        untestable.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     check:
@@ -1705,7 +1711,8 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'A condition that an operator released the node in spite of. Type: object.'
+                  description: 'A fault that was still active when an operator released the node. It is ignored
+                    until it changes. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -1738,7 +1745,8 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               nodeType:
-                description: 'Nodes that agree in all of this share their baselines. Type: object.'
+                description: 'The traits that make up a type of node. Nodes of one type share their baselines. Type:
+                  object.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
@@ -1876,12 +1884,12 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
                         phase:
-                          description: 'Done and Refused are final. Type: string. Values: Pending, Running, Done,
-                            Refused.'
+                          description: 'The request''s phase. Done and Refused are final. Type: string. Values:
+                            Pending, Running, Done, Refused.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         message:
-                          description: 'What was done, or why nothing was. Type: string.'
+                          description: 'What was done, or why the request was refused. Type: string.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         finishedAt:
@@ -1889,7 +1897,7 @@ spec:
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         ended:
-                          description: 'For a release: the holds and windows that it ended. Type: array.'
+                          description: 'For a release: the holds and maintenance windows that ended. Type: array.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                           items:
@@ -1902,7 +1910,7 @@ spec:
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         test:
-                          description: 'For a verification: the run that it asked for. Type: object.'
+                          description: 'For a verification: the test and its results. Type: object.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                           properties:
@@ -1916,8 +1924,8 @@ spec:
                               nullable: true
                               x-kubernetes-preserve-unknown-fields: true
                             purpose:
-                              description: 'Type: string. Values: confirm, verify, newNode, intermittent, onDemand,
-                                idle, baseline, boot.'
+                              description: 'Why gpugate tests the node. Type: string. Values: confirm, verify, newNode,
+                                intermittent, onDemand, idle, baseline, boot.'
                               nullable: true
                               x-kubernetes-preserve-unknown-fields: true
                             verdict:
@@ -1968,11 +1976,11 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
                         name:
-                          description: 'The same in each node''s request. Type: string.'
+                          description: 'The group''s name, which is the same in each node''s request. Type: string.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         size:
-                          description: 'How many nodes have such a request. Type: integer.'
+                          description: 'How many nodes are in the group. Type: integer.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                     runs:
@@ -1980,12 +1988,13 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
               ack:
-                description: 'A person has seen the node as it is. Type: object.'
+                description: 'An operator''s acknowledgement of the node''s present state, which quiets its alerts.
+                  Type: object.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
                   order:
-                    description: 'Type: object.'
+                    description: 'An operator''s action: when it was taken, by whom, and why. Type: object.'
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                     properties:
@@ -2022,8 +2031,8 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
               lastTest:
-                description: 'A run that came to its end. A GpuNode keeps the latest that did not only repeat a
-                  pod''s check. Type: object.'
+                description: 'The result of a finished test. A GpuNode keeps the latest that did more than repeat
+                  a pod''s check. Type: object.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
@@ -2037,8 +2046,8 @@ spec:
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                   purpose:
-                    description: 'Type: string. Values: confirm, verify, newNode, intermittent, onDemand, idle,
-                      baseline, boot.'
+                    description: 'Why gpugate tests the node. Type: string. Values: confirm, verify, newNode, intermittent,
+                      onDemand, idle, baseline, boot.'
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                   verdict:
@@ -2169,7 +2178,8 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'Type: object.'
+                  description: 'A part that has repeatedly been slower than its peers, or than it used to be. Type:
+                    object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -2208,7 +2218,8 @@ spec:
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
               offender:
-                description: 'Type: object.'
+                description: 'The node is a repeat offender: it has had too many hardware incidents lately. Type:
+                  object.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
@@ -2229,7 +2240,7 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'Type: object.'
+                  description: 'A GPU that meets a criterion for being returned to its vendor. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -2350,8 +2361,8 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               usualShape:
-                description: 'The best that a node''s hardware has been seen to be. Nodes of one type are alike
-                  in this. Type: object.'
+                description: 'The most hardware that a node has been seen to have. Nodes of one type should have
+                  the same shape. Type: object.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
@@ -2472,7 +2483,7 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'Type: object.'
+                  description: 'A finding that is active on the node, with its times. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -2489,13 +2500,13 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     condition:
-                      description: 'NodeCondition types: `True` is a fault, `False` checked and healthy, `Unknown`
-                        cannot see. Type: string. Values: GpuDeviceFault, GpuMemoryFault, GpuThermalFault, GpuPowerFault,
-                        GpuLinkFault, GpuXidFault, GpuDcgmFault, RdmaPortFault, GpuPreflightFault.'
+                      description: 'The NodeCondition types. `True` is a fault, `False` is healthy, and `Unknown`
+                        could not be read. Type: string. Values: GpuDeviceFault, GpuMemoryFault, GpuThermalFault,
+                        GpuPowerFault, GpuLinkFault, GpuXidFault, GpuDcgmFault, RdmaPortFault, GpuPreflightFault.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     remedy:
-                      description: 'What cures a fault, mildest first. `wait` marks a fault that may clear by itself.
+                      description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
                         Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
@@ -2554,7 +2565,7 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'Type: object.'
+                  description: 'The state of one of the agent''s watches. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -2591,8 +2602,8 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               shape:
-                description: 'The best that a node''s hardware has been seen to be. Nodes of one type are alike
-                  in this. Type: object.'
+                description: 'The most hardware that a node has been seen to have. Nodes of one type should have
+                  the same shape. Type: object.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
@@ -2629,7 +2640,7 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'One observation. Type: object.'
+                  description: 'One observation about one part. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -2646,13 +2657,13 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     condition:
-                      description: 'NodeCondition types: `True` is a fault, `False` checked and healthy, `Unknown`
-                        cannot see. Type: string. Values: GpuDeviceFault, GpuMemoryFault, GpuThermalFault, GpuPowerFault,
-                        GpuLinkFault, GpuXidFault, GpuDcgmFault, RdmaPortFault, GpuPreflightFault.'
+                      description: 'The NodeCondition types. `True` is a fault, `False` is healthy, and `Unknown`
+                        could not be read. Type: string. Values: GpuDeviceFault, GpuMemoryFault, GpuThermalFault,
+                        GpuPowerFault, GpuLinkFault, GpuXidFault, GpuDcgmFault, RdmaPortFault, GpuPreflightFault.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     remedy:
-                      description: 'What cures a fault, mildest first. `wait` marks a fault that may clear by itself.
+                      description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
                         Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
@@ -2811,7 +2822,8 @@ spec:
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
               runner:
-                description: 'Type: object.'
+                description: 'The runner''s report: the failures that it has seen, and its answer to the controller''s
+                  last request. Type: object.'
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
@@ -2828,8 +2840,8 @@ spec:
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                     items:
-                      description: 'A check that failed for a user''s pod with nothing of the tenant''s taking part.
-                        Type: object.'
+                      description: 'A check that failed for a user''s pod, and that used none of the pod''s variables
+                        or network. Type: object.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -2854,8 +2866,8 @@ spec:
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         result:
-                          description: 'Anyone who can create a pod can write one of these: a reader must treat
-                            it as a claim. Type: object.'
+                          description: 'One check''s result. Anyone who can create a pod can write one, so a reader
+                            must not trust it. Type: object.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                           properties:
@@ -2880,8 +2892,8 @@ spec:
                               nullable: true
                               x-kubernetes-preserve-unknown-fields: true
                             remedy:
-                              description: 'What cures a fault, mildest first. `wait` marks a fault that may clear
-                                by itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                              description: 'The action that fixes a fault, mildest first. `wait` marks a transient
+                                fault. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                               nullable: true
                               x-kubernetes-preserve-unknown-fields: true
                             gpus:
@@ -2945,8 +2957,8 @@ spec:
                               nullable: true
                               x-kubernetes-preserve-unknown-fields: true
                             speeds:
-                              description: 'Each tuple of `figures`, and `watts`, is in the order of the result''s
-                                `gpus`. Type: object.'
+                              description: 'The speeds that one check measured. `watts` and each figure are in the
+                                order of the result''s `gpus`. Type: object.'
                               nullable: true
                               x-kubernetes-preserve-unknown-fields: true
                               properties:
@@ -3005,8 +3017,8 @@ spec:
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                         items:
-                          description: 'Anyone who can create a pod can write one of these: a reader must treat
-                            it as a claim. Type: object.'
+                          description: 'One check''s result. Anyone who can create a pod can write one, so a reader
+                            must not trust it. Type: object.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                           properties:
@@ -3031,8 +3043,8 @@ spec:
                               nullable: true
                               x-kubernetes-preserve-unknown-fields: true
                             remedy:
-                              description: 'What cures a fault, mildest first. `wait` marks a fault that may clear
-                                by itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                              description: 'The action that fixes a fault, mildest first. `wait` marks a transient
+                                fault. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                               nullable: true
                               x-kubernetes-preserve-unknown-fields: true
                             gpus:
@@ -3096,8 +3108,8 @@ spec:
                               nullable: true
                               x-kubernetes-preserve-unknown-fields: true
                             speeds:
-                              description: 'Each tuple of `figures`, and `watts`, is in the order of the result''s
-                                `gpus`. Type: object.'
+                              description: 'The speeds that one check measured. `watts` and each figure are in the
+                                order of the result''s `gpus`. Type: object.'
                               nullable: true
                               x-kubernetes-preserve-unknown-fields: true
                               properties:

@@ -56,7 +56,7 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'A GPU''s time in the node. Type: object.'
+                  description: 'The time during which a GPU was installed in the node. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -81,7 +81,8 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'Type: object.'
+                  description: 'One event in a node''s life, such as a change of state. Each entry becomes a notification.
+                    Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -114,7 +115,7 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'An incident, as it is remembered. Type: object.'
+                  description: 'One incident, as the node''s history remembers it. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -131,7 +132,8 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     nature:
-                      description: 'Type: string. Values: hardware, widespread, planned, other.'
+                      description: 'The category of an incident. Type: string. Values: hardware, widespread, planned,
+                        other.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     model:
@@ -192,8 +194,8 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           remedy:
-                            description: 'What cures a fault, mildest first. `wait` marks a fault that may clear
-                              by itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                            description: 'The action that fixes a fault, mildest first. `wait` marks a transient
+                              fault. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           resumeOrder:
@@ -214,8 +216,8 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           rung:
-                            description: 'What cures a fault, mildest first. `wait` marks a fault that may clear
-                              by itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                            description: 'The action that fixes a fault, mildest first. `wait` marks a transient
+                              fault. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           worked:
@@ -295,7 +297,7 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'Type: object.'
+                  description: 'The verdict and the speeds of one of gpugate''s tests. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -320,7 +322,7 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
                 items:
-                  description: 'The latest that one node knows of a GPU with a lasting failure. Type: object.'
+                  description: 'The latest news that one node has of a GPU with a permanent fault. Type: object.'
                   nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -333,13 +335,13 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     failure:
-                      description: 'A fault that a NodeCondition showed. It clears when the condition is `False`
-                        again. A check that failed. It clears when a later run passes that check on those GPUs,
-                        with those settings. A manual hold or a maintenance window is in effect. It clears when
-                        that ends. The node registered with the unverified taint. It clears when the node passes
-                        its checks. Why the node was held is no longer known. It clears when all of its GPUs pass
-                        the deep checks. The node stopped answering during its incident. It clears when the node
-                        answers and passes. Type: object.'
+                      description: 'A fault that a NodeCondition reported. It clears when the condition is `False`
+                        again. A check that failed. It clears when a later run passes that check on the same GPUs
+                        and settings. A manual hold or a maintenance window is in effect. It clears when that ends.
+                        The node registered with the unverified taint. It clears when the node passes its checks.
+                        The node is held, but the record of why is gone. It clears when all GPUs pass the deep checks.
+                        The node stopped answering during its incident. It clears when the node answers and passes.
+                        Type: object.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -356,8 +358,8 @@ spec:
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         remedy:
-                          description: 'What cures a fault, mildest first. `wait` marks a fault that may clear by
-                            itself. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                          description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
+                            Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         part:

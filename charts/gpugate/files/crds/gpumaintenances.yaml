@@ -65,7 +65,7 @@ spec:
         - spec
         properties:
           spec:
-            description: Keeps nodes out of service. Deleting the GpuMaintenance ends that.
+            description: Keeps nodes out of service. Delete the GpuMaintenance to end the maintenance.
             type: object
             required:
             - reason
@@ -80,14 +80,14 @@ spec:
                   pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                   maxLength: 253
               selector:
-                description: 'In place of nodes: the labels that the nodes have. The nodes are chosen once, and
-                  again only if the selector is changed.'
+                description: Selects the nodes by their labels, in place of spec.nodes. The nodes are chosen once,
+                  and again only if the selector is changed.
                 type: object
                 minProperties: 1
                 additionalProperties:
                   type: string
               skip:
-                description: Nodes to leave out, such as one that has stopped a roll.
+                description: Nodes to leave out, such as one that has stopped rolling maintenance.
                 type: array
                 maxItems: 1000
                 items:
@@ -95,31 +95,32 @@ spec:
                   pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                   maxLength: 253
               reason:
-                description: Why, for whoever finds a node held.
+                description: Why the nodes are held. gpugate status and gpugate why show it.
                 type: string
                 pattern: \S
                 maxLength: 200
               requestedBy:
-                description: Who asks for it, for the nodes' history.
+                description: Who asks for the maintenance. It is recorded in each node's history.
                 type: string
                 maxLength: 100
               start:
-                description: When the window begins. The nodes take no new work from maintenance.holdAhead before
-                  then. Without a start, this is a manual hold, which is in effect at once.
+                description: When the maintenance window begins. The nodes stop taking new work earlier, by the
+                  Helm value maintenance.holdAhead. Without a start, this is a manual hold, which takes effect at
+                  once.
                 type: string
                 format: date-time
               end:
-                description: When it ends. Without an end, a window lasts until the node reboots or is released,
-                  and a manual hold until the node is released.
+                description: When the maintenance ends. Without an end, a maintenance window lasts until the node
+                  reboots or is released, and a manual hold lasts until the node is released.
                 type: string
                 format: date-time
               drain:
                 description: Also evict the nodes' GPU pods, even in the mode block.
                 type: boolean
               maxUnavailable:
-                description: Makes it a roll, which holds this many nodes at a time, idle ones first. A node is
-                  done when it has rebooted or been released, and has passed verification. No node begins before
-                  start, after end, or while another has failed.
+                description: Turns on rolling maintenance, which holds this many nodes at a time, idle ones first.
+                  A node is done when it has rebooted or been released, and has passed verification. No node begins
+                  its turn before spec.start, after spec.end, or while another node has failed verification.
                 type: integer
                 minimum: 1
                 maximum: 1000
@@ -134,7 +135,7 @@ spec:
             type: object
             properties:
               message:
-                description: How a roll stands, or what is wrong with the selector.
+                description: The state of rolling maintenance, or what is wrong with the selector.
                 type: string
               nodes:
                 description: The progress of each node.
@@ -146,7 +147,7 @@ spec:
                   - phase
                   properties:
                     phase:
-                      description: Once this is Done, the node is no longer held for it.
+                      description: The node's phase. Once it is Done, this maintenance no longer holds the node.
                       type: string
                       enum:
                       - Waiting
@@ -159,17 +160,17 @@ spec:
                       - Done
                       - Ignored
                     message:
-                      description: The same in words.
+                      description: Explains the phase.
                       type: string
                     observedUid:
-                      description: The uid of the GpuMaintenance that this is about.
+                      description: The uid of the GpuMaintenance for which the controller wrote this status.
                       type: string
                     observedStart:
-                      description: The start that this is about. Changing spec.start plans the maintenance again.
+                      description: The spec.start that the phase refers to. A new start plans the maintenance again.
                       type: string
                       format: date-time
                     observedEnd:
-                      description: The end that has passed, if one has. Changing spec.end then plans it again too.
+                      description: The spec.end, once it has passed. A new end then plans the maintenance again.
                       type: string
                       format: date-time
               selection:
@@ -181,20 +182,20 @@ spec:
                 - nodes
                 properties:
                   observedUid:
-                    description: The uid of the GpuMaintenance that this is about.
+                    description: The uid of the GpuMaintenance for which the controller wrote this status.
                     type: string
                   selector:
-                    description: The selector that chose them.
+                    description: The selector that chose the nodes.
                     type: object
                     additionalProperties:
                       type: string
                   nodes:
-                    description: Their names.
+                    description: The names of the chosen nodes.
                     type: array
                     items:
                       type: string
               roll:
-                description: How far a roll has come.
+                description: The progress of rolling maintenance.
                 type: object
                 required:
                 - observedUid
@@ -202,10 +203,11 @@ spec:
                 - done
                 properties:
                   observedUid:
-                    description: The uid of the GpuMaintenance that this is about.
+                    description: The uid of the GpuMaintenance for which the controller wrote this status.
                     type: string
                   phase:
-                    description: Stopped needs an operator, and status.message says what for.
+                    description: The phase of the rolling maintenance. If it is Stopped, status.message says what
+                      to do.
                     type: string
                     enum:
                     - Waiting
@@ -217,15 +219,15 @@ spec:
                     description: How many of the nodes are done, as in 2/6.
                     type: string
                   stoppedBy:
-                    description: The nodes that keep a stopped roll from going on.
+                    description: The nodes that have stopped the rolling maintenance.
                     type: array
                     items:
                       type: string
                   turns:
-                    description: By node. Each turn that has not ended counts for maxUnavailable.
+                    description: The turn of each node. A turn that has not ended counts towards maxUnavailable.
                     type: object
                     additionalProperties:
-                      description: One node's time out of service in a roll.
+                      description: One node's time out of service in rolling maintenance.
                       type: object
                       required:
                       - began

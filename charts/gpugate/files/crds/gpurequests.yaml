@@ -63,19 +63,19 @@ spec:
                 pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                 maxLength: 253
               action:
-                description: release has the node verified and returned to service, verify only tests it, and acknowledge
-                  quiets its alerts.
+                description: What to do. The action release tests the node and returns it to service, verify only
+                  tests the node, and acknowledge quiets its alerts.
                 type: string
                 enum:
                 - release
                 - verify
                 - acknowledge
               reason:
-                description: Why, for the node's history.
+                description: Why the operator asks. It is recorded in the node's history.
                 type: string
                 maxLength: 200
               requestedBy:
-                description: Who asks for it, for the node's history.
+                description: Who asks. It is recorded in the node's history.
                 type: string
                 maxLength: 100
               incident:
@@ -84,7 +84,7 @@ spec:
                 type: string
                 maxLength: 32
               faults:
-                description: The faults that the operator saw. It does nothing to later ones.
+                description: The faults that the operator saw. The request does not cover later faults.
                 type: array
                 maxItems: 512
                 items:
@@ -100,7 +100,8 @@ spec:
                       minLength: 1
                       maxLength: 512
                     lastSeen:
-                      description: When it had last occurred, in epoch seconds. A later occurrence is not covered.
+                      description: When the fault had last occurred, in epoch seconds. A later occurrence is not
+                        covered.
                       type: number
               maintenance:
                 description: 'For a release: the holds and windows to end on this node, by the name of the GpuMaintenance
@@ -114,7 +115,7 @@ spec:
                 description: 'For a release: return the node to service untested.'
                 type: boolean
               acceptHardware:
-                description: 'For a release: take its present parts as its normal, and end its probation.'
+                description: 'For a release: accept the node''s present hardware as normal, and end its probation.'
                 type: boolean
               level:
                 description: 'For a verification: how deep the test is.'
@@ -131,11 +132,11 @@ spec:
                 - size
                 properties:
                   name:
-                    description: The same in each node's request.
+                    description: The group's name, which is the same in each node's request.
                     type: string
                     pattern: ^[a-z0-9][a-z0-9.-]{0,62}$
                   size:
-                    description: How many nodes have such a request.
+                    description: How many nodes are in the group.
                     type: integer
                     minimum: 2
                     maximum: 10000
@@ -157,7 +158,7 @@ spec:
             type: object
             properties:
               phase:
-                description: Done and Refused are final.
+                description: The request's phase. Done and Refused are final.
                 type: string
                 enum:
                 - Pending
@@ -165,14 +166,14 @@ spec:
                 - Done
                 - Refused
               message:
-                description: What was done, or why nothing was.
+                description: What was done, or why the request was refused.
                 type: string
               finishedAt:
                 description: When the phase became final.
                 type: string
                 format: date-time
               ended:
-                description: 'For a release: the holds and windows that it ended.'
+                description: 'For a release: the holds and maintenance windows that ended.'
                 type: array
                 items:
                   type: string
@@ -184,7 +185,7 @@ spec:
                 - unhealthy
                 - inconclusive
               test:
-                description: 'For a verification: the run that it asked for.'
+                description: 'For a verification: the test and its results.'
                 type: object
                 required:
                 - at
@@ -204,6 +205,7 @@ spec:
                     - deep
                     - burn-in
                   purpose:
+                    description: Why gpugate tests the node.
                     type: string
                     enum:
                     - confirm
