@@ -22,14 +22,14 @@ from gpugate.hardware.rdma.reader import read_ports
 
 def _revived(value):
     if isinstance(value, list):
-        return [_revived(each) for each in value]
+        return [_revived(item) for item in value]
     if not isinstance(value, dict):
         return value
     if value.keys() == {"gpu"}:
         return ctypes.cast(value["gpu"] + 1, pynvml.c_nvmlDevice_t)
     if value.keys() == {"ullVal"}:
         return pynvml.c_nvmlValue_t(ullVal=value["ullVal"])
-    return SimpleNamespace(**{name: _revived(each) for name, each in value.items()})
+    return SimpleNamespace(**{name: _revived(item) for name, item in value.items()})
 
 
 def _as_field(value):
@@ -45,16 +45,16 @@ def _key(argument):
 
 
 def replay_nvml(folder, monkeypatch):
-    """The snapshot that today's reader makes of the recorded answers. A call that is new is not supported."""
+    """Returns the snapshot that today's reader makes of the recorded answers. A new call is unsupported."""
     calls = [json.loads(line) for line in (folder / "nvml.jsonl").read_text().splitlines()]
-    answers = {json.dumps([each["call"], each["arguments"]]): each for each in calls}
+    answers = {json.dumps([call["call"], call["arguments"]]): call for call in calls}
 
     def answering(name):
         def call(*arguments):
             entry = answers.get(json.dumps([name, list(map(_key, arguments))]), {"error": 3})
             if "error" in entry:
                 raise pynvml.NVMLError(entry["error"])
-            for target in (each._obj for each in arguments if hasattr(each, "_obj")):
+            for target in (argument._obj for argument in arguments if hasattr(argument, "_obj")):
                 for field, value in entry["filled"].items():
                     setattr(target, field, _as_field(value))
             return _revived(entry["answer"])
@@ -68,7 +68,7 @@ def replay_nvml(folder, monkeypatch):
 
 
 def replay_others(folder, gpus):
-    """The findings for each of the other readings that the folder holds."""
+    """Returns the findings for each of the other readings that the folder holds."""
     settings = Settings()
 
     def nccl(text):

@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,18 +23,41 @@ from tests.unit.checks.container import COMPILE_ONCE
 from tests.unit.selftest.environments import install_nccl
 from tests.unit.selftest.replay import replay_nvml, replay_others
 
+# A confined check starts a Python of its own, and the three of them take half of a run's time. Without
+# CAP_SYS_ADMIN the selftest leaves them out, so the tests that are not about them run under this wrapper.
+UNCONFINED = ("setpriv", "--bounding-set=-sys_admin")
+
 
 @pytest.fixture
 def machine(tmp_path):
     return Machine.create(tmp_path / "node", gpus=4, ports=4)
 
 
-@pytest.fixture
-def engine(machine):
+@contextmanager
+def hostengine_of(machine):
     with Hostengine(machine, ("127.0.0.1", 0)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def engine(machine):
+    with hostengine_of(machine) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def full_run(tmp_path_factory):
+    """One run of every step on a healthy machine, with a user's own NCCL, which saves its readings."""
+    folder = tmp_path_factory.mktemp("full-run")
+    machine = Machine.create(folder / "node", gpus=4, ports=4)
+    environment, saved = folder / "home/acme user/acme-project/.venv", folder / "saved"
+    install_nccl(machine, environment, "2.27.3+cuda12.9")
+    with hostengine_of(machine) as engine:
+        before = files_of(machine.root)
+        done = selftest(machine, "--nccl", environment, "--save", saved, "-o", "json", engine=engine)
+    return SimpleNamespace(machine=machine, engine=engine, files_before=before, done=done, saved=saved)
 
 
 def selftest(machine, *options, engine=None, wrapper=(), **values):
@@ -61,10 +86,8 @@ def files_of(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_it_runs_all_that_can_run_and_changes_nothing(machine, engine):
-    before = files_of(machine.root)
-
-    done = selftest(machine, "-o", "json", engine=engine)
+def test_it_runs_all_that_can_run_and_changes_nothing(full_run):
+    done = full_run.done
 
     steps = json.loads(done.stdout)["steps"]
     assert done.returncode == 0, [step["findings"] for step in steps if step.get("verdict") != "healthy"]
@@ -74,13 +97,13 @@ def test_it_runs_all_that_can_run_and_changes_nothing(machine, engine):
     }
     assert [step["verdict"] for step in steps if step["kind"] in ("check", "confined")] == ["healthy"] * 8
     assert all(step["saw"] and step["seconds"] > 0 and step["peakMib"] > 0 for step in steps)
-    assert (files_of(machine.root), engine.watched_boot) == (before, "")
+    assert (files_of(full_run.machine.root), full_run.engine.watched_boot) == (full_run.files_before, "")
 
 
 def test_it_times_each_part_of_a_check_and_gives_the_limits(machine):
     machine.set({"nccl.seconds": 1})
 
-    done = selftest(machine)
+    done = selftest(machine, wrapper=UNCONFINED)
 
     plain = done.stdout.partition("check    nccl-loopback")[2].partition("check    compute")[0]
     began, first_ended = map(float, re.findall(r"at ([\d.]+) s: ", plain)[:2])
@@ -96,7 +119,7 @@ def test_it_times_each_part_of_a_check_and_gives_the_limits(machine):
 def test_an_inferred_failure_is_inconclusive_and_is_repeated_beside_the_verdict(machine, state, words):
     machine.set(state)
 
-    done = selftest(machine)
+    done = selftest(machine, wrapper=UNCONFINED)
 
     ending = done.stdout.partition("Did not pass: nccl-loopback\n")[2].splitlines()
     assert (done.returncode, words in "".join(ending[:2])) == (87, True), done.stdout
@@ -106,7 +129,7 @@ def test_an_inferred_failure_is_inconclusive_and_is_repeated_beside_the_verdict(
 def test_a_collapse_of_the_bandwidth_is_a_fault_with_no_baseline(machine):
     fault("nvlink-slow").inject(machine, 0)
 
-    assert selftest(machine).returncode == 86
+    assert selftest(machine, wrapper=UNCONFINED).returncode == 86
 
 
 def test_a_check_that_fails_only_in_the_runners_confinement_is_shown(machine):
@@ -134,7 +157,7 @@ def test_a_confined_all_reduce_that_is_far_slower_differs(busbw, verdict):
     [
         (("unshare", "--map-user=1000"), "with sudo"),
         (("unshare", "--map-root-user"), "privileged container"),
-        (("setpriv", "--bounding-set=-sys_admin"), "privileged container"),
+        (UNCONFINED, "privileged container"),
     ],
 )
 def test_without_the_right_to_confine_it_says_so_and_tests_the_rest(machine, wrapper, told):
@@ -156,7 +179,7 @@ def test_with_no_usable_nccl_it_says_so_and_runs_the_other_checks(machine, tmp_p
 def test_a_gpu_that_a_job_is_using_is_not_loaded(machine):
     machine.set({"gpu.1.processes": 1})
 
-    done = selftest(machine)
+    done = selftest(machine, wrapper=UNCONFINED)
 
     assert (done.returncode, "not to load a neighbour" in done.stdout) == (0, True)
 
@@ -167,20 +190,20 @@ def test_what_it_saves_replays_to_the_same_faults_and_names_no_part(machine, eng
         fault(name).inject(machine, 1)
     folder = tmp_path / "saved"
 
-    assert selftest(machine, "--save", folder, engine=engine).returncode == 86
+    assert selftest(machine, "--save", folder, engine=engine, wrapper=UNCONFINED).returncode == 86
 
     snapshot = replay_nvml(folder, monkeypatch)
-    found = [*judge_devices(snapshot), *(each for gpu in snapshot.gpus for each in judge_memory(gpu))]
-    assert [each.code for each in found if each.verdict == "unhealthy"] == ["RowRemapFailed"]
+    found = [*judge_devices(snapshot), *(finding for gpu in snapshot.gpus for finding in judge_memory(gpu))]
+    assert [finding.code for finding in found if finding.verdict == "unhealthy"] == ["RowRemapFailed"]
     assert [(gpu.name, len(gpu.links)) for gpu in snapshot.gpus] == [("NVIDIA H100 80GB HBM3", 18)] * 4
     assert {
-        name: overall(each) for name, each in replay_others(folder, snapshot.gpus).items()
+        name: overall(findings) for name, findings in replay_others(folder, snapshot.gpus).items()
     } == dict.fromkeys(
         ("kernel-log.txt", "dcgmi-health.txt", "dcgmi-diag.txt", "nccl.jsonl", "infiniband"), "unhealthy"
     )
     secrets = [value for key, value in machine.state().items() if key.endswith((".serial", ".uuid"))]
     saved = b"".join(files_of(folder).values()).decode()
-    assert (len(secrets), [each for each in secrets if each in saved]) == (8, [])
+    assert (len(secrets), [secret for secret in secrets if secret in saved]) == (8, [])
 
 
 def test_what_it_saves_has_only_the_drivers_lines_and_no_process(machine, tmp_path):
@@ -210,14 +233,10 @@ def test_what_it_saves_has_only_the_drivers_lines_and_no_process(machine, tmp_pa
     assert set(re.findall(r'"pid": (\d+)', saved["nvml.jsonl"])) == {"0"}
 
 
-def test_what_it_saves_does_not_name_the_folder_of_a_users_nccl(machine, tmp_path):
-    environment = tmp_path / "home/acme user/acme-project/.venv"
-    install_nccl(machine, environment, "2.27.3+cuda12.9")
+def test_what_it_saves_does_not_name_the_folder_of_a_users_nccl(full_run):
+    saved = {path.name: data.decode() for path, data in files_of(full_run.saved).items()}
 
-    shown = selftest(machine, "--nccl", environment, "--save", tmp_path / "saved", "--output=json").stdout
-
-    saved = {path.name: data.decode() for path, data in files_of(tmp_path / "saved").items()}
-    assert "acme-project" in shown
+    assert "acme-project" in full_run.done.stdout
     assert [name for name, text in saved.items() if "acme" in text] == []
     assert "NCCL 2.27.3 for CUDA 12.9 at [removed]/libnccl.so.2" in saved["selftest.json"]
 
