@@ -1,12 +1,15 @@
+"""Defines the command `gpugate history`. The package `cli.history` does its work."""
+
 import click
+from rich.console import Console
 
 from cli import options
 from cli.connection import connect
 from cli.history import timeline
 from cli.history.coverage import coverage_of
 from cli.history.find import find_subject
-from cli.history.fleet import summarise
-from cli.history.incidents import list_incidents
+from cli.history.fleet import FleetHistory, summarise
+from cli.history.incidents import IncidentList, list_incidents
 from cli.history.period import read_period
 from cli.history.render import render_fleet, render_incidents
 from cli.history.roster import read_roster
@@ -21,10 +24,18 @@ from gpugate.util.text import printable
 
 @click.command()
 @click.argument("subject", required=False, metavar="[NODE|SERIAL]")
-@click.option("--since", metavar="TIME", help="The report's start: 30d, 2027-01-05 or 2027-01-05T22:00Z.")
-@click.option("--until", metavar="TIME", help="Its end, written in the same way.  [default: now]")
-@click.option("-l", "--selector", default="", metavar="LABELS", help="Only these nodes, as in kubectl.")
-@click.option("--incidents", is_flag=True, help="List each incident, instead of the figures.")
+@click.option(
+    "--since", metavar="TIME", help="The start of the report, such as 30d, 2027-01-05 or 2027-01-05T22:00Z."
+)
+@click.option("--until", metavar="TIME", help="The end of the report, written like --since.  [default: now]")
+@click.option(
+    "-l",
+    "--selector",
+    default="",
+    metavar="LABELS",
+    help="Report only on the nodes that match this label selector.",
+)
+@click.option("--incidents", is_flag=True, help="List each incident, instead of the totals.")
 @click.option("-o", "--output", type=click.Choice(["text", "json", "csv"]), default="text", show_default=True)
 @options.namespace
 @options.kubeconfig
@@ -40,46 +51,65 @@ def command(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    """Show what has happened to a node or a GPU, or report on the fleet. A GPU's UUID works too."""
+    """Show what has happened to a node or a GPU, or report on the whole fleet.
+
+    Name a node, or a GPU by its serial number or UUID, to see its timeline. With no name, the command reports
+    the fleet's availability, incidents and repairs.
+    """
     if subject is not None and output == "csv":
         raise InputError("only the fleet's report has -o csv; use -o json for a node or a GPU")
     if subject is not None and (since is not None or until is not None or selector or incidents):
         raise InputError(
             "--since, --until, -l and --incidents are for the fleet's report; "
-            "for one node's, use -l kubernetes.io/hostname=NODE"
+            "to report on one node, use -l kubernetes.io/hostname=NODE"
         )
     api, console = connect(kubeconfig, context), terminal.open_console()
     if subject is not None:
-        story = timeline.timeline_of(find_subject(api, subject))
-        terminal.show_json(story) if output == "json" else terminal.show(console, timeline.render(story))
+        _show_timeline(console, timeline.timeline_of(find_subject(api, subject)), output)
         return
     read_period(since, until, api.now())  # so that a mistake shows before the long lists are read
     keep_for, roster = _settings(api, namespace).history.keep_for, read_roster(api, selector.strip())
     now = api.now()
     coverage = coverage_of(roster, *read_period(since, until, now), kept_since=now - keep_for)
-    if output == "csv":
+    if output == "csv":  # which has no place for warnings
         for warning in coverage.warnings:
             click.echo(printable(warning), err=True)
     if incidents:
-        listing = list_incidents(roster.nodes, coverage)
-        if output == "csv":
-            click.echo(incidents_csv(listing), nl=False)
-        elif output == "json":
-            terminal.show_json(listing)
-        else:
-            terminal.show(console, render_incidents(listing, console.width))
-        return
-    summary = summarise(roster.nodes, coverage)
-    if output == "csv":
-        click.echo(fleet_csv(summary), nl=False)
-    elif output == "json":
-        terminal.show_json(summary)
+        _show_incidents(console, list_incidents(roster.nodes, coverage), output)
     else:
-        terminal.show(console, render_fleet(summary, console.width))
+        _show_report(console, summarise(roster.nodes, coverage), output)
+
+
+def _show_timeline(console: Console, found: timeline.Timeline, output: str) -> None:
+    if output == "json":
+        terminal.show_json(found)
+    else:
+        terminal.show(console, timeline.render(found))
+
+
+def _show_incidents(console: Console, listing: IncidentList, output: str) -> None:
+    if output == "csv":
+        click.echo(incidents_csv(listing), nl=False)
+    elif output == "json":
+        terminal.show_json(listing)
+    else:
+        terminal.show(console, render_incidents(listing, console.width))
+
+
+def _show_report(console: Console, report: FleetHistory, output: str) -> None:
+    if output == "csv":
+        click.echo(fleet_csv(report), nl=False)
+    elif output == "json":
+        terminal.show_json(report)
+    else:
+        terminal.show(console, render_fleet(report, console.width))
 
 
 def _settings(api: Api, namespace: str) -> Settings:
-    """The history outlives an uninstall, and can be read without the right to read the settings."""
+    """Returns the installed settings, or else the defaults.
+
+    The history outlives an uninstall, and a user may read it without the right to read the settings.
+    """
     try:
         return if_allowed(lambda: installed_settings(api, namespace)) or Settings()
     except InputError:

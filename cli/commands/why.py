@@ -1,12 +1,14 @@
+"""Defines the command `gpugate why`. The package `cli.why` does its work."""
+
 import click
 
 from cli import options
 from cli.connection import connect
 from cli.options import DEFAULT_NAMESPACE
 from cli.views import terminal
-from cli.why import gather
 from cli.why.kinds import NODE
-from cli.why.read_node import about_node
+from cli.why.read_node import read_and_explain_node
+from cli.why.read_workload import parse_subject, read_and_explain_workload
 from cli.why.render import render
 
 
@@ -15,7 +17,8 @@ from cli.why.render import render
 @click.option(
     "-n",
     "--namespace",
-    help=f"The workload's (default: the context's); for a node, gpugate's (default: {DEFAULT_NAMESPACE}).",
+    help="The workload's namespace (default: the context's). "
+    f"For a node or a GPU, gpugate's namespace (default: {DEFAULT_NAMESPACE}).",
 )
 @options.output
 @options.kubeconfig
@@ -25,16 +28,16 @@ def command(
 ) -> None:
     """Explain a node, a GPU or a workload: what is wrong, what happens next, what you can do.
 
-    It takes any owner of pods, such as deployment/NAME or jobset/NAME, and says of one that has failed
-    whether that was the hardware. For a workload, a namespace user's rights are enough.
+    A workload can be any owner of pods, such as deployment/NAME or jobset/NAME. If it has failed, the answer
+    says whether the hardware was the cause. To ask about a workload, you need rights only in its namespace.
     """
-    kind, name = gather.parse_subject(subject)
+    kind, name = parse_subject(subject)
     api, console = connect(kubeconfig, context), terminal.open_console()
-    if NODE.is_called(kind):
-        account = about_node(api, name, namespace or DEFAULT_NAMESPACE, api.now())
+    if NODE.has_name(kind):
+        explanation = read_and_explain_node(api, name, namespace or DEFAULT_NAMESPACE, api.now())
     else:
-        account = gather.about_workload(api, kind, name, namespace or api.namespace)
+        explanation = read_and_explain_workload(api, kind, name, namespace or api.namespace)
     if output == "json":
-        terminal.show_json(account)
+        terminal.show_json(explanation)
     else:
-        terminal.show(console, render(account, api.now()))
+        terminal.show(console, render(explanation, api.now()))

@@ -1,4 +1,4 @@
-"""How much of a period the stored history covers."""
+"""Finds how much of a requested period the stored history covers, and warns about what is missing."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -9,16 +9,21 @@ from cli.views.terminal import counted, some
 from gpugate.api.history import MAX_DEPARTED
 from gpugate.kube.events import timestamp
 
-_SHORTEST_GAP = HOUR  # a node that registers again is away for less
+_MIN_GAP = HOUR  # a node that registers again is away for less
 
 
 class Coverage(NamedTuple):
+    """The part of a requested period that a report can cover, and the warnings to print with it."""
+
     period: Period  # the part that is covered, which the figures are about
     warnings: tuple[str, ...] = ()
 
 
 def coverage_of(roster: Roster, since: float | None, until: float, *, kept_since: float = 0) -> Coverage:
-    """`since` is None for all that is stored. What came before `kept_since` has been deleted."""
+    """Narrows the period to what is stored.
+
+    `since` is None for all that is stored. What came before `kept_since` has been deleted.
+    """
     first = min((node.tenures[0].since for node in roster.nodes if node.tenures), default=until)
     begins = max(first, kept_since)
     period = Period(min(until, max(begins, since or 0)), until)
@@ -30,17 +35,20 @@ def coverage_of(roster: Roster, since: float | None, until: float, *, kept_since
             "history.keepFor has removed what is older" if kept_since > first else "no node is known earlier"
         )
         warnings.append(
-            f"The stored history does not cover the period: it begins at {timestamp(begins)}, as {why}. "
+            f"The stored history does not cover the period: it begins at {timestamp(begins)}, because {why}. "
             "The figures count from then."
         )
-    return Coverage(period, (*warnings, *_gaps(roster.nodes, period), *_missing(roster, period)))
+    return Coverage(
+        period, (*warnings, *_warn_of_gaps(roster.nodes, period), *_warn_of_missing_records(roster, period))
+    )
 
 
-def _gaps(nodes: Iterable[NodePast], period: Period) -> Iterator[str]:
+def _warn_of_gaps(nodes: Iterable[NodePast], period: Period) -> Iterator[str]:
+    """Yields a warning if there are times within the period for which no node is known."""
     tenures = sorted((tenure.since, tenure.until) for node in nodes for tenure in node.tenures)
     gaps, covered = [], period.since
     for since, until in (*tenures, (period.until, period.until)):
-        if period.hours_of(covered, since) * HOUR >= _SHORTEST_GAP:
+        if period.hours_of(covered, since) * HOUR >= _MIN_GAP:
             gaps.append((covered, since))
         covered = max(covered, until)
     if gaps:
@@ -48,18 +56,23 @@ def _gaps(nodes: Iterable[NodePast], period: Period) -> Iterator[str]:
         yield f"No node is known for {hours} of the period, first from {timestamp(gaps[0][0])}."
 
 
-def _missing(roster: Roster, period: Period) -> Iterator[str]:
+def _warn_of_missing_records(roster: Roster, period: Period) -> Iterator[str]:
+    """Yields a warning for each way in which the records of some nodes may be incomplete."""
+
     def within(nodes: Iterable[NodePast]) -> list[str]:
         return [node.name for node in nodes if node.tenures_in(period)]
 
     if full := [node.name for node in roster.nodes if node.dropped_until > period.since]:
         yield f"Earlier incidents of {some(full)} may be missing, because a history has limited room."
-    if unseen := within(node for node in roster.nodes if node.end_is_unknown):
-        yield f"It is not known when {some(unseen)} left. A node like that counts until its last record."
-    if unjudged := within(roster.unjudged):
+    if end_unknown := within(node for node in roster.nodes if node.end_is_unknown):
         yield (
-            f"The figures leave out {some(unjudged)}, which left the fleet: "
-            "the selector cannot be applied to what is stored of a node like that."
+            f"It is not known when {some(end_unknown)} left the fleet. "
+            "Such a node counts until its last record."
+        )
+    if undecided := within(roster.undecided):
+        yield (
+            f"The figures leave out {some(undecided)}, which left the fleet: "
+            "the selector cannot be applied to what is stored about such a node."
         )
     if roster.departed >= MAX_DEPARTED:
         yield f"Only {MAX_DEPARTED:,} nodes that have left are remembered, so GPU-hours may be missing."

@@ -1,4 +1,7 @@
-"""The one rule for which time of an incident counts as unavailable, and under which heading."""
+"""Decides which hours of an incident count as unavailable, and under which heading.
+
+The fleet's figures and the list of incidents both use this one rule, so that they agree.
+"""
 
 import math
 from collections import defaultdict
@@ -11,9 +14,11 @@ from gpugate.api.history import Episode, Hit, Nature, Service
 
 
 class Downtime(Enum):
+    """The headings under which a report counts the time that a node was not available."""
+
     HARDWARE = auto()
-    WIDESPREAD = auto()
-    OTHER = auto()
+    WIDESPREAD = auto()  # many nodes had the same fault
+    OTHER = auto()  # the node was held for a test, with no hardware fault
     NOT_HELD = auto()  # the node has a fault, and still takes work
     PLANNED = auto()
 
@@ -27,21 +32,22 @@ _WHILE_HELD = {
 
 
 def hours_down(episode: Episode, period: Period) -> dict[Downtime, float]:
-    """Returns the node's hours within the period under each heading. No hour is under two."""
+    """Returns the node's hours within the period under each heading. No hour counts twice."""
     hours: dict[Downtime, float] = defaultdict(float)
-    for start, end, downtime in _stretches(episode):
+    for start, end, downtime in _intervals(episode):
         if within := period.hours_of(start, end):
             hours[downtime] += within
     return hours
 
 
-def _stretches(episode: Episode) -> Iterator[tuple[float, float, Downtime]]:
+def _intervals(episode: Episode) -> Iterator[tuple[float, float, Downtime]]:
+    """Cuts an incident into intervals, and yields the start, end and heading of each that is downtime."""
     phases, closed = episode.known_phases, episode.closed or math.inf
     times = {min(closed, time) for time in (*(phase.at for phase in phases), episode.began, closed)}
     for start, end in pairwise(sorted(times)):
         phase = next((phase for phase in reversed(phases) if phase.at <= start), phases[0])
         nature = episode.nature if start >= episode.began else Nature.PLANNED
-        # Maintenance that was under way when the fault was found is the fault's time from then on.
+        # If maintenance was under way when the fault was found, the time from then on is the fault's.
         if phase.service is Service.MAINTENANCE and phase.at >= episode.began:
             yield start, end, Downtime.PLANNED
         elif phase.service is not Service.NOT_HELD:
@@ -51,11 +57,13 @@ def _stretches(episode: Episode) -> Iterator[tuple[float, float, Downtime]]:
 
 
 def is_by_maintenance(episode: Episode, hit: Hit) -> bool:
-    during = (downtime for start, end, downtime in _stretches(episode) if start <= hit.at < end)
+    """Says whether a workload was hit by maintenance, and not by a fault."""
+    during = (downtime for start, end, downtime in _intervals(episode) if start <= hit.at < end)
     return episode.nature is Nature.PLANNED or bool(hit.drained and Downtime.PLANNED in during)
 
 
 def ended_by(episode: Episode, time: float) -> bool:
+    """Says whether the incident was closed before this time."""
     return episode.closed is not None and episode.closed < time
 
 

@@ -1,4 +1,7 @@
-"""The fleet's history in figures. These records are also its JSON, so keys may only be added."""
+"""Calculates the fleet's report of `gpugate history`: availability, incidents, repairs and who was hit.
+
+These records are also the command's JSON output, so keys may only be added.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -14,17 +17,17 @@ from gpugate.api.history import Episode, Nature, Tenure
 from gpugate.api.record import REPAIR_KEY, Record
 from gpugate.fleet.offenders import joined
 
-_WORST = 10
+_MAX_WORST_NODES = 10
 _HELD_OTHERWISE = (Downtime.WIDESPREAD, Downtime.OTHER, Downtime.PLANNED)
 
 
 class Figures(Record):
-    """Of the fleet, or of one model. docs/reports.md defines each."""
+    """The headline figures of the fleet, or of one model of GPU. docs/reports.md defines each of them."""
 
     gpu_hours: float
     availability_percent: float | None
     availability_without_maintenance_percent: float | None
-    hardware_incidents: int  # a node's that are within a day of each other count once
+    hardware_incidents: int  # one node's incidents within a day of each other count once
     hours_between_incidents: float | None
     node_hours_between_incidents: float | None
     median_hours_to_repair: float | None
@@ -43,6 +46,8 @@ class ModelFigures(Figures):
 
 
 class FaultCount(Record):
+    """How often one fault code occurred on one model of GPU, and what it cost."""
+
     code: str
     model: str
     incidents: int
@@ -50,18 +55,24 @@ class FaultCount(Record):
 
 
 class RepairCount(Record):
+    """How often one repair step was tried, and how often it worked."""
+
     repair: Annotated[str, REPAIR_KEY]
     tried: int
     worked: int
 
 
 class NodeCount(Record):
+    """One node's hardware incidents, and what they cost."""
+
     node: str
     incidents: int
     gpu_hours_lost: float
 
 
 class TeamCount(Record):
+    """How many incidents and maintenances hit one namespace."""
+
     namespace: str
     incidents: int
     maintenances: int
@@ -72,8 +83,10 @@ class WorkloadCount(TeamCount):
 
 
 class FleetHistory(Figures):
+    """The whole report."""
+
     v: Literal[1] = 1
-    since: float  # this and the next are in epoch seconds, and bound the part of the period that is covered
+    since: float  # `since` and `until` bound the covered part of the period, in epoch seconds
     until: float
     days: float
     warnings: tuple[str, ...]  # empty if the stored history covers all of the period
@@ -88,9 +101,10 @@ class FleetHistory(Figures):
     workloads: tuple[WorkloadCount, ...]
 
 
-def failures_of(node: NodePast) -> dict[float, list[Episode]]:
-    """Groups a node's hardware incidents that count as one, under the time at which the first opened."""
-    hardware = sorted((e for e in node.episodes if e.nature is Nature.HARDWARE), key=lambda e: e.began)
+def group_failures(node: NodePast) -> dict[float, list[Episode]]:
+    """Groups a node's hardware incidents that count as one, by the time at which the first one opened."""
+    hardware = [episode for episode in node.episodes if episode.nature is Nature.HARDWARE]
+    hardware.sort(key=lambda episode: episode.began)
     groups = (
         [episode for episode in hardware if span.began <= episode.began <= span.ended]
         for span in joined(episode.span(node.name) for episode in hardware)
@@ -100,7 +114,7 @@ def failures_of(node: NodePast) -> dict[float, list[Episode]]:
 
 @dataclass
 class _Tally:
-    """The sums from which `Figures` follow."""
+    """The running sums from which `Figures` are calculated."""
 
     period: Period
     gpu_hours: float = 0
@@ -111,18 +125,23 @@ class _Tally:
     repair_hours: list[float] = field(default_factory=list)
 
     def add_tenure(self, tenure: Tenure) -> None:
+        """Adds a node's time in the fleet. All of it counts as up, until `add_episode` subtracts from it."""
         hours = self.period.hours_of(tenure.since, tenure.until)
         self.gpu_hours += hours * tenure.gpus
         self.node_hours_up += hours
 
     def add_episode(self, episode: Episode, hours: Mapping[Downtime, float], *, is_first: bool) -> None:
+        """Adds an incident and its `hours_down`. `is_first` says that it opens a group that counts as one."""
         for downtime, amount in hours.items():
             self.down[downtime] += amount * episode.gpus
             self.node_hours_up -= amount
         if episode.nature is Nature.HARDWARE and episode.began < self.period.until:
-            self.failures += is_first and self.period.includes(episode.began)
-            self.still_open += not ended_by(episode, self.period.until)
-            if (repair := hours_to_repair(episode, self.period)) is not None:
+            if is_first and self.period.includes(episode.began):
+                self.failures += 1
+            if not ended_by(episode, self.period.until):
+                self.still_open += 1
+            repair = hours_to_repair(episode, self.period)
+            if repair is not None:
                 self.repair_hours.append(repair)
 
     def figures(self) -> Figures:
@@ -150,65 +169,89 @@ class _Tally:
 
 
 def _hours_between(hours: float, failures: int) -> float | None:
+    """Returns the mean time between failures, or None if there was no failure."""
     return round_hours(max(0, hours) / failures) if failures else None
 
 
 def _percent(amount: float, whole: float) -> float | None:
-    """What rounding errors leave of a difference counts as nothing."""
+    """Returns a percentage, or None if the whole is zero or is only a rounding error."""
     return round(100 * max(0, amount) / whole, 4) if whole > 1e-6 else None
 
 
 def summarise(nodes: Iterable[NodePast], coverage: Coverage) -> FleetHistory:
+    """Calculates the report from the nodes that were in the fleet during the covered period."""
     period = coverage.period
-    fleet = _Tally(period)
-    models: dict[str, _Tally] = defaultdict(lambda: _Tally(period))
-    faults, widespread = _Causes(period, Downtime.HARDWARE), _Causes(period, Downtime.WIDESPREAD)
-    present, worst = [], []
+    totals, present = _Totals(period), []
     for node in nodes:
-        if not (tenures := node.tenures_in(period)):
-            continue
-        present.append(node)
-        for tenure in tenures:
-            for tally in (fleet, models[tenure.model]):
-                tally.add_tenure(tenure)
-        failures, own = failures_of(node), _Tally(period)
-        for episode in node.episodes:
-            if episode.start < period.until and not ended_by(episode, period.since):
-                down = hours_down(episode, period)
-                for tally in (fleet, models[episode.model], own):
-                    tally.add_episode(episode, down, is_first=episode.opened in failures)
-                if episode.nature is Nature.WIDESPREAD:
-                    widespread.add([episode])
-        for group in failures.values():
-            faults.add(group)
-        if own.failures or own.down[Downtime.HARDWARE]:
-            lost = round_hours(own.down[Downtime.HARDWARE])
-            worst.append(NodeCount(node=node.name, incidents=own.failures, gpu_hours_lost=lost))
+        if tenures := node.tenures_in(period):
+            present.append(node)
+            totals.add_node(node, tenures)
+    models = [
+        ModelFigures(model=model, **dict(totals.models[model].figures())) for model in sorted(totals.models)
+    ]
     episodes = [episode for node in present for episode in node.episodes]
-    teams, workloads = _hits(episodes, period)
+    teams, workloads = _count_hits(episodes, period)
     return FleetHistory(
-        **dict(fleet.figures()),
+        **dict(totals.fleet.figures()),
         since=period.since,
         until=period.until,
         days=round(period.hours_of(*period) / 24, 1),
         warnings=coverage.warnings,
         nodes=len(present),
         nodes_left=sum(node.has_left and node.tenures[-1].until < period.until for node in present),
-        models=tuple(ModelFigures(model=model, **dict(models[model].figures())) for model in sorted(models)),
-        faults=faults.counts(),
-        widespread_faults=widespread.counts(),
-        repairs=_repairs(episodes, period),
-        worst_nodes=tuple(sorted(worst, key=lambda row: (-row.incidents, -row.gpu_hours_lost))[:_WORST]),
+        models=tuple(models),
+        faults=totals.faults.counts(),
+        widespread_faults=totals.widespread.counts(),
+        repairs=_count_repairs(episodes, period),
+        worst_nodes=tuple(sorted(totals.failed_nodes, key=_worst_first)[:_MAX_WORST_NODES]),
         teams=teams,
         workloads=workloads,
     )
 
 
-class _Causes:
+def _worst_first(row: FaultCount | NodeCount) -> tuple[int, float]:
+    return -row.incidents, -row.gpu_hours_lost
+
+
+class _Totals:
+    """Adds up the nodes' histories for the whole fleet, by model, by fault and by node."""
+
+    def __init__(self, period: Period) -> None:
+        self._period = period
+        self.fleet = _Tally(period)
+        self.models: dict[str, _Tally] = defaultdict(lambda: _Tally(period))
+        self.faults = _FaultTally(period, Downtime.HARDWARE)
+        self.widespread = _FaultTally(period, Downtime.WIDESPREAD)
+        self.failed_nodes: list[NodeCount] = []
+
+    def add_node(self, node: NodePast, tenures: Iterable[Tenure]) -> None:
+        """Adds one node's incidents, and its `tenures` within the period."""
+        period = self._period
+        for tenure in tenures:
+            self.fleet.add_tenure(tenure)
+            self.models[tenure.model].add_tenure(tenure)
+        failures, node_tally = group_failures(node), _Tally(period)
+        for episode in node.episodes:
+            if episode.start < period.until and not ended_by(episode, period.since):
+                hours = hours_down(episode, period)
+                for tally in (self.fleet, self.models[episode.model], node_tally):
+                    tally.add_episode(episode, hours, is_first=episode.opened in failures)
+                if episode.nature is Nature.WIDESPREAD:
+                    self.widespread.add([episode])
+        for group in failures.values():
+            self.faults.add(group)
+        lost = node_tally.down[Downtime.HARDWARE]
+        if node_tally.failures or lost:
+            self.failed_nodes.append(
+                NodeCount(node=node.name, incidents=node_tally.failures, gpu_hours_lost=round_hours(lost))
+            )
+
+
+class _FaultTally:
     """Counts incidents by the fault's code and the GPU's model. One with two codes counts under both."""
 
-    def __init__(self, period: Period, held: Downtime) -> None:
-        self._period, self._held = period, held
+    def __init__(self, period: Period, heading: Downtime) -> None:
+        self._period, self._heading = period, heading
         self._incidents: Counter[tuple[str, str]] = Counter()
         self._lost: dict[tuple[str, str], float] = defaultdict(float)
 
@@ -218,7 +261,7 @@ class _Causes:
         for episode in group:
             own = {(fault.code, episode.model) for fault in episode.faults if fault.at < period.until}
             causes |= own
-            if hours := hours_down(episode, period).get(self._held):
+            if hours := hours_down(episode, period).get(self._heading):
                 for cause in own:
                     self._lost[cause] += hours * episode.gpus
         if period.includes(group[0].began):
@@ -234,17 +277,18 @@ class _Causes:
             )
             for code, model in sorted({*self._incidents, *self._lost})
         )
-        return tuple(sorted(rows, key=lambda row: (-row.incidents, -row.gpu_hours_lost)))
+        return tuple(sorted(rows, key=_worst_first))
 
 
-def _repairs(episodes: Iterable[Episode], period: Period) -> tuple[RepairCount, ...]:
+def _count_repairs(episodes: Iterable[Episode], period: Period) -> tuple[RepairCount, ...]:
+    """Counts the repairs within the period, by step."""
     repairs = [repair for episode in episodes for repair in episode.repairs if period.includes(repair.at)]
     tried = Counter(repair.repair for repair in repairs)
     worked = Counter(repair.repair for repair in repairs if repair.worked)
     return tuple(RepairCount(repair=step, tried=tried[step], worked=worked[step]) for step in sorted(tried))
 
 
-def _hits(
+def _count_hits(
     episodes: Iterable[Episode], period: Period
 ) -> tuple[tuple[TeamCount, ...], tuple[WorkloadCount, ...]]:
     """Counts, for each namespace and each workload, the incidents and the maintenances that hit it."""

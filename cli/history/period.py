@@ -1,4 +1,4 @@
-"""The period of a report, and how it is read from the command line."""
+"""Defines the period of a report, and reads it from the options `--since` and `--until`."""
 
 import re
 from contextlib import suppress
@@ -20,7 +20,7 @@ def round_hours(hours: float) -> float:
 
 
 class Period(NamedTuple):
-    """It includes its start and not its end, so that periods which follow each other add up."""
+    """A span of time, in epoch seconds. It includes its start but not its end, so adjacent periods add up."""
 
     since: float
     until: float
@@ -29,7 +29,7 @@ class Period(NamedTuple):
         return self.since <= time < self.until
 
     def hours_of(self, start: float, end: float) -> float:
-        """Returns the hours between two times that lie within the period."""
+        """Returns how many of the hours from `start` to `end` lie within the period."""
         return max(0, min(end, self.until) - max(start, self.since)) / HOUR
 
 
@@ -44,6 +44,7 @@ def read_period(since: str | None, until: str | None, now: float) -> tuple[float
 
 
 def _read_option(option: str, text: str, now: float) -> float:
+    """Reads a date, a time with its zone, or a duration before now, and returns epoch seconds."""
     time = None
     if _DATE.fullmatch(text):
         time = read_time(f"{text}T00:00Z")

@@ -1,4 +1,4 @@
-"""The fleet's report and its list of incidents, as text."""
+"""Turns the fleet's report and its list of incidents into the text that `gpugate history` prints."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -7,22 +7,23 @@ from rich.text import Text
 
 from cli.history.fleet import FaultCount, FleetHistory
 from cli.history.incidents import IncidentList
-from cli.views.terminal import aligned, counted, number, plain
+from cli.views.terminal import aligned, counted, number, paragraphs, plain
 from gpugate.fleet.capacity import UNKNOWN_MODEL
 from gpugate.kube.events import timestamp
 
-_ROWS = 15
+_MAX_ROWS = 15
 _NONE = "-"
 
 
 def render_fleet(fleet: FleetHistory, width: int) -> Group:
+    """Returns the report: a heading with any warnings, the fleet's totals, and the tables."""
     left = f", of which {fleet.nodes_left:,} left" if fleet.nodes_left else ""
     headline = f"{counted(fleet.nodes, 'node')}{left}, {_between(fleet.since, fleet.until)}"
     blocks: list[Sequence[RenderableType]] = [_heading(headline, fleet.warnings)]
     if fleet.nodes:
-        totals = [[Text(words), Text(value)] for words, value in _totals(fleet)]
+        totals = [[Text(label), Text(value)] for label, value in _totals(fleet)]
         blocks += [aligned(totals, width, figures_from=1), *_tables(fleet, width)]
-    return _with_gaps(blocks)
+    return paragraphs(blocks)
 
 
 def _between(since: float, until: float) -> str:
@@ -33,10 +34,6 @@ def _heading(headline: str, warnings: Iterable[str]) -> list[Text]:
     return [Text(headline, "bold"), *(plain(warning, "bold yellow") for warning in warnings)]
 
 
-def _with_gaps(blocks: Iterable[Sequence[RenderableType]]) -> Group:
-    return Group(*[line for block in blocks if block for line in (Text(), *block)][1:])
-
-
 def _figure(value: float | None) -> str:
     """Writes a number of hours. One below 1 keeps two significant digits."""
     if value is None:
@@ -45,23 +42,24 @@ def _figure(value: float | None) -> str:
 
 
 def _percent(value: float | None) -> str:
-    """It is rounded down, so that 99.999% is not shown as 100%."""
+    """Writes a percentage with two decimals. It rounds down, so that 99.999% is not shown as 100%."""
     return _NONE if value is None else f"{value:.4f}"[:-2] + "%"
 
 
 def _totals(fleet: FleetHistory) -> Iterator[tuple[str, str]]:
+    """Yields the label and the value of each of the fleet's figures."""
     yield "GPU availability", _percent(fleet.availability_percent)
     yield "  apart from planned maintenance", _percent(fleet.availability_without_maintenance_percent)
     yield "GPU-hours in the fleet", _figure(fleet.gpu_hours)
     yield "  lost to hardware faults", _figure(fleet.gpu_hours_lost)
-    rarer = (
+    shown_unless_zero = (
         ("  with a fault, but not held", fleet.gpu_hours_faulty_not_held),
         ("  lost to faults that many nodes shared", fleet.gpu_hours_widespread),
         ("  held for a test, with no hardware fault", fleet.gpu_hours_under_test),
     )
-    yield from ((words, _figure(hours)) for words, hours in rarer if hours)
+    yield from ((label, _figure(hours)) for label, hours in shown_unless_zero if hours)
     yield "  in planned maintenance", _figure(fleet.gpu_hours_planned)
-    yield "Hardware incidents (a node's within a day count once)", number(fleet.hardware_incidents)
+    yield "Hardware incidents (a node's repeats within a day count once)", number(fleet.hardware_incidents)
     yield "Open at the end of the period", number(fleet.open_incidents)
     yield "Mean hours between failures, in the whole fleet", _figure(fleet.hours_between_incidents)
     yield "Mean hours between failures, for one node", _figure(fleet.node_hours_between_incidents)
@@ -70,14 +68,19 @@ def _totals(fleet: FleetHistory) -> Iterator[tuple[str, str]]:
 
 
 def _tables(fleet: FleetHistory, width: int) -> Iterator[list[Text]]:
+    """Yields the tables by model, fault, repair step, node, namespace and workload."""
+
     def table(names: Sequence[str], figures: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Text]:
-        lines = _table([*names, *figures], rows[:_ROWS], width, len(names))
-        if len(rows) > _ROWS:
-            lines.append(Text(f"+ {len(rows) - _ROWS:,} more; -o csv and -o json list all", "dim"))
+        lines = _table([*names, *figures], rows[:_MAX_ROWS], width, len(names))
+        if len(rows) > _MAX_ROWS:
+            lines.append(Text(f"+ {len(rows) - _MAX_ROWS:,} more; -o csv and -o json list all", "dim"))
         return lines
 
     def of_faults(title: str, faults: Iterable[FaultCount]) -> list[Text]:
-        rows = [(f.code, _model(f.model), number(f.incidents), _figure(f.gpu_hours_lost)) for f in faults]
+        rows = [
+            (fault.code, _model(fault.model), number(fault.incidents), _figure(fault.gpu_hours_lost))
+            for fault in faults
+        ]
         return table([title, "MODEL"], ["INCIDENTS", "GPU-HOURS LOST"], rows)
 
     models = [
@@ -113,11 +116,13 @@ def _model(model: str) -> str:
 def _table(
     header: Sequence[str], rows: Sequence[Sequence[str]], width: int, figures_from: int | None = None
 ) -> list[Text]:
+    """Returns the lines of a table, or none at all if it has no rows."""
     cells = [[Text(title, "dim") for title in header], *([*map(plain, row)] for row in rows)]
     return aligned(cells, width, figures_from=figures_from) if rows else []
 
 
 def render_incidents(listing: IncidentList, width: int) -> Group:
+    """Returns a heading with any warnings, and one line for each incident."""
     headline = f"{counted(len(listing.incidents), 'incident')} {_between(listing.since, listing.until)}"
     rows = [
         (
@@ -133,4 +138,4 @@ def render_incidents(listing: IncidentList, width: int) -> Group:
         for row in listing.incidents
     ]
     header = ("BEGAN", "NODE", "NATURE", "FAULTS", "OUTCOME", "HOURS", "GPU-HOURS HELD", "WORKLOADS")
-    return _with_gaps([_heading(headline, listing.warnings), _table(header, rows, width)])
+    return paragraphs([_heading(headline, listing.warnings), _table(header, rows, width)])

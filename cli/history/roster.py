@@ -1,4 +1,7 @@
-"""The nodes that a report is about: those in the fleet now, and those that have left it."""
+"""Reads the nodes that the fleet's report is about: those in the fleet now, and those that have left it.
+
+It reads thousands of objects, and takes most of the time of `gpugate history`.
+"""
 
 import gc
 import math
@@ -24,36 +27,41 @@ from gpugate.util.errors import InputError
 # The API server answers from its own cache. Decoding the same objects from etcd takes it three times as long.
 FROM_CACHE = {"resourceVersion": "0"}
 _ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_NOT_REPORTED = ("entries", "runs", "gpuFaults")
+_UNUSED_KEYS = ("entries", "runs", "gpuFaults")
 _BAD_REQUEST = 400
 _LIST_TIMEOUT = 60.0
 
 
 @dataclass(frozen=True, slots=True)
 class NodePast:
-    """What a report needs to know of one node's name."""
+    """What a report needs to know about all the nodes that have had one name."""
 
     name: str
     tenures: tuple[Tenure, ...]  # oldest first; they do not overlap, and they include each incident
     episodes: tuple[Episode, ...]  # each has its number of GPUs and their model, if those are known at all
     serials: Mapping[str, str]  # by UUID, of the GPUs that had a fault
     has_left: bool
-    end_is_unknown: bool  # it left unseen, so it counts until the last that is known of it
+    end_is_unknown: bool  # nobody recorded when it left, so it counts until its last record
     dropped_until: float  # incidents before this time may be missing
 
     def tenures_in(self, period: Period) -> list[Tenure]:
+        """Returns the node's times in the fleet that overlap the period."""
         return [tenure for tenure in self.tenures if period.hours_of(tenure.since, tenure.until)]
 
 
 class Roster(NamedTuple):
+    """The nodes of a report, and what is needed to warn about the nodes that it leaves out."""
+
     nodes: list[NodePast]
-    unjudged: tuple[NodePast, ...] = ()  # they have left, and the selector cannot be applied to them
+    undecided: tuple[
+        NodePast, ...
+    ] = ()  # the nodes that have left, and to which the selector cannot be applied
     departed: int = 0  # how many histories of nodes that have left are stored, whatever the selector
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The garbage collector would take over half of the time, and there are no cycles for it to find."""
+def _garbage_collector_paused() -> Iterator[None]:
+    """Turns the garbage collector off. It would take over half of the time, and would find no cycles."""
     gc.disable()
     try:
         yield
@@ -61,30 +69,32 @@ def _collector_paused() -> Iterator[None]:
         gc.enable()
 
 
-@_collector_paused()
+@_garbage_collector_paused()
 def read_roster(api: Api, selector: str = "") -> Roster:
+    """Reads the past of each node that matches the label selector, or of all nodes if it is empty."""
     selected = selected_nodes(api, selector) if selector else None
     with ThreadPoolExecutor(1) as pool:  # the API server prepares one list while the other is being read
         listing = pool.submit(_present_nodes, api)
-        histories = dict(read_histories(api, FROM_CACHE, without=_NOT_REPORTED))
+        histories = dict(read_histories(api, FROM_CACHE, without=_UNUSED_KEYS))
         present = listing.result()
     matches = departed_matcher(selector)
-    nodes, unjudged = [], []
+    nodes, undecided = [], []
     for name in sorted(histories.keys() | present.keys()):
         history = histories.get(name) or History()
-        verdict: bool | None = selected is None or name in selected
-        if not verdict and name not in present:
-            verdict = matches(history.label_sums)
-        if verdict:
+        is_selected: bool | None = selected is None or name in selected
+        if not is_selected and name not in present:
+            is_selected = matches(history.label_sums)
+        if is_selected:
             nodes.append(past_of(name, history, present.get(name)))
-        elif verdict is None:
-            unjudged.append(past_of(name, history, None))
+        elif is_selected is None:
+            undecided.append(past_of(name, history, None))
     if selector and not nodes:
         raise InputError(f"no GPU node matches the selector {selector[:200]!r}")
-    return Roster(nodes, tuple(unjudged), len(histories.keys() - present.keys()))
+    return Roster(nodes, tuple(undecided), len(histories.keys() - present.keys()))
 
 
 def selected_nodes(api: Api, selector: str) -> set[str]:
+    """Returns the names of the present Nodes that match the label selector."""
     query = {"labelSelector": selector}
     try:
         listed = api.request("GET", NODES, query=query, accept=_ONLY_METADATA, timeout=_LIST_TIMEOUT)
@@ -96,10 +106,12 @@ def selected_nodes(api: Api, selector: str) -> set[str]:
 
 
 def _present_nodes(api: Api) -> dict[str, Tenure]:
+    """Returns, by name, the tenure of each node that has a GpuNode now."""
     return {gpunode["metadata"]["name"]: _tenure_of(gpunode) for gpunode in api.items(GPUNODES, FROM_CACHE)}
 
 
 def _tenure_of(gpunode: Json) -> Tenure:
+    """Returns the open tenure that began when the GpuNode was created."""
     inventory = Inventory()
     with suppress(ValidationError):
         report = Report.model_validate({"gpus": gpunode.get("status", {}).get("gpus", ())})
@@ -109,9 +121,9 @@ def _tenure_of(gpunode: Json) -> Tenure:
 
 
 def past_of(name: str, history: History, present: Tenure | None) -> NodePast:
-    """`present` is the tenure of the node's GpuNode, if it has one now."""
-    recorded = [*history.tenures, *filter(None, [present])]
-    # While a node's agent cannot see its GPUs, they are the ones that it had.
+    """Prepares one node's history for a report. `present` is its GpuNode's tenure, if it has one now."""
+    recorded = [*history.tenures, present] if present else history.tenures
+    # While a node's agent cannot read its GPUs, the node counts with the GPUs that it had before.
     gpus = (present and present.gpus) or sum(stay.until is None for stay in history.stays)
     model = (present and present.model) or history.model
     episodes = tuple(
@@ -121,25 +133,32 @@ def past_of(name: str, history: History, present: Tenure | None) -> NodePast:
     tenures = [
         *(tenure.replace(gpus=tenure.gpus or gpus, model=tenure.model or model) for tenure in recorded),
         *_unrecorded_tenure(history, min((tenure.since for tenure in recorded), default=math.inf), gpus),
-        *(
-            Tenure(since=e.opened, until=e.closed or LATEST_TIME, gpus=e.gpus, model=e.model)
-            for e in episodes
-        ),
+        *map(_tenure_during, episodes),
     ]
-    faulty = {gpu for episode in episodes for fault in episode.faults for gpu in fault.gpus}
     return NodePast(
         name=name,
         tenures=_without_overlaps(tenures),
         episodes=episodes,
-        serials={stay.uuid: stay.name for stay in history.stays if stay.uuid in faulty},
+        serials=_serials_of_faulty_gpus(history),
         has_left=present is None,
         end_is_unknown=not recorded,
         dropped_until=_dropped_until(history),
     )
 
 
+def _tenure_during(episode: Episode) -> Tenure:
+    """Returns the time of an incident as a tenure, because the node was surely in the fleet then."""
+    until = episode.closed or LATEST_TIME
+    return Tenure(since=episode.opened, until=until, gpus=episode.gpus, model=episode.model)
+
+
+def _serials_of_faulty_gpus(history: History) -> dict[str, str]:
+    faulty = {gpu for episode in history.episodes for fault in episode.faults for gpu in fault.gpus}
+    return {stay.uuid: stay.name for stay in history.stays if stay.uuid in faulty}
+
+
 def _unrecorded_tenure(history: History, first_recorded: float, gpus: int) -> Iterator[Tenure]:
-    """Yields the time of an earlier GpuNode whose deletion nobody noted, as far as its history shows it."""
+    """Yields the tenure of an earlier GpuNode whose deletion was not recorded, from its history's times."""
     times = [
         *(stay.since for stay in history.stays),
         *(time for episode in history.episodes for time in (episode.opened, episode.closed)),
@@ -150,6 +169,7 @@ def _unrecorded_tenure(history: History, first_recorded: float, gpus: int) -> It
 
 
 def _without_overlaps(tenures: list[Tenure]) -> tuple[Tenure, ...]:
+    """Sorts the tenures, and trims each so that it begins only when the earlier ones have ended."""
     kept, covered = [], 0.0
     for tenure in sorted(tenures, key=lambda tenure: tenure.since):
         if tenure.until > max(covered, tenure.since):
@@ -159,7 +179,10 @@ def _without_overlaps(tenures: list[Tenure]) -> tuple[Tenure, ...]:
 
 
 def _dropped_until(history: History) -> float:
-    """An older release did not note what it dropped, and always kept the last two incidents."""
+    """Returns the time before which incidents may have been dropped from a full history, or 0.
+
+    An older release did not record what it dropped, but it always kept the last two incidents.
+    """
     episodes = history.episodes
     if history.dropped_until is None and len(episodes) >= MAX_EPISODES and not episodes[0].phases:
         return episodes[-2].opened

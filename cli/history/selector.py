@@ -1,4 +1,7 @@
-"""Applies a label selector to a node that has left, of whose labels only checksums are stored."""
+"""Applies a label selector to a node that has left the fleet. `roster.py` uses it.
+
+The API server cannot do that, and the node's history keeps only a checksum of each `key=value`.
+"""
 
 import re
 from collections.abc import Callable
@@ -6,8 +9,9 @@ from collections.abc import Callable
 from gpugate.kube.stack import label_sums
 
 _COMMA_BETWEEN_TERMS = re.compile(r",(?![^(]*\))")
+# A term is `key=value` or `key!=value`, or else `key in (a, b)` or `key notin (a, b)`.
 _TERM = re.compile(r"([\w./-]+)(?:\s*(==?|!=)\s*([\w.-]*)|\s+(in|notin)\s*\(([^)]*)\))")
-_SUM = re.compile(r"[0-9a-f]{8}")
+_CHECKSUM = re.compile(r"[0-9a-f]{8}")
 
 
 def departed_matcher(selector: str) -> Callable[[str], bool | None]:
@@ -18,14 +22,17 @@ def departed_matcher(selector: str) -> Callable[[str], bool | None]:
     """
     terms = []
     for text in _COMMA_BETWEEN_TERMS.split(selector):
-        if not (term := _TERM.fullmatch(text.strip())):
+        term = _TERM.fullmatch(text.strip())
+        if term is None:
             return lambda stored: None
         key, operator, values = term[1], term[2] or term[4], term[3] or term[5] or ""
-        sums = {label_sums({key: value.strip()}).hex() for value in values.split(",")}
-        terms.append((sums, operator in ("!=", "notin")))
+        checksums = {label_sums({key: value.strip()}).hex() for value in values.split(",")}
+        terms.append((checksums, operator in ("!=", "notin")))
 
     def matches(stored: str) -> bool | None:
-        labels = set(_SUM.findall(stored))
-        return all(labels.isdisjoint(sums) == negated for sums, negated in terms) if labels else None
+        labels = set(_CHECKSUM.findall(stored))
+        return (
+            all(labels.isdisjoint(checksums) == negated for checksums, negated in terms) if labels else None
+        )
 
     return matches

@@ -1,4 +1,9 @@
-"""The story of one node or GPU. These records are also its JSON, so keys may only be added."""
+"""Builds and renders the timeline of one node or GPU, for `gpugate history NODE
+
+SERIAL`.
+
+These records are also the command's JSON output, so keys may only be added.
+"""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -17,7 +22,9 @@ from gpugate.kube.events import timestamp
 _WORKED = {True: "worked", False: "did not work", None: "outcome not known"}
 
 
-class Moment(Record):
+class TimelineEntry(Record):
+    """One line of the timeline."""
+
     at: float  # epoch seconds
     node: str
     reason: str
@@ -25,81 +32,94 @@ class Moment(Record):
 
 
 class Timeline(Record):
+    """All that `gpugate history` says about one node or GPU."""
+
     v: Literal[1] = 1
     subject: str
     node: str
-    gpus: dict[str, str]
-    hardware_incidents: int  # those within a day of each other count once
-    moments: tuple[Moment, ...]  # oldest first
+    gpus: dict[str, str]  # by UUID, the serial number, or the UUID again if none is known
+    hardware_incidents: int  # incidents within a day of each other count once
+    moments: tuple[TimelineEntry, ...]  # oldest first
     incidents: tuple[Episode, ...]
     runs: tuple[PastRun, ...]
 
 
 def timeline_of(subject: Subject) -> Timeline:
+    """Merges the subject's changes of state, moves between nodes, incidents and tests, in order of time."""
     episodes = subject.episodes()
     runs = [
         (node, run)
         for node, history in subject.histories.items()
-        for run in _runs(subject, node, history.runs)
+        for run in _tests_of(subject, node, history.runs)
     ]
     moments = [
-        *_own(subject),
+        *_transitions(subject),
         *_moves(subject),
         *(
-            Moment(at=episode.start, node=node, reason="Incident", message=describe(subject, episode))
+            TimelineEntry(at=episode.start, node=node, reason="Incident", message=describe(subject, episode))
             for node, episode in episodes
         ),
         *(
-            Moment(at=run.at, node=node, reason="Tested", message=_figures(subject, run))
+            TimelineEntry(at=run.at, node=node, reason="Tested", message=_describe_test(subject, run))
             for node, run in runs
         ),
     ]
+    hardware = (episode.span(node) for node, episode in episodes if episode.nature is Nature.HARDWARE)
     return Timeline(
         subject=subject.name,
         node=subject.node,
         gpus=subject.parts,
-        hardware_incidents=len(joined(e.span(node) for node, e in episodes if e.nature is Nature.HARDWARE)),
+        hardware_incidents=len(joined(hardware)),
         moments=tuple(sorted(moments, key=lambda moment: moment.at)),
         incidents=tuple(episode for _, episode in episodes),
         runs=tuple(run for _, run in runs),
     )
 
 
-def _own(subject: Subject) -> Iterator[Moment]:
-    history = subject.histories.get(subject.node) if subject.is_node else None
-    for entry in history.entries if history else ():
-        yield Moment(
-            at=entry.at, node=subject.node, reason=entry.reason, message=f"{entry.state}: {entry.message}"
-        )
+def _transitions(subject: Subject) -> Iterator[TimelineEntry]:
+    """Yields a node's changes of state. A GPU has none."""
+    history = subject.histories.get(subject.node)
+    if not (subject.is_node and history):
+        return
+    for entry in history.entries:
+        message = f"{entry.state}: {entry.message}"
+        yield TimelineEntry(at=entry.at, node=subject.node, reason=entry.reason, message=message)
 
 
-def _moves(subject: Subject) -> Iterator[Moment]:
+def _moves(subject: Subject) -> Iterator[TimelineEntry]:
+    """Yields when each of the subject's GPUs entered and left a node, other than the subject itself."""
     for node, stay in subject.stays():
         if not (subject.is_node and node == subject.node):
-            yield Moment(at=stay.since, node=node, reason="PartSeen", message=f"GPU {stay.name} is in {node}")
+            yield TimelineEntry(
+                at=stay.since, node=node, reason="PartSeen", message=f"GPU {stay.name} is in {node}"
+            )
             if stay.until:
-                yield Moment(
+                yield TimelineEntry(
                     at=stay.until, node=node, reason="PartRemoved", message=f"GPU {stay.name} has left"
                 )
 
 
-def _runs(subject: Subject, node: str, runs: tuple[PastRun, ...]) -> Iterator[PastRun]:
+def _tests_of(subject: Subject, node: str, runs: tuple[PastRun, ...]) -> Iterator[PastRun]:
+    """Yields those tests of one node that concern the subject.
+
+    For a GPU, these are the tests during its stays in that node, with only its own speeds.
+    """
     stays = [stay for where, stay in subject.stays() if where == node]
     for run in runs:
         if subject.is_node and node == subject.node:
             yield run
-        elif not subject.is_node and any(s.since <= run.at <= (s.until or run.at) for s in stays):
+        elif not subject.is_node and any(stay.since <= run.at <= (stay.until or run.at) for stay in stays):
             own = {part: speeds for part, speeds in run.speeds.items() if part in subject.parts}
             yield run.model_copy(update={"speeds": own})
 
 
-def _figures(subject: Subject, run: PastRun) -> str:
-    figures = (
-        f"; {metric} {value:g} {Metric(metric).unit}"
-        for speeds in run.speeds.values()
-        for metric, value in speeds.items()
-    )
-    return f"a {run.level} test of the node was {run.verdict}" + ("" if subject.is_node else "".join(figures))
+def _describe_test(subject: Subject, run: PastRun) -> str:
+    """Gives a test's verdict, and for a GPU also the speeds that the test measured."""
+    parts = [f"a {run.level} test of the node was {run.verdict}"]
+    if not subject.is_node:
+        for speeds in run.speeds.values():
+            parts += [f"{metric} {value:g} {Metric(metric).unit}" for metric, value in speeds.items()]
+    return "; ".join(parts)
 
 
 def describe(subject: Subject, episode: Episode) -> str:
@@ -121,13 +141,14 @@ def describe(subject: Subject, episode: Episode) -> str:
 
 
 def render(timeline: Timeline) -> Group:
+    """Returns a headline that counts the hardware incidents, and then one line for each entry."""
     name = (
         timeline.subject
         if timeline.subject == timeline.node
         else f"GPU {timeline.subject}, in {timeline.node},"
     )
     listed = sum(moment.message.startswith(Nature.HARDWARE) for moment in timeline.moments)
-    once = "; faults within a day count once" * (listed > timeline.hardware_incidents)
+    once = "; faults within a day count once" if listed > timeline.hardware_incidents else ""
     headline = plain(
         f"{name} has had {counted(timeline.hardware_incidents, 'hardware incident')}{once}.", "bold"
     )

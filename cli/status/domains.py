@@ -1,4 +1,4 @@
-"""What each NVLink domain can still run, for `gpugate status --by domain`."""
+"""Sums up what each NVLink domain can still run, for `gpugate status --by domain`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,12 +11,15 @@ from gpugate.api.nvlink import domain_fault_code
 from gpugate.api.record import Record
 from gpugate.config.budgets import allowance
 from gpugate.config.root import Settings
+from gpugate.fleet.capacity import Count
 from monitor.controller.node.budgets import Budget, slots_in_domain
 
 _HEADER = ("DOMAIN", "NODES", "OUT", "LIMIT", "GPUS", "LARGEST JOB", "FITS NOW")
 
 
 class Member(Record):
+    """One node of an NVLink domain."""
+
     node: str
     clique: int
     tray: int | None = None
@@ -24,15 +27,17 @@ class Member(Record):
 
 
 class DomainStatus(Record):
+    """One NVLink domain: its nodes, and the largest job that fits into it."""
+
     domain: str  # its UUID
     chassis: tuple[str, ...]  # the serial numbers of its racks
     nodes: tuple[Member, ...]
     limit: int  # `budgets.perDomain`, in nodes
     gpus: int
-    # A job cannot span cliques, so these two are of the clique that has the most GPUs.
+    # A job cannot span cliques, so each of these two counts the GPUs of the best clique.
     largest_job: int  # on the nodes that are in service
     fits_now: float  # the same, less the GPUs that pods have
-    fault: str = ""  # the code of its fabric's fault, while the brake is on for that
+    fault: str = ""  # the code of its fabric's fault, while the circuit breaker is tripped for it
 
     @property
     def out_of_service(self) -> list[Member]:
@@ -40,7 +45,7 @@ class DomainStatus(Record):
 
 
 def by_domain(fleet: Sequence[FleetNode], settings: Settings) -> tuple[DomainStatus, ...]:
-    """Sums up each domain. Those with the most nodes out of service come first."""
+    """Sums up each domain. The domains with the most nodes out of service come first."""
     members: defaultdict[str, list[FleetNode]] = defaultdict(list)
     for node in fleet:
         if node.record.domain:
@@ -50,34 +55,40 @@ def by_domain(fleet: Sequence[FleetNode], settings: Settings) -> tuple[DomainSta
 
 
 def _summarise(uuid: str, nodes: Sequence[FleetNode], settings: Settings) -> DomainStatus:
-    places = [(node, place) for node in nodes if (place := node.record.domain)]
-    cliques: defaultdict[int, list[FleetNode]] = defaultdict(list)
-    for node, place in places:
-        if _is_in_service(node):
-            cliques[place.clique].append(node)
-    counts = [[node.capacity.gpus for node in clique] for clique in cliques.values()]
+    """Sums up the nodes of one domain."""
+    members, chassis = [], set()
+    usable_by_clique: defaultdict[int, list[Count]] = defaultdict(list)
+    for node in nodes:
+        if position := node.record.domain:
+            in_service = _is_in_service(node)
+            members.append(
+                Member(node=node.node.name, clique=position.clique, tray=position.tray, in_service=in_service)
+            )
+            chassis.add(position.chassis)
+            if in_service:
+                usable_by_clique[position.clique].append(node.capacity.gpus)
+    cliques = usable_by_clique.values()
     code = domain_fault_code(uuid)
     return DomainStatus(
         domain=uuid,
-        chassis=tuple(sorted({place.chassis for _, place in places} - {""})),
-        nodes=tuple(
-            Member(node=node.node.name, clique=place.clique, tray=place.tray, in_service=_is_in_service(node))
-            for node, place in places
-        ),
+        chassis=tuple(sorted(chassis - {""})),
+        nodes=tuple(members),
         limit=allowance(settings.budgets.per_domain, len(nodes)),
         gpus=sum(node.capacity.gpus.total for node in nodes),
-        largest_job=max((sum(gpus.total for gpus in clique) for clique in counts), default=0),
-        fits_now=max((sum(gpus.free for gpus in clique) for clique in counts), default=0),
+        largest_job=max((sum(gpus.total for gpus in clique) for clique in cliques), default=0),
+        fits_now=max((sum(gpus.free for gpus in clique) for clique in cliques), default=0),
         fault=code if code in nodes_by_tripped_fault(nodes) else "",
     )
 
 
 def _is_in_service(node: FleetNode) -> bool:
+    """Says whether the node has no faulty or held GPU, and uses no slot of its domain's budget."""
     is_usable = node.capacity.gpus.faulty == node.capacity.gpus.held == 0
     return is_usable and Budget.UNAVAILABLE not in slots_in_domain(node.view, node.spec)
 
 
 def domain_table(domains: Sequence[DomainStatus], width: int) -> list[Text]:
+    """Returns the table of domains, and a note for each domain that has nodes out of service."""
     if not domains:
         return [Text("None of these nodes is in an NVLink domain that spans nodes.", "dim")]
     rows = [[Text(title, "bold") for title in _HEADER], *map(_row, domains)]
@@ -86,20 +97,32 @@ def domain_table(domains: Sequence[DomainStatus], width: int) -> list[Text]:
 
 
 def _row(domain: DomainStatus) -> list[Text]:
+    """Returns a domain's row. Its count of nodes out of service is red if it is above the limit."""
     out = len(domain.out_of_service)
-    style = "bold red" if out > domain.limit else "yellow" if out else ""
+    style = ""
+    if out:
+        style = "bold red" if out > domain.limit else "yellow"
     rest = (domain.limit, domain.gpus, domain.largest_job, domain.fits_now)
-    figures = [Text(number(len(domain.nodes))), Text(number(out), style), *(Text(number(n)) for n in rest)]
-    return [plain(_short(domain)), *figures]
+    figures = [
+        Text(number(len(domain.nodes))),
+        Text(number(out), style),
+        *(Text(number(value)) for value in rest),
+    ]
+    return [plain(_short_name(domain)), *figures]
 
 
-def _short(domain: DomainStatus) -> str:
+def _short_name(domain: DomainStatus) -> str:
+    """Returns the first group of digits of the domain's UUID."""
     return domain.domain.partition("-")[0]
 
 
 def _note(domain: DomainStatus) -> str:
+    """Says that the domain's fabric has failed, or else which of its nodes are out of service."""
     if domain.fault:
-        return f"{_short(domain)}: its fabric has failed. Look at its switches."
-    out = [f"{m.node} (tray {m.tray})" if m.tray is not None else m.node for m in domain.out_of_service]
-    waits = " Tests and rolls wait for room." if len(out) >= domain.limit else ""
-    return f"{_short(domain)}: out of service or under test: {some(out)}.{waits}"
+        return f"{_short_name(domain)}: its fabric has failed. Look at its switches."
+    out = [
+        member.node if member.tray is None else f"{member.node} (tray {member.tray})"
+        for member in domain.out_of_service
+    ]
+    waits = " Tests and rolling maintenance wait for a slot." if len(out) >= domain.limit else ""
+    return f"{_short_name(domain)}: out of service or under test: {some(out)}.{waits}"

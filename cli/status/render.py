@@ -1,4 +1,7 @@
-"""A `Status` as text. It reads without colour, and its length does not grow with the fleet."""
+"""Turns a `Status` into the text that `gpugate status` prints.
+
+The text can be read without colour, and its length does not grow with the fleet.
+"""
 
 import math
 from collections import Counter
@@ -10,19 +13,21 @@ from rich.text import Text
 
 from cli.status.domains import domain_table
 from cli.status.summary import NodeStatus, Status
-from cli.views.terminal import GAP, age, aligned, counted, number, plain
+from cli.views.terminal import GAP, age, aligned, counted, number, paragraphs, plain
 from gpugate.api.findings import Verdict
 from gpugate.api.names import State
 from gpugate.fleet.capacity import Count
 from gpugate.fleet.supply import Standing
 
-ROWS = 20
-_GROUPS = 5
-_MOST_CELLS = 16
-_ROOM_FOR_WHY = 36
+MAX_ROWS = 20
+_MAX_EXTRA_LINES = 5  # about waits, and about the groups of nodes that are not listed
+_MAX_GPU_MARKS = 16
+_MIN_WHY_WIDTH = 36
 
 
 class Mark(NamedTuple):
+    """The character that stands for one GPU in a node's row, and its meaning for the legend."""
+
     meaning: str
     glyph: str
     ascii: str
@@ -31,12 +36,12 @@ class Mark(NamedTuple):
 
 _FAULT = Mark("fault", "✗", "X", "bold red")
 _ALLOCATED = Mark("allocated", "■", "#", "cyan")
-_MAYBE = Mark("allocated or idle", "◧", "+", "cyan")
+_ALLOCATED_OR_IDLE = Mark("allocated or idle", "◧", "+", "cyan")
 _FREE = Mark("free", "□", "o", "green")
-_IDLE = Mark("unavailable", "·", ".", "yellow")
-_UNSEEN = Mark("unknown", "?", "?", "yellow")
-_BLIND = ("NoAgent", "AgentSilent", "WatchBlind", "WatchInDoubt", "AwaitsRetest")
-_URGENT = (State.NEEDS_HUMAN, State.DEFERRED)
+_UNAVAILABLE = Mark("unavailable", "·", ".", "yellow")
+_UNKNOWN = Mark("unknown", "?", "?", "yellow")
+_REASONS_FOR_UNKNOWN = ("NoAgent", "AgentSilent", "WatchBlind", "WatchInDoubt", "AwaitsRetest")
+_URGENT_STATES = (State.NEEDS_HUMAN, State.DEFERRED)
 
 Row = list[Text]
 
@@ -46,46 +51,54 @@ def render(
     *,
     now: float,
     width: int,
-    rows: int | None = ROWS,
+    rows: int | None = MAX_ROWS,
     unicode: bool = True,
     by: str = "model",
 ) -> Group:
-    """At most `rows` nodes are listed. Those with nothing to say are listed only if all of them fit."""
+    """Returns the headline, the nodes, their waits, the totals `by` model, pool or domain, and a legend.
+
+    It lists at most `rows` nodes. Nodes with nothing to report are listed only if all nodes fit.
+    """
     nodes, troubled = status.nodes, [node for node in status.nodes if node.reason]
     shown = nodes if rows is None or len(nodes) <= rows else troubled[:rows]
-    blocks = [[_headline(status), *(plain(each, "bold yellow") for each in status.warnings)]]
+    blocks = [[_headline(status), *(plain(warning, "bold yellow") for warning in status.warnings)]]
     if shown:
         blocks.append([*_node_table(shown, now, width, unicode), *_left_out(nodes, troubled, len(shown))])
-    if steps := [_next(each, now) for each in shown if each.waiting_for][:_GROUPS]:
-        blocks.append(steps)
-    if nodes and by == "domain":
-        blocks.append(domain_table(status.domains, width))
-    elif nodes:
-        blocks.append(_pool_table(status, width) if by == "pool" else _model_table(status, width))
+        blocks.append([_wait_line(node, now) for node in shown if node.waiting_for][:_MAX_EXTRA_LINES])
+    if nodes:
+        blocks.append(_totals_table(status, by, width))
     if shown:
         blocks.append([_footer(shown, unicode)])
-    return Group(*[line for block in blocks for line in (Text(), *block)][1:])
+    return paragraphs(blocks)
+
+
+def _totals_table(status: Status, by: str, width: int) -> list[Text]:
+    if by == "domain":
+        return domain_table(status.domains, width)
+    return _pool_table(status, width) if by == "pool" else _model_table(status, width)
 
 
 def _headline(status: Status) -> Text:
+    """Returns the first line: the fleet's size, how many nodes need attention, and the modes."""
     if not status.nodes:
         return Text("No GPU node was found. If that is wrong, run `gpugate doctor`.", "bold yellow")
     size = f"{counted(status.gpus.total, 'GPU')} on {counted(len(status.nodes), 'node')}: "
     troubled = sum(node.needs_attention for node in status.nodes)
-    serviced = sum(node.in_maintenance for node in status.nodes)
+    in_maintenance = sum(node.in_maintenance for node in status.nodes)
     if troubled:
         verdict = Text(f"{counted(troubled, 'node')} to look at", "bold yellow")
-    elif status.warnings or serviced:
+    elif status.warnings or in_maintenance:
         verdict = Text("no fault is known", "bold")
     else:
         verdict = Text("all healthy", "bold green")
-    if serviced:
-        verdict = Text.assemble(verdict, (f", {counted(serviced, 'node')} in maintenance", "cyan"))
+    if in_maintenance:
+        verdict = Text.assemble(verdict, (f", {counted(in_maintenance, 'node')} in maintenance", "cyan"))
     modes = "".join(f"; pool {pool}: {mode}" for pool, mode in status.pool_modes.items())
     return Text.assemble((size, "bold"), verdict, plain(f"  (mode {status.mode}{modes})", "dim"))
 
 
-def _next(node: NodeStatus, now: float) -> Text:
+def _wait_line(node: NodeStatus, now: float) -> Text:
+    """Says what a node waits for, for how long, and what happens at its deadline."""
     line = f"{node.name} waits for {node.waiting_for}"
     if node.wait_ends and node.wait_ends > now:
         line += f", for up to {age(node.wait_ends - now)} more"
@@ -95,114 +108,143 @@ def _next(node: NodeStatus, now: float) -> Text:
 
 
 def _marks(node: NodeStatus) -> list[Mark]:
-    """Returns a mark for each GPU. A row with a fault has every mark in its GPU's place.
+    """Returns a mark for each of the node's GPUs.
 
-    In any other row, use fills from the left unless the agent has said which GPUs the pods have.
+    In a row with a fault, each mark is at its GPU's own index. In any other row, allocated GPUs fill from the
+    left, unless the agent has said which GPUs the pods have.
     """
     gpus, allocated = node.gpus, node.allocated_gpus
     if allocated is None and node.faulty_gpus:
-        return [_FAULT if index in node.faulty_gpus else _MAYBE for index in range(gpus.total)]
+        return [_FAULT if index in node.faulty_gpus else _ALLOCATED_OR_IDLE for index in range(gpus.total)]
     if allocated is None:
         allocated = tuple(range(math.ceil(gpus.allocated)))
     marks = dict.fromkeys(allocated, _ALLOCATED) | dict.fromkeys(node.faulty_gpus, _FAULT)
     idle = [index for index in range(gpus.total) if index not in marks]
     if node.standing is Standing.UNKNOWN:
-        marks |= dict.fromkeys(idle, _UNSEEN)
+        marks |= dict.fromkeys(idle, _UNKNOWN)
     else:
         marks |= dict.fromkeys(idle[: math.floor(gpus.free)], _FREE)
-    return [marks.get(index, _IDLE) for index in range(gpus.total)]
+    return [marks.get(index, _UNAVAILABLE) for index in range(gpus.total)]
 
 
 def _glyph(mark: Mark, unicode: bool) -> tuple[str, str]:
+    """Returns a mark's character and its style."""
     return mark.glyph if unicode else mark.ascii, mark.style
 
 
-def _grid(node: NodeStatus, unicode: bool) -> Text:
+def _gpu_marks_cell(node: NodeStatus, unicode: bool) -> Text:
+    """Returns the cell under GPUS. If there are too many marks, it ends with a count of the rest."""
     marks = _marks(node)
-    grid = Text.assemble(*(_glyph(mark, unicode) for mark in marks[:_MOST_CELLS]))
-    return grid.append(f"+{len(marks) - _MOST_CELLS}", "dim") if len(marks) > _MOST_CELLS else grid
+    grid = Text.assemble(*(_glyph(mark, unicode) for mark in marks[:_MAX_GPU_MARKS]))
+    return grid.append(f"+{len(marks) - _MAX_GPU_MARKS}", "dim") if len(marks) > _MAX_GPU_MARKS else grid
 
 
-def _label(node: NodeStatus) -> str:
-    """A node with no incident is not called healthy unless it is seen to be."""
+def _state_name(node: NodeStatus) -> str:
+    """Returns the node's state. A node with no incident is called Healthy only if that is known."""
     if node.state is not State.HEALTHY:
         return node.state
     if node.reason == "Untested":
         return node.reason
-    return (Standing.UNKNOWN if node.reason in _BLIND else node.standing).capitalize()
+    return (Standing.UNKNOWN if node.reason in _REASONS_FOR_UNKNOWN else node.standing).capitalize()
 
 
 def _state(node: NodeStatus) -> Text:
-    urgent = node.state in _URGENT or node.standing is Standing.FAULTY
-    flags = ",paused" * node.paused + ",cordoned" * node.cordoned + ",acked" * bool(node.acknowledged_by)
-    flags += ",RMA candidate" * bool(node.rma_candidates)
-    if urgent:
+    """Returns the cell under STATE: the state in its colour, and flags after it, as kubectl writes them."""
+    if node.state in _URGENT_STATES or node.standing is Standing.FAULTY:
         style = "bold red"
     elif node.planned:
         style = "cyan"
     else:
         style = "yellow" if node.reason else "green"
-    return Text.assemble((_label(node), style), flags)
+    flags = {
+        "paused": node.paused,
+        "cordoned": node.cordoned,
+        "acked": node.acknowledged_by,
+        "RMA candidate": node.rma_candidates,
+    }
+    return Text.assemble(
+        (_state_name(node), style), "".join(f",{flag}" for flag, is_set in flags.items() if is_set)
+    )
 
 
-def _short(model: str) -> Text:
+def _short_model(model: str) -> Text:
     return plain(model.replace("NVIDIA-", ""))
 
 
 def _tested(node: NodeStatus, now: float) -> Text:
-    """Only a pass of all of the node's GPUs stands without a remark."""
+    """Returns the cell under TESTED. It has a caveat unless the last test passed on all the node's GPUs."""
     if not node.tested_at:
         return Text()
-    remarks = []
+    caveats = []
     if node.untested_gpus:
-        remarks.append(f"{max(0, node.gpus.total - len(node.untested_gpus))} of {node.gpus.total} GPUs")
+        caveats.append(f"{max(0, node.gpus.total - len(node.untested_gpus))} of {node.gpus.total} GPUs")
     if node.tested_verdict and node.tested_verdict is not Verdict.HEALTHY:
-        remarks.append(node.tested_verdict)
+        caveats.append(node.tested_verdict)
     test = f"{age(now - node.tested_at)} {node.tested_level}"
-    return Text(", ".join([test, *remarks]), "yellow" if remarks else "")
+    return Text(", ".join([test, *caveats]), "yellow" if caveats else "")
 
 
 def _why(node: NodeStatus) -> Text:
+    """Returns the cell under WHY: the first message, and how many more there are."""
     return plain(node.message + (f" (+{len(node.more_messages)})" if node.more_messages else ""))
 
 
 def _node_table(nodes: Sequence[NodeStatus], now: float, width: int, unicode: bool) -> list[Text]:
+    """Returns the table of nodes. Empty columns are left out, and so is MODEL if WHY needs the room."""
     cells = {
-        "NODE": [plain(each.name, "bold" if each.needs_attention else "") for each in nodes],
-        "GPUS": [_grid(each, unicode) for each in nodes],
-        "MODEL": [_short(each.model) for each in nodes],
-        "STATE": [_state(each) for each in nodes],
+        "NODE": [_name(node) for node in nodes],
+        "GPUS": [_gpu_marks_cell(node, unicode) for node in nodes],
+        "MODEL": [_short_model(node.model) for node in nodes],
+        "STATE": [_state(node) for node in nodes],
     }
-    if any(node.state_since for node in nodes):
-        cells["FOR"] = [Text(age(now - node.state_since) if node.state_since else "") for node in nodes]
-    if any(each.tested_at for each in nodes):
-        cells["TESTED"] = [_tested(each, now) for each in nodes]
-    if any(each.reason for each in nodes):
-        if width - sum(max(map(len, column)) + len(GAP) for column in cells.values()) < _ROOM_FOR_WHY:
+    optional = {
+        "FOR": [_time_in_state(node, now) for node in nodes],
+        "TESTED": [_tested(node, now) for node in nodes],
+    }
+    cells |= {title: column for title, column in optional.items() if any(column)}
+    if any(node.reason for node in nodes):
+        if width - _width_of(cells.values()) < _MIN_WHY_WIDTH:
             del cells["MODEL"]
         cells["WHY"] = [_why(node) for node in nodes]
     return aligned([_header(*cells), *zip(*cells.values(), strict=True)], width, unicode=unicode)
 
 
+def _name(node: NodeStatus) -> Text:
+    return plain(node.name, "bold" if node.needs_attention else "")
+
+
+def _time_in_state(node: NodeStatus, now: float) -> Text:
+    return Text(age(now - node.state_since) if node.state_since else "")
+
+
+def _width_of(table_columns: Iterable[Sequence[Text]]) -> int:
+    return sum(max(map(len, column)) + len(GAP) for column in table_columns)
+
+
 def _left_out(nodes: Sequence[NodeStatus], troubled: Sequence[NodeStatus], shown: int) -> Iterator[Text]:
-    groups = Counter((_label(each), each.reason) for each in troubled[shown:])
-    for (label, reason), size in list(groups.items())[:_GROUPS]:
+    """Yields lines that count the nodes which are not listed, by state and reason."""
+    groups = Counter((_state_name(node), node.reason) for node in troubled[shown:])
+    for (label, reason), size in list(groups.items())[:_MAX_EXTRA_LINES]:
         yield plain(f"+ {size:,} {label} ({reason})", "yellow")
-    if others := sum(list(groups.values())[_GROUPS:]):
+    if others := sum(list(groups.values())[_MAX_EXTRA_LINES:]):
         yield Text(f"+ {others:,} with other reasons", "yellow")
     if shown < len(nodes):
         yield Text(f"+ {len(nodes) - len(troubled):,} Healthy; --all lists every node", "dim")
 
 
 def _model_table(status: Status, width: int) -> list[Text]:
+    """Returns the counts of GPUs by model."""
     fields = _gpu_fields(status)
-    rows = [[_short(each.model), *_figures([each.nodes], each.gpus, fields)] for each in status.models]
+    rows = [
+        [_short_model(model.model), *_figures([model.nodes], model.gpus, fields)] for model in status.models
+    ]
     if len(rows) > 1:
         rows.append([Text("all", "bold"), *_figures([len(status.nodes)], status.gpus, fields)])
     return aligned([_header("MODEL", "NODES", "GPUS", *fields[1:]), *rows], width, figures_from=1)
 
 
 def _pool_table(status: Status, width: int) -> list[Text]:
+    """Returns the counts of nodes and GPUs by pool."""
     fields, pools = _gpu_fields(status), status.pools
     nodes = [(pool.nodes, pool.nodes_to_look_at, pool.nodes_in_maintenance) for pool in pools]
     rows = [
@@ -220,11 +262,12 @@ def _pool_table(status: Status, width: int) -> list[Text]:
 
 
 def _gpu_fields(status: Status) -> list[str]:
-    """The rarer two would only be columns of zeros."""
+    """Returns the fields of `Count` to show. `faulty` and `unknown` are left out while they are zero."""
     return [name for name in Count._fields if name not in ("faulty", "unknown") or getattr(status.gpus, name)]
 
 
 def _figures(nodes: Iterable[int], gpus: Count, fields: Sequence[str]) -> Row:
+    """Returns the cells for some counts of nodes, and then for these fields of a count of GPUs."""
     values = (*nodes, *(getattr(gpus, field) for field in fields))
     return [Text(number(value), "" if value else "dim") for value in values]
 
@@ -234,8 +277,13 @@ def _header(*titles: str) -> Row:
 
 
 def _footer(nodes: Sequence[NodeStatus], unicode: bool) -> Text:
+    """Returns the legend of the marks that are in use, and the command that explains the first node."""
     used = {mark for node in nodes for mark in _marks(node)}
-    marks = [mark for mark in (_FAULT, _ALLOCATED, _MAYBE, _FREE, _IDLE, _UNSEEN) if mark in used]
+    marks = [
+        mark
+        for mark in (_FAULT, _ALLOCATED, _ALLOCATED_OR_IDLE, _FREE, _UNAVAILABLE, _UNKNOWN)
+        if mark in used
+    ]
     parts = [Text.assemble(_glyph(mark, unicode), (f" {mark.meaning}", "dim")) for mark in marks]
     if nodes[0].reason:
         parts.append(Text.assemble(("  More: ", "dim"), plain(f"gpugate why {nodes[0].name}")))

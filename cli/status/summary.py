@@ -1,25 +1,29 @@
-"""What `gpugate status` says. These records are also its JSON, so keys may only be added."""
+"""Defines the answer of `gpugate status`, and builds it from the fleet's nodes.
+
+These records are also the command's JSON output, so keys may only be added.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import PlainSerializer, SkipValidation
 
 from cli.status.domains import DomainStatus, by_domain
 from cli.views.budget_users import budget_users
 from cli.views.causes import (
-    causes,
+    ShownCause,
+    describe_watch_problems,
     is_planned,
+    list_causes,
     open_windows,
     slow_parts,
-    standing,
     state_since,
-    unsure_watches,
+    track_record,
 )
 from cli.views.fleet import FleetNode, nodes_by_tripped_fault
-from cli.views.never_passed import NeverPassed, find_never_passed, unjudged
+from cli.views.never_passed import NeverPassed, find_never_passed, inconclusive_failures
 from cli.views.terminal import some, wants_json
 from cli.views.turns import describe_turn
 from gpugate.api import names
@@ -36,11 +40,12 @@ from gpugate.kube.election import Term
 from monitor.controller.capacity import supply_of
 from monitor.controller.node.breaker import distinct
 
+# A `Count` is a tuple, and this writes it as a JSON object.
 Gpus = Annotated[Count, SkipValidation, PlainSerializer(lambda count: count._asdict())]
 
 _MIN_SILENCE = 5.0  # the API server tells its time only in whole seconds
-_MAX_NEVER_PASSED = 3  # among the warnings on a terminal
-_URGENCY = (
+_MAX_NEVER_PASSED = 3  # how many checks without a baseline get a warning on a terminal
+_STATES_BY_URGENCY = (
     State.NEEDS_HUMAN,
     State.DEFERRED,
     State.QUARANTINED,
@@ -51,11 +56,11 @@ _URGENCY = (
     State.MAINTENANCE,
     State.HEALTHY,
 )
-_STANDINGS = (Standing.FAULTY, Standing.HELD, Standing.UNKNOWN, Standing.HEALTHY)
+_STANDINGS_BY_URGENCY = (Standing.FAULTY, Standing.HELD, Standing.UNKNOWN, Standing.HEALTHY)
 
 
 class WindowStatus(Record):
-    """A manual hold, a maintenance window or a turn in a roll that has not ended."""
+    """A manual hold, a maintenance window or a turn in a rolling maintenance that has not ended."""
 
     name: str  # of the GpuMaintenance, or the key of the cloud's mark
     start: float | None = None  # in epoch seconds; a manual hold has none
@@ -66,6 +71,8 @@ class WindowStatus(Record):
 
 
 class NodeStatus(Record):
+    """All that `gpugate status` knows about one node."""
+
     name: str
     model: str
     pool: str = ""
@@ -87,10 +94,10 @@ class NodeStatus(Record):
     next_step: str = ""
     deadline: float | None = None  # in epoch seconds
     on_deadline: str = ""
-    tested_at: float | None = None  # by gpugate's own run, in epoch seconds
+    tested_at: float | None = None  # when gpugate last tested it, in epoch seconds
     tested_level: Level | None = None
     tested_verdict: Verdict | None = None  # on the GPUs that the test had
-    untested_gpus: tuple[int, ...] = ()  # the indices of those that it did not have
+    untested_gpus: tuple[int, ...] = ()  # the indices of the GPUs that the test left out
     acknowledged_by: str = ""
     rma_candidates: tuple[str, ...] = ()  # UUIDs
     repeat_offender: str = ""  # why it is one
@@ -101,21 +108,27 @@ class NodeStatus(Record):
 
     @property
     def needs_attention(self) -> bool:
+        """Says whether the node counts among the nodes "to look at"."""
         return bool(self.reason) and not self.planned
 
     @property
     def in_maintenance(self) -> bool:
+        """Says whether the node is out of service now, and only for maintenance."""
         return self.planned and self.state is not State.HEALTHY
 
 
 class ModelStatus(Record):
+    """The totals of one model of GPU."""
+
     model: str
     nodes: int
     gpus: Gpus
 
 
 class PoolStatus(Record):
-    pool: str  # empty for the nodes that are in none
+    """The totals of one pool of nodes."""
+
+    pool: str  # empty for the nodes without a pool
     mode: Mode
     nodes: int
     nodes_to_look_at: int
@@ -124,34 +137,40 @@ class PoolStatus(Record):
 
 
 class Status(Record):
+    """All that `gpugate status` says about the fleet."""
+
     v: Literal[1] = 1
     mode: Mode
-    pool_modes: dict[str, Mode]  # of the pools that have a mode of their own, and nodes
+    pool_modes: dict[str, Mode]  # of the pools that have nodes and a mode of their own
     warnings: tuple[str, ...]
     gpus: Gpus
     models: tuple[ModelStatus, ...]
     pools: tuple[PoolStatus, ...]
     nodes: tuple[NodeStatus, ...]  # faults first
     never_passed: tuple[NeverPassed, ...] = ()
-    domains: tuple[DomainStatus, ...] = ()  # of NVLink
+    domains: tuple[DomainStatus, ...] = ()  # the NVLink domains
 
 
 def summarise(fleet: Sequence[FleetNode], settings: Settings, warnings: Sequence[str], now: float) -> Status:
-    capacities = [each.capacity for each in fleet]
-    sizes = Counter(each.model for each in capacities)
-    pools = (each.node.pool for each in fleet)
-    unproven = find_never_passed(fleet)
-    shown = unproven if wants_json() else unproven[:_MAX_NEVER_PASSED]
+    """Builds the fleet's status.
+
+    It adds its own warnings to the given ones, which are about the controller.
+    """
+    capacities = [member.capacity for member in fleet]
+    sizes = Counter(capacity.model for capacity in capacities)
+    pools = (member.node.pool for member in fleet)
+    never_passed_checks = find_never_passed(fleet)
+    shown = never_passed_checks if wants_json() else never_passed_checks[:_MAX_NEVER_PASSED]
     users = budget_users(fleet, now)
-    unsorted = (_node(member, settings, users.get(member.node.name, ""), now) for member in fleet)
+    unsorted = (_node_status(member, settings, users.get(member.node.name, ""), now) for member in fleet)
     nodes = tuple(sorted(unsorted, key=_urgency))
     return Status(
         mode=settings.mode,
         pool_modes={pool.name: pool.mode for pool in pools if pool and pool.mode},
-        warnings=(*warnings, *_brakes(fleet), *map(str, shown)),
-        never_passed=tuple(unproven),
+        warnings=(*warnings, *_circuit_breaker_warnings(fleet), *map(str, shown)),
+        never_passed=tuple(never_passed_checks),
         domains=by_domain(fleet, settings),
-        gpus=add(each.gpus for each in capacities),
+        gpus=add(capacity.gpus for capacity in capacities),
         models=tuple(
             ModelStatus(model=model, nodes=sizes[model], gpus=gpus)
             for model, gpus in by_model(capacities).items()
@@ -162,7 +181,7 @@ def summarise(fleet: Sequence[FleetNode], settings: Settings, warnings: Sequence
 
 
 def _pools(nodes: Sequence[NodeStatus], settings: Settings) -> Iterator[PoolStatus]:
-    """Yields the pools that have nodes, in the order of the settings, and then the nodes that are in none."""
+    """Yields the pools that have nodes, in the order of the settings, and then the nodes without a pool."""
     for pool in (*settings.pools, None):
         name = pool.name if pool else ""
         if members := [node for node in nodes if node.pool == name]:
@@ -177,13 +196,14 @@ def _pools(nodes: Sequence[NodeStatus], settings: Settings) -> Iterator[PoolStat
 
 
 def fleet_warnings(term: Term, pause: OperatorAction | None, now: float) -> list[str]:
-    warnings = [f"The fleet is paused {pause}. `gpugate resume` ends that."] if pause else []
+    """Returns warnings if the fleet is paused, or if the Lease shows that no controller is at work."""
+    warnings = [f"The fleet is paused {pause}. `gpugate resume` ends the pause."] if pause else []
     silence = now - term.renewed
     if not term.seconds or silence > max(term.seconds, _MIN_SILENCE):
         warnings.append("No controller is leading: no node is being held or released. Run `gpugate doctor`.")
     elif silence > max(term.seconds / 2, _MIN_SILENCE):  # by then it has missed three renewals
         warnings.append(
-            "The leading controller has fallen silent, so what follows may be out of date. "
+            "The leading controller has fallen silent, so this information may be out of date. "
             f"A standby takes over after {term.seconds:g}s of silence."
         )
     elif term.problems:
@@ -191,43 +211,33 @@ def fleet_warnings(term: Term, pause: OperatorAction | None, now: float) -> list
     return warnings
 
 
-def _brakes(fleet: Sequence[FleetNode]) -> list[str]:
+def _circuit_breaker_warnings(fleet: Sequence[FleetNode]) -> list[str]:
+    """Returns a warning for each fault that has tripped the circuit breaker."""
     return [
-        f"The brake is on for {code}, so that fault starts no drain or repair on {some(sorted(nodes))}. "
-        f"`gpugate resume --fault {code}` ends that."
+        f"The circuit breaker has tripped for {code}, so this fault starts no drain or repair on "
+        f"{some(sorted(nodes))}. `gpugate resume --fault {code}` allows them again."
         for code, nodes in distinct(nodes_by_tripped_fault(fleet)).items()
     ]
 
 
 def _urgency(node: NodeStatus) -> tuple[bool, int, int, bool, float, str]:
+    """Returns a sort key that puts the most urgent node first, and among equals the oldest incident."""
     return (
         not node.needs_attention,
-        _URGENCY.index(node.state),
-        _STANDINGS.index(node.standing),
+        _STATES_BY_URGENCY.index(node.state),
+        _STANDINGS_BY_URGENCY.index(node.standing),
         not node.reason,
         node.since or 0,
         node.name,
     )
 
 
-def _node(member: FleetNode, settings: Settings, users_of_budget: str, now: float) -> NodeStatus:
+def _node_status(member: FleetNode, settings: Settings, users_of_budget: str, now: float) -> NodeStatus:
+    """Returns one node's row. `users_of_budget` names the nodes that fill a budget for which it waits."""
     node, spec = member.node, member.spec
-    found, windows = causes(member.view, settings, now), open_windows(spec)
-    planned, plans = is_planned(member.view, found), _plans(member)
-    if member.damage:
-        reason, messages = "RecordUnreadable", [member.damage.problem]
-    elif planned and spec.state is State.MAINTENANCE and plans:
-        reason, messages = spec.reason, [plan.message for plan in plans]
-    elif found:
-        reason = found[0].code
-        messages = [cause.label for cause in found]
-    elif spec.incident:
-        reason, messages = spec.reason, [spec.message]
-    else:
-        reason, *messages = _remark(member, settings, now)
-    if plans and not reason:
-        reason, messages = "Maintenance" if windows else "AwaitsTurn", [plan.message for plan in plans]
-        planned = not any(window.problem or window.near for window in windows)
+    incident, test = spec.incident, spec.last_test
+    causes, maintenance = list_causes(member.view, settings, now), _maintenance(member)
+    why = _why(member, causes, maintenance, settings, now)
     return NodeStatus(
         name=node.name,
         model=member.capacity.model,
@@ -235,13 +245,13 @@ def _node(member: FleetNode, settings: Settings, users_of_budget: str, now: floa
         state=State.NEEDS_HUMAN if member.damage and node.held else spec.state,
         standing=supply_of(node, member.record).standing,
         gpus=member.capacity.gpus,
-        since=spec.incident.opened if spec.incident else None,
-        state_since=state_since(spec) if spec.incident else None,
-        reason=reason,
-        message=messages[0],
-        more_messages=tuple(messages[1:]),
+        since=incident.opened if incident else None,
+        state_since=state_since(spec) if incident else None,
+        reason=why.reason,
+        message=why.messages[0],
+        more_messages=tuple(why.messages[1:]),
         allocated_gpus=_allocated_gpus(member),
-        faulty_gpus=tuple(sorted({gpu for cause in found if cause.present for gpu in cause.gpus})),
+        faulty_gpus=_faulty_gpus(causes),
         paused=member.record.pause is not None,
         cordoned=node.cordoned and names.CORDON not in node.owned,
         waiting_for=spec.waiting_for,
@@ -250,21 +260,62 @@ def _node(member: FleetNode, settings: Settings, users_of_budget: str, now: floa
         next_step=spec.next_step,
         deadline=spec.deadline,
         on_deadline=spec.on_deadline,
-        tested_at=spec.last_test.at if spec.last_test else None,
-        tested_level=spec.last_test.level if spec.last_test else None,
-        tested_verdict=spec.last_test.verdict if spec.last_test else None,
-        untested_gpus=spec.last_test.untested if spec.last_test else (),
+        tested_at=test.at if test else None,
+        tested_level=test.level if test else None,
+        tested_verdict=test.verdict if test else None,
+        untested_gpus=test.untested if test else (),
         acknowledged_by=spec.ack.order.by if spec.ack else "",
-        rma_candidates=tuple(dict.fromkeys(each.gpu for each in spec.rma)),
+        rma_candidates=tuple(dict.fromkeys(candidate.gpu for candidate in spec.rma)),
         repeat_offender=spec.offender.why if spec.offender else "",
         probation_until=spec.probation_until,
-        planned=planned,
-        maintenance=tuple(plans),
-        obstacle=spec.incident.obstacle if spec.incident else None,
+        planned=why.planned,
+        maintenance=tuple(maintenance),
+        obstacle=incident.obstacle if incident else None,
     )
 
 
-def _plans(member: FleetNode) -> list[WindowStatus]:
+class _Why(NamedTuple):
+    """Why a node is listed. These become the fields of `NodeStatus` with the same names."""
+
+    reason: str
+    messages: Sequence[str]  # at least one, which is empty if there is no reason
+    planned: bool
+
+
+def _why(
+    member: FleetNode,
+    causes: Sequence[ShownCause],
+    maintenance: Sequence[WindowStatus],
+    settings: Settings,
+    now: float,
+) -> _Why:
+    """Returns the most important thing to say about a node. Maintenance that is still to come ranks last."""
+    spec, planned = member.spec, is_planned(member.view, causes)
+    about_maintenance = [window.message for window in maintenance]
+    if member.damage:
+        reason, messages = "RecordUnreadable", [member.damage.problem]
+    elif planned and spec.state is State.MAINTENANCE and maintenance:
+        reason, messages = spec.reason, about_maintenance
+    elif causes:
+        reason, messages = causes[0].code, [cause.label for cause in causes]
+    elif spec.incident:
+        reason, messages = spec.reason, [spec.message]
+    else:
+        reason, *messages = _warning(member, settings, now)
+    if reason or not maintenance:
+        return _Why(reason, messages, planned)
+    windows = open_windows(spec)
+    # A window that has a problem, or is near and has not taken the node out of service, needs attention.
+    is_on_course = not any(window.problem or window.near for window in windows)
+    return _Why("Maintenance" if windows else "AwaitsTurn", about_maintenance, planned=is_on_course)
+
+
+def _faulty_gpus(causes: Sequence[ShownCause]) -> tuple[int, ...]:
+    return tuple(sorted({gpu for cause in causes if cause.present for gpu in cause.gpus}))
+
+
+def _maintenance(member: FleetNode) -> list[WindowStatus]:
+    """Returns the node's open holds and windows, and then the turns that it waits for."""
     windows = [
         WindowStatus(
             name=window.source, start=window.at, end=window.until, in_effect=window.near, message=str(window)
@@ -287,36 +338,42 @@ def _allocated_gpus(member: FleetNode) -> tuple[int, ...] | None:
     return indices if len(indices) >= math.ceil(gpus.allocated) else None
 
 
-def _remark(member: FleetNode, settings: Settings, now: float) -> tuple[str, ...]:
-    """Says why a node with no fault still deserves a look: a reason, and one or more messages."""
+def _warning(member: FleetNode, settings: Settings, now: float) -> tuple[str, ...]:
+    """Says why a node with no fault still needs attention: a reason, and then one or more messages.
+
+    It returns two empty strings if there is nothing to say.
+    """
     node, capacity = member.node, member.capacity
     if node.supply.standing is Standing.HELD:
         taint = next(filter(node.has_taint, (names.UNHEALTHY_TAINT, *names.UNVERIFIED_TAINTS)), None)
-        return "Tainted", f"it has the {f'taint {taint}' if taint else 'label of a hold'}, but no incident"
+        mark = f"taint {taint}" if taint else "label of a hold"
+        return "Tainted", f"it has the {mark}, but no incident"
     if suspicion := member.spec.intermittent:
-        return (
-            "EarlierFault" if suspicion.logged else "IntermittentGpu",
-            str(suspicion),
-        )
+        return "EarlierFault" if suspicion.logged else "IntermittentGpu", str(suspicion)
     if slow := slow_parts(member.view):
         return "SlowPart", *slow
-    if open_tests := unjudged(member.spec):
-        return open_tests[0]
-    if not node.supply.ready:
+    if failures := inconclusive_failures(member.spec):
+        return failures[0]
+    if unknown := _why_health_is_unknown(member, settings, now):
+        return unknown
+    if capacity.advertised < capacity.gpus.total:
+        offer = f"Kubernetes is offered {capacity.advertised:g} of its {capacity.gpus.total} GPUs"
+        return "NotOffered", f"{offer}; restart its device plugin" if node.supply.withdrawn else offer
+    return next(iter(track_record(member.view)), ("", ""))
+
+
+def _why_health_is_unknown(member: FleetNode, settings: Settings, now: float) -> tuple[str, ...] | None:
+    """Returns a reason and its messages if the node, its agent or a watch is not reporting properly."""
+    supply, watches = member.node.supply, member.watches_not_working
+    if not supply.ready:
         return "NodeNotReady", "the node is not ready"
     if not member.record.heartbeat:
         return "NoAgent", "no agent has reported from it"
     if member.record.is_silent(settings.controller.agent_timeout, now):
         return "AgentSilent", "its agent is silent"
-    if unsure := unsure_watches(member.watches_not_working):
-        only_doubts = all(watch.in_doubt for watch in member.watches_not_working if watch.needs_attention)
-        return "WatchInDoubt" if only_doubts else "WatchBlind", *unsure
-    if node.supply.standing is Standing.UNKNOWN:
+    if problems := describe_watch_problems(watches):
+        only_doubts = all(watch.in_doubt for watch in watches if watch.needs_attention)
+        return "WatchInDoubt" if only_doubts else "WatchBlind", *problems
+    if supply.standing is Standing.UNKNOWN:
         return "NotSeen", f"{names.Condition.DEVICE} does not say that its GPUs are healthy"
-    if capacity.advertised < capacity.gpus.total:
-        return (
-            "NotOffered",
-            f"Kubernetes is offered {capacity.advertised:g} of its {capacity.gpus.total} GPUs"
-            + ("; restart its device plugin" if node.supply.withdrawn else ""),
-        )
-    return next(iter(standing(member.view)), ("", ""))
+    return None

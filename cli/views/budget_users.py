@@ -1,6 +1,7 @@
-"""Names the nodes that fill a budget for which another node waits.
+"""Names the nodes that use up a budget for which another node waits. `status` and `why` show them.
 
-The controller does not record them, as each change would then cost a write for every node that waits.
+The controller does not record these names, because each change would then cost a write for every node that
+waits.
 """
 
 from collections import defaultdict
@@ -22,11 +23,13 @@ _BUDGETS = {
 
 
 def budget_users(fleet: Sequence[FleetNode], now: float) -> dict[str, str]:
-    """Returns a sentence for each node that waits for room, by its name."""
-    waiting = {member.node.name: claim for member in fleet if (claim := _wanted_place(member))}
+    """Returns, by the name of each node that waits for a slot, a sentence about who uses the slots."""
+    waiting = {member.node.name: claim for member in fleet if (claim := _wanted_slot(member))}
+    if not waiting:
+        return {}
     users: defaultdict[Claim, list[str]] = defaultdict(list)
     for member in fleet:
-        if waiting and member.spec.incident:
+        if member.spec.incident:
             for claim in claims_of(member.view, member.spec, now):
                 users[claim].append(member.node.name)
     return {
@@ -37,16 +40,20 @@ def budget_users(fleet: Sequence[FleetNode], now: float) -> dict[str, str]:
 
 
 def read_budget_users(api: Api, settings: Settings, now: float) -> dict[str, str]:
+    """Reads the whole fleet, and returns its `budget_users`."""
     return budget_users(read_once(api, sources(api, settings, usage=False)), now)
 
 
-def waits_for_room(spec: GpuNodeSpec) -> bool:
+def waits_for_budget(spec: GpuNodeSpec) -> bool:
+    """Says whether the node waits for a slot in the budget for holds or for disruptions."""
     return spec.wait in _BUDGETS
 
 
-def _wanted_place(member: FleetNode) -> Claim | None:
+def _wanted_slot(member: FleetNode) -> Claim | None:
+    """Returns the budget that a node waits for, and whether it is its pool's or the fleet's."""
     spec, pool = member.spec, member.node.pool
-    if spec.wait is None or not waits_for_room(spec):
+    if spec.wait is None or not waits_for_budget(spec):
         return None
+    # Only the controller's message says whose budget it is. A unit test checks that the words still match.
     scope = pool.name if pool and spec.waiting_for.endswith(f" pool {pool.name}") else FLEET
     return _BUDGETS[spec.wait], scope

@@ -1,4 +1,4 @@
-"""What is wrong with a node, in the words that `status` and `why` share."""
+"""Describes what is wrong with a node, in the words that `status` and `why` share."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,36 +23,47 @@ from monitor.controller.node.fleet import Fleet
 
 
 class ShownCause(NamedTuple):
+    """One reason for a node to be out of service, prepared for display."""
+
     code: str
     text: str
     source: str  # the condition or the check
-    gpus: tuple[int, ...] = ()  # positions in the agent's inventory
+    gpus: tuple[int, ...] = ()  # indices in the agent's inventory
     part: Part | None = None
     evidence: str = ""
     remedy: Remedy = Remedy.NONE
     present: bool = True  # false once it has cleared
     waived: bool = False  # an operator released the node in spite of it
-    released: bool = False  # it was not seen to go: an operator's release cleared it
+    released: bool = False  # an operator's release cleared it, and it was not seen to clear
 
     @property
     def label(self) -> str:
+        """The text, with a prefix if the cause has cleared."""
         if self.present:
             return self.text
         return f"cleared by a release: {self.text}" if self.released else f"cleared: {self.text}"
 
 
-def causes(view: NodeSnapshot, settings: Settings, now: float) -> list[ShownCause]:
-    """Those that still show come first, and the worst of them first."""
-    return sorted(_causes(view, settings, now), key=lambda cause: (not cause.present, -cause.remedy.rank))
+def list_causes(view: NodeSnapshot, settings: Settings, now: float) -> list[ShownCause]:
+    """Returns the node's causes. The ones that are still present come first, and the worst first of all."""
+    return sorted(
+        _unsorted_causes(view, settings, now), key=lambda cause: (not cause.present, -cause.remedy.rank)
+    )
 
 
 def slow_parts(view: NodeSnapshot) -> list[str]:
-    inventory = view.record.gpus if view.record else ()
-    first = {each.part: each for each in reversed(view.spec.outliers)}
+    """Returns a sentence for each part that is slower than its peers in the fleet."""
+    inventory = _inventory(view)
+    first_by_part = {outlier.part: outlier for outlier in reversed(view.spec.outliers)}
     return [
-        f"{_gpu_names(_positions([part], inventory)) or part} is {each.message}"
-        for part, each in sorted(first.items())
+        f"{_gpu_names(_gpu_indices([part], inventory)) or part} is {outlier.message}"
+        for part, outlier in sorted(first_by_part.items())
     ]
+
+
+def _inventory(view: NodeSnapshot) -> Sequence[str]:
+    """Returns the UUIDs of the node's GPUs, in the order in which the agent reports them."""
+    return view.record.gpus if view.record else ()
 
 
 def is_planned(view: NodeSnapshot, found: Sequence[ShownCause]) -> bool:
@@ -65,32 +76,38 @@ def is_planned(view: NodeSnapshot, found: Sequence[ShownCause]) -> bool:
     return view.spec.state is State.VERIFYING and incident.only_planned
 
 
-def _causes(view: NodeSnapshot, settings: Settings, now: float) -> Iterator[ShownCause]:
-    """Faults and failed checks have details of their own. Any other kind is shown by its properties."""
-    incident, inventory = view.spec.incident, view.record.gpus if view.record else ()
-    active = {fault.identity for fault in active_faults(view, settings, 0)}
-    raised = active_faults(view, settings, 0, waived_too=True)
-    for fault in raised:
-        yield _of_fault(fault, inventory, present=True)._replace(waived=fault.identity not in active)
+def _unsorted_causes(view: NodeSnapshot, settings: Settings, now: float) -> Iterator[ShownCause]:
+    """Yields the faults that the agent reports now, the incident's other causes, and a failed check."""
+    incident, inventory = view.spec.incident, _inventory(view)
+    not_waived = {fault.identity for fault in active_faults(view, settings, 0)}
+    reported = active_faults(view, settings, 0, waived_too=True)
+    for fault in reported:
+        yield _of_fault(fault, inventory, present=True)._replace(waived=fault.identity not in not_waived)
     if incident:
-        kept = {cause.identity for cause in merge(incident.faults, raised)}
-        earlier = kept - {fault.identity for fault in raised}
-        for fault in incident.faults:
-            if fault.identity in earlier:
-                shown = _of_fault(fault, inventory, present=not has_cleared(fault, view, settings))
-                yield shown._replace(released=not shown.present and _was_released(fault, view.spec))
+        yield from _earlier_faults(view, settings, incident.faults, reported)
         for check in incident.checks:
             yield _of_check(check, inventory)
         yield from _of_other_kinds(Facts(view, view.spec, Fleet(settings), settings, now), inventory)
-    failed = view.node.conditions.get(Condition.PREFLIGHT)
-    if failed and failed.status == "True" and not (incident and incident.checks):
-        yield ShownCause(
-            failed.reason, failed.message or f"{Condition.PREFLIGHT} is True", Condition.PREFLIGHT
-        )
+    condition = view.node.conditions.get(Condition.PREFLIGHT)
+    if condition and condition.status == "True" and not (incident and incident.checks):
+        text = condition.message or f"{Condition.PREFLIGHT} is True"
+        yield ShownCause(condition.reason, text, Condition.PREFLIGHT)
+
+
+def _earlier_faults(
+    view: NodeSnapshot, settings: Settings, recorded: Sequence[Fault], reported: Sequence[Fault]
+) -> Iterator[ShownCause]:
+    """Yields the incident's recorded faults that the agent no longer reports. Not all have cleared."""
+    kept = {cause.identity for cause in merge(recorded, reported)}
+    earlier = kept - {fault.identity for fault in reported}
+    for fault in recorded:
+        if fault.identity in earlier:
+            shown = _of_fault(fault, _inventory(view), present=not has_cleared(fault, view, settings))
+            yield shown._replace(released=not shown.present and _was_released(fault, view.spec))
 
 
 def _was_released(fault: Fault, spec: GpuNodeSpec) -> bool:
-    """Says whether the fault still stood when an operator released the node."""
+    """Says whether the fault was still active when an operator released the node."""
     releases = (entry for entry in spec.history if entry.reason == Reason.RELEASE_REQUESTED)
     was_named = any(ack.key == fault.key and ack.mended for ack in spec.acknowledged)
     return was_named and any(entry.at >= fault.noticed for entry in releases)
@@ -112,8 +129,9 @@ def _of_other_kinds(facts: Facts, inventory: Sequence[str]) -> Iterator[ShownCau
 
 
 def _of_any_kind(cause: Cause, inventory: Sequence[str], *, present: bool) -> ShownCause:
+    """Describes a cause by the properties that every kind of cause has."""
     code = cause.code or cause.kind[0].upper() + cause.kind[1:]
-    gpus, text = _positions(cause.named_gpus, inventory), str(cause) or code
+    gpus, text = _gpu_indices(cause.named_gpus, inventory), str(cause) or code
     return ShownCause(
         code,
         f"{_gpu_names(gpus)}: {text}" if gpus else text,
@@ -127,7 +145,8 @@ def _of_any_kind(cause: Cause, inventory: Sequence[str], *, present: bool) -> Sh
 
 
 def _of_fault(fault: Fault, inventory: Sequence[str], *, present: bool) -> ShownCause:
-    gpus = _positions([fault.part.uuid or ""], inventory)
+    """Describes a fault that the agent has reported, beginning with its GPU or other part."""
+    gpus = _gpu_indices([fault.part.uuid or ""], inventory)
     where = _gpu_names(gpus) or ("" if fault.part == Part() else str(fault.part))
     text = f"{where}: {fault.message}" if where else fault.message
     return ShownCause(
@@ -136,58 +155,56 @@ def _of_fault(fault: Fault, inventory: Sequence[str], *, present: bool) -> Shown
 
 
 def _of_check(failed: FailedCheck, inventory: Sequence[str]) -> ShownCause:
-    gpus = _positions(failed.gpus, inventory)
+    """Describes a failed check. The evidence says who saw it fail, and whether gpugate confirmed that."""
+    gpus = _gpu_indices(failed.gpus, inventory)
     text = f"{failed.check} failed" + (f": {failed.message}" if failed.message else "")
     pod = f"the pod {failed.namespace}/{failed.pod}"
     where = f"on the GPUs of {pod}" if failed.pod_uid else "in the boot test"
-    own = f"gpugate's runner, {where}" if failed.by_runner else "gpugate's own pod"
-    witness = own if failed.confirmed else f"{pod}, unconfirmed"
+    tester = f"gpugate's runner, {where}" if failed.by_runner else "gpugate's test pod"
+    seen_by = tester if failed.confirmed else f"{pod}, unconfirmed"
     return ShownCause(
         failed.code or "CheckFailed",
         f"{_gpu_names(gpus)}: {text}" if gpus else text,
         failed.check,
         gpus,
         Part(uuid=inventory[gpus[0]]) if len(gpus) == 1 else None,
-        f"seen by {witness}",
+        f"seen by {seen_by}",
         failed.remedy if failed.confirmed else Remedy.NONE,
         present=failed.cleared is None,
     )
 
 
-def _positions(uuids: Sequence[str], inventory: Sequence[str]) -> tuple[int, ...]:
-    return tuple(i for i, gpu in enumerate(inventory) if any(same_gpu(gpu, each) for each in uuids))
+def _gpu_indices(uuids: Sequence[str], inventory: Sequence[str]) -> tuple[int, ...]:
+    """Returns the indices of these GPUs in the inventory. A GPU that is not there is left out."""
+    return tuple(index for index, gpu in enumerate(inventory) if any(same_gpu(gpu, uuid) for uuid in uuids))
 
 
-def _gpu_names(positions: Sequence[int]) -> str:
-    if len(positions) > 2 and positions[-1] - positions[0] == len(positions) - 1:
-        return f"GPU {positions[0]}-{positions[-1]}"
-    return f"GPU {','.join(map(str, positions))}" if positions else ""
+def _gpu_names(indices: Sequence[int]) -> str:
+    """Writes indices as `GPU 1,5` or `GPU 0-7`. Returns an empty string if there are none."""
+    if len(indices) > 2 and indices[-1] - indices[0] == len(indices) - 1:
+        return f"GPU {indices[0]}-{indices[-1]}"
+    return f"GPU {','.join(map(str, indices))}" if indices else ""
 
 
-def standing(view: NodeSnapshot) -> list[tuple[str, str]]:
-    """Returns what is known of the node besides faults and windows, with codes, the weightiest first."""
-    spec, inventory = view.spec, view.record.gpus if view.record else ()
-    found = [
-        (
-            "RmaCandidate",
-            f"{_gpu_names(_positions([each.gpu], inventory))} is an RMA candidate: {each.criterion}",
-        )
-        for each in spec.rma
-    ]
+def track_record(view: NodeSnapshot) -> list[tuple[str, str]]:
+    """Returns a reason and a message for what the node's past has left: an RMA, repeats or probation.
+
+    The most serious comes first.
+    """
+    spec, notes = view.spec, []
+    for candidate in spec.rma:
+        gpu = _gpu_names(_gpu_indices([candidate.gpu], _inventory(view)))
+        notes.append(("RmaCandidate", f"{gpu} is an RMA candidate: {candidate.criterion}"))
     if spec.offender:
-        found.append(
-            (
-                "RepeatOffender",
-                f"a repeat offender until {timestamp(spec.offender.until)}: {spec.offender.why}",
-            )
-        )
+        until = timestamp(spec.offender.until)
+        notes.append(("RepeatOffender", f"a repeat offender until {until}: {spec.offender.why}"))
     if spec.probation_until:
         until = timestamp(spec.probation_until)
         if spec.unstable_link:
-            found.append(("Probation", f"on probation until {until}: {spec.unstable_link}"))
+            notes.append(("Probation", f"on probation until {until}: {spec.unstable_link}"))
         else:
-            found.append(("Probation", f"on probation after a repair, until {until}"))
-    return found
+            notes.append(("Probation", f"on probation after a repair, until {until}"))
+    return notes
 
 
 def state_since(spec: GpuNodeSpec) -> float:
@@ -197,9 +214,9 @@ def state_since(spec: GpuNodeSpec) -> float:
 
 
 def why_unwatched(view: NodeSnapshot) -> str:
-    """Says why blind watches on this node are no fault of gpugate, or nothing if they may be.
+    """Says why this node's watches are expected not to work. Returns an empty string if they should.
 
-    A GPU that is lost, is being reset or is being serviced cannot be seen.
+    No watch can read a GPU that is lost, is being reset or is being serviced.
     """
     if view.spec.incident and view.spec.incident.failures:
         return "with a fault"
@@ -208,18 +225,21 @@ def why_unwatched(view: NodeSnapshot) -> str:
     return "with the driver released" if view.record and view.record.driver_released else ""
 
 
-def unsure_watches(watches: Iterable[ReportedWatch]) -> list[str]:
-    """Says which watches cannot see, and what the others have seen and cannot judge."""
-    blind, doubts = defaultdict(list), []
+def describe_watch_problems(watches: Iterable[ReportedWatch]) -> list[str]:
+    """Says which watches are unavailable, and what the others have seen but cannot judge."""
+    unavailable, doubts = defaultdict(list), []
     for watch in watches:
         if watch.needs_attention and watch.in_doubt:
             doubts.append(f"the watch {watch.name} has seen something that it cannot judge: {watch.reason}")
         elif watch.needs_attention:
-            blind[watch.reason].append(watch.name)
-    return [*(f"not watching {', '.join(names)}: {reason}" for reason, names in blind.items()), *doubts]
+            unavailable[watch.reason].append(watch.name)
+    return [*(f"not watching {', '.join(names)}: {reason}" for reason, names in unavailable.items()), *doubts]
 
 
 def open_windows(spec: GpuNodeSpec) -> list[Window]:
-    """Returns the holds and windows that have not ended: those in effect first, and then by their start."""
+    """Returns the manual holds and maintenance windows that have not ended.
+
+    The ones that are in effect come first, and the others follow in the order of their start.
+    """
     found = [window for window in spec.maintenance if not window.over]
     return sorted(found, key=lambda window: (not window.near, window.at or 0))

@@ -1,4 +1,8 @@
-"""Every GPU node, read with the controller's own readers and counted with its own function."""
+"""Reads every GPU node, for `status`, `why`, `doctor` and `resume`.
+
+It uses the controller's own parsers and its function for counting GPUs, so that the commands and the metrics
+agree.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -23,9 +27,9 @@ from monitor.controller.cache.read_pods import read_pod
 from monitor.controller.cache.snapshot import GpuNode, Node, NodeMaintenance, NodeSnapshot, Pod
 from monitor.controller.capacity import SLICE_QUERY, count_fleet, dra_root
 
-_ON_A_NODE = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+_ACTIVE_PODS_ON_A_NODE = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
 _HEALTHY = GpuNodeSpec()
-_WORTH_A_LOOK = (
+_NOTABLE_SPEC_KEYS = (
     "incident",
     "intermittent",
     "outliers",
@@ -36,10 +40,13 @@ _WORTH_A_LOOK = (
     "pendingTests",
 )
 
+# The parsed objects of each source, by the source's name and then by the object's key.
 Collections = Mapping[str, Mapping[str, Any]]
 
 
 class ParsedGpuNode(NamedTuple):
+    """The parts of a GpuNode that the views of the fleet need."""
+
     record: GpuNode
     spec: GpuNodeSpec = _HEALTHY
     damage: Damage | None = None
@@ -51,69 +58,88 @@ _NO_GPUNODE = ParsedGpuNode(GpuNode(uid="", version="", node_uid=""))
 
 @dataclass(frozen=True, slots=True)
 class FleetNode:
+    """One GPU node: its Node, its GpuNode and the count of its GPUs."""
+
     node: Node
     capacity: Capacity
     record: GpuNode  # empty where the node has none
     spec: GpuNodeSpec
     damage: Damage | None
     watches_not_working: tuple[ReportedWatch, ...]
-    turns: tuple[NodeMaintenance, ...] = ()  # in the rolls whose turn for it is still to come
+    turns: tuple[NodeMaintenance, ...] = ()  # the rolling maintenances in which it waits for its turn
 
     @property
     def view(self) -> NodeSnapshot:
+        """The node in the form that the controller's rules take."""
         return NodeSnapshot(self.node, self.record, self.spec, self.damage)
 
 
 class Source(NamedTuple):
+    """One collection to list or watch, with the function that parses each of its objects."""
+
     path: str
     transform: Callable[[Json], Any]
     query: Query | None = None
 
 
 def parse_gpunode(gpunode: Json) -> ParsedGpuNode:
-    record, spec = read.read_gpunode(gpunode), gpunode.get("spec", {})
-    # Most nodes have only a history, which no view of the fleet shows and which would fill the memory.
+    """Parses as much of a GpuNode as the views of the fleet show.
+
+    Most nodes have only a history in their spec. No such view shows it, and it would fill the memory.
+    """
+    record, stored = read.read_gpunode(gpunode), gpunode.get("spec", {})
+    if _needs_whole_spec(record, stored):
+        spec, damage = read.read_spec(record.spec_json)
+    elif "lastTest" in stored:
+        spec, damage = open_spec({"v": stored.get("v"), "lastTest": stored["lastTest"]})[0], None
+    else:
+        spec, damage = _HEALTHY, None
+    return ParsedGpuNode(record, spec, damage, _watches_not_working(gpunode) if record.heartbeat else ())
+
+
+def _needs_whole_spec(record: GpuNode, spec: Json) -> bool:
+    """Says whether the node is anything other than healthy and left alone."""
     run = spec.get("run")
-    is_tested = isinstance(run, dict) and run.get("ended") is None
-    has_news = record.findings or is_tested or any(map(spec.get, _WORTH_A_LOOK))
-    quiet = record.state == State.HEALTHY and not has_news
-    watches = gpunode["status"].get("watches", ()) if record.heartbeat else ()
-    blind = [each for each in watches if not (isinstance(each, dict) and each.get("armed"))]
-    watches_not_working = Report.model_validate({"watches": blind}).watches if blind else ()
-    if quiet and "lastTest" in spec:
-        return ParsedGpuNode(
-            record,
-            open_spec({"v": spec.get("v"), "lastTest": spec["lastTest"]})[0],
-            None,
-            watches_not_working,
-        )
-    return ParsedGpuNode(
-        record, *((_HEALTHY, None) if quiet else read.read_spec(record.spec_json)), watches_not_working
-    )
+    is_under_test = isinstance(run, dict) and run.get("ended") is None
+    has_news = bool(record.findings) or is_under_test or any(map(spec.get, _NOTABLE_SPEC_KEYS))
+    return record.state != State.HEALTHY or has_news
+
+
+def _watches_not_working(gpunode: Json) -> tuple[ReportedWatch, ...]:
+    """Parses the watches that the agent does not report as working. The others would only take memory."""
+    watches = gpunode["status"].get("watches", ())
+    not_working = [watch for watch in watches if not (isinstance(watch, dict) and watch.get("armed"))]
+    return Report.model_validate({"watches": not_working}).watches if not_working else ()
 
 
 def nodes_by_tripped_fault(fleet: Iterable[FleetNode]) -> dict[str, set[str]]:
-    """By code, the nodes that are not drained or repaired because others have the same fault."""
+    """Returns, by fault code, the nodes that the circuit breaker keeps from being drained or repaired."""
     found: dict[str, set[str]] = {}
-    for each in fleet:
-        for shared in each.spec.incident.shared if each.spec.incident else ():
-            found.setdefault(shared.code, set()).add(each.node.name)
+    for member in fleet:
+        if member.spec.incident:
+            for shared in member.spec.incident.shared:
+                found.setdefault(shared.code, set()).add(member.node.name)
     return found
 
 
 def read_gpu_pod(pod: Json, settings: Settings) -> Pod | None:
+    """Parses a pod, or returns None if it requests no GPU."""
     found = read_pod(pod, settings, own_namespace="")
     return found if found and found.gpus else None
 
 
 def sources(api: Api, settings: Settings, *, selector: str = "", usage: bool = True) -> dict[str, Source]:
-    """Without `usage`, nothing counts as allocated, and neither rolls nor the longest lists are read."""
+    """Returns the collections that make up the fleet, by name.
+
+    Without `usage`, it leaves out GpuMaintenances and the longest lists, which are the pods and the claims.
+    No GPU then counts as allocated.
+    """
     found = {
         "nodes": Source(NODES, partial(read.read_node, settings=settings), {"labelSelector": selector}),
         "gpunodes": Source(GPUNODES, parse_gpunode),
     }
     if usage:
-        found["pods"] = Source(PODS, partial(read_gpu_pod, settings=settings), _ON_A_NODE)
+        found["pods"] = Source(PODS, partial(read_gpu_pod, settings=settings), _ACTIVE_PODS_ON_A_NODE)
     if usage and may_list_rolls(api):
         found["turns"] = Source(MAINTENANCES, turns_to_come)
     if root := dra_root(api):
@@ -124,19 +150,25 @@ def sources(api: Api, settings: Settings, *, selector: str = "", usage: bool = T
 
 
 def read_once(api: Api, wanted: Mapping[str, Source]) -> list[FleetNode]:
+    """Lists the sources, and returns the GPU nodes."""
+
     def items(source: Source) -> dict[str, Any]:
         found = {}
-        for each in api.items(source.path, source.query):
-            with suppress(ValueError, LookupError, TypeError, ArithmeticError):  # the controller names it
-                found[key_of(each)] = source.transform(each)
+        for obj in api.items(source.path, source.query):
+            # An object that cannot be parsed is skipped. The controller reports it.
+            with suppress(ValueError, LookupError, TypeError, ArithmeticError):
+                found[key_of(obj)] = source.transform(obj)
         return {key: kept for key, kept in found.items() if kept is not None}
 
     return members({name: items(source) for name, source in wanted.items()})
 
 
 def follow(api: Api, wanted: Mapping[str, Source]) -> Callable[[], list[FleetNode]]:
-    """Lists once and then watches, so that each later look costs the API server nothing."""
-    # An informer would try for ever where the reader lacks a right, or the selector is wrong.
+    """Starts to watch the sources, and returns a function that gives the present GPU nodes.
+
+    A call of that function costs the API server nothing.
+    """
+    # An informer would try for ever where the user lacks a right, or the selector is wrong.
     for source in wanted.values():
         api.get(source.path, {**(source.query or {}), "limit": 1}, timeout=60)
     informers = {
@@ -149,12 +181,13 @@ def follow(api: Api, wanted: Mapping[str, Source]) -> Callable[[], list[FleetNod
 
 
 def members(collections: Collections) -> list[FleetNode]:
+    """Joins the parsed objects into one `FleetNode` for each GPU node, in the order of their names."""
     nodes, gpunodes = collections["nodes"], collections["gpunodes"]
     others = (collections.get(name, {}).values() for name in ("pods", "slices", "claims"))
     records = {name: parsed.record for name, parsed in gpunodes.items()}
     turns = defaultdict(list)
-    for roll in collections.get("turns", {}).values():
-        for turn in roll:
+    for maintenance_turns in collections.get("turns", {}).values():
+        for turn in maintenance_turns:
             turns[turn.node].append(turn)
     found = []
     for name, capacity in sorted(count_fleet(nodes, records, *others).items()):

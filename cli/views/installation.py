@@ -1,4 +1,4 @@
-"""What gpugate keeps in its own namespace."""
+"""Reads what gpugate keeps in its own namespace: its settings, its version and the controller's Lease."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -20,6 +20,7 @@ _SOURCE = "the ConfigMap gpugate-settings"
 
 
 def _config_map(api: Api, namespace: str) -> Json:
+    """Returns the ConfigMap with the settings. Without it, gpugate is not installed in the namespace."""
     found = api.find(namespaced(namespace, "configmaps", "gpugate-settings"))
     if found is None:
         raise InputError(
@@ -33,10 +34,12 @@ def _version_of(config_map: Json) -> str:
 
 
 def chart_version(api: Api, namespace: str) -> str:
+    """Returns the version of gpugate that the chart has installed."""
     return _version_of(_config_map(api, namespace))
 
 
 def installed_settings(api: Api, namespace: str) -> Settings:
+    """Returns the settings of the installed chart. An error names both versions, which may differ."""
     found = _config_map(api, namespace)
     try:
         return parse_known_settings(found.get("data", {}).get("values.yaml", ""))
@@ -46,17 +49,24 @@ def installed_settings(api: Api, namespace: str) -> Settings:
 
 
 def parse_known_settings(text: str) -> Settings:
-    """Passes over unknown keys and names: the command on a laptop is often older or newer than the chart."""
+    """Parses the settings, and ignores the keys and names that this version does not know.
+
+    The command on a laptop is often older or newer than the chart.
+    """
     return check_values(load_values(text, source=_SOURCE), source=_SOURCE, rules=(), unknown="ignore")
 
 
 def controller_term(api: Api, namespace: str) -> Term:
+    """Returns what the Lease says about the leading controller. It is empty if there is no Lease."""
     lease = api.find(namespaced(namespace, "leases", LEASE, group="coordination.k8s.io/v1"))
     return read_term(lease or {})
 
 
 def if_allowed(read: Callable[[], T]) -> T | None:
-    """For what adds to an answer, but takes rights that the reader may not have."""
+    """Returns what `read` returns, or None if the API server forbids the request.
+
+    Use it for what adds to an answer, but needs rights that the user may not have.
+    """
     try:
         return read()
     except ApiError as error:

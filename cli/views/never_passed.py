@@ -1,5 +1,10 @@
-"""The checks that have failed on a type of node and have never passed there. They protect no pod there."""
+"""Finds the checks that have failed on a type of node and have never passed there.
 
+Without such a baseline, a failure is inconclusive, so the check protects no pod on that type of node.
+`status`, `why` and `doctor` all say so.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable
 
 from cli.views.fleet import FleetNode
@@ -11,11 +16,13 @@ from gpugate.hardware.failures import NO_BASELINE
 
 
 class NeverPassed(Record):
+    """One check that has no baseline on one type of node. It is part of the JSON of `gpugate status`."""
+
     node_type: NodeType
     check: str
     test: str  # the one that failed last; empty if the check could not run at all
     nodes: tuple[str, ...]  # on which it has failed
-    code: str  # this and the next are of the last error
+    code: str  # the code and the message are those of the latest failure
     message: str
 
     def __str__(self) -> str:
@@ -26,34 +33,30 @@ class NeverPassed(Record):
         )
 
 
-def unjudged(spec: GpuNodeSpec) -> list[tuple[str, str]]:
-    """Returns a reason and a sentence for each failure on a node that has got no verdict."""
-    untested = [
-        ("Untested", f"{entry.describe()} has never passed on this type of node: {_error(entry)}")
-        for entry in never_passed(spec.pending_tests)
-    ]
-    return untested + [
-        (
-            "AwaitsRetest",
-            f"{entry.describe()} failed, and is repeated once its GPUs are free: {_error(entry)}",
-        )
-        for entry in awaiting_retest(spec.pending_tests)
-    ]
+def inconclusive_failures(spec: GpuNodeSpec) -> list[tuple[str, str]]:
+    """Returns a reason and a message for each failure on the node that has no verdict yet."""
+    failures = []
+    for test in never_passed(spec.pending_tests):
+        message = f"{test.describe()} has never passed on this type of node: {_error(test)}"
+        failures.append(("Untested", message))
+    for test in awaiting_retest(spec.pending_tests):
+        message = f"{test.describe()} failed, and is repeated once its GPUs are free: {_error(test)}"
+        failures.append(("AwaitsRetest", message))
+    return failures
 
 
 def _error(entry: PendingTest) -> str:
+    """Returns a failure's message without its note about the missing baseline."""
     return entry.message.removesuffix(f"; {NO_BASELINE}")
 
 
 def find_never_passed(fleet: Iterable[FleetNode]) -> list[NeverPassed]:
     """Returns one entry for each type and check, the latest failure first."""
-    failures: dict[tuple[NodeType, str], list[tuple[PendingTest, str]]] = {}
+    failures: dict[tuple[NodeType, str], list[tuple[PendingTest, str]]] = defaultdict(list)
     for member in fleet:
         for entry in never_passed(member.spec.pending_tests):
             if member.spec.node_type:
-                failures.setdefault((member.spec.node_type, entry.check), []).append(
-                    (entry, member.node.name)
-                )
+                failures[member.spec.node_type, entry.check].append((entry, member.node.name))
     found = []
     for (node_type, check), seen in failures.items():
         last = max((entry for entry, _ in seen), key=lambda entry: entry.seen)

@@ -1,12 +1,15 @@
-"""Text for people. All that comes from the cluster goes through `plain`."""
+"""Formats and prints text for people, for all commands.
+
+Text from the cluster must go through `plain` or `say`, so that it cannot control the terminal.
+"""
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import click
 from rich.cells import cell_len
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -15,12 +18,13 @@ from gpugate.api.record import Record
 from gpugate.util.text import printable
 
 _PIPE_WIDTH = 100_000  # so that `grep` finds a message on one line, and whole
-_NAMED = 3
+_MAX_NAMES = 3
 GAP = "  "  # between columns
 
 
 def open_console() -> Console:
-    # The readers that the views share with the services log what they pass over.
+    """Returns the console to print to. It wraps no lines if the output is a pipe or a file."""
+    # The parsers that the commands share with the services log each object that they skip. Silence that.
     logging.getLogger().addHandler(logging.NullHandler())
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
@@ -29,7 +33,7 @@ def open_console() -> Console:
 
 
 def show(console: Console, content: RenderableType) -> None:
-    """Without the spaces that pad a table's last column, and whatever the terminal's encoding."""
+    """Prints the content without trailing spaces. What the terminal cannot encode becomes `?`."""
     with console.capture() as capture:
         console.print(content)
     text = "\n".join(line.rstrip() for line in capture.get().splitlines())
@@ -37,20 +41,22 @@ def show(console: Console, content: RenderableType) -> None:
 
 
 def say(line: str) -> None:
-    """Prints one line, in which text from the cluster stays text."""
+    """Prints one line, with control characters made harmless."""
     click.echo(printable(line))
 
 
 def show_json(record: Record) -> None:
+    """Prints a record as indented JSON."""
     click.echo(json.dumps(record.to_json(), indent=2))
 
 
 def plain(text: str, style: str = "") -> Text:
+    """Returns styled text, with control characters made harmless."""
     return Text(printable(text), style)
 
 
 def columns(*rows: Sequence[Text | str], indent: int = 0) -> RenderableType:
-    """Aligned, with only the last column wrapped."""
+    """Returns the rows as aligned columns, of which only the last one wraps."""
     table = Table.grid(padding=(0, 2))
     for _ in rows[0][1:]:
         table.add_column(no_wrap=True)
@@ -58,6 +64,16 @@ def columns(*rows: Sequence[Text | str], indent: int = 0) -> RenderableType:
     for row in rows:
         table.add_row(*row)
     return Padding(table, (0, 0, 0, indent), expand=False)
+
+
+def paragraphs(blocks: Iterable[Sequence[RenderableType]]) -> Group:
+    """Joins blocks of lines, with an empty line between them. Empty blocks are left out."""
+    lines: list[RenderableType] = []
+    for block in blocks:
+        if lines and block:
+            lines.append(Text())
+        lines += block
+    return Group(*lines)
 
 
 def aligned(
@@ -80,7 +96,7 @@ def aligned(
 
 
 def age(seconds: float) -> str:
-    """As kubectl writes one."""
+    """Writes a duration in one unit, as kubectl does: `90s`, `5m`, `3h` or `2d`."""
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * size:
             return f"{int(seconds // size)}{unit}"
@@ -88,10 +104,12 @@ def age(seconds: float) -> str:
 
 
 def number(value: float) -> str:
+    """Writes a number with thousands separators and at most one decimal, as in `1,200` or `2.5`."""
     return f"{value:,.1f}".removesuffix(".0")
 
 
 def counted(count: float, noun: str) -> str:
+    """Writes a count with its noun, as in `1 node` or `3 nodes`."""
     return f"{number(count)} {noun}{'' if count == 1 else 's'}"
 
 
@@ -102,8 +120,8 @@ def wants_json() -> bool:
 
 
 def some(names: Sequence[str]) -> str:
-    """Returns `a, b, c and 97 more`, or every name for JSON."""
-    rest = len(names) - _NAMED
+    """Lists the first few names, as in `a, b, c and 97 more`. For JSON output it lists all of them."""
+    rest = len(names) - _MAX_NAMES
     if rest <= 0 or wants_json():
         return ", ".join(names)
-    return f"{', '.join(names[:_NAMED])} and {rest:,} more"
+    return f"{', '.join(names[:_MAX_NAMES])} and {rest:,} more"

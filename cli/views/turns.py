@@ -1,4 +1,7 @@
-"""The nodes that wait for their turn in a roll. Only the GpuMaintenance records that, and no GpuNode."""
+"""Finds the nodes that wait for their turn in a rolling maintenance, for `status` and `why`.
+
+Only the GpuMaintenance records that a node waits. Its GpuNode does not.
+"""
 
 from cli.holds.find import by_node
 from cli.views.installation import FORBIDDEN
@@ -10,7 +13,7 @@ _NOT_FOUND = 404
 
 
 def may_list_rolls(api: Api) -> bool:
-    """Says whether the cluster knows GpuMaintenances, and the reader may list them."""
+    """Says whether the cluster has the kind GpuMaintenance, and the user may list it."""
     try:
         api.get(MAINTENANCES, {"limit": 1})
     except ApiError as error:
@@ -21,9 +24,11 @@ def may_list_rolls(api: Api) -> bool:
 
 
 def turns_to_come(maintenance: Json) -> tuple[NodeMaintenance, ...]:
+    """Returns a GpuMaintenance's entry for each node that still waits for its turn."""
     return tuple(entry for entry in by_node(maintenance).values() if entry.awaits_turn and not entry.is_done)
 
 
 def describe_turn(turn: NodeMaintenance) -> str:
+    """Says in which rolling maintenance a node waits, and for what."""
     progress = turn.progress.message if turn.progress else "it waits for its turn"
-    return f"in the roll {turn.name} ({turn.note}), {progress}"
+    return f"in the rolling maintenance {turn.name} ({turn.note}), {progress}"

@@ -1,19 +1,21 @@
-"""What an operator can do about a node now.
+"""Says what an operator can do about a node now, for the section "What you can do" of `gpugate why`.
 
-The steps follow from the policies of its causes and from the wait that the controller has recorded. A repair
-by hand is advised for each lasting fault that gpugate will not repair, also while the node is being drained.
+The steps follow from the policies of the node's causes, and from the wait that the controller has recorded. A
+repair by hand is advised for each permanent fault that gpugate will not repair, also while the node is being
+drained.
 """
 
 from collections.abc import Iterator, Sequence
 from shlex import quote
 
 from cli.views.causes import open_windows, why_unwatched
-from cli.why.account import Advice, NodePod
-from cli.why.outlook import NodeFacts
+from cli.why.explanation import Advice, NodePod
+from cli.why.node_facts import NodeFacts
 from gpugate.api import names
 from gpugate.api.baselines import never_passed
 from gpugate.api.findings import REPAIRS, Remedy
 from gpugate.api.incident import Obstacle
+from gpugate.api.maintenance import Window
 from gpugate.api.names import Mode, State
 from gpugate.api.transitions import Wait
 from gpugate.hardware.codes import DRIVER_STACK, is_hold_only
@@ -23,23 +25,38 @@ from monitor.controller.node.context import Context
 from monitor.controller.node.drain import Delay
 from monitor.controller.node.gpus import free_gpus
 
-_ENDED_BY_ADVICE = (None, Wait.HUMAN, Wait.RELEASE, Wait.RESUME, Wait.BREAKER, Wait.SHARED_FAULT, Wait.SETTLE)
+# The advice itself ends these waits, so an operator need not wait before a repair by hand.
+_WAITS_ENDED_BY_ADVICE = (
+    None,
+    Wait.HUMAN,
+    Wait.RELEASE,
+    Wait.RESUME,
+    Wait.BREAKER,
+    Wait.SHARED_FAULT,
+    Wait.SETTLE,
+)
 _HOW_TO_REPAIR = {
     Remedy.RESET: "reset the GPU, or reboot the node",
     Remedy.REBOOT: "reboot the node",
     Remedy.POWER_CYCLE: "turn the machine off and on",
     Remedy.REPLACE: "have the part replaced; the findings above identify it",
 }
-_WAITS_BY_CHOICE = (Delay.NO_OWNER, Delay.POD_ANNOTATION, Delay.NAMESPACE_ANNOTATION, Delay.SETTING)
+# A drain no longer waits for such a pod once the pod's drain annotation says `evict`.
+_DELAYS_ENDED_BY_ANNOTATION = (
+    Delay.NO_OWNER,
+    Delay.POD_ANNOTATION,
+    Delay.NAMESPACE_ANNOTATION,
+    Delay.SETTING,
+)
 
 
-def advice(facts: NodeFacts, ctx: Context, pods: Sequence[NodePod]) -> Iterator[Advice]:
+def advise(facts: NodeFacts, ctx: Context, pods: Sequence[NodePod]) -> Iterator[Advice]:
     """Yields the steps in the order in which to take them."""
     spec = facts.spec
-    yield from _resume(facts)
+    yield from _about_pauses(facts)
     if spec.rma or _needs_repair_by_hand(ctx):
         yield Advice(
-            text="Before the repair wipes it, collect the evidence for the vendor:",
+            text="Collect the evidence for the vendor, before a repair wipes it:",
             command=f"gpugate report {ctx.node.name}",
         )
     yield from _about_blockers(pods)
@@ -49,33 +66,36 @@ def advice(facts: NodeFacts, ctx: Context, pods: Sequence[NodePod]) -> Iterator[
         yield from _about_incident(ctx)
     else:
         yield from _about_hold_without_incident(facts)
-    yield from _about_past(ctx)
-    yield from _about_plans(facts, ctx.now)
+    yield from _about_earlier_failures(ctx)
+    yield from _about_coming_maintenance(facts, ctx.now)
     if facts.node.supply.withdrawn:
         yield _restart_device_plugin(facts)
     if facts.node.platform.silent and not spec.incident:
         yield Advice(
-            text="See since when it has not answered:", command=f"kubectl describe node {ctx.node.name}"
+            text="See when the node stopped answering:", command=f"kubectl describe node {ctx.node.name}"
         )
-    if _can_doctor_tell(facts, ctx):
-        yield Advice(text="Find out why gpugate cannot see, and how to fix it:", command="gpugate doctor")
+    if _can_doctor_explain(facts, ctx):
+        yield Advice(
+            text="Find out why gpugate cannot watch the node, and how to fix it:", command="gpugate doctor"
+        )
 
 
-def _resume(facts: NodeFacts) -> Iterator[Advice]:
+def _about_pauses(facts: NodeFacts) -> Iterator[Advice]:
+    """Yields the commands that end the fleet's pause and the node's own."""
     if facts.fleet.pause:
-        yield Advice(text="Let gpugate go on with the fleet:", command="gpugate resume")
+        yield Advice(text="End the fleet's pause:", command="gpugate resume")
     if facts.record.pause:
-        yield Advice(text="Let gpugate go on with this node:", command=f"gpugate resume {facts.node.name}")
+        yield Advice(text="End this node's pause:", command=f"gpugate resume {facts.node.name}")
 
 
-def _is_left_to_people(ctx: Context) -> bool:
-    """Says whether gpugate will not bring the node back by itself, whatever it waits for now."""
+def _needs_operator(ctx: Context) -> bool:
+    """Says whether only an operator can return the node to service, whatever it waits for now."""
     incident = ctx.spec.incident
     if incident is None:
         return False
-    if incident.obstacle is Obstacle.UPGRADE or (
-        incident.obstacle is Obstacle.DRAIN and repairs.next_repair(ctx)
-    ):
+    if incident.obstacle is Obstacle.UPGRADE:
+        return False
+    if incident.obstacle is Obstacle.DRAIN and repairs.next_repair(ctx):
         return False
     if ctx.spec.state is State.DEFERRED:
         return incident.opted_out
@@ -83,7 +103,7 @@ def _is_left_to_people(ctx: Context) -> bool:
 
 
 def _gets_no_repair(ctx: Context) -> bool:
-    """Says whether a held node has a lasting fault that gpugate will not repair once its wait is over."""
+    """Says whether a held node has a permanent fault that gpugate will not repair after its wait."""
     incident, problems = ctx.incident, ctx.problems
     if ctx.spec.state is State.VERIFYING and incident.release_ordered:
         problems = ctx.observed_problems  # a failed check is being run again
@@ -93,23 +113,26 @@ def _gets_no_repair(ctx: Context) -> bool:
     if all(cause.remedy is Remedy.WAIT or incident.puts_down_to_fabric(cause) for cause in causes):
         return False
     may_repair = ctx.mode is Mode.REPAIR and not any(policy.forbids_repair for policy in ctx.policies)
-    only_braked = may_repair and bool(incident.shared) and any(policy.repair for policy in problems)
-    return not (only_braked or repairs.next_repair(ctx))
+    only_breaker_stops_it = may_repair and bool(incident.shared) and any(policy.repair for policy in problems)
+    return not (only_breaker_stops_it or repairs.next_repair(ctx))
 
 
 def _needs_repair_by_hand(ctx: Context) -> bool:
-    return _is_left_to_people(ctx) and any(policy.cause.remedy is not Remedy.WAIT for policy in ctx.problems)
+    """Says whether the node has a permanent fault that an operator must repair."""
+    return _needs_operator(ctx) and any(policy.cause.remedy is not Remedy.WAIT for policy in ctx.problems)
 
 
 def _about_blockers(pods: Sequence[NodePod]) -> Iterator[Advice]:
-    for namespace, budget in sorted({(p.namespace, name) for p in pods for name in p.disruption_budgets}):
+    """Yields the steps that let a drain get past the pods that block it."""
+    budgets = {(pod.namespace, name) for pod in pods for name in pod.disruption_budgets}
+    for namespace, budget in sorted(budgets):
         yield Advice(
-            text=f"Ask the owners of the PodDisruptionBudget {budget} to make room in it. To see it:",
+            text=f"Ask the owners of the PodDisruptionBudget {budget} to allow a disruption. To see it:",
             command=f"kubectl describe poddisruptionbudget --namespace {namespace} {quote(budget)}",
         )
     for pod in pods:
         target = f"pod --namespace {pod.namespace} {pod.name}"
-        if pod.blocks_drain in _WAITS_BY_CHOICE:
+        if pod.blocks_drain in _DELAYS_ENDED_BY_ANNOTATION:
             yield Advice(
                 text=f"Once the work of {pod.name} is saved, let gpugate evict it:",
                 command=f"kubectl annotate {target} {names.DRAIN_ANNOTATION}=evict --overwrite",
@@ -124,6 +147,7 @@ def _about_blockers(pods: Sequence[NodePod]) -> Iterator[Advice]:
 
 
 def _about_incident(ctx: Context) -> Iterator[Advice]:
+    """Yields the steps for an open incident: protect jobs, repair the node, and return it to service."""
     name, incident = ctx.node.name, ctx.incident
     if ctx.spec.state is State.DEFERRED and ctx.problems and not ctx.node.cordoned:
         yield Advice(text="Keep new pods off it yourself:", command=f"kubectl cordon {name}")
@@ -131,26 +155,29 @@ def _about_incident(ctx: Context) -> Iterator[Advice]:
     if incident.shared:
         yield from _about_shared_fault(ctx)
     if _needs_repair_by_hand(ctx):
-        yield from _empty_node(ctx)
+        yield from _about_draining(ctx)
         if not ctx.node.platform.silent:
             yield Advice(
                 text="Before any reboot, run nvidia-bug-report.sh on the drained node, for the vendor."
             )
         yield Advice(text=f"Repair it by hand: {_how_to_repair(ctx)}.")
-    elif ctx.problems and all(policy.cause.remedy is Remedy.WAIT for policy in ctx.problems):
-        lasted = ctx.spec.state is State.NEEDS_HUMAN
-        yield Advice(
-            text="This fault has not cleared by itself. Have the hardware looked at."
-            if lasted
-            else "This kind of fault may clear by itself. If it lasts, have the hardware looked at."
-        )
+    elif _has_only_transient_faults(ctx):
+        yield _about_transient_fault(ctx)
     if ctx.spec.state is State.DEFERRED:
-        yield from _clear_unheld(ctx)
+        yield from _about_unheld_incident(ctx)
     else:
-        yield from _give_back(ctx)
+        yield from _about_release(ctx)
+
+
+def _about_transient_fault(ctx: Context) -> Advice:
+    """Returns the step for a node that has only faults which can clear by themselves."""
+    if ctx.spec.state is State.NEEDS_HUMAN:
+        return Advice(text="This fault has not cleared by itself. Have the hardware looked at.")
+    return Advice(text="This kind of fault may clear by itself. If it lasts, have the hardware looked at.")
 
 
 def _about_shared_fault(ctx: Context) -> Iterator[Advice]:
+    """Yields the steps for a fault that has tripped the circuit breaker."""
     yield Advice(
         text="Look for a common cause, such as a driver, a switch or cooling:", command="gpugate status"
     )
@@ -158,22 +185,23 @@ def _about_shared_fault(ctx: Context) -> Iterator[Advice]:
         return
     for code in sorted({shared.code for shared in ctx.incident.shared}):
         yield Advice(
-            text="If there is none, have gpugate treat it as each node's own fault:",
+            text="If there is no common cause, have gpugate treat it as each node's own fault:",
             command=f"gpugate resume --fault {quote(code)}",
         )
 
 
 def _about_obstacle(ctx: Context) -> Iterator[Advice]:
+    """Yields the step that shows why gpugate has given up on the node, if there is such a step."""
     name = ctx.node.name
     match ctx.incident.obstacle:
         case Obstacle.REPAIR:
             yield Advice(
                 text="The repair cannot start. Look at its Job's pod, and for pods that ignore the taint:",
-                command=_list_pods(name),
+                command=_list_pods_command(name),
             )
         case Obstacle.UPGRADE:
             yield Advice(
-                text="The driver upgrade does not end. See how far it has come:",
+                text="The driver upgrade has not finished. See its progress:",
                 command=f"kubectl get node {name} -L {names.DRIVER_UPGRADE_LABEL}",
             )
         case Obstacle.RELAPSES:
@@ -185,22 +213,31 @@ def _about_obstacle(ctx: Context) -> Iterator[Advice]:
             yield Advice(text="See its earlier faults and repairs:", command=f"gpugate history {name}")
 
 
-def _empty_node(ctx: Context) -> Iterator[Advice]:
-    """Says how to move the node's work away, unless it has none, cannot end it, or is being drained."""
+def _about_draining(ctx: Context) -> Iterator[Advice]:
+    """Says how to move the node's work away before a repair by hand.
+
+    It yields nothing if the node has no work, or does not answer. If gpugate waits for something that the
+    advice does not end, such as its own drain, the advice is to wait.
+    """
     name, spec = ctx.node.name, ctx.spec
-    if spec.wait not in _ENDED_BY_ADVICE and not ctx.incident.opted_out:
+    if spec.wait not in _WAITS_ENDED_BY_ADVICE and not ctx.incident.opted_out:
         yield Advice(text=f"Wait for {spec.waiting_for}. Then run `gpugate why {name}` again.")
     elif ctx.node.platform.silent or not drain.in_the_way(ctx.view.pods, None, ctx.now):
         return
     elif ctx.incident.opted_out or ctx.incident.drains >= drain.MAX_DRAINS:
         yield Advice(text="Move its work away:", command=f"kubectl drain {name} --ignore-daemonsets")
     else:
-        unharmed = all(policy.cause.code in DRIVER_STACK for policy in ctx.problems)
-        text = "Let its running jobs finish, or move them away:" if unharmed else "Move its GPU pods away:"
+        spares_running_jobs = all(policy.cause.code in DRIVER_STACK for policy in ctx.problems)
+        text = (
+            "Let its running jobs finish, or move them away:"
+            if spares_running_jobs
+            else "Move its GPU pods away:"
+        )
         yield Advice(text=text, command=f"gpugate hold {name} --drain --reason '...'")
 
 
 def _how_to_repair(ctx: Context) -> str:
+    """Returns the words that complete "Repair it by hand: ...", for the node's first problem."""
     cause = ctx.problems[0].cause
     remedy = Remedy.REPLACE if ctx.spec.rma else cause.remedy
     tried = [
@@ -215,62 +252,84 @@ def _how_to_repair(ctx: Context) -> str:
     if ctx.node.platform.silent and remedy is not Remedy.REPLACE:
         return "the node does not answer, so restart it from its console or its platform"
     if is_hold_only(cause.code, remedy):
-        return "reboot the node; `agent.kernelLog.builtin` can have gpugate do that"
+        return "reboot the node; `agent.kernelLog.builtin` can have gpugate do the reboot"
     if remedy in REPAIRS:
         return _HOW_TO_REPAIR.get(remedy, f"the fault calls for a {remedy}")
     return "the findings above say what is wrong"
 
 
-def _clear_unheld(ctx: Context) -> Iterator[Advice]:
-    """Says how to close the incident of a node that gpugate may not hold. There is nothing to give back."""
+def _about_unheld_incident(ctx: Context) -> Iterator[Advice]:
+    """Says how to close the incident of a node that gpugate may not hold, and so need not release."""
     name = ctx.node.name
     if not ctx.incident.opted_out:
         return
     if ctx.awaits_release or any(policy.cause.needs_proof for policy in ctx.observed_problems):
-        yield Advice(text="Then clear its recorded faults:", command=_release(name))
+        yield Advice(text="Then clear its recorded faults:", command=_release_command(name))
     if ctx.managed and any(policy.only_a_test_clears for policy in ctx.policies):
-        yield Advice(text="Test it again. A pass clears the failed check:", command=_verify(name))
+        yield Advice(text="Test it again. A pass clears the failed check:", command=_verify_command(name))
     if ctx.problems:
         yield Advice(text="Once it shows no fault, let pods on it again:", command=f"kubectl uncordon {name}")
 
 
-def _give_back(ctx: Context) -> Iterator[Advice]:
-    name, spec = ctx.node.name, ctx.spec
-    in_effect = [window for window in open_windows(spec) if window.near]
-    untested = ctx.incident.obstacle in (Obstacle.TEST, Obstacle.REPORTS) and not ctx.observed_problems
-    if _is_left_to_people(ctx) and untested and not (ctx.awaits_release or in_effect):
-        condition = "Test" if free_gpus(ctx.view, ctx.settings) else "Once a GPU is free, test"
-        yield Advice(text=f"gpugate's checks gave no answer. {condition} it again:", command=_verify(name))
-    elif _is_left_to_people(ctx):
-        text = "Then have" if ctx.problems or ctx.incident.obstacle else "Have"
+def _about_release(ctx: Context) -> Iterator[Advice]:
+    """Yields the steps that return a held node to service."""
+    windows = [window for window in open_windows(ctx.spec) if window.near]
+    if not _needs_operator(ctx):
+        yield from _about_optional_release(ctx, windows)
+        return
+    yield _about_required_release(ctx, windows)
+    if ctx.cordoned_by_another:
         yield Advice(
-            text=f"{text} it verified and given back (--force skips the test):", command=_release(name)
+            text="Someone other than gpugate cordoned the node. Once their reason is gone too:",
+            command=f"kubectl uncordon {ctx.node.name}",
         )
+
+
+def _about_required_release(ctx: Context, windows: Sequence[Window]) -> Advice:
+    """Returns the step without which the node stays held. `windows` are the maintenance windows in effect."""
+    name, obstacle = ctx.node.name, ctx.incident.obstacle
+    only_lacks_a_test = obstacle in (Obstacle.TEST, Obstacle.REPORTS) and not ctx.observed_problems
+    if only_lacks_a_test and not (ctx.awaits_release or windows):
+        test = "Test" if free_gpus(ctx.view, ctx.settings) else "Once a GPU is free, test"
+        return Advice(
+            text=f"gpugate's checks gave no answer. {test} it again:", command=_verify_command(name)
+        )
+    have = "Then have" if ctx.problems or obstacle else "Have"
+    return Advice(
+        text=f"{have} it verified and returned to service (--force skips the test):",
+        command=_release_command(name),
+    )
+
+
+def _about_optional_release(ctx: Context, windows: Sequence[Window]) -> Iterator[Advice]:
+    """Yields the release that ends maintenance or shortens a wait, for a node that gpugate still handles."""
+    command = _release_command(ctx.node.name)
     # A release ends a cloud's window as soon as it is near, but an operator's only once it has begun.
-    elif any(window.has_begun(ctx.now) or not window.by_operator for window in in_effect):
-        yield Advice(text="When the work is done, have it verified and given back:", command=_release(name))
-    elif skipped := release.skipped_by_release(spec, ctx.now):
-        yield Advice(text=f"To have it tested now, and skip {skipped}:", command=_release(name))
-    elif ctx.problems and not (
-        in_effect or any(policy.cause.remedy is not Remedy.WAIT for policy in ctx.problems)
-    ):
+    if any(window.has_begun(ctx.now) or not window.by_operator for window in windows):
+        yield Advice(text="When the work is done, have it verified and returned to service:", command=command)
+    elif skipped := release.skipped_by_release(ctx.spec, ctx.now):
+        yield Advice(text=f"To have it tested now, and skip {skipped}:", command=command)
+    elif _has_only_transient_faults(ctx) and not windows:
         yield Advice(
-            text="To give it back untested, in spite of the fault:", command=f"{_release(name)} --force"
+            text="To return it to service untested, in spite of the fault:", command=f"{command} --force"
         )
-    if _is_left_to_people(ctx) and ctx.cordoned_by_another:
-        yield Advice(
-            text="gpugate did not cordon it. When that is over too:", command=f"kubectl uncordon {name}"
-        )
+
+
+def _has_only_transient_faults(ctx: Context) -> bool:
+    """Says whether the node has a problem, and each of its problems can clear by itself."""
+    return bool(ctx.problems) and all(policy.cause.remedy is Remedy.WAIT for policy in ctx.problems)
 
 
 def _about_hold_without_incident(facts: NodeFacts) -> Iterator[Advice]:
+    """Yields the step for a node whose record cannot be read, or whose taint gpugate did not set."""
     name = facts.node.name
     if facts.node.held and facts.damage and facts.damage.newer:
         yield Advice(
-            text="Upgrade gpugate again, or give it back untested:", command=f"{_release(name)} --force"
+            text="Upgrade gpugate again, or return the node to service untested:",
+            command=f"{_release_command(name)} --force",
         )
     elif facts.node.held and facts.damage:
-        yield Advice(text="Have it verified and given back:", command=_release(name))
+        yield Advice(text="Have it verified and returned to service:", command=_release_command(name))
     elif not facts.node.held and facts.node.has_taint(names.UNHEALTHY_TAINT):
         yield Advice(
             text="gpugate lifts only its own holds. To lift this one:",
@@ -278,51 +337,56 @@ def _about_hold_without_incident(facts: NodeFacts) -> Iterator[Advice]:
         )
 
 
-def _about_past(ctx: Context) -> Iterator[Advice]:
+def _about_earlier_failures(ctx: Context) -> Iterator[Advice]:
+    """Yields the steps for a check that has never passed on this type of node, and for a repeat offender."""
     name = ctx.node.name
     if never_passed(ctx.spec.pending_tests) and not (ctx.node.held or ctx.node.cordoned):
         yield Advice(
-            text="If jobs fail there too, the node is broken. Take it out:",
+            text="If jobs fail there too, the node is broken. Take it out of service:",
             command=f"gpugate hold {name} --reason '...'" if ctx.may_act else f"kubectl cordon {name}",
         )
     if ctx.spec.offender:
-        yield Advice(text="See what it has had:", command=f"gpugate history {name}")
+        yield Advice(text="See the node's earlier incidents:", command=f"gpugate history {name}")
 
 
-def _about_plans(facts: NodeFacts, now: float) -> Iterator[Advice]:
+def _about_coming_maintenance(facts: NodeFacts, now: float) -> Iterator[Advice]:
+    """Yields the steps for maintenance that has not begun on this node."""
     for window in open_windows(facts.spec):
         if window.by_operator and window.at and window.at > now:
             yield Advice(
-                text=f"To call off the window at {timestamp(window.at)}, for all of its nodes:",
+                text=f"To cancel the maintenance window at {timestamp(window.at)}, for all of its nodes:",
                 command=f"gpugate hold --cancel {quote(window.source)}",
             )
     if facts.turns:
-        yield Advice(text="See how far the roll has come:", command="gpugate hold --list")
+        yield Advice(text="See the progress of the rolling maintenance:", command="gpugate hold --list")
 
 
 def _restart_device_plugin(facts: NodeFacts) -> Advice:
+    """Returns the step that makes the device plugin offer its withdrawn GPUs again."""
     text = "Restart the device plugin while no GPU pod is starting there. Running pods keep their GPUs"
     if facts.device_plugin is None:
-        return Advice(text=f"{text}. To find its pod:", command=_list_pods(facts.node.name))
+        return Advice(text=f"{text}. To find its pod:", command=_list_pods_command(facts.node.name))
     namespace, pod = map(quote, facts.device_plugin)
     return Advice(text=f"{text}:", command=f"kubectl delete pod --namespace {namespace} {pod}")
 
 
-def _can_doctor_tell(facts: NodeFacts, ctx: Context) -> bool:
-    """Says whether `gpugate doctor` would report why this node is not seen."""
+def _can_doctor_explain(facts: NodeFacts, ctx: Context) -> bool:
+    """Says whether `gpugate doctor` would report why this node's agent or a watch is not working."""
     if facts.is_agent_silent(ctx.now):
         return not (ctx.node.platform.silent or ctx.spec.state in (State.MAINTENANCE, State.REPAIRING))
-    is_blind = any(watch.needs_attention and not watch.in_doubt for watch in facts.report.watches)
-    return is_blind and not (why_unwatched(ctx.view) or facts.record.findings)
+    has_unavailable_watch = any(
+        watch.needs_attention and not watch.in_doubt for watch in facts.report.watches
+    )
+    return has_unavailable_watch and not (why_unwatched(ctx.view) or facts.record.findings)
 
 
-def _release(node: str) -> str:
+def _release_command(node: str) -> str:
     return f"gpugate release {node} --reason '...'"
 
 
-def _verify(node: str) -> str:
+def _verify_command(node: str) -> str:
     return f"gpugate verify {node} --wait"
 
 
-def _list_pods(node: str) -> str:
+def _list_pods_command(node: str) -> str:
     return f"kubectl get pods --all-namespaces --field-selector spec.nodeName={node}"

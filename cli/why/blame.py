@@ -1,11 +1,14 @@
-"""Finds the pod that failed first, and whether that was the hardware. It reads only one namespace."""
+"""Finds which of a workload's pods failed first, and whether the hardware caused the failure.
+
+`workload.py` shows the result as "Cause". It needs only the pods and Events of the workload's namespace.
+"""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from cli.why.account import Blame, moments_of
+from cli.why.explanation import Blame, event_time
 from cli.why.failures import Cause, Failure, failures_in_events, failures_of_pod
 from gpugate.api.explanations import FAULT_LAG, LONGEST_HANG, exit_review_of
 from gpugate.api.notice import seconds_of
@@ -13,7 +16,7 @@ from gpugate.api.record import Json
 from gpugate.kube.events import epoch
 from gpugate.kube.exits import program_start
 
-WORDS: dict[Cause, str] = {
+CAUSE_TITLES: dict[Cause, str] = {
     "hardware": "the hardware",
     "application": "probably the application",
     "eviction": "an eviction",
@@ -21,9 +24,9 @@ WORDS: dict[Cause, str] = {
     "noFault": "no hardware fault was seen",
     "unknown": "not known",
 }
-STARTED_EVENT = "Started"  # the kubelet's, which outlasts its pod
-# Of failures that are close in time, one with evidence explains those with none.
-_STRENGTH: dict[Cause, int] = {
+STARTED_EVENT = "Started"  # the kubelet's Event for a container's start, which outlasts its pod
+# Among failures that are close in time, one with evidence explains the others. The lowest rank wins.
+_EVIDENCE_RANK: dict[Cause, int] = {
     "hardware": 0,
     "application": 1,
     "eviction": 2,
@@ -31,45 +34,46 @@ _STRENGTH: dict[Cause, int] = {
     "noFault": 3,
     "unknown": 3,
 }
-_LONGEST_BACKOFF = 600  # a Job waits up to six minutes before it replaces a pod, and the checks follow
+_MAX_BACKOFF = 600  # a Job waits up to six minutes before it replaces a pod, and the checks follow
 _RANDOM_SUFFIX = re.compile(r"-[a-z0-9]{5}$")
 
 
 class _Starts:
-    """When a workload's programs started, including those of pods that are gone."""
+    """The times at which a workload's programs started, including those of pods that are gone."""
 
     def __init__(self, pods: Sequence[Json], events: Sequence[Json]) -> None:
         starts = [(pod["metadata"]["name"], program_start(pod)) for pod in pods]
         for event in events:
             about = event["involvedObject"]
+            # The prefix leaves out init containers, such as the checks.
             if event.get("reason") == STARTED_EVENT and about.get("fieldPath", "").startswith("spec.cont"):
-                starts.append((about["name"], moments_of([event])[0].at))
+                starts.append((about["name"], event_time(event)))
         reviews = filter(None, map(exit_review_of, pods))
-        self._of_gang = {seconds_of(review.last_start) for review in reviews}
-        self._by_place: dict[str, list[tuple[str, float]]] = defaultdict(list)
+        self._gang_starts = {seconds_of(review.last_start) for review in reviews}
+        self._by_replica: dict[str, list[tuple[str, float]]] = defaultdict(list)
         for name, at in starts:
-            self._by_place[place_of(name)].append((name, at))
+            self._by_replica[replica_name(name)].append((name, at))
 
     def of(self, failure: Failure) -> float:
-        """Returns when the program that failed had started, or 0."""
+        """Returns when the program that failed had started, or 0 if that is not known."""
         pod = failure.blame.pod or ""
-        return max(
-            (at for name, at in self._by_place[place_of(pod)] if name == pod and at < failure.at), default=0
-        )
+        starts = self._by_replica[replica_name(pod)]
+        return max((at for name, at in starts if name == pod and at < failure.at), default=0)
 
-    def has_none_since(self, pod: str, time: float) -> bool:
-        """Says that this pod is not known to have started, nor any in its place since this time."""
-        return not any(at and (name == pod or at > time) for name, at in self._by_place[place_of(pod)])
+    def never_started(self, pod: str, time: float) -> bool:
+        """Says whether this pod is not known to have started, nor any pod of its replica since `time`."""
+        return not any(at and (name == pod or at > time) for name, at in self._by_replica[replica_name(pod)])
 
-    def has_outlived(self, failure: Failure, time: float) -> bool:
-        """Says whether a replacement of the pod that failed was at work before this time."""
-        starts = [*self._of_gang, *(at for _, at in self._by_place[place_of(failure.blame.pod or "")])]
+    def was_replaced_before(self, failure: Failure, time: float) -> bool:
+        """Says whether a replacement of the pod that failed was running before `time`."""
+        replica_starts = self._by_replica[replica_name(failure.blame.pod or "")]
+        starts = [*self._gang_starts, *(at for _, at in replica_starts)]
         is_over = failure.ended and failure.at + FAULT_LAG < time
         return is_over and any(failure.at < at < time for at in starts)
 
 
-def place_of(pod: str) -> str:
-    """Returns the part of a pod's name that its replacement has too."""
+def replica_name(pod: str) -> str:
+    """Returns the part of a pod's name that its replacement has too, as `train-3` of `train-3-x7k2p`."""
     return _RANDOM_SUFFIX.sub("", pod)
 
 
@@ -78,50 +82,71 @@ def latest_failure(
 ) -> Blame | None:
     """Returns the cause of a workload's latest failure. Of pods that ran together, the first to fail counts.
 
-    An eviction is no failure, and counts only if it was followed by one. `failed_at` is when the workload
-    itself failed for good, and only what can have led to that counts then.
+    An eviction is not a failure, so it counts only if a failure followed it. `failed_at` is when the whole
+    workload failed for good. If it is given, only the failures that can have led to that end count.
     """
     failures, starts = _all_failures(pods, events, now), _Starts(pods, events)
     if failed_at is not None:
-        failures = [
-            failure
-            for failure in failures
-            if failure.at <= failed_at + FAULT_LAG
-            and max(failure.at, failure.exited) > failed_at - LONGEST_HANG
-            and not starts.has_outlived(failure, failed_at)
-        ]
+        failures = [failure for failure in failures if _can_have_ended_workload(failure, failed_at, starts)]
     failures = _without_retries(failures, starts)
-    own = [failure for failure in failures if failure.blame.cause != "eviction"]
-    # A program may well go on after an Xid of its own.
-    own = [failure for failure in own if failure.ended or failure.blame.cause == "hardware"] or own
-    if not own:
-        return _as_told(failures[-1]) if failures and failed_at is not None else None
-    last = own[-1]
-    wait = LONGEST_HANG if last.in_gang else FAULT_LAG
-    since = max(last.created or starts.of(last), last.at - wait)
-    together = [
-        failure
-        for failure in failures
-        if failure is last
-        or (since < failure.at and _can_explain(failure, last) and not starts.has_outlived(failure, last.at))
-    ]
-    near = [failure for failure in together if failure.at <= together[0].at + FAULT_LAG]
-    return _as_told(min(near, key=lambda failure: (_STRENGTH[failure.blame.cause], failure.is_indirect)))
+    if last := _last_failure(failures):
+        return _to_blame(_root_cause(last, failures, starts))
+    if failures and failed_at is not None:  # only evictions are left, and the workload failed after them
+        return _to_blame(failures[-1])
+    return None
+
+
+def _can_have_ended_workload(failure: Failure, failed_at: float, starts: _Starts) -> bool:
+    """Says whether a pod's failure came shortly before the workload's, with no recovery between them."""
+    is_early_enough = failure.at <= failed_at + FAULT_LAG
+    is_recent_enough = max(failure.at, failure.exited) > failed_at - LONGEST_HANG
+    return is_early_enough and is_recent_enough and not starts.was_replaced_before(failure, failed_at)
+
+
+def _last_failure(failures: Sequence[Failure]) -> Failure | None:
+    """Returns the latest failure that is not an eviction.
+
+    It prefers a hardware fault, or a failure that ended its program. A program may well go on after an Xid
+    that it caused itself.
+    """
+    candidates = [failure for failure in failures if failure.blame.cause != "eviction"]
+    serious = [failure for failure in candidates if failure.ended or failure.blame.cause == "hardware"]
+    if serious:
+        return serious[-1]
+    return candidates[-1] if candidates else None
+
+
+def _root_cause(last: Failure, failures: Sequence[Failure], starts: _Starts) -> Failure:
+    """Returns the failure that led to the last one, which may be the last one itself.
+
+    A fault can be reported late, so of the failures at the very beginning, the best evidence wins.
+    """
+    look_back = LONGEST_HANG if last.in_gang else FAULT_LAG
+    since = max(last.created or starts.of(last), last.at - look_back)
+
+    def is_related(failure: Failure) -> bool:
+        if failure.at <= since or starts.was_replaced_before(failure, last.at):
+            return False
+        return _can_explain(failure, last)
+
+    related = [failure for failure in failures if failure is last or is_related(failure)]
+    earliest = [failure for failure in related if failure.at <= related[0].at + FAULT_LAG]
+    return min(earliest, key=lambda failure: (_EVIDENCE_RANK[failure.blame.cause], failure.is_indirect))
 
 
 def _without_retries(failures: Sequence[Failure], starts: _Starts) -> list[Failure]:
-    """Leaves out the replacements that never started, because they landed on their predecessor's fault."""
-    latest: dict[tuple[str, str], Failure] = {}  # by place and node
+    """Leaves out the replacement pods that never started, because they met their predecessor's fault."""
+    latest: dict[tuple[str, str], Failure] = {}  # by replica and node
     retries = set()
     for failure in failures:
         pod, node = failure.blame.pod, failure.blame.node
         if not (pod and node and failure.blame.cause == "hardware"):
             continue
-        earlier = latest.get((place_of(pod), node))
+        earlier = latest.get((replica_name(pod), node))
         if earlier and earlier.blame.pod == pod:
             continue
-        latest[place_of(pod), node] = failure
-        if earlier and failure.at < earlier.at + _LONGEST_BACKOFF and starts.has_none_since(pod, earlier.at):
+        latest[replica_name(pod), node] = failure
+        if earlier and failure.at < earlier.at + _MAX_BACKOFF and starts.never_started(pod, earlier.at):
             retries.add(pod)
     return [
         failure
@@ -131,23 +156,28 @@ def _without_retries(failures: Sequence[Failure], starts: _Starts) -> list[Failu
 
 
 def _can_explain(failure: Failure, last: Failure) -> bool:
+    """Says whether another failure can have caused the last one."""
     if failure.blame.cause == "eviction":
         return last.in_gang and failure.at <= last.at and failure.blame.pod != last.blame.pod
     if failure.ended:
         return True
-    # A member that hangs on an unusable GPU makes the others time out, but causes no Xid of theirs.
-    # Of a pod that is gone, only the time can show that a milder fault has ended it.
+    # A member that hangs on an unusable GPU makes the others time out, but causes no Xid in them.
+    # If a pod is gone, only the timing can show that a milder fault ended it.
     may_have_ended_it = failure.unusable or abs(last.at - failure.at) <= FAULT_LAG
     return may_have_ended_it and failure.blame.cause == "hardware" and last.blame.cause != "application"
 
 
-def _as_told(failure: Failure) -> Blame:
-    """An evicted pod has not failed, so it is not named as the first that did."""
+def _to_blame(failure: Failure) -> Blame:
+    """Returns the failure's `Blame`.
+
+    An evicted pod has not failed, so it is not named as the first to fail.
+    """
     is_eviction = failure.blame.cause == "eviction"
     return failure.blame.replace(pod=None, node=None, rank=None) if is_eviction else failure.blame
 
 
 def events_by_uid(events: Sequence[Json]) -> dict[str, list[Json]]:
+    """Groups Events by the uid of the object that they are about."""
     by_uid: dict[str, list[Json]] = defaultdict(list)
     for event in events:
         by_uid[event["involvedObject"].get("uid", "")].append(event)
@@ -155,34 +185,50 @@ def events_by_uid(events: Sequence[Json]) -> dict[str, list[Json]]:
 
 
 def _all_failures(pods: Sequence[Json], events: Sequence[Json], now: float) -> list[Failure]:
-    """Returns them in order of time. A pod that is still there speaks for itself, except on its eviction."""
+    """Returns the failures that the pods and the Events show, in order of time.
+
+    A pod that still exists is the source for its own failure. For an eviction, the Event is the source.
+    """
     by_uid = events_by_uid(events)
     created = {pod["metadata"]["name"]: epoch(pod["metadata"].get("creationTimestamp")) for pod in pods}
-    told: dict[tuple[str | None, bool], Failure] = {}
-    for failure in sorted(failures_in_events(events), key=lambda failure: failure.at):
-        pod, is_eviction = failure.blame.pod, failure.blame.cause == "eviction"
-        if is_eviction or failure.at < created.get(pod or "", math.inf):
-            earlier = told.get((pod, is_eviction))
-            if not (earlier and _is_repeated_by(earlier, failure)):
-                told[pod, is_eviction] = failure
     succeeded = {pod["metadata"]["name"] for pod in pods if pod["status"].get("phase") == "Succeeded"}
+    from_events = _failures_known_only_from_events(events, created)
+    evicted = {failure.blame.pod for failure in from_events if failure.blame.cause == "eviction"}
 
-    def is_second_hand(failure: Failure, teller: Json) -> bool:
+    def has_better_source(failure: Failure, source: Json) -> bool:
+        """Says whether an Event, or the failed pod itself, tells of a failure that `source` mentions."""
+        if failure.blame.cause == "eviction" and failure.blame.pod in evicted:
+            return True
         name = failure.blame.pod or ""
-        is_there = name not in succeeded and created.get(name, math.inf) <= failure.at
-        return is_there and name != teller["metadata"]["name"]
+        still_exists = name not in succeeded and created.get(name, math.inf) <= failure.at
+        return still_exists and name != source["metadata"]["name"]
 
-    present = [
+    from_pods = [
         failure
         for pod in pods
         for failure in failures_of_pod(pod, by_uid[pod["metadata"]["uid"]], now)
-        if (failure.blame.cause != "eviction" or (failure.blame.pod, True) not in told)
-        and not is_second_hand(failure, pod)
+        if not has_better_source(failure, pod)
     ]
-    return sorted([*present, *told.values()], key=lambda failure: failure.at)
+    return sorted([*from_pods, *from_events], key=lambda failure: failure.at)
+
+
+def _failures_known_only_from_events(events: Sequence[Json], created: Mapping[str, float]) -> list[Failure]:
+    """Returns each pod's latest eviction, and the latest failure of each pod that is gone.
+
+    `created` has the creation time of each existing pod, by name. A failure from before that time belongs to
+    an earlier pod of the same name.
+    """
+    latest: dict[tuple[str | None, bool], Failure] = {}
+    for failure in sorted(failures_in_events(events), key=lambda failure: failure.at):
+        pod, is_eviction = failure.blame.pod, failure.blame.cause == "eviction"
+        if is_eviction or failure.at < created.get(pod or "", math.inf):
+            earlier = latest.get((pod, is_eviction))
+            if not (earlier and _is_repeated_by(earlier, failure)):
+                latest[pod, is_eviction] = failure
+    return list(latest.values())
 
 
 def _is_repeated_by(earlier: Failure, later: Failure) -> bool:
     """Says whether a later Event about a pod adds nothing to an earlier one."""
-    is_weaker = _STRENGTH[later.blame.cause] >= _STRENGTH[earlier.blame.cause]
+    is_weaker = _EVIDENCE_RANK[later.blame.cause] >= _EVIDENCE_RANK[earlier.blame.cause]
     return is_weaker and later.at < earlier.at + FAULT_LAG

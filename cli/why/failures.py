@@ -1,16 +1,20 @@
-"""Reads each failure of a workload's pods: from the pod while it is there, and else from Events."""
+"""Reads the failures of a workload's pods, from a pod while it exists and otherwise from Events.
+
+`blame.py` then decides which of the failures caused the others.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from cli.why.account import Blame, moments_of
+from cli.why.explanation import Blame, event_time
 from gpugate.api.explanations import (
     AFTER_NOTICE_EVENT,
     FAULT_LAG,
     NO_FAULT_EVENT,
     REVIEWED_WITHIN,
     UNEXPLAINED_EVENT,
+    ExitReview,
     coming_disruption,
     exit_review_of,
     facts_of,
@@ -39,7 +43,7 @@ from monitor.controller.gangs.launchers import needs_its_gang, rank_of
 Cause = Literal["hardware", "application", "eviction", "notice", "noFault", "unknown"]
 
 EVICTION_EVENTS = ("Evicted", PLANNED_EVICTION_EVENT, "EvictedUnstarted")
-_BY_EVENT: dict[str, Cause] = {
+_CAUSE_BY_EVENT_REASON: dict[str, Cause] = {
     FAULT_EVENT: "hardware",
     "PreflightFailed": "hardware",
     APPLICATION_EVENT: "application",
@@ -50,54 +54,71 @@ _BY_EVENT: dict[str, Cause] = {
 }
 # The notice of another member's fault has no code. The faults that make a GPU unusable have these conditions.
 _MAY_BE_UNUSABLE = (Condition.XID, Condition.DEVICE)
+# These are the controller's words, in Events, notices and conditions alike. A unit test checks that they
+# still match its messages.
 _PLANS = re.compile(r"(?<=not of your program\.) .*|gpugate is looking into the node\.|Save the work .*")
 
 
 class Failure(NamedTuple):
+    """One pod's failure or eviction, with the times and facts that relate it to other pods' failures."""
+
     at: float
     blame: Blame
-    created: float = 0  # when its pod was, if that is known
+    created: float = 0  # when the pod was created, or 0 if that is not known
     in_gang: bool = False
-    ended: bool = True  # otherwise the pod was told of it, and may have run on
-    exited: float = 0  # when its program did, which may be long after a fault
-    is_indirect: bool = False  # it is another pod's or node's, and this pod was only told of it
-    unusable: bool = False  # its GPU can run no work, so its program has ended or hangs
+    ended: bool = True  # false if the pod was only told of the fault, and may have run on
+    exited: float = 0  # when the program exited, which may be long after a fault
+    is_indirect: bool = False  # the fault is another pod's or node's, and this pod was only told of it
+    unusable: bool = False  # the GPU can run no work, so the program has ended or hangs
+
+
+class _Evidence(NamedTuple):
+    """What a pod's own status shows about its failure."""
+
+    cause: Cause
+    text: str
+    at: float  # in epoch seconds, or 0 if the time is not known
 
 
 def without_plans(message: str) -> str:
-    """Cuts from a fault's message what was to be done then, which may no longer hold."""
+    """Cuts from a fault's message what gpugate planned or advised at the time, which may be out of date."""
     return _PLANS.sub("", message).strip()
 
 
-def as_past(message: str) -> str:
-    """Tells of a fault that may be over. A pod that has ended is never told that it is."""
+def in_past_tense(message: str) -> str:
+    """Rewrites a fault's message for a fault that may be over.
+
+    The controller does not update the notice of a pod that has ended, so such a pod never learns that its
+    fault has cleared.
+    """
     return without_plans(message).replace(" has a fault", " had a fault")
 
 
 def fault_text(pod: Json, message: str) -> str:
     """Returns a fault's message in the tense that is known to be true."""
-    return as_past(message) if has_ended(pod) else without_plans(message)
+    return in_past_tense(message) if has_ended(pod) else without_plans(message)
 
 
 def has_ended(pod: Json) -> bool:
+    """Says whether the pod has succeeded or failed."""
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
 def failures_in_events(events: Sequence[Json]) -> Iterator[Failure]:
+    """Yields a failure for each of gpugate's Events that reports one, by the facts in its annotation."""
     for event in events:
-        cause, facts = _BY_EVENT.get(event.get("reason", "")), facts_of(event)
+        cause, facts = _CAUSE_BY_EVENT_REASON.get(event.get("reason", "")), facts_of(event)
         if not (cause and facts and facts.pod) or facts.condition in SLOWING:
             continue
-        [moment] = moments_of([event])
         blame = Blame(
             cause="application" if facts.out_of_memory else cause,
-            text=as_past(moment.message),
+            text=in_past_tense(event.get("message", "")),
             pod=facts.pod,
             node=None if facts.elsewhere else facts.node,
             rank=facts.rank,
         )
         yield Failure(
-            seconds_of(facts.exited_at) or moment.at,  # a review follows its exit by a minute or more
+            seconds_of(facts.exited_at) or event_time(event),  # a review follows its exit by a minute or more
             blame,
             in_gang=facts.needs_gang,
             ended=facts.code in (None, f"Xid{CONTAINED}") or facts.code in UNUSABLE,
@@ -108,77 +129,101 @@ def failures_in_events(events: Sequence[Json]) -> Iterator[Failure]:
 def failures_of_pod(pod: Json, events: Sequence[Json], now: float) -> Iterator[Failure]:
     """Yields the pod's own latest failure, and then any fault elsewhere that explains it.
 
-    `events` are those about this pod.
+    `events` are the Events about this pod.
     """
     if pod["status"].get("phase") == "Succeeded":
         return
+    if own := _own_failure(pod, events, now):
+        yield own
+        if indirect := _fault_elsewhere(pod, own):
+            yield indirect
+
+
+def _own_failure(pod: Json, events: Sequence[Json], now: float) -> Failure | None:
+    """Returns the pod's latest failure. The strongest evidence is tried first."""
     metadata, ended, rank = pod["metadata"], error_exit(pod), rank_of(pod)
     unusable = (fault_condition(pod) or {}).get("reason") in UNUSABLE
-    found = (
-        _fault(pod, ended, unusable=unusable)
+    evidence = (
+        _hardware_fault(pod, ended, unusable=unusable)
         or _failed_check(pod, events)
-        or _own_xid(pod, ended)
-        or (ended and _exit(pod, ended, now))
-        or _other_end(pod)
+        or _application_xid(pod, ended)
+        or (_program_exit(pod, ended, now) if ended else _other_end(pod))
     )
-    if not found:
-        return
-    cause, text, at = found
+    if evidence is None:
+        return None
     created = epoch(metadata.get("creationTimestamp"))
     blame = Blame(
-        cause=cause,
-        text=text,
+        cause=evidence.cause,
+        text=evidence.text,
         pod=metadata["name"],
         node=pod["spec"].get("nodeName"),
         rank=int(rank) if rank else None,
     )
-    is_over = bool(ended) or pod["status"].get("phase") == "Failed" or "deletionTimestamp" in metadata
-    exited = ended.at if ended else 0
-    own = Failure(at or created, blame, created, needs_its_gang(pod), is_over, exited, unusable=unusable)
-    yield own
+    return Failure(
+        at=evidence.at or created,
+        blame=blame,
+        created=created,
+        in_gang=needs_its_gang(pod),
+        ended=bool(ended) or pod["status"].get("phase") == "Failed" or "deletionTimestamp" in metadata,
+        exited=ended.at if ended else 0,
+        unusable=unusable,
+    )
+
+
+def _fault_elsewhere(pod: Json, own: Failure) -> Failure | None:
+    """Returns the fault of another pod or node that the pod was told of, if it can explain the pod's exit."""
     notice = notice_of(pod)
-    other = notice.fault_elsewhere if notice and ended else None
-    if other and other.fatal_fault and seconds_of(other.since) <= own.at + FAULT_LAG:
-        told = blame.replace(cause="hardware", text=fault_text(pod, other.fatal_fault))
-        if other.pod:
-            told = told.replace(pod=other.pod, node=other.node, rank=None)
-        yield own._replace(
-            at=(other.pod and seconds_of(other.since)) or own.at,
-            blame=told,
-            ended=not other.pod or other.cause in _MAY_BE_UNUSABLE,
-            is_indirect=True,
-            unusable=False,
-        )
+    other = notice.fault_elsewhere if notice and error_exit(pod) else None
+    if not (other and other.fatal_fault) or seconds_of(other.since) > own.at + FAULT_LAG:
+        return None
+    blame = own.blame.replace(cause="hardware", text=fault_text(pod, other.fatal_fault))
+    indirect = own._replace(blame=blame, ended=True, is_indirect=True, unusable=False)
+    if not other.pod:
+        return indirect
+    # The notice names another member of the gang, so the failure is that member's.
+    return indirect._replace(
+        at=seconds_of(other.since) or own.at,
+        blame=blame.replace(pod=other.pod, node=other.node, rank=None),
+        ended=other.cause in _MAY_BE_UNUSABLE,
+    )
 
 
-_Evidence = tuple[Cause, str, float]  # with its time, or 0 where that is not known
+def _hardware_fault(pod: Json, ended: Exit | None, *, unusable: bool) -> _Evidence | None:
+    """Reads the pod's condition about a hardware fault as a failure.
 
-
-def _fault(pod: Json, ended: Exit | None, *, unusable: bool) -> _Evidence | None:
-    """Reads a fault as a failure. One that has cleared counts only if the program exited during it.
-
-    A fault that leaves the GPU usable is a failure only once the program has exited or the pod is evicted.
+    A fault that has cleared counts only if the program exited during it. A fault that leaves the GPU usable
+    is a failure only once the program has exited, or the pod has been evicted or has failed.
     """
     notice, condition = notice_of(pod), fault_condition(pod)
     if condition is None:
         return None
     changed = epoch(condition.get("lastTransitionTime"))
     since = seconds_of(notice.since) if notice else 0
-    exited_of_it = ended is not None and 0 < since - FAULT_LAG < ended.at
-    if condition["status"] != "True" and not (ended and exited_of_it and ended.at <= changed):
+    if ended and 0 < since - FAULT_LAG < ended.at:  # the program exited after the fault began
+        at, exited_during_fault = min(since, ended.at), ended.at <= changed
+    else:
+        at, exited_during_fault = since or changed, False
+    if condition["status"] != "True" and not exited_during_fault:
         return None
-    at = min(since, ended.at) if ended and exited_of_it else since or changed
-    if not unusable:
-        if ended:
-            at = max(at, ended.at)
-        elif stopped := disruption(pod):
-            at = epoch(stopped.get("lastTransitionTime"))
-        elif pod["status"].get("phase") != "Failed" or "deletionTimestamp" in pod["metadata"]:
-            return None
-    return "hardware", fault_text(pod, condition.get("message", "")), at
+    failed_at = at if unusable else _end_after_mild_fault(pod, ended, at)
+    if failed_at is None:
+        return None
+    return _Evidence("hardware", fault_text(pod, condition.get("message", "")), failed_at)
+
+
+def _end_after_mild_fault(pod: Json, ended: Exit | None, fault_at: float) -> float | None:
+    """Returns when a pod whose GPU stayed usable failed or was evicted, or None if neither has happened."""
+    if ended:
+        return max(fault_at, ended.at)
+    if stopped := disruption(pod):
+        return epoch(stopped.get("lastTransitionTime"))
+    if pod["status"].get("phase") == "Failed" and "deletionTimestamp" not in pod["metadata"]:
+        return fault_at
+    return None
 
 
 def _failed_check(pod: Json, events: Sequence[Json]) -> _Evidence | None:
+    """Reads a check that kept the pod's program from starting."""
     checks = check_containers(pod)
     for status in pod["status"].get("initContainerStatuses", ()):
         check, ended = checks.get(status["name"]), last_termination(status)
@@ -188,60 +233,85 @@ def _failed_check(pod: Json, events: Sequence[Json]) -> _Evidence | None:
         if read_termination(check, ended)[0] is not Verdict.UNHEALTHY:
             if "deletionTimestamp" in pod["metadata"]:
                 return None
-            return "unknown", f"The check {check} gave no answer, and kept its program from starting.", at
+            return _Evidence(
+                "unknown", f"The check {check} gave no answer, and kept its program from starting.", at
+            )
         if any(event.get("reason") == "PreflightFailureIgnored" for event in events):
-            return "unknown", f"The check {check} failed, but gpugate could not repeat such failures.", at
-        return "hardware", f"The check {check} failed on its GPUs before its program began.", at
+            return _Evidence(
+                "unknown", f"The check {check} failed, but gpugate could not repeat such failures.", at
+            )
+        return _Evidence("hardware", f"The check {check} failed on its GPUs before its program began.", at)
     return None
 
 
-def _own_xid(pod: Json, ended: Exit | None) -> _Evidence | None:
+def _application_xid(pod: Json, ended: Exit | None) -> _Evidence | None:
+    """Reads an Xid that the pod's own program probably caused."""
     notice = notice_of(pod)
-    if not (notice and notice.xids and (xid := XIDS.get(notice.xids[0]))):
+    if not (notice and notice.xids and notice.xids[0] in XIDS):
         return None
+    xid = XIDS[notice.xids[0]]
     text = f"Its GPU logged Xid {notice.xids[0]}: {xid.meaning}. {xid.advice}"
-    return "application", text, ended.at if ended else 0
+    return _Evidence("application", text, ended.at if ended else 0)
 
 
-def _exit(pod: Json, ended: Exit, now: float) -> _Evidence:
-    """Only the controller's review can say that no fault was seen, since only it knows what was watched."""
-    notice, review, what = notice_of(pod), exit_review_of(pod), f"Its container {ended}."
+def _program_exit(pod: Json, ended: Exit, now: float) -> _Evidence:
+    """Reads a program's exit with an error, for a pod that has no hardware fault of its own."""
+    cause, why = _explain_exit(pod, ended, now)
+    return _Evidence(cause, f"Its container {ended}. {why}", ended.at)
+
+
+def _explain_exit(pod: Json, ended: Exit, now: float) -> tuple[Cause, str]:
+    """Returns the cause of an exit, and a sentence about it.
+
+    Only the controller's review can say that no fault was seen, since only the controller knows which
+    watches were working.
+    """
     if ended.reason == "OOMKilled":
-        return "application", f"{what} It ran out of memory, by its own limit or the node's.", ended.at
-    reviewed = review.exited_at.timestamp() if review else 0
+        return "application", "It ran out of memory, by its own limit or the node's."
+    notice, latest_review = notice_of(pod), exit_review_of(pod)
+    review = latest_review if latest_review and latest_review.exited_at.timestamp() == ended.at else None
     # A pod that restarts in place may have got its notice only after this exit.
-    coming = coming_disruption(notice) if pod["status"].get("phase") == "Failed" else None
-    if coming := coming or (review.after_notice if review and reviewed == ended.at else None):
-        return "notice", f"{what} {left_after(coming)}", ended.at
-    if review and reviewed == ended.at and review.healthy:
-        return "noFault", f"{what} {review.message}", ended.at
+    if pod["status"].get("phase") == "Failed" and (coming := coming_disruption(notice)):
+        return "notice", left_after(coming)
+    if review and review.after_notice:
+        return "notice", left_after(review.after_notice)
+    if review and review.healthy:
+        return "noFault", review.message
     if notice and notice.cause in SLOWING:
-        heat = "Heat or a power limit had slowed its GPUs, which seldom ends a program."
-        return "unknown", f"{what} {heat}", ended.at
-    if review and reviewed == ended.at:
-        return "unknown", f"{what} {review.message}", ended.at
+        return "unknown", "Heat or a power limit had slowed its GPUs, which seldom ends a program."
+    if review:
+        return "unknown", review.message
+    return "unknown", _why_not_reviewed(ended, latest_review, now)
+
+
+def _why_not_reviewed(ended: Exit, earlier_review: ExitReview | None, now: float) -> str:
+    """Says why the controller has no review of this exit, and what it found at an earlier one."""
     if now < ended.at + REVIEWED_WITHIN:
         why = (
-            "gpugate has not reviewed that exit yet. It takes about a minute, as some faults are found late."
+            "gpugate has not reviewed that exit yet. "
+            "A review takes about a minute, because some faults are found late."
         )
     else:
         why = (
             "gpugate has no record of whether its GPUs were watched: its controller was not running then, "
             "or the pod has no GPUs that it knows."
         )
-    if review and review.healthy:
-        why += f" At its earlier exit, at {timestamp(reviewed)}, no hardware fault was seen."
-    return "unknown", f"{what} {why}", ended.at
+    if earlier_review and earlier_review.healthy:
+        exited = timestamp(earlier_review.exited_at.timestamp())
+        why += f" At its earlier exit, at {exited}, no hardware fault was seen."
+    return why
 
 
 def _other_end(pod: Json) -> _Evidence | None:
-    """Reads the end of a pod whose program did not fail. A pod that was simply deleted has none."""
+    """Reads the end of a pod whose program did not fail. A pod that was simply deleted has no failure."""
     status, name = pod["status"], pod["metadata"]["name"]
     if condition := disruption(pod):
         why = condition.get("message") or condition.get("reason", "")
-        return "eviction", f"Pod {name} was stopped: {why}", epoch(condition.get("lastTransitionTime"))
+        return _Evidence(
+            "eviction", f"Pod {name} was stopped: {why}", epoch(condition.get("lastTransitionTime"))
+        )
     if status.get("phase") != "Failed" or "deletionTimestamp" in pod["metadata"]:
         return None
     why = status.get("message") or status.get("reason") or "It failed, and its status does not say why."
     changes = (epoch(condition.get("lastTransitionTime")) for condition in status.get("conditions", ()))
-    return "unknown", why, max(changes, default=0)
+    return _Evidence("unknown", why, max(changes, default=0))

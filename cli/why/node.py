@@ -1,26 +1,34 @@
-"""The account of a node, or of one of its GPUs."""
+"""Builds the explanation of a node, or of one of its GPUs, from the facts that `read_node.py` has read."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from cli.views.causes import (
     ShownCause,
-    causes,
+    describe_watch_problems,
     is_planned,
+    list_causes,
     open_windows,
     slow_parts,
-    standing,
     state_since,
-    unsure_watches,
+    track_record,
 )
-from cli.views.never_passed import unjudged
+from cli.views.never_passed import inconclusive_failures
 from cli.views.terminal import age, counted
 from cli.views.turns import describe_turn
-from cli.why import outlook
-from cli.why.account import Account, Advice, Hits, Item, TimelineEntry, moments_of, timeline
-from cli.why.advice import advice
+from cli.why.advice import advise
+from cli.why.explanation import (
+    Advice,
+    Explanation,
+    Hits,
+    ShownFinding,
+    TimelineEntry,
+    build_timeline,
+    entries_from_events,
+)
+from cli.why.next_steps import next_steps, recorded_wait
+from cli.why.node_facts import NodeFacts
 from cli.why.node_pods import node_pods
-from cli.why.outlook import NodeFacts
 from gpugate.api.findings import Part, Remedy, Verdict
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.history import Episode
@@ -31,91 +39,112 @@ from gpugate.api.report import Report, ReportedGpu
 from gpugate.fleet.supply import Standing
 from monitor.controller.cache.snapshot import NodeSnapshot
 
-_NAMED_GPU = re.compile(r"(GPU-[0-9a-f-]{36})( \([^()]*\))?")  # with its address and serial
+_GPU_IN_MESSAGE = re.compile(
+    r"(GPU-[0-9a-f-]{36})( \([^()]*\))?"
+)  # a UUID, perhaps with an address and a serial
 
 
-def explain_node(facts: NodeFacts, events: Sequence[Json], now: float, *, gpu: str = "") -> Account:
+def explain_node(facts: NodeFacts, events: Sequence[Json], now: float, *, gpu: str = "") -> Explanation:
     """Explains a node. With the UUID of one of its GPUs, other GPUs' faults and pods are left out."""
-    node, spec, ctx = facts.node, facts.spec, facts.context(now)
-    found, blind = causes(ctx.view, ctx.settings, now), list(_blind_spots(facts, now))
-    planned = is_planned(ctx.view, found)
-    if spec.state is State.VERIFYING and not any(cause.present for cause in found):
-        verdict = Verdict.INCONCLUSIVE
-    elif not planned and (found or spec.incident or node.supply.standing is Standing.HELD):
-        verdict = Verdict.UNHEALTHY
-    else:
-        verdict = Verdict.INCONCLUSIVE if blind or node.supply.withdrawn else Verdict.HEALTHY
-    pods = node_pods(facts, ctx) if spec.incident or found else []
+    ctx = facts.context(now)
+    all_causes, unknowns = list_causes(ctx.view, ctx.settings, now), _unknowns(facts, now)
+    planned = is_planned(ctx.view, all_causes)
+    verdict = _verdict(facts, all_causes, planned=planned, has_unknowns=bool(unknowns))
+    all_pods = node_pods(facts, ctx) if facts.spec.incident or all_causes else []
     index = ctx.inventory.index(gpu) if gpu else None
-    shown = [cause for cause in found if index is None or not cause.gpus or index in cause.gpus]
-    account = Account(
-        subject=f"node/{node.name}",
+    shown_causes, shown_pods = all_causes, all_pods
+    if index is not None:  # a cause or a pod whose GPUs are not known may concern this one
+        shown_causes = [cause for cause in all_causes if not cause.gpus or index in cause.gpus]
+        shown_pods = [pod for pod in all_pods if pod.gpus is None or index in pod.gpus]
+    explanation = Explanation(
+        subject=f"node/{facts.node.name}",
         verdict=verdict,
         summary=_summary(facts, verdict, now, planned=planned),
         findings=(
-            *(_point(cause, facts.report) for cause in shown),
-            *blind,
-            *_withdrawn(facts),
-            *map(_window, open_windows(spec)),
-            *(Item(verdict=Verdict.INCONCLUSIVE, text=text, note=True) for text in _notes(facts, ctx.view)),
+            *(_cause_finding(cause, facts.report) for cause in shown_causes),
+            *unknowns,
+            *_withdrawn_gpus(facts),
+            *map(_window_finding, open_windows(facts.spec)),
+            *map(_note, _notes(facts, ctx.view)),
             *_last_test(facts, now),
             *_boot_test(facts),
             *_what_is_watched(facts, verdict, now),
         ),
         timeline=_timeline(facts, events),
-        next=tuple(outlook.what_follows(facts, found, now)),
-        advice=tuple(advice(facts, ctx, pods)),
-        wait=outlook.recorded_wait(spec),
-        pods=tuple(pod for pod in pods if index is None or pod.gpus is None or index in pod.gpus),
+        next=tuple(next_steps(facts, all_causes, now)),
+        advice=tuple(advise(facts, ctx, all_pods)),
+        wait=recorded_wait(facts.spec),
+        pods=tuple(shown_pods),
         hits=_hits(facts.episode),
     )
-    return account if index is None else _of_one_gpu(account, facts, index, shown)
+    return explanation if index is None else _narrow_to_gpu(explanation, facts, index, shown_causes)
 
 
-def _of_one_gpu(account: Account, facts: NodeFacts, index: int, shown: Sequence[ShownCause]) -> Account:
-    """Says first how the GPU itself stands. One that is only held with its node is not called faulty."""
+def _verdict(facts: NodeFacts, found: Sequence[ShownCause], *, planned: bool, has_unknowns: bool) -> Verdict:
+    """Returns the verdict on the whole node. Planned maintenance alone does not make a node unhealthy."""
+    spec, supply = facts.spec, facts.node.supply
+    if spec.state is State.VERIFYING and not any(cause.present for cause in found):
+        return Verdict.INCONCLUSIVE
+    if not planned and (found or spec.incident or supply.standing is Standing.HELD):
+        return Verdict.UNHEALTHY
+    return Verdict.INCONCLUSIVE if has_unknowns or supply.withdrawn else Verdict.HEALTHY
+
+
+def _narrow_to_gpu(
+    explanation: Explanation, facts: NodeFacts, index: int, shown: Sequence[ShownCause]
+) -> Explanation:
+    """Begins the summary with the GPU's own health. A GPU that is only held with its node is not faulty."""
     uuid, present = facts.record.gpus[index], [cause for cause in shown if cause.present]
-    verdict = account.verdict
+    verdict = explanation.verdict
     if any(cause.gpus for cause in present):
         how = "has a fault"
     elif present:
-        how = "may be touched by a fault that names no GPU"
+        how = "may be affected by a fault that names no GPU"
     else:
         how = "shows no fault of its own"
         verdict = Verdict.INCONCLUSIVE if verdict is Verdict.UNHEALTHY else verdict
-    summary = f"{uuid} is GPU {index} of node {facts.node.name}, and {how}. {account.summary}"
-    return account.replace(subject=f"gpu/{uuid}", verdict=verdict, summary=summary)
+    summary = f"{uuid} is GPU {index} of node {facts.node.name}, and {how}. {explanation.summary}"
+    return explanation.replace(subject=f"gpu/{uuid}", verdict=verdict, summary=summary)
 
 
-def explain_absent_gpu(uuid: str, last_node: str, episode: Episode | None) -> Account:
+def explain_absent_gpu(uuid: str, last_node: str, episode: Episode | None) -> Explanation:
     """Explains a GPU that only the history knows. `episode` is its latest incident."""
     faults = episode.about([uuid]).faults if episode else ()
-    return Account(
+    return Explanation(
         subject=f"gpu/{uuid}",
         verdict=Verdict.INCONCLUSIVE,
         summary=f"No agent sees {uuid} now. It was last in the node {last_node}.",
         timeline=tuple(
             TimelineEntry(at=fault.at, reason=fault.code, message=fault.message) for fault in faults
         ),
-        advice=(Advice(text="See all that it has had:", command=f"gpugate history {uuid}"),),
+        advice=(Advice(text="See the GPU's whole history:", command=f"gpugate history {uuid}"),),
         hits=_hits(episode),
     )
 
 
 def _hits(episode: Episode | None) -> Hits | None:
+    """Returns the workloads that an incident has affected. The ones that had the faulty part come first."""
     if episode is None or not episode.hits:
         return None
     workloads = sorted(episode.hits, key=lambda hit: (bool(hit.drained), hit.namespace, hit.workload))
     return Hits(opened=episode.opened, closed=episode.closed, workloads=tuple(workloads))
 
 
+def _note(text: str) -> ShownFinding:
+    return ShownFinding(verdict=Verdict.INCONCLUSIVE, text=text, note=True)
+
+
 def _notes(facts: NodeFacts, view: NodeSnapshot) -> Iterator[str]:
+    """Yields what is worth knowing about the node, but is neither a fault nor a gap in what gpugate knows."""
     yield from map(describe_turn, facts.turns)
     for window in facts.spec.maintenance:
         if window.turn and window.over and not window.outcome:
-            yield f"in the roll {window.source} ({window.note}), its turn ends when it passes verification"
+            yield (
+                f"in the rolling maintenance {window.source} ({window.note}), "
+                "its turn ends when it passes verification"
+            )
     yield from slow_parts(view)
-    yield from (text for _, text in standing(view))
+    yield from (text for _, text in track_record(view))
     for watch in facts.report.watches:
         if watch.starting:
             yield f"the watch {watch.name} is still starting: {watch.reason}"
@@ -130,6 +159,7 @@ def _ages(spec: GpuNodeSpec, now: float) -> str:
 
 
 def _summary(facts: NodeFacts, verdict: Verdict, now: float, *, planned: bool) -> str:
+    """Returns the first line of the explanation: the node's state, and whether it takes new pods."""
     name, spec, held = facts.node.name, facts.spec, facts.node.supply.standing is Standing.HELD
     hold = "it takes no new pods" if held else "it is not held, so pods can still land on it"
     if facts.damage:
@@ -145,42 +175,45 @@ def _summary(facts: NodeFacts, verdict: Verdict, now: float, *, planned: bool) -
         return f"Node {name} has {'a taint of gpugate but no incident' if held else 'a fault'}: {hold}."
     if count := facts.node.supply.withdrawn:
         return f"Node {name} shows no fault, but its device plugin has withdrawn {counted(count, 'GPU')}."
-    if unjudged(spec):
+    if inconclusive_failures(spec):
         return f"Node {name} has failed a check that gpugate cannot judge yet: {hold}."
     if verdict is Verdict.INCONCLUSIVE:
-        return f"Node {name} shows no fault, but gpugate cannot see all of it."
+        return f"Node {name} shows no fault, but gpugate cannot confirm that it is healthy."
     return f"Node {name} is healthy" + (", but has a slow part." if spec.outliers else ".")
 
 
-def _window(window: Window) -> Item:
+def _window_finding(window: Window) -> ShownFinding:
+    """Returns the note about a manual hold or a maintenance window, with where it comes from."""
     origin = "the GpuMaintenance" if window.by_operator else "the Node's mark"
-    return Item(
+    return ShownFinding(
         verdict=Verdict.INCONCLUSIVE, text=str(window), evidence=(f"{origin} {window.source}",), note=True
     )
 
 
-def _point(cause: ShownCause, report: Report) -> Item:
+def _cause_finding(cause: ShownCause, report: Report) -> ShownFinding:
+    """Returns the finding for one cause. A cause that only a release has cleared is not shown as healthy."""
     remedy = "" if cause.remedy is Remedy.NONE else f", remedy: {cause.remedy}"
     origin = ": ".join(dict.fromkeys((cause.source, cause.code)))
-    evidence = (cause.evidence, _identity(cause.part, report), origin + remedy)
-    once_gone = Verdict.INCONCLUSIVE if cause.released else Verdict.HEALTHY
-    return Item(
-        verdict=Verdict.UNHEALTHY if cause.present else once_gone,
+    evidence = (cause.evidence, _part_identity(cause.part, report), origin + remedy)
+    once_cleared = Verdict.INCONCLUSIVE if cause.released else Verdict.HEALTHY
+    return ShownFinding(
+        verdict=Verdict.UNHEALTHY if cause.present else once_cleared,
         text=cause.label,
         evidence=tuple(filter(None, evidence)),
     )
 
 
-def _identity(part: Part | None, report: Report) -> str:
-    """What a ticket for the part needs."""
+def _part_identity(part: Part | None, report: Report) -> str:
+    """Returns what a ticket for the part needs: its UUID, PCI address and serial number."""
     if part is None:
         return ""
-    gpu: ReportedGpu | Part = next((each for each in report.gpus if each.uuid == part.uuid), part)
+    gpu: ReportedGpu | Part = next((gpu for gpu in report.gpus if gpu.uuid == part.uuid), part)
     pci, serial = part.pci or gpu.pci, part.serial or gpu.serial
     return ", ".join(filter(None, (part.uuid, pci and f"PCI {pci}", serial and f"serial {serial}")))
 
 
-def _blind_spots(facts: NodeFacts, now: float) -> Iterator[Item]:
+def _unknowns(facts: NodeFacts, now: float) -> list[ShownFinding]:
+    """Returns a finding for each reason why gpugate cannot tell that the node is healthy."""
     report, texts = facts.report, []
     if not facts.node.supply.ready:
         texts.append("the node is not ready")
@@ -188,38 +221,45 @@ def _blind_spots(facts: NodeFacts, now: float) -> Iterator[Item]:
         texts.append("no agent has reported from this node")
     elif facts.is_agent_silent(now):
         texts.append(f"its agent has been silent for {age(now - report.heartbeat)}")
-    texts += [text for _, text in unjudged(facts.spec)]
+    texts += [text for _, text in inconclusive_failures(facts.spec)]
     if suspicion := facts.spec.intermittent:
-        texts.append(_by_index(str(suspicion), report))
-    texts += [_by_index(text, report) for text in unsure_watches(report.watches)]
+        texts.append(_name_gpus_by_index(str(suspicion), report))
+    texts += [_name_gpus_by_index(text, report) for text in describe_watch_problems(report.watches)]
     if not texts and facts.node.supply.standing is Standing.UNKNOWN:
         texts.append("its conditions do not say that its GPUs are healthy")
-    return (Item(verdict=Verdict.INCONCLUSIVE, text=text) for text in texts)
+    return [ShownFinding(verdict=Verdict.INCONCLUSIVE, text=text) for text in texts]
 
 
-def _last_test(facts: NodeFacts, now: float) -> Iterator[Item]:
+def _last_test(facts: NodeFacts, now: float) -> Iterator[ShownFinding]:
+    """Yields the result of gpugate's latest test of the node, if there has been one."""
     if last := facts.spec.last_test:
         when = f"{age(now - last.at)} ago at the level {last.level}"
         text = f"gpugate's last test, {when}, was {last.node_verdict}"
         if last.untested:
-            text += f"; it did not have GPU {', '.join(map(str, last.untested))}"
-        said = (f"{each.check}: {each.verdict or 'not run'}" for each in last.checks)
-        yield Item(verdict=last.node_verdict, text=text, evidence=(", ".join(said),))
+            text += f"; it left out GPU {', '.join(map(str, last.untested))}"
+        results = (f"{check.check}: {check.verdict or 'not run'}" for check in last.checks)
+        yield ShownFinding(verdict=last.node_verdict, text=text, evidence=(", ".join(results),))
 
 
-def _boot_test(facts: NodeFacts) -> Iterator[Item]:
+def _boot_test(facts: NodeFacts) -> Iterator[ShownFinding]:
+    """Yields a note if the boot test has not tested every GPU, unless the node has an incident."""
     test = facts.spec.boot_test
     if test is None or (test.ended and not test.note) or facts.spec.incident:
         return
     progress = "has ended without testing every GPU" if test.ended else "has yet to test every GPU"
     evidence = (test.note,) if test.note else ()
-    yield Item(verdict=Verdict.INCONCLUSIVE, text=f"the boot test {progress}", evidence=evidence, note=True)
+    yield ShownFinding(
+        verdict=Verdict.INCONCLUSIVE, text=f"the boot test {progress}", evidence=evidence, note=True
+    )
 
 
-def _withdrawn(facts: NodeFacts) -> Iterator[Item]:
-    for offer in facts.node.supply.offers if facts.node.supply.withdrawn else ():
+def _withdrawn_gpus(facts: NodeFacts) -> Iterator[ShownFinding]:
+    """Yields a finding for each resource of which the device plugin has withdrawn GPUs."""
+    if not facts.node.supply.withdrawn:
+        return
+    for offer in facts.node.supply.offers:
         if offer.allocatable < offer.capacity:
-            yield Item(
+            yield ShownFinding(
                 verdict=Verdict.INCONCLUSIVE,
                 text=f"Kubernetes is offered {offer.allocatable} of {offer.capacity} {offer.resource}",
                 evidence=(
@@ -228,40 +268,46 @@ def _withdrawn(facts: NodeFacts) -> Iterator[Item]:
             )
 
 
-def _what_is_watched(facts: NodeFacts, verdict: Verdict, now: float) -> Iterator[Item]:
+def _what_is_watched(facts: NodeFacts, verdict: Verdict, now: float) -> Iterator[ShownFinding]:
+    """Yields the basis of a healthy verdict: the GPUs, the working watches and the agent's last report."""
+    if verdict is not Verdict.HEALTHY:
+        return
     report = facts.report
-    if verdict is Verdict.HEALTHY:
-        armed = ", ".join(each.name for each in report.watches if each.armed)
-        idle = (f"not watching {each.name}: {each.reason}" for each in report.watches if not each.applicable)
-        model = f" ({facts.record.inventory.model}), driver {report.driver_version}"
-        yield Item(
-            verdict=verdict,
-            text=counted(len(report.gpus), "GPU") + model,
-            evidence=(
-                f"watching {armed}",
-                *idle,
-                f"the agent last reported {age(now - report.heartbeat)} ago",
-            ),
-        )
+    working = ", ".join(watch.name for watch in report.watches if watch.armed)
+    inapplicable = [
+        f"not watching {watch.name}: {watch.reason}" for watch in report.watches if not watch.applicable
+    ]
+    gpus = counted(len(report.gpus), "GPU")
+    yield ShownFinding(
+        verdict=verdict,
+        text=f"{gpus} ({facts.record.inventory.model}), driver {report.driver_version}",
+        evidence=(
+            f"watching {working}",
+            *inapplicable,
+            f"the agent last reported {age(now - report.heartbeat)} ago",
+        ),
+    )
 
 
 def _timeline(facts: NodeFacts, events: Sequence[Json]) -> tuple[TimelineEntry, ...]:
-    """Events expire, so the history comes from the GpuNode. They add what it does not record."""
+    """Returns the node's timeline.
+
+    Events expire, so the transitions come from the GpuNode. Events add only what the GpuNode does not record.
+    """
     history = facts.spec.history
-    recorded = {each.reason for each in history}
-    moments = timeline(
-        *(
-            TimelineEntry(at=each.at, reason=each.reason, message=f"{each.state}: {each.message}")
-            for each in history
-        ),
-        *moments_of(each for each in events if each.get("reason") not in recorded),
-    )
+    transitions = [
+        TimelineEntry(at=entry.at, reason=entry.reason, message=f"{entry.state}: {entry.message}")
+        for entry in history
+    ]
+    recorded = {entry.reason for entry in history}
+    others = entries_from_events(event for event in events if event.get("reason") not in recorded)
     return tuple(
-        each.model_copy(update={"message": _by_index(each.message, facts.report)}) for each in moments
+        entry.model_copy(update={"message": _name_gpus_by_index(entry.message, facts.report)})
+        for entry in build_timeline(*transitions, *others)
     )
 
 
-def _by_index(text: str, report: Report) -> str:
-    """`GPU 5`, as in the findings. One that has left the node keeps its UUID."""
+def _name_gpus_by_index(text: str, report: Report) -> str:
+    """Replaces each GPU's UUID by a name like `GPU 5`. A GPU that has left the node keeps its UUID."""
     names = {gpu.uuid: f"GPU {index}" for index, gpu in enumerate(report.gpus)}
-    return _NAMED_GPU.sub(lambda match: names.get(match[1], match[0]), text)
+    return _GPU_IN_MESSAGE.sub(lambda match: names.get(match[1], match[0]), text)

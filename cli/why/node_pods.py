@@ -1,10 +1,14 @@
-"""A node's pods: which of them a fault touches, and which of them a drain still waits for."""
+"""Describes a node's pods, for the section "Pods" of `gpugate why NODE`.
+
+It says which pods a fault affects, and which pods a drain still waits for.
+"""
 
 from typing import assert_never
 
-from cli.why.account import NodePod
-from cli.why.budgets import about_due_eviction
-from cli.why.outlook import NodeFacts, when
+from cli.why.disruption_budgets import describe_due_eviction
+from cli.why.explanation import NodePod
+from cli.why.next_steps import describe_future_time
+from cli.why.node_facts import NodeFacts
 from gpugate.api import names
 from gpugate.hardware.codes import DRIVER_STACK
 from gpugate.kube.drain_policy import DrainPolicy
@@ -18,14 +22,15 @@ from monitor.controller.node.drain import Blocker, Delay
 from monitor.controller.node.gpus import devices_of
 
 
-def blockers_of(ctx: Context) -> list[Blocker]:
+def drain_blockers(ctx: Context) -> list[Blocker]:
+    """Returns the pods that the node's drain waits for, each with its reason, by the controller's rule."""
     return drain.blockers(ctx, repairs.startable(ctx)) if ctx.spec.incident else []
 
 
 def node_pods(facts: NodeFacts, ctx: Context) -> list[NodePod]:
-    """Lists the GPU pods and the pods that block a drain. Those that a fault has ended are among them."""
+    """Lists the running GPU pods, the pods that block a drain, and the ended pods that a fault affected."""
     # Without the settings, the time of an eviction would be a guess.
-    blockers = {blocker.pod.uid: blocker for blocker in blockers_of(ctx)} if facts.settings else {}
+    blockers = {blocker.pod.uid: blocker for blocker in drain_blockers(ctx)} if facts.settings else {}
     listed = []
     for pod in facts.pods:
         has_fault, blocker = _has_fault(ctx, pod), blockers.get(pod.uid)
@@ -35,20 +40,25 @@ def node_pods(facts: NodeFacts, ctx: Context) -> list[NodePod]:
 
 
 def _has_fault(ctx: Context, pod: Pod) -> bool | None:
-    """Says whether a present fault has reached the pod's devices. None where that is not known."""
+    """Says whether a present fault affects the pod's devices. Returns None if that is not known."""
     if not pod.uses_gpus:
         return False
     # A broken driver stack harms only the jobs that start after it.
-    causes = [p.cause for p in ctx.problems if pod.finished or p.cause.code not in DRIVER_STACK]
+    causes = [
+        policy.cause for policy in ctx.problems if pod.finished or policy.cause.code not in DRIVER_STACK
+    ]
     answers = [kind_of(cause).touches(cause, pod, ctx) for cause in causes]
-    return True if any(answers) else None if None in answers else False
+    if any(answers):
+        return True
+    return None if None in answers else False
 
 
 def _describe(
     facts: NodeFacts, ctx: Context, pod: Pod, has_fault: bool | None, blocker: Blocker | None
 ) -> NodePod:
-    user = devices_of(ctx.view, pod)
-    gpus = tuple(index for index, gpu in enumerate(ctx.inventory) if gpu in user.gpus) if user else None
+    """Returns the pod's row, with a sentence about its GPUs and one about its eviction."""
+    devices = devices_of(ctx.view, pod)
+    gpus = tuple(index for index, gpu in enumerate(ctx.inventory) if gpu in devices.gpus) if devices else None
     sentences = [_about_devices(pod, gpus, has_fault)]
     if blocker:
         sentences.append(_about_delay(facts, blocker, ctx.now))
@@ -67,17 +77,19 @@ def _describe(
 
 
 def _about_devices(pod: Pod, gpus: tuple[int, ...] | None, has_fault: bool | None) -> str:
+    """Says which GPUs the pod has, and whether the fault affects it."""
     if not pod.uses_gpus:
         return "It has no GPU."
     verb = "It has ended, and had" if pod.finished else "It has"
     which = f"GPU {','.join(map(str, gpus))}" if gpus else "GPUs"
     if has_fault is None:
         return f"{verb} {which}, and the agent has not said whether the faulty part is among them."
-    return f"{verb} {which}" + (", and the fault touches it." if has_fault else ".")
+    return f"{verb} {which}" + (", and the fault affects it." if has_fault else ".")
 
 
 def _about_delay(facts: NodeFacts, blocker: Blocker, now: float) -> str:
-    then = when(blocker.until, now) if blocker.until else ""
+    """Says why the drain has not removed the pod, and when it will."""
+    then = describe_future_time(blocker.until, now) if blocker.until else ""
     match blocker.delay:
         case Delay.EVICTION_DUE:
             return _about_refusal(facts, blocker.pod)
@@ -86,10 +98,11 @@ def _about_delay(facts: NodeFacts, blocker: Blocker, now: float) -> str:
         case Delay.SLURM_JOBS:
             return f"{_about_slurm(blocker.pod.slurmd)}. It is evicted after them, or else {then}."
         case Delay.POD_ANNOTATION:
-            return f"{_annotation(blocker.pod.drain_policy, 'Its')}, so it is evicted only {then}."
+            return f"{_about_annotation(blocker.pod.drain_policy, 'Its')}, so it is evicted only {then}."
         case Delay.NAMESPACE_ANNOTATION:
             policy = facts.namespace_policies.get(blocker.pod.namespace)
-            return f"""{_annotation(policy, "Its namespace's")}, so it is evicted only {then}."""
+            annotation = _about_annotation(policy, "Its namespace's")
+            return f"{annotation}, so it is evicted only {then}."
         case Delay.SETTING:
             return f"The setting drain.policy is wait, so it is evicted only {then}."
         case Delay.GPUS_UNKNOWN:
@@ -105,6 +118,7 @@ def _about_delay(facts: NodeFacts, blocker: Blocker, now: float) -> str:
 
 
 def _about_slurm(slurmd: Slurmd | None) -> str:
+    """Says what is known about the Slurm jobs in a slurmd pod."""
     if slurmd is None or slurmd.state is not SlurmState.BUSY:
         return "Slinky has not reported it as drained, so it may run Slurm jobs"
     if slurmd.jobs_end is None:
@@ -112,12 +126,14 @@ def _about_slurm(slurmd: Slurmd | None) -> str:
     return f"It runs Slurm jobs until {timestamp(slurmd.jobs_end)} at the latest"
 
 
-def _annotation(policy: DrainPolicy | None, whose: str) -> str:
+def _about_annotation(policy: DrainPolicy | None, whose: str) -> str:
+    """Names the annotation that asks the drain to wait, which may be another tool's."""
     key = (policy and policy.foreign_key) or names.DRAIN_ANNOTATION
     return f"{whose} annotation {key} asks a drain to wait"
 
 
 def _about_refusal(facts: NodeFacts, pod: Pod) -> str:
+    """Says why a pod whose eviction is due is still there."""
     if facts.pause:
         return "Its eviction is due, but gpugate is paused."
-    return about_due_eviction(None if facts.budgets is None else facts.budgets.get(pod.uid, ()))
+    return describe_due_eviction(None if facts.budgets is None else facts.budgets.get(pod.uid, ()))

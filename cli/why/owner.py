@@ -1,13 +1,16 @@
-"""What the status of a Job, or of any other owner of pods, says of how it has ended."""
+"""Reads from the status of a Job, or of any other owner of pods, whether and how it has ended.
+
+`workload.py` uses it for a workload's headline, and to say whether more pods will come.
+"""
 
 from typing import NamedTuple
 
-from cli.why.account import Advice
+from cli.why.explanation import Advice
 from gpugate.api.record import Json
 from gpugate.kube.events import epoch
 
-# A Job has `FailureTarget` from the moment of that decision, and `Failed` once its pods have ended.
-_FAILED = ("FailureTarget", "Failed")
+# A Job has `FailureTarget` as soon as it is bound to fail, and `Failed` once its pods have ended.
+_FAILED_CONDITIONS = ("FailureTarget", "Failed")
 _STATES = {
     "Complete": "has completed",
     "Completed": "has completed",
@@ -17,12 +20,14 @@ _STATES = {
 
 
 class OwnerStatus(NamedTuple):
+    """What the status of an owner of pods says about the workload as a whole."""
+
     kind: str
     name: str
     state: str = ""  # it completes "Job NAME ...", and is empty while the workload is under way
     failed_at: float | None = None  # when it failed for good; 0 if its status does not say when
-    why: str = ""  # in its own words
-    parent: str = ""  # the kind of its own owner
+    why: str = ""  # the reason and message from its status
+    parent: str = ""  # the kind of its own owner, such as CronJob
     namespace: str = ""
 
     @property
@@ -31,13 +36,14 @@ class OwnerStatus(NamedTuple):
 
     @property
     def outlook(self) -> str:
-        """Says what follows a failure."""
-        nothing = f"{self.kind} {self.name} has failed for good, and creates no more pods."
+        """The sentences about what follows once the workload has failed."""
+        failed = f"{self.kind} {self.name} has failed for good, and creates no more pods."
         if self.parent:
-            return f"{nothing} Whether another {self.kind} follows is up to its {self.parent}."
-        return f"{nothing} It must be submitted again."
+            return f"{failed} Whether another {self.kind} follows is up to its {self.parent}."
+        return f"{failed} It must be submitted again."
 
     def advice(self, *, has_pods: bool) -> list[Advice]:
+        """Says how to submit the failed workload again, unless its own owner decides that."""
         if self.parent:
             return []
         delete = f"kubectl delete {self.kind.lower()} {self.name} -n {self.namespace}"
@@ -48,30 +54,45 @@ class OwnerStatus(NamedTuple):
 def read_owner_status(kind: str, owner: Json) -> OwnerStatus:
     """Reads the conditions that Jobs, JobSets and Kubeflow's jobs share, or else a phase, as Argo has."""
     metadata, status = owner["metadata"], _mapping(owner.get("status"))
-    parent = next(
-        (above["kind"] for above in metadata.get("ownerReferences", ()) if above.get("controller")), ""
+    found = OwnerStatus(
+        kind, metadata["name"], parent=controller_kind(owner), namespace=metadata["namespace"]
     )
-    found = OwnerStatus(kind, metadata["name"], parent=parent, namespace=metadata["namespace"])
-    listed = status.get("conditions")
-    conditions = [_mapping(condition) for condition in listed] if isinstance(listed, list) else []
-    met = {
-        str(condition.get("type")): condition for condition in conditions if condition.get("status") == "True"
-    }
+    conditions = _true_conditions(status)
+    for condition_type in _FAILED_CONDITIONS:
+        if failed := conditions.get(condition_type):
+            why = ": ".join(str(failed[key]) for key in ("reason", "message") if failed.get(key))
+            return found._replace(state="has failed for good", failed_at=_transition_time(failed), why=why)
     phase = str(status.get("phase") or _mapping(status.get("state")).get("phase"))
-    if failed := next((met[name] for name in _FAILED if name in met), None):
-        why = ": ".join(str(failed[key]) for key in ("reason", "message") if failed.get(key))
-        return found._replace(state="has failed for good", failed_at=_time_of(failed), why=why)
     if phase == "Failed":
         return found._replace(state="has failed for good", failed_at=0, why=str(status.get("message", "")))
-    return found._replace(state=next((_STATES[name] for name in (*met, phase) if name in _STATES), ""))
+    return found._replace(state=next((_STATES[name] for name in (*conditions, phase) if name in _STATES), ""))
+
+
+def controller_kind(obj: Json) -> str:
+    """Returns the kind of the owner that manages an object, or an empty string if it has none."""
+    references = obj["metadata"].get("ownerReferences", ())
+    return next((str(reference["kind"]) for reference in references if reference.get("controller")), "")
+
+
+def _true_conditions(status: Json) -> dict[str, Json]:
+    """Returns the conditions whose status is True, by type."""
+    listed = status.get("conditions")
+    conditions = map(_mapping, listed if isinstance(listed, list) else [])
+    return {
+        str(condition.get("type")): condition for condition in conditions if condition.get("status") == "True"
+    }
 
 
 def _mapping(value: object) -> Json:
-    """A custom resource's status can have any shape."""
+    """Returns the value if it is a mapping, or else an empty one.
+
+    A custom resource's status can be anything.
+    """
     return value if isinstance(value, dict) else {}
 
 
-def _time_of(condition: Json) -> float:
+def _transition_time(condition: Json) -> float:
+    """Returns when a condition last changed, or 0 if its time cannot be read."""
     try:
         return epoch(condition.get("lastTransitionTime"))
     except (ValueError, TypeError):

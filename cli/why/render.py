@@ -1,17 +1,18 @@
-"""An `Account` as text."""
+"""Turns an `Explanation` into the text that `gpugate why` prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
 from cli.views.terminal import age, columns, plain
-from cli.why.account import Account, NodePod
-from cli.why.blame import WORDS
+from cli.why.blame import CAUSE_TITLES
+from cli.why.explanation import Advice, Blame, Explanation, NodePod, ShownFinding, TimelineEntry
 from gpugate.api.findings import Verdict
 from gpugate.api.history import Hit
 
+# The word and the style that mark a finding.
 _TAGS = {
     Verdict.UNHEALTHY: ("fault", "bold red"),
     Verdict.INCONCLUSIVE: ("unknown", "bold yellow"),
@@ -20,56 +21,81 @@ _TAGS = {
 _NOTE = ("note", "bold cyan")
 
 
-def render(account: Account, now: float) -> Group:
-    parts: list[RenderableType] = [plain(account.summary, _TAGS[account.verdict][1])]
-    for title, body in _sections(account, now):
+def render(explanation: Explanation, now: float) -> Group:
+    """Returns the summary in the colour of its verdict, followed by the sections."""
+    parts: list[RenderableType] = [plain(explanation.summary, _TAGS[explanation.verdict][1])]
+    for title, body in _sections(explanation, now):
         parts += [Text(), Text(title, "bold"), body]
     return Group(*parts)
 
 
+def _sections(explanation: Explanation, now: float) -> Iterator[tuple[str, RenderableType]]:
+    """Yields the title and the body of each section that has something to say."""
+    if failure := explanation.failure:
+        is_one_pod = explanation.subject.startswith("pod/")
+        yield f"Cause: {CAUSE_TITLES[failure.cause]}", _lines(_cause_lines(failure, is_one_pod=is_one_pod))
+    if explanation.findings:
+        yield "Findings", _findings(explanation.findings)
+    if explanation.pods:
+        yield "Pods", columns(*map(_pod_row, explanation.pods), indent=2)
+    if hits := explanation.hits:
+        incident = f"the incident that ended {age(now - hits.closed)} ago" if hits.closed else "this incident"
+        yield f"Workloads hit by {incident}", _lines(map(_hit_line, hits.workloads))
+    if explanation.timeline:
+        yield "Timeline", columns(*(_timeline_row(entry, now) for entry in explanation.timeline), indent=2)
+    if explanation.next:
+        yield "What happens next", _lines(explanation.next)
+    if explanation.advice:
+        yield "What you can do", _advice(explanation.advice)
+
+
+def _lines(lines: Iterable[str]) -> RenderableType:
+    """Returns the lines indented, each wrapped by itself."""
+    return columns(*([plain(line)] for line in lines), indent=2)
+
+
+def _cause_lines(failure: Blame, *, is_one_pod: bool) -> list[str]:
+    """Returns the text of a failure. For a workload, a line before it names the pod that failed first."""
+    if is_one_pod or not failure.node:
+        return [failure.text]
+    rank = "" if failure.rank is None else f"rank {failure.rank}, "
+    return [f"First to fail: {rank}pod {failure.pod}, on node {failure.node}.", failure.text]
+
+
+def _findings(findings: Iterable[ShownFinding]) -> RenderableType:
+    """Returns each finding after its tag, with its evidence dimmed below it."""
+    rows = []
+    for finding in findings:
+        tag, style = _NOTE if finding.note else _TAGS[finding.verdict]
+        rows.append((Text(tag, style), plain(finding.text)))
+        rows += [(Text(), plain(line, "dim")) for line in finding.evidence]
+    return columns(*rows, indent=2)
+
+
 def _pod_row(pod: NodePod) -> list[Text]:
-    tag = Text("blocks", "bold yellow") if pod.blocks_drain else Text()
+    """Returns a pod's row. Its tag says whether a fault affects the pod, and whether it blocks a drain."""
     if pod.has_fault:
         tag = Text("fault, blocks" if pod.blocks_drain else "fault", "bold red")
+    else:
+        tag = Text("blocks", "bold yellow") if pod.blocks_drain else Text()
     owner = f" ({pod.workload})" if pod.workload else ""
     return [tag, plain(f"{pod.namespace}/{pod.name}{owner}: {pod.text}")]
 
 
-def _hit_row(hit: Hit) -> list[Text]:
+def _hit_line(hit: Hit) -> str:
     how = "a drain moved it" if hit.drained else "it had the faulty part"
-    return [plain(f"{hit.workload} in the namespace {hit.namespace}: {how}")]
+    return f"{hit.workload} in the namespace {hit.namespace}: {how}"
 
 
-def _sections(account: Account, now: float) -> Iterator[tuple[str, RenderableType]]:
-    if failure := account.failure:
-        rank = "" if failure.rank is None else f"rank {failure.rank}, "
-        first = [f"First to fail: {rank}pod {failure.pod}, on node {failure.node}."] * bool(failure.node)
-        lines = [failure.text] if account.subject.startswith("pod/") else [*first, failure.text]
-        yield f"Cause: {WORDS[failure.cause]}", columns(*([plain(line)] for line in lines), indent=2)
-    if account.findings:
-        rows = []
-        for point in account.findings:
-            rows.append((Text(*(_NOTE if point.note else _TAGS[point.verdict])), plain(point.text)))
-            rows += [(Text(), plain(line, "dim")) for line in point.evidence]
-        yield "Findings", columns(*rows, indent=2)
-    if account.pods:
-        yield "Pods", columns(*map(_pod_row, account.pods), indent=2)
-    if hits := account.hits:
-        incident = f"the incident that ended {age(now - hits.closed)} ago" if hits.closed else "this incident"
-        yield f"Workloads hit by {incident}", columns(*map(_hit_row, hits.workloads), indent=2)
-    if account.timeline:
-        ages = [f"{age(now - each.at):>4} ago" for each in account.timeline]
-        moments = [
-            (Text(ago, "dim"), plain(each.reason[:40]), plain(each.message))
-            for ago, each in zip(ages, account.timeline, strict=True)
-        ]
-        yield "Timeline", columns(*moments, indent=2)
-    if account.next:
-        yield "What happens next", columns(*([plain(line)] for line in account.next), indent=2)
-    if account.advice:
-        steps: list[RenderableType] = []
-        for advice in account.advice:
-            steps.append(columns([plain(advice.text)], indent=2))
-            if advice.command:
-                steps.append(Padding(plain(advice.command, "cyan"), (0, 0, 0, 4), expand=False))
-        yield "What you can do", Group(*steps)
+def _timeline_row(entry: TimelineEntry, now: float) -> list[Text]:
+    return [Text(f"{age(now - entry.at):>4} ago", "dim"), plain(entry.reason[:40]), plain(entry.message)]
+
+
+def _advice(steps: Iterable[Advice]) -> RenderableType:
+    """Returns each step, with its command on a line of its own so that it can be copied."""
+    parts = []
+    for step in steps:
+        parts.append(_lines([step.text]))
+        if step.command:
+            parts.append(Padding(plain(step.command, "cyan"), (0, 0, 0, 4), expand=False))
+    return Group(*parts)

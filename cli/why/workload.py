@@ -1,4 +1,4 @@
-"""The story of a pod, or of a workload and its pods."""
+"""Builds the explanation of a pod, or of a workload and its pods, from what `read_workload.py` has read."""
 
 import math
 from collections import Counter
@@ -6,10 +6,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cli.views.terminal import counted
-from cli.why.account import Account, Advice, Blame, Item, TimelineEntry, moments_of, timeline
-from cli.why.blame import STARTED_EVENT, events_by_uid, latest_failure, place_of
+from cli.why.blame import STARTED_EVENT, events_by_uid, latest_failure, replica_name
+from cli.why.explanation import (
+    Advice,
+    Blame,
+    Explanation,
+    ShownFinding,
+    TimelineEntry,
+    build_timeline,
+    entries_from_events,
+)
 from cli.why.owner import OwnerStatus
-from cli.why.pod import Budgets, PodStory, tell_pod
+from cli.why.pod import PodSummary, RefusingBudgets, summarise_pod
 from gpugate.api.findings import Verdict
 from gpugate.api.notice import FAULT_EVENT
 from gpugate.api.record import Json
@@ -17,8 +25,8 @@ from gpugate.kube.events import epoch
 from gpugate.kube.exits import error_exit
 
 _WORST_FIRST = (Verdict.UNHEALTHY, Verdict.INCONCLUSIVE, Verdict.HEALTHY)
-_PODS_SHOWN = 3
-_BAD_HARDWARE = ("PreflightFailed", FAULT_EVENT)
+_MIN_PODS_SHOWN = 3
+_BAD_HARDWARE_EVENTS = ("PreflightFailed", FAULT_EVENT)
 _NO_RECORD = (
     "Neither its pods nor its Events show a failure that led to this. gpugate reviews an exit about a minute "
     "after it, and Events expire after an hour."
@@ -32,30 +40,32 @@ def explain_pod(
     opted_in: bool | None,
     owner: OwnerStatus | None = None,
     now: float = math.inf,
-    budgets: Budgets = None,
-) -> Account:
-    story = tell_pod(pod, events, opted_in=opted_in, now=now, budgets=budgets)
+    budgets: RefusingBudgets = None,
+) -> Explanation:
+    """Explains one pod. `owner` is the status of the object that manages the pod, if that is known."""
+    summary = summarise_pod(pod, events, opted_in=opted_in, now=now, budgets=budgets)
     failure = latest_failure([pod], events, now=now)
-    return Account(
-        subject=f"pod/{story.name}",
-        verdict=_verdict(story.verdict, failure, is_over=pod["status"].get("phase") == "Failed"),
-        summary=f"Pod {story.name} {story.state}.",
+    return Explanation(
+        subject=f"pod/{summary.name}",
+        verdict=_verdict(summary.verdict, failure, is_over=pod["status"].get("phase") == "Failed"),
+        summary=f"Pod {summary.name} {summary.state}.",
         failure=failure,
-        findings=tuple(story.findings),
-        timeline=timeline(*story.moments, *_moments(events)),
-        next=(owner.outlook,) if owner and owner.has_failed else tuple(story.next),
-        advice=(*_after(failure, [pod]), *story.advice),
+        findings=tuple(summary.findings),
+        timeline=build_timeline(*summary.timeline, *_timeline_entries(events)),
+        next=(owner.outlook,) if owner and owner.has_failed else tuple(summary.next),
+        advice=(*_advice_for_failure(failure, [pod]), *summary.advice),
     )
 
 
-def explain_gone(kind: str, name: str, events: Sequence[Json]) -> Account:
+def explain_gone(kind: str, name: str, events: Sequence[Json]) -> Explanation:
+    """Explains a pod or a workload that has been deleted, from the Events that remain."""
     failure = latest_failure([], events)
-    return Account(
+    return Explanation(
         subject=f"{kind.lower()}/{name}",
         verdict=_verdict(None, failure, is_over=True),
         summary=f"{kind} {name} is gone. Its Events, which expire, say what happened.",
         failure=failure,
-        timeline=timeline(*_moments(events)),
+        timeline=build_timeline(*_timeline_entries(events)),
     )
 
 
@@ -68,142 +78,173 @@ def explain_workload(
     opted_in: bool | None,
     status: OwnerStatus | None = None,
     now: float = math.inf,
-    budgets: Budgets = None,
-) -> Account:
-    """Tells of the pods that are worst off, and counts the rest. `status` is the workload's own."""
+    budgets: RefusingBudgets = None,
+) -> Explanation:
+    """Explains a workload by the pods that are worst off, and counts the rest. `status` is its own."""
     status, by_uid = status or OwnerStatus(kind, name), events_by_uid(events)
     failure = latest_failure(pods, events, now=now, failed_at=status.failed_at or None)
     if status.has_failed and failure is None:
         failure = Blame(cause="unknown", text=_NO_RECORD)
-    stories = [
-        tell_pod(pod, by_uid[pod["metadata"]["uid"]], opted_in=opted_in, now=now, budgets=budgets)
+    summaries = [
+        summarise_pod(pod, by_uid[pod["metadata"]["uid"]], opted_in=opted_in, now=now, budgets=budgets)
         for pod in pods
     ]
-    stories.sort(key=lambda story: (_WORST_FIRST.index(story.verdict), not story.next))
-    replaced = _replaced(pods)
-    present = [story for story in stories if story.name not in replaced]
-    past = [replace(story, group="that failed earlier") for story in stories if story.name in replaced]
-    earlier = f"{counted(len(past), 'pod')} failed earlier." if past else ""
-    leading = _one_of_each_group(present)
-    verdict = _verdict(present[0].verdict if present else None, failure, is_over=status.has_failed)
-    findings = _findings([*present, *past], leading, failure)
-    follows = [f"Pod {story.name}: " * (len(pods) > 1) + line for story in leading for line in story.next]
-    advice = [*_after(failure, pods), *(step for story in leading for step in story.advice)]
-    advice = list({step.command or step.text: step for step in advice}.values())
-    if status.has_failed:
-        follows, advice = [status.outlook], [*advice, *status.advice(has_pods=bool(pods))]
-    return Account(
+    summaries.sort(key=lambda summary: (_WORST_FIRST.index(summary.verdict), not summary.next))
+    names_replaced = _replaced_pods(pods)
+    current = [summary for summary in summaries if summary.name not in names_replaced]
+    replaced = [
+        replace(summary, group="that failed earlier")
+        for summary in summaries
+        if summary.name in names_replaced
+    ]
+    examples = _first_of_each_group(current)
+    verdict = _verdict(current[0].verdict if current else None, failure, is_over=status.has_failed)
+    sentences = (
+        _headline(status, current),
+        f"{counted(len(replaced), 'pod')} failed earlier." if replaced else "",
+        _about_earlier_failures(events, verdict, failure),
+    )
+    return Explanation(
         subject=f"{kind.lower()}/{name}",
         verdict=verdict,
-        summary=" ".join(
-            filter(None, (_headline(status, present), earlier, _past(events, verdict, failure)))
-        ),
+        summary=" ".join(filter(None, sentences)),
         failure=failure,
-        findings=tuple(findings),
-        timeline=timeline(*_moments(events)),
-        next=tuple(follows),
-        advice=tuple(advice),
+        findings=tuple(_findings([*current, *replaced], examples, failure)),
+        timeline=build_timeline(*_timeline_entries(events)),
+        next=tuple(_next_steps(status, examples, name_pods=len(pods) > 1)),
+        advice=tuple(_advice(status, examples, failure, pods)),
     )
 
 
-def _replaced(pods: Sequence[Json]) -> set[str]:
-    """Returns the names of the failed pods whose place a newer pod has taken."""
+def _next_steps(status: OwnerStatus, examples: Sequence[PodSummary], *, name_pods: bool) -> list[str]:
+    """Returns what follows for each example pod, or for the whole workload once it has failed."""
+    if status.has_failed:
+        return [status.outlook]
+    return [
+        f"Pod {summary.name}: {line}" if name_pods else line for summary in examples for line in summary.next
+    ]
+
+
+def _advice(
+    status: OwnerStatus, examples: Sequence[PodSummary], failure: Blame | None, pods: Sequence[Json]
+) -> list[Advice]:
+    """Returns the advice for the failure, for the example pods and for the workload. No step repeats."""
+    steps = [*_advice_for_failure(failure, pods), *(step for summary in examples for step in summary.advice)]
+    steps = list({step.command or step.text: step for step in steps}.values())
+    if status.has_failed:
+        steps += status.advice(has_pods=bool(pods))
+    return steps
+
+
+def _replaced_pods(pods: Sequence[Json]) -> set[str]:
+    """Returns the names of the failed pods that a newer pod has replaced."""
     created = {pod["metadata"]["name"]: epoch(pod["metadata"].get("creationTimestamp")) for pod in pods}
-    newest = {place_of(name): created[name] for name in sorted(created, key=created.__getitem__)}
+    newest = {replica_name(name): created[name] for name in sorted(created, key=created.__getitem__)}
     failed = (pod["metadata"]["name"] for pod in pods if pod["status"].get("phase") == "Failed")
-    return {name for name in failed if created[name] < newest[place_of(name)]}
+    return {name for name in failed if created[name] < newest[replica_name(name)]}
 
 
-def _one_of_each_group(stories: Sequence[PodStory]) -> list[PodStory]:
-    firsts: dict[str, PodStory] = {}
-    for story in stories:
-        firsts.setdefault(story.group, story)
+def _first_of_each_group(summaries: Sequence[PodSummary]) -> list[PodSummary]:
+    """Returns one pod as the example of each group of pods that are in the same situation."""
+    firsts: dict[str, PodSummary] = {}
+    for summary in summaries:
+        firsts.setdefault(summary.group, summary)
     return list(firsts.values())
 
 
-def _findings(stories: Sequence[PodStory], leading: Sequence[PodStory], failure: Blame | None) -> list[Item]:
-    """Shows the pod that failed first, and each leading pod that is not well, and counts the rest."""
+def _findings(
+    summaries: Sequence[PodSummary], examples: Sequence[PodSummary], failure: Blame | None
+) -> list[ShownFinding]:
+    """Shows the pod that failed first and each example that is not healthy, and counts the rest."""
     first = failure.pod if failure else None
-    needed = {first, *(story.name for story in leading if story.verdict is not Verdict.HEALTHY)}
-    ordered = sorted(stories, key=lambda story: (story.name != first, story.name not in needed))
-    shown = max(_PODS_SHOWN, sum(story.name in needed for story in ordered))
-    findings = [_finding(story, failure) for story in ordered[:shown]]
+    needed = {first, *(summary.name for summary in examples if summary.verdict is not Verdict.HEALTHY)}
+    ordered = sorted(summaries, key=lambda summary: (summary.name != first, summary.name not in needed))
+    shown = max(_MIN_PODS_SHOWN, sum(summary.name in needed for summary in ordered))
+    findings = [_pod_finding(summary, failure) for summary in ordered[:shown]]
     if rest := ordered[shown:]:
-        findings.append(Item(verdict=rest[0].verdict, text=f"and {_tally(rest)}"))
+        findings.append(ShownFinding(verdict=rest[0].verdict, text=f"and {_count_by_group(rest)}"))
     return findings
 
 
-def _moments(events: Sequence[Json]) -> list[TimelineEntry]:
-    return moments_of(event for event in events if event.get("reason") != STARTED_EVENT)
+def _timeline_entries(events: Sequence[Json]) -> list[TimelineEntry]:
+    """Returns the Events as timeline entries. The kubelet's are read only to find the cause."""
+    return entries_from_events(event for event in events if event.get("reason") != STARTED_EVENT)
 
 
-def _verdict(of_pods: Verdict | None, failure: Blame | None, *, is_over: bool) -> Verdict:
+def _verdict(pods_verdict: Verdict | None, failure: Blame | None, *, is_over: bool) -> Verdict:
     """Returns the verdict on the hardware. For work that is over, it follows from what ended the work."""
     if not (is_over and failure):
-        return of_pods or Verdict.INCONCLUSIVE
+        return pods_verdict or Verdict.INCONCLUSIVE
     if failure.cause == "hardware":
         return Verdict.UNHEALTHY
-    if failure.cause == "unknown" or of_pods is Verdict.INCONCLUSIVE:
+    if failure.cause == "unknown" or pods_verdict is Verdict.INCONCLUSIVE:
         return Verdict.INCONCLUSIVE
-    is_healthy = failure.cause == "noFault" or of_pods is Verdict.HEALTHY
+    is_healthy = failure.cause == "noFault" or pods_verdict is Verdict.HEALTHY
     return Verdict.HEALTHY if is_healthy else Verdict.INCONCLUSIVE
 
 
-def _headline(status: OwnerStatus, stories: Sequence[PodStory]) -> str:
+def _headline(status: OwnerStatus, summaries: Sequence[PodSummary]) -> str:
+    """Returns the workload's state, and how many of its pods are in each situation."""
     subject, why = f"{status.kind} {status.name}", f" ({status.why.rstrip('.')})" if status.why else ""
     if status.state:
-        return f"{subject} {status.state}{why}. It has {_tally(stories)}."
-    return f"{subject} has {_tally(stories)}."
+        return f"{subject} {status.state}{why}. It has {_count_by_group(summaries)}."
+    return f"{subject} has {_count_by_group(summaries)}."
 
 
-def _past(events: Sequence[Json], verdict: Verdict, failure: Blame | None) -> str:
+def _about_earlier_failures(events: Sequence[Json], verdict: Verdict, failure: Blame | None) -> str:
+    """Returns a sentence about earlier hardware faults, unless the verdict is already unhealthy."""
     reasons = {event.get("reason") for event in events}
     if verdict is Verdict.UNHEALTHY:
         return ""
-    if not reasons.isdisjoint(_BAD_HARDWARE):
+    if not reasons.isdisjoint(_BAD_HARDWARE_EVENTS):
         return "An earlier pod met bad hardware: see the timeline."
     if failure:
         return ""
-    evicted = " gpugate has evicted a pod from a node with a fault: see the timeline." * (
-        "Evicted" in reasons
-    )
-    return f"No failure is on record.{evicted}"
+    if "Evicted" in reasons:
+        return (
+            "No failure is on record. gpugate has evicted a pod from a node with a fault: see the timeline."
+        )
+    return "No failure is on record."
 
 
-def _tally(stories: Sequence[PodStory]) -> str:
-    groups = Counter(story.group for story in stories)
+def _count_by_group(summaries: Sequence[PodSummary]) -> str:
+    """Counts the pods in each situation, as in `1 pod being checked, 3 pods on GPUs that passed`."""
+    groups = Counter(summary.group for summary in summaries)
     return ", ".join(f"{counted(count, 'pod')} {group}" for group, count in groups.items()) or "no pods"
 
 
-def _finding(story: PodStory, failure: Blame | None) -> Item:
-    """Sums up one pod. Its evidence is all but the checks that it passed."""
-    shown = [item for item in story.findings if item.verdict is not Verdict.HEALTHY or item.note]
+def _pod_finding(summary: PodSummary, failure: Blame | None) -> ShownFinding:
+    """Sums up one pod in a finding.
+
+    Its evidence is the pod's own findings, without the checks that passed.
+    """
+    shown = [item for item in summary.findings if item.verdict is not Verdict.HEALTHY or item.note]
     lines = (line for item in shown for line in (item.text, *item.evidence))
     evidence = tuple(line for line in lines if not (failure and line == failure.text))
-    return Item(verdict=story.verdict, text=f"{story.name} {story.state}", evidence=evidence)
+    return ShownFinding(verdict=summary.verdict, text=f"{summary.name} {summary.state}", evidence=evidence)
 
 
-def _after(failure: Blame | None, pods: Sequence[Json]) -> list[Advice]:
-    """Returns the advice for a failure that was not put down to the hardware."""
+def _advice_for_failure(failure: Blame | None, pods: Sequence[Json]) -> list[Advice]:
+    """Returns the advice for a failure that was not blamed on the hardware, an eviction or a notice."""
     if failure is None or failure.cause in ("hardware", "eviction", "notice"):
         return []
     advice = []
     pod = next((pod for pod in pods if pod["metadata"]["name"] == failure.pod), None)
     if pod and (ended := error_exit(pod)):
-        statuses = (
-            *pod["status"].get("initContainerStatuses", ()),
-            *pod["status"].get("containerStatuses", ()),
-        )
-        runs_again = any(
-            one["name"] == ended.container and "running" in one.get("state", {}) for one in statuses
-        )
         command = f"kubectl logs {failure.pod} -n {pod['metadata']['namespace']} -c {ended.container}"
-        advice.append(Advice(text="Read the program's log:", command=command + " --previous" * runs_again))
+        if _is_running(pod, ended.container):  # it has been restarted since
+            command += " --previous"
+        advice.append(Advice(text="Read the program's log:", command=command))
     if failure.cause == "unknown" and failure.node:
         advice.append(
             Advice(
-                text="To see how the node stands now, an operator can run:",
+                text="To see the node's present state, an operator can run:",
                 command=f"gpugate why {failure.node}",
             )
         )
     return advice
+
+
+def _is_running(pod: Json, container: str) -> bool:
+    statuses = (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ()))
+    return any(status["name"] == container and "running" in status.get("state", {}) for status in statuses)

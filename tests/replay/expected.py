@@ -1,4 +1,4 @@
-"""The manager's figures, calculated straight from a fault trace. It imports nothing of gpugate's.
+"""Calculates the fleet report's figures straight from a fault trace, with nothing of gpugate's.
 
 Times are days. It follows the definitions in docs/reports.md by another method than the report's: it counts
 each node's open faults from one event to the next.
@@ -15,6 +15,7 @@ PLANNED_CLASSES = ("Change", "Test")
 
 
 def code_of(event):
+    """Returns a fault code made of the event's class and description."""
     kind = event["fault_type"]
     return re.sub(r"[^A-Za-z0-9]", "", f"{kind['Class']} {kind['Desc']}".title())
 
@@ -31,21 +32,22 @@ def _outages(events):
     outages, planned, open_now, previous, current = [], [], Counter(), 0, None
     for event in events:
         time = event["event_time"]
-        if open_now[False]:
+        if open_now["fault"]:
             current["broken"].append((previous, time))
-        elif open_now[True]:
+        elif open_now["planned"]:
             planned.append((previous, time))
         starts, previous = event["event_type"] == "fault_start", time
-        open_now[is_planned(event)] += 1 if starts else -1
+        open_now["planned" if is_planned(event) else "fault"] += 1 if starts else -1
         if starts and not is_planned(event):
             if current is None:
-                outages.append(current := {"began": time, "ended": math.inf, "codes": [], "broken": []})
+                current = {"began": time, "ended": math.inf, "codes": [], "broken": []}
+                outages.append(current)
             current["codes"].append((time, code_of(event)))
         if current and not open_now.total():
             current["ended"], current = time, None
-    if open_now[False]:
+    if open_now["fault"]:
         current["broken"].append((previous, math.inf))
-    elif open_now[True]:
+    elif open_now["planned"]:
         planned.append((previous, math.inf))
     return outages, planned
 
@@ -62,7 +64,7 @@ def _failures(outages):
 
 
 def figures(events, nodes, since, until):
-    """`nodes` names all that the figures are about, with or without events."""
+    """Returns the expected figures. `nodes` names every node that they cover, with or without events."""
 
     def hours(intervals):
         return 24 * sum(max(0, min(end, until) - max(start, since)) for start, end in intervals)
@@ -78,7 +80,9 @@ def figures(events, nodes, since, until):
         planned += hours(maintenance)
     total = 24 * (until - since) * len(nodes)
     lost = sum(hours(outage["broken"]) for outage in outages)
-    repairs = [24 * (o["ended"] - o["began"]) for o in outages if since <= o["ended"] < until]
+    repairs = [
+        24 * (outage["ended"] - outage["began"]) for outage in outages if since <= outage["ended"] < until
+    ]
     causes = Counter(
         code
         for group in failures
@@ -91,11 +95,11 @@ def figures(events, nodes, since, until):
         "gpuHoursLost": GPUS_PER_NODE * lost,
         "gpuHoursPlanned": GPUS_PER_NODE * planned,
         "hardwareIncidents": len(failures),
-        "openIncidents": sum(o["began"] < until <= o["ended"] for o in outages),
+        "openIncidents": sum(outage["began"] < until <= outage["ended"] for outage in outages),
         "hoursBetweenIncidents": 24 * (until - since) / len(failures) if failures else None,
         "nodeHoursBetweenIncidents": (total - lost - planned) / len(failures) if failures else None,
         "medianHoursToRepair": median(repairs) if repairs else None,
         "meanHoursToRepair": mean(repairs) if repairs else None,
-        "rows": sum(o["began"] < until and o["ended"] >= since for o in outages),
+        "rows": sum(outage["began"] < until and outage["ended"] >= since for outage in outages),
         **{f"incidents of {code}": count for code, count in causes.items()},
     }

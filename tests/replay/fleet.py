@@ -1,4 +1,4 @@
-"""The real planner, recorder and `gpugate history` on the model's virtual clock, with no cluster."""
+"""Runs the real planner, recorder and `gpugate history` on the model's virtual clock, with no cluster."""
 
 import json
 from dataclasses import replace
@@ -67,7 +67,7 @@ class Api:
 
 
 class RecordedFleet(Model):
-    """Its nodes have eight GPUs. A node's history is written after each of the planner's turns."""
+    """A model fleet of nodes with eight GPUs. A node's history is written after each planner turn."""
 
     def __init__(self, **values):
         # Otherwise each node would be decided every 15 minutes, to see whether its agent is silent.
@@ -85,13 +85,14 @@ class RecordedFleet(Model):
         return self.views[name].pods if name in self.views else ()
 
     def join(self, name, model="H100", **labels):
+        """Adds a node to the fleet."""
         self.labels[name] = labels = {"kubernetes.io/hostname": name, **labels}
         self.add_node(name, labels.get("pool"), allocatable={GPU: len(GPUS)}, label_sums=label_sums(labels))
         self.edit_record(name, gpus=GPUS, created=int(self.now), inventory=Inventory(len(GPUS), model=model))
         self._record()
 
     def leave(self, name):
-        """The Node goes first, and the garbage collector then deletes its GpuNode."""
+        """Removes a node. The Node goes first, and the garbage collector then deletes its GpuNode."""
         self.remove_node(name)
         for collection in (self.cache.nodes, self.cache.records):
             del collection[name]
@@ -102,16 +103,19 @@ class RecordedFleet(Model):
         self._unrecorded.add(name)
 
     def edit_pod(self, pod, **changes):
-        [old] = (p for p in (*self._pods_on(pod.node), *self.views[pod.node].check_pods) if p.uid == pod.uid)
+        on_node = (*self._pods_on(pod.node), *self.views[pod.node].check_pods)
+        [old] = (known for known in on_node if known.uid == pod.uid)
         super().edit_pod(pod, **changes)
-        for listener in self.cache.on_pod if changes else ():
-            listener(old, replace(old, **changes))
+        if changes:
+            for listener in self.cache.on_pod:
+                listener(old, replace(old, **changes))
 
     def turn(self, *arguments):
         super().turn(*arguments)
         self._record()
 
     def _record(self):
+        """Shows each changed node to the recorder, as the controller's cache would."""
         while self._unrecorded:
             name = self._unrecorded.pop()
             if view := self.views.get(name):
@@ -126,7 +130,7 @@ class RecordedFleet(Model):
         self._recorder.reconcile(name)
 
     def pass_checks(self, name):
-        """Lets gpugate's own pod pass, if one runs on the node."""
+        """Lets gpugate's test pod pass, if one runs on the node."""
         self.settle()
         if self.unfinished_checks(name):
             self.answer(name, gpus=GPUS)
@@ -139,4 +143,5 @@ class RecordedFleet(Model):
             return CliRunner().invoke(main, ["history", *arguments], catch_exceptions=False)
 
     def report(self, *arguments):
+        """Runs `gpugate history`, and returns its JSON."""
         return json.loads(self.history(*arguments, "--output=json").stdout)

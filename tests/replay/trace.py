@@ -19,7 +19,7 @@ from tests.replay import expected
 from tests.replay.fleet import GPUS, START, RecordedFleet
 
 DAY = 86400
-# The trace does not say which faults had one cause, so the brake is set never to trip.
+# The trace does not say which faults had one cause, so the circuit breaker is set never to trip.
 VALUES = {"verify": {"hold": 0}, "quarantine": {"correlation": {"nodes": 1_000_000}}}
 _CONDITIONS = {"GPU": Condition.XID, "NIC": Condition.RDMA_PORT, "Parameter Plane Cable": Condition.RDMA_PORT}
 # The model's clock ticks by a millisecond at each step, and the report rounds to hundredths.
@@ -27,12 +27,13 @@ _TOLERANCE, _PERCENT_TOLERANCE = 0.02, 0.0001
 
 
 def node_names(events, nodes):
+    """Returns the trace's nodes, and enough others that never fail to make a fleet of this size."""
     named = sorted({event["node_id"] for event in events})
     return [*named, *(f"never-failed-{index}" for index in range(nodes - len(named)))]
 
 
 def replay(events, names, days):
-    """Every other node is in the pool a."""
+    """Plays the events on a fleet, and returns the fleet after `days`. Every other node is in the pool a."""
     fleet, open_events = RecordedFleet(**VALUES), {name: [] for name in names}
     for index, name in enumerate(names):
         fleet.join(name, pool="ab"[index % 2])
@@ -51,7 +52,7 @@ def replay(events, names, days):
 
 
 def _start(fleet, name, event):
-    """Returns the name of the hold, if it is maintenance."""
+    """Begins a fault or a maintenance. Returns the name of the hold if it is maintenance."""
     if expected.is_planned(event):
         return fleet.hold(name)
     condition = _CONDITIONS.get(event["fault_type"]["Class"], Condition.DCGM)
@@ -60,6 +61,7 @@ def _start(fleet, name, event):
 
 
 def _end(fleet, name, code, hold):
+    """Cancels the hold, or else clears the fault as a repair by hand would."""
     if hold:
         fleet.cancel(name, hold)
         return
@@ -71,6 +73,7 @@ def _end(fleet, name, code, hold):
 
 
 def reported(fleet, since, until, *selector):
+    """Returns the figures of `gpugate history` for these days, under the keys of `expected.figures`."""
     period = [f"--since={timestamp(START + since * DAY)}", f"--until={timestamp(START + until * DAY)}"]
     report = fleet.report(*period, *selector)
     listing = fleet.history(*period, *selector, "--incidents", "--output=csv").stdout
@@ -85,10 +88,10 @@ def compare(fleet, events, names, since, until, pool=None):
     got = reported(fleet, since, until, *([f"--selector=pool={pool}"] if pool else []))
     rows = []
     for key in [*want, *(key for key in got if key.startswith("incidents of") and key not in want)]:
-        ours, theirs = got.get(key), want.get(key)
+        actual, wanted = got.get(key), want.get(key)
         tolerance = _PERCENT_TOLERANCE if key.endswith("Percent") else _TOLERANCE
-        agrees = ours == theirs or (None not in (ours, theirs) and abs(ours - theirs) <= tolerance)
-        rows.append((key, ours, theirs, agrees))
+        agrees = actual == wanted or (None not in (actual, wanted) and abs(actual - wanted) <= tolerance)
+        rows.append((key, actual, wanted, agrees))
     return rows
 
 
@@ -105,12 +108,14 @@ def main(path, nodes):
     compared = wrong = 0
     for since, until in periods:
         for pool in (None, "a", "b"):
-            for key, ours, theirs, agrees in compare(fleet, events, names, since, until, pool):
+            for key, actual, wanted, agrees in compare(fleet, events, names, since, until, pool):
                 compared, wrong = compared + 1, wrong + (not agrees)
                 is_headline = (since, until, pool) == (0, days, None) and not key.startswith("incidents of")
                 if is_headline or not agrees:
                     verdict = "agrees with" if agrees else "DIFFERS from"
-                    click.echo(f"days {since}-{until}, pool {pool or 'any'}: {key} {ours} {verdict} {theirs}")
+                    click.echo(
+                        f"days {since}-{until}, pool {pool or 'any'}: {key} {actual} {verdict} {wanted}"
+                    )
     click.echo(f"{compared} figures of {3 * len(periods)} reports were compared, and {wrong} differ.")
     raise SystemExit(bool(wrong))
 

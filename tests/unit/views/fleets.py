@@ -1,4 +1,4 @@
-"""API objects, read and shown as the commands do."""
+"""Builds fleets from API objects, and renders text, as the commands do."""
 
 import io
 
@@ -13,16 +13,17 @@ SETTINGS = Settings()
 
 
 def healthy_node(name, status=None, **fields):
+    """Returns a Node and its GpuNode, with no fault."""
     return node(name, **fields), gpunode(name, status)
 
 
 def fleet_of(*pairs, pods=()):
-    """Each pair is a Node and its GpuNode, which may be None."""
+    """Returns the fleet's nodes. Each pair is a Node and its GpuNode, which may be None."""
     return members(
         {
-            "nodes": {each["metadata"]["name"]: read_node(each, SETTINGS) for each, _ in pairs},
-            "gpunodes": {each["metadata"]["name"]: parse_gpunode(each) for _, each in pairs if each},
-            "pods": dict(enumerate(read_gpu_pod(each, SETTINGS) for each in pods)),
+            "nodes": {obj["metadata"]["name"]: read_node(obj, SETTINGS) for obj, _ in pairs},
+            "gpunodes": {obj["metadata"]["name"]: parse_gpunode(obj) for _, obj in pairs if obj},
+            "pods": dict(enumerate(read_gpu_pod(obj, SETTINGS) for obj in pods)),
         }
     )
 

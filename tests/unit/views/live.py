@@ -7,7 +7,7 @@ from cli.status.render import render as render_status
 from cli.status.summary import summarise
 from cli.views.fleet import FleetNode
 from cli.why.node import explain_node
-from cli.why.outlook import NodeFacts
+from cli.why.node_facts import NodeFacts
 from cli.why.render import render
 from gpugate.api.report import Report, ReportedGpu
 from gpugate.fleet.capacity import Capacity, Count

@@ -173,7 +173,7 @@ def test_where_gpugate_repairs_the_advice_only_clears_its_way(happen, advised):
     assert (model.state(), model.repairs()) == ("Repairing", ["reboot"])
 
 
-def test_the_brake_is_the_only_thing_to_lift_for_a_shared_fault():
+def test_the_circuit_breaker_is_the_only_thing_to_lift_for_a_shared_fault():
     model = fleet("repair")
     shared_fault(model)
     account = why(model)
@@ -269,7 +269,7 @@ def test_the_cure_is_still_advised_during_a_drain_by_hand(mode):
     assert "Repair it by hand: reboot the node." in [step.text for step in account.advice]
 
 
-def test_under_the_brake_a_fault_that_gpugate_will_not_repair_still_has_its_cure():
+def test_under_the_breaker_a_fault_that_gpugate_will_not_repair_still_has_its_cure():
     model = fleet("block")
     shared_fault(model)
     account = why(model)

@@ -21,7 +21,7 @@ def fleet(the_node, status=None, pods=(), slices=(), claims=()):
     return count_fleet(
         {"n1": read.read_node(the_node, SETTINGS)},
         {"n1": read.read_gpunode(gpunode(status=status))} if status else {},
-        filter(None, (read_pods.read_pod(each, SETTINGS, "gpugate") for each in pods)),
+        filter(None, (read_pods.read_pod(obj, SETTINGS, "gpugate") for obj in pods)),
         filter(None, map(read_slice, slices)),
         filter(None, map(read_claimed, claims)),
     )
@@ -128,7 +128,7 @@ def test_dra_views_of_one_gpu_are_one_gpu():
 
 def test_the_first_beta_of_dra_is_read_too():
     views = [device("a", 0, "3g.40gb"), device("b", 0, "3g.40gb")]
-    old = [{"name": each.pop("name"), "basic": each} for each in views]
+    old = [{"name": view.pop("name"), "basic": view} for view in views]
     assert usage(node(offers={}), None, slices=[resource_slice(old)], claims=[claim("a")]) == (1, 0.5, 0.5)
 
 
@@ -154,9 +154,9 @@ def test_the_counts_always_add_up(offers, requests, gpus, mig, replicas):
 def test_gauges_are_present_when_zero_and_when_the_fleet_is_empty():
     def samples(nodes):
         return {
-            (each.name, *each.labels.values()): each.value
+            (sample.name, *sample.labels.values()): sample.value
             for gauge in gauges(nodes)
-            for each in gauge.samples
+            for sample in gauge.samples
         }
 
     assert samples({})["gpugate_fleet_gpus", "unknown"] == 0

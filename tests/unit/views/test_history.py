@@ -38,9 +38,9 @@ def test_the_summary():
         2,
     )
     assert (fleet.gpu_hours_lost, fleet.gpu_hours_held_otherwise) == (64, 16)
-    assert [(each.code, each.incidents) for each in fleet.faults] == [("Xid79", 2), ("Xid48", 1)]
-    assert [(each.tried, each.worked) for each in fleet.repairs] == [(4, 3)]
-    assert [(each.node, each.incidents) for each in fleet.worst_nodes] == [("a", 2), ("b", 1)]
+    assert [(row.code, row.incidents) for row in fleet.faults] == [("Xid79", 2), ("Xid48", 1)]
+    assert [(row.tried, row.worked) for row in fleet.repairs] == [(4, 3)]
+    assert [(row.node, row.incidents) for row in fleet.worst_nodes] == [("a", 2), ("b", 1)]
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", '"=1', "0012", "1e5"])

@@ -25,7 +25,7 @@ def fleet_status(model):
 
 
 def waiting_for_a_drain():
-    """Returns a fleet in which n1's drain has the only place, and the faulty n0 waits for it."""
+    """Returns a fleet in which n1's drain has the only slot, and the faulty n0 waits for it."""
     model = Model(mode="block", budgets={"disrupted": 1})
     model.add_pod("n1")
     model.hold("n1", drain=True)
@@ -48,7 +48,7 @@ def test_a_drain_by_hand_that_waits_says_for_whom_and_keeps_the_cure():
     assert "Repair it by hand: reboot the node." in text
 
 
-def test_an_ack_outlasts_the_drain_that_the_operator_has_ordered():
+def test_an_ack_outlasts_the_drain_that_the_operator_has_requested():
     model = waiting_for_a_drain()
     model.request("n0", "acknowledge")
     for name, state in (("n1", "Draining"), ("n0", "NeedsHuman")):
@@ -125,7 +125,7 @@ def test_a_nodes_own_pause_is_ended_by_its_name():
     assert "n0 waits for `gpugate resume n0`" in status(model)
 
 
-def test_the_brake_names_its_nodes_and_the_reboot_that_they_need():
+def test_the_circuit_breaker_names_its_nodes_and_the_reboot_that_they_need():
     model = Model(mode="block", budgets={"held": "100%"})
     for name in ("n0", "n1", "n2"):
         model.fail(name, code="GpuLost")
@@ -133,7 +133,7 @@ def test_the_brake_names_its_nodes_and_the_reboot_that_they_need():
 
     [warning] = fleet_status(model).warnings
     assert warning.startswith(
-        "The brake is on for GpuLost, so that fault starts no drain or repair on n0, n1, n2."
+        "The circuit breaker has tripped for GpuLost, so this fault starts no drain or repair on n0, n1, n2."
     )
     assert "It is not expected to clear without a reboot." in status(model)
 

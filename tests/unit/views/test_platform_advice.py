@@ -69,7 +69,7 @@ def test_a_dead_fabric_manager_lets_running_jobs_finish():
     model.fail("n0", "none", Condition.LINK, "FabricManagerDown")
 
     text = said(model)
-    assert "touches it" not in text and "no repair for this" not in text
+    assert "affects it" not in text and "no repair for this" not in text
     assert "agent.driverStack.remedy: reboot" in text and "Let its running jobs finish" in text
 
 

@@ -32,7 +32,7 @@ def large_fleet():
     kinds = fleet_of(held("a", "NeedsHuman"), held("b"), healthy_node("c"))
     picks = [kinds[0]] * 3 + [kinds[1]] * 497 + [kinds[2]] * 4500
     fleet = [
-        replace(each, node=replace(each.node, name=f"gpu-{4999 - i:04}")) for i, each in enumerate(picks)
+        replace(pick, node=replace(pick.node, name=f"gpu-{4999 - i:04}")) for i, pick in enumerate(picks)
     ]
     return summarise(fleet, SETTINGS, (), NOW)
 
@@ -63,7 +63,7 @@ def test_five_thousand_nodes_fit_a_screen_and_none_goes_uncounted():
     assert len(status.to_json()["nodes"]) == 5000
 
 
-def test_sound_nodes_are_summed_up_unless_all_are_asked_for():
+def test_healthy_nodes_are_summed_up_unless_all_are_asked_for():
     status = status_of(*(healthy_node(f"node-{i}") for i in range(30)))
     assert "all healthy" in shown(status)
     assert (shown(status).count("node-"), shown(status, rows=None).count("node-")) == (0, 30)
@@ -87,7 +87,7 @@ def test_sound_nodes_are_summed_up_unless_all_are_asked_for():
         (held("n1", "Deferred"), "ThermalSlowdown", "Deferred"),
     ],
 )
-def test_a_fleet_that_is_blind_or_faulty_is_never_all_healthy(pair, reason, label):
+def test_a_fleet_that_is_unwatched_or_faulty_is_never_all_healthy(pair, reason, label):
     status = status_of(healthy_node("a"), pair)
     assert status.nodes[0].reason == reason
     assert shown(status).splitlines()[3].split()[3] == label
@@ -214,7 +214,7 @@ def test_a_row_with_a_fault_draws_no_gpu_in_a_wrong_place(gpus, users, grid):
     assert shown(status_of((the_node, record), pods=[pod({GPU: gpus})])).splitlines()[3].split()[1] == grid
 
 
-def test_a_node_with_a_blind_watch_counts_no_gpu_as_healthy():
+def test_a_node_with_an_unavailable_watch_counts_no_gpu_as_healthy():
     gpus = status_of(healthy_node("a"), healthy_node("b", report(blind={"xid": "no log"}))).gpus
 
     assert (gpus.healthy, gpus.unknown) == (8, 8)

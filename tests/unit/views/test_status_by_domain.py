@@ -50,7 +50,7 @@ def test_a_node_under_test_is_out_as_it_is_for_the_budget(purpose, ended, out):
 
 
 def test_no_job_spans_two_cliques():
-    [domain] = status_of(*in_rack(*map(sound, "abcd"), cliques=(1, 2, 2, 2))).domains
+    [domain] = status_of(*in_rack(*map(healthy_node, "abcd"), cliques=(1, 2, 2, 2))).domains
     assert (domain.gpus, domain.largest_job) == (32, 24)
 
 

@@ -1,4 +1,4 @@
-"""`status`, `why` and `doctor` agree on a watch that is starting, is in doubt or is blind."""
+"""`status`, `why` and `doctor` agree on a watch that is starting, is in doubt or is unavailable."""
 
 import pytest
 
@@ -38,7 +38,7 @@ def test_dcgms_first_minute_is_nothing_to_look_at():
     assert nodes.judge_dcgm(fleet_of(pair), SETTINGS).outcome == "ok"
 
 
-def test_another_vendors_error_is_not_called_a_blind_watch():
+def test_another_vendors_error_is_not_called_an_unavailable_watch():
     pair = with_watch("kernel-log", OTHER_VENDOR)
     result = nodes.judge_watches(fleet_of(pair))
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from cli.why.gather import parse_subject
 from cli.why.kinds import Kinds, label_selector
 from cli.why.node import explain_node
-from cli.why.outlook import NodeFacts
+from cli.why.node_facts import NodeFacts
+from cli.why.read_workload import parse_subject
 from cli.why.render import render
 from cli.why.workload import explain_pod, explain_workload
 from gpugate.api import names
@@ -96,7 +96,7 @@ def test_a_held_node_is_told_from_evidence_to_advice():
         event("Xid13", "an application's exception", ago=900),
     ]
     account = about_node(decided(held("n1")), events=events, pods=[read_pod(pod({GPU: 1}), SETTINGS, "")])
-    assert [each.reason for each in account.timeline] == ["Xid13", "FaultFound"]
+    assert [entry.reason for entry in account.timeline] == ["Xid13", "FaultFound"]
     for text in (
         "Node n1 is Quarantined (for 3m): it takes no new pods.",
         "fault  GPU 3: slowed by heat at 96 C",
@@ -267,7 +267,7 @@ def test_a_large_job_leads_with_its_one_bad_pod():
 )
 def test_subjects_are_spelled_as_in_kubectl(words, subject):
     kind, name = parse_subject(tuple(words))
-    assert (Kinds(None).called(kind).name, name) == subject
+    assert (Kinds(None).resolve(kind).name, name) == subject
 
 
 @pytest.mark.parametrize("subject", ["", "pod/", "pod/..", "a?watch=1", "x" * 300])
@@ -305,7 +305,7 @@ def test_a_node_whose_device_plugin_has_withdrawn_a_gpu_is_not_called_healthy():
     assert all(words in told(account) for words in ("withdrawn 1 GPU", "7 of 8", "Restart the device plugin"))
 
 
-def test_probation_is_a_note_and_no_blind_spot():
+def test_probation_is_only_a_note():
     account = about_node((node("n1"), gpunode("n1", spec=GpuNodeSpec(probation_until=NOW + 60))))
     assert account.verdict == "healthy"
     assert "note  on probation after a repair" in told(account)

@@ -38,7 +38,7 @@ def test_the_doubled_wait_is_shown_with_its_cause_and_ends_when_it_says():
 
     for text in (said(model), status(model)):
         assert "The wait lasts 64m, as the node has had 5 earlier faults within 24h." in text
-    assert "That wait ends in 64m" in said(model)
+    assert "The wait ends in 64m" in said(model)
     assert "for up to 64m more" in status(model)
     model.wait(wait.ends - model.now - 1)
     assert not model.unfinished_checks("n0")
@@ -164,7 +164,7 @@ def test_the_pods_and_workloads_that_a_fault_touches_are_listed_for_the_node_and
     ]
     text = said(model, gpu=GPUS[2], **facts)
     assert text.startswith("GPU-2 is GPU 2 of node n0, and has a fault. Node n0 needs a human")
-    assert f"vision/{hit.name} (Deployment/train): It has GPU 2, and the fault touches it." in text
+    assert f"vision/{hit.name} (Deployment/train): It has GPU 2, and the fault affects it." in text
     assert "Job/gone in the namespace speech: it had the faulty part" in text
     assert spared.name not in text
     other = why(model, gpu=GPUS[0])

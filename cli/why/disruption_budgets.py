@@ -1,4 +1,7 @@
-"""Which PodDisruptionBudgets refuse a pod's eviction. The role `view` in its namespace shows that."""
+"""Finds the PodDisruptionBudgets that refuse a pod's eviction, for the explanations of nodes and of pods.
+
+The role `view` in the pod's namespace is enough to read them.
+"""
 
 from collections.abc import Sequence
 
@@ -8,21 +11,28 @@ from gpugate.kube.selectors import selects
 
 
 def refusing_budgets(api: Api, pods: Sequence[Json]) -> dict[str, list[str]]:
-    """Returns, by uid, each pod's budget if it has no room, or all of its budgets if it has several."""
+    """Returns, by pod uid, the names of the PodDisruptionBudgets that refuse the pod's eviction.
+
+    Kubernetes refuses if a pod's only budget allows no disruption, and always if several budgets select the
+    pod.
+    """
     by_namespace = {
         namespace: list(api.items(namespaced(namespace, "poddisruptionbudgets", group="policy/v1")))
         for namespace in {pod["metadata"]["namespace"] for pod in pods}
     }
     refusing = {}
-    for metadata in (pod["metadata"] for pod in pods):
+    for pod in pods:
+        metadata = pod["metadata"]
         budgets, labels = by_namespace[metadata["namespace"]], metadata.get("labels", {})
-        own = [budget for budget in budgets if selects(budget["spec"].get("selector"), labels)]
-        if len(own) > 1 or not all(budget.get("status", {}).get("disruptionsAllowed") for budget in own):
-            refusing[metadata["uid"]] = [budget["metadata"]["name"] for budget in own]
+        selecting = [budget for budget in budgets if selects(budget["spec"].get("selector"), labels)]
+        if len(selecting) > 1 or not all(
+            budget.get("status", {}).get("disruptionsAllowed") for budget in selecting
+        ):
+            refusing[metadata["uid"]] = [budget["metadata"]["name"] for budget in selecting]
     return refusing
 
 
-def about_due_eviction(budgets: Sequence[str] | None) -> str:
+def describe_due_eviction(budgets: Sequence[str] | None) -> str:
     """Says what refuses an eviction that is due. `budgets` is None if they could not be read."""
     if budgets is None:
         return "Its eviction is due, and a PodDisruptionBudget may be refusing it."
