@@ -457,7 +457,7 @@ def test_the_facts_of_a_fault_reach_why_whatever_the_message_says(notice, answer
 def test_an_exit_after_a_notice_is_not_put_down_to_the_program(fields, words):
     account = why([with_notice(reviewed(member(0, died=100), 100), **fields)], failed_ago=99)
 
-    assert (account.failure.cause, f"notice of {words}," in account.failure.text) == ("notice", True)
+    assert (account.failure.cause, f"notice of {words}." in account.failure.text) == ("notice", True)
     assert "Read the program's log" not in told(account)
 
 
