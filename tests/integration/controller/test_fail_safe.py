@@ -250,7 +250,7 @@ def test_a_tripped_breaker_outlives_a_restart_and_is_resumed_by_its_code(cluster
 
     gauge = 'gpugate_braked_nodes{fault="Xid79",shared="no driver version, pool or model"}'
     wait_for("the gauge", lambda: rig.metric(gauge) == 3)
-    assert "`gpugate resume --fault Xid79` ends that" in " ".join(gpugate("status")[1].split())
+    assert "`gpugate resume --fault Xid79` allows them again" in " ".join(gpugate("status")[1].split())
     assert gpugate("resume", "--fault=Xid48") == (
         2,
         "Error: the circuit breaker has not tripped for 'Xid48'; it has tripped for Xid79\n",

@@ -80,7 +80,7 @@ def test_a_node_that_waits_for_its_turn_in_a_roll_says_so(cluster, rig):
 
     assert (waiting["reason"], waiting["planned"]) == ("AwaitsTurn", True)
     for text in (waiting["message"], gpugate(viewer, "why", "b").output):
-        assert "in the roll firmware" in text
+        assert "in the rolling maintenance firmware" in text
         assert "it waits for its turn" in text
 
 
