@@ -1,4 +1,7 @@
-"""The code of every fault that a judge can give, so that a misspelt one in the values can be told."""
+"""Lists the code of every fault, and the groups of codes that the controller treats specially.
+
+Validation uses `FAULT_CODES` to refuse a misspelt code in the Helm values.
+"""
 
 from gpugate.api.findings import Remedy
 from gpugate.hardware.dcgm.policy import GROUPS, HEALTH_SYSTEMS, error_code, health_code
@@ -12,18 +15,28 @@ _NVML = """
 """
 _PORTS = "PortDown PortStuckInInit PortSlow PortVanished TooFewPorts PortFlapping PortErrors"
 _NCCL = "WrongSums WrongValues BandwidthLow UncorrectedEcc NvlinkError"
-# The hardware was like this from the first look, and whatever runs on it has coped. They start no drain.
+# The hardware has always been like this, and the jobs on it have coped. So these faults start no drain.
 UNLIKE_PEERS = ("TooFewGpus", "NvLinksNeverUp", "PcieNeverWide", "PortNeverUp")
 FABRIC_MANAGER_DOWN, DRIVER_MISMATCH = "FabricManagerDown", "DriverMismatch"
 # The driver's own software is broken. No new job can start, but a job that is still running is unharmed.
 DRIVER_STACK = (FABRIC_MANAGER_DOWN, DRIVER_MISMATCH)
 WRONG_ANSWER, WRONG_MEMORY, SLOW_PART = "WrongAnswer", "WrongMemory", "SlowPart"
-# Such a fault comes and goes, so a clean retest proves little. Only a person ends it.
+# Such a fault comes and goes, so a clean retest proves little. Only an operator's release ends it.
 ENDED_BY_A_PERSON = (WRONG_ANSWER, WRONG_MEMORY, SLOW_PART)
 # The driver no longer has this GPU, so whatever is scheduled onto it fails.
 GPU_LOST = ("GpuLost", "Xid79")
-# By the trouble of the trial.
+# The code for a failed test between two nodes, by what went wrong. The empty key means that it was slow.
 PEER_CODES = {"": "RdmaPeerSlow", "dead": "RdmaPeerDead", "wrong": "RdmaPeerWrongSums"}
+
+# The faults that meet NVIDIA's criteria for returning a GPU. Only NVIDIA's Field Diagnostic can approve one.
+_REMAP_FAILURE = "the row-remapping failure flag is set"
+_SRAM_THRESHOLD = "the SRAM error threshold flag is set"
+RMA_CRITERIA = {
+    "RowRemapFailed": _REMAP_FAILURE,
+    "DcgmRowRemapFailure": _REMAP_FAILURE,
+    "SramThresholdExceeded": _SRAM_THRESHOLD,
+    "DcgmSramThreshold": _SRAM_THRESHOLD,
+}
 
 FAULT_CODES = tuple(
     dict.fromkeys(
@@ -44,5 +57,8 @@ FAULT_CODES = tuple(
 
 
 def is_hold_only(code: str, remedy: Remedy) -> bool:
-    """Whether a fault only holds its node: its policy says so, and the site has given it no other remedy."""
+    """Says whether a fault only holds its node, and starts no drain or repair.
+
+    That is so if its policy is `HOLD_ONLY`, and the site has given it no other remedy.
+    """
     return remedy is HOLD_ONLY and any((line.code, line.remedy) == (code, remedy) for line in LINE_POLICIES)

@@ -29,6 +29,7 @@ def _cgroup_limit(root: Path) -> float:
 
 
 def _limit_in(folder: Path, files: list[str]) -> float:
+    """Returns the CPU limit that one cgroup's files state, or infinity."""
     with suppress(OSError, ValueError):  # no limit is written as `max` or as -1
         quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
         if quota > 0:
@@ -49,6 +50,7 @@ class CpuWait:
 
 
 def _seconds_waited() -> dict[str, float]:
+    """Returns how long each thread has waited for a CPU since it started, by thread id."""
     waited = {}
     for path in Path("/proc/self/task").glob("*/schedstat"):
         with suppress(OSError, IndexError, ValueError):  # the thread has ended

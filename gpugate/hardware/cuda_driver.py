@@ -1,4 +1,4 @@
-"""The little that every user of NVIDIA's driver bindings needs."""
+"""Helpers for the CUDA driver API, which the `compute` and NCCL checks share."""
 
 import os
 import uuid
@@ -9,11 +9,11 @@ from cuda.bindings import driver as cuda
 
 
 class CudaError(Exception):
-    pass
+    """A call to the CUDA driver failed. The message starts with CUDA's name for the error."""
 
 
 def ok(answer: tuple[Any, ...]) -> Any:
-    """The bindings return the status first, then the value if there is one."""
+    """Returns the value of a CUDA call, or raises CudaError. The bindings return the status first."""
     if answer[0] != cuda.CUresult.CUDA_SUCCESS:
         text = cuda.cuGetErrorString(answer[0])[1] or b""
         raise CudaError(f"{answer[0].name}: {text.decode(errors='replace')}")
@@ -32,6 +32,7 @@ def device_number(gpu: str) -> int:
 
 @cache
 def _devices() -> dict[str, int]:
+    """Initialises CUDA, and returns its device numbers by UUID."""
     ok(cuda.cuInit(0))
     return {
         f"GPU-{uuid.UUID(bytes=ok(cuda.cuDeviceGetUuid(ok(cuda.cuDeviceGet(number)))).bytes)}": number

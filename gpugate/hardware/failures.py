@@ -1,4 +1,9 @@
-"""The rule for blame, and the table that sorts every failure of a check for it."""
+"""Decides whether a check's failure counts against the node. This is the rule for blame.
+
+`FAILURES` sorts every failure code into a `FailureKind`, and also generates a table in the manual. A
+*baseline* is a pass of the same test on this node or on another of its type. It shows that the test can pass
+here.
+"""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -17,10 +22,12 @@ class FailureKind(StrEnum):
 
 
 class Failures(NamedTuple):
+    """One row of the table: failure codes that have the same kind and a similar meaning."""
+
     kind: FailureKind
     meaning: str
     codes: tuple[str, ...]
-    shown_as: str = ""  # in the manual, where another page lists the codes
+    shown_as: str = ""  # what the manual shows in place of the codes, if another page lists them
 
 
 def _row(kind: FailureKind, meaning: str, codes: str | Iterable[str], shown_as: str = "") -> Failures:
@@ -59,12 +66,16 @@ FAILURES = (
     _row(
         _REPORTED,
         "The kernel log has a fault",
-        ["FatalSxid", *(line.code for line in LINE_POLICIES), *(c for c in FAULT_CODES if c[:3] == "Xid")],
+        [
+            "FatalSxid",
+            *(line.code for line in LINE_POLICIES),
+            *(code for code in FAULT_CODES if code.startswith("Xid")),
+        ],
         "the codes of [the kernel log](faults.md)",
     ),
     _row(
         _REPORTED,
-        "DCGM reports an error that its table, or your own rule, calls a fault",
+        "DCGM reports an error that gpugate's table, or your own rule, calls a fault",
         [code for code in FAULT_CODES if code.startswith("Dcgm")],
         "the codes of [DCGM's errors](dcgm-errors.md)",
     ),
@@ -73,9 +84,9 @@ FAILURES = (
         "CUDA or NCCL fails with an error that names no hardware, CUDA finds no fabric, or kernels hang",
         "CudaFailed",
     ),
-    _row(_INFERRED, "The bandwidth is below its floor", "BandwidthLow RdmaBandwidthLow"),
+    _row(_INFERRED, "The bandwidth is below the minimum", "BandwidthLow RdmaBandwidthLow"),
     _row(_INFERRED, "gpugate's own kernels got a wrong answer", "WrongAnswer WrongMemory"),
-    _row(_INFERRED, "Another pod's process, or its memory, is left on the GPU", "GpuNotIdle"),
+    _row(_INFERRED, "A process or memory of another pod is left on the GPU", "GpuNotIdle"),
     _row(
         _INFERRED,
         "A part does worse than its peers, which are its baseline",
@@ -111,13 +122,13 @@ FAILURES = (
     ),
     _row(
         _ENVIRONMENTAL,
-        "The members of a gang could not tell whose fault it is",
+        "The members of a gang could not tell which node is at fault",
         """NoAdapters NoGroup NoPeers PeersNotTested PeersUnreachable NoProvenPartner PairFailed SwitchFault
         MostPairsFail AllPairsSlow UnlikeItsPeers""",
     ),
     _row(
         _ENVIRONMENTAL,
-        "gpugate itself failed, or most likely did",
+        "The failure is gpugate's own, or most likely is",
         "CheckFailed BadRequest RunnerFailed RunnerUnavailable AllWrongAlike SmsNotReached",
     ),
 )
@@ -135,7 +146,7 @@ def is_known(code: str) -> bool:
 
 
 def kind_of(code: str) -> FailureKind:
-    """Returns the kind of a failure. A code that the table lacks needs a baseline, which is the safe side."""
+    """Returns the kind of a failure. A code that the table lacks is inferred, so that it needs a baseline."""
     return _kinds().get(code, FailureKind.INFERRED)
 
 
@@ -146,7 +157,10 @@ def counts(code: str, *, has_baseline: bool) -> bool:
 
 
 def weigh(finding: Finding, *, has_baseline: bool) -> Finding:
-    """Makes a fault inconclusive unless it counts. Every finding of a check passes through here."""
+    """Applies the rule for blame to a finding: a fault that does not count becomes inconclusive.
+
+    Every finding of a check passes through here.
+    """
     if finding.verdict is not Verdict.UNHEALTHY or counts(finding.code, has_baseline=has_baseline):
         return finding
     changes: dict[str, object] = {"verdict": Verdict.INCONCLUSIVE, "remedy": Remedy.NONE}

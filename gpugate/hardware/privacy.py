@@ -1,4 +1,4 @@
-"""Keeps tenants' programs out of findings, and out of the logs that are saved for others to read."""
+"""Removes the names of tenants' programs from findings, and from logs that are saved for others to read."""
 
 import re
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ REMOVED = "[removed]"
 _MAX_BATCHES = 500
 
 _MODULES = "|".join(name.replace("_", "[-_]") for name in (*policy.GPU_MODULES, *policy.OTHER_GPU_MODULES))
-# Other kernel messages begin with a program's name or quote its files, so only these beginnings count,
-# and those that the judge of the kernel log knows.
+# A message is a driver's only if it begins with one of these prefixes, or with `policy.KNOWN_PREFIX`. Other
+# kernel messages may begin with a program's name or quote its files.
 _DRIVER_PREFIX = re.compile(
     rf"(?:NVRM|nvidia-nv(?:link|switch)|{_MODULES})[: ]|infiniband \w+: "
     r"|EDAC \w+: |(?:mce: |\{\d+\})?\[Hardware Error\]: "
@@ -61,7 +61,7 @@ def is_driver_message(text: str) -> bool:
     """Says whether a kernel message comes from the driver of a GPU, an adapter, PCIe or the host's memory."""
     if policy.ABOUT_A_PROGRAM.match(text) or " invoked oom-killer" in text:
         return False  # a program may have a driver's name
-    return bool(policy.SPEAKER.match(text) or _DRIVER_PREFIX.match(text))
+    return bool(policy.KNOWN_PREFIX.match(text) or _DRIVER_PREFIX.match(text))
 
 
 def without_process_names(text: str) -> str:
@@ -91,7 +91,7 @@ def driver_lines(log: str) -> Iterator[str]:
     """Yields the drivers' own lines of a log that was saved as text, without process names and pids."""
     is_kept = False
     for line in log.split("\n"):
-        if line.startswith(" "):  # it goes on with the message above
+        if line.startswith(" "):  # it continues the message above
             is_kept = is_kept and is_driver_message(line.lstrip())
         else:
             message = _LINE_START.sub("", line, count=1)

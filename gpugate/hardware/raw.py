@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-# Each is given a file's name and its text. Only the selftest adds one.
+# Each listener is called with a file name and a text. Only `gpugate selftest` adds listeners.
 listeners: list[Callable[[str, str], None]] = []
 
 
 def keep(name: str, text: str) -> None:
+    """Passes a program's output to the listeners. `name` is the file in which it should be saved."""
     for listener in listeners:
         listener(name, text)

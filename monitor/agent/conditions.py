@@ -1,4 +1,4 @@
-"""From faults and blind spots to the node's conditions."""
+"""Works out a node condition's status, reason and message from the faults and the state of the watches."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -7,13 +7,13 @@ from gpugate.api.findings import Finding, Remedy
 from gpugate.api.names import NOTHING_TO_WATCH, Condition
 from gpugate.util.text import printable
 
-NOT_YET = "NotYet"  # the watch's first look is not over
-_SHOWN = 3
+NOT_YET = "NotYet"  # the code of a watch that has not finished its first reading
+_MAX_SHOWN = 3
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A condition, without its times."""
+class ConditionValue:
+    """The fields of a NodeCondition, without its type and its timestamps."""
 
     status: str
     reason: str
@@ -21,48 +21,57 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Visibility:
-    """How well one watch sees."""
+class WatchStatus:
+    """What one watch could not judge in its latest reading. The other fields are those of `Watch`."""
 
     conditions: Collection[Condition]
     standby: bool
-    unseen: Sequence[Finding] | None  # None until it has looked
+    inconclusive: Sequence[Finding] | None  # None until the first reading
     optional: bool = False
 
     @property
-    def is_needless(self) -> bool:
-        """Whether the node is complete without what this watch watches, and does not have it."""
-        return self.optional and all(finding.code == NOTHING_TO_WATCH for finding in self.unseen or ())
+    def can_be_ignored(self) -> bool:
+        """Says whether the watch is optional and has no problem other than finding nothing to watch."""
+        return self.optional and all(finding.code == NOTHING_TO_WATCH for finding in self.inconclusive or ())
 
 
 def describe(finding: Finding) -> str:
+    """Formats a finding as "part (address, serial): message [evidence]; remedy: reset"."""
     part = finding.part
-    more = [
-        text for text in (part.pci, part.serial and f"serial {part.serial}") if text and text != str(part)
-    ]
-    name = f"{part} ({', '.join(more)})" if more else str(part)
+    identifiers = (part.pci, part.serial and f"serial {part.serial}")
+    details = [text for text in identifiers if text and text != str(part)]
+    name = f"{part} ({', '.join(details)})" if details else str(part)
     evidence = f" [{finding.evidence}]" if finding.evidence else ""
     remedy = "" if finding.remedy is Remedy.NONE else f"; remedy: {finding.remedy}"
     return ("" if name == "node" else f"{name}: ") + finding.message + evidence + remedy
 
 
-def read_condition(faults: Sequence[Finding], sights: Sequence[Visibility]) -> Reading | None:
-    """For one condition's faults and watches. None while a watch has yet to look."""
+def condition_value(faults: Sequence[Finding], watches: Sequence[WatchStatus]) -> ConditionValue | None:
+    """Returns the value of one condition, given its faults and the watches that are responsible for it.
+
+    The status is True if there is a fault, Unknown if a watch could not judge something, and otherwise False.
+    The result is None while a watch has not finished its first reading.
+    """
     if faults:
-        return Reading("True", faults[0].code, _summary(faults))
-    main = [sight for sight in sights if not sight.standby]
-    if any(sight.unseen is None for sight in main):
-        return None
-    unseen = [finding for sight in main if not sight.is_needless for finding in sight.unseen or ()]
-    if any(sight.standby and sight.unseen == [] for sight in sights):
-        # A standby makes up for a watch that is blind, but not for what that watch saw and cannot judge.
-        unseen = [finding for finding in unseen if finding.condition]
-    if unseen:
-        return Reading("Unknown", unseen[0].code, _summary(unseen))
-    return Reading("False", "Healthy", "checked, and no fault was found")
+        return ConditionValue("True", faults[0].code, _summary(faults))
+    inconclusive: list[Finding] = []
+    for watch in watches:
+        if watch.standby:
+            continue
+        if watch.inconclusive is None:
+            return None
+        if not watch.can_be_ignored:
+            inconclusive += watch.inconclusive
+    if any(watch.standby and watch.inconclusive == [] for watch in watches):
+        # A working standby replaces a watch that is unavailable, whose finding names no condition.
+        # It does not settle what that watch has read and cannot judge.
+        inconclusive = [finding for finding in inconclusive if finding.condition]
+    if inconclusive:
+        return ConditionValue("Unknown", inconclusive[0].code, _summary(inconclusive))
+    return ConditionValue("False", "Healthy", "checked, and no fault was found")
 
 
 def _summary(findings: Sequence[Finding]) -> str:
     texts = list(dict.fromkeys(printable(describe(finding), 500) for finding in findings))
-    rest = [f"and {len(texts) - _SHOWN} more"] if len(texts) > _SHOWN else []
-    return " | ".join(texts[:_SHOWN] + rest)
+    rest = [f"and {len(texts) - _MAX_SHOWN} more"] if len(texts) > _MAX_SHOWN else []
+    return " | ".join(texts[:_MAX_SHOWN] + rest)

@@ -1,4 +1,7 @@
-"""What the kubelet's ids for a pod's devices stand for: which GPUs, and which RDMA adapters."""
+"""Translates the kubelet's device ids into GPUs and RDMA adapters, for the agent and the runner.
+
+Each device plugin and DRA driver has its own form of id.
+"""
 
 import json
 import re
@@ -21,18 +24,23 @@ _UUID = re.compile(r"(GPU|MIG)-[0-9a-f-]{36}")
 _PCI = re.compile(r"([0-9a-f]{4})[:-]([0-9a-f]{2})[:-]([0-9a-f]{2})[.-]([0-7])")
 _VERBS = re.compile(rb"/dev/infiniband/(uverbs\d+)")
 _DRANET = "dra.net"
-# It stays here whatever the kubelet's root is.
+# The kubelet keeps its checkpoint at this path, whatever its root directory is.
 _CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
 
 
 class DriverGpu(NamedTuple):
+    """A GPU as the driver lists it in /proc. `minor` is the N of /dev/nvidiaN."""
+
     uuid: str
     pci: str
     minor: int
 
 
 def driver_gpus(host_root: Path, known: dict[str, str]) -> list[DriverGpu]:
-    """`known` has UUIDs by address, for a GPU that is lost and no longer tells its own."""
+    """Lists the GPUs in /proc/driver/nvidia, which needs no call to NVML.
+
+    `known` maps PCI addresses to UUIDs. It names a lost GPU, for which the driver no longer shows a UUID.
+    """
     found = []
     for path in host_root.glob("proc/driver/nvidia/gpus/*/information"):
         with suppress(OSError, KeyError, ValueError):
@@ -45,19 +53,27 @@ def driver_gpus(host_root: Path, known: dict[str, str]) -> list[DriverGpu]:
 
 
 def gpu_devices(devices: Iterable[Device], kinds: ResourceNames) -> list[Device]:
-    return [each for each in devices if (each.kind == DRA_DRIVER if each.by_dra else kinds.is_gpu(each.kind))]
+    """Returns the devices that are NVIDIA GPUs, or parts of one."""
+
+    def is_gpu(device: Device) -> bool:
+        return device.kind == DRA_DRIVER if device.by_dra else kinds.is_gpu(device.kind)
+
+    return [device for device in devices if is_gpu(device)]
 
 
 def rdma_devices(devices: Iterable[Device], kinds: ResourceNames) -> list[Device]:
-    return [each for each in devices if (_is_rdma_driver if each.by_dra else kinds.is_rdma)(each.kind)]
+    """Returns the devices that are RDMA adapters."""
 
+    def is_rdma(device: Device) -> bool:
+        if device.by_dra:
+            return device.kind == _DRANET or looks_like_rdma(device.kind)
+        return kinds.is_rdma(device.kind)
 
-def _is_rdma_driver(name: str) -> bool:
-    return name == _DRANET or looks_like_rdma(name)
+    return [device for device in devices if is_rdma(device)]
 
 
 def gpu_of(device_id: str, gpus: Collection[DriverGpu]) -> tuple[str, bool]:
-    """The UUID, and whether the id is only a part of that GPU."""
+    """Returns the UUID that a device id stands for, and whether the id is a share or a slice of that GPU."""
     name, replica, _ = device_id.partition("::")
     if _UUID.fullmatch(name):
         return name, bool(replica)
@@ -69,11 +85,11 @@ def gpu_of(device_id: str, gpus: Collection[DriverGpu]) -> tuple[str, bool]:
 
 
 def verbs_of(rdma: list[Device], uid: str, containers: Collection[str], host_root: Path) -> dict[str, str]:
-    """By the name of its device file, the PCI address of each adapter that these ids stand for."""
+    """Finds a pod's RDMA adapters. Returns their PCI addresses by device file, such as `uverbs0`."""
     if not rdma:
         return {}
-    ids = {each.id for each in rdma}
-    addresses = {"{}:{}:{}.{}".format(*found.groups()) for each in ids if (found := _PCI.search(each))}
+    ids = {device.id for device in rdma}
+    addresses = {"{}:{}:{}.{}".format(*match.groups()) for match in map(_PCI.search, ids) if match}
     granted = _granted_files(uid, containers, host_root)
     return {
         file: pci
@@ -83,7 +99,7 @@ def verbs_of(rdma: list[Device], uid: str, containers: Collection[str], host_roo
 
 
 def all_verbs(host_root: Path) -> dict[str, tuple[str, str]]:
-    """By the name of its device file, the PCI address and the name of each of the node's adapters."""
+    """Returns the PCI address and the name of each of the node's adapters, by device file."""
     verbs = {}
     for folder in host_root.glob("sys/class/infiniband_verbs/uverbs*"):
         with suppress(OSError):
@@ -92,9 +108,13 @@ def all_verbs(host_root: Path) -> dict[str, tuple[str, str]]:
 
 
 def _granted_files(uid: str, containers: Collection[str], host_root: Path) -> set[str]:
-    """A plugin that shares adapters has mere tokens for ids. The kubelet saves its answer, which has more."""
+    """Returns the device files that a device plugin gave to a pod, from the kubelet's checkpoint.
+
+    A plugin that shares adapters uses ids that name no adapter. The checkpoint has the plugin's whole answer,
+    which does.
+    """
     with suppress(OSError, ValueError, LookupError, TypeError):
         entries = json.loads(resolve(host_root, _CHECKPOINT).read_bytes())["Data"]["PodDeviceEntries"]
-        own = (each for each in entries if each["PodUID"] == uid and each["ContainerName"] in containers)
-        return {name.decode() for each in own for name in _VERBS.findall(b64decode(each["AllocResp"]))}
+        own = (entry for entry in entries if entry["PodUID"] == uid and entry["ContainerName"] in containers)
+        return {name.decode() for entry in own for name in _VERBS.findall(b64decode(entry["AllocResp"]))}
     return set()

@@ -1,4 +1,7 @@
-"""The node's own files, as they appear under the folder where its root is mounted."""
+"""Reads the node's /proc, /sys and driver files, under the folder where the node's root is mounted.
+
+The agent, the runner and `gpugate selftest` use this module.
+"""
 
 import os
 import re
@@ -11,6 +14,8 @@ from gpugate.util.paths import resolve
 
 _LOCAL_ADDRESS = re.compile(r"(\d+\.\d+\.\d+\.\d+)\s+/32 host LOCAL")
 FABRIC_MANAGER_PROCESS = "nv-fabricmanage"  # the kernel keeps 15 characters of a name
+_NVIDIA = "0x10de"  # the PCI vendor id, followed by the PCI classes of its devices
+_DISPLAY_GPU, _COMPUTE_GPU, _NVSWITCH = "0x0300", "0x0302", "0x0680"
 _LIBRARY = "libnvidia-ml.so.1"
 _LIBRARY_VERSION = re.compile(r"\.so\.(\d+\.[\d.]+)$")
 _LIBRARY_FOLDERS = (
@@ -27,26 +32,32 @@ _LIBRARY_FOLDERS = (
 
 @dataclass(frozen=True)
 class Boot:
+    """One boot of the node: the kernel's boot id, and the start in epoch seconds."""
+
     id: str = ""
     time: float = 0
 
 
 @dataclass(frozen=True)
 class BusGpu:
+    """An NVIDIA GPU on the PCI bus, whether or not the driver can use it."""
+
     pci: str
     numa_node: int | None = None
-    lent: bool = False  # bound to another driver, as for a virtual machine
+    passed_through: bool = False  # bound to another driver, as for a virtual machine
 
 
 @dataclass(frozen=True)
 class DriverVersions:
-    """A version that cannot be told is empty."""
+    """The versions of the driver's parts. A version that cannot be determined is empty."""
 
     module: str = ""  # of the kernel module that is loaded
     libraries: tuple[str, ...] = ()  # of each NVML that is installed; the agent loads the first
 
 
 class Host:
+    """The node's files. A file that cannot be read counts as empty."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.kernel_log = root / "dev/kmsg"
@@ -58,9 +69,10 @@ class Host:
         self._boot: Boot | None = None
 
     def boot(self) -> Boot:
-        boot_id = _text(self._boot_id)
+        """Returns the current boot, and reads its time again only when the boot id has changed."""
+        boot_id = _read_text(self._boot_id)
         if self._boot is None or (boot_id and boot_id != self._boot.id):
-            lines = (line.split() for line in _text(self.root / "proc/stat").splitlines())
+            lines = (line.split() for line in _read_text(self.root / "proc/stat").splitlines())
             self._boot = Boot(boot_id, next((float(line[1]) for line in lines if line[:1] == ["btime"]), 0))
         return self._boot
 
@@ -71,6 +83,7 @@ class Host:
             return frozenset()
 
     def pci_driver(self, address: str) -> str:
+        """Returns the name of the kernel driver that is bound to a PCI device, or ""."""
         try:
             return (self._pci / address / "driver").readlink().name
         except OSError:
@@ -83,22 +96,29 @@ class Host:
         return [gpu for address in sorted(self.pci_addresses()) if (gpu := self._bus_gpu(address))]
 
     def _bus_gpu(self, address: str) -> BusGpu | None:
-        if _text(f"{self._pci}/{address}/vendor") != "0x10de":
+        if _read_text(f"{self._pci}/{address}/vendor") != _NVIDIA:
             return None
         folder, driver = self._pci / address, self.pci_driver(address)
-        kind, numa_node = _text(folder / "class")[:6], _text(folder / "numa_node")
-        # A display card that the driver has not taken may be too old for it, and only run the console.
-        if (kind != "0x0302" and (kind != "0x0300" or not driver)) or (folder / "physfn").is_symlink():
+        pci_class, numa_node = _read_text(folder / "class")[:6], _read_text(folder / "numa_node")
+        # A display card without a driver may be too old for NVIDIA's driver, and only run the console.
+        is_gpu = pci_class == _COMPUTE_GPU or (pci_class == _DISPLAY_GPU and driver != "")
+        is_virtual_function = (folder / "physfn").is_symlink()
+        if not is_gpu or is_virtual_function:
             return None
         return BusGpu(
-            address, int(numa_node) if numa_node.isdecimal() else None, driver not in ("", "nvidia")
+            address,
+            numa_node=int(numa_node) if numa_node.isdecimal() else None,
+            passed_through=driver not in ("", "nvidia"),
         )
 
     def default_route_interfaces(self) -> set[str]:
-        """With the members of a bond, bridge or VLAN. Process 1 has the host's network; the agent has not."""
-        routes = (line.split() for line in _text(self.root / "proc/1/net/route").splitlines())
+        """Returns the interfaces that carry a default route, with the members of a bond, bridge or VLAN.
+
+        It reads the routes of process 1, because the agent itself is not in the host's network namespace.
+        """
+        routes = (line.split() for line in _read_text(self.root / "proc/1/net/route").splitlines())
         pending = [route[0] for route in routes if route[1:2] == route[7:8] == ["00000000"]]
-        routes = (line.split() for line in _text(self.root / "proc/1/net/ipv6_route").splitlines())
+        routes = (line.split() for line in _read_text(self.root / "proc/1/net/ipv6_route").splitlines())
         pending += [route[-1] for route in routes if route[:2] == ["0" * 32, "00"]]
         found: set[str] = set()
         while pending:
@@ -109,44 +129,54 @@ class Host:
         return found
 
     def engine_ip(self) -> str:
-        """The IPv4 address of the pod in which DCGM's hostengine runs, whatever its namespace and Service."""
+        """Returns the IPv4 address of the pod that runs DCGM's hostengine, or "".
+
+        Finding the process works whatever the pod's namespace and Service are called.
+        """
         for process in self.processes_named("nv-hostengine"):
-            own = _LOCAL_ADDRESS.findall(_text(process / "net/fib_trie"))
+            own = _LOCAL_ADDRESS.findall(_read_text(process / "net/fib_trie"))
             if found := next((address for address in own if not address.startswith("127.")), ""):
                 return str(found)
         return ""
 
     def processes_named(self, name: str) -> list[Path]:
-        """Returns the folders in /proc of the processes that have this name, which any process can take."""
+        """Returns the /proc folders of the processes with this name. Any process can give itself any name."""
         return [process for process in self.root.glob("proc/[0-9]*") if process_name(process) == name]
 
     def cgroup_of(self, pid: int) -> str:
-        return _text(self.root / f"proc/{pid}/cgroup")
+        return _read_text(self.root / f"proc/{pid}/cgroup")
 
     def has_nvswitches(self) -> bool:
+        devices = (f"{self._pci}/{address}" for address in self.pci_addresses())
         return any(
-            (_text(f"{self._pci}/{each}/vendor"), _text(f"{self._pci}/{each}/class")[:6])
-            == ("0x10de", "0x0680")
-            for each in self.pci_addresses()
+            _read_text(f"{device}/vendor") == _NVIDIA and _read_text(f"{device}/class").startswith(_NVSWITCH)
+            for device in devices
         )
 
     def runs_fabric_manager(self) -> bool:
         return bool(self.processes_named(FABRIC_MANAGER_PROCESS))
 
     def find_driver(self, driver_roots: Iterable[str]) -> tuple[Path, Path] | None:
-        """The driver's root, and NVML in it; or else NVML on this process's own library path."""
-        return next(self._drivers(driver_roots), None)
+        """Returns the root folder of the first installed driver, and the path of its NVML library.
+
+        If no driver root has NVML, it searches this process's LD_LIBRARY_PATH.
+        """
+        return next(self._installed_drivers(driver_roots), None)
 
     def driver_versions(self, driver_roots: Iterable[str]) -> DriverVersions:
-        matches = (_LIBRARY_VERSION.search(library.name) for _, library in self._drivers(driver_roots))
+        matches = (
+            _LIBRARY_VERSION.search(library.name) for _, library in self._installed_drivers(driver_roots)
+        )
         libraries = tuple(match[1] if match else "" for match in matches)
-        return DriverVersions(_text(self.root / "sys/module/nvidia/version"), libraries)
+        return DriverVersions(_read_text(self.root / "sys/module/nvidia/version"), libraries)
 
-    def _drivers(self, driver_roots: Iterable[str]) -> Iterator[tuple[Path, Path]]:
+    def _installed_drivers(self, driver_roots: Iterable[str]) -> Iterator[tuple[Path, Path]]:
         for name in driver_roots:
             driver = resolve(self.root, name)
-            for folder in _LIBRARY_FOLDERS if driver.is_dir() else ():
-                # A link made in a driver container is absolute within it; one made on the host, within that.
+            if not driver.is_dir():
+                continue
+            for folder in _LIBRARY_FOLDERS:
+                # An absolute symlink is meant for the root where it was made: a driver container or the host.
                 for base, path in ((driver, folder), (self.root, f"{name}/{folder}")):
                     if (library := resolve(base, f"{path}/{_LIBRARY}")).is_file():
                         yield driver, library
@@ -156,11 +186,14 @@ class Host:
 
 
 def process_name(process: Path) -> str:
-    return _text(process / "comm")
+    return _read_text(process / "comm")
 
 
 def link_device_nodes(sources: Iterable[Path], own: Path = Path("/dev")) -> None:
-    """A container has only the device nodes that existed when it started, and NVML looks in /dev."""
+    """Links NVIDIA's device nodes from the `sources` folders into this container's /dev.
+
+    A container has only the device nodes that existed when it started, and NVML looks only in /dev.
+    """
     for folder in sources:
         for node in folder.glob("nvidia*"):
             link = own / node.name
@@ -170,7 +203,7 @@ def link_device_nodes(sources: Iterable[Path], own: Path = Path("/dev")) -> None
                     link.symlink_to(node)
 
 
-def _text(path: Path | str) -> str:
+def _read_text(path: Path | str) -> str:
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
             return file.readall().decode(errors="replace").strip()

@@ -1,4 +1,9 @@
-"""Turns what the watches see from moment to moment into faults that begin and end."""
+"""Debounces the watches' findings into faults that have a beginning and an end.
+
+A finding is first a *suspicion*. It is *raised* as a fault once it has lasted long enough, and the fault ends
+once it has been absent for long enough. A *latched* fault, such as an Xid, is reported only once, so its
+absence proves nothing. A reset, a reboot or the controller's acknowledgement ends it.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,137 +12,185 @@ from gpugate.api.findings import Finding, Part, Remedy
 from gpugate.api.report import Acknowledgement, ReportedFinding
 from gpugate.hardware.cures import Cure
 
-_MOST_PARTS = 32  # of one code, so that a flood cannot grow the ledger
+_MAX_PARTS_PER_CODE = 32  # so that a flood of findings cannot grow the ledger
 _REPAIRS = (Remedy.RESET, Remedy.REBOOT, Remedy.POWER_CYCLE)
 
 
 @dataclass(frozen=True)
 class Debounce:
-    """How a fault begins and ends."""
+    """The rules for how one kind of fault begins and ends. Times are in seconds."""
 
-    onset: float = 0  # it must be seen for this long
-    recovery: float = 0  # it ends when it has been looked for, and not seen, for this long
-    latched: bool = False  # it is an occurrence, not a state: not seeing it again proves nothing
-    episodic: bool = False  # it is seen only as it happens, and stands until it has recovered
+    onset: float = 0  # the finding must last this long to become a fault
+    recovery: float = 0  # the fault ends when its part has been read, without the finding, for this long
+    latched: bool = False  # it is a single event and not a state, so its absence proves nothing
+    episodic: bool = False  # it is found only while it happens, and stays active for the recovery time
 
 
 @dataclass
 class _Entry:
+    """A suspicion or a fault on one part."""
+
     finding: Finding
     watch: str
     debounce: Debounce
-    since: float
-    last_seen: float
-    sighted: float
-    raised: bool = False
+    since: float  # when it was first found
+    last_seen: float  # as published: it moves only when the fault recurs, since each move is a write
+    last_found: float  # the time of the latest reading that had it
+    raised: bool = False  # it is a fault, and no longer a suspicion
     absent_since: float | None = None
-    repaired: bool = False  # so it needs no time to recover, and a further sighting is a recurrence
+    repaired: bool = False  # it needs no recovery time, and finding it again is a recurrence
 
     def reported(self) -> ReportedFinding:
-        extra = {"since": self.since, "last_seen": self.last_seen, "watch": self.watch}
         return ReportedFinding(
-            **dict(self.finding), **extra, latched=self.debounce.latched, episodic=self.debounce.episodic
+            **dict(self.finding),
+            since=self.since,
+            last_seen=self.last_seen,
+            watch=self.watch,
+            latched=self.debounce.latched,
+            episodic=self.debounce.episodic,
         )
+
+    def is_superseded_by(self, finding: Finding) -> bool:
+        """Says whether a finding is worse than this one, or is as bad and names the part differently."""
+        if finding.remedy is self.finding.remedy:
+            return finding.part != self.finding.part
+        return finding.remedy.rank > self.finding.remedy.rank
+
+    def is_recurrence(self, debounce: Debounce, now: float) -> bool:
+        """Says whether finding this fault again is news that the controller needs."""
+        # The longer that episodes go on, the less often one is worth a write.
+        is_new_episode = debounce.episodic and now - self.last_seen >= (self.last_seen - self.since) / 4
+        return debounce.latched or self.repaired or is_new_episode
 
 
 class Ledger:
-    """It is given the time, and does no I/O. `revision` rises whenever `faults()` changes."""
+    """Keeps the node's suspicions and faults. The caller supplies the time, and this class does no I/O.
+
+    `revision` rises whenever the result of `faults()` changes.
+    """
 
     def __init__(self) -> None:
         self._entries: dict[tuple[object, ...], _Entry] = {}
         self.revision = 0
 
     def faults(self) -> list[ReportedFinding]:
-        """The worst first."""
+        """Returns the active faults, the worst first."""
         raised = (entry.reported() for entry in self._entries.values() if entry.raised)
-        return sorted(raised, key=lambda each: (-each.remedy.rank, each.since, each.key))
+        return sorted(raised, key=lambda fault: (-fault.remedy.rank, fault.since, fault.key))
 
     def suspicions(self) -> list[Finding]:
-        """What has been seen, but not yet for long enough."""
+        """Returns the findings that have not yet lasted long enough to be faults."""
         return [entry.finding for entry in self._entries.values() if not entry.raised]
 
     def restore(self, fault: ReportedFinding, debounce: Debounce) -> None:
+        """Adds a fault that was active before the agent restarted."""
         finding = Finding(**{name: getattr(fault, name) for name in Finding.model_fields})
         times = (fault.since, fault.last_seen, fault.last_seen)
         self._entries[_identity(finding)] = _Entry(finding, fault.watch, debounce, *times, raised=True)
 
-    def see(self, watch: str, finding: Finding, debounce: Debounce, now: float) -> None:
+    def record(self, watch: str, finding: Finding, debounce: Debounce, now: float) -> None:
+        """Records an unhealthy finding, and raises it as a fault once it has lasted for `debounce.onset`."""
         entry = self._entries.get(_identity(finding))
         if entry is None:
-            if sum(each.finding.code == finding.code for each in self._entries.values()) >= _MOST_PARTS:
+            same_code = sum(other.finding.code == finding.code for other in self._entries.values())
+            if same_code >= _MAX_PARTS_PER_CODE:
                 return
-            entry = self._entries[_identity(finding)] = _Entry(finding, watch, debounce, now, now, now)
-        # The evidence of a fault stays as it was, or every poll would be a write.
-        worse, renamed = finding.remedy.rank > entry.finding.remedy.rank, finding.part != entry.finding.part
-        if not entry.raised or worse or (renamed and finding.remedy is entry.finding.remedy):
+            entry = _Entry(finding, watch, debounce, since=now, last_seen=now, last_found=now)
+            self._entries[_identity(finding)] = entry
+        if entry.raised:
+            # A fault otherwise keeps its first evidence, or every poll would cause a write.
+            if entry.is_superseded_by(finding):
+                entry.finding, entry.debounce = finding, debounce
+                self.revision += 1
+            if entry.is_recurrence(debounce, now):
+                entry.last_seen = now
+                self.revision += 1
+        else:
             entry.finding, entry.debounce = finding, debounce
-            self.revision += entry.raised
-        # The longer that episodes go on, the less often one is worth a write.
-        again = debounce.episodic and now - entry.last_seen >= (entry.last_seen - entry.since) / 4
-        if entry.raised and (debounce.latched or entry.repaired or again):
-            entry.last_seen = now
-            self.revision += 1
-        entry.sighted, entry.absent_since, entry.repaired = now, None, False
-        if not entry.raised and now - entry.since >= debounce.onset:
-            entry.raised, entry.last_seen = True, now
-            self.revision += 1
+            if now - entry.since >= debounce.onset:
+                entry.raised, entry.last_seen = True, now
+                self.revision += 1
+        entry.last_found, entry.absent_since, entry.repaired = now, None, False
 
-    def sweep(self, watch: str, unseen: Iterable[Part], now: float) -> None:
-        """Ends a watch's look at time `now`. What it could not see (an empty part: anything) cannot end."""
-        unseen = set(unseen)
-        own = [entry for entry in self._entries.values() if entry.watch == watch]
-        # One fault may be turning into another, and the node must not look sound in between.
-        changing = any(not entry.raised and entry.sighted == now for entry in own)
-        for entry in (entry for entry in own if entry.sighted != now):
-            if not entry.raised:
-                # A GPU that keeps slowing down cools a little each time, so short gaps do not start it anew.
-                ended = now - entry.sighted >= entry.debounce.onset / 2
-            elif entry.debounce.latched:
-                ended = (
-                    entry.finding.remedy is Remedy.WAIT and now - entry.last_seen >= entry.debounce.recovery
-                )
-            elif Part() in unseen or any(_same(part, entry.finding.part) for part in unseen):
-                ended, entry.absent_since = False, None
-            else:
-                entry.absent_since = now if entry.absent_since is None else entry.absent_since
-                ended = not changing and (
-                    entry.repaired or now - entry.absent_since >= entry.debounce.recovery
-                )
-            if ended:
-                del self._entries[_identity(entry.finding)]
-                self.revision += entry.raised
+    def sweep(self, watch: str, unreadable: Iterable[Part], now: float) -> None:
+        """Ends the watch's entries that were absent from its reading at `now`, and for long enough.
+
+        A fault on an `unreadable` part does not recover. An empty `Part()` stands for every part.
+        """
+        unreadable = set(unreadable)
+        entries = [entry for entry in self._entries.values() if entry.watch == watch]
+        # One fault may be turning into another, and the node must not look healthy in between.
+        has_suspicion = any(not entry.raised and entry.last_found == now for entry in entries)
+        for entry in entries:
+            if entry.last_found != now and _track_absence(
+                entry, unreadable, now, has_suspicion=has_suspicion
+            ):
+                self._remove(entry)
 
     def cure(self, cure: Cure) -> None:
+        """Ends the latched faults that the cure covers."""
         self._drop(lambda entry: entry.debounce.latched and cure.ends(entry.finding))
 
     def rebooted(self) -> None:
+        """Ends the suspicions and the latched faults, except for a latched fault that needs a replacement."""
         self._drop(lambda entry: entry.debounce.latched and entry.finding.remedy is not Remedy.REPLACE)
         self._drop(lambda entry: not entry.raised)
         for entry in self._entries.values():
             entry.repaired = entry.finding.remedy in _REPAIRS
 
-    def acknowledge(self, order: Acknowledgement) -> list[ReportedFinding]:
-        """Returns the faults that it applied to. One that is not latched still has to be seen to be gone."""
+    def acknowledge(self, ack: Acknowledgement) -> list[ReportedFinding]:
+        """Applies the controller's acknowledgement, and returns the faults that it covers.
+
+        A latched fault ends at once. Any other fault ends only after a reading no longer has it.
+        """
         entries = [
             entry
             for entry in self._entries.values()
-            if entry.raised and entry.finding.key == order.key and entry.last_seen <= order.through
+            if entry.raised and entry.finding.key == ack.key and entry.last_seen <= ack.through
         ]
         for entry in entries:
-            mended = order.mended or (entry.finding.remedy in _REPAIRS and not order.waived)
-            entry.repaired = entry.repaired or order.accepted or mended
-        self._drop(lambda entry: entry.debounce.latched and entry in entries)
+            was_repaired = entry.finding.remedy in _REPAIRS and not ack.waived
+            if was_repaired or ack.mended or ack.accepted:
+                entry.repaired = True
+            if entry.debounce.latched:
+                self._remove(entry)
         return [entry.reported() for entry in entries]
 
-    def _drop(self, ended: Callable[[_Entry], bool]) -> None:
-        for key in [key for key, entry in self._entries.items() if ended(entry)]:
-            self.revision += self._entries.pop(key).raised
+    def _drop(self, has_ended: Callable[[_Entry], bool]) -> None:
+        for entry in list(filter(has_ended, self._entries.values())):
+            self._remove(entry)
+
+    def _remove(self, entry: _Entry) -> None:
+        del self._entries[_identity(entry.finding)]
+        if entry.raised:
+            self.revision += 1
+
+
+def _track_absence(entry: _Entry, unreadable: set[Part], now: float, *, has_suspicion: bool) -> bool:
+    """Notes that a reading did not have the entry's finding, and says whether the entry has now ended."""
+    if not entry.raised:
+        # A GPU that keeps slowing down cools a little each time, so a short gap does not restart the onset.
+        return now - entry.last_found >= entry.debounce.onset / 2
+    if entry.debounce.latched:
+        return entry.finding.remedy is Remedy.WAIT and now - entry.last_seen >= entry.debounce.recovery
+    if Part() in unreadable or any(_same_part(part, entry.finding.part) for part in unreadable):
+        entry.absent_since = None
+        return False
+    if entry.absent_since is None:
+        entry.absent_since = now
+    has_recovered = entry.repaired or now - entry.absent_since >= entry.debounce.recovery
+    return has_recovered and not has_suspicion
 
 
 def _identity(finding: Finding) -> tuple[object, ...]:
-    """By address where there is one, since a part's UUID may be learnt only later."""
+    """Returns a fault's key. It prefers the PCI address, since a part's UUID may be learnt only later."""
     return finding.condition, finding.code, finding.part.pci or str(finding.part), finding.part.port
 
 
-def _same(one: Part, other: Part) -> bool:
-    return other == Part() or (one.pci == other.pci if one.pci and other.pci else str(one) == str(other))
+def _same_part(unreadable: Part, faulty: Part) -> bool:
+    """Says whether a fault concerns an unreadable part. A fault that names no part concerns all of them."""
+    if faulty == Part():
+        return True
+    if unreadable.pci and faulty.pci:
+        return unreadable.pci == faulty.pci
+    return str(unreadable) == str(faulty)

@@ -1,4 +1,4 @@
-"""Keeps each source reading in a thread of its own, so that one that hangs or fails delays no other."""
+"""Polls each source in its own thread, so that a source that hangs or fails delays no other."""
 
 import logging
 import threading
@@ -13,7 +13,7 @@ from monitor.agent.sources.fabric_manager import FabricManagerSource
 from monitor.agent.sources.kernel_log import KernelLogSource
 from monitor.agent.sources.nvml import NvmlSource
 from monitor.agent.sources.rdma import RdmaSource
-from monitor.agent.watches.base import blind
+from monitor.agent.watches.base import unavailable
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +21,13 @@ _EPOCH = time.time() - time.monotonic()
 
 
 def now() -> float:
-    """Epoch seconds that never jump, so that setting the clock ends no debounce."""
+    """Returns epoch seconds that never jump, so that a change of the system clock ends no debounce."""
     return _EPOCH + time.monotonic()
 
 
 class SourceLoops:
+    """Creates the agent's sources, and passes their readings to the monitor. Add a new source here."""
+
     def __init__(
         self, settings: Settings, host: Host, monitor: Monitor, *, log_since: float, read_only: bool = False
     ) -> None:
@@ -45,10 +47,9 @@ class SourceLoops:
 
     def start(self) -> None:
         for source in self.sources:
-            self._threads.append(
-                threading.Thread(target=self._run, args=[source], name=source.name, daemon=True)
-            )
-            self._threads[-1].start()
+            thread = threading.Thread(target=self._run, args=[source], name=source.name, daemon=True)
+            self._threads.append(thread)
+            thread.start()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -59,21 +60,24 @@ class SourceLoops:
         return all(thread.is_alive() for thread in self._threads)
 
     def step(self, source: Source) -> None:
+        """Takes one reading. If the source raises an error, its watches become unavailable."""
         self._reading_since[source] = now()
         try:
             self._monitor.observe(source.name, source.read(), now())
         except Exception as error:
             log.exception("a source failed", extra={"source": source.name})
-            self._monitor.lose_sight(source.name, blind("ReadFailed", f"{source.name}: {error!r}"), now())
+            reason = unavailable("ReadFailed", f"reading {source.name} failed: {error!r}")
+            self._monitor.mark_unavailable(source.name, reason, now())
             self._stopped.wait(1)  # a source that is driven by events would otherwise spin
         finally:
             del self._reading_since[source]
 
     def check_deadlines(self) -> None:
+        """Marks a source's watches as unavailable if its current reading is overdue."""
         for source, since in self._reading_since.copy().items():
             if now() - since > source.deadline:
                 message = f"reading {source.name} has taken more than {source.deadline:g} s"
-                self._monitor.lose_sight(source.name, blind("ReadStalled", message), now())
+                self._monitor.mark_unavailable(source.name, unavailable("ReadStalled", message), now())
 
     def _run(self, source: Source) -> None:
         while not self._stopped.is_set():

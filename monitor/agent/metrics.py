@@ -1,4 +1,4 @@
-"""The agent's metrics, worked out when they are scraped. The scraper adds the node's name."""
+"""The agent's Prometheus metrics, which are computed at each scrape. The scraper adds the node's name."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -19,11 +19,17 @@ Gauges = dict[str, tuple[str, Callable[[Gpu], float | None]]]
 _VITALS: Gauges = {
     "temperature_celsius": ("Temperature of the GPU.", lambda gpu: gpu.temperature),
     "thermal_headroom_celsius": ("Degrees left before hardware slowdown.", headroom),
-    "power_watts": ("Power that it draws.", lambda gpu: gpu.power_milliwatts and gpu.power_milliwatts / 1000),
+    "power_watts": (
+        "Power that the GPU draws.",
+        lambda gpu: gpu.power_milliwatts and gpu.power_milliwatts / 1000,
+    ),
     "clock_event_reasons": ("NVML's mask of the reasons for low clocks.", lambda gpu: gpu.clock_reasons),
 }
 _DETAILS: Gauges = {
-    "uncorrected_ecc_errors": ("Since the driver loaded.", lambda gpu: gpu.uncorrected_errors),
+    "uncorrected_ecc_errors": (
+        "Uncorrected ECC errors since the driver loaded.",
+        lambda gpu: gpu.uncorrected_errors,
+    ),
     "nvlinks_up": ("NVLinks that are up or asleep.", lambda gpu: sum(link.up for link in gpu.links)),
     "pcie_lanes": ("Width of the PCIe link.", lambda gpu: gpu.pcie_width),
 }
@@ -39,7 +45,7 @@ class AgentMetrics(Collector):
         yield from self._gpus(report)
         yield from _ports(report)
         writes = CounterMetricFamily(
-            "gpugate_agent_writes", "Rounds of writing.", labels=["target", "result"]
+            "gpugate_agent_writes", "Attempts to write, by target and result.", labels=["target", "result"]
         )
         for writer in self._writers:
             for result, count in writer.outcomes.items():
@@ -51,7 +57,9 @@ class AgentMetrics(Collector):
             self._monitor.facts.unknown_dcgm_failures,
         )
         overruns = self._monitor.readings.get(KERNEL_LOG, LogReading()).overruns
-        yield CounterMetricFamily("gpugate_kernel_log_overruns", "Losses of unread lines.", overruns)
+        yield CounterMetricFamily(
+            "gpugate_kernel_log_overruns", "Times that the kernel overwrote unread log lines.", overruns
+        )
 
     def _health(self, report: Report) -> Iterator[Metric]:
         statuses = {name: reading.status for name, reading in self._monitor.conditions().items()}
@@ -61,11 +69,16 @@ class AgentMetrics(Collector):
             for status in ("True", "False", "Unknown")
         }
         yield _gauge("condition", "1 for the status that the condition has.", "condition status", conditions)
-        faults = {name: sum(each.condition is name for each in report.findings) for name in AGENT_CONDITIONS}
-        yield _gauge("faults", "Faults that stand now.", "condition", faults)
-        yield _gauge("watch_armed", "1 if it can see.", "watch", {w.name: w.armed for w in report.watches})
+        faults = {
+            name: sum(fault.condition is name for fault in report.findings) for name in AGENT_CONDITIONS
+        }
+        yield _gauge("faults", "Faults that are active now.", "condition", faults)
+        working = {watch.name: watch.armed for watch in report.watches}
+        yield _gauge("watch_armed", "1 if the watch is working.", "watch", working)
         applicable = {watch.name: watch.applicable for watch in report.watches}
-        yield _gauge("watch_applicable", "0 if the node has nothing for it to watch.", "watch", applicable)
+        yield _gauge(
+            "watch_applicable", "0 if the node has nothing for this watch to read.", "watch", applicable
+        )
 
     def _gpus(self, report: Report) -> Iterator[Metric]:
         snapshot = self._monitor.readings.get(NVML, GpuReading()).snapshot
@@ -81,13 +94,14 @@ class AgentMetrics(Collector):
 
 def _ports(report: Report) -> Iterator[Metric]:
     ports = {(port.device, str(port.port)): port for port in report.ports if not port.ignored}
-    yield _gauge("rdma_port_active", "1 if active.", "device port", {k: p.active for k, p in ports.items()})
+    active = {key: port.active for key, port in ports.items()}
+    yield _gauge("rdma_port_active", "1 if the port is active.", "device port", active)
     rates = {key: port.rate_gbps * 1e9 / 8 for key, port in ports.items()}
     yield _gauge("rdma_port_rate_bytes_per_second", "The link's rate; 0 while down.", "device port", rates)
 
 
 def _gauge(name: str, meaning: str, labels: str, values: Mapping[Any, float | None]) -> Metric:
-    """The keys of `values` are one label's values, or tuples for several."""
+    """Builds a gauge. A key of `values` is the value of its one label, or a tuple for several labels."""
     family = GaugeMetricFamily(f"gpugate_{name}", meaning, labels=labels.split())
     for key, value in values.items():
         if value is not None:

@@ -1,4 +1,4 @@
-"""What the sources hand to the watches."""
+"""The names of the sources, and the readings that they pass to their watches."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +16,8 @@ NVML_HUNG, DRIVER_RELEASED = "NvmlHung", "DriverReleased"
 
 @dataclass(frozen=True)
 class GpuReading:
+    """What NVML said, and which GPUs the PCI bus has."""
+
     snapshot: Snapshot = field(default_factory=Snapshot)
     bus: Sequence[BusGpu] = ()
     failure: Finding | None = None  # why NVML gave no snapshot
@@ -24,24 +26,30 @@ class GpuReading:
 
 @dataclass(frozen=True)
 class FabricManagerReading:
+    """Whether NVIDIA's Fabric Manager runs on the node."""
+
     running: bool
     needed: bool = False  # the node has NVSwitches, and no process even has the Fabric Manager's name
 
 
 @dataclass(frozen=True)
 class LogReading:
+    """One batch of new records from the kernel log."""
+
     records: Sequence[Record] = ()
     sequence: int | None = None  # of the last record, whether or not it is to be judged
     overruns: int = 0  # since the log was opened
     replaying: bool = False  # more of what the log held when it was opened is to come
     error: str = ""
-    earlier: Sequence[Record] = ()  # from long before the agent's very first start
+    earlier: Sequence[Record] = ()  # logged long before the agent's very first start
 
 
 @dataclass(frozen=True)
 class PortReading:
+    """The node's RDMA ports, with the counters of those that carry data."""
+
     ports: Sequence[Port]
-    ignored: Mapping[str, str] = field(default_factory=dict)  # by key, the reason
+    ignored: Mapping[str, str] = field(default_factory=dict)  # by a port's key, why it is no data port
     # The driver of each known adapter that is on the PCI bus but shows no port.
     idle_functions: Mapping[str, str] = field(default_factory=dict)
-    in_pods: frozenset[str] = frozenset()  # those of them that RDMA's exclusive mode has moved, by address
+    in_pods: frozenset[str] = frozenset()  # addresses of adapters that exclusive mode has moved into a pod

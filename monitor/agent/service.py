@@ -1,4 +1,4 @@
-"""The agent as it runs on a node."""
+"""The service behind `gpugate agent`. It connects the sources, the monitor, the writers and the informers."""
 
 import logging
 import signal
@@ -12,17 +12,18 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from gpugate.api.findings import Finding
 from gpugate.api.record import Json
+from gpugate.api.report import AgentInstructions
 from gpugate.config.root import Settings
 from gpugate.kube.backoff import Backoff
 from gpugate.kube.client import GPUNODES, NODES, PODS, Api
 from gpugate.kube.informer import Informer
 from gpugate.kube.probes import count_problems, serve_probes
 from gpugate.util.errors import GpugateError
+from monitor.agent.cluster import view_gpunode, view_node
 from monitor.agent.host import Host
 from monitor.agent.loops import SourceLoops, now
 from monitor.agent.metrics import AgentMetrics
 from monitor.agent.monitor import Monitor
-from monitor.agent.orders import view_gpunode, view_node
 from monitor.agent.publish.conditions import ConditionWriter
 from monitor.agent.publish.events import EventWriter
 from monitor.agent.publish.loop import Writer
@@ -34,31 +35,41 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_TICK = 2.0
-_PATIENCE = 3.0  # for the API server at start-up, if there is a saved state to go on with
+_SUPERVISE_INTERVAL = 2.0
+_SYNC_TIMEOUT = 3.0  # the wait for the API server at start-up, if there is a state file to go on with
 
 
 class Agent:
+    """Runs the agent's threads, and exits if one of them dies, so that the kubelet restarts the agent."""
+
     def __init__(self, settings: Settings, host: Host, api: Api, node: str) -> None:
         self._settings, self._host, self._api, self._name = settings, host, api, node
-        self._stopped, self._running, self._told = threading.Event(), threading.Event(), threading.Event()
+        self._stopped, self._running, self._cluster_changed = (
+            threading.Event(),
+            threading.Event(),
+            threading.Event(),
+        )
         self._nodes = self._informer(NODES, lambda node: view_node(node, settings.resource_names))
         self._gpunodes = self._informer(GPUNODES, view_gpunode)
         self._parts: list[Informer[Any] | Writer] = [self._nodes, self._gpunodes]
 
     def _informer(self, path: str, transform: Callable[[Json], T]) -> Informer[T]:
+        """Creates an informer for the one object at `path` that has the node's name."""
         return Informer(
             self._api,
             path,
             transform=transform,
-            on_change=lambda *_: self._told.set(),
+            on_change=lambda *_: self._cluster_changed.set(),
             query={"fieldSelector": f"metadata.name={self._name}"},
-            # Every node has these watches, and the report of a fault needs only their first list.
+            # Reconnect slowly: every node has these informers, and reporting needs only their first list.
             backoff_once_synced=Backoff(1, 30),
         )
 
     def serve(self, address: str, port: int) -> None:
-        """Until SIGTERM. It is ready without a driver: saying that there is none is part of its job."""
+        """Runs until SIGTERM, and serves the probes and metrics at this address.
+
+        The agent is ready even without a driver, because reporting a missing driver is part of its job.
+        """
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: threading.Thread(target=self._stop).start())
         registry = CollectorRegistry()
@@ -68,7 +79,7 @@ class Agent:
         log_since = time.time() - self._settings.agent.kernel_log.lookback
         self._nodes.start()
         self._gpunodes.start()
-        state = self._recover()
+        state = self._load_state()
         if not self._stopped.is_set():
             monitor = Monitor(self._settings, self._host.boot(), state)
             self._run(
@@ -77,30 +88,38 @@ class Agent:
 
     def _stop(self) -> None:
         self._stopped.set()
-        self._told.set()
+        self._cluster_changed.set()
 
     def _problems(self) -> list[str]:
-        return [each.problem for each in self._parts if each.problem]
+        return [part.problem for part in self._parts if part.problem]
 
     def _unready(self) -> list[str]:
-        started = self._running.is_set() and self._nodes.get(self._name) is not None
-        return self._problems() or ([] if started else ["the agent has yet to find its node"])
+        """Returns the reasons for which the readiness probe fails."""
+        if problems := self._problems():
+            return problems
+        if not self._running.is_set() or self._nodes.get(self._name) is None:
+            return ["the agent has yet to find its node"]
+        return []
 
-    def _recover(self) -> State | None:
+    def _load_state(self) -> State | None:
+        """Returns the state to resume from: the newer of the state file and the GpuNode's report."""
         state = load_state(self._host.state_file)
         if state and state.node != self._name:  # it came with a disk image of another machine
             state = None
-        # With no file, only the report knows which faults stand, and nothing could be published anyway.
-        give_up = time.monotonic() + (_PATIENCE if state else float("inf"))
+        # With no file, wait without limit. Only the report has the active faults, and the agent could
+        # publish nothing without the API server anyway.
+        give_up = time.monotonic() + (_SYNC_TIMEOUT if state else float("inf"))
         for informer in (self._gpunodes, self._nodes):
-            while not informer.synced.wait(0.2) and not self._stopped.is_set() and time.monotonic() < give_up:
-                pass
+            while not informer.synced.wait(0.2):
+                if self._stopped.is_set() or time.monotonic() >= give_up:
+                    break
         if self._nodes.synced.is_set() and not self._nodes.get(self._name):
             log.warning("the cluster has no such node yet", extra={"node": self._name})
         gpunode = self._gpunodes.get(self._name)
         return newest(state, gpunode.report if gpunode else None)
 
     def _follow_users(self, users: DeviceUsers) -> None:
+        """Starts the informer and the thread that track which pod has which devices."""
         pods = Informer(
             self._api,
             PODS,
@@ -115,6 +134,7 @@ class Agent:
         threading.Thread(target=users.follow, args=[pods, now], name="users", daemon=True).start()
 
     def _run(self, monitor: Monitor, loops: SourceLoops, registry: CollectorRegistry) -> None:
+        """Connects the parts, starts their threads, and supervises them until the agent is stopped."""
         api, name, settings = self._api, self._name, self._settings.agent
         conditions = ConditionWriter(api, name, monitor, heartbeat=settings.heartbeat)
         users = DeviceUsers(self._settings, self._host, monitor.facts)
@@ -129,33 +149,36 @@ class Agent:
             for writer in writers:
                 writer.wake.set()
 
-        def obey() -> None:
+        def apply_cluster_state() -> None:
             node, gpunode = self._nodes.get(name), self._gpunodes.get(name)
-            ordered = "a GPU is to be reset" if gpunode and gpunode.orders.release_driver else ""
-            loops.nvml.release(ordered or (node.release_reason if node else ""))
-            monitor.facts.usual_shape = gpunode.orders.usual_shape if gpunode else None
+            instructions = gpunode.instructions if gpunode else AgentInstructions()
+            if instructions.release_driver:
+                loops.nvml.release("a GPU is to be reset")
+            else:
+                loops.nvml.release(node.release_reason if node else "")
+            monitor.facts.usual_shape = instructions.usual_shape
             monitor.facts.offers_rdma = node is not None and node.offers_rdma
-            monitor.acknowledge(gpunode.orders.acknowledged if gpunode else ())
-            conditions.saw(node.conditions if node else None)
-            report.saw(gpunode)
+            monitor.acknowledge(instructions.acknowledged)
+            conditions.update_observed(node.conditions if node else None)
+            report.update_observed(gpunode)
 
-        def remark(finding: Finding) -> None:
+        def on_warning(finding: Finding) -> None:
             users.note(finding, now())
-            events.remark(finding)
+            events.add_warning(finding)
 
-        monitor.on_change, monitor.on_remark = wake, remark
+        monitor.on_change, monitor.on_warning = wake, on_warning
         users.on_change = report.wake.set
         self._follow_users(users)
-        obey()
+        apply_cluster_state()
         loops.start()
         for writer in writers:
             writer.thread.start()
         self._running.set()
         log.info("watching", extra={"node": name})
         while not self._stopped.is_set():
-            if self._told.wait(_TICK):
-                self._told.clear()
-                obey()
+            if self._cluster_changed.wait(_SUPERVISE_INTERVAL):
+                self._cluster_changed.clear()
+                apply_cluster_state()
             loops.check_deadlines()
             if not (loops.alive() and all(writer.thread.is_alive() for writer in writers)):
                 raise GpugateError("a thread of the agent has ended; see the log above")

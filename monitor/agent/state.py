@@ -1,4 +1,4 @@
-"""What the agent keeps on the node's disk, so that neither a restart nor an API outage loses a fault."""
+"""The agent's state file on the node's disk, which keeps faults through a restart or an API outage."""
 
 import logging
 import os
@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 
 class State(Record):
+    """The content of the state file: the last report, and what each watch has learnt about the hardware."""
+
     version: Literal[1] = 1
     node: str = ""
     report: Report = Report()
@@ -22,16 +24,18 @@ class State(Record):
 
 
 def load_state(path: Path) -> State | None:
+    """Reads the state file. Returns None if the file is missing or cannot be read."""
     try:
         return State.model_validate_json(path.read_bytes())
     except FileNotFoundError:
         return None
     except (OSError, ValidationError) as error:
-        log.warning("saved state not used", extra={"path": path, "error": str(error)[:300]})
+        log.warning("the state file cannot be read", extra={"path": path, "error": str(error)[:300]})
         return None
 
 
 def save_state(path: Path, state: State) -> None:
+    """Replaces the state file atomically, so that a power cut leaves either the old or the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".new")
     with draft.open("w") as file:
@@ -42,14 +46,20 @@ def save_state(path: Path, state: State) -> None:
 
 
 def newest(state: State | None, report: Report | None) -> State | None:
-    """The GpuNode's report stands in for a file that is lost, or that could not be kept up to date."""
+    """Returns the newer of the state file and the GpuNode's report.
+
+    The report replaces a file that was lost, or that could not be kept up to date.
+    """
     if report is None or not report.heartbeat or (state and state.report.heartbeat >= report.heartbeat):
         return state
     return State(report=report, baselines=state.baselines if state else {})
 
 
 def without_tenants(state: State) -> State:
-    """Cleans the evidence of the saved faults, which outlast an upgrade and are shown to the next pod."""
+    """Removes process names from the evidence of saved faults.
+
+    An earlier release may have stored such names, and a fault's evidence is shown to the next tenant's pod.
+    """
     changes = {
         field: tuple(
             fault.model_copy(update={"evidence": stored_evidence(fault.code, fault.evidence)})

@@ -1,4 +1,8 @@
-"""Which pod has which devices. The kubelet says that by name, and the API server says which pod that is."""
+"""Tracks which pod uses which GPUs and adapters, and which pod caused an Xid.
+
+The controller uses this to drain only the pods on a faulty GPU, and to tell a pod why it failed. The
+kubelet's pod-resources API lists devices by pod name, and the API server supplies each pod's uid.
+"""
 
 import logging
 import re
@@ -23,166 +27,227 @@ from monitor.agent.host import Host
 
 log = logging.getLogger(__name__)
 
-# A fault often ends a pod before anyone looks, and some faults must last for minutes to count.
-_REMEMBERED = 600.0
-_JUST_ENDED = 10.0
-_UNTRACED_INTERVAL = 120.0
-_MOST_ENDED, _MOST_XIDS = 64, 16
-_FIRST_RETRY, _LAST_RETRY = 0.5, 30.0
-_TOLD = {f"Xid{xid}": xid for xid, policy in XIDS.items() if policy.advice or xid == CONTAINED}
+# An ended pod stays listed for this long. A fault often ends a pod before the fault is raised, since some
+# faults must last for minutes to count.
+_RETENTION = 600.0
+_JUST_ENDED = 10.0  # an Xid may still belong to a pod that ended this recently
+_UNTRACED_INTERVAL = 120.0  # between reports of a memory error that belongs to no known pod
+_MAX_ENDED_PODS, _MAX_XIDS = 64, 16
+_MIN_RETRY, _MAX_RETRY = 0.5, 30.0
+# The Xids that are no fault of the node, but that explain a pod's failure.
+_REPORTED_XIDS = {f"Xid{xid}": xid for xid, policy in XIDS.items() if policy.advice or xid == CONTAINED}
 _PID = re.compile(r": \d+, pid=(\d{1,10})\b")
 
 
 class GpuPod(NamedTuple):
+    """The fields that the agent keeps of a pod that may have GPUs."""
+
     namespace: str
     name: str
     uid: str
-    containers: tuple[str, ...] = ()  # the ids of those that have started; a claim is listed only by then
-    fewest: int = 0  # devices. The kubelet lists no init container's, and those may be more than the app's
+    containers: tuple[str, ...] = ()  # ids of started containers; the kubelet lists a claim only then
+    # How many GPUs the kubelet must list before its answer counts. It does not list an init container's
+    # devices, which may be more than the app's.
+    min_gpus: int = 0
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.name
 
 
 def read_gpu_pod(pod: Json, kinds: ResourceNames) -> GpuPod | None:
-    """Only from the kubelet's admission of the pod until its end."""
+    """Returns the GpuPod for a pod that asks for GPUs or has claims, from its admission until its end."""
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     active = "startTime" in status and status.get("phase") not in ("Succeeded", "Failed")
     asked = sum(gpu_requests(spec, kinds).values())
     if not (active and (asked or spec.get("resourceClaims"))):
         return None
     statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    started = tuple(each["containerID"] for each in statuses if "containerID" in each)
-    fewest = asked if status.get("phase") == "Pending" else min(asked, 1)
-    return GpuPod(metadata["namespace"], metadata["name"], metadata["uid"], started, fewest)
+    started = tuple(container["containerID"] for container in statuses if "containerID" in container)
+    min_gpus = asked if status.get("phase") == "Pending" else min(asked, 1)
+    return GpuPod(metadata["namespace"], metadata["name"], metadata["uid"], started, min_gpus)
 
 
-class _Known(NamedTuple):
+class _TrackedPod(NamedTuple):
     pod: GpuPod
     devices: tuple[Device, ...]
     user: DeviceUser
-    shares: bool = False  # it has only a replica or a slice
+    shares: bool = False  # it has only a time-shared replica or a MIG slice of a GPU
+
+
+def _was_running_within(user: DeviceUser, seconds: float, now: float) -> bool:
+    return not user.ended or now < user.ended + seconds
 
 
 class DeviceUsers:
-    """It asks the kubelet only when the node's GPU pods change, and until each of them is known."""
+    """Keeps the devices of the node's GPU pods.
+
+    It asks the kubelet only when those pods change, and retries until it knows the devices of each pod.
+    """
 
     def __init__(self, settings: Settings, host: Host, facts: Facts) -> None:
         self._settings, self._host, self._facts = settings, host, facts
-        self._known: dict[str, _Known] = {}  # by uid; replaced whole, so that other threads can read it
+        self._tracked: dict[
+            str, _TrackedPod
+        ] = {}  # by uid; replaced whole, so that other threads can read it
         self._xids: tuple[PodXid, ...] = ()
         self._lock = threading.Lock()
         self.wake = threading.Event()
         self.on_change: Callable[[], None] = lambda: None
 
     def restore(self, report: Report) -> None:
-        """A drain would take the pods that a restarted agent has yet to place for ones on the bad GPU."""
+        """Takes over the pods of the last report after a restart.
+
+        Otherwise a drain would assume that every pod that is not identified yet uses the faulty GPU.
+        """
         with self._lock:
-            saved = {each.uid: _Known(GpuPod("", "", each.uid), (), each) for each in report.users}
-            self._known, self._xids = saved | self._known, self._xids or report.pod_xids
+            saved = {user.uid: _TrackedPod(GpuPod("", "", user.uid), (), user) for user in report.users}
+            self._tracked, self._xids = saved | self._tracked, self._xids or report.pod_xids
         self.wake.set()
 
     def follow(self, pods: Informer[GpuPod], now: Callable[[], float]) -> None:
+        """Calls `update` whenever the pods change, and retries with back-off. It never returns."""
         pods.synced.wait()
-        pause = _FIRST_RETRY
+        pause = _MIN_RETRY
         while True:
             self.wake.clear()
             try:
                 complete = self.update(list(pods.snapshot().values()), now())
-            except Exception as error:  # what is not known makes a drain take the whole node
+            except Exception as error:  # this is safe: a drain evicts every pod whose devices are unknown
                 complete = False
-                if pause < _LAST_RETRY:
+                if pause < _MAX_RETRY:
                     log.info("pods' devices are not known yet", extra={"error": str(error)})
             woken = self.wake.wait(None if complete else pause)
-            pause = _FIRST_RETRY if woken else min(2 * pause, _LAST_RETRY)
+            pause = _MIN_RETRY if woken else min(2 * pause, _MAX_RETRY)
 
     def update(self, pods: Sequence[GpuPod], now: float) -> bool:
-        """Says whether each pod is known. What was known stays so while the kubelet restarts."""
+        """Looks up the devices of new and changed pods, and says whether all pods' devices are now known.
+
+        Devices that are already known stay known while the kubelet restarts.
+        """
         with self._lock:
-            self._note_ended({each.uid for each in pods}, now)
-        new = [each for each in pods if each.uid not in self._known or self._known[each.uid].pod != each]
-        if not new:
+            self._note_ended({pod.uid for pod in pods}, now)
+        changed = [pod for pod in pods if pod.uid not in self._tracked or self._tracked[pod.uid].pod != pod]
+        if not changed:
             return True
         root = find_kubelet_root(self._host.root, self._settings.runner.kubelet_root)
         if root is None:
             raise GpugateError("the kubelet's pod-resources socket was not found: set runner.kubeletRoot")
         listed = list_pod_devices(self._host.root, root, patience=0)
-        for pod in new:
-            named = [each.devices for each in listed if (each.namespace, each.name) == pod[:2]]
-            if known := self._identify(pod, named):
+        for pod in changed:
+            same_name = [item.devices for item in listed if (item.namespace, item.name) == pod.key]
+            devices = self._devices_of(pod, same_name)
+            if devices is not None and (tracked := self._identify(pod, devices)):
                 with self._lock:
-                    self._known = self._known | {pod.uid: known}
+                    self._tracked = self._tracked | {pod.uid: tracked}
         self.on_change()
-        return all(each.uid in self._known for each in pods)
+        return all(pod.uid in self._tracked for pod in pods)
 
     def _note_ended(self, present: set[str], now: float) -> None:
-        known = self._known.copy()
-        for uid, each in self._known.items():
-            if uid not in present and each.user.ended is None:
-                known[uid] = each._replace(user=each.user.model_copy(update={"ended": now}))
-        ended = sorted((at, uid) for uid, each in known.items() if (at := each.user.ended))
-        for _, uid in ended[:-_MOST_ENDED]:
-            del known[uid]
-        if known != self._known:
-            self._known = known
+        """Gives an end time to each pod that is no longer present, and forgets the oldest of too many."""
+        pods = self._tracked.copy()
+        for uid, tracked in self._tracked.items():
+            if uid not in present and tracked.user.ended is None:
+                pods[uid] = tracked._replace(user=tracked.user.model_copy(update={"ended": now}))
+        ended = sorted((tracked.user.ended, uid) for uid, tracked in pods.items() if tracked.user.ended)
+        for _, uid in ended[:-_MAX_ENDED_PODS]:
+            del pods[uid]
+        if pods != self._tracked:
+            self._tracked = pods
             self.on_change()
 
-    def _identify(self, pod: GpuPod, named: list[tuple[Device, ...]]) -> _Known | None:
-        """A pod that was deleted by force can still be listed beside a new one of its name."""
-        earlier = (each for each in self._known.values() if each.pod[:2] == pod[:2] and each.user.ended)
-        taken = [set(each.devices) for each in earlier]
-        named = named if len(named) == 1 else [each for each in named if set(each) not in taken]
-        if len(named) != 1:
+    def _devices_of(self, pod: GpuPod, same_name: list[tuple[Device, ...]]) -> tuple[Device, ...] | None:
+        """Picks a pod's devices from the kubelet's entries with its name. Returns None if that is ambiguous.
+
+        A pod that was deleted by force can still be listed beside a new pod with the same name.
+        """
+        if len(same_name) > 1:
+            of_ended_pods = [
+                set(old.devices)
+                for old in self._tracked.values()
+                if old.pod.key == pod.key and old.user.ended
+            ]
+            same_name = [devices for devices in same_name if set(devices) not in of_ended_pods]
+        return same_name[0] if len(same_name) == 1 else None
+
+    def _identify(self, pod: GpuPod, devices: tuple[Device, ...]) -> _TrackedPod | None:
+        """Translates a pod's device ids into GPUs and adapters. Returns None if the answer is incomplete."""
+        kinds = self._settings.resource_names
+        granted, rdma = gpu_devices(devices, kinds), rdma_devices(devices, kinds)
+        if not (granted or pod.containers) or len(granted) < pod.min_gpus:
             return None
-        [devices], kinds, root = named, self._settings.resource_names, self._host.root
-        given = gpu_devices(devices, kinds)
-        if not (given or pod.containers) or len(given) < pod.fewest:
+        resolved = self._resolve_gpus(granted)
+        if resolved is None:
             return None
-        in_driver = driver_gpus(root, {gpu.pci: gpu.uuid for gpu in self._facts.gpus})
+        gpus, shares = resolved
+        # A claim of another DRA driver may be for GPUs too, and only NVIDIA's names are known.
+        has_only_adapters = bool(devices) and len(rdma) == len(devices)
+        if not (gpus or has_only_adapters):
+            return None
+        containers = {device.container for device in devices}
+        adapters = set(verbs_of(rdma, pod.uid, containers, self._host.root).values())
+        user = DeviceUser(uid=pod.uid, gpus=tuple(sorted(gpus)), adapters=tuple(sorted(adapters)))
+        return _TrackedPod(pod, devices, user, shares)
+
+    def _resolve_gpus(self, devices: list[Device]) -> tuple[set[str], bool] | None:
+        """Returns the UUIDs of the devices' GPUs, and whether any is shared. None if a GPU is unknown."""
+        inventory = self._facts.gpus
+        in_driver = driver_gpus(self._host.root, {gpu.pci: gpu.uuid for gpu in inventory})
         try:
-            parts = dict(gpu_of(each.id, in_driver) for each in given)
+            is_partial = dict(gpu_of(device.id, in_driver) for device in devices)
         except GpugateError:
             return None
-        gpus = {self._facts.parents.get(uuid, uuid) for uuid in parts}
-        # A claim of another driver may be for GPUs too, and only NVIDIA's names are known.
-        only_adapters = devices and len(rdma_devices(devices, kinds)) == len(devices)
-        if not (gpus or only_adapters) or not gpus <= {gpu.uuid for gpu in self._facts.gpus}:
+        gpus = {self._facts.parents.get(uuid, uuid) for uuid in is_partial}
+        if not gpus <= {gpu.uuid for gpu in inventory}:
             return None
-        containers = {each.container for each in devices}
-        adapters = verbs_of(rdma_devices(devices, kinds), pod.uid, containers, root).values()
-        user = DeviceUser(uid=pod.uid, gpus=tuple(sorted(gpus)), adapters=tuple(sorted(set(adapters))))
-        return _Known(pod, devices, user, any(parts.values()) or gpus != parts.keys())
+        has_slices = gpus != is_partial.keys()
+        return gpus, has_slices or any(is_partial.values())
 
     def users(self, now: float) -> tuple[DeviceUser, ...]:
-        users = (each.user for each in self._known.values())
-        return tuple(each for each in users if now < (each.ended or now) + _REMEMBERED)
+        """Returns the pods that run or have ended lately, with their devices."""
+        users = (tracked.user for tracked in self._tracked.values())
+        return tuple(user for user in users if _was_running_within(user, _RETENTION, now))
 
     def xids(self, now: float) -> tuple[PodXid, ...]:
-        return tuple(each for each in self._xids if now < each.at + _REMEMBERED)
+        """Returns the recent Xids that pods have caused."""
+        return tuple(xid for xid in self._xids if now < xid.at + _RETENTION)
 
-    def note(self, remark: Finding, now: float) -> None:
-        """Each pod's first Xid of a kind is worth a write. DCGM's do not count: it repeats old ones."""
-        xid = _TOLD.get(remark.code) if remark.condition is Condition.XID else None
+    def note(self, warning: Finding, now: float) -> None:
+        """Attributes a warning to a pod, if it is an Xid that explains a pod's failure.
+
+        Only a pod's first Xid of each kind is worth a write. DCGM's warnings are ignored, because DCGM
+        repeats old Xids.
+        """
+        xid = _REPORTED_XIDS.get(warning.code) if warning.condition is Condition.XID else None
         if xid is None:
             return
-        user = self._behind(remark, now)
+        user = self._pod_that_caused(warning, now)
         if user is None and xid != CONTAINED:
             return
         # A memory error that was traced to no pod has no uid. It keeps an exit from being called healthy.
-        uid, repeats_after = (user.uid, _REMEMBERED) if user else ("", _UNTRACED_INTERVAL)
+        uid, repeats_after = (user.uid, _RETENTION) if user else ("", _UNTRACED_INTERVAL)
         with self._lock:
             if any((old.uid, old.xid) == (uid, xid) and now < old.at + repeats_after for old in self._xids):
                 return
-            self._xids = (*self.xids(now), PodXid(uid=uid, xid=xid, at=now))[-_MOST_XIDS:]
+            self._xids = (*self.xids(now), PodXid(uid=uid, xid=xid, at=now))[-_MAX_XIDS:]
         self.on_change()
 
-    def _behind(self, remark: Finding, now: float) -> DeviceUser | None:
-        """Where pods share the GPU, only the process tells, and nobody is told once that has gone."""
-        on_it = [
-            each
-            for each in self.users(now)
-            if remark.part.uuid in each.gpus and now < (each.ended or now) + _JUST_ENDED
+    def _pod_that_caused(self, warning: Finding, now: float) -> DeviceUser | None:
+        """Returns the pod that caused an Xid, or None if that is not certain.
+
+        On a shared GPU only the process id tells the pods apart, so no pod is named once the process is gone.
+        """
+        on_gpu = [
+            user
+            for user in self.users(now)
+            if warning.part.uuid in user.gpus and _was_running_within(user, _JUST_ENDED, now)
         ]
-        if (pid := _PID.search(remark.evidence)) and (group := self._host.cgroup_of(int(pid[1]))):
-            return next((each for each in on_it if each.uid in group.replace("_", "-")), None)
-        # An exclusive GPU passes to the next pod only after the last one's end.
-        shared = any(each.shares and each.user in on_it for each in self._known.values())
-        candidates = [each for each in on_it if each.ended is None and not shared] or on_it
+        pid = _PID.search(warning.evidence)
+        cgroup = self._host.cgroup_of(int(pid[1])) if pid else ""
+        if cgroup:  # systemd writes the dashes of a pod's uid as underscores
+            return next((user for user in on_gpu if user.uid in cgroup.replace("_", "-")), None)
+        # An exclusive GPU passes to the next pod only after the last one has ended, so prefer a running pod.
+        is_shared = any(tracked.shares and tracked.user in on_gpu for tracked in self._tracked.values())
+        running = [user for user in on_gpu if user.ended is None]
+        candidates = running if running and not is_shared else on_gpu
         return candidates[0] if len(candidates) == 1 else None

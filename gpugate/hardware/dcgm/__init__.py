@@ -1,1 +1,5 @@
-"""DCGM through `dcgmi`: readers of its diagnostic and its health watches, their judges and the policy."""
+"""Runs DCGM's `dcgmi`, and judges its output.
+
+The `dcgm` check uses the diagnostic (`diag.py`, `output.py`, `judge.py`), and the agent uses the health
+watches (`health.py`). `policy.py` and `messages.py` say which errors are faults.
+"""

@@ -1,4 +1,4 @@
-"""Runs `dcgmi` against this node's hostengine."""
+"""Runs `dcgmi`, and finds this node's hostengine, which is the DCGM daemon that `dcgmi` talks to."""
 
 import os
 import re
@@ -15,19 +15,19 @@ from gpugate.api.findings import Part
 from gpugate.config.dcgm import DcgmSettings
 from gpugate.hardware import raw
 from gpugate.util.errors import GpugateError
-from gpugate.util.processes import wait_for_exit
+from gpugate.util.processes import stop_process, wait_for_exit
 from gpugate.util.text import printable
 
 STOP_SECONDS = 5.0  # how long a signalled dcgmi gets to stop its remote run
 _DEFAULT_PORT = 5555
-_MOST_BYTES = 4 << 20
-_QUERY_SECONDS = 15
-_VERSION_MISMATCH = 244
+_MAX_OUTPUT_BYTES = 4 << 20
+_DISCOVERY_TIMEOUT = 15
+_VERSION_MISMATCH = 244  # an exit status of dcgmi
 _DISCOVERY_ROW = re.compile(r"^\| *(\d*) *\| *(?:(PCI Bus ID|Device UUID): *(\S+))?", re.MULTILINE)
 
 
 class DcgmUnavailable(GpugateError):
-    """DCGM cannot be asked, which says nothing about the GPUs."""
+    """DCGM could not be queried, which says nothing about the GPUs."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -36,19 +36,27 @@ class DcgmUnavailable(GpugateError):
 
 @dataclass(frozen=True)
 class Answer:
+    """The exit status of `dcgmi`, and its standard output followed by its standard error."""
+
     status: int
     text: str
 
 
 @dataclass(frozen=True)
 class Hostengine:
+    """A hostengine that has answered, and its GPUs."""
+
     address: str
     gpus: Mapping[int, Part]  # by DCGM's id, which is not the index that a container sees
 
 
 def dcgmi(arguments: Sequence[str], *, timeout: float, stop: float = STOP_SECONDS) -> Answer:
-    """However the wait ends, dcgmi first gets SIGTERM: SIGKILL alone would leave the engine busy."""
-    with _scratch() as output, _scratch() as errors:
+    """Runs `dcgmi`. Raises DcgmUnavailable if it cannot start, times out or does not match the hostengine.
+
+    Whatever ends the wait, dcgmi gets SIGTERM and `stop` seconds before SIGKILL. SIGKILL alone would leave
+    the hostengine busy.
+    """
+    with _memory_file() as output, _memory_file() as errors:
         try:
             process = subprocess.Popen(
                 ["dcgmi", *arguments], stdin=subprocess.DEVNULL, stdout=output, stderr=errors
@@ -59,11 +67,10 @@ def dcgmi(arguments: Sequence[str], *, timeout: float, stop: float = STOP_SECOND
             if (status := wait_for_exit(process, timeout)) is None:
                 raise DcgmUnavailable("TimedOut", f"`dcgmi {arguments[0]}` did not finish in time")
         finally:
-            for end, patience in ((process.terminate, stop), (process.kill, 0.1)):
-                end()
-                wait_for_exit(process, patience)
+            stop_process(process, grace=stop, timeout=0.1)
         texts = [
-            os.pread(file.fileno(), _MOST_BYTES, 0).decode(errors="replace") for file in (output, errors)
+            os.pread(file.fileno(), _MAX_OUTPUT_BYTES, 0).decode(errors="replace")
+            for file in (output, errors)
         ]
     raw.keep(f"dcgmi-{arguments[0].lstrip('-')}.txt", "".join(texts))
     # `dcgmi health` gives its general status for this, and names the cause only in words.
@@ -75,13 +82,19 @@ def dcgmi(arguments: Sequence[str], *, timeout: float, stop: float = STOP_SECOND
     return Answer(status, "\n".join(texts))
 
 
-def _scratch() -> IO[bytes]:
-    """Needs no writable folder, and never blocks the writer as a full pipe would."""
+def _memory_file() -> IO[bytes]:
+    """Returns a file in memory.
+
+    It needs no writable folder, and never blocks its writer as a full pipe would.
+    """
     return os.fdopen(os.memfd_create("dcgmi"), "r+b")
 
 
 def client_version(*, timeout: float) -> tuple[int, ...]:
-    """An unknown flag is fatal to dcgmi, so a version that cannot be read counts as the oldest."""
+    """Returns dcgmi's version.
+
+    A version that cannot be read counts as the oldest, because dcgmi fails on a flag that it does not know.
+    """
     found = re.search(
         r"version\W+(\d+)\.(\d+)\.(\d+)", dcgmi(["--version"], timeout=timeout, stop=0).text, re.I
     )
@@ -91,16 +104,19 @@ def client_version(*, timeout: float) -> tuple[int, ...]:
 def find_hostengine(
     settings: DcgmSettings, *, node_ip: str, uuids: Collection[str] = (), timeout: float
 ) -> Hostengine:
-    """The first address that answers and knows all of `uuids`; one that does not is another node's."""
+    """Returns the first configured hostengine that answers and lists all `uuids`, or raises DcgmUnavailable.
+
+    A hostengine that lacks one of those GPUs belongs to another node.
+    """
     deadline = time.monotonic() + timeout
     code, reasons = "DcgmUnreachable", []
     for address in _addresses(settings, node_ip):
-        if refusal := _refusal(address, min(settings.connect_timeout, deadline - time.monotonic())):
-            reasons.append(f"{address}: {refusal}")
+        if problem := _connection_error(address, min(settings.connect_timeout, deadline - time.monotonic())):
+            reasons.append(f"{address}: {problem}")
             continue
         try:
-            patience = min(_QUERY_SECONDS, deadline - time.monotonic())
-            answer = dcgmi(["discovery", "-l", "--host", address], timeout=patience, stop=0)
+            query_timeout = min(_DISCOVERY_TIMEOUT, deadline - time.monotonic())
+            answer = dcgmi(["discovery", "-l", "--host", address], timeout=query_timeout, stop=0)
         except DcgmUnavailable as error:
             code = error.code
             reasons.append(f"{address}: {error}")
@@ -118,7 +134,10 @@ def find_hostengine(
 
 
 def read_discovery(text: str) -> dict[int, Part]:
-    """The tables of switches, adapters and CPUs also have ids, but no GPU's UUID."""
+    """Parses `dcgmi discovery -l` into GPUs by DCGM's id.
+
+    Rows for switches, adapters and CPUs are skipped.
+    """
     gpus, number, pci = {}, 0, None
     for first_cell, key, value in _DISCOVERY_ROW.findall(text):
         if first_cell:
@@ -131,16 +150,22 @@ def read_discovery(text: str) -> dict[int, Part]:
 
 
 def _addresses(settings: DcgmSettings, node_ip: str) -> Iterator[str]:
-    # The name of a Service means nothing outside a pod, so it is not even looked up there.
+    """Yields the configured addresses that can be tried from here, with the node's IP address filled in."""
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
     for address in settings.addresses:
-        known = "{engineIP}" not in address and (node_ip or "{nodeIP}" not in address)
-        if known and (in_pod or ".svc" not in address):
-            yield address.replace("{nodeIP}", f"[{node_ip}]" if ":" in node_ip else node_ip)
+        if "{engineIP}" in address or ("{nodeIP}" in address and not node_ip):
+            continue  # the placeholder has no value
+        if ".svc" in address and not in_pod:
+            continue  # the name of a Service means nothing outside a pod, so it is not even looked up
+        yield address.replace("{nodeIP}", f"[{node_ip}]" if ":" in node_ip else node_ip)
 
 
-def _refusal(address: str, timeout: float) -> str:
-    """Empty if the address accepts a connection. dcgmi itself would wait 5 s, and DNS much longer."""
+def _connection_error(address: str, timeout: float) -> str:
+    """Returns why an address does not accept a connection within the time, or "" if it does.
+
+    dcgmi itself would wait 5 s. A DNS lookup can take much longer and has no time-out, so this connects in a
+    thread.
+    """
     if address.startswith("unix://"):
         return ""
     outcome = ["no answer"]

@@ -1,4 +1,4 @@
-"""Runs DCGM's diagnostic on chosen GPUs, never on all of the node's."""
+"""Runs `dcgmi diag` for the `dcgm` check. It tests only the chosen GPUs, and never all of the node's."""
 
 import random
 import time
@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from gpugate.api.findings import Part
-from gpugate.hardware.dcgm.dcgmi import STOP_SECONDS, DcgmUnavailable, client_version, dcgmi
+from gpugate.hardware.dcgm.dcgmi import STOP_SECONDS, Answer, DcgmUnavailable, client_version, dcgmi
 from gpugate.hardware.dcgm.output import Diagnosis, read_diagnosis
 
+# Exit statuses of dcgmi.
 _BUSY = (217, 222)  # up to DCGM 4.2, and since
 _FOUND_ERRORS = (205, 226)
 _RETRY_SECONDS = (0.2, 1.0)
@@ -17,6 +18,7 @@ _RETRY_SECONDS = (0.2, 1.0)
 def diag_arguments(
     address: str, gpus: Mapping[int, Part], *, level: int, version: tuple[int, ...], seconds: float
 ) -> list[str]:
+    """Returns the arguments of `dcgmi diag`, with only the flags that this version of dcgmi knows."""
     if not gpus:
         raise ValueError("with no list, dcgmi would test every GPU of the node")
     chosen = [str(part.uuid if version >= (4,) else number) for number, part in gpus.items()]
@@ -31,7 +33,10 @@ def diag_arguments(
 def run_diag(
     address: str, gpus: Mapping[int, Part], *, level: int, timeout: float, on_busy: Callable[[], None]
 ) -> Diagnosis:
-    """An engine runs one diagnostic at a time and keeps no queue, so callers poll, each at its own pace."""
+    """Runs the diagnostic, and returns what it printed. Calls `on_busy` once if it has to wait.
+
+    A hostengine runs one diagnostic at a time and keeps no queue, so this retries after random pauses.
+    """
     stop = min(STOP_SECONDS, timeout / 4)
     deadline = time.monotonic() + timeout - stop
     version = client_version(timeout=timeout - stop)
@@ -49,6 +54,11 @@ def run_diag(
         if time.monotonic() + pause + _RETRY_SECONDS[1] > deadline:
             raise DcgmUnavailable("DcgmBusy", "DCGM was busy with other diagnostics until the deadline")
         time.sleep(pause)
+    return _diagnosis_of(answer)
+
+
+def _diagnosis_of(answer: Answer) -> Diagnosis:
+    """Parses the output, and marks it as incomplete if dcgmi failed for a reason that it does not show."""
     diagnosis = read_diagnosis(answer.text)
     shows_errors = any(result.problems or result.status in ("fail", "warn") for result in diagnosis.results)
     if not answer.status or (answer.status in _FOUND_ERRORS and shows_errors) or diagnosis.not_run:

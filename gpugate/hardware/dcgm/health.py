@@ -1,4 +1,4 @@
-"""DCGM's background health watches: a reader and its judge."""
+"""Reads and judges DCGM's background health watches (`dcgmi health`), for the agent and `gpugate explain`."""
 
 import re
 import time
@@ -12,7 +12,7 @@ from gpugate.api.record import Json
 from gpugate.config.agent import Action
 from gpugate.config.dcgm import DcgmSettings
 from gpugate.hardware.dcgm.dcgmi import Answer, DcgmUnavailable, Hostengine, dcgmi, find_hostengine
-from gpugate.hardware.dcgm.messages import Known, meanings
+from gpugate.hardware.dcgm.messages import KnownMessage, meanings
 from gpugate.hardware.dcgm.output import json_objects
 from gpugate.hardware.dcgm.policy import Ruling, is_muted, rule_on_health_failure
 from gpugate.hardware.kernel_log.judge import judge_reported_xid
@@ -22,11 +22,13 @@ from gpugate.util.text import printable
 _TIMEOUT = 20
 _NOT_WATCHING = "Health watches not enabled"
 _GPU_NUMBER = re.compile(r"\bGPU \d+\b")
-_FAILED = {"healthy": None, "warning": False, "failure": True}
+_IS_FAILURE = {"healthy": None, "warning": False, "failure": True}  # None: nothing to report
 
 
 @dataclass(frozen=True)
 class Incident:
+    """One warning or failure in DCGM's health report. "Incident" is DCGM's word here, and not gpugate's."""
+
     part: Part
     system: str
     failure: bool  # else a warning
@@ -37,11 +39,11 @@ class Incident:
 @dataclass(frozen=True)
 class HealthReading:
     incidents: tuple[Incident, ...] = ()
-    blind: DcgmUnavailable | None = None
+    error: DcgmUnavailable | None = None  # why the incidents may be incomplete
 
 
 class HealthReader:
-    """Finds the engine and sets its watches, and does both again after the engine restarts."""
+    """Finds the hostengine and turns its health watches on, and does both again after it restarts."""
 
     def __init__(
         self,
@@ -56,28 +58,32 @@ class HealthReader:
         self._ready_at = 0.0
 
     def read(self, uuids: Collection[str] = (), engine_ip: str = "") -> HealthReading:
-        """`uuids`, if known, keep another node's engine from being used. Every wait in here is bounded."""
+        """Returns the current health report. Every wait in here has a time-out.
+
+        `uuids` are GPUs of this node, if known, which keep another node's hostengine from being used.
+        """
         try:
-            self._engine = engine = self._engine or find_hostengine(
-                self._settings.with_engine(engine_ip), node_ip=self._node_ip, uuids=uuids, timeout=_TIMEOUT
-            )
-            answer = _health(engine, "-c", "-j")
+            if self._engine is None:
+                settings = self._settings.with_engine(engine_ip)
+                self._engine = find_hostengine(settings, node_ip=self._node_ip, uuids=uuids, timeout=_TIMEOUT)
+            engine = self._engine
+            answer = _run_health(engine, "-c", "-j")
             if _NOT_WATCHING in answer.text:
                 if self._read_only:
                     message = "DCGM's health watches are off; `dcgmi health -s a` turns them on"
                     raise DcgmUnavailable("DcgmNotWatching", message)
-                _health(engine, "-s", "a")
+                _run_health(engine, "-s", "a")
                 self._ready_at = self._clock() + self._settings.health_warm_up
-                answer = _health(engine, "-c", "-j")
+                answer = _run_health(engine, "-c", "-j")
             incidents = read_health(answer.text, engine)
         except DcgmUnavailable as error:
             self._engine = None
-            return HealthReading(blind=error)
+            return HealthReading(error=error)
         warming_up = DcgmUnavailable(DCGM_WARMING_UP, "DCGM's health watches have only just been set")
         return HealthReading(incidents, warming_up if self._clock() < self._ready_at else None)
 
 
-def _health(engine: Hostengine, *arguments: str) -> Answer:
+def _run_health(engine: Hostengine, *arguments: str) -> Answer:
     answer = dcgmi(["health", "--host", engine.address, *arguments], timeout=_TIMEOUT, stop=0)
     if answer.status and _NOT_WATCHING not in answer.text:
         raise DcgmUnavailable("DcgmUnreachable", f"`dcgmi health`: {printable(answer.text.strip(), 200)}")
@@ -85,16 +91,18 @@ def _health(engine: Hostengine, *arguments: str) -> Answer:
 
 
 def read_health(text: str, engine: Hostengine) -> tuple[Incident, ...]:
-    """The exit status is 0 whatever the health, so only the JSON tells."""
-    return tuple(_reports(text, engine))
+    """Parses the output of `dcgmi health -c -j`, whose exit status is 0 whatever the health."""
+    return tuple(_parse_reports(text, engine))
 
 
-def _reports(text: str, engine: Hostengine) -> Iterator[Incident]:
+def _parse_reports(text: str, engine: Hostengine) -> Iterator[Incident]:
+    """Yields the incidents of each report in the text, and raises DcgmUnavailable at an unreadable one."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         found = False
-        for document in (each for each in json_objects(text) if "body" in each):
-            yield from _report(document["body"], engine)
-            found = True
+        for document in json_objects(text):
+            if "body" in document:
+                yield from _parse_report(document["body"], engine)
+                found = True
         if found:
             return
     cause = printable(text.strip(), 200) or "the output is empty"
@@ -103,11 +111,18 @@ def _reports(text: str, engine: Hostengine) -> Iterator[Incident]:
     raise DcgmUnavailable("DcgmUnreadable", f"cannot read what `dcgmi health -c -j` printed: {cause}")
 
 
-def _report(body: Json, engine: Hostengine) -> list[Incident]:
-    overall, incidents = _FAILED[body["Overall Health"]["value"].lower()], list(_incidents(body, engine))
-    if overall is None or (incidents and (not overall or any(each.failure for each in incidents))):
+def _parse_report(body: Json, engine: Hostengine) -> list[Incident]:
+    """Returns a report's incidents. It adds one for the overall health if that is worse than all of them."""
+    overall_is_failure = _IS_FAILURE[body["Overall Health"]["value"].lower()]
+    incidents = list(_incidents(body, engine))
+    if overall_is_failure is None:
         return incidents
-    return [*incidents, Incident(Part(), "Overall Health", overall, "")]
+    is_explained = any(incident.failure or not overall_is_failure for incident in incidents)
+    return (
+        incidents
+        if is_explained
+        else [*incidents, Incident(Part(), "Overall Health", overall_is_failure, "")]
+    )
 
 
 def _incidents(body: Json, engine: Hostengine) -> Iterator[Incident]:
@@ -117,47 +132,49 @@ def _incidents(body: Json, engine: Hostengine) -> Iterator[Incident]:
             # DCGM files what concerns the whole node, such as IMEX, under the kind "None".
             where = "" if part or kind == "None" else f"{kind} {number}: "
             for system, entry in entity["children"]["Errors"]["children"].items():
-                if (failure := _FAILED[entry["value"].lower()]) is not None:
+                if (failure := _IS_FAILURE[entry["value"].lower()]) is not None:
                     yield Incident(
                         part or Part(), system, failure, " ".join(entry.get("overflow", ())), where
                     )
 
 
 def judge_saved_health(text: str, settings: DcgmSettings, xids: Mapping[int, Action]) -> list[Finding]:
-    """What the whole reports say counts, even if a later one is cut short."""
+    """Judges saved output of `dcgmi health`. The complete reports count, even if a later one is cut short."""
     incidents: list[Incident] = []
-    blind = None
+    unreadable = None
     try:
-        incidents.extend(_reports(text, Hostengine("", {})))
+        incidents.extend(_parse_reports(text, Hostengine("", {})))
     except DcgmUnavailable as error:
-        blind = error
-    return judge_health(HealthReading(tuple(incidents), blind), settings, xids)
+        unreadable = error
+    return judge_health(HealthReading(tuple(incidents), unreadable), settings, xids)
 
 
 def judge_health(
     reading: HealthReading, settings: DcgmSettings, xids: Mapping[int, Action] = {}
 ) -> list[Finding]:
+    """Returns the distinct findings in a reading. `xids` has the site's overrides of the policy on Xids."""
     findings = [
-        _judge(incident, meaning, words, settings, xids)
+        _judge_incident(incident, meaning, words, settings, xids)
         for incident in reading.incidents
         for meaning, words in meanings(incident.text)
     ]
-    if blind := reading.blind:
+    if error := reading.error:
         findings.append(
             Finding(
-                code=blind.code, verdict=Verdict.INCONCLUSIVE, message=str(blind), condition=Condition.DCGM
+                code=error.code, verdict=Verdict.INCONCLUSIVE, message=str(error), condition=Condition.DCGM
             )
         )
     return list(dict.fromkeys(findings))
 
 
-def _judge(
+def _judge_incident(
     incident: Incident,
-    meaning: Known | int | None,
+    meaning: KnownMessage | int | None,
     words: str,
     settings: DcgmSettings,
     xids: Mapping[int, Action],
 ) -> Finding:
+    """Judges one sentence of an incident. `meaning` is an Xid, a known message, or None if unknown."""
     if isinstance(meaning, int):
         xid = judge_reported_xid(meaning, incident.part, words, xids)
         ruling = Ruling(xid.code, xid.verdict, xid.remedy, xid.message)

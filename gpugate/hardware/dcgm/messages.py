@@ -1,4 +1,7 @@
-"""What the sentences in DCGM's reports mean. A health report has no error ids, so only its words tell."""
+"""Recognises the sentences in DCGM's reports. A health report has no error ids, so only its words tell.
+
+The table `KNOWN` also generates a page of the manual.
+"""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +12,9 @@ from gpugate.hardware.kernel_log.policy import FALLEN_OFF_BUS
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownMessage:
+    """A sentence that DCGM prints, and what it means for the node."""
+
     error: int | None  # DCGM's id, by which `dcgm.errors` overrides it
     meaning: str
     remedy: Remedy | None  # None: it is no fault, even where DCGM calls it a failure
@@ -17,96 +22,107 @@ class Known:
 
 
 KNOWN = (
-    Known(3, "too many PCIe replays", Remedy.REBOOT, "pcie replays per minute"),
-    Known(
+    KnownMessage(3, "too many PCIe replays", Remedy.REBOOT, "pcie replays per minute"),
+    KnownMessage(
         4,
         "a double-bit ECC error",
         Remedy.RESET,
         r"volatile double bit ecc|detected [1-9]\d* ecc dbe volatile",
     ),
-    Known(7, "too many retired pages", Remedy.REPLACE, "or more retired pages"),
-    Known(8, "too many pages retired for double-bit errors", Remedy.REPLACE, "retired pages due to dbes"),
-    Known(9, "a corrupt InfoROM", Remedy.REPLACE, "corrupt inforom"),
-    Known(10, "a thermal slowdown", Remedy.WAIT, "due to thermal violation"),
-    Known(15, "a fatal NVSwitch error", Remedy.REBOOT, "detected fatal (?:errors on )?nvswitch"),
-    Known(52, "faulty memory", Remedy.REPLACE, "faulty memory elements"),
-    Known(70, "over 100 NVLink errors a second", Remedy.RESET, "errors found occurr?ing per second"),
+    KnownMessage(7, "too many retired pages", Remedy.REPLACE, "or more retired pages"),
+    KnownMessage(
+        8, "too many pages retired for double-bit errors", Remedy.REPLACE, "retired pages due to dbes"
+    ),
+    KnownMessage(9, "a corrupt InfoROM", Remedy.REPLACE, "corrupt inforom"),
+    KnownMessage(10, "a thermal slowdown", Remedy.WAIT, "due to thermal violation"),
+    KnownMessage(15, "a fatal NVSwitch error", Remedy.REBOOT, "detected fatal (?:errors on )?nvswitch"),
+    KnownMessage(52, "faulty memory", Remedy.REPLACE, "faulty memory elements"),
+    KnownMessage(70, "over 100 NVLink errors a second", Remedy.RESET, "errors found occurr?ing per second"),
     # Error 71 has several meanings, which only the counter's name tells apart. Each of these patterns runs to
     # the end of the sentence, so that the last and most general one does not match it as well.
-    Known(
+    KnownMessage(
         71,
         "an NVLink has failed to recover, and was declared down",
         Remedy.RESET,
         r"link recovery failed events counter .{0,60}?should be 0",
     ),
-    Known(
+    KnownMessage(
         71,
         "an NVLink has had an error, or has recovered, at some time since the driver loaded",
         None,
         r"(?:datalink layer \w+ error|link recovery successful events) counter .{0,60}?should be 0",
     ),
-    Known(
+    KnownMessage(
         71,
         "NVLink replays or CRC errors, which the link corrects; the agent judges their rate itself",
         None,
         r"nvlink (?:replay|flit crc|data crc) error .{0,60}?should be 0",
     ),
     # One error is enough for DCGM. If they keep coming, the agent's own watch of the links asks for a reset.
-    Known(71, "other new NVLink errors, such as a recovery", Remedy.WAIT, "nvlink should be 0"),
-    Known(80, "a row could not be remapped", Remedy.REPLACE, "row remapping failed"),
-    Known(83, "a page waits to be retired after a double-bit error", Remedy.RESET, "together with a dbe"),
-    Known(85, "a row waits to be remapped", Remedy.RESET, "row remappings are pending"),
-    Known(118, "too many SRAM errors", Remedy.REPLACE, "sram threshold count exceeded"),
-    Known(123, "the GPU could not join the fabric", Remedy.RESET, "fabric state is failed"),
-    Known(125, "the driver asks for a reset", Remedy.RESET, r"action \d+ gpu reset"),
-    Known(126, "the driver asks for a reboot", Remedy.REBOOT, r"action \d+ node reboot"),
-    Known(128, "the driver asks for a drain and a reset", Remedy.RESET, r"action \d+ drain and reset"),
-    Known(
+    KnownMessage(71, "other new NVLink errors, such as a recovery", Remedy.WAIT, "nvlink should be 0"),
+    KnownMessage(80, "a row could not be remapped", Remedy.REPLACE, "row remapping failed"),
+    KnownMessage(
+        83, "a page waits to be retired after a double-bit error", Remedy.RESET, "together with a dbe"
+    ),
+    KnownMessage(85, "a row waits to be remapped", Remedy.RESET, "row remappings are pending"),
+    KnownMessage(118, "too many SRAM errors", Remedy.REPLACE, "sram threshold count exceeded"),
+    KnownMessage(123, "the GPU could not join the fabric", Remedy.RESET, "fabric state is failed"),
+    KnownMessage(125, "the driver asks for a reset", Remedy.RESET, r"action \d+ gpu reset"),
+    KnownMessage(126, "the driver asks for a reboot", Remedy.REBOOT, r"action \d+ node reboot"),
+    KnownMessage(128, "the driver asks for a drain and a reset", Remedy.RESET, r"action \d+ drain and reset"),
+    KnownMessage(
         None,
         "the fabric is unhealthy, degraded or misconfigured",
         Remedy.RESET,
         "route unhealthy|bandwidth degraded|incorrect configuration",
     ),
-    Known(None, "a fatal error of a ConnectX adapter", Remedy.REBOOT, "uncorrectable fatal errors"),
-    Known(5, "corrected memory errors", None, "single bit ecc"),
-    Known(6, "a page waits to be retired; NVML's own state decides", None, "pending retired page"),
-    Known(11, "the power cannot be read", None, "read the power usage"),
-    Known(12, "power capping", None, "due to power violation"),
-    Known(13, "some NVLink errors; the agent judges their rate itself", None, "nvlink which exceeds"),
-    Known(14, "an NVLink is down, as on a card with no bridge", None, r"link \d+ is currently down"),
-    Known(16, "a non-fatal NVSwitch error", None, "nonfatal errors on nvswitch"),
-    Known(17, "an NVSwitch port is down, as unused ones are", None, r"port \d+ is currently down"),
-    Known(69, "more incidents than DCGM can list", None, "up to four errors per system"),
-    Known(119, "corrected NVLink bit errors", None, "detected effective ber"),
-    Known(121, "NVLink symbol errors; the agent judges their rate itself", None, "detected symbol ber"),
-    Known(122, "IMEX is not running, as on most sound nodes", None, r"imex \w+ status is"),
-    Known(
+    KnownMessage(None, "a fatal error of a ConnectX adapter", Remedy.REBOOT, "uncorrectable fatal errors"),
+    KnownMessage(5, "corrected memory errors", None, "single bit ecc"),
+    KnownMessage(
+        6, "a page waits to be retired; gpugate judges that through NVML", None, "pending retired page"
+    ),
+    KnownMessage(11, "the power cannot be read", None, "read the power usage"),
+    KnownMessage(12, "power capping", None, "due to power violation"),
+    KnownMessage(13, "some NVLink errors; the agent judges their rate itself", None, "nvlink which exceeds"),
+    KnownMessage(14, "an NVLink is down, as on a card with no bridge", None, r"link \d+ is currently down"),
+    KnownMessage(16, "a non-fatal NVSwitch error", None, "nonfatal errors on nvswitch"),
+    KnownMessage(17, "an NVSwitch port is down, as unused ones are", None, r"port \d+ is currently down"),
+    KnownMessage(69, "more incidents than DCGM can list", None, "up to four errors per system"),
+    KnownMessage(119, "corrected NVLink bit errors", None, "detected effective ber"),
+    KnownMessage(
+        121, "NVLink symbol errors; the agent judges their rate itself", None, "detected symbol ber"
+    ),
+    KnownMessage(122, "IMEX is not running, as on most healthy nodes", None, r"imex \w+ status is"),
+    KnownMessage(
         123,
         "the fabric has not come up yet; the agent gives it time",
         None,
         "fabric state is (?:not started|in progress|unrecognized|nvmltooold|unknown)",
     ),
-    Known(127, "the driver drains peer-to-peer traffic", None, r"action \d+ drain p2p"),
-    Known(131, "a memory error was contained to one application", None, "had a contained error"),
-    Known(132, "many rows have been remapped; NVML's own state decides", None, "row remap limit"),
-    Known(None, "the fabric is recovering", None, "route recovery|access timeout recovery"),
+    KnownMessage(127, "the driver drains peer-to-peer traffic", None, r"action \d+ drain p2p"),
+    KnownMessage(131, "a memory error was contained to one application", None, "had a contained error"),
+    KnownMessage(
+        132, "many rows have been remapped; gpugate judges that through NVML", None, "row remap limit"
+    ),
+    KnownMessage(None, "the fabric is recovering", None, "route recovery|access timeout recovery"),
 )
 
 _XID = r"\bxid (?P<xid>\d{1,5})\b|has fallen off the bus"
-_WORDS = re.compile(
-    "|".join(
-        [f"(?P<cause>triggered by )?(?:{_XID})", *(f"(?P<k{n}>{k.pattern})" for n, k in enumerate(KNOWN))]
-    )
-)
+# One pattern for an Xid and for all known messages. The group `k7` matches `KNOWN[7]`.
+_KNOWN_GROUPS = "|".join(f"(?P<k{index}>{known.pattern})" for index, known in enumerate(KNOWN))
+_ANY_KNOWN = re.compile(f"(?P<cause>triggered by )?(?:{_XID})|{_KNOWN_GROUPS}")
 # dcgmi joins the incidents of one system with ", ", and may cut the line at that very comma.
-_BETWEEN = re.compile(r"(?:,\s+|(?<=\.)\s{2,})(?!Clique ID|Health Mask|Run a field)(?=[A-Z0-9])")
+_INCIDENT_SEPARATOR = re.compile(r"(?:,\s+|(?<=\.)\s{2,})(?!Clique ID|Health Mask|Run a field)(?=[A-Z0-9])")
 
 
-def meanings(text: str) -> Iterator[tuple[Known | int | None, str]]:
-    """What each incident in the text is, with its own words. A number is an Xid, and None is unknown."""
-    for incident in _BETWEEN.split(text):
-        found: list[Known | int] = []
-        for match in _WORDS.finditer(re.sub(r"[\W_]+", " ", incident.lower())):
+def meanings(text: str) -> Iterator[tuple[KnownMessage | int | None, str]]:
+    """Yields the meaning of each incident in a text, with the incident's own words.
+
+    A meaning is a known message, the number of an Xid, or None for an incident that gpugate does not know.
+    """
+    for incident in _INCIDENT_SEPARATOR.split(text):
+        found: list[KnownMessage | int] = []
+        for match in _ANY_KNOWN.finditer(re.sub(r"[\W_]+", " ", incident.lower())):
             if (group := match.lastgroup or "").startswith("k"):
                 found.append(KNOWN[int(group[1:])])
                 continue

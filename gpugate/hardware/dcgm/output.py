@@ -1,4 +1,4 @@
-"""Reads what `dcgmi diag -j` prints, from DCGM 2 to 4, into one shape."""
+"""Parses the output of `dcgmi diag -j`, from DCGM 2 to DCGM 4, into one `Diagnosis`."""
 
 import json
 import re
@@ -11,14 +11,16 @@ from gpugate.util.errors import InputError
 
 _ROOTS = ("DCGM Diagnostic", "DCGM GPU Diagnostic")
 _OPENING = re.compile(r'\{[ \t]*(?:"|$)', re.MULTILINE)
-_MOST_OBJECTS = 1000
-_GPU_GROUP = 1
+_MAX_OBJECTS = 1000
+_GPU_GROUP = 1  # DCGM's entity group of GPUs, as opposed to switches or CPUs
 _FALLBACK = "unable to establish a connection to the specified host"
 _REFUSAL = re.compile(r"(?:Error: |PARSE ERROR|GPU \d+'s MIG configuration).*")
 
 
 @dataclass(frozen=True)
 class Problem:
+    """One error or warning of a test, with DCGM's own id and rating if it gives them."""
+
     text: str
     error_id: int | None = None
     severity: int | None = None
@@ -27,6 +29,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class TestResult:
+    """The result of one test on some GPUs."""
+
     test: str
     deployment: bool  # it looks at software and counters, and puts no load on the GPU
     status: str  # pass, fail, warn or skip
@@ -42,6 +46,7 @@ class Diagnosis:
 
 
 def read_diagnosis(text: str) -> Diagnosis:
+    """Parses the output, and keeps whatever results come before any damage."""
     results: list[TestResult] = []
     not_run = ""
     try:
@@ -58,7 +63,10 @@ def read_diagnosis(text: str) -> Diagnosis:
 
 
 def json_objects(text: str) -> Iterator[Json]:
-    """The objects among plain lines, with a log's prefix taken off. Raises ValueError for a broken one."""
+    """Yields the JSON objects among plain lines, and raises ValueError at a broken one.
+
+    If the first object's line has a prefix, as in a log, that prefix is removed from every line.
+    """
     if not (opening := _OPENING.search(text)):
         return
     start = text.rfind("\n", 0, opening.start()) + 1
@@ -66,13 +74,13 @@ def json_objects(text: str) -> Iterator[Json]:
     pieces = re.split(r"\d+", text[start : opening.start()].rstrip()[:500])
     text = re.sub("^" + r"\d++".join(map(re.escape, pieces)), "", text[start:], flags=re.MULTILINE)
     position = 0
-    for _ in range(_MOST_OBJECTS):
+    for _ in range(_MAX_OBJECTS):
         if not (opening := _OPENING.search(text, position)):
             return
         value, position = json.JSONDecoder(strict=False).raw_decode(text, opening.start())
         yield value
     if _OPENING.search(text, position):
-        raise InputError(f"the output is over the limit of {_MOST_OBJECTS} reports")
+        raise InputError(f"the output is over the limit of {_MAX_OBJECTS} reports")
 
 
 def _reports(text: str) -> Iterator[Json]:
@@ -92,24 +100,31 @@ def _why_no_results(text: str) -> str:
 
 
 def _items(value: Any) -> list[Any]:
-    """Arrays are filled by index and can hold nulls; old versions write a lone string in place of one."""
+    """Returns the entries of a JSON array that are not empty.
+
+    DCGM fills arrays by index, so they can hold nulls. Old versions write a lone string in place of an array.
+    """
     return [item for item in (value if isinstance(value, list) else [value]) if item]
 
 
 def _results(report: Json) -> Iterator[TestResult]:
     for category in _items(report.get("test_categories")):
-        deployment = category.get("category") == "Deployment"
         for test in _items(category.get("tests")):
-            name = str(test.get("name", "unnamed"))
-            results = [_result(name, deployment, entry) for entry in _items(test.get("results"))]
-            yield from results
-            # The summary repeats each GPU's errors, and is the only place for those of no GPU.
-            summary = _result(name, deployment, test.get("test_summary") or {})
-            repeated = {problem.error_id for result in results for problem in result.problems}
-            own = tuple(problem for problem in summary.problems if problem.error_id not in repeated)
-            failed_alone = summary.status == "fail" and all(result.status != "fail" for result in results)
-            if own or failed_alone or not results:
-                yield TestResult(name, deployment, summary.status, (), own)
+            yield from _results_of_test(test, deployment=category.get("category") == "Deployment")
+
+
+def _results_of_test(test: Json, *, deployment: bool) -> Iterator[TestResult]:
+    """Yields a test's result for each GPU, and one more for whatever only its summary says."""
+    name = str(test.get("name", "unnamed"))
+    results = [_result(name, deployment, entry) for entry in _items(test.get("results"))]
+    yield from results
+    # The summary repeats each GPU's errors, and is the only place for the errors that belong to no GPU.
+    summary = _result(name, deployment, test.get("test_summary") or {})
+    repeated = {problem.error_id for result in results for problem in result.problems}
+    unique = tuple(problem for problem in summary.problems if problem.error_id not in repeated)
+    only_summary_failed = summary.status == "fail" and all(result.status != "fail" for result in results)
+    if unique or only_summary_failed or not results:
+        yield TestResult(name, deployment, summary.status, (), unique)
 
 
 def _result(test: str, deployment: bool, entry: Json) -> TestResult:

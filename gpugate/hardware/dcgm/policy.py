@@ -10,11 +10,13 @@ from dataclasses import dataclass
 
 from gpugate.api.findings import Remedy, Verdict
 from gpugate.config.dcgm import DcgmRule, DcgmSettings
-from gpugate.hardware.dcgm.messages import Known
+from gpugate.hardware.dcgm.messages import KnownMessage
 
 
 @dataclass(frozen=True)
 class Group:
+    """DCGM errors that get the same verdict and remedy. `errors` has their names by id."""
+
     meaning: str
     verdict: Verdict
     remedy: Remedy
@@ -35,7 +37,7 @@ SET_UP = _group(
 )
 GROUPS = (
     _group(
-        "worn out or broken",
+        "the GPU is worn out or broken",
         Verdict.UNHEALTHY,
         Remedy.REPLACE,
         """7:RETIRED_PAGES_LIMIT 8:RETIRED_PAGES_DBE_LIMIT 9:CORRUPT_INFOROM 52:FAULTY_MEMORY
@@ -65,7 +67,7 @@ GROUPS = (
         127:GPU_RECOVERY_DRAIN_P2P 128:GPU_RECOVERY_DRAIN_RESET""",
     ),
     _group(
-        "load, neighbours, cooling or the platform can cause this too",
+        "load, other jobs, cooling or the platform can cause this too",
         Verdict.INCONCLUSIVE,
         Remedy.NONE,
         """5:VOLATILE_SBE_DETECTED 10:CLOCKS_EVENT_THERMAL 11:POWER_UNREADABLE 12:CLOCKS_EVENT_POWER
@@ -104,7 +106,7 @@ GROUPS = (
     ),
 )
 
-# With one of these a test has not looked at the GPU, whatever its status says.
+# A test with one of these errors has not tested the GPU, whatever its status says.
 NOT_TESTED = (48, 55, 60, 78, 117)
 NVLINK_ERROR_CRITICAL = 71
 
@@ -116,10 +118,10 @@ _ERROR_OF_TEST = {
     "environmental variables": 28,
     "inforom": 9,
 }
-_ISOLATE = 2
+_ISOLATE = 2  # a severity of DCGM's
 _HARDWARE_CATEGORIES = range(9, 16)
 
-# The systems that name a failure's code. Any other gives DcgmWatchFailure.
+# A failure of one of these systems gets a code such as DcgmPcieFailure. Any other gets DcgmWatchFailure.
 HEALTH_SYSTEMS = ("pcie", "nvlink", "memory", "inforom", "thermal", "power", "connectx")
 OTHER_HEALTH_SYSTEMS = ("sm", "pmu", "mcu", "driver", "internal error", "overall health")
 UNKNOWN_FAILURE = "DcgmUnknownFailure"
@@ -127,6 +129,8 @@ UNKNOWN_FAILURE = "DcgmUnknownFailure"
 
 @dataclass(frozen=True)
 class Ruling:
+    """What the policy says about one error. The judges turn it into a finding."""
+
     code: str
     verdict: Verdict
     remedy: Remedy = Remedy.NONE
@@ -141,6 +145,7 @@ def rule_on_error(
     category: int | None,
     overrides: Mapping[int, DcgmRule],
 ) -> Ruling:
+    """Rules on a diagnostic's error: by the site's own rule, else by `GROUPS`, else by DCGM's severity."""
     number = error_id or _ERROR_OF_TEST.get(test.lower())
     if number is None:
         return Ruling("DcgmTestFailed", Verdict.INCONCLUSIVE, meaning="DCGM gave no error id to judge it by")
@@ -156,20 +161,27 @@ def rule_on_error(
 
 
 def error_code(name: str) -> str:
+    """Turns DCGM's name of an error into a fault code: NVLINK_DOWN becomes DcgmNvlinkDown."""
     return "Dcgm" + name.title().replace("_", "")
 
 
 def health_code(system: str) -> str:
+    """Returns the fault code for a failure of one of DCGM's health systems."""
     key = system_key(system)
     return f"Dcgm{key.title() if key in HEALTH_SYSTEMS else 'Watch'}Failure"
 
 
-def rule_on_health_failure(system: str, known: Known | None, settings: DcgmSettings) -> Ruling:
-    """DCGM adds failures faster than sites upgrade gpugate, and some of them are on every sound node."""
+def rule_on_health_failure(system: str, known: KnownMessage | None, settings: DcgmSettings) -> Ruling:
+    """Rules on a failure in a health report. One that gpugate does not know is only a warning, by default.
+
+    DCGM adds failures faster than sites upgrade gpugate, and some of them appear on every healthy node.
+    """
     code, rule = health_code(system), _rule_of_system(system, settings)
     if known is None:
         unknown = Ruling(
-            UNKNOWN_FAILURE, Verdict.HEALTHY, meaning="gpugate does not know it, and holds no node"
+            UNKNOWN_FAILURE,
+            Verdict.HEALTHY,
+            meaning="gpugate does not know this failure, and holds no node for it",
         )
         return _overridden(Ruling(code, Verdict.HEALTHY), rule) if rule else unknown
     if known.remedy is None:
@@ -180,6 +192,7 @@ def rule_on_health_failure(system: str, known: Known | None, settings: DcgmSetti
 
 
 def is_muted(system: str, settings: DcgmSettings) -> bool:
+    """Says whether the site's settings call every failure of this health system healthy."""
     rule = _rule_of_system(system, settings)
     return rule is not None and rule.verdict is Verdict.HEALTHY
 
@@ -189,7 +202,7 @@ def _rule_of_system(system: str, settings: DcgmSettings) -> DcgmRule | None:
 
 
 def system_key(system: str) -> str:
-    """`system` is as DCGM prints it, such as `Memory system`."""
+    """Normalises the name of a health system as DCGM prints it: `Memory system` becomes `memory`."""
     return system.lower().removesuffix(" system")
 
 

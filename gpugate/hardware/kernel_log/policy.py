@@ -1,8 +1,11 @@
-"""What each Xid, SXid and other known line means for a node. A remedy of None is not a fault.
+"""Says what each Xid, SXid and other known line of the kernel log means for a node.
 
-Xid actions follow NVIDIA's Xid catalog of October 2025, except that nothing which an application can cause
-is a fault: one buggy job would take out every node that it lands on. Xids from 173 on are newer than the
-catalog, and follow the source of driver 595.
+An Xid is an error code of NVIDIA's GPU driver, and an SXid is one of an NVSwitch. A remedy of None means that
+the line is only a warning. These tables also generate the manual's list of faults.
+
+The remedies follow NVIDIA's Xid catalog of October 2025, with one exception: nothing that an application can
+cause is a fault, or one buggy job would take out every node that it lands on. Xids from 173 on are newer than
+the catalog, and follow the source of driver 595.
 """
 
 import re
@@ -14,13 +17,18 @@ from gpugate.api.names import Condition
 
 
 def numbers(ranges: str) -> list[int]:
-    """`8 39-41` is 8, 39, 40 and 41."""
-    bounds = (each.split("-") for each in ranges.split())
-    return [number for each in bounds for number in range(int(each[0]), int(each[-1]) + 1)]
+    """Expands a list of numbers and ranges: "8 39-41" becomes 8, 39, 40 and 41."""
+    expanded: list[int] = []
+    for item in ranges.split():
+        first, _, last = item.partition("-")
+        expanded += range(int(first), int(last or first) + 1)
+    return expanded
 
 
 @dataclass(frozen=True)
 class XidPolicy:
+    """The meaning and the remedy of some Xids. `codes` lists them in the form that `numbers` reads."""
+
     codes: str
     meaning: str
     remedy: Remedy | None = None
@@ -30,7 +38,7 @@ class XidPolicy:
 _MEMORY = "Look for an access out of bounds or after a free, as with compute-sanitizer."
 _HANG = "Look for a kernel that never ends, or that waits for a rank which has gone."
 _MISUSE = "Look for memory that was overwritten, or freed during a copy, as with compute-sanitizer."
-# It ends one program, and leaves the GPU sound.
+# A contained memory error ends one program, and leaves the GPU healthy.
 CONTAINED = 94
 FALLEN_OFF_BUS, RECOVERY_ACTION = 79, 154
 NVLINK5 = XidPolicy("144-150", "an NVLink error", Remedy.RESET)  # only if the line says Fatal
@@ -60,14 +68,16 @@ XID_POLICIES = (
     XidPolicy("11 25 32 69 80", "an application's commands or data were malformed", advice=_MISUSE),
     XidPolicy("13", "an application caused an exception", advice=_MEMORY),
     XidPolicy("31", "an application used a bad address", advice=_MEMORY),
-    XidPolicy("37 38 44 66 67 141", "a complaint of the driver or the firmware"),
+    XidPolicy("37 38 44 66 67 141", "a minor error of the driver or the firmware"),
     XidPolicy(
         "39-41 70-72 75-77 85 126-135", "a copy engine error, which an application can cause", advice=_MISUSE
     ),
     XidPolicy("43", "a channel stopped after an application's fault", advice=_MEMORY),
     XidPolicy("45", "channels were torn down, as after a kill or another Xid"),
     XidPolicy("60 68 82-84 86 88 89 96-105 139 142", "a video or image engine error"),
-    XidPolicy("63 157 160 161", "a repair is queued or failed; NVML's own state decides"),
+    XidPolicy(
+        "63 157 160 161", "a repair of the GPU is queued or has failed; gpugate judges that through NVML"
+    ),
     XidPolicy("78 151 166 170", "a vGPU or confidential-computing software error"),
     XidPolicy("92 121", "errors were corrected"),
     XidPolicy("93 106 107 152 153 162-165", "for information only"),
@@ -86,15 +96,19 @@ SXID_REMEDY = Remedy.REBOOT
 
 @dataclass(frozen=True)
 class LinePolicy:
+    """The meaning and the remedy of a kernel message that is no Xid."""
+
     code: str
     condition: Condition
     meaning: str
     remedy: Remedy | None
-    pattern: re.Pattern[str] | None = None  # None where it takes several lines to tell
+    pattern: re.Pattern[str] | None = None  # None if `sequences.py`, `traces.py` or `judge.py` finds it
     inconclusive: bool = False  # with no remedy: it may be a fault, but gpugate cannot judge it
 
 
-class Sighting(NamedTuple):
+class LineMatch(NamedTuple):
+    """An occurrence in the log of what a `LinePolicy` describes."""
+
     policy: LinePolicy
     address: str = ""  # of the part, if a line names it
     evidence: str = ""  # where the last line alone does not show it
@@ -121,8 +135,8 @@ ADAPTER_MODULES = (
     *("ib_core", "ib_uverbs", "ib_cm", "ib_ipoib", "rdma_cm", "rdma_ucm"),
 )
 OTHER_GPU_MODULES = ("amdgpu", "i915", "xe", "habanalabs")
-# How each message that gpugate knows from a GPU, a switch or an adapter begins.
-SPEAKER = re.compile(
+# The beginning of every message that gpugate knows from the driver of a GPU, a switch or an adapter.
+KNOWN_PREFIX = re.compile(
     r"NVRM(?::| (?=\w+:))|nvidia-nvswitch\d*:|nvidia: probe of |infiniband (?:efa|rdmap)\w+:"
     rf"|(?:{PCI_DRIVERS}|\b(?:{_MORE_ADAPTER_DRIVERS})) [0-9a-f]{{4,8}}:[0-9a-f]{{2}}:",
     re.IGNORECASE,
@@ -134,7 +148,7 @@ ABOUT_A_PROGRAM = re.compile(
 
 
 def _anchored(pattern: str) -> re.Pattern[str]:
-    # Other messages quote process names, which users choose.
+    """Compiles a pattern that must match at the start, since other messages quote names that users choose."""
     return re.compile(f"^{pattern}", re.IGNORECASE)
 
 

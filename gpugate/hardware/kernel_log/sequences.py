@@ -1,11 +1,14 @@
-"""Faults that take several lines of the kernel log to tell. Each class is given the messages in order."""
+"""Recognises faults that the kernel logs in several lines.
+
+`LogJudge` feeds each class the messages in order.
+"""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gpugate.hardware.kernel_log import policy
-from gpugate.hardware.kernel_log.policy import PCI, LinePolicy, Sighting
+from gpugate.hardware.kernel_log.policy import PCI, LineMatch, LinePolicy
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -15,7 +18,7 @@ def _pattern(text: str) -> re.Pattern[str]:
 _PROBE_FAILED = _pattern(rf"nvidia(?:: probe of|(?= \S+: probe with driver)) {PCI}.* failed with error")
 _PROBES_FAILED = _pattern(r"NVRM: The NVIDIA probe routine failed for")
 _BANNER = _pattern(r"NVRM: .*Legacy drivers")  # printed before any probe, and with no address
-_PASSED_OVER = _pattern(rf"NVRM: (?:ignoring the legacy GPU|(?:Ignoring|Aborting) probe for VF) {PCI}")
+_SKIPPED = _pattern(rf"NVRM: (?:ignoring the legacy GPU|(?:Ignoring|Aborting) probe for VF) {PCI}")
 _UNSUPPORTED = _pattern(r"NVRM: .*not supported by")  # printed within that card's probe
 
 _DEVICE = _pattern(rf"(?P<driver>{policy.PCI_DRIVERS}) {PCI}[^:]*: ")
@@ -26,7 +29,7 @@ _FATAL = _pattern(r"Uncorrect\w{1,4} \(Fatal\)|DPC: (?:containment event|ERR_FAT
 _INVOLVED = _pattern(r"severity=Uncorrect|pci_err_detected")
 _NO_HANDLER = _pattern(r"can't recover \(no error_detected callback\)|device has no AER-aware driver")
 _OUTCOME = _pattern(r"device recovery (?:(?P<failed>failed)|successful)")
-_MOST_DEVICES = 64
+_MAX_DEVICES = 64
 
 # The firmware's records of this boot are numbered. Those that are left from the previous boot are not.
 FIRMWARE_RECORD = _pattern(
@@ -35,84 +38,109 @@ FIRMWARE_RECORD = _pattern(
 
 
 class Probes:
-    """A probe also fails for a card that is too old for the driver, and for a virtual function."""
+    """Finds GPUs that the driver failed to probe.
+
+    A probe also fails for a card that is too old for the driver, and for a virtual function. Those are no
+    faults, and the driver says so in the lines before.
+    """
 
     def __init__(self) -> None:
-        self._passed_over = ""  # the address of the device that the driver has just turned down
+        self._skipped_address = ""  # the address of the device that the driver has just turned down
         self._unsupported = False  # the same, where that line has no address
-        self._itemised = False  # the lines since the last summary have told of each device
+        self._itemised = False  # lines about single devices have come since the last summary line
 
-    def take(self, text: str) -> Iterator[Sighting]:
-        if found := _PASSED_OVER.match(text):
-            self._passed_over, self._itemised = found["pci"], True
+    def feed(self, text: str) -> Iterator[LineMatch]:
+        if found := _SKIPPED.match(text):
+            self._skipped_address, self._itemised = found["pci"], True
         elif _UNSUPPORTED.match(text):
             self._unsupported = self._itemised = True
         elif _BANNER.match(text):
             self._itemised = True
         elif found := _PROBE_FAILED.match(text):
-            if found["pci"] != self._passed_over and not self._unsupported:
-                yield Sighting(policy.INIT_FAILED, found["pci"])
+            if found["pci"] != self._skipped_address and not self._unsupported:
+                yield LineMatch(policy.INIT_FAILED, found["pci"])
             self._unsupported, self._itemised = False, True
         elif _PROBES_FAILED.match(text):
             if not self._itemised:
-                yield Sighting(policy.INIT_FAILED)
+                yield LineMatch(policy.INIT_FAILED)
             self._unsupported = self._itemised = False
 
 
 @dataclass
-class _Error:
+class _PcieError:
+    """One uncorrected PCIe error, while the kernel is still logging its recovery."""
+
     fatal: bool = False
     involved: dict[str, str] = field(default_factory=dict)  # the driver of each address
 
-    def verdict(self, driver: str) -> LinePolicy:
+    def policy_for(self, driver: str) -> LinePolicy:
         if not self.fatal:
             return policy.PCIE_NOT_FATAL
         return policy.GPU_PCIE_FATAL if driver == "nvidia" else policy.ADAPTER_PCIE_FATAL
 
 
 class PcieErrors:
-    """NVIDIA's driver has no handler, so the kernel says "recovery failed" after a harmless error too."""
+    """Finds fatal PCIe errors from which a GPU or an adapter did not recover.
+
+    NVIDIA's driver has no error handler, so the kernel says "recovery failed" after a harmless error too. The
+    severity in an earlier line decides.
+    """
 
     def __init__(self) -> None:
-        self._by_port: dict[str, _Error] = {}
-        self._latest = _Error()  # a device's lines do not name its port, and follow the report at once
+        self._by_port: dict[str, _PcieError] = {}
+        self._latest = _PcieError()  # a device's lines do not name its port, and follow the report at once
 
-    def take(self, text: str) -> Iterator[Sighting]:
-        if not (device := _DEVICE.match(text)):
+    def feed(self, text: str) -> Iterator[LineMatch]:
+        device = _DEVICE.match(text)
+        if not device:
             return
         driver, address = device["driver"].lower(), device["pci"]
         if _REPORTED.search(text) or _REPORTED_BY_FIRMWARE in text:
-            self._latest = _Error()
-            if driver == "pcieport" and (address in self._by_port or len(self._by_port) < _MOST_DEVICES):
+            self._latest = _PcieError()
+            if driver == "pcieport" and (address in self._by_port or len(self._by_port) < _MAX_DEVICES):
                 self._by_port[address] = self._latest
         error = self._by_port.get(address, self._latest)
-        error.fatal |= bool(_FATAL.search(text))
-        if driver != "pcieport":
-            if error.fatal and _NO_HANDLER.search(text):
-                yield Sighting(error.verdict(driver), address)
-            elif (_NO_HANDLER.search(text) or _INVOLVED.search(text)) and len(error.involved) < _MOST_DEVICES:
-                error.involved[address] = driver
-        elif outcome := _OUTCOME.search(text):
-            if outcome["failed"]:
-                yield from (Sighting(error.verdict(owner), pci) for pci, owner in error.involved.items())
-            self._by_port.pop(address, None)
-            if error is self._latest:
-                self._latest = _Error()
+        if _FATAL.search(text):
+            error.fatal = True
+        if driver == "pcieport":
+            yield from self._port_line(text, address, error)
+        else:
+            yield from self._device_line(text, driver, address, error)
+
+    def _device_line(self, text: str, driver: str, address: str, error: _PcieError) -> Iterator[LineMatch]:
+        """Reports a device that cannot recover from a fatal error, or notes that it is involved."""
+        has_no_handler = _NO_HANDLER.search(text)
+        if error.fatal and has_no_handler:
+            yield LineMatch(error.policy_for(driver), address)
+        elif (has_no_handler or _INVOLVED.search(text)) and len(error.involved) < _MAX_DEVICES:
+            error.involved[address] = driver
+
+    def _port_line(self, text: str, port: str, error: _PcieError) -> Iterator[LineMatch]:
+        """Ends the error if the port logs how the recovery went, and reports the devices if it failed."""
+        outcome = _OUTCOME.search(text)
+        if not outcome:
+            return
+        if outcome["failed"]:
+            for address, driver in error.involved.items():
+                yield LineMatch(error.policy_for(driver), address)
+        self._by_port.pop(port, None)
+        if error is self._latest:
+            self._latest = _PcieError()
 
 
 class FirmwareRecords:
-    """Reads the firmware's error records (CPER), in which the severity comes before the part."""
+    """Finds host memory errors in the firmware's error records (CPER), where the severity comes first."""
 
     def __init__(self) -> None:
         self._severity = ""
 
-    def take(self, text: str) -> Iterator[Sighting]:
+    def feed(self, text: str) -> Iterator[LineMatch]:
         if not (found := FIRMWARE_RECORD.match(text)):
             return
         severity, self._severity = self._severity, (found["severity"] or "").lower()
         if (found["section"] or "").strip().lower() != "memory error":
             return
         if severity in ("recoverable", "fatal"):
-            yield Sighting(policy.HOST_MEMORY_ERROR, evidence=f"{text} ({severity})")
+            yield LineMatch(policy.HOST_MEMORY_ERROR, evidence=f"{text} ({severity})")
         elif severity == "corrected":
-            yield Sighting(policy.HOST_MEMORY_CORRECTED)
+            yield LineMatch(policy.HOST_MEMORY_CORRECTED)

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from gpugate.hardware.kernel_log import policy
-from gpugate.hardware.kernel_log.policy import LinePolicy, Sighting
+from gpugate.hardware.kernel_log.policy import LineMatch, LinePolicy
 
 # A soft lock-up is first reported after 20 s. Busy hosts get over those, as when a driver unpins much memory.
-LASTING_SECONDS = 120
+SOFT_LOCKUP_FAULT_SECONDS = 120
 # A driver is blamed if it ran, or if it called the kernel's function that ran, such as kfree or a spin lock.
 # Further down a trace, an adapter's driver has merely delivered the packet that other code choked on.
 MAX_DEPTH = 4
@@ -49,7 +49,7 @@ _END = re.compile(
     r"|BUG: (?:scheduling while atomic|sleeping function)|(?:rcu: )?INFO: rcu_",
     re.IGNORECASE,
 )
-# Each trace has one of each, so a second one belongs to another report.
+# A trace has each of these lines once, so a second one belongs to another report.
 _LANDMARK = re.compile(r"(?P<task>CPU: \d+ (?:UID: \d+ )?PID: )|(?P<trace>Call Trace:)", re.IGNORECASE)
 # A line with `?` before the name is a leftover on the stack and no caller, and so does not match.
 _FRAME = re.compile(
@@ -68,6 +68,8 @@ class _Kind(Enum):
 
 @dataclass
 class _Report:
+    """The kernel's report of one crash or lock-up, while its lines are still coming."""
+
     kind: _Kind
     heading: str
     lines: int = 0
@@ -76,29 +78,35 @@ class _Report:
 
 
 def is_part_of_a_trace(text: str) -> bool:
-    """Whether the text has the form of a line in the kernel's report of a crash or a lock-up."""
+    """Says whether the text has the form of a line in the kernel's report of a crash or a lock-up."""
     patterns = (_CRASH, _SOFT_LOCKUP, _HARD_LOCKUP, _PANIC, _HUNG_TASK, _END, _LANDMARK, _FRAME)
     return any(pattern.match(text) for pattern in patterns)
 
 
 class StackTraces:
-    """Takes the kernel's messages in order. The list of loaded modules in a report blames none of them."""
+    """Follows the kernel's reports, and blames a module near the top of a report's stack.
+
+    Give it the messages in order. A report also lists all loaded modules, which blames none of them.
+    """
 
     def __init__(self) -> None:
         self._report: _Report | None = None
         # By CPU and task: when the soft lock-up began, and when it was last reported.
         self._lockups: dict[tuple[str, str], tuple[float, float]] = {}
         self._hard_lockups: dict[str, float] = {}  # by CPU, when it was last reported
-        self._on_panic: Sighting | None = None  # what the last report is, if the kernel panics over it
+        self._on_panic: LineMatch | None = None  # what the last report is, if the kernel panics over it
 
-    def take(self, text: str, uptime: float | None) -> Iterator[Sighting]:
+    def feed(self, text: str, uptime: float | None) -> Iterator[LineMatch]:
         text = text.strip()
         if self._on_panic and _PANIC.match(text):
             yield self._on_panic
         if kind := self._kind_of_report(text, uptime):
             self._report, self._on_panic = _Report(kind, text), None
-        if kind or (report := self._report) is None:
-            return
+        elif self._report:
+            yield from self._continue_report(self._report, text)
+
+    def _continue_report(self, report: _Report, text: str) -> Iterator[LineMatch]:
+        """Takes the next line of a report. The first frame in a module, or the last that counts, decides."""
         report.lines += 1
         if _END.match(text) or report.lines > _MAX_REPORT_LINES:
             self._report = None
@@ -110,17 +118,23 @@ class StackTraces:
             report.functions.add(frame["function"])
             if frame["module"] or len(report.functions) >= MAX_DEPTH:
                 self._report = None
-                module, evidence = (frame["module"] or "").lower(), f"{report.heading} ... {text}"
-                if line := _policy_for(report.kind, module):
-                    yield Sighting(line, evidence=evidence)
-                if report.kind is _Kind.FIRST_HARD_LOCKUP and (line := _policy_for(_Kind.LOCKUP, module)):
-                    self._on_panic = Sighting(line, evidence=evidence)
+                yield from self._blame(report, (frame["module"] or "").lower(), text)
+
+    def _blame(self, report: _Report, module: str, frame: str) -> Iterator[LineMatch]:
+        evidence = f"{report.heading} ... {frame}"
+        if line := _policy_for(report.kind, module):
+            yield LineMatch(line, evidence=evidence)
+        if report.kind is _Kind.FIRST_HARD_LOCKUP and (line := _policy_for(_Kind.LOCKUP, module)):
+            self._on_panic = LineMatch(line, evidence=evidence)
 
     def _kind_of_report(self, text: str, uptime: float | None) -> _Kind | None:
+        """Returns the kind of report that this line begins, or None if it begins none."""
         if _CRASH.match(text):
             return _Kind.CRASH
         if lockup := _SOFT_LOCKUP.match(text):
-            return _Kind.LOCKUP if self._duration(lockup, uptime) >= LASTING_SECONDS else _Kind.STALL
+            return (
+                _Kind.LOCKUP if self._duration(lockup, uptime) >= SOFT_LOCKUP_FAULT_SECONDS else _Kind.STALL
+            )
         if lockup := _HARD_LOCKUP.match(text):
             return _Kind.LOCKUP if self._is_repeat(lockup["cpu"], uptime or 0) else _Kind.FIRST_HARD_LOCKUP
         return _Kind.STALL if _HUNG_TASK.match(text) else None
@@ -147,6 +161,7 @@ class StackTraces:
 
 
 def _policy_for(kind: _Kind, module: str) -> LinePolicy | None:
+    """Returns the policy for a report that blames this kernel module. The module "" is the kernel itself."""
     if module in policy.GPU_MODULES:
         crash, lockup = policy.GPU_DRIVER_CRASH, policy.GPU_DRIVER_LOCKUP
     elif module in policy.ADAPTER_MODULES:

@@ -1,1 +1,1 @@
-"""GPUs through NVML: `reader` makes `readings`, and `judges` turn those into findings."""
+"""GPUs as NVML shows them. `reader.py` fills the classes of `readings.py`, which `judges.py` judges."""

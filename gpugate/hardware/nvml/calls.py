@@ -1,4 +1,4 @@
-"""Tells a value that a GPU does not offer from a GPU that has failed."""
+"""Wraps calls to NVML, to tell a value that a GPU does not support from a GPU that has failed."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import pynvml
 
 from gpugate.hardware.nvml.readings import DRIVER_ABSENT, Status
 
-_FAILED = DRIVER_ABSENT | {
+_FATAL_ERRORS = DRIVER_ABSENT | {
     Status.GPU_IS_LOST,
     Status.RESET_REQUIRED,
     Status.INSUFFICIENT_POWER,
@@ -18,11 +18,15 @@ _UNION_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal"
 
 
 def ask(call: Callable[..., Any], *arguments: object, vital: bool = False) -> Any:
-    """The answer, or None. Only on a `vital` call does an unknown error mean that the GPU has failed."""
+    """Calls NVML and returns its answer, or None if the GPU does not offer the value.
+
+    It raises NVMLError if the GPU or the driver has failed. An unknown error means that only on a `vital`
+    call.
+    """
     try:
         return call(*arguments)
     except pynvml.NVMLError as error:
-        if error.value in _FAILED or (vital and error.value == Status.UNKNOWN):
+        if error.value in _FATAL_ERRORS or (vital and error.value == Status.UNKNOWN):
             raise
         return None
 
@@ -33,10 +37,11 @@ def raw_field(structure: Any, name: str) -> Any:
 
 
 def fields(handle: Any, wanted: Sequence[int | tuple[int, int]]) -> list[int | None]:
-    """The call succeeds even when fields fail, and a field that failed looks like a healthy zero."""
+    """Reads NVML fields, each given as an id or as (id, link). A field that cannot be read is None."""
     answers = ask(pynvml.nvmlDeviceGetFieldValues, handle, wanted) if wanted else None
     if answers is None:
         return [None] * len(wanted)
+    # The call succeeds even when single fields fail, and a failed field looks like a healthy zero.
     return [
         int(getattr(answer.value, _UNION_MEMBERS[answer.valueType]))
         if answer.nvmlReturn == 0 and answer.valueType < len(_UNION_MEMBERS)

@@ -1,4 +1,7 @@
-"""The readings that cost more and change less: memory, links and fabric."""
+"""Reads the parts of a GPU's state that cost more and change less often: memory, links and fabric.
+
+`reader.py` calls this module for a detailed snapshot.
+"""
 
 from ctypes import byref
 from typing import Any
@@ -9,19 +12,22 @@ import pynvml
 from gpugate.hardware.nvml.calls import ask, fields, raw_field
 from gpugate.hardware.nvml.readings import ClockReason, Fabric, Gpu, Link
 
+# NVML's field ids.
 _RETIRED_SINGLE_BIT, _RETIRED_DOUBLE_BIT, _LINK_COUNT, _LINK_STATE = 29, 30, 91, 165
 # The field of each counter of a link. NVLink 5 has its own: receive errors, failed and all recoveries.
 _COUNTERS = {"replays": 161, "recoveries": 162, "crc_errors": 163}
 _NVLINK5_COUNTERS = {"crc_errors": 208, "recoveries": 214, "recovery_events": 215}
-_BLACKWELL = 10
+_BLACKWELL = 10  # NVML's number for the architecture
 _REMOTE_KINDS = {0: "gpu", 2: "switch"}
 
 
 def pci_address(info: Any) -> str:
+    """Formats NVML's PCI information as sysfs spells the address."""
     return f"{info.domain:04x}:{info.bus:02x}:{info.device:02x}.0"
 
 
 def read_details(handle: Any, gpu: Gpu) -> None:
+    """Fills in the fields of `gpu` that only a detailed snapshot has."""
     gpu.mig = (ask(pynvml.nvmlDeviceGetMigMode, handle) or [0])[0] == 1
     gpu.slices = _slices(handle) if gpu.mig else []
     gpu.architecture = ask(pynvml.nvmlDeviceGetArchitecture, handle) or 0
@@ -37,16 +43,23 @@ def read_details(handle: Any, gpu: Gpu) -> None:
 
 
 def read_topology(handle: Any, gpu: Gpu) -> None:
-    for link in (link for link in gpu.links if link.up):
-        kind = ask(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, handle, link.index)
-        remote = ask(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link.index)
-        link.remote_kind = _REMOTE_KINDS.get(kind, "")
-        link.remote_pci = pci_address(remote) if remote else ""
+    """Fills in the far end of each NVLink, and the GPU's compute processes."""
+    for link in gpu.links:
+        if link.up:
+            kind = ask(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, handle, link.index)
+            remote = ask(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link.index)
+            link.remote_kind = _REMOTE_KINDS.get(kind, "")
+            link.remote_pci = pci_address(remote) if remote else ""
+    gpu.processes = _process_ids(handle, mig=gpu.mig)
+
+
+def _process_ids(handle: Any, *, mig: bool) -> list[int] | None:
     processes = ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
-    if processes is None and gpu.mig:  # without privileges, only the slices answer
-        lists = (ask(pynvml.nvmlDeviceGetComputeRunningProcesses, part) for part in slice_handles(handle))
-        processes = [process for listed in lists for process in listed or ()]
-    gpu.processes = None if processes is None else [process.pid for process in processes]
+    if processes is None and mig:  # without privileges, only the slices answer
+        processes = []
+        for part in slice_handles(handle):
+            processes += ask(pynvml.nvmlDeviceGetComputeRunningProcesses, part) or []
+    return None if processes is None else [process.pid for process in processes]
 
 
 def slice_handles(handle: Any) -> list[Any]:
@@ -68,7 +81,8 @@ def _read_memory(handle: Any, gpu: Gpu) -> None:
         pynvml.NVML_VOLATILE_ECC,
     )
     if rows := ask(pynvml.nvmlDeviceGetRemappedRows, handle):
-        gpu.remap_pending, gpu.remap_failed = bool(rows[2]), bool(rows[3])
+        _corrected, _uncorrected, remap_pending, remap_failed = rows
+        gpu.remap_pending, gpu.remap_failed = bool(remap_pending), bool(remap_failed)
     if repairs := ask(pynvml.nvmlDeviceGetRepairStatus, handle):
         gpu.repair_pending = any(repairs)
     sram = pynvml.c_nvmlEccSramErrorStatus_v1_t()
@@ -81,6 +95,7 @@ def _read_memory(handle: Any, gpu: Gpu) -> None:
 
 
 def _fabric(handle: Any) -> Fabric | None:
+    """Reads the GPU's state in the NVLink fabric with the newest call that the driver has."""
     for version in (pynvml.c_nvmlGpuFabricInfo_v3_t, pynvml.c_nvmlGpuFabricInfo_v2_t):
         info = version()
         if ask(pynvml.nvmlDeviceGetGpuFabricInfoV, handle, byref(info)) is not None:
@@ -105,10 +120,14 @@ def _fabric_of(handle: Any, info: Any) -> Fabric | None:
 
 
 def _links(handle: Any, architecture: int) -> list[Link]:
+    """Reads the state and the counters of all NVLinks in one call.
+
+    A link that does not answer is left out.
+    """
     indices = range(min(fields(handle, [_LINK_COUNT])[0] or 0, pynvml.NVML_NVLINK_MAX_LINKS))
     counters = _NVLINK5_COUNTERS if architecture >= _BLACKWELL else _COUNTERS
     ids = (_LINK_STATE, *counters.values())
-    values = iter(fields(handle, [(each, index) for index in indices for each in ids]))
+    values = iter(fields(handle, [(field_id, index) for index in indices for field_id in ids]))
     links = []
     for index in indices:
         state = next(values)

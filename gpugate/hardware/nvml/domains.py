@@ -1,4 +1,4 @@
-"""Finds the NVLink domain that a node belongs to."""
+"""Finds a node's NVLink domain: the group of nodes, such as a GB200 rack, whose GPUs share one fabric."""
 
 from collections.abc import Sequence
 

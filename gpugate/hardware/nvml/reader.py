@@ -1,4 +1,7 @@
-"""Reads NVML. Any call can block for ever, so call this in a process that can be abandoned."""
+"""Takes snapshots of the GPUs through NVML.
+
+Any call to NVML can block for ever, so use this module only in a child process that can be killed.
+"""
 
 import ctypes
 import warnings
@@ -11,7 +14,7 @@ from gpugate.hardware.nvml import details
 from gpugate.hardware.nvml.calls import ask, fields
 from gpugate.hardware.nvml.readings import DRIVER_ABSENT, Gpu, Snapshot, Status
 
-_SLOWDOWN_MARGIN, _RECOVERY_ACTION = 194, 230
+_SLOWDOWN_MARGIN, _RECOVERY_ACTION = 194, 230  # NVML's field ids
 _MAX_EVENTS = 256
 
 # The newer replacements of these calls are missing from drivers that are still in use.
@@ -19,7 +22,10 @@ warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"pynvml|g
 
 
 def read_snapshot() -> Snapshot:
-    """Everything about the GPUs that this process sees. A failure of NVML is in the result, not raised."""
+    """Returns a full snapshot of this process's GPUs.
+
+    A failure of NVML is in the result, and is not raised.
+    """
     reader = Reader()
     try:
         return reader.read(detailed=True, topology=True)
@@ -28,10 +34,16 @@ def read_snapshot() -> Snapshot:
 
 
 class Reader:
-    """Keeps NVML open, and remembers who each GPU is, because a lost GPU no longer says."""
+    """Keeps NVML open between snapshots.
+
+    It remembers each GPU's identity, which a lost GPU no longer tells.
+    """
 
     def __init__(self, library: str | None = None, *, listen: bool = False) -> None:
-        """`library` is a path, for when the loader would not find it. `listen` collects Xid events."""
+        """`library` is NVML's path, if the loader would not find it.
+
+        With `listen`, snapshots list Xid events.
+        """
         self._library, self._listen = library, listen
         self._open = False
         self._identities: dict[int, dict[str, Any]] = {}
@@ -39,7 +51,7 @@ class Reader:
         self._listening: dict[int | None, int] = {}  # a handle's address to its GPU's index
 
     def read(self, *, detailed: bool, topology: bool = False) -> Snapshot:
-        """`topology` adds the far end of each NVLink, and the compute processes."""
+        """Returns a snapshot. `topology` adds the far end of each NVLink, and the compute processes."""
         try:
             self._start()
             gpus = [self._gpu(index, detailed, topology) for index in range(pynvml.nvmlDeviceGetCount())]
@@ -52,7 +64,7 @@ class Reader:
 
     def close(self) -> None:
         if self._open:
-            _quietly(pynvml.nvmlShutdown)
+            _ignoring_errors(pynvml.nvmlShutdown)
         self._open = False
 
     def _start(self) -> None:
@@ -68,7 +80,7 @@ class Reader:
         pynvml.nvmlInit()
         self._open = True
         if self._listen:
-            self._events = _quietly(pynvml.nvmlEventSetCreate)
+            self._events = _ignoring_errors(pynvml.nvmlEventSetCreate)
 
     def _gpu(self, index: int, detailed: bool, topology: bool) -> Gpu:
         gpu = Gpu(index, **self._identities.get(index, {}))
@@ -88,22 +100,24 @@ class Reader:
         return gpu
 
     def _register(self, index: int, handle: Any) -> None:
+        """Subscribes to a GPU's Xid events, if it supports them."""
         wanted = pynvml.nvmlEventTypeXidCriticalError
         if self._events and (ask(pynvml.nvmlDeviceGetSupportedEventTypes, handle) or 0) & wanted:
             try:
                 pynvml.nvmlDeviceRegisterEvents(handle, wanted, self._events)
             except pynvml.NVMLError:
                 return
-            self._listening[_address(handle)] = index
+            self._listening[_handle_address(handle)] = index
 
     def _xids(self) -> list[tuple[int, int]] | None:
+        """Returns the (GPU index, Xid) pairs since the last call, or None if no GPU offers events."""
         if not self._listening:
             return None
         xids = set()
         for _ in range(_MAX_EVENTS):
-            if (event := _quietly(pynvml.nvmlEventSetWait, self._events, 0)) is None:
+            if (event := _ignoring_errors(pynvml.nvmlEventSetWait, self._events, 0)) is None:
                 break
-            if (index := self._listening.get(_address(event.device))) is not None:
+            if (index := self._listening.get(_handle_address(event.device))) is not None:
                 xids.add((index, event.eventData))
         return sorted(xids)
 
@@ -131,11 +145,11 @@ def _read_vitals(handle: Any, gpu: Gpu) -> None:
     gpu.slowdown_margin, gpu.recovery_action = fields(handle, [_SLOWDOWN_MARGIN, _RECOVERY_ACTION])
 
 
-def _address(handle: Any) -> int | None:
+def _handle_address(handle: Any) -> int | None:
     return ctypes.cast(handle, ctypes.c_void_p).value
 
 
-def _quietly(call: Callable[..., Any], *arguments: object) -> Any:
+def _ignoring_errors(call: Callable[..., Any], *arguments: object) -> Any:
     try:
         return call(*arguments)
     except pynvml.NVMLError:

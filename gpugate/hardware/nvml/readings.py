@@ -1,11 +1,11 @@
-"""What NVML said, with no judgement. None is a value that the GPU or the driver does not offer."""
+"""The data that is read from NVML, before any judgement. None means that the GPU does not offer a value."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum, IntFlag
 
 
 class Status(IntEnum):
-    """The NVML return codes that decide something."""
+    """The NVML return codes that gpugate treats specially."""
 
     UNINITIALIZED = 1
     NO_PERMISSION = 4
@@ -20,17 +20,19 @@ class Status(IntEnum):
     UNKNOWN = 999
 
 
-# These tell of a boot or a driver upgrade, not of hardware.
+# These errors mean a boot or a driver upgrade, and say nothing about the hardware.
 DRIVER_ABSENT = frozenset(
     {Status.UNINITIALIZED, Status.DRIVER_NOT_LOADED, Status.LIBRARY_NOT_FOUND, Status.LIB_RM_VERSION_MISMATCH}
 )
 
 
 def status_name(code: int) -> str:
-    return next((f"NVML_ERROR_{each.name}" for each in Status if each == code), f"NVML error {code}")
+    return next((f"NVML_ERROR_{status.name}" for status in Status if status == code), f"NVML error {code}")
 
 
 class ClockReason(IntFlag):
+    """The bits of NVML's mask that says why a GPU's clocks are low."""
+
     IDLE = 0x1
     HARDWARE_SLOWDOWN = 0x8
     SOFTWARE_THERMAL = 0x20
@@ -54,6 +56,8 @@ class Link:
 
 @dataclass(slots=True)
 class Fabric:
+    """A GPU's state in the NVLink fabric that NVSwitches form."""
+
     state: int  # 1 not started, 2 in progress, 3 completed
     status: int = 0  # an NVML code, once completed
     health_mask: int = 0
@@ -68,6 +72,8 @@ class Fabric:
 
 @dataclass(slots=True)
 class Gpu:
+    """One GPU in one snapshot."""
+
     index: int
     uuid: str = ""  # the identity is empty if the GPU was lost before it was first read
     name: str = ""
@@ -103,6 +109,8 @@ class Gpu:
 
 @dataclass(slots=True)
 class Snapshot:
+    """All GPUs at one moment."""
+
     gpus: list[Gpu] = field(default_factory=list)
     driver_version: str = ""
     error: int = 0  # the NVML code with which the library as a whole failed

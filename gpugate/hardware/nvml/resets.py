@@ -1,15 +1,17 @@
-"""Whether one GPU can be reset while the others work, as nvidia-smi(1) has it under --gpu-reset."""
+"""Decides whether one GPU can be reset while the others work, by the rules of `nvidia-smi --gpu-reset`."""
 
 from collections.abc import Sequence
 
 from gpugate.hardware.nvml.readings import Gpu
 
-_AMPERE, _HOPPER = 7, 9
+_AMPERE, _HOPPER = 7, 9  # NVML's numbers for these architectures
 
 
 def resets_alone(gpus: Sequence[Gpu], *, has_switches: bool, has_fabric_manager: bool) -> bool | None:
-    """None until the GPUs have been read."""
-    read = [gpu for gpu in gpus if gpu.architecture]
-    needed = _HOPPER if has_switches and not has_fabric_manager else _AMPERE
-    linked = (gpu for gpu in read if any(link.up for link in gpu.links))
-    return all(gpu.architecture >= needed for gpu in linked) if read else None
+    """Says whether every GPU with an NVLink is new enough to be reset alone. None until the GPUs are read."""
+    known = [gpu for gpu in gpus if gpu.architecture]
+    if not known:
+        return None
+    oldest_allowed = _HOPPER if has_switches and not has_fabric_manager else _AMPERE
+    linked = [gpu for gpu in known if any(link.up for link in gpu.links)]
+    return all(gpu.architecture >= oldest_allowed for gpu in linked)

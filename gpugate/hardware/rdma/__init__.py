@@ -1,1 +1,1 @@
-"""InfiniBand, RoCE and EFA ports through sysfs."""
+"""Reads and judges InfiniBand, RoCE and EFA ports, as sysfs shows them."""

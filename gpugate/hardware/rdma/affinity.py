@@ -16,24 +16,29 @@ _GPU_CLASSES = ("0x0300", "0x0302")  # with and without a display
 
 
 class _Place(NamedTuple):
+    """A device's position in the PCI tree."""
+
     bridges: frozenset[str] = frozenset()  # those between the device and its root bus
     numa_node: int | None = None
 
 
 class _Nearness(NamedTuple):
-    """A greater value is nearer."""
+    """How near an adapter is to a GPU. A greater value is nearer."""
 
     common_bridges: int
     same_numa_node: bool
 
     @property
     def level(self) -> tuple[bool, bool]:
-        """Ignores how many switches are on the way, which makes little difference to the speed."""
+        """Returns the nearness without the number of switches, which makes little difference to the speed."""
         return self.common_bridges > 0, self.same_numa_node
 
 
 class Affinity:
-    """GPUs are known by their PCI addresses. Where sysfs does not show them, all are equally near."""
+    """Pairs a pod's adapters with its GPUs, which are known by their PCI addresses.
+
+    Where sysfs does not show the GPUs, all of them are equally near.
+    """
 
     def __init__(self, rdma_folder: Path, adapters: Sequence[Adapter], gpus: Sequence[str]) -> None:
         """`rdma_folder` is class/infiniband in sysfs. The adapters and GPUs are the pod's."""
@@ -47,32 +52,34 @@ class Affinity:
             self._nearness |= {(adapter, gpu): _compare(place, places[gpu]) for gpu in places}
 
     def is_used(self, adapter: Adapter) -> bool:
-        """Whether some GPU of the pod has no nearer adapter, so that NCCL would choose this one."""
+        """Says whether some GPU of the pod has no nearer adapter, so that NCCL would choose this one."""
         return any(
-            self._nearness[adapter, gpu].level == max(self._nearness[a, gpu].level for a in self._adapters)
+            self._nearness[adapter, gpu].level
+            == max(self._nearness[other, gpu].level for other in self._adapters)
             for gpu in self._gpus
         )
 
     def gpus_for(self, adapter: Adapter) -> list[str]:
         """Returns the pod's GPUs, nearest first. Adapters in the same place begin with different GPUs."""
         nearest = self._nearest_gpus(adapter)
-        rivals = [
+        equally_placed = [
             other
             for other in self._adapters
             if all(self._nearness[other, gpu] == self._nearness[adapter, gpu] for gpu in self._gpus)
         ]
-        position = rivals.index(adapter)
-        if len(rivals) < len(nearest) or len(rivals) % len(nearest) == 0:
-            first = position * len(nearest) // len(rivals)
+        position = equally_placed.index(adapter)
+        if len(equally_placed) < len(nearest) or len(equally_placed) % len(nearest) == 0:
+            first = position * len(nearest) // len(equally_placed)
         else:  # a spare adapter must not shift the others
             first = position % len(nearest)
         # Where the tree is hidden, the GPUs 0 and 1, 2 and 3, and so on are the likeliest to share a switch.
+        # The XOR puts the GPU `first` at the front, and its neighbour in such a pair next.
         ordered = sorted(nearest, key=lambda gpu: nearest.index(gpu) ^ first)
         others = [gpu for gpu in self._gpus if gpu not in nearest]
         return ordered + sorted(others, key=lambda gpu: self._nearness[adapter, gpu], reverse=True)
 
     def is_near(self, adapter: Adapter, gpu_count: int = 1) -> bool:
-        """Whether the first GPUs of `gpus_for` are known to be as near to the adapter as any of the node's.
+        """Says whether the first GPUs of `gpus_for` are known to be the node's nearest to the adapter.
 
         Only then does its speed compare with that of the same adapter in a pod that has other GPUs.
         """

@@ -1,4 +1,4 @@
-"""What one look at the data ports says. The agent adds what it remembers of them."""
+"""Turns one reading of the RDMA ports into findings. The agent's watches add comparisons with the past."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,8 @@ from gpugate.config.agent import RdmaSettings
 from gpugate.hardware.rdma.reader import ARMED, INIT, Port
 from gpugate.hardware.rdma.roles import ignored_ports
 
-_RAILS = 8
-_CEILINGS = {
+_RAILS = 8  # a GPU server's data ports come in sets of eight
+_COUNTER_MAXIMUMS = {
     "link_downed": 255,
     "link_error_recovery": 255,
     "symbol_error": 65535,
@@ -27,7 +27,10 @@ def part_of(port: Port) -> Part:
 def port_finding(
     part: Part, code: str, message: str, evidence: str = "", verdict: Verdict = Verdict.UNHEALTHY
 ) -> Finding:
-    """No reboot mends a cable or a switch, and a port often comes back by itself."""
+    """Returns a finding about a port.
+
+    A fault's remedy is to wait: no reboot repairs a cable or a switch, and a port often comes back by itself.
+    """
     return Finding(
         code=code,
         verdict=verdict,
@@ -40,7 +43,10 @@ def port_finding(
 
 
 def judge_copy(ports: Sequence[Port], settings: RdmaSettings) -> list[Finding]:
-    """With no history, a port that is down cannot be told from one that was never cabled."""
+    """Judges the ports in a saved copy of sysfs, for `gpugate explain`.
+
+    Without history, a port that is down cannot be told from one that was never cabled, so it is no fault.
+    """
     ignored = ignored_ports(ports, settings)
     data = [port for port in ports if port.key not in ignored]
     findings = list(judge_count(data, settings))
@@ -48,28 +54,28 @@ def judge_copy(ports: Sequence[Port], settings: RdmaSettings) -> list[Finding]:
         if port.key in ignored:
             message = f"not judged: {ignored[port.key]}"
             findings.append(port_finding(part_of(port), "PortIgnored", message, verdict=Verdict.HEALTHY))
-        elif found := [
-            *judge_port(port, expected_rate=max(peers_rate(port, data), settings.min_rate_gbps)),
-            *judge_saturation(port, Verdict.HEALTHY),
-        ]:
-            findings += found
-        elif not port.active:
-            cause = (
-                "its interface is switched off or in a pod"
-                if port.parked
-                else "it may never have been cabled"
-            )
-            message = f"the port is down; {cause}"
-            findings.append(
-                port_finding(part_of(port), "PortUnused", message, port.physical, Verdict.HEALTHY)
-            )
+        else:
+            findings += _judge_without_history(port, max(peers_rate(port, data), settings.min_rate_gbps))
     if not any(port.active or port.parked for port in data):
         message = "no data port is active" if ports else "there is no RDMA device with a port here"
         findings.append(port_finding(Part(), "NoActivePorts", message, verdict=Verdict.INCONCLUSIVE))
     return findings
 
 
+def _judge_without_history(port: Port, expected_rate: float) -> list[Finding]:
+    findings = [*judge_port(port, expected_rate=expected_rate), *judge_saturation(port, Verdict.HEALTHY)]
+    if findings or port.active:
+        return findings
+    cause = "its interface is switched off or in a pod" if port.parked else "it may never have been cabled"
+    message = f"the port is down; {cause}"
+    return [port_finding(part_of(port), "PortUnused", message, port.physical, Verdict.HEALTHY)]
+
+
 def judge_port(port: Port, *, expected_rate: float) -> Iterator[Finding]:
+    """Reports a port that cannot be read, is stuck before ACTIVE, or is slower than expected.
+
+    The caller decides about a port that is down.
+    """
     if port.state is None:
         message = "the port's state cannot be read"
         yield port_finding(part_of(port), "PortUnreadable", message, verdict=Verdict.INCONCLUSIVE)
@@ -83,34 +89,44 @@ def judge_port(port: Port, *, expected_rate: float) -> Iterator[Finding]:
 
 
 def judge_saturation(port: Port, verdict: Verdict) -> Iterator[Finding]:
-    if full := [name for name, value in port.counters.items() if value == _CEILINGS.get(name)]:
+    """Reports error counters that have reached their maximum, at which they stay."""
+    if full := [name for name, value in port.counters.items() if value == _COUNTER_MAXIMUMS.get(name)]:
         message = "counters are at their maximum, and show nothing more until they are reset"
         yield port_finding(part_of(port), "CounterSaturated", message, ", ".join(full), verdict)
 
 
 def judge_count(data: Sequence[Port], settings: RdmaSettings, *, in_pods: int = 0) -> Iterator[Finding]:
-    """`in_pods` are the ports that the host cannot see at all, because a pod has their adapter."""
+    """Reports fewer active data ports than `minActivePorts`.
+
+    `in_pods` counts the ports that the host cannot see at all, because a pod has their adapter.
+    """
     # A spare Ethernet port is often switched off, and must not stand in for a data port that is dead.
-    usual = Counter(map(_kind, data)).most_common(1)
-    active = in_pods + sum(port.active or (port.parked and _kind(port) == usual[0][0]) for port in data)
+    usual_kind = [kind for kind, _ in Counter(map(_kind, data)).most_common(1)]
+    active = in_pods + sum(port.active or (port.parked and _kind(port) in usual_kind) for port in data)
     if active < settings.min_active_ports and all(port.state is not None for port in data):
         evidence = f"{active} active, not {settings.min_active_ports}"
         yield port_finding(Part(), "TooFewPorts", "too few data ports are active", evidence)
 
 
 def peers_rate(port: Port, data: Sequence[Port]) -> float:
-    """The best rate that a quarter of the ports of its kind reach: one fast port sets no standard."""
-    rates = sorted(each.rate_gbps for each in data if each.rate_gbps and _kind(each) == _kind(port))
+    """Returns the best rate that a quarter of the ports of this kind reach.
+
+    One fast port sets no standard.
+    """
+    rates = sorted(peer.rate_gbps for peer in data if peer.rate_gbps and _kind(peer) == _kind(port))
     return rates[len(rates) * 3 // 4] if rates else 0
 
 
 def is_lone_dead_port(port: Port, data: Sequence[Port]) -> bool:
-    """Nobody cables seven of eight like ports."""
-    siblings = [each for each in data if each is not port and _kind(each) == _kind(port)]
-    return len(siblings) % _RAILS == _RAILS - 1 and all(each.active for each in siblings)
+    """Says whether a port is the only inactive one in a set of eight. Nobody cables only seven of those."""
+    siblings = [other for other in data if other is not port and _kind(other) == _kind(port)]
+    return len(siblings) % _RAILS == _RAILS - 1 and all(other.active for other in siblings)
 
 
 def _kind(port: Port) -> tuple[str, str, str, bool]:
-    """Storage cards often have the data cards' chip, on another board and a slower network."""
+    """Returns a key that is equal for ports that should perform alike.
+
+    The board is part of it, because storage cards often have the data cards' chip on a slower network.
+    """
     adapter = port.adapter
     return port.link_layer, adapter.model or adapter.name[:4], adapter.board, "bond" in adapter.name

@@ -1,4 +1,7 @@
-"""Reads /sys/class/infiniband, or a copy of it. Each read is a live query, which can fail."""
+"""Reads the RDMA ports in /sys/class/infiniband, or in a copy of it.
+
+Each read queries the driver, and can fail.
+"""
 
 import errno
 import os
@@ -9,19 +12,19 @@ from pathlib import Path
 
 from gpugate.util.text import decode
 
-DOWN, INIT, ARMED, ACTIVE, ACTIVE_DEFER = 1, 2, 3, 4, 5
+DOWN, INIT, ARMED, ACTIVE, ACTIVE_DEFER = 1, 2, 3, 4, 5  # InfiniBand's port states
 CARRIER_CHANGES = "carrier_changes"
 
 _IFF_UP = 1
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _LAYERS = {"infiniband": "InfiniBand", "ethernet": "Ethernet"}
 _STATES = {"DOWN": DOWN, "INIT": INIT, "ARMED": ARMED, "ACTIVE": ACTIVE, "ACTIVE_DEFER": ACTIVE_DEFER}
-SWITCH_MANAGEMENT = b"SMDL=SW_MNG"
+SWITCH_MANAGEMENT = b"SMDL=SW_MNG"  # in the product data of the adapter that manages the NVSwitches
 
 
 @dataclass(frozen=True, slots=True)
 class Adapter:
-    """What does not change while the device exists."""
+    """The properties of an RDMA device that do not change while it exists."""
 
     name: str
     pci: str = ""
@@ -41,6 +44,8 @@ class Adapter:
 
 @dataclass(slots=True)
 class Port:
+    """One port of an adapter at one moment."""
+
     adapter: Adapter
     number: int
     state: int | None  # None if it cannot be read
@@ -52,7 +57,7 @@ class Port:
 
     @property
     def key(self) -> str:
-        """Names can change from boot to boot; addresses seldom do."""
+        """Identifies the port by its PCI address if possible, since device names can change in a reboot."""
         return f"{self.adapter.pci or self.adapter.name}/{self.number}"
 
     @property
@@ -66,7 +71,7 @@ class Port:
 
 
 def read_ports(folder: Path) -> list[Port]:
-    """Every port, without counters. A folder that does not exist has none."""
+    """Returns every port, without counters. A folder that does not exist has no ports."""
     return Reader(folder).ports()
 
 
@@ -79,7 +84,7 @@ def physical_ports(ports: Iterable[Port]) -> list[Port]:
 
 
 class Reader:
-    """For repeated reading: remembers the adapters, and which counters must not be read."""
+    """Reads the ports repeatedly. It caches the adapters, and remembers which counters must not be read."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = str(folder)
@@ -89,9 +94,9 @@ class Reader:
     def ports(self) -> list[Port]:
         known, self._adapters = self._adapters, {}
         ports = []
-        for name in sorted(_entries(self._folder), key=_natural):
+        for name in sorted(_entries(self._folder), key=_natural_order):
             numbers = sorted(int(n) for n in _entries(f"{self._folder}/{name}/ports") if n.isdecimal())
-            identity = (name, _target(f"{self._folder}/{name}"))
+            identity = (name, _link_target(f"{self._folder}/{name}"))
             adapter = known.get(identity)
             # Network interfaces appear, and are renamed, a little after their adapter.
             if adapter is None or adapter.interfaces != _interfaces(f"{self._folder}/{name}"):
@@ -103,7 +108,7 @@ class Reader:
         return ports
 
     def read_counters(self, port: Port, names: Iterable[str]) -> None:
-        """Fills in those that can be read, and for RoCE the changes of its carrier."""
+        """Fills in the named counters that can be read, and for a RoCE port also its carrier changes."""
         if (paths := self._counters.get((port.adapter, port.number))) is None:
             paths = self._counters[port.adapter, port.number] = self._find_counters(port, names)
         for name, path in list(paths.items()):
@@ -120,7 +125,7 @@ class Reader:
         device = Path(self._folder, port.adapter.name)
         own = device / f"ports/{port.number}"
         folders = (device / "hw_counters", own / "hw_counters", own / "counters")
-        paths = {name: str(each / name) for name in names for each in folders if (each / name).exists()}
+        paths = {name: str(folder / name) for name in names for folder in folders if (folder / name).exists()}
         if port.link_layer == "Ethernet" and (interface := port.interface):
             paths[CARRIER_CHANGES] = f"{device}/device/net/{interface}/{CARRIER_CHANGES}"
         return paths
@@ -138,7 +143,10 @@ class Reader:
         return port
 
     def _is_parked(self, port: Port) -> bool:
-        """A RoCE port follows its interface. `phys_state` cannot tell: it is Disabled with no carrier too."""
+        """Says whether a RoCE port is down only because its interface is switched off or in a pod.
+
+        `phys_state` cannot tell, because it also says Disabled when the cable has no carrier.
+        """
         if not port.interface:
             return bool(port.adapter.pci)  # a copy of the folder may simply lack the PCI function
         flags = _text(f"{self._folder}/{port.adapter.name}/device/net/{port.interface}/flags")
@@ -147,7 +155,7 @@ class Reader:
 
 def _adapter(folder: str, name: str) -> Adapter:
     address = Path(f"{folder}/device").resolve().name
-    parent = _target(f"{folder}/device/physfn").rpartition("/")[2]
+    parent = _link_target(f"{folder}/device/physfn").rpartition("/")[2]
     numa_node = _text(f"{folder}/device/numa_node")
     try:
         product_data = _read(f"{folder}/device/vpd")
@@ -158,7 +166,7 @@ def _adapter(folder: str, name: str) -> Adapter:
         pci=address if PCI_ADDRESS.fullmatch(address) else "",
         model=_text(f"{folder}/hca_type"),
         board=_text(f"{folder}/board_id"),
-        driver=_target(f"{folder}/device/driver").rpartition("/")[2],
+        driver=_link_target(f"{folder}/device/driver").rpartition("/")[2],
         numa_node=int(numa_node) if numa_node.isdecimal() else None,
         interfaces=_interfaces(folder),
         virtual=os.path.lexists(f"{folder}/device/physfn"),
@@ -168,15 +176,17 @@ def _adapter(folder: str, name: str) -> Adapter:
 
 
 def _interfaces(folder: str) -> tuple[str, ...]:
-    return tuple(sorted(_entries(f"{folder}/device/net"), key=_natural))
+    return tuple(sorted(_entries(f"{folder}/device/net"), key=_natural_order))
 
 
 def _state(text: str) -> int | None:
+    """Parses a state such as "4: ACTIVE". Returns None if the text is no state."""
     number, _, name = text.partition(":")
     return int(number) if number.isdecimal() and len(number) < 3 else _STATES.get((name or number).upper())
 
 
-def _natural(name: str) -> tuple[int, str]:
+def _natural_order(name: str) -> tuple[int, str]:
+    """Sorts mlx5_2 before mlx5_10."""
     return len(name), name
 
 
@@ -203,7 +213,7 @@ def _entries(path: str) -> list[str]:
         return []
 
 
-def _target(path: str) -> str:
+def _link_target(path: str) -> str:
     try:
         return os.readlink(path)  # noqa: PTH115
     except OSError:

@@ -1,4 +1,4 @@
-"""Tells data ports from those that are down, slow or idle by design."""
+"""Tells the data ports, which jobs use, from the ports that are down, slow or idle by design."""
 
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
@@ -14,9 +14,9 @@ def ignored_ports(
     default_route: Collection[str] = (),
     gpu_numa_nodes: Collection[int] = (),
 ) -> dict[str, str]:
-    """Why each port that is not a data port is not, by the port's key."""
+    """Returns the ports that are no data ports, as a reason by each port's key."""
     # Only some functions of the switches' management adapter carry the mark.
-    managing = {_card(port.adapter) for port in ports if port.adapter.manages_switches}
+    managing = {_card_of(port.adapter) for port in ports if port.adapter.manages_switches}
 
     def reason(port: Port) -> str:
         adapter, ethernet = port.adapter, port.link_layer == "Ethernet"
@@ -26,7 +26,7 @@ def ignored_ports(
             return ""
         if adapter.virtual:
             return "a virtual function"
-        if _card(adapter) in managing:
+        if _card_of(adapter) in managing:
             return "manages the NVSwitches"
         if ethernet and any(interface in default_route for interface in adapter.interfaces):
             return "carries the default route"
@@ -38,15 +38,18 @@ def ignored_ports(
 
 
 def exclusion(name: str, pci: str, settings: RdmaSettings) -> str:
-    """Why the settings leave this adapter out, if they do."""
+    """Returns why `agent.rdma.devices` or `ignoreDevices` leaves an adapter out, or ""."""
 
     def listed(patterns: list[str]) -> bool:
-        return any(fnmatchcase(each, pattern.lower()) for pattern in patterns for each in (name.lower(), pci))
+        return any(
+            fnmatchcase(value, pattern.lower()) for pattern in patterns for value in (name.lower(), pci)
+        )
 
     if listed(settings.ignore_devices):
         return "listed in ignoreDevices"
     return "not listed in devices" if settings.devices and not listed(settings.devices) else ""
 
 
-def _card(adapter: Adapter) -> str:
+def _card_of(adapter: Adapter) -> str:
+    """Returns a key that is equal for all PCI functions of one card."""
     return adapter.pci.partition(".")[0] or adapter.name

@@ -1,1 +1,1 @@
-"""What leaves the agent: conditions, the report, Events and the saved state. Each has its own thread."""
+"""The agent's writers: of the conditions, the report, Events and the state file. Each has its own thread."""

@@ -19,10 +19,11 @@ _COMPARED = ("status", "reason", "message")
 
 
 def own_conditions(node: Json) -> dict[str, Json]:
+    """Returns the agent's conditions on a Node, by type, without their heartbeat times."""
     return {
-        each["type"]: {key: each.get(key) for key in (*_COMPARED, "lastTransitionTime")}
-        for each in node.get("status", {}).get("conditions", [])
-        if each["type"] in AGENT_CONDITIONS
+        condition["type"]: {key: condition.get(key) for key in (*_COMPARED, "lastTransitionTime")}
+        for condition in node.get("status", {}).get("conditions", [])
+        if condition["type"] in AGENT_CONDITIONS
     }
 
 
@@ -33,12 +34,12 @@ class ConditionWriter(Writer):
         super().__init__(heartbeat=heartbeat, allowance=Allowance(burst=20, interval=1))
         self._api, self._path, self._monitor = api, f"{NODES}/{node}/status", monitor
         self._published: dict[str, Json] | None = None
-        self._seen: dict[str, Json] | None = None
+        self._observed: dict[str, Json] | None = None
 
-    def saw(self, conditions: dict[str, Json] | None) -> None:
-        """What the Node holds; None if there is no such Node."""
-        if conditions is not self._seen:  # the same view again may be older than this writer's last patch
-            self._published = self._seen = conditions
+    def update_observed(self, conditions: dict[str, Json] | None) -> None:
+        """Takes the conditions that the informer shows on the Node, or None if there is no such Node."""
+        if conditions is not self._observed:  # the same view again may be older than this writer's last patch
+            self._published = self._observed = conditions
             self.wake.set()
 
     def write(self, *, beat: bool) -> bool:
@@ -55,6 +56,6 @@ class ConditionWriter(Writer):
         if not conditions or not (changed or beat):
             return False
         node = self._api.patch(self._path, {"status": {"conditions": conditions}}, STRATEGIC_PATCH)
-        if self._published is published:  # else the watch has already brought this, or something newer
+        if self._published is published:  # else the informer already has this patch, or a newer one
             self._published = own_conditions(node)
         return True

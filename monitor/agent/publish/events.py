@@ -1,8 +1,9 @@
-"""Events on the Node: each fault as it begins and ends, and remarks within an allowance."""
+"""Writes an Event on the Node when a fault begins or ends, and for each warning, within rate limits."""
 
 import logging
 import threading
 import time
+from typing import NamedTuple
 
 from gpugate.api.findings import Finding
 from gpugate.api.report import ReportedFinding
@@ -15,7 +16,13 @@ from monitor.agent.publish.loop import Allowance, Writer
 
 log = logging.getLogger(__name__)
 
-_MOST_REMEMBERED = 500
+_MAX_REMEMBERED = 500
+
+
+class _Event(NamedTuple):
+    reason: str
+    message: str
+    is_warning: bool = True  # the Event's type is Warning, and not Normal
 
 
 class EventWriter(Writer):
@@ -24,55 +31,56 @@ class EventWriter(Writer):
     def __init__(self, api: Api, node: str, monitor: Monitor, *, interval: float) -> None:
         super().__init__(heartbeat=3600, allowance=Allowance(burst=10, interval=1))
         self._api, self._node, self._monitor, self._interval = api, node, monitor, interval
-        self._faults = self._current()
-        # Separate, so that a flood of remarks cannot use up the Events of faults.
-        self._for_faults, self._for_remarks = (
-            Allowance(burst=30, interval=30),
-            Allowance(burst=10, interval=60),
-        )
-        self._remarked: dict[str, float] = {}
-        self._remarks: list[Finding] = []
+        self._faults = self._active_faults()
+        # The limits are separate, so that a flood of warnings cannot use up the Events of faults.
+        self._fault_limit = Allowance(burst=30, interval=30)
+        self._warning_limit = Allowance(burst=10, interval=60)
+        self._muted_until: dict[str, float] = {}
+        self._pending_warnings: list[Finding] = []
         self._lock = threading.Lock()
 
-    def remark(self, finding: Finding) -> None:
+    def add_warning(self, finding: Finding) -> None:
+        """Queues an Event for a warning, unless it repeats a recent one or the rate limit is reached."""
         now, key = time.monotonic(), finding.key + finding.message
         with self._lock:
-            if now < self._remarked.get(key, now) or self._for_remarks.delay(now):
+            if now < self._muted_until.get(key, now) or self._warning_limit.delay(now):
                 return
-            self._for_remarks.spend(now)
-            self._remarked.pop(key, None)
-            self._remarked[key] = now + self._interval
-            if len(self._remarked) > _MOST_REMEMBERED:
-                del self._remarked[next(iter(self._remarked))]
-            self._remarks.append(finding)
+            self._warning_limit.spend(now)
+            self._muted_until.pop(key, None)
+            self._muted_until[key] = now + self._interval
+            if len(self._muted_until) > _MAX_REMEMBERED:
+                del self._muted_until[next(iter(self._muted_until))]
+            self._pending_warnings.append(finding)
         self.wake.set()
 
     def write(self, *, beat: bool) -> bool:
-        before, self._faults = self._faults, self._current()
         with self._lock:
-            remarks, self._remarks = self._remarks, []
-        news = [(each.code, describe(each), True) for key, each in self._faults.items() if key not in before]
-        news += [
-            ("FaultCleared", f"{each.code} on {each.part} has cleared", False)
-            for key, each in before.items()
-            if key not in self._faults
-        ]
+            warnings, self._pending_warnings = self._pending_warnings, []
         events = []
-        for event in news:
-            if not self._for_faults.delay(time.monotonic()):
-                self._for_faults.spend(time.monotonic())
+        for event in self._fault_changes():
+            if not self._fault_limit.delay(time.monotonic()):
+                self._fault_limit.spend(time.monotonic())
                 events.append(event)
-        events += [(each.code, describe(each), True) for each in remarks]
-        for reason, message, warning in events:
-            log.log(
-                logging.WARNING if warning else logging.INFO, printable(message), extra={"reason": reason}
-            )
-            about = node_reference(self._node)
+        events += [_Event(finding.code, describe(finding)) for finding in warnings]
+        node = node_reference(self._node)
+        for reason, message, is_warning in events:
+            level = logging.WARNING if is_warning else logging.INFO
+            log.log(level, printable(message), extra={"reason": reason})
             record_event(
-                self._api, about, reason=reason, message=message, component="gpugate-agent", warning=warning
+                self._api, node, reason=reason, message=message, component="gpugate-agent", warning=is_warning
             )
         return bool(events)
 
-    def _current(self) -> dict[tuple[str, str, float], ReportedFinding]:
+    def _fault_changes(self) -> list[_Event]:
+        """Returns an Event for each fault that has begun or ended since the last call."""
+        before, self._faults = self._faults, self._active_faults()
+        begun = [fault for key, fault in self._faults.items() if key not in before]
+        ended = [fault for key, fault in before.items() if key not in self._faults]
+        return [_Event(fault.code, describe(fault)) for fault in begun] + [
+            _Event("FaultCleared", f"{fault.code} on {fault.part} has cleared", is_warning=False)
+            for fault in ended
+        ]
+
+    def _active_faults(self) -> dict[tuple[str, str, float], ReportedFinding]:
         faults = self._monitor.faults()
-        return {(each.code, each.part.pci or str(each.part), each.since): each for each in faults}
+        return {(fault.code, fault.part.pci or str(fault.part), fault.since): fault for fault in faults}

@@ -1,4 +1,4 @@
-"""The pace of a writer."""
+"""The base class of the agent's and the runner's writers: a thread with a rate limit and retries."""
 
 import logging
 import random
@@ -12,26 +12,32 @@ from gpugate.kube.client import ApiError
 
 log = logging.getLogger(__name__)
 
-# News is tried again soon. A long outage leaves a heartbeat due on every node, so those are spread out.
-_NEWS_RETRY, _BEAT_RETRY = 5.0, 60.0
+# A change is retried within seconds. After a long outage a heartbeat is due on every node, so the retries of
+# heartbeats are spread over a minute.
+_MAX_CHANGE_RETRY, _MAX_HEARTBEAT_RETRY = 5.0, 60.0
 
 
 class Allowance:
-    """A burst at once, and after that one in every `interval`."""
+    """A token bucket: it allows `burst` actions at once, and then one in every `interval` seconds."""
 
     def __init__(self, burst: int, interval: float) -> None:
         self._burst, self._interval = burst, interval
         self._spent_until = float("-inf")
 
     def delay(self, now: float) -> float:
+        """Returns the seconds until the next action is allowed, or 0 if it is allowed now."""
         return max(0.0, self._spent_until - (self._burst - 1) * self._interval - now)
 
     def spend(self, now: float) -> None:
+        """Counts one action."""
         self._spent_until = max(self._spent_until, now) + self._interval
 
 
 class Writer(ABC):
-    """Writes the present state when woken, never a backlog, and tries again until it is through."""
+    """Writes the current state whenever `wake` is set, and retries until that succeeds.
+
+    It keeps no backlog.
+    """
 
     name: str
 
@@ -45,27 +51,31 @@ class Writer(ABC):
 
     @abstractmethod
     def write(self, *, beat: bool) -> bool:
-        """Writes if something has changed or `beat` is set, and says whether it wrote."""
+        """Writes if something has changed or a heartbeat is due (`beat`), and says whether it wrote."""
 
     def stop(self) -> None:
         self._stopped.set()
         self.wake.set()
 
+    def _note_failure(self, error: ApiError | OSError, *, quietly: bool) -> None:
+        self.outcomes["error"] += 1
+        if isinstance(error, ApiError) and error.denied:
+            self.problem = f"the agent may not write its {self.name}: {error}"
+        if not quietly:
+            log.warning("a write failed, and will be retried", extra={"what": self.name, "error": str(error)})
+
     def _run(self) -> None:
-        beat_at, backoff = 0.0, Backoff(0.2, _NEWS_RETRY)
+        heartbeat_at, backoff = 0.0, Backoff(0.2, _MAX_CHANGE_RETRY)
         while not self._stopped.wait(self._allowance.delay(time.monotonic())):
             self.wake.clear()
-            beat = time.monotonic() >= beat_at
+            beat = time.monotonic() >= heartbeat_at
             try:
                 wrote = self.write(beat=beat)
             except (ApiError, OSError) as error:
-                self.outcomes["error"] += 1
-                if isinstance(error, ApiError) and error.denied:
-                    self.problem = f"the agent may not write its {self.name}: {error}"
-                if not backoff.at_longest:
-                    log.warning("not written yet", extra={"what": self.name, "error": str(error)})
+                self._note_failure(error, quietly=backoff.at_longest)
                 if beat:
-                    beat_at = time.monotonic() + min(self._heartbeat, _BEAT_RETRY) * random.uniform(0.1, 1)
+                    longest = min(self._heartbeat, _MAX_HEARTBEAT_RETRY)
+                    heartbeat_at = time.monotonic() + longest * random.uniform(0.1, 1)
                 self._stopped.wait(backoff.pause(error.retry_after if isinstance(error, ApiError) else 0))
                 continue
             if wrote:
@@ -74,5 +84,5 @@ class Writer(ABC):
                 self.outcomes["ok"] += 1
                 self._allowance.spend(time.monotonic())
             if wrote or beat:  # the jitter spreads out a fleet that started together
-                beat_at = time.monotonic() + self._heartbeat * random.uniform(0.8, 1)
-            self.wake.wait(max(0.0, beat_at - time.monotonic()))
+                heartbeat_at = time.monotonic() + self._heartbeat * random.uniform(0.8, 1)
+            self.wake.wait(max(0.0, heartbeat_at - time.monotonic()))

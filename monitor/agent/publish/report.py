@@ -1,4 +1,4 @@
-"""The writers of the GpuNode's report and of its copy on the node's disk."""
+"""Writes the agent's report to the GpuNode's status, and a copy of it to the state file."""
 
 import time
 from contextlib import suppress
@@ -8,21 +8,21 @@ from gpugate.api import names
 from gpugate.api.report import Report
 from gpugate.hardware.nvml.resets import resets_alone
 from gpugate.kube.client import GPUNODES, Api
+from monitor.agent.cluster import GpuNodeView
 from monitor.agent.host import Host
 from monitor.agent.loops import now
 from monitor.agent.monitor import Monitor
-from monitor.agent.orders import GpuNodeView
 from monitor.agent.publish.loop import Allowance, Writer
 from monitor.agent.state import State, save_state
 from monitor.agent.users import DeviceUsers
 
-# A merge patch keeps a key that it does not name, and a report leaves out what is None.
+# A report leaves out fields that are None, and a merge patch would then keep their old values.
 _CLEARED = dict.fromkeys(("logSequence", "resetsAlone", "domain", "unstableLink"))
 _SAVE_INTERVAL = 30  # for baselines, which change without waking anyone
 
 
-def _news(report: Report) -> Report:
-    """Without what changes all the time, and is worth no write of its own."""
+def _without_volatile_fields(report: Report) -> Report:
+    """Blanks the fields that change all the time, so that a change of those alone causes no write."""
     return report.model_copy(update={"heartbeat": 0, "log_sequence": None})
 
 
@@ -40,29 +40,36 @@ class ReportWriter(Writer):
         self._resets_alone: bool | None = None
         self._written: tuple[str, Report] | None = None
 
-    def saw(self, gpunode: GpuNodeView | None) -> None:
-        """The controller creates the GpuNode, and a new one needs the report again."""
+    def update_observed(self, gpunode: GpuNodeView | None) -> None:
+        """Takes the GpuNode from the informer.
+
+        The controller creates it, and a new one needs the report again.
+        """
         if gpunode and self._uid is None:
             self._users.restore(gpunode.report)
             self._resets_alone = gpunode.report.resets_alone
         self._users_wanted = gpunode is not None and (
-            gpunode.orders.state != names.State.HEALTHY or gpunode.orders.report_users
+            gpunode.instructions.state != names.State.HEALTHY or gpunode.instructions.report_users
         )
         self._uid = gpunode.uid if gpunode else None
         self.wake.set()
 
     def write(self, *, beat: bool) -> bool:
         uid, report = self._uid, self._report()
-        if uid is None or (not beat and self._written == (uid, _news(report))):
+        if uid is None or (not beat and self._written == (uid, _without_volatile_fields(report))):
             return False
         # A merge patch, which leaves the runner's key alone.
         self._api.patch(self._path, {"status": _CLEARED | report.to_json()})
-        self._written = (uid, _news(report))
+        self._written = (uid, _without_volatile_fields(report))
         return True
 
     def _report(self) -> Report:
+        """Returns the monitor's report, with the pods' devices added while the controller needs them.
+
+        A healthy node leaves them out, so that pods come and go without a write.
+        """
         report = self._monitor.state(time.time()).report
-        more: dict[str, object] = {"pod_xids": self._users.xids(now())}
+        extra: dict[str, object] = {"pod_xids": self._users.xids(now())}
         if report.findings or report.echoes or self._users_wanted:
             switches = self._host.has_nvswitches()
             alone = resets_alone(
@@ -70,9 +77,10 @@ class ReportWriter(Writer):
                 has_switches=switches,
                 has_fabric_manager=switches and self._host.runs_fabric_manager(),
             )
-            self._resets_alone = self._resets_alone if alone is None else alone
-            more |= {"users": self._users.users(now()), "resets_alone": self._resets_alone}
-        return report.model_copy(update=more)
+            if alone is not None:
+                self._resets_alone = alone
+            extra |= {"users": self._users.users(now()), "resets_alone": self._resets_alone}
+        return report.model_copy(update=extra)
 
 
 class StateWriter(Writer):
@@ -85,15 +93,15 @@ class StateWriter(Writer):
 
     def write(self, *, beat: bool) -> bool:
         state = self._monitor.state(time.time()).model_copy(update={"node": self._node})
-        news = state.model_copy(update={"report": _news(state.report)})
-        if news == self._written:
+        comparable = state.model_copy(update={"report": _without_volatile_fields(state.report)})
+        if comparable == self._written:
             return False
         save_state(self._path, state)
-        self._written = news
+        self._written = comparable
         return True
 
     def finish(self) -> None:
-        """After `stop`: saves what the allowance may have held back."""
+        """Saves the state once more after `stop`, in case the rate limit delayed the last change."""
         self.thread.join(5)
         with suppress(OSError):
             self.write(beat=True)

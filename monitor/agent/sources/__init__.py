@@ -1,1 +1,1 @@
-"""A source does the I/O for its watches, in a thread of its own."""
+"""The sources, which do all I/O for the watches. `loops.py` polls each of them in its own thread."""

@@ -1,4 +1,4 @@
-"""What a source is."""
+"""The base class of the sources."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -6,15 +6,18 @@ from typing import ClassVar
 
 
 class Source(ABC):
+    """Reads one kind of data from the node. Every watch whose `source` is this `name` gets the readings."""
+
     name: ClassVar[str]
 
     def __init__(self, *, interval: float, deadline: float) -> None:
         self.interval = interval
-        self.deadline = deadline  # its watches are blind if one reading takes longer
+        self.deadline = deadline  # its watches are unavailable if one reading takes longer
         self.wake = threading.Event()
 
     @abstractmethod
-    def read(self) -> object: ...
+    def read(self) -> object:
+        """Returns one reading."""
 
     def wait(self) -> None:
         """Returns when the next reading is due."""
@@ -22,4 +25,4 @@ class Source(ABC):
         self.wake.clear()
 
     def close(self) -> None:  # noqa: B027
-        """Lets go of whatever it holds."""
+        """Closes the source's files and child processes."""

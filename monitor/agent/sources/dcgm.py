@@ -10,7 +10,7 @@ from monitor.agent.host import Host
 from monitor.agent.readings import DCGM
 from monitor.agent.sources.base import Source
 
-_UNTIL_GPUS = 1.0
+_INTERVAL_WITHOUT_GPUS = 1.0
 
 
 class DcgmSource(Source):
@@ -20,18 +20,21 @@ class DcgmSource(Source):
         super().__init__(interval=settings.agent.dcgm.interval, deadline=settings.agent.read_deadline)
         node_ip = os.environ.get(NODE_IP_VARIABLE, "")
         self._reader = HealthReader(settings.dcgm, node_ip=node_ip, read_only=read_only)
-        self._facts, self._pace, self._host = facts, self.interval, host
-        self._looks = any("{engineIP}" in each for each in settings.dcgm.addresses)
-        self._lost = True
+        self._facts, self._normal_interval, self._host = facts, self.interval, host
+        self._needs_engine_ip = any("{engineIP}" in address for address in settings.dcgm.addresses)
+        self._last_read_failed = True
 
     def read(self) -> HealthReading | None:
-        """None until a GPU is known, by which to tell this node's engine from another's."""
+        """Returns DCGM's health report, or None while no GPU is known.
+
+        It takes a GPU's UUID to tell this node's hostengine from another node's.
+        """
         uuids = [gpu.uuid for gpu in self._facts.gpus[:1]]
-        self.interval = self._pace if uuids else min(self._pace, _UNTIL_GPUS)
+        self.interval = self._normal_interval if uuids else min(self._normal_interval, _INTERVAL_WITHOUT_GPUS)
         if not uuids:
             return None
-        if self._looks and self._lost:
+        if self._needs_engine_ip and self._last_read_failed:
             self._facts.engine_ip = self._host.engine_ip()
         reading = self._reader.read(uuids, self._facts.engine_ip)
-        self._lost = reading.blind is not None
+        self._last_read_failed = reading.error is not None
         return reading

@@ -9,27 +9,29 @@ from monitor.agent.host import FABRIC_MANAGER_PROCESS, Host, process_name
 from monitor.agent.readings import FABRIC_MANAGER, FabricManagerReading
 from monitor.agent.sources.base import Source
 
-# A search reads the name of every process, so it is rarer on a node that has shown no Fabric Manager.
-_RARER = 6
+# A search reads the name of every process, so it runs less often until a Fabric Manager is found.
+_SLOW_POLL_FACTOR = 6
 
 
 class FabricManagerSource(Source):
     name = FABRIC_MANAGER
 
     def __init__(self, settings: AgentSettings, host: Host) -> None:
-        super().__init__(interval=settings.nvml.detail_interval * _RARER, deadline=settings.read_deadline)
+        super().__init__(
+            interval=settings.nvml.detail_interval * _SLOW_POLL_FACTOR, deadline=settings.read_deadline
+        )
         self._settings, self._host = settings.nvml, host
         self._process: Path | None = None
 
     def read(self) -> FabricManagerReading:
         if self._process and self._is_fabric_manager(self._process):
             return FabricManagerReading(running=True)
-        namesakes = self._host.processes_named(FABRIC_MANAGER_PROCESS)
-        self._process = next(filter(self._is_fabric_manager, namesakes), None)
+        same_name = self._host.processes_named(FABRIC_MANAGER_PROCESS)
+        self._process = next(filter(self._is_fabric_manager, same_name), None)
         if self._process:
             self.interval = self._settings.detail_interval
             return FabricManagerReading(running=True)
-        return FabricManagerReading(running=False, needed=not namesakes and self._has_switches)
+        return FabricManagerReading(running=False, needed=not same_name and self._has_switches)
 
     @cached_property
     def _has_switches(self) -> bool:

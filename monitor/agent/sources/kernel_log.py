@@ -11,11 +11,13 @@ from monitor.agent.host import Boot, Host
 from monitor.agent.readings import KERNEL_LOG, LogReading
 from monitor.agent.sources.base import Source
 
-_LONGEST_REPLAY = 500  # batches; in a flood the reader may never reach the end
-_IDLE = 2.0  # with no new line, this often the watch learns that the log is still readable
+_MAX_REPLAY_BATCHES = 500  # in a flood the reader may never reach the end
+_IDLE_INTERVAL = 2.0  # with no new line, an empty reading tells the watch that the log is still readable
 
 
 class KernelLogSource(Source):
+    """Reads /dev/kmsg. After opening it, the source first replays the records that it has not judged yet."""
+
     name = KERNEL_LOG
 
     def __init__(
@@ -27,40 +29,46 @@ class KernelLogSource(Source):
         on_boot: Callable[[Boot], None],
         since: float,
     ) -> None:
-        """If `facts` has no position in the log, what was logged before the time `since` is set apart."""
-        super().__init__(interval=_IDLE, deadline=settings.read_deadline)
+        """Calls `on_boot` after a reboot.
+
+        At the very first start, records from before `since` are "earlier".
+        """
+        super().__init__(interval=_IDLE_INTERVAL, deadline=settings.read_deadline)
         self._host, self._facts, self._on_boot, self._since = host, facts, on_boot, since
         self._reader: LogReader | None = None
         self._batches, self._first_start = 0, False
-        self._is_new: Callable[[Record], bool] | None = None  # for the records that were there on opening
+        self._is_new: Callable[[Record], bool] | None = None  # set during the replay
 
     def read(self) -> LogReading:
         if (boot := self._host.boot()).id != self._facts.boot.id:
             self.close()
             self._on_boot(boot)
         try:
-            reader = self._reader = self._reader or self._open(boot)
+            if self._reader is None:
+                self._reader = self._open(boot)
+            reader = self._reader
             records = reader.read()
         except OSError as error:
             self.close()
             return LogReading(error=f"cannot read the host's /dev/kmsg: {error.strerror}")
-        sequence, earlier = records[-1].sequence if records else None, []
+        sequence = records[-1].sequence if records else None
+        earlier = []
         if self._is_new:
-            # Until it has passed the old position, the reader must not move it back.
+            # The replay starts at the oldest record, and must not move the saved position back.
             sequence = max((n for n in (sequence, self._facts.log_sequence) if n is not None), default=-1)
-            earlier = [each for each in records if self._first_start and not self._is_new(each)]
+            earlier = [record for record in records if self._first_start and not self._is_new(record)]
             records = list(filter(self._is_new, records))
         self._batches += 1
         if reader.caught_up:
             self._is_new = None
-        replaying = self._is_new is not None and self._batches < _LONGEST_REPLAY
+        replaying = self._is_new is not None and self._batches < _MAX_REPLAY_BATCHES
         return LogReading(records, sequence, reader.overruns, replaying, earlier=earlier)
 
     def wait(self) -> None:
         if self._reader:
-            self._reader.wait(_IDLE)
+            self._reader.wait(_IDLE_INTERVAL)
         else:
-            time.sleep(_IDLE)
+            time.sleep(_IDLE_INTERVAL)
 
     def close(self) -> None:
         reader, self._reader = self._reader, None

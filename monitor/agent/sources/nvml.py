@@ -1,9 +1,12 @@
-"""Reads NVML through a child process, which can be abandoned when it hangs and ended to free the driver."""
+"""Reads the GPUs through NVML, which runs in a child process (`nvml_worker.py`).
+
+A call to NVML can hang for ever, and an open NVML blocks a GPU reset or a driver upgrade. The agent solves
+both by killing the child.
+"""
 
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from multiprocessing.connection import Pipe
 from pathlib import Path
 
@@ -11,18 +14,21 @@ from gpugate.api.findings import Finding
 from gpugate.config.agent import AgentSettings
 from gpugate.hardware.nvml.judges import judge_library
 from gpugate.hardware.nvml.readings import Snapshot, Status
+from gpugate.util.processes import poll_pipes, stop_process
 from monitor.agent.host import BusGpu, Host, link_device_nodes
 from monitor.agent.readings import DRIVER_RELEASED, NVML, NVML_HUNG, GpuReading
 from monitor.agent.sources.base import Source
-from monitor.agent.watches.base import blind
+from monitor.agent.watches.base import unavailable
 
-_LONGEST_BACKOFF = 300
-_GLANCE = 0.25  # how often a wait for NVML looks whether the driver is wanted elsewhere
+_MAX_BACKOFF = 300
+_POLL_INTERVAL = 0.25  # while it waits for NVML, the source checks this often for a request to release
 
 
 class _Worker:
+    """One child process that has loaded NVML."""
+
     def __init__(self, library: Path) -> None:
-        self.library, self._identity = library, _identity(library)
+        self.library, self._file_identity = library, _file_identity(library)
         self.connection, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(
@@ -35,15 +41,13 @@ class _Worker:
         self.started = time.monotonic()
 
     def outdated(self) -> bool:
-        return _identity(self.library) != self._identity
+        """Says whether the library's file has been replaced since the child loaded it."""
+        return _file_identity(self.library) != self._file_identity
 
     def end(self) -> bool:
-        """False while it is stuck in the driver, where no signal reaches it."""
+        """Kills the child, and says whether it has ended. A child that is stuck in the driver survives."""
         self.connection.close()
-        self.process.kill()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(1)
-        return self.process.returncode is not None
+        return stop_process(self.process)
 
 
 class NvmlSource(Source):
@@ -55,46 +59,51 @@ class NvmlSource(Source):
         )
         self._settings, self._host = settings.nvml, host
         self._worker: _Worker | None = None
-        self._stuck: _Worker | None = None
+        self._stuck: _Worker | None = None  # a child that was killed, and has not ended yet
         self._stuck_since = 0.0
-        self._failed, self._retry_at = GpuReading(), 0.0
-        self._detail_at = 0.0
-        self._backoff = self._settings.retry
+        self._failed, self._retry_at = GpuReading(), 0.0  # the failure is repeated until the retry
+        self._detail_at = 0.0  # when the next detailed snapshot is due
+        self._restart_after = self._settings.retry
         self._bus: list[BusGpu] = []
-        self._release = ""
+        self._requested_release = ""
 
     def release(self, reason: str) -> None:
-        """Lets go of the driver for as long as there is a reason."""
-        if reason != self._release:
-            self._release = reason
+        """Closes NVML, and keeps it closed until this is called with an empty reason."""
+        if reason != self._requested_release:
+            self._requested_release = reason
             self.wake.set()
 
     def read(self) -> GpuReading:
-        if self._worker and (self._why_release() or self._is_outdated(self._worker)):
+        if self._worker and (self._release_reason() or self._is_outdated(self._worker)):
             self.close()
         if self._stuck and not self._stuck.end():
-            # Closing the GPUs can take many seconds on a sound node that has no persistence daemon.
+            # Closing the GPUs can take many seconds on a healthy node that has no persistence daemon.
             hung = time.monotonic() - self._stuck_since > self._settings.deadline
-            message = "the process that read NVML has not left the driver"
-            return GpuReading(failure=blind(NVML_HUNG if hung else "NvmlClosing", message))
+            message = "the process that read NVML was killed, but is still blocked in the driver"
+            return GpuReading(failure=unavailable(NVML_HUNG if hung else "NvmlClosing", message))
         self._stuck = None
-        if reason := self._why_release():
-            self._retry_at, self._backoff = 0, self._settings.retry
-            return GpuReading(failure=blind(DRIVER_RELEASED, f"the agent has let go of the driver: {reason}"))
-        if not self._worker and time.monotonic() < self._retry_at:
-            return self._failed
-        self._worker = self._worker or self._start()
-        if not self._worker:
+        if reason := self._release_reason():
+            self._retry_at, self._restart_after = 0, self._settings.retry
+            message = f"the agent has released the driver: {reason}"
+            return GpuReading(failure=unavailable(DRIVER_RELEASED, message))
+        if self._worker is None:
+            if time.monotonic() < self._retry_at:
+                return self._failed
+            self._worker = self._start()
+        if self._worker is None:
             return self._fail(GpuReading(Snapshot(error=Status.LIBRARY_NOT_FOUND)))
-        answer = self._ask(self._worker)
+        return self._read_from(self._worker)
+
+    def _read_from(self, worker: _Worker) -> GpuReading:
+        answer = self._request_snapshot(worker)
         if answer is None:
-            return self.read()
+            return self.read()  # which reports the release
         if isinstance(answer, Finding):
             return self._fail(GpuReading(failure=answer))
         if judge_library(answer):
             versions = self._host.driver_versions(self._settings.driver_roots)
             return self._fail(GpuReading(answer, self._bus, versions=versions))
-        self._look_again_if_short(answer, self._worker)
+        self._restart_if_gpus_are_missing(answer, worker)
         return GpuReading(answer, self._bus)
 
     def close(self) -> None:
@@ -114,11 +123,12 @@ class NvmlSource(Source):
         found = self._host.find_driver(self._settings.driver_roots)
         return found is None or found[1] != worker.library
 
-    def _why_release(self) -> str:
+    def _release_reason(self) -> str:
         requested = self._host.release_request.exists()
-        return self._release or ("/run/gpugate/release-driver exists" if requested else "")
+        return self._requested_release or ("/run/gpugate/release-driver exists" if requested else "")
 
     def _start(self) -> _Worker | None:
+        """Starts a child with the installed NVML. Returns None if no driver is installed."""
         if not (found := self._host.find_driver(self._settings.driver_roots)):
             return None
         driver_root, library = found
@@ -127,40 +137,50 @@ class NvmlSource(Source):
         self._detail_at = 0
         return _Worker(library)
 
-    def _ask(self, worker: _Worker) -> Snapshot | Finding | None:
-        """None if the driver came to be wanted elsewhere meanwhile."""
+    def _request_snapshot(self, worker: _Worker) -> Snapshot | Finding | None:
+        """Returns the child's snapshot, or a finding that says why it gave none.
+
+        Returns None, and ends the child, if the agent is asked to release the driver during the wait.
+        """
         asked = time.monotonic()
         if detailed := asked >= self._detail_at:
             self._detail_at = asked + self._settings.detail_interval
             self._bus = self._host.bus_gpus()
+        pipe, deadline = worker.connection, self._settings.deadline
         try:
-            worker.connection.send(detailed)
-            while not worker.connection.poll(_GLANCE):
-                if time.monotonic() - asked > self._settings.deadline:
-                    return blind(NVML_HUNG, f"NVML did not answer within {self._settings.deadline:g} s")
-                if self._why_release():
+            pipe.send(detailed)
+            for ready in poll_pipes([pipe], timeout=deadline, interval=_POLL_INTERVAL):
+                if ready:
+                    break
+                if self._release_reason():
                     self.close()
                     return None
-            snapshot: Snapshot = worker.connection.recv()
+            if not pipe.poll():
+                return unavailable(NVML_HUNG, f"NVML did not answer within {deadline:g} s")
+            snapshot: Snapshot = pipe.recv()
         except (EOFError, OSError):
-            return blind("NvmlCrashed", "the process that reads NVML ended unexpectedly")
+            return unavailable("NvmlCrashed", "the process that reads NVML ended unexpectedly")
         return snapshot
 
     def _fail(self, reading: GpuReading) -> GpuReading:
+        """Ends the child, and makes `reading` the answer until it is time to start another."""
         self.close()
         self._failed, self._retry_at = reading, time.monotonic() + self._settings.retry
         return reading
 
-    def _look_again_if_short(self, snapshot: Snapshot, worker: _Worker) -> None:
-        """NVML counts the GPUs only when it starts, which may have been before the driver had them all."""
-        if len(snapshot.gpus) >= sum(not gpu.lent for gpu in self._bus):
-            self._backoff = self._settings.retry
-        elif time.monotonic() - worker.started > self._backoff:
-            self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
+    def _restart_if_gpus_are_missing(self, snapshot: Snapshot, worker: _Worker) -> None:
+        """Restarts the child, with back-off, while NVML shows fewer GPUs than the PCI bus.
+
+        NVML counts the GPUs only when it starts, which may have been before the driver had them all.
+        """
+        if len(snapshot.gpus) >= sum(not gpu.passed_through for gpu in self._bus):
+            self._restart_after = self._settings.retry
+        elif time.monotonic() - worker.started > self._restart_after:
+            self._restart_after = min(2 * self._restart_after, _MAX_BACKOFF)
             self.close()
 
 
-def _identity(library: Path) -> tuple[int, int] | None:
+def _file_identity(library: Path) -> tuple[int, int] | None:
     try:
         status = library.stat()
     except OSError:

@@ -1,4 +1,7 @@
-"""The child process that calls NVML. It answers each request with a snapshot, and imports little."""
+"""The child process in which the agent calls NVML.
+
+It answers each request with a snapshot. It imports little, because it stays in memory on every node.
+"""
 
 import ctypes
 import signal
@@ -12,7 +15,8 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main(descriptor: int, library: str) -> None:
-    # Stuck in a call, this process would never notice that the agent has gone, and would hold the driver.
+    # Have the kernel kill this process when the agent dies. If it is stuck in a call, it would otherwise
+    # never notice, and would keep the driver open.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     agent, reader = Connection(descriptor), Reader(library, listen=True)

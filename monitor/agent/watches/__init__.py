@@ -1,4 +1,7 @@
-"""A watch judges one source's readings. To add one, write its module and list it here."""
+"""The watches, which turn a source's readings into findings.
+
+To add one, write its module and list it here.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Whether every GPU is there and answers. This watch also keeps the inventory."""
+"""Checks that every GPU is present and answers. This watch also keeps the inventory of GPUs."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,72 +14,96 @@ from gpugate.hardware.nvml.judges import fault, judge_devices, judge_library
 from gpugate.hardware.nvml.readings import DRIVER_ABSENT, Gpu, Snapshot
 from monitor.agent.ledger import Debounce
 from monitor.agent.readings import DRIVER_RELEASED, NVML, NVML_HUNG, GpuReading
-from monitor.agent.watches.base import Watch, blind
+from monitor.agent.watches.base import Watch, unavailable
 
 _MISSING, _TOO_FEW = "GpuMissing", "TooFewGpus"
 
 
 class DeviceWatch(Watch[GpuReading]):
-    """Its baseline holds the addresses of GPUs whose absence a person has accepted."""
+    """Reports GPUs that are lost, missing or in need of a recovery, and an NVML that hangs.
+
+    Its baseline holds the addresses of the GPUs whose absence an operator has accepted.
+    """
 
     name = "device"
     source = NVML
     conditions = (Condition.DEVICE,)
 
     def start(self) -> None:
-        self._recovery_actions: dict[str, int] = {}
-        self._complete_in = ""  # the boot in which all GPUs have been seen
+        self._recovery_actions: dict[str, int] = {}  # what the driver last asked for, by address
+        self._complete_in_boot = ""  # the id of the boot in which all GPUs have been present
         self._unloaded_at = 0.0
 
     def judge(self, reading: GpuReading, now: float) -> Iterator[Finding | Cure]:
         snapshot, failure = reading.snapshot, reading.failure
+        self._note_driver_state(reading, now)
+        if failure:
+            if failure.code == NVML_HUNG:
+                yield fault(Gpu(0), Condition.DEVICE, NVML_HUNG, failure.message, Remedy.REBOOT, "")
+            yield failure
+        elif snapshot.error:
+            yield from judge_devices(snapshot)
+        else:
+            yield from self._judge_gpus(reading, now)
+
+    def _note_driver_state(self, reading: GpuReading, now: float) -> None:
+        snapshot, failure = reading.snapshot, reading.failure
         self.facts.driver_released = failure is not None and failure.code == DRIVER_RELEASED
         self.facts.answering = frozenset(gpu.pci for gpu in snapshot.gpus if not gpu.error)
         if snapshot.error in DRIVER_ABSENT:
-            self._complete_in, self._unloaded_at = "", now
+            self._complete_in_boot, self._unloaded_at = "", now
         if failure or snapshot.error:
             self.facts.driver_absent_at = now
-            if failure and failure.code == NVML_HUNG:
-                yield fault(Gpu(0), Condition.DEVICE, NVML_HUNG, failure.message, Remedy.REBOOT, "")
-            yield from [failure] if failure else judge_devices(snapshot)
-            return
+
+    def _judge_gpus(self, reading: GpuReading, now: float) -> Iterator[Finding | Cure]:
+        snapshot = reading.snapshot
         if snapshot.gpus and not judge_library(snapshot):
-            yield from self._cures(snapshot)
-        absent = self._take_inventory(reading)
-        # A GPU that was lost before it was first read has no name, but the absent ones can be counted off.
-        gpus = [gpu if gpu.uuid or not absent else _as(gpu, absent.pop(0)) for gpu in snapshot.gpus]
+            yield from self._recovery_cures(snapshot)
+            yield from self._initialisation_cures(snapshot)
+        absent = self._update_inventory(reading)
+        gpus = []
+        for gpu in snapshot.gpus:
+            # A GPU that was lost before it was first read has no UUID. It must be one of the absent ones.
+            gpus.append(_with_identity(gpu, absent.pop(0)) if absent and not gpu.uuid else gpu)
         yield from judge_devices(replace(snapshot, gpus=gpus))
         yield from self._judge_count(absent, len(gpus), now)
         if not absent:
-            yield from self._judge_shape(len(gpus) + sum(gpu.lent for gpu in reading.bus), now)
+            yield from self._judge_shape(len(gpus) + sum(gpu.passed_through for gpu in reading.bus), now)
 
     def shape(self) -> dict[str, float]:
         return {"gpus": len(self.facts.gpus)}
 
     def _judge_shape(self, count: int, now: float) -> Iterator[Finding]:
-        """A virtual machine has 1, 2, 4 or 8 of a board's GPUs, and never 7."""
+        """Reports a node that has always had fewer GPUs than its type or its board should have.
+
+        A virtual machine gets 1, 2, 4 or 8 of a board's GPUs, and never 7.
+        """
         details, usual = self.facts.details, self.facts.usual_shape
         self.uneven = count == BOARD - 1 and all(map(on_baseboard, details)) and bool(details)
-        expected = usual.gpus if usual else BOARD if self.uneven else 0
+        if usual:
+            expected, compared_with = usual.gpus, "nodes of its type have"
+        elif self.uneven:
+            expected, compared_with = BOARD, "its board has"
+        else:
+            return
         if count >= expected or self.baseline:
             return
-        if now - max(self.facts.boot.time, self._unloaded_at) < self.settings.agent.boot_grace:
-            yield blind("GpusStarting", f"{count} of {expected} GPUs have appeared so far")
+        if self._is_starting(now):
+            yield _gpus_starting(count, expected)
         else:
-            evidence = (
-                f"{count} GPUs, where {'nodes of its type have' if usual else 'its board has'} {expected}"
-            )
-            yield fault(
-                Gpu(0), Condition.DEVICE, _TOO_FEW, "a GPU has never been there", Remedy.NONE, evidence
-            )
+            message = "the node has had too few GPUs since the agent first read it"
+            evidence = f"{count} GPUs, where {compared_with} {expected}"
+            yield fault(Gpu(0), Condition.DEVICE, _TOO_FEW, message, Remedy.NONE, evidence)
+
+    def _is_starting(self, now: float) -> bool:
+        """Says whether the boot or the load of the driver is so recent that GPUs may still appear."""
+        return now - max(self.facts.boot.time, self._unloaded_at) < self.settings.agent.boot_grace
 
     def debounce(self, fault: Finding) -> Debounce:
         limits = self.settings.agent.device
-        return Debounce(
-            {_MISSING: limits.missing_debounce, _TOO_FEW: limits.missing_debounce, NVML_HUNG: 0}.get(
-                fault.code, limits.debounce
-            )
-        )
+        if fault.code == NVML_HUNG:  # the source has already waited for its deadline
+            return Debounce()
+        return Debounce(limits.missing_debounce if fault.code in (_MISSING, _TOO_FEW) else limits.debounce)
 
     def accept(self, fault: Finding) -> None:
         if fault.code == _MISSING and fault.part.pci:
@@ -87,53 +111,74 @@ class DeviceWatch(Watch[GpuReading]):
         elif fault.code == _TOO_FEW:
             self.baseline["too-few"] = 1
 
-    def _cures(self, snapshot: Snapshot) -> Iterator[Cure]:
-        for gpu in (gpu for gpu in snapshot.gpus if not gpu.error and gpu.recovery_action is not None):
-            if (before := self._recovery_actions.get(gpu.pci)) and not gpu.recovery_action:
-                yield from recovered(gpu.pci, before)
-            self._recovery_actions[gpu.pci] = gpu.recovery_action or 0
-        if snapshot.detailed:
-            known = {gpu.pci: gpu.uuid for gpu in self.facts.gpus}
-            for gpu in (gpu for gpu in snapshot.gpus if not gpu.error):
-                replaced = known.get(gpu.pci, gpu.uuid) != gpu.uuid
-                yield Cure(gpu.pci, GPU_INIT_FAILED, Remedy.REPLACE if replaced else None)
+    def _recovery_cures(self, snapshot: Snapshot) -> Iterator[Cure]:
+        """Yields cures for each GPU for which the driver has stopped asking for a recovery."""
+        for gpu in snapshot.gpus:
+            if gpu.error or gpu.recovery_action is None:
+                continue
+            previous = self._recovery_actions.get(gpu.pci)
+            if previous and not gpu.recovery_action:
+                yield from recovered(gpu.pci, previous)
+            self._recovery_actions[gpu.pci] = gpu.recovery_action
 
-    def _take_inventory(self, reading: GpuReading) -> list[ReportedGpu]:
-        """Returns the GPUs that the bus or an earlier reading has, and NVML does not name."""
+    def _initialisation_cures(self, snapshot: Snapshot) -> Iterator[Cure]:
+        """Yields cures for each GPU that answers: it has initialised, and a new UUID shows a replacement."""
+        if not snapshot.detailed:
+            return
+        known = {gpu.pci: gpu.uuid for gpu in self.facts.gpus}
+        for gpu in snapshot.gpus:
+            if not gpu.error:
+                was_replaced = known.get(gpu.pci, gpu.uuid) != gpu.uuid
+                yield Cure(gpu.pci, GPU_INIT_FAILED, Remedy.REPLACE if was_replaced else None)
+
+    def _update_inventory(self, reading: GpuReading) -> list[ReportedGpu]:
+        """Updates the inventory, and returns the GPUs that NVML lacks but the bus or the inventory has."""
         named = [gpu for gpu in reading.snapshot.gpus if gpu.uuid]
-        here = {gpu.pci for gpu in named}
-        for pci in here & self.baseline.keys():
+        present = {gpu.pci for gpu in named}
+        for pci in present & self.baseline.keys():  # a GPU whose absence was accepted has come back
             del self.baseline[pci]
-        excused = here | self.baseline.keys() | {gpu.pci for gpu in reading.bus if gpu.lent}
+        accounted_for = (
+            present | self.baseline.keys() | {gpu.pci for gpu in reading.bus if gpu.passed_through}
+        )
         # A cloud machine can come back with its GPUs at other addresses, so only a shortfall counts.
-        short = len(named) < len(self.facts.gpus)
-        remembered = [gpu for gpu in self.facts.gpus if short and gpu.pci not in excused]
+        missing = []
+        if len(named) < len(self.facts.gpus):
+            missing = [gpu for gpu in self.facts.gpus if gpu.pci not in accounted_for]
         if reading.snapshot.detailed:
-            self.facts.driver_version, self.facts.details = reading.snapshot.driver_version, named
-            self.facts.parents = {uuid: gpu.uuid for gpu in named for uuid in gpu.slices}
-            mig = {gpu.uuid for gpu in self.facts.gpus if gpu.mig}
-            seen = [_reported(gpu, gpu.uuid in mig if gpu.error else gpu.mig) for gpu in named]
-            self.facts.gpus = tuple(sorted(seen + remembered, key=lambda gpu: gpu.pci))
-        on_bus = {gpu.pci: ReportedGpu(uuid="", pci=gpu.pci) for gpu in reading.bus if gpu.pci not in excused}
-        absent = on_bus | {gpu.pci: gpu for gpu in remembered}
-        return [absent[pci] for pci in sorted(absent)]
+            self._store_inventory(reading.snapshot.driver_version, named, missing)
+        absent = {gpu.pci: ReportedGpu(uuid="", pci=gpu.pci) for gpu in reading.bus}
+        absent |= {gpu.pci: gpu for gpu in missing}
+        return [absent[pci] for pci in sorted(absent.keys() - accounted_for)]
+
+    def _store_inventory(self, driver_version: str, named: list[Gpu], missing: list[ReportedGpu]) -> None:
+        self.facts.driver_version, self.facts.details = driver_version, named
+        self.facts.parents = {uuid: gpu.uuid for gpu in named for uuid in gpu.slices}
+        # A GPU that cannot be read keeps the MIG mode that it had.
+        had_mig = {gpu.uuid for gpu in self.facts.gpus if gpu.mig}
+        entries = [_inventory_entry(gpu, gpu.uuid in had_mig if gpu.error else gpu.mig) for gpu in named]
+        self.facts.gpus = tuple(sorted(entries + missing, key=lambda gpu: gpu.pci))
 
     def _judge_count(self, absent: list[ReportedGpu], count: int, now: float) -> Iterator[Finding]:
+        """Reports the absent GPUs, and a count below `agent.device.expectedGpus`."""
         expected = max(count + len(absent), self.settings.agent.device.expected_gpus)
-        booting = now - max(self.facts.boot.time, self._unloaded_at) < self.settings.agent.boot_grace
         if count == expected:
-            self._complete_in = self.facts.boot.id
-        elif booting and self._complete_in != self.facts.boot.id:
-            yield blind("GpusStarting", f"{count} of {expected} GPUs have appeared so far")
+            self._complete_in_boot = self.facts.boot.id
+        elif self._is_starting(now) and self._complete_in_boot != self.facts.boot.id:
+            yield _gpus_starting(count, expected)
         else:
             evidence = f"NVML shows {count} of {expected} GPUs"
-            for gpu in [_as(Gpu(0), each) for each in absent] or [Gpu(0)]:
+            missing = [_with_identity(Gpu(0), known) for known in absent]
+            for gpu in missing or [Gpu(0)]:
                 yield fault(gpu, Condition.DEVICE, _MISSING, "a GPU is missing", Remedy.REBOOT, evidence)
 
 
-def _as(gpu: Gpu, known: ReportedGpu) -> Gpu:
+def _gpus_starting(count: int, expected: int) -> Finding:
+    return unavailable("GpusStarting", f"{count} of {expected} GPUs have appeared so far")
+
+
+def _with_identity(gpu: Gpu, known: ReportedGpu) -> Gpu:
     return replace(gpu, uuid=known.uuid, pci=known.pci, serial=known.serial)
 
 
-def _reported(gpu: Gpu, mig: bool) -> ReportedGpu:
+def _inventory_entry(gpu: Gpu, mig: bool) -> ReportedGpu:
     return ReportedGpu(uuid=gpu.uuid, model=gpu.name, pci=gpu.pci, serial=gpu.serial, mig=mig)

@@ -1,4 +1,4 @@
-"""Whether the node's NVIDIA libraries still belong to its kernel module, as after an unfinished upgrade."""
+"""Checks that NVIDIA's libraries match the loaded kernel module. An unfinished upgrade breaks that."""
 
 from collections.abc import Iterator
 
@@ -14,9 +14,9 @@ from monitor.agent.watches.base import Watch
 
 
 class DriverWatch(Watch[GpuReading]):
-    """Goes by the agent's own attempt to load the node's library.
+    """Reports a version mismatch when the agent's own attempt to load the node's NVML fails with one.
 
-    The kernel's line "API mismatch" is no evidence, as a library in a tenant's image causes it too.
+    The kernel's line "API mismatch" is no evidence, because a library in a tenant's image causes it too.
     """
 
     name = "driver"

@@ -1,4 +1,4 @@
-"""Whether the Fabric Manager still runs. The GPUs go on reporting a healthy fabric after it has died."""
+"""Checks that the Fabric Manager still runs. The GPUs go on reporting a healthy fabric after it has died."""
 
 from collections.abc import Iterator
 
@@ -7,13 +7,13 @@ from gpugate.api.names import NOTHING_TO_WATCH, Condition
 from gpugate.hardware.codes import FABRIC_MANAGER_DOWN
 from monitor.agent.ledger import Debounce
 from monitor.agent.readings import FABRIC_MANAGER, FabricManagerReading
-from monitor.agent.watches.base import Watch, blind
+from monitor.agent.watches.base import Watch, unavailable
 
 _HAS_RUN = "has-run"
 
 
 class FabricManagerWatch(Watch[FabricManagerReading]):
-    """Its baseline says that a Fabric Manager has run on this node. Only then is its absence a fault.
+    """Reports a missing Fabric Manager, but only if its baseline says that one has run on this node.
 
     PCIe machines and NVL72 trays have none, and a cloud may run it outside the virtual machine.
     """
@@ -27,14 +27,14 @@ class FabricManagerWatch(Watch[FabricManagerReading]):
         if reading.running:
             self.baseline[_HAS_RUN] = 1
         elif _HAS_RUN not in self.baseline:
-            yield blind(NOTHING_TO_WATCH, "no Fabric Manager has been seen on this node")
-            if reading.needed and self._is_due(now):
+            yield unavailable(NOTHING_TO_WATCH, "no Fabric Manager has been seen on this node")
+            if reading.needed and self._should_be_running(now):
                 message = "the node has NVSwitches, but no Fabric Manager has been seen on it"
                 yield Finding(
                     code="NoFabricManager", verdict=Verdict.HEALTHY, message=message, condition=Condition.LINK
                 )
-        elif not self._is_due(now):
-            yield blind("FabricManagerStarting", "the Fabric Manager has yet to start with the driver")
+        elif not self._should_be_running(now):
+            yield unavailable("FabricManagerStarting", "the Fabric Manager has yet to start with the driver")
         else:
             yield Finding(
                 code=FABRIC_MANAGER_DOWN,
@@ -45,7 +45,7 @@ class FabricManagerWatch(Watch[FabricManagerReading]):
                 evidence="nv-fabricmanager has run on this node, and now has no process",
             )
 
-    def _is_due(self, now: float) -> bool:
+    def _should_be_running(self, now: float) -> bool:
         """Says whether the driver works, and has worked long enough for a Fabric Manager to have started."""
         loaded = max(self.facts.boot.time, self.facts.driver_absent_at)
         return bool(self.facts.answering) and now - loaded >= self.settings.agent.boot_grace

@@ -1,4 +1,4 @@
-"""Faults that are announced once, in the kernel log or by an NVML event, and so are latched."""
+"""Watches for faults that are reported once, in the kernel log or by an NVML event. They are latched."""
 
 from collections.abc import Iterator
 
@@ -17,15 +17,17 @@ from gpugate.hardware.nvml.judges import judge_library, part_of
 from monitor.agent.conditions import NOT_YET
 from monitor.agent.ledger import Debounce
 from monitor.agent.readings import KERNEL_LOG, NVML, GpuReading, LogReading
-from monitor.agent.watches.base import Watch, blind
+from monitor.agent.watches.base import Watch, as_warning, unavailable
 
-_MOST_EARLIER = 4
+_MAX_EARLIER_FAULTS = 4
 _MAX_KEPT = 64
 # These faults' drivers also run plain Ethernet cards, whose unused RDMA function often fails at boot.
 _NEED_A_DATA_PORT = (ADAPTER_FIRMWARE_FAILED.code, ADAPTER_DRIVER_CRASH.code, ADAPTER_DRIVER_LOCKUP.code)
 
 
 class KernelLogWatch(Watch[LogReading]):
+    """Reports Xids and the kernel log's other known lines, as `kernel_log/policy.py` rates them."""
+
     name = "kernel-log"
     source = KERNEL_LOG
     conditions = (Condition.XID,)
@@ -35,43 +37,56 @@ class KernelLogWatch(Watch[LogReading]):
         self._judge = LogJudge(self.settings.agent.kernel_log, self.facts.announced_xids)
         self._judge_of_earlier = LogJudge(self.settings.agent.kernel_log)
         self._overruns = 0
-        self._doubts: dict[str, tuple[Finding, float]] = {}  # inconclusive lines, and when each was last seen
+        self._inconclusive: dict[str, tuple[Finding, float]] = {}  # with the time when each was last logged
         self._deferred: list[Finding] = []  # faults of adapters, until the node's ports are known
 
     def judge(self, reading: LogReading, now: float) -> Iterator[Finding | Cure]:
-        self.facts.log_readable = not reading.error
-        if reading.error:
-            yield blind("KernelLogUnreadable", reading.error)
-        elif reading.replaying:
-            yield blind(NOT_YET, "the kernel log is still being read")
-        if reading.overruns > self._overruns:
-            message = "the kernel overwrote lines of its log before they were read"
-            yield Finding(code="KernelLogOverrun", verdict=Verdict.HEALTHY, message=message)
-        self._overruns = reading.overruns
-        self._note_earlier(reading)
+        yield from self._judge_reader(reading)
+        self._note_earlier_faults(reading)
         deferred, self._deferred = self._deferred, []
         for outcome in (*deferred, *self._judge_records(reading)):
             if isinstance(outcome, Cure):
                 self._deferred = [fault for fault in self._deferred if not outcome.ends(fault)]
                 yield outcome
             elif outcome.verdict is Verdict.INCONCLUSIVE:
-                if outcome.key in self._doubts or len(self._doubts) < _MAX_KEPT:
-                    self._doubts[outcome.key] = outcome, now
+                if outcome.key in self._inconclusive or len(self._inconclusive) < _MAX_KEPT:
+                    self._inconclusive[outcome.key] = outcome, now
             elif outcome.code in _NEED_A_DATA_PORT and not self.facts.ports_read:
                 self._deferred = [*self._deferred, outcome][-_MAX_KEPT:]
             else:
-                yield self._placed(outcome)
-        # A line that cannot be judged keeps the condition Unknown for a while, and then lets it go.
-        start = now - self.settings.agent.kernel_log.quiet_period
-        self._doubts = {key: (doubt, at) for key, (doubt, at) in self._doubts.items() if at >= start}
-        yield from (doubt for doubt, _ in self._doubts.values())
-        yield from (fault.model_copy(update={"verdict": Verdict.INCONCLUSIVE}) for fault in self._deferred)
+                yield self._in_context(outcome)
+        yield from self._undecided(now)
+
+    def _judge_reader(self, reading: LogReading) -> Iterator[Finding]:
+        """Reports on the reading of the log itself: an error, an unfinished replay, or lost lines."""
+        self.facts.log_readable = not reading.error
+        if reading.error:
+            yield unavailable("KernelLogUnreadable", reading.error)
+        elif reading.replaying:
+            yield unavailable(NOT_YET, "the kernel log is still being read")
+        if reading.overruns > self._overruns:
+            message = "the kernel overwrote lines of its log before they were read"
+            yield Finding(code="KernelLogOverrun", verdict=Verdict.HEALTHY, message=message)
+        self._overruns = reading.overruns
+
+    def _undecided(self, now: float) -> Iterator[Finding]:
+        """Yields the deferred faults and the recent inconclusive lines, which keep the condition Unknown."""
+        oldest = now - self.settings.agent.kernel_log.quiet_period
+        for key, (finding, logged_at) in list(self._inconclusive.items()):
+            if logged_at >= oldest:
+                yield finding
+            else:
+                del self._inconclusive[key]
+        for fault in self._deferred:
+            yield fault.model_copy(update={"verdict": Verdict.INCONCLUSIVE})
 
     def _judge_records(self, reading: LogReading) -> Iterator[Finding | Cure]:
         """Yields what the new records show, without repeats."""
-        anyone = self.settings.agent.kernel_log.accept_user_lines
+        accept_user_lines = self.settings.agent.kernel_log.accept_user_lines
         seen: set[tuple[object, ...]] = set()
-        for record in (record for record in reading.records if record.facility == KERNEL or anyone):
+        for record in reading.records:
+            if record.facility != KERNEL and not accept_user_lines:
+                continue
             for outcome in self._judge.judge(record.text, record.uptime):
                 if isinstance(outcome, Cure):
                     seen.clear()
@@ -80,39 +95,57 @@ class KernelLogWatch(Watch[LogReading]):
                     seen.add(kind)
                     yield outcome
 
-    def _note_earlier(self, reading: LogReading) -> None:
-        """A reset may have cured such a fault without a word, so it only gets the node tested."""
+    def _note_earlier_faults(self, reading: LogReading) -> None:
+        """Collects the faults that were logged long before the agent's first start.
+
+        A reset may have cured such a fault without a line in the log. So it is not raised, and only makes the
+        controller test the node.
+        """
         found = list(self.facts.earlier_faults)
-        for record in (record for record in reading.earlier if record.facility == KERNEL):
+        for record in reading.earlier:
+            if record.facility != KERNEL:
+                continue
             for outcome in self._judge_of_earlier.judge(record.text, record.uptime):
                 if isinstance(outcome, Cure):
-                    found = [each for each in found if not outcome.ends(each)]
+                    found = [fault for fault in found if not outcome.ends(fault)]
                 elif outcome.verdict is Verdict.UNHEALTHY and outcome.remedy is not Remedy.WAIT:
-                    found = [*(each for each in found if each.key != outcome.key), outcome][-_MOST_EARLIER:]
+                    found = [*(fault for fault in found if fault.key != outcome.key), outcome][
+                        -_MAX_EARLIER_FAULTS:
+                    ]
         self.facts.earlier_faults = tuple(found)
 
     def recorded(self, reading: LogReading) -> None:
-        # Only now: a position that was saved ahead of its faults would lose them in a restart.
+        # The position moves only now. If it were saved ahead of its faults, a restart would lose them.
         if reading.sequence is not None:
             self.facts.log_sequence = reading.sequence
 
     def debounce(self, fault: Finding) -> Debounce:
         return Debounce(recovery=self.settings.agent.kernel_log.quiet_period, latched=True)
 
-    def _placed(self, finding: Finding) -> Finding:
-        harmless = finding.condition is Condition.RDMA_PORT and finding.part.pci in self.facts.spare_adapters
-        # The driver initialises a GPU only when nothing holds it, so this line is older than NVML's answer.
-        harmless |= finding.code == GPU_INIT_FAILED and finding.part.pci in self.facts.answering
+    def _in_context(self, finding: Finding) -> Finding:
+        """Identifies the finding's part, and turns a fault that cannot matter on this node into a warning."""
+        finding_with_part = finding.model_copy(update={"part": self.facts.identify(finding.part)})
+        return as_warning(finding_with_part) if self._is_harmless(finding) else finding_with_part
+
+    def _is_harmless(self, finding: Finding) -> bool:
+        pci = finding.part.pci
+        if finding.condition is Condition.RDMA_PORT and pci in self.facts.spare_adapters:
+            return True
+        if finding.code == GPU_INIT_FAILED:
+            # The driver initialises a GPU only when nothing has it open, so the line predates NVML's answer.
+            return pci in self.facts.answering
         if finding.code in _NEED_A_DATA_PORT:
-            with_data_port = {port.pci for port in self.facts.ports} - set(self.facts.spare_adapters)
-            # A stack trace names no card, so any of the node's counts.
-            harmless |= finding.part.pci not in with_data_port if finding.part.pci else not with_data_port
-        demoted = {"verdict": Verdict.HEALTHY, "remedy": Remedy.NONE} if harmless else {}
-        return finding.model_copy(update={"part": self.facts.identify(finding.part), **demoted})
+            data_adapters = {port.pci for port in self.facts.ports} - self.facts.spare_adapters
+            # A stack trace names no card, so any of the node's data adapters may be the one.
+            return pci not in data_adapters if pci else not data_adapters
+        return False
 
 
 class XidEventWatch(Watch[GpuReading]):
-    """NVML's events carry only the number, and nothing about switches or adapters."""
+    """Reports Xids from NVML's events while the kernel log cannot be read.
+
+    An event carries only the Xid's number, and there are no events for switches or adapters.
+    """
 
     name = "xid-events"
     source = NVML
@@ -125,7 +158,7 @@ class XidEventWatch(Watch[GpuReading]):
             yield why
         elif snapshot.xids is None:
             code = NOTHING_TO_WATCH if self.facts.log_readable else "NoXidEvents"
-            yield blind(code, "NVML offers no Xid events here")
+            yield unavailable(code, "NVML offers no Xid events here")
         elif not self.facts.log_readable:
             for index, xid in snapshot.xids:
                 part, evidence = part_of(snapshot.gpus[index]), f"NVML event: Xid {xid}"

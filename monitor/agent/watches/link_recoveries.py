@@ -15,7 +15,7 @@ _LinkId = tuple[str, int]
 
 
 class LinkRecoveries:
-    """It is given the time, and does no I/O."""
+    """Counts each link's bursts of recoveries for the NVLink watch. The caller supplies the time."""
 
     def __init__(self) -> None:
         self._counts, self._bursts = Rates(0), Rates(_WINDOW)
@@ -23,29 +23,29 @@ class LinkRecoveries:
         self._found: UnstableLink | None = None
 
     def update(self, gpus: Sequence[Gpu], now: float, *, training: bool) -> UnstableLink | None:
-        """Takes a reading, and returns the worst link. Links may recover freely while they are `training`."""
+        """Takes a reading, and returns the unstable link, if any. Recoveries during `training` are normal."""
         counts = {
             (gpu.uuid, link.index): link.recovery_events for gpu in gpus for link in gpu.links if link.up
         }
         for link, count in counts.items():
             has_risen = self._counts.update(link, count, now) > 0
-            self._counts.forget(link)
-            if (
-                has_risen
-                and not training
-                and now >= self._burst_began.get(link, now - _BURST_TIME) + _BURST_TIME
-            ):
-                self._burst_began[link] = now
-                self._bursts.add(link, 1, now)
-        worst, found = self._stands_out(list(counts), now), self._found
-        if found and now >= found.at + _WINDOW:
-            found = None
-        if worst and not found:
-            found = UnstableLink(gpu=worst[0], link=worst[1], at=now)
-        self._found = found
-        return found
+            self._counts.forget(link)  # only the latest rise matters
+            if has_risen and not training:
+                self._count_burst(link, now)
+        worst = self._outlier(list(counts), now)
+        # The result stays the same for a whole window, because each change is a write to the API server.
+        if self._found is None or now >= self._found.at + _WINDOW:
+            self._found = UnstableLink(gpu=worst[0], link=worst[1], at=now) if worst else None
+        return self._found
 
-    def _stands_out(self, links: list[_LinkId], now: float) -> _LinkId | None:
+    def _count_burst(self, link: _LinkId, now: float) -> None:
+        began = self._burst_began.get(link)
+        if began is None or now >= began + _BURST_TIME:
+            self._burst_began[link] = now
+            self._bursts.add(link, 1, now)
+
+    def _outlier(self, links: list[_LinkId], now: float) -> _LinkId | None:
+        """Returns the link with the most bursts, if it has far more than the node's other links."""
         ranked = sorted(((self._bursts.total(link, now), link) for link in links), reverse=True)
         if len(ranked) <= _MAX_UNSTABLE:
             return None

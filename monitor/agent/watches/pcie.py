@@ -1,4 +1,4 @@
-"""PCIe links that have narrowed, or that keep replaying."""
+"""Checks that each GPU's PCIe link has its full width, and does not keep replaying packets."""
 
 import math
 from collections.abc import Iterator
@@ -13,12 +13,16 @@ from monitor.agent.watches.base import GpuWatch
 from monitor.agent.watches.rates import Rates
 
 _NARROW, _NEVER_WIDE, _REPLAYS = "PcieWidthReduced", "PcieNeverWide", "PcieReplays"
-_FEWEST_SIBLINGS = 4
-_GEN3_REPLAYS = 0.48  # a lane a minute, as DCGM allows; it doubles with each generation
+_MIN_SIBLINGS = 4
+_GEN3_REPLAYS = 0.48  # for each lane and minute, as DCGM allows; it doubles with each generation
 
 
 class PcieWatch(GpuWatch):
-    """Its baseline is each GPU's best width, not its maximum: sound cloud cards run at half of that."""
+    """Reports PCIe faults.
+
+    Its baseline is the best width that each GPU has had. The GPU's maximum width would not do, because
+    healthy cloud cards run at half of it.
+    """
 
     name = "pcie"
     conditions = (Condition.LINK,)
@@ -28,25 +32,37 @@ class PcieWatch(GpuWatch):
         self._replays = Rates(self.settings.agent.link.error_window)
 
     def judge_gpu(self, gpu: Gpu, readable: list[Gpu], now: float) -> Iterator[Finding]:
+        yield from self._judge_width(gpu, readable)
+        yield from self._judge_replays(gpu, now)
+
+    def _judge_width(self, gpu: Gpu, readable: list[Gpu]) -> Iterator[Finding]:
+        width = self._working_width(gpu)
+        if not width:
+            return
+        best = self.baseline[gpu.uuid] = max(self.baseline.get(gpu.uuid, 0), width)
+        expected = max(best, self.settings.agent.link.min_pcie_width)
+        message = "the PCIe link is narrow"
+        if width < expected:
+            yield fault(
+                gpu, Condition.LINK, _NARROW, message, Remedy.REBOOT, f"x{width:g}, not x{expected:g}"
+            )
+        elif width < (usual := self._usual_width(gpu, readable)):
+            evidence = f"x{width:g}, where its peers have x{usual:g}"
+            yield fault(gpu, Condition.LINK, _NEVER_WIDE, message, Remedy.NONE, evidence)
+
+    def _judge_replays(self, gpu: Gpu, now: float) -> Iterator[Finding]:
+        if gpu.pcie_replays is None:
+            return
         limits = self.settings.agent.link
-        if width := self._working_width(gpu):
-            best = self.baseline[gpu.uuid] = max(self.baseline.get(gpu.uuid, 0), width)
-            if width < (expected := max(best, limits.min_pcie_width)):
-                evidence = f"x{width:g}, not x{expected:g}"
-                yield fault(gpu, Condition.LINK, _NARROW, "the PCIe link is narrow", Remedy.REBOOT, evidence)
-            elif width < (usual := self._usual_width(gpu, readable)):
-                evidence = f"x{width:g}, where its peers have x{usual:g}"
-                yield fault(
-                    gpu, Condition.LINK, _NEVER_WIDE, "the PCIe link is narrow", Remedy.NONE, evidence
-                )
-        if gpu.pcie_replays is not None:
-            self._replays.update(gpu.uuid, gpu.pcie_replays, now)
-            a_minute = (gpu.pcie_width or 16) * _GEN3_REPLAYS * 2 ** max((gpu.pcie_generation or 5) - 3, 0)
-            limit = math.ceil(a_minute * limits.pcie_replay_factor * limits.error_window / 60)
-            if (total := self._replays.total(gpu.uuid, now)) > limit:
-                message = "the PCIe link keeps replaying"
-                evidence = f"{total} replays in {limits.error_window:g} s; the limit is {limit}"
-                yield fault(gpu, Condition.LINK, _REPLAYS, message, Remedy.REBOOT, evidence)
+        self._replays.update(gpu.uuid, gpu.pcie_replays, now)
+        lanes, generation = gpu.pcie_width or 16, gpu.pcie_generation or 5
+        per_minute = lanes * _GEN3_REPLAYS * 2 ** max(generation - 3, 0)
+        limit = math.ceil(per_minute * limits.pcie_replay_factor * limits.error_window / 60)
+        total = self._replays.total(gpu.uuid, now)
+        if total > limit:
+            message = "the PCIe link keeps replaying"
+            evidence = f"{total} replays in {limits.error_window:g} s; the limit is {limit}"
+            yield fault(gpu, Condition.LINK, _REPLAYS, message, Remedy.REBOOT, evidence)
 
     def debounce(self, fault: Finding) -> Debounce:
         limits = self.settings.agent.link
@@ -60,23 +76,32 @@ class PcieWatch(GpuWatch):
             self.baseline[f"{fault.part.uuid}/unlike-peers"] = 1
 
     def shape(self) -> dict[str, float]:
-        return {"pcie_lanes": self._worst_baseline()}
+        return {"pcie_lanes": self._lowest_baseline()}
 
     def _usual_width(self, gpu: Gpu, readable: list[Gpu]) -> float:
-        """Going by its type, or else by most of its siblings. Cards often sit in slots of half the width."""
-        widths = sorted(self.baseline.get(each.uuid, 0) for each in readable if each.name == gpu.name)
-        most = widths[len(widths) // 4] if len(widths) >= _FEWEST_SIBLINGS else 0
-        least = most if on_baseboard(gpu) else most / 2
-        self.uneven = 0 < widths[0] < least
+        """Returns the width that a GPU should have, going by its node's type or else by its siblings, or 0.
+
+        Cards often sit in slots of half the width, so only a GPU on a baseboard must match its siblings.
+        """
+        widths = sorted(self.baseline.get(peer.uuid, 0) for peer in readable if peer.name == gpu.name)
+        # Three quarters of the siblings reach this width.
+        typical = widths[len(widths) // 4] if len(widths) >= _MIN_SIBLINGS else 0
+        minimum = typical if on_baseboard(gpu) else typical / 2
+        self.uneven = 0 < widths[0] < minimum
         if f"{gpu.uuid}/unlike-peers" in self.baseline:
             return 0
         if (usual := self.facts.usual_shape) and usual.pcie_lanes:
             return usual.pcie_lanes
-        return most if self.baseline[gpu.uuid] < least else 0
+        return typical if self.baseline[gpu.uuid] < minimum else 0
 
     def _working_width(self, gpu: Gpu) -> float:
-        """A resting link stands for its last width at work, so that rest neither raises nor ends a fault."""
+        """Returns the width that the link had when the GPU last worked, or 0 if that is not known.
+
+        An idle GPU may narrow its link to save power, which must neither raise nor end a fault.
+        """
         key = f"{gpu.uuid}/at-work"
-        if gpu.pcie_width and (not gpu.pcie_resting or key in self.baseline):
-            self.baseline[key] = max(gpu.pcie_width, self.baseline[key] if gpu.pcie_resting else 0)
+        if gpu.pcie_width and not gpu.pcie_resting:
+            self.baseline[key] = gpu.pcie_width
+        elif gpu.pcie_width and key in self.baseline:
+            self.baseline[key] = max(gpu.pcie_width, self.baseline[key])
         return self.baseline.get(key, 0)

@@ -1,11 +1,14 @@
-"""How much counters have risen lately."""
+"""Sums how much hardware counters have risen within a sliding window, for the watches of links and ports."""
 
 from collections import deque
 from collections.abc import Hashable
 
 
 class Rates:
-    """A counter's value is history. Only a rise counts, and a fall is a reset."""
+    """Tracks any number of counters by key.
+
+    A counter's first value is history and does not count. A fall means that the counter was reset.
+    """
 
     def __init__(self, window: float) -> None:
         self._window = window
@@ -13,7 +16,7 @@ class Rates:
         self._rises: dict[Hashable, deque[tuple[float, int]]] = {}
 
     def update(self, key: Hashable, value: int, now: float) -> int:
-        """Returns the rise since the last value."""
+        """Records a counter's value, and returns its rise since the last one."""
         rise = max(0, value - self._last.get(key, value))
         self._last[key] = value
         if rise:
@@ -28,10 +31,12 @@ class Rates:
         self._last[key] = value
 
     def total(self, key: Hashable, now: float) -> int:
+        """Returns the sum of a counter's rises within the window."""
         rises = self._rises.get(key)
         while rises and now - rises[0][0] >= self._window:
             rises.popleft()
         return sum(rise for _, rise in rises) if rises else 0
 
     def forget(self, key: Hashable) -> None:
+        """Discards a counter's rises, and keeps its last value."""
         self._rises.pop(key, None)

@@ -1,8 +1,11 @@
-"""RDMA ports that are down, stuck, slow or gone. This watch also keeps their inventory."""
+"""Checks for RDMA ports that are down, stuck, slow or gone. This watch also keeps the inventory of ports.
+
+A *data port* is one that jobs use. `hardware/rdma/roles.py` tells those from the others, which are ignored.
+"""
 
 from collections.abc import Iterator
 
-from gpugate.api.findings import Finding, Part, Remedy, Verdict
+from gpugate.api.findings import Finding, Part, Verdict
 from gpugate.api.names import NOTHING_TO_WATCH, Condition
 from gpugate.api.report import ReportedPort
 from gpugate.hardware.rdma.judge import (
@@ -17,17 +20,21 @@ from gpugate.hardware.rdma.reader import DOWN, Port
 from gpugate.hardware.rdma.roles import exclusion
 from monitor.agent.ledger import Debounce
 from monitor.agent.readings import RDMA, PortReading
-from monitor.agent.watches.base import Watch, blind
+from monitor.agent.watches.base import Watch, as_warning, unavailable
 
-_ACCEPTED = "/accepted"
+_ACCEPTED = "/accepted"  # ends the baseline's key for a port whose state an operator has accepted
 
 
 def port_key(port: Part | ReportedPort) -> str:
+    """Returns the same key as `Port.key`, for a port that is known from a finding or from the inventory."""
     return f"{port.pci or port.device}/{port.port}"
 
 
 class PortWatch(Watch[PortReading]):
-    """Its baseline is the best rate of each data port that has ever been active, and so is cabled."""
+    """Compares each data port with its own past, with its siblings, and with other nodes of the type.
+
+    Its baseline is the best rate of each data port that has ever been active, and so is known to be cabled.
+    """
 
     name = "rdma"
     source = RDMA
@@ -36,34 +43,31 @@ class PortWatch(Watch[PortReading]):
     def start(self) -> None:
         self._active_in: dict[str, str] = {}  # the boot in which each port was last seen active
         self._drivers: dict[str, str] = {}  # by the adapter's address
-        self._unloaded_at: dict[str, float] = {}  # of each port that has not been active since
+        self._unloaded_at: dict[str, float] = {}  # when a port lost its driver, until it is active again
 
     def judge(self, reading: PortReading, now: float) -> Iterator[Finding]:
-        limits = self.settings.agent.rdma
         data = [port for port in reading.ports if port.key not in reading.ignored]
-        absent = self._take_inventory(reading, data)
+        absent = self._update_inventory(reading, data)
         gone = [port for port in absent if port.pci not in reading.in_pods]
-        findings = [finding for port in data for finding in self._judge_port(port)]
-        findings += self._judge_first_look(data)
+        findings = [finding for port in data for finding in self._judge_against_past(port)]
+        findings += self._judge_against_peers(data)
         if self._driver_unloaded(reading, gone):
             self._unloaded_at |= dict.fromkeys(map(port_key, gone), now)
-            message = "the adapters are there, but their driver shows no port"
-            yield blind("RdmaDriverNotLoaded", message)
+            yield unavailable("RdmaDriverNotLoaded", "the adapters are there, but their driver shows no port")
         else:
             findings += [_vanished(port, reading) for port in gone]
-            findings += judge_count(data, limits, in_pods=len(absent) - len(gone))
+            findings += judge_count(data, self.settings.agent.rdma, in_pods=len(absent) - len(gone))
         for finding in findings:
-            if finding.verdict is Verdict.UNHEALTHY and self._training(finding.part, now):
-                message = "the port is still coming up"
-                yield port_finding(finding.part, "PortsTraining", message, verdict=Verdict.INCONCLUSIVE)
-            else:
-                yield finding
-        if (
-            all(each.verdict is Verdict.HEALTHY for each in findings)
-            and not gone
-            and not any(port.active for port in data)
-        ):
-            yield blind(NOTHING_TO_WATCH, "this node has no RDMA data port in use")
+            yield self._unless_training(finding, now)
+        if not gone and _is_unused(data, findings):
+            yield unavailable(NOTHING_TO_WATCH, "this node has no RDMA data port in use")
+
+    def _unless_training(self, finding: Finding, now: float) -> Finding:
+        """Makes a fault inconclusive while its port may still be coming up."""
+        if finding.verdict is Verdict.UNHEALTHY and self._is_training(finding.part, now):
+            message = "the port is still coming up"
+            return port_finding(finding.part, "PortsTraining", message, verdict=Verdict.INCONCLUSIVE)
+        return finding
 
     def debounce(self, fault: Finding) -> Debounce:
         return Debounce(self.settings.agent.rdma.debounce, self.settings.agent.rdma.recovery)
@@ -74,84 +78,139 @@ class PortWatch(Watch[PortReading]):
             self.baseline[port_key(fault.part) + _ACCEPTED] = 1
 
     def _driver_unloaded(self, reading: PortReading, gone: list[ReportedPort]) -> bool:
-        """Another vendor's adapter may keep its ports meanwhile."""
+        """Says whether the ports are gone only because their driver was unloaded.
+
+        Their adapters are then still on the bus, and their driver shows no port at all. Another vendor's
+        adapter may keep its ports meanwhile.
+        """
         self._drivers |= {port.adapter.pci: port.adapter.driver for port in reading.ports}
-        at_work = {port.adapter.driver for port in reading.ports}
+        working_drivers = {port.adapter.driver for port in reading.ports}
         return bool(gone) and all(
             port.pci in reading.idle_functions
-            and not any(self._drivers.get(port.pci, driver) == driver for driver in at_work)
+            and not any(self._drivers.get(port.pci, driver) == driver for driver in working_drivers)
             for port in gone
         )
 
-    def _training(self, part: Part, now: float) -> bool:
+    def _is_training(self, part: Part, now: float) -> bool:
+        """Says whether a port has not been active yet since a recent boot or a recent load of its driver."""
         key, grace = port_key(part), self.settings.agent.boot_grace
-        if any(now - at < grace for each, at in self._unloaded_at.items() if each == key or not part.device):
+        reloading = {port for port, unloaded_at in self._unloaded_at.items() if now - unloaded_at < grace}
+        if key in reloading or (reloading and not part.device):  # a fault with no device concerns all ports
             return True
         return now - self.facts.boot.time < grace and self._active_in.get(key) != self.facts.boot.id
 
-    def _judge_port(self, port: Port) -> Iterator[Finding]:
-        accepted = port.key + _ACCEPTED in self.baseline
-        if accepted and port.key not in self.baseline:  # it has not been active since
+    def _judge_against_past(self, port: Port) -> Iterator[Finding]:
+        """Reports a port that is worse than it has been, or that cannot be read."""
+        has_been_active = port.key in self.baseline
+        if self._is_accepted(port) and not has_been_active:
             return
-        if port.key in self.baseline or port.state is None:
+        if has_been_active or port.state is None:
             expected = max(self.baseline.get(port.key, 0), self.settings.agent.rdma.min_rate_gbps)
             yield from judge_port(port, expected_rate=expected)
-        if port.state is not None and port.state <= DOWN and port.key in self.baseline and not port.parked:
+        if has_been_active and _is_down(port):
             yield port_finding(part_of(port), "PortDown", "the port is down", port.physical)
+
+    def _is_accepted(self, port: Port) -> bool:
+        return port.key + _ACCEPTED in self.baseline
 
     def shape(self) -> dict[str, float]:
         rates = [rate for key, rate in self.baseline.copy().items() if not key.endswith(_ACCEPTED)]
         return {"ports": len(rates), "gbps": sum(rates)}
 
-    def _judge_first_look(self, data: list[Port]) -> Iterator[Finding]:
-        """Ports that have never been better. Other nodes of the type tell a fault from a design."""
-        judged = [port for port in data if port.key + _ACCEPTED not in self.baseline]
-        # A port that is switched off or in a pod may be cabled, and so may one that a person has accepted.
-        excused = sum(port.key not in self.baseline and (port.parked or port not in judged) for port in data)
-        usual, own = self.facts.usual_shape, self.shape()
-        few = usual is not None and own["ports"] + excused < usual.ports
-        slow = usual is not None and own["ports"] == usual.ports and own["gbps"] < usual.gbps
-        used = usual is None and self.facts.offers_rdma
-        self.uneven = False
-        for port in judged:
-            new, peers = port.key not in self.baseline, peers_rate(port, data)
-            if new and port.state is not None and port.state <= DOWN and not port.parked:
-                self.uneven |= (lone := is_lone_dead_port(port, data))
-                if few or (lone and usual is None):
-                    expected = usual.ports if usual else own["ports"] + 1
-                    evidence = f"{own['ports']:g} ports are active, not {expected:g}"
-                    yield port_finding(part_of(port), "PortNeverUp", "the port has never come up", evidence)
-            elif port.state is not None and (new or port.rate_gbps == self.baseline[port.key] < peers):
-                for finding in judge_port(port, expected_rate=peers):
-                    self.uneven = True
-                    counts = used or (few if new else slow)
-                    harmless = {"verdict": Verdict.HEALTHY, "remedy": Remedy.NONE}
-                    yield finding if counts else finding.model_copy(update=harmless)
+    def _judge_against_peers(self, data: list[Port]) -> Iterator[Finding]:
+        """Reports ports that have always been down, stuck or slow, and so have no better past to go by.
 
-    def _take_inventory(self, reading: PortReading, data: list[Port]) -> list[ReportedPort]:
-        """Returns the data ports that were in use and are no longer there."""
-        newcomers = len({port.key for port in data} - {port_key(port) for port in self.facts.ports})
-        for port in (port for port in data if port.active):
-            self.baseline[port.key] = max(self.baseline.get(port.key, 0), port.rate_gbps)
-            self._active_in[port.key] = self.facts.boot.id
-            self._unloaded_at.pop(port.key, None)
-        spare = self.facts.spare_adapters | {port.adapter.pci for port in reading.ports}
-        self.facts.spare_adapters = spare - {port.adapter.pci for port in data}
+        The node may have been built that way. Other nodes of its type tell a fault from a design.
+        """
+        too_few, too_slow = self._compare_with_type(data)
+        self.uneven = False
+        for port in data:
+            if port.state is None or self._is_accepted(port):
+                continue
+            if port.key in self.baseline:
+                if port.rate_gbps == self.baseline[port.key] < peers_rate(port, data):
+                    yield from self._judge_weak_port(port, data, unlike_type=too_slow)
+            elif _is_down(port):
+                yield from self._judge_never_up(port, data, unlike_type=too_few)
+            else:
+                yield from self._judge_weak_port(port, data, unlike_type=too_few)
+
+    def _compare_with_type(self, data: list[Port]) -> tuple[bool, bool]:
+        """Says whether the node has fewer ports than others of its type, and whether its ports are slower."""
+        usual = self.facts.usual_shape
+        if usual is None:
+            return False, False
+        own = self.shape()
+        # A port that is switched off or in a pod may be cabled, and so may one that an operator has accepted.
+        excused = sum(
+            port.key not in self.baseline and (port.parked or self._is_accepted(port)) for port in data
+        )
+        return own["ports"] + excused < usual.ports, own["ports"] == usual.ports and own["gbps"] < usual.gbps
+
+    def _judge_never_up(self, port: Port, data: list[Port], *, unlike_type: bool) -> Iterator[Finding]:
+        usual, is_lone = self.facts.usual_shape, is_lone_dead_port(port, data)
+        if is_lone:
+            self.uneven = True
+        if unlike_type or (is_lone and usual is None):
+            active = self.shape()["ports"]
+            evidence = f"{active:g} ports are active, not {usual.ports if usual else active + 1:g}"
+            yield port_finding(part_of(port), "PortNeverUp", "the port has never come up", evidence)
+
+    def _judge_weak_port(self, port: Port, data: list[Port], *, unlike_type: bool) -> Iterator[Finding]:
+        """Reports a port that is stuck, or slower than its siblings.
+
+        That is a fault if other nodes of the type do better. Without such nodes, it is a fault if the
+        Node offers RDMA to pods. Otherwise it is a warning.
+        """
+        is_fault = unlike_type or (self.facts.usual_shape is None and self.facts.offers_rdma)
+        for finding in judge_port(port, expected_rate=peers_rate(port, data)):
+            self.uneven = True
+            yield finding if is_fault else as_warning(finding)
+
+    def _update_inventory(self, reading: PortReading, data: list[Port]) -> list[ReportedPort]:
+        """Updates the inventory, and returns the data ports that were in use and are no longer there."""
+        self._update_baseline(reading, data)
+        adapters = self.facts.spare_adapters | {port.adapter.pci for port in reading.ports}
+        self.facts.spare_adapters = adapters - {port.adapter.pci for port in data}
+        absent = self._absent_ports(reading, data)
+        present = [_inventory_entry(port, reading.ignored.get(port.key, "")) for port in reading.ports]
+        self.facts.ports = (*present, *absent)
+        self.facts.ports_read = True
+        return absent
+
+    def _update_baseline(self, reading: PortReading, data: list[Port]) -> None:
+        for port in data:
+            if port.active:
+                self.baseline[port.key] = max(self.baseline.get(port.key, 0), port.rate_gbps)
+                self._active_in[port.key] = self.facts.boot.id
+                self._unloaded_at.pop(port.key, None)
         for key in reading.ignored:
             self.baseline.pop(key, None)
-        here = {port.key for port in reading.ports}
-        gone = [
+
+    def _absent_ports(self, reading: PortReading, data: list[Port]) -> list[ReportedPort]:
+        present = {port.key for port in reading.ports}
+        absent = [
             port.model_copy(update={"active": False, "rate_gbps": 0.0})
             for port in self.facts.ports
             if port_key(port) in self.baseline
-            and port_key(port) not in here
-            and reading.idle_functions.get(port.pci) != "vfio-pci"  # lent to a virtual machine
+            and port_key(port) not in present
+            and reading.idle_functions.get(port.pci) != "vfio-pci"  # passed through to a virtual machine
             and not exclusion(port.device, port.pci, self.settings.agent.rdma)
         ]
-        gone = gone[newcomers:]  # a cloud machine can come back with its adapters at other addresses
-        self.facts.ports = (*(_reported(p, reading.ignored.get(p.key, "")) for p in reading.ports), *gone)
-        self.facts.ports_read = True
-        return gone
+        # A cloud machine can come back with its adapters at other addresses, so new ports offset lost ones.
+        new_ports = {port.key for port in data} - {port_key(port) for port in self.facts.ports}
+        return absent[len(new_ports) :]
+
+
+def _is_down(port: Port) -> bool:
+    """Says whether a port is down for another reason than its interface being switched off or in a pod."""
+    return port.state is not None and port.state <= DOWN and not port.parked
+
+
+def _is_unused(data: list[Port], findings: list[Finding]) -> bool:
+    """Says whether no data port is active, and nothing suggests that one should be."""
+    only_warnings = all(finding.verdict is Verdict.HEALTHY for finding in findings)
+    return only_warnings and not any(port.active for port in data)
 
 
 def _vanished(port: ReportedPort, reading: PortReading) -> Finding:
@@ -160,7 +219,7 @@ def _vanished(port: ReportedPort, reading: PortReading) -> Finding:
     return port_finding(part, "PortVanished", "the adapter has vanished", evidence)
 
 
-def _reported(port: Port, ignored: str) -> ReportedPort:
+def _inventory_entry(port: Port, ignored: str) -> ReportedPort:
     return ReportedPort(
         device=port.adapter.name,
         port=port.number,

@@ -1,4 +1,4 @@
-"""RDMA ports that flap or err, which may happen entirely between two polls."""
+"""Checks the counters of RDMA ports for flaps and errors, which may come and go between two polls."""
 
 from collections.abc import Iterator
 
@@ -8,17 +8,20 @@ from gpugate.hardware.rdma.judge import judge_saturation, part_of, port_finding
 from gpugate.hardware.rdma.reader import CARRIER_CHANGES, Port
 from monitor.agent.ledger import Debounce
 from monitor.agent.readings import RDMA, PortReading
-from monitor.agent.watches.base import Watch, blind
+from monitor.agent.watches.base import Watch, unavailable
 from monitor.agent.watches.rates import Rates
 from monitor.agent.watches.rdma import port_key
 
 _FLAPPING = "PortFlapping"
-_SEEN = "drops seen"
-# Three witnesses of the same drops, any of which can be missing or saturated; and the steps in one drop.
-_WITNESSES = {"link_downed": 1, CARRIER_CHANGES: 2, _SEEN: 1}
+_OBSERVED_DROPS = "drops seen"
+# Three counts of the same link drops, with the amount by which one drop raises each. The highest is used,
+# because any of them can be missing or saturated. The last is the watch's own count.
+_DROP_COUNTERS = {"link_downed": 1, CARRIER_CHANGES: 2, _OBSERVED_DROPS: 1}
 
 
 class PortCounterWatch(Watch[PortReading]):
+    """Reports a data port that keeps dropping its link, or whose error counters rise too fast."""
+
     name = "rdma-counters"
     source = RDMA
     conditions = (Condition.RDMA_PORT,)
@@ -26,59 +29,70 @@ class PortCounterWatch(Watch[PortReading]):
     def start(self) -> None:
         self._drops = Rates(self.settings.agent.rdma.flap_window)
         self._errors = Rates(self.settings.agent.rdma.error_window)
-        self._before: dict[str, Port] = {}
-        self._in_use: set[str] = set()
+        self._previous: dict[str, Port] = {}
+        self._in_use: set[str] = set()  # the ports that have been active since their last expected bounce
 
     def judge(self, reading: PortReading, now: float) -> Iterator[Finding]:
         data = {port.key: port for port in reading.ports if port.key not in reading.ignored}
-        booting = now - self.facts.boot.time < self.settings.agent.boot_grace
-        for key, port in data.items():
-            before = self._before.get(key)
+        for port in data.values():
             if port.active:
                 yield from judge_saturation(port, Verdict.INCONCLUSIVE)
-            # An adapter bounces when its driver reloads, or its interface moves into a pod or out of one.
-            if before is None or before.adapter != port.adapter or port.parked:
-                self._in_use.discard(key)
-            if booting or before is None or key not in self._in_use:
-                self._rebase(port)
-            elif self._dropped(before, port, now):
-                yield from self._judge_drops(port, now)
-                self._rebase(port)  # one bounce brings a burst of errors
-            elif before.active and port.active:
-                yield from self._judge_errors(port, now)
-            else:
-                self._rebase(port)
-        self._before = data
+            yield from self._judge_counters(port, now)
+        self._previous = data
         self._in_use |= {key for key, port in data.items() if port.active}
         if not data:
             vanished = any(not port.ignored and port.pci not in reading.in_pods for port in self.facts.ports)
-            yield blind("NoPorts" if vanished else NOTHING_TO_WATCH, "this node shows no RDMA data port")
+            yield unavailable(
+                "NoPorts" if vanished else NOTHING_TO_WATCH, "this node shows no RDMA data port"
+            )
+
+    def _judge_counters(self, port: Port, now: float) -> Iterator[Finding]:
+        """Compares a port with its previous reading. Counts from a boot or an expected bounce are skipped."""
+        previous = self._previous.get(port.key)
+        # An adapter bounces when its driver reloads, or its interface moves into a pod or out of one.
+        if previous is None or previous.adapter != port.adapter or port.parked:
+            self._in_use.discard(port.key)
+        booting = now - self.facts.boot.time < self.settings.agent.boot_grace
+        if booting or previous is None or port.key not in self._in_use:
+            self._rebase(port)
+        elif self._count_drops(previous, port, now):
+            yield from self._judge_drops(port, now)
+            self._rebase(port)  # one bounce brings a burst of errors
+        elif previous.active and port.active:
+            yield from self._judge_errors(port, now)
+        else:
+            self._rebase(port)
 
     def debounce(self, fault: Finding) -> Debounce:
         limits = self.settings.agent.rdma
-        calm = limits.flap_window if fault.code == _FLAPPING else limits.error_window
-        return Debounce(recovery=calm, episodic=True)
+        window = limits.flap_window if fault.code == _FLAPPING else limits.error_window
+        return Debounce(recovery=window, episodic=True)
 
     def accept(self, fault: Finding) -> None:
-        for name in (*_WITNESSES, *self.settings.agent.rdma.max_errors):
+        for name in (*_DROP_COUNTERS, *self.settings.agent.rdma.max_errors):
             self._drops.forget((port_key(fault.part), name))
             self._errors.forget((port_key(fault.part), name))
 
     def _rebase(self, port: Port) -> None:
+        """Takes the port's current counters as the starting point, without counting their rise."""
         for name, value in port.counters.items():
             self._drops.rebase((port.key, name), value)
             self._errors.rebase((port.key, name), value)
 
-    def _dropped(self, before: Port, port: Port, now: float) -> bool:
-        counted = [name for name in _WITNESSES if name in port.counters]
+    def _count_drops(self, previous: Port, port: Port, now: float) -> bool:
+        """Records the link drops since the previous reading, and says whether there were any."""
+        counted = [name for name in _DROP_COUNTERS if name in port.counters]
         rises = [self._drops.update((port.key, name), port.counters[name], now) for name in counted]
-        if seen := before.active and not port.active and port.state is not None:
-            self._drops.add((port.key, _SEEN), 1, now)
-        return seen or any(rises)
+        went_down = previous.active and not port.active and port.state is not None
+        if went_down:
+            self._drops.add((port.key, _OBSERVED_DROPS), 1, now)
+        return went_down or any(rises)
 
     def _judge_drops(self, port: Port, now: float) -> Iterator[Finding]:
         limits = self.settings.agent.rdma
-        drops = max(self._drops.total((port.key, name), now) // steps for name, steps in _WITNESSES.items())
+        drops = max(
+            self._drops.total((port.key, name), now) // steps for name, steps in _DROP_COUNTERS.items()
+        )
         if drops >= limits.flaps:
             evidence = f"{drops} drops within {limits.flap_window:g} s"
             yield port_finding(part_of(port), _FLAPPING, "the port is flapping", evidence)
@@ -87,8 +101,11 @@ class PortCounterWatch(Watch[PortReading]):
         limits = self.settings.agent.rdma
         excesses = []
         for name, limit in limits.max_errors.items():
-            rose = name in port.counters and self._errors.update((port.key, name), port.counters[name], now)
-            if rose and (total := self._errors.total((port.key, name), now)) > limit:
+            if name not in port.counters:
+                continue
+            rise = self._errors.update((port.key, name), port.counters[name], now)
+            total = self._errors.total((port.key, name), now)
+            if rise and total > limit:
                 excesses.append(f"{name} rose by {total}")
         if excesses:
             evidence = f"{', '.join(excesses)} within {limits.error_window:g} s"

@@ -1,4 +1,8 @@
-"""Memory, heat and power: one snapshot tells all, and only the timing is the agent's."""
+"""Checks each GPU's memory, temperature and power.
+
+One snapshot is enough to judge these, so the rules are in `hardware/nvml/judges.py`, which the `nvml` check
+uses too. These watches add only the settings and the debounce.
+"""
 
 from collections.abc import Iterable
 

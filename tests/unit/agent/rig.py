@@ -1,4 +1,4 @@
-"""The agent's own sources and watches on a simulated machine, under a clock that the test turns."""
+"""The agent's own sources and watches on a simulated machine, under a clock that the test advances."""
 
 import time
 
@@ -11,25 +11,27 @@ from monitor.agent.state import State
 from sandbox.cluster import merged
 from sandbox.hardware.faults import fault
 
-# These two run on the real clock.
-EVERY_TIME = {"dcgm": {"addresses": []}, "agent": {"nvml": {"detailInterval": 1e-6, "retry": 1e-6}}}
+# The NVML source times these two intervals by the real clock, so the tests make them due at every poll.
+BASE_VALUES = {"dcgm": {"addresses": []}, "agent": {"nvml": {"detailInterval": 1e-6, "retry": 1e-6}}}
 
 
 class Rig:
+    """An agent without its threads and writers. Each `poll` reads every source once."""
+
     def __init__(self, machine, values):
-        self.machine, self.now, self.remarks = machine, time.time(), []
-        self.settings = Settings.model_validate(merged(EVERY_TIME, values))
+        self.machine, self.now, self.warnings = machine, time.time(), []
+        self.settings = Settings.model_validate(merged(BASE_VALUES, values))
         self.start(None)
 
     def start(self, state):
         host = Host(self.machine.root)
         self.monitor = Monitor(self.settings, host.boot(), state)
-        self.monitor.on_remark = self.remarks.append
+        self.monitor.on_warning = self.warnings.append
         since = time.time() - self.settings.agent.kernel_log.lookback
-        self.runner = SourceLoops(self.settings, host, self.monitor, log_since=since)
+        self.loops = SourceLoops(self.settings, host, self.monitor, log_since=since)
 
     def stop(self):
-        for source in self.runner.sources:
+        for source in self.loops.sources:
             source.close()
 
     def restart(self):
@@ -41,27 +43,36 @@ class Rig:
         self.machine.reboot(uptime=uptime - (self.now - time.time()))
         self.restart()
 
+    def reboot_keeping_nvml(self):
+        """Reboots, but hands the NVML child to the new agent. Starting a child is most of a reboot's cost."""
+        nvml = self.loops.nvml
+        self.loops.sources.remove(nvml)
+        self.reboot()
+        self.loops.sources[self.loops.sources.index(self.loops.nvml)] = nvml
+        self.loops.nvml = nvml
+
     def reset_gpus(self):
-        """As the controller does it."""
-        self.runner.nvml.release("a reset")
+        """Resets the GPUs in the steps that the controller takes."""
+        self.loops.nvml.release("a reset")
         self.poll()
         self.machine.reset_gpus()
         self.acknowledge()
-        self.runner.nvml.release("")
+        self.loops.nvml.release("")
 
     def acknowledge(self, accepted=False):
         self.monitor.acknowledge(
-            Acknowledgement(key=each.key, through=each.last_seen, accepted=accepted) for each in self.faults()
+            Acknowledgement(key=fault.key, through=fault.last_seen, accepted=accepted)
+            for fault in self.faults()
         )
 
     def poll(self, after=1):
         self.now += after
-        for source in self.runner.sources:
+        for source in self.loops.sources:
             self.monitor.observe(source.name, source.read(), self.now)
         return self
 
     def wait(self, seconds):
-        """A poll now, and one when that much time has passed."""
+        """Polls now, and again when that much time has passed."""
         return self.poll().poll(seconds)
 
     def inject(self, name, index=2):
@@ -76,7 +87,7 @@ class Rig:
         return self.report().findings
 
     def codes(self):
-        return sorted(each.code for each in self.faults())
+        return sorted(fault.code for fault in self.faults())
 
     def report(self):
         return self.monitor.state(self.now).report

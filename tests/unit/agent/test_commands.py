@@ -25,7 +25,7 @@ def explain(text, *arguments):
 
 
 def faults(findings):
-    return [(each["code"], each["remedy"]) for each in findings if each["verdict"] == "unhealthy"]
+    return [(finding["code"], finding["remedy"]) for finding in findings if finding["verdict"] == "unhealthy"]
 
 
 @pytest.fixture
@@ -251,7 +251,7 @@ GOOD, SLOW = ("4: ACTIVE", 400, "InfiniBand", "MT4129"), ("4: ACTIVE", 200, "Inf
 def test_a_copy_of_the_ports_is_judged(tmp_path, ports, options, status, codes):
     found, findings = run("explain", "rdma", copy(tmp_path, *ports), *options)
 
-    assert (found, [each["code"] for each in findings]) == (status, codes)
+    assert (found, [finding["code"] for finding in findings]) == (status, codes)
 
 
 @pytest.mark.parametrize("rate", ["nan", "inf", "-1"])
@@ -277,7 +277,7 @@ def test_once_prints_the_findings_and_changes_nothing(new_machine, values):
 
     fault("driver-unloaded").inject(machine, 0)
     status, findings = run(*once)
-    assert (status, [each["code"] for each in findings if each["verdict"] != "healthy"]) == (
+    assert (status, [finding["code"] for finding in findings if finding["verdict"] != "healthy"]) == (
         87,
         ["DriverNotLoaded"],
     )

@@ -1,32 +1,17 @@
-"""DCGM's health watch in the agent, against an engine that latches Xids and fails sound nodes."""
-
-import os
-import threading
+"""DCGM's health watch in the agent, against an engine that latches Xids and fails healthy nodes."""
 
 import pytest
 from prometheus_client import CollectorRegistry
 
 from gpugate.api.names import Condition
 from monitor.agent.metrics import AgentMetrics
-from sandbox.hardware.hostengine.server import Hostengine
 
 
-@pytest.fixture
-def watched(new_machine, new_rig, monkeypatch):
-    machine = new_machine()
-    monkeypatch.setenv("PATH", str(machine.programs), prepend=os.pathsep)
-    with Hostengine(machine, ("127.0.0.1", 0)) as engine:
-        threading.Thread(target=engine.serve_forever, args=(0.01,), daemon=True).start()
-        dcgm = {"addresses": [f"127.0.0.1:{engine.server_address[1]}"], "healthWarmUp": 0}
-        yield lambda **agent: new_rig(machine, dcgm=dcgm, agent=agent).poll()
-        engine.shutdown()
+def xid_warnings(rig):
+    return [warning for warning in rig.warnings if warning.code.startswith("Xid")]
 
 
-def xid_remarks(rig):
-    return [remark for remark in rig.remarks if remark.code.startswith("Xid")]
-
-
-def test_the_noise_of_a_sound_node_is_no_fault_and_hides_none(watched):
+def test_the_noise_of_a_healthy_node_is_no_fault_and_hides_none(watched):
     rig = watched()
     for name in ("imex-off", "nvlink-error-once", "fabric-starting", "xid-13"):
         rig.inject(name)
@@ -42,7 +27,7 @@ def test_an_unknown_failure_is_counted_for_the_alert_and_holds_no_node(watched):
 
     assert rig.inject("dcgm-unknown-failure").wait(1000).faults() == ()
     assert registry.get_sample_value("gpugate_dcgm_unknown_failures") == 1
-    assert "DcgmUnknownFailure" in {remark.code for remark in rig.remarks}
+    assert "DcgmUnknownFailure" in {warning.code for warning in rig.warnings}
 
     rig.clear("dcgm-unknown-failure").poll()
     assert registry.get_sample_value("gpugate_dcgm_unknown_failures") == 0
@@ -59,9 +44,9 @@ def test_an_xid_that_dcgm_lists_from_before_the_install_holds_nothing_and_is_men
     rig.start(None)
     assert rig.wait(100).wait(100).faults() == ()
     rig.restart()
-    (remark,) = xid_remarks(rig.wait(100))
-    assert (remark.code, remark.part.uuid) == ("Xid119", rig.machine.uuids()[2])
-    assert "when gpugate first asked" in remark.message
+    (warning,) = xid_warnings(rig.wait(100))
+    assert (warning.code, warning.part.uuid) == ("Xid119", rig.machine.uuids()[2])
+    assert "when gpugate first asked" in warning.message
 
     rig.machine.set({"gpu.3.xid": 119})
     assert rig.wait(100).codes() == ["Xid119"]
@@ -71,8 +56,8 @@ def test_a_harmless_xid_is_told_once_by_the_kernel_log_and_not_again_after_a_res
     rig = watched().inject("xid-94").wait(100)
     rig.restart()
 
-    (remark,) = xid_remarks(rig.wait(100))
-    assert (remark.code, remark.condition) == ("Xid94", Condition.XID)
+    (warning,) = xid_warnings(rig.wait(100))
+    assert (warning.code, warning.condition) == ("Xid94", Condition.XID)
 
 
 def test_without_a_kernel_log_dcgm_tells_a_harmless_xid_once_and_not_by_its_own_gpu_number(watched):
@@ -83,10 +68,12 @@ def test_without_a_kernel_log_dcgm_tells_a_harmless_xid_once_and_not_by_its_own_
     rig.poll().machine.set({"gpu.2.xid": 94})
     rig.wait(100).restart()
 
-    (remark,) = (remark for remark in xid_remarks(rig.wait(100)) if remark.condition is Condition.DCGM)
-    assert remark.message == "DCGM reports a warning: Xid 94: a memory error was contained to one application"
-    assert remark.evidence.startswith("Detected XID 94 for this GPU ")
-    assert remark.part.uuid == rig.machine.uuids()[2]
+    (warning,) = (warning for warning in xid_warnings(rig.wait(100)) if warning.condition is Condition.DCGM)
+    assert (
+        warning.message == "DCGM reports a warning: Xid 94: a memory error was contained to one application"
+    )
+    assert warning.evidence.startswith("Detected XID 94 for this GPU ")
+    assert warning.part.uuid == rig.machine.uuids()[2]
 
 
 @pytest.mark.parametrize("logged", [True, False], ids=["in-the-log", "only-dcgm-knows"])

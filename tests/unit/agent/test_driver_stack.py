@@ -99,9 +99,9 @@ def test_the_fabric_manager_gets_time_to_start_with_the_driver(rig, cause):
         assert rig.inject("driver-unloaded").wait(DAY).faults() == ()
         rig.clear("driver-unloaded")
     elif cause != "boot":
-        rig.runner.nvml.release(cause)
+        rig.loops.nvml.release(cause)
         assert rig.wait(DAY).faults() == ()
-        rig.runner.nvml.release("")
+        rig.loops.nvml.release("")
 
     assert rig.wait(250).faults() == ()
     assert (rig.status(LINK), rig.reason(LINK)) == ("Unknown", "FabricManagerStarting")
@@ -116,20 +116,20 @@ def test_a_node_that_shows_no_fabric_manager_is_healthy(new_rig, new_machine, mo
     stop_fabric_manager(machine.root)  # an H100 in a cloud whose hypervisor runs it
     rig = new_rig(machine).wait(DAY)
 
-    assert (rig.faults(), rig.remarks, rig.status(LINK)) == ((), [], "False")
+    assert (rig.faults(), rig.warnings, rig.status(LINK)) == ((), [], "False")
     assert not watch(rig, "fabric-manager").applicable
     with pytest.raises(InputError, match="no Fabric Manager runs"):
         rig.inject(DEAD)
 
 
-def test_switches_with_no_fabric_manager_from_the_first_look_are_only_a_remark(new_rig, new_machine):
+def test_switches_with_no_fabric_manager_from_the_first_look_are_only_a_warning(new_rig, new_machine):
     machine = new_machine()
     stop_fabric_manager(machine.root)
     write(machine.root / "sys/bus/pci/devices/0000:05:00.0", {"vendor": "0x10de", "class": "0x068000"})
 
     rig = new_rig(machine).wait(DAY)
 
-    assert (rig.faults(), {remark.code for remark in rig.remarks}) == ((), {"NoFabricManager"})
+    assert (rig.faults(), {warning.code for warning in rig.warnings}) == ((), {"NoFabricManager"})
 
 
 def test_a_pods_process_of_the_same_name_holds_no_node(new_rig, tmp_path):
@@ -169,10 +169,10 @@ def test_a_mismatch_is_unknown_for_as_long_as_an_upgrade_may_take(rig):
 
 def test_an_upgrade_by_the_gpu_operator_may_take_any_time(rig):
     rig.inject(MISMATCH).wait(60)
-    rig.runner.nvml.release("the GPU Operator is upgrading it")
+    rig.loops.nvml.release("the GPU Operator is upgrading the driver")
 
     assert rig.wait(DAY).faults() == ()
-    rig.runner.nvml.release("")
+    rig.loops.nvml.release("")
     assert rig.wait(60).faults() == ()
 
 

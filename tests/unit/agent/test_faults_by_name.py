@@ -58,7 +58,7 @@ OF_THE_NODE = {
     "mlx5-lockup": (RDMA, "AdapterDriverLockup"),
     "host-memory-error": (DEVICE, "HostMemoryError"),
 }
-# The remark that each leaves.
+# The warning that each leaves.
 HARMLESS = {
     "ecc-history": None,
     "warm": "ThermalWarning",
@@ -104,7 +104,7 @@ def test_a_fault_is_caught_outlives_a_restart_and_clears(rig, name):
         assert rig.poll(debounce - 0.5).status(condition) != "True"
         rig.poll(0.6)
     assert (rig.status(condition), rig.reason(condition)) == ("True", code)
-    (finding,) = (each for each in rig.faults() if each.code == code)
+    (finding,) = (found for found in rig.faults() if found.code == code)
     assert finding.remedy == remedy
     assert finding.part.pci
     if condition is RDMA:
@@ -133,7 +133,7 @@ def test_a_fault_is_caught_outlives_a_restart_and_clears(rig, name):
 
 @pytest.mark.parametrize("ending", ["reboot", "acknowledge"])
 @pytest.mark.parametrize("name", OF_THE_NODE)
-def test_a_fault_of_the_whole_node_stands_until_a_reboot_or_a_release(rig, name, ending):
+def test_a_fault_of_the_whole_node_stays_until_a_reboot_or_a_release(rig, name, ending):
     condition, code = OF_THE_NODE[name]
 
     rig.inject(name).wait(5000).restart()
@@ -150,7 +150,7 @@ def test_a_look_alike_is_no_fault(rig, name):
     assert {reading.status for kind, reading in rig.monitor.conditions().items() if "Dcgm" not in kind} == {
         "False"
     }
-    assert {remark.code for remark in rig.remarks} == {HARMLESS[name]} - {None}
+    assert {warning.code for warning in rig.warnings} == {HARMLESS[name]} - {None}
 
 
 @pytest.mark.parametrize("name", NO_DRIVER)
@@ -159,12 +159,12 @@ def test_an_absent_driver_is_unknown_and_clears_no_fault(rig, name):
 
     rig.clear("overheat").inject(name).wait(1000)
     assert rig.codes() == ["ThermalSlowdown"]
-    assert {rig.status(each) for each in (DEVICE, MEMORY, POWER, LINK)} == {"Unknown"}
+    assert {rig.status(condition) for condition in (DEVICE, MEMORY, POWER, LINK)} == {"Unknown"}
     assert rig.reason(DEVICE) == "DriverNotLoaded"
     assert len(rig.report().gpus) == 4
 
     rig.clear(name).wait(10)
-    assert {rig.status(each) for each in (DEVICE, MEMORY, THERMAL, POWER, LINK)} == {"False"}
+    assert {rig.status(condition) for condition in (DEVICE, MEMORY, THERMAL, POWER, LINK)} == {"False"}
 
 
 @pytest.mark.parametrize("name", RATES)

@@ -1,4 +1,4 @@
-"""Hardware that was broken before the agent first saw it, and sound shapes that look the same."""
+"""Hardware that was broken before the agent first saw it, and healthy shapes that look the same."""
 
 import pytest
 
@@ -60,7 +60,7 @@ def test_it_is_a_fault_beside_its_siblings_or_its_type(look, broken, code):
         {"gpus": 7, "model": "l40s"},
     ],
 )
-def test_a_sound_odd_shape_raises_nothing(look, odd):
+def test_a_healthy_odd_shape_raises_nothing(look, odd):
     assert look(**odd) == set()
 
 
@@ -90,7 +90,9 @@ def test_a_fault_that_was_logged_long_before_the_first_start_is_reported_apart(n
 
     report = new_rig(machine).wait(1).report()
 
-    assert [(each.code, each.part.uuid) for each in report.earlier_faults] == [("Xid74", machine.uuids()[1])]
+    assert [(finding.code, finding.part.uuid) for finding in report.earlier_faults] == [
+        ("Xid74", machine.uuids()[1])
+    ]
     assert report.findings == ()
 
 

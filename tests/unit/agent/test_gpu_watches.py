@@ -7,9 +7,9 @@ DEVICE, MEMORY, THERMAL, POWER, LINK, *_ = Condition
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_every_model_is_sound_when_sound_and_too_hot_at_its_own_limit(new_rig, model):
+def test_every_model_is_healthy_when_healthy_and_too_hot_at_its_own_limit(new_rig, model):
     rig = new_rig(model=model, gpus=3).wait(1000)
-    assert {rig.status(each) for each in (DEVICE, MEMORY, THERMAL, POWER, LINK)} == {"False"}
+    assert {rig.status(condition) for condition in (DEVICE, MEMORY, THERMAL, POWER, LINK)} == {"False"}
 
     limit = {"t4": 93, "l40s": 90, "b200": 91}.get(model, 89)
     rig.machine.set({"gpu.1.temperature": limit - 1, "gpu.1.clock_reasons": 0x20})
@@ -41,7 +41,7 @@ def test_a_signal_that_a_gpu_lacks_is_unknown_with_its_cause(rig):
 
     rig.poll()
 
-    assert [rig.reason(each) for each in (THERMAL, POWER, MEMORY)] == [
+    assert [rig.reason(condition) for condition in (THERMAL, POWER, MEMORY)] == [
         "NoThermalLimit",
         "NoClockEvents",
         "EccUnavailable",
@@ -63,7 +63,7 @@ def test_an_old_driver_is_read_through_its_older_calls(new_rig):
 def test_a_gpu_that_was_lost_before_the_agent_started_is_named_by_its_address(new_rig):
     rig = new_rig().inject("gpu-lost").wait(30)
 
-    assert [(each.code, each.part.pci) for each in rig.faults()] == [("GpuLost", "0000:34:00.0")]
+    assert [(finding.code, finding.part.pci) for finding in rig.faults()] == [("GpuLost", "0000:34:00.0")]
     assert rig.status(THERMAL) == "Unknown"
 
 
@@ -81,7 +81,7 @@ def test_an_unknown_error_is_a_lost_gpu_unless_every_gpu_has_it(rig):
     assert rig.wait(30).codes() == ["GpuLost"]
 
 
-def test_a_lost_gpu_that_turns_into_a_missing_one_never_looks_sound(rig):
+def test_a_lost_gpu_that_turns_into_a_missing_one_never_looks_healthy(rig):
     rig.inject("gpu-lost").wait(5).inject("gpu-missing").restart()
 
     assert [rig.poll(5).status(DEVICE) for _ in range(6)] == ["True"] * 6
@@ -126,7 +126,7 @@ def test_gpus_that_come_back_at_other_addresses_are_not_missing(rig):
 
 
 @pytest.mark.parametrize("name", ["gpu-removed", "nvlink-down", "pcie-narrow"])
-def test_only_a_person_can_make_lesser_hardware_the_baseline(rig, name):
+def test_only_an_operator_can_make_lesser_hardware_the_baseline(rig, name):
     rig.inject(name).restart()
     assert rig.wait(30).codes()
 
@@ -135,7 +135,7 @@ def test_only_a_person_can_make_lesser_hardware_the_baseline(rig, name):
     rig.acknowledge(accepted=True)
     assert rig.poll().codes() == []
     rig.restart()
-    assert {rig.wait(100).status(each) for each in (DEVICE, THERMAL, LINK)} == {"False"}
+    assert {rig.wait(100).status(condition) for condition in (DEVICE, THERMAL, LINK)} == {"False"}
 
 
 def test_links_that_train_after_a_boot_are_unknown_until_the_grace_ends(rig):

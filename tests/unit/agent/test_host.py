@@ -48,7 +48,7 @@ def test_device_nodes_that_appeared_later_are_linked_in(tmp_path):
 
     link_device_nodes([host], own)
 
-    assert {each.name: each.is_char_device() for each in own.iterdir()} == {
+    assert {node.name: node.is_char_device() for node in own.iterdir()} == {
         "nvidia0": False,
         "nvidiactl": True,
     }

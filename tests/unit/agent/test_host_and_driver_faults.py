@@ -96,7 +96,7 @@ INCONCLUSIVE = {
     ],
     "EarlierNvLinkXid": [[aftermath(145)]],
 }
-# By the remark that each leaves.
+# By the warning that each leaves.
 HARMLESS = {
     "OtherKernelError": [
         x86(OOPS, "xfs_trans_cancel+0x1b/0x140 [xfs]", IN_GPU),
@@ -181,15 +181,15 @@ def test_what_gpugate_cannot_judge_is_inconclusive(code, lines, form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(("remark", "lines"), cases(HARMLESS))
-def test_a_look_alike_is_at_most_a_remark(remark, lines, form):
-    assert judged(lines, form=form) == (0, {"healthy": {(remark, "none")}} if remark else {})
+@pytest.mark.parametrize(("warning", "lines"), cases(HARMLESS))
+def test_a_look_alike_is_at_most_a_warning(warning, lines, form):
+    assert judged(lines, form=form) == (0, {"healthy": {(warning, "none")}} if warning else {})
 
 
 def test_the_agent_judges_every_log_as_explain_does(rig):
     for code, logs in (FAULTS | HARMLESS).items():
         for lines in logs:
-            rig.reboot()
+            rig.reboot_keeping_nvml()
             rig.machine.log(*(line.replace(NIC, adapter_address(1)) for line in lines))
             assert rig.poll().codes() == ([code] if code in FAULTS else []), lines
 
@@ -251,7 +251,7 @@ def test_the_firmware_of_a_card_with_no_rdma_port_holds_no_node(rig):
     rig.machine.log(*FAULTS["AdapterFirmwareFailed"][0])
 
     assert rig.poll().codes() == []
-    assert [remark.code for remark in rig.remarks] == ["AdapterFirmwareFailed"]
+    assert [warning.code for warning in rig.warnings] == ["AdapterFirmwareFailed"]
 
 
 @pytest.mark.parametrize("code", ["AdapterDriverCrash", "AdapterDriverLockup"])
@@ -260,7 +260,7 @@ def test_an_adapters_driver_holds_no_node_that_has_no_rdma_port(new_rig, code):
     rig.machine.log(*FAULTS[code][0])
 
     assert rig.poll().codes() == []
-    assert [remark.code for remark in rig.remarks] == [code]
+    assert [warning.code for warning in rig.warnings] == [code]
 
 
 @pytest.mark.parametrize(
@@ -268,7 +268,7 @@ def test_an_adapters_driver_holds_no_node_that_has_no_rdma_port(new_rig, code):
 )
 def test_an_adapters_fault_is_not_lost_when_the_log_is_read_before_the_ports(new_rig, name, code):
     rig = new_rig().inject(name)
-    rig.runner.sources.reverse()
+    rig.loops.sources.reverse()
 
     assert rig.poll().poll().codes() == [code]
 

@@ -33,7 +33,7 @@ def test_a_fault_that_recurred_during_the_reset_is_not_acknowledged(rig):
 
     rig.inject("xid-119").poll().monitor.acknowledge([Acknowledgement(key=old.key, through=old.last_seen)])
 
-    assert [(each.since, each.last_seen) for each in rig.faults()] == [(old.since, rig.now)]
+    assert [(finding.since, finding.last_seen) for finding in rig.faults()] == [(old.since, rig.now)]
 
 
 def test_lines_written_while_the_agent_was_down_count_also_in_a_new_boot(rig):
@@ -56,7 +56,10 @@ def test_the_driver_withdrawing_its_request_ends_only_that_gpus_reset_latches(ri
 
     rig.clear("reset-required").poll()
 
-    assert [(each.code, each.part.pci[5:7]) for each in rig.faults()] == [("Xid79", "34"), ("Xid119", "18")]
+    assert [(finding.code, finding.part.pci[5:7]) for finding in rig.faults()] == [
+        ("Xid79", "34"),
+        ("Xid119", "18"),
+    ]
 
 
 def test_a_failed_initialisation_ends_when_the_gpu_answers(new_rig):
@@ -95,7 +98,7 @@ def test_nvml_events_stand_in_for_a_log_that_cannot_be_read(new_rig):
     assert "/dev/kmsg" in log.reason
 
     rig.machine.set({"gpu.1.xid": 13, "gpu.1.xid_count": 1, "gpu.2.xid": 119, "gpu.2.xid_count": 1})
-    assert [(each.code, each.part.uuid) for each in rig.poll().faults()] == [
+    assert [(finding.code, finding.part.uuid) for finding in rig.poll().faults()] == [
         ("Xid119", rig.machine.uuids()[2])
     ]
 
@@ -145,7 +148,7 @@ def test_the_reader_wakes_for_a_record_that_arrives_in_pieces(tmp_path, kind):
         assert time.monotonic() < deadline
     reader.close()
 
-    assert [(each.sequence, each.uptime, each.text) for each in records] == [(7, 1.5, "two\nlines")]
+    assert [(record.sequence, record.uptime, record.text) for record in records] == [(7, 1.5, "two\nlines")]
 
 
 def test_the_reader_goes_on_after_the_kernel_overwrote_records(rig, monkeypatch):
@@ -159,4 +162,4 @@ def test_the_reader_goes_on_after_the_kernel_overwrote_records(rig, monkeypatch)
     monkeypatch.setattr(os, "read", overrun)
 
     assert rig.inject("xid-119").poll().codes() == ["Xid119"]
-    assert [remark.code for remark in rig.remarks] == ["KernelLogOverrun"]
+    assert [warning.code for warning in rig.warnings] == ["KernelLogOverrun"]

@@ -1,6 +1,6 @@
 """What the agent makes of a GpuNode that is in maintenance."""
 
-from monitor.agent.orders import view_gpunode
+from monitor.agent.cluster import view_gpunode
 from tests.unit.controller.model import Model
 
 
@@ -8,6 +8,10 @@ def test_the_agent_reads_the_state_and_keeps_watching_the_gpus():
     model = Model()
     model.hold("n0")
 
-    orders = view_gpunode({"metadata": {"uid": "uid"}, "spec": model.spec().to_json()}).orders
+    instructions = view_gpunode({"metadata": {"uid": "uid"}, "spec": model.spec().to_json()}).instructions
 
-    assert (orders.state, orders.release_driver, orders.acknowledged) == ("Maintenance", False, ())
+    assert (instructions.state, instructions.release_driver, instructions.acknowledged) == (
+        "Maintenance",
+        False,
+        (),
+    )

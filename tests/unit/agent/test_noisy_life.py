@@ -15,7 +15,7 @@ def lived(settings, seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_sound_but_noisy_node_raises_no_fault(seed):
+def test_a_healthy_but_noisy_node_raises_no_fault(seed):
     assert lived(Settings(), seed).faults == set()
 
 

@@ -113,7 +113,7 @@ def test_the_settings_choose_the_data_ports(new_rig, choice):
     for index in (1, 2, 3):
         rig.inject("port-down", index)
 
-    assert [each.part.device for each in rig.wait(30).faults()] == ["mlx5_1"]
+    assert [finding.part.device for finding in rig.wait(30).faults()] == ["mlx5_1"]
 
 
 def test_one_bounce_with_its_burst_of_errors_is_no_fault(rig):
@@ -130,7 +130,7 @@ def test_drops_that_are_far_apart_are_no_flapping(rig):
     assert rig.codes() == []
 
 
-def test_a_saturated_counter_is_blind_and_flapping_is_still_seen(new_rig):
+def test_a_saturated_counter_is_unknown_and_flapping_is_still_seen(new_rig):
     rig = new_rig()
     write(rig.machine.sysfs.port(2) / "counters", {"link_downed": 255, "symbol_error": 65535})
     assert rig.wait(100).codes() == []
@@ -228,7 +228,9 @@ def test_a_roce_interface_that_jobs_take_and_give_back_is_no_fault(new_rig, name
         for index in indices:
             rig.inject(name, index)
         assert rig.wait(100).codes() == []
-        assert all(each.armed or not each.applicable for each in rig.report().watches if "rdma" in each.name)
+        assert all(
+            watch.armed or not watch.applicable for watch in rig.report().watches if "rdma" in watch.name
+        )
         for index in indices:
             rig.clear(name, index)
         assert rig.wait(10).status(RDMA) == "False"

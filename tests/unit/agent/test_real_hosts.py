@@ -1,4 +1,4 @@
-"""What sound hosts do that the simulated machine does not do by itself."""
+"""What healthy hosts do that the simulated machine does not do by itself."""
 
 import shutil
 
@@ -72,7 +72,7 @@ def test_an_old_failure_to_initialise_a_gpu_that_now_answers_is_no_fault(new_rig
     findings, report = look_once(rig.settings, Host(rig.machine.root))
 
     assert not report.findings
-    assert "GpuInitFailed" in [each.code for each in findings]
+    assert "GpuInitFailed" in [finding.code for finding in findings]
 
 
 def test_slower_storage_cards_with_the_data_cards_chip_are_not_their_peers(new_rig):
@@ -83,7 +83,7 @@ def test_slower_storage_cards_with_the_data_cards_chip_are_not_their_peers(new_r
 
     rig.inject("port-slow", 1).inject("port-slow", 4).inject("port-slow", 5)
 
-    assert [each.part.device for each in rig.wait(30).faults()] == ["mlx5_1"]
+    assert [finding.part.device for finding in rig.wait(30).faults()] == ["mlx5_1"]
 
 
 def test_an_interface_that_pods_borrow_again_and_again_is_not_flapping(new_rig):

@@ -12,8 +12,8 @@ from gpugate.hardware.nvml.resets import resets_alone
 from gpugate.kube.pod_resources import list_pod_devices
 from gpugate.kube.protobuf import encode
 from gpugate.util.errors import GpugateError
+from monitor.agent.cluster import view_gpunode
 from monitor.agent.host import Host
-from monitor.agent.orders import view_gpunode
 from monitor.agent.publish.report import ReportWriter
 from monitor.agent.users import DeviceUsers, GpuPod, read_gpu_pod
 from sandbox.hardware.faults.kernel_log import xid_line
@@ -24,8 +24,8 @@ GPU, SLICE = "nvidia.com/gpu", "MIG-00000000-1111-2222-3333-444444444444"
 
 def given(kind, *ids):
     if kind == "gpu.nvidia.com":
-        return encode(5, *(encode(4, encode(2, kind), encode(4, each)) for each in ids))
-    return encode(2, encode(1, kind), *(encode(2, each) for each in ids))
+        return encode(5, *(encode(4, encode(2, kind), encode(4, device_id)) for device_id in ids))
+    return encode(2, encode(1, kind), *(encode(2, device_id) for device_id in ids))
 
 
 class Kubelet:
@@ -33,7 +33,7 @@ class Kubelet:
         self.rig, self.listed, self.pods, self.uuids = rig, [], [], rig.machine.uuids()
         self.host = Host(rig.machine.root)
         self.users = DeviceUsers(rig.settings, self.host, rig.monitor.facts)
-        rig.monitor.on_remark = lambda remark: self.users.note(remark, rig.now)
+        rig.monitor.on_warning = lambda warning: self.users.note(warning, rig.now)
         self.start()
 
     def start(self):
@@ -59,10 +59,10 @@ class Kubelet:
         return self.users.update(self.pods, self.rig.now)
 
     def gpus(self):
-        return {each.uid: list(map(self.uuids.index, each.gpus)) for each in self.users.users(self.rig.now)}
+        return {user.uid: list(map(self.uuids.index, user.gpus)) for user in self.users.users(self.rig.now)}
 
     def xids(self):
-        return [(each.uid, each.xid) for each in self.users.xids(self.rig.now)]
+        return [(xid.uid, xid.xid) for xid in self.users.xids(self.rig.now)]
 
 
 @pytest.fixture
@@ -185,14 +185,14 @@ def test_pods_that_come_and_go_cost_no_write_until_there_is_a_fault(rig, kubelet
             self.append(body["status"])
 
     writer = ReportWriter(api := Api(), "node", rig.monitor, kubelet.users, kubelet.host, heartbeat=60)
-    writer.saw(view_gpunode({"metadata": {"uid": "1"}}))
+    writer.update_observed(view_gpunode({"metadata": {"uid": "1"}}))
     writer.write(beat=True)
     kubelet.admit("a", given(GPU, kubelet.uuids[2]))
     assert not writer.write(beat=False)
 
     rig.inject("xid-119").poll()
     assert writer.write(beat=False)
-    assert ([each["uid"] for each in api[-1]["users"]], api[-1]["resetsAlone"]) == (["a"], True)
+    assert ([user["uid"] for user in api[-1]["users"]], api[-1]["resetsAlone"]) == (["a"], True)
 
 
 @pytest.mark.parametrize(

@@ -23,5 +23,8 @@ def test_each_format_uses_the_tensor_cores(operands):
     products = [line.split()[0] for line in PTX.read_text().splitlines() if "wmma.mma" in line]
 
     assert (
-        sum(each.endswith(f"k16.{operands}" if operands == "f32.f32" else operands) for each in products) == 4
+        sum(
+            product.endswith(f"k16.{operands}" if operands == "f32.f32" else operands) for product in products
+        )
+        == 4
     )

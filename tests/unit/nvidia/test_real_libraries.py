@@ -39,7 +39,11 @@ def symbols_of(function):
     """pynvml looks up a versioned symbol, often by way of another of its functions."""
     code = getattr(pynvml, function)
     code = getattr(code, "__wrapped__", code).__code__
-    own = [each for each in code.co_consts if isinstance(each, str) and re.fullmatch(r"nvml\w+", each)]
+    own = [
+        constant
+        for constant in code.co_consts
+        if isinstance(constant, str) and re.fullmatch(r"nvml\w+", constant)
+    ]
     inner = [
         name
         for name in code.co_names
@@ -56,7 +60,7 @@ def test_every_symbol_of_nvml_resolves(python):
 
     assert all(symbols)
     assert (
-        missing(python, "libnvidia-ml.so.1", [name for each in symbols for name in each])
+        missing(python, "libnvidia-ml.so.1", [name for names in symbols for name in names])
         == NEWER_THAN_THE_DRIVER
     )
 
@@ -109,8 +113,10 @@ for name in sys.argv[1:]:
 """
     findings = [judge_error(text) for text in python("-c", script, *names).stdout.splitlines()]
 
-    assert [each.code for each in findings[:2]] == [code for _, code, _ in HARDWARE_ERRORS]
-    assert [(each.verdict, bool(each.evidence)) for each in findings[2:]] == [("inconclusive", True)] * 3
+    assert [finding.code for finding in findings[:2]] == [code for _, code, _ in HARDWARE_ERRORS]
+    assert [(finding.verdict, bool(finding.evidence)) for finding in findings[2:]] == [
+        ("inconclusive", True)
+    ] * 3
 
 
 def test_an_all_reduce_with_no_device_is_inconclusive(python):

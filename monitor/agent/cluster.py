@@ -1,4 +1,4 @@
-"""What the cluster tells the agent, through its Node and its GpuNode."""
+"""Extracts what the agent needs from its Node and its GpuNode. The informers cache only these views."""
 
 import logging
 from collections.abc import Mapping
@@ -17,21 +17,25 @@ log = logging.getLogger(__name__)
 R = TypeVar("R", bound=Record)
 
 _UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
-# In the states before these, a node can wait for days with its jobs still running.
+# In the earlier states of an upgrade, a node can wait for days with its jobs still running.
 _UPGRADING = ("pod-deletion-required", "drain-required", "pod-restart-required")
 
 
 @dataclass(frozen=True)
 class NodeView:
-    conditions: dict[str, Json]
-    release_reason: str
+    """The parts of the Node that the agent uses."""
+
+    conditions: dict[str, Json]  # only the agent's own, by type
+    release_reason: str  # why the agent must close NVML; empty if it need not
     offers_rdma: bool
 
 
 @dataclass(frozen=True)
 class GpuNodeView:
+    """The parts of the GpuNode that the agent uses: the controller's instructions and the last report."""
+
     uid: str
-    orders: AgentInstructions
+    instructions: AgentInstructions
     report: Report
 
 
@@ -42,14 +46,21 @@ def view_node(node: Json, kinds: ResourceNames) -> NodeView:
 
 
 def view_gpunode(gpunode: Json) -> GpuNodeView:
-    orders, report = _read(AgentInstructions, gpunode.get("spec")), _read(Report, gpunode.get("status"))
-    return GpuNodeView(gpunode["metadata"]["uid"], orders, report)
+    return GpuNodeView(
+        uid=gpunode["metadata"]["uid"],
+        instructions=_parse_or_default(AgentInstructions, gpunode.get("spec")),
+        report=_parse_or_default(Report, gpunode.get("status")),
+    )
 
 
 def release_reason(labels: Mapping[str, str]) -> str:
-    """The GPU Operator stops its own clients of the driver by these labels, and cannot stop the agent."""
+    """Returns why the GPU Operator needs the agent to release the driver, or "".
+
+    The GPU Operator stops its own clients of the driver through these Node labels. It cannot stop the agent,
+    so the agent follows the labels too.
+    """
     if labels.get(_UPGRADE_LABEL) in _UPGRADING:
-        return "the GPU Operator is upgrading it"
+        return "the GPU Operator is upgrading the driver"
     if any(
         key.startswith("nvidia.com/gpu.deploy.") and "paused-for-" in value for key, value in labels.items()
     ):
@@ -57,7 +68,7 @@ def release_reason(labels: Mapping[str, str]) -> str:
     return ""
 
 
-def _read(kind: type[R], data: Json | None) -> R:
+def _parse_or_default(kind: type[R], data: Json | None) -> R:
     try:
         return kind.model_validate(data or {})
     except ValidationError as error:
