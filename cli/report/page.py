@@ -12,8 +12,8 @@ from gpugate.api.checks import BUILT_IN
 from gpugate.api.history import Episode, Nature, PastFault
 from gpugate.api.names import AGENT_CONDITIONS, Condition
 from gpugate.api.report import Report
+from gpugate.hardware.codes import RMA_CRITERIA
 from gpugate.hardware.privacy import stored_evidence, without_processes
-from gpugate.hardware.rma import CRITERIA
 from gpugate.kube.events import timestamp
 from gpugate.util.text import printable
 
@@ -51,8 +51,8 @@ def _parts_section(subject: Subject, report: Report, faults: Sequence[tuple[str,
 
 def _criteria_section(subject: Subject, faults: Sequence[tuple[str, str]]) -> list[str]:
     """Says which of NVIDIA's criteria for a return (an RMA) are met, and which are not."""
-    met = {(gpu, CRITERIA[code]) for code, gpu in faults if code in CRITERIA and gpu in subject.parts}
-    not_met = set(CRITERIA.values()) - {criterion for _, criterion in met}
+    met = {(gpu, RMA_CRITERIA[code]) for code, gpu in faults if code in RMA_CRITERIA and gpu in subject.parts}
+    not_met = set(RMA_CRITERIA.values()) - {criterion for _, criterion in met}
     return [
         *(f"  {subject.parts[gpu]} is an RMA candidate: {criterion}." for gpu, criterion in sorted(met)),
         *(f"  gpugate has not seen that {criterion}." for criterion in sorted(not_met)),
@@ -63,7 +63,7 @@ def _criteria_section(subject: Subject, faults: Sequence[tuple[str, str]]) -> li
 def _is_of_interest(episode: Episode) -> bool:
     """Says whether an incident had a fault. Planned maintenance counts only if it meets a criterion."""
     planned = episode.nature is Nature.PLANNED
-    return any(fault.code in CRITERIA or not planned for fault in episode.faults)
+    return any(fault.code in RMA_CRITERIA or not planned for fault in episode.faults)
 
 
 def _gpu_lines(subject: Subject, report: Report, uuid: str) -> Iterator[str]:

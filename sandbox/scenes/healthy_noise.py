@@ -19,7 +19,7 @@ _NOISE = {
     "imex-off": "IMEX is not running",
     "nvlink-error-once": "at some time since the driver loaded",
     "fabric-starting": "the fabric has not come up yet",
-    "dcgm-unknown-failure": "gpugate does not know it",
+    "dcgm-unknown-failure": "gpugate does not know this failure",
     "xid-31": "Xid 31",
     "interface-off": "",
     "interface-in-pod": "",

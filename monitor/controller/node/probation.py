@@ -6,7 +6,7 @@ from gpugate.api.incident import Incident
 from gpugate.api.transitions import NoteReason
 from gpugate.config.base import DAY
 from gpugate.fleet.offenders import offences
-from gpugate.hardware.rma import CRITERIA
+from gpugate.hardware.codes import RMA_CRITERIA
 from monitor.controller.node.breaker import last_resume_time
 from monitor.controller.node.causes.fault import active_faults
 from monitor.controller.node.context import Context
@@ -146,9 +146,9 @@ def _update_rma(ctx: Context) -> Effects:
     """Lists the GPUs that meet NVIDIA's criteria for a return. The agent finds their flags in any node."""
     waived = active_faults(ctx.view, ctx.settings, ctx.now, waived_too=True) if ctx.spec.waivers else ()
     causes = [
-        cause for cause in (*(policy.cause for policy in ctx.problems), *waived) if cause.code in CRITERIA
+        cause for cause in (*(policy.cause for policy in ctx.problems), *waived) if cause.code in RMA_CRITERIA
     ]
-    found = {(gpu, CRITERIA[cause.code]) for cause in causes for gpu in gpus_named(ctx.view, cause)}
+    found = {(gpu, RMA_CRITERIA[cause.code]) for cause in causes for gpu in gpus_named(ctx.view, cause)}
     candidates = tuple(RmaCandidate(gpu=gpu, criterion=criterion) for gpu, criterion in sorted(found))
     yield Update(rma=candidates)
     for candidate in candidates:

@@ -6,8 +6,8 @@ from cli.doctor import nodes
 from gpugate.api import names
 from gpugate.api.causes import FailedCheck
 from gpugate.api.findings import Finding
-from monitor.agent.monitor import _reported
-from monitor.agent.watches.base import blind
+from monitor.agent.monitor import watch_report
+from monitor.agent.watches.base import unavailable
 from tests.unit.views.fleets import SETTINGS, fleet_of, healthy_node
 from tests.unit.views.objects import gpunode, lifecycle, node, report
 from tests.unit.views.test_status import shown, status_of
@@ -22,7 +22,7 @@ OTHER_VENDOR = Finding(
 
 
 def with_watch(name, finding):
-    return healthy_node("n1", report().replace(watches=(_reported(name, [finding]),)))
+    return healthy_node("n1", report().replace(watches=(watch_report(name, [finding]),)))
 
 
 def sends_to_doctor(pair):
@@ -51,7 +51,7 @@ def test_another_vendors_error_is_not_called_an_unavailable_watch():
 
 @pytest.mark.parametrize("has_fault", [False, True])
 def test_why_sends_to_doctor_only_if_doctor_has_something_to_say(has_fault):
-    pair = with_watch("device", blind("DriverReleased", "the agent has let go of the driver"))
+    pair = with_watch("device", unavailable("DriverReleased", "the agent has released the driver"))
     if has_fault:
         failed = FailedCheck(check="dcgm-diag", confirmed=True, remedy="reset")
         spec = lifecycle("NeedsHuman", failed_check=failed).to_json()
