@@ -2,14 +2,13 @@
 
 import json
 import os
-import subprocess
-import sys
 import uuid
 from dataclasses import dataclass
 
 from gpugate.api.result import CheckResult
 from gpugate.checking.channel import REQUEST_VARIABLE
 from sandbox.paths import cache_dir
+from tests.unit.checks.fork_server import fork_gpugate
 
 NO_ENGINE = "127.0.0.1:1"
 COMPILE_ONCE = {"PYTHONPYCACHEPREFIX": str(cache_dir() / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
@@ -33,25 +32,23 @@ class Container:
         given = list(range(len(machine.uuids())) if given is None else given)
         request = {"gpus": len(given), "dcgm": {"addresses": [NO_ENGINE], **(dcgm or {})}, **request}
         self.result_file = machine.root / f"result-{uuid.uuid4()}"
-        options = ["--result-file", self.result_file, "--rdma-dir", machine.sysfs.infiniband]
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "cli", "preflight", check, *options],
-            env={
+        options = ["--result-file", str(self.result_file), "--rdma-dir", str(machine.sysfs.infiniband)]
+        self.process, self.output = fork_gpugate(
+            ["preflight", check, *options],
+            {
                 **os.environ,
-                **COMPILE_ONCE,
                 **machine.environment(given),
                 REQUEST_VARIABLE: json.dumps(request),
                 **(env or {}),
             },
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
         )
 
     def wait(self):
-        log, _ = self.process.communicate(timeout=120)
+        with self.output:
+            log = self.output.read()
+        self.process.join()
         assert "Traceback" not in log
-        return Ended(self.process.returncode, CheckResult.decode(self.result_file.read_text()), log)
+        return Ended(self.process.exitcode, CheckResult.decode(self.result_file.read_text()), log)
 
 
 def run(machine, check, given=None, **more):

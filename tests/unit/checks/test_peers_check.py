@@ -103,7 +103,7 @@ def test_slices_take_no_part_even_on_an_empty_node(rack):
 def test_a_member_that_dies_midway_costs_its_partner_only_the_verdict(rack):
     rack[1].set({"nccl.hang": "peer"})
     first, second = (start(*each) for each in zip(rack, assignments(2), strict=False))
-    while "Testing" not in second.process.stdout.readline():
+    while "Testing" not in second.output.readline():
         pass
     time.sleep(1)
 
