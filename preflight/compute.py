@@ -1,4 +1,8 @@
-"""The `compute` check: products with known answers on every SM, a pattern in memory, and speeds."""
+"""The `compute` check, which looks for GPUs that give wrong answers without reporting an error.
+
+It multiplies matrices with known answers on every SM, writes and reads a pattern in memory, and measures
+speeds. One round of all that is called a pass.
+"""
 
 import os
 import secrets
@@ -27,25 +31,26 @@ from gpugate.hardware.nvml.judges import part_of
 from gpugate.hardware.nvml.readings import Gpu
 from preflight.gpus import describe, gpus_to_load
 from preflight.partitions import are_partitioned, count_in_words, cuda_devices, cuda_uuid
-from preflight.run import DoesNotApply, NotTested, Run
+from preflight.run import CheckRun, DoesNotApply, NotTested
 from preflight.worker import Worker, WorkerFailed
 
 T = TypeVar("T")
 Workers = dict[Worker, tuple[str, ...]]  # each with the UUIDs of its devices
 
-_OLDEST = (8, 0)
-_FEWEST_PASSES = 2
-_KEPT_PASSES = 64  # for the speeds, which have settled by the end
+_MIN_CAPABILITY = (8, 0)
+_MIN_PASSES = 2
+_MAX_KEPT_PASSES = 64  # for the speeds, which have settled by the end
 
 
-def check(run: Run) -> None:
+def check(run: CheckRun) -> None:
     if not (gpus := gpus_to_load(run)):
         return
     devices = cuda_devices(gpus)
     try:
         with ExitStack() as stack:
             workers = {stack.enter_context(worker): uuids for worker, uuids in _workers_for(devices).items()}
-            if (oldest := min(_on_all(run, workers, _capabilities))) < _OLDEST:
+            oldest = min(_call_on_all(run, workers, _capabilities))
+            if oldest < _MIN_CAPABILITY:
                 message = "not tested: it needs Ampere or later, not compute capability {}.{}"
                 raise DoesNotApply("GpuTooOld", message.format(*oldest))
             passes = _test(run, workers, devices)
@@ -54,12 +59,14 @@ def check(run: Run) -> None:
             if are_partitioned(gpus):
                 _note_partitions(run, devices, passes[0])
             else:
-                watts = next(iter(workers)).call(_watts, [gpu.index for gpu in gpus], timeout=run.left)
+                watts = next(iter(workers)).call(
+                    _power_limits, [gpu.index for gpu in gpus], timeout=run.seconds_left
+                )
                 _note_speeds(run, passes, watts)
     except WorkerFailed as error:
         if fault := hardware_error(str(error)):
             run.findings.append(fault)
-        raise NotTested("ComputeFailed", f"the kernels did not run to their end: {error}") from error
+        raise NotTested("ComputeFailed", f"the kernels did not finish: {error}") from error
 
 
 def _workers_for(devices: Sequence[Gpu]) -> Workers:
@@ -70,19 +77,24 @@ def _workers_for(devices: Sequence[Gpu]) -> Workers:
     return {Worker(): uuids}
 
 
-def _on_all(run: Run, workers: Workers, function: Callable[..., list[T]], *arguments: object) -> list[T]:
+def _call_on_all(
+    run: CheckRun, workers: Workers, function: Callable[..., list[T]], *arguments: object
+) -> list[T]:
     """Calls `function` in all workers at once, each with its own UUIDs. Returns an answer for each device."""
     for worker, uuids in workers.items():
         worker.submit(function, uuids, *arguments)
-    return [answer for worker in workers for answer in worker.result(timeout=run.left)]
+    return [answer for worker in workers for answer in worker.result(timeout=run.seconds_left)]
 
 
 def _capabilities(uuids: Sequence[str]) -> list[tuple[int, int]]:
     return [capability(uuid) for uuid in uuids]
 
 
-def _test(run: Run, workers: Workers, devices: Sequence[Gpu]) -> list[list[Pass]]:
-    """Runs passes, each with a seed of its own, and stops at the first that finds anything."""
+def _test(run: CheckRun, workers: Workers, devices: Sequence[Gpu]) -> list[list[Pass]]:
+    """Runs passes, each with a new seed, until the time is up or a pass has findings.
+
+    Returns the latest clean passes. Each has one reading for each device.
+    """
     settings, first_seed = run.request.checks.compute, secrets.randbits(31)
     run.seed = first_seed
     tested = count_in_words(devices) if are_partitioned(devices) else describe(devices)
@@ -91,56 +103,58 @@ def _test(run: Run, workers: Workers, devices: Sequence[Gpu]) -> list[list[Pass]
         f"for {format_duration(settings.seconds)} with the seed {first_seed}"
     )
     parts = list(map(part_of, devices))
-    test = run.test(COMPUTE, settings.level)._replace(gpus=1)  # each GPU works by itself
+    test = run.test_id(COMPUTE, settings.level)._replace(gpus=1)  # each GPU works by itself
     kept: list[list[Pass]] = []
-    count, busy, started = 0, 0.0, time.monotonic()
-    while count < _FEWEST_PASSES or max(busy, time.monotonic() - started) < settings.seconds:
+    count, gpu_seconds, started = 0, 0.0, time.monotonic()
+    while count < _MIN_PASSES or max(gpu_seconds, time.monotonic() - started) < settings.seconds:
         seed = first_seed + count
-        passes = _on_all(run, workers, run_pass, seed, settings.level is not Level.QUICK)
+        passes = _call_on_all(run, workers, run_pass, seed, settings.level is not Level.QUICK)
         if findings := judge_pass(parts, passes, seed):
             one_is_right = any(
-                not judge_pass([part], [own], seed) for part, own in zip(parts, passes, strict=True)
+                not judge_pass([part], [reading], seed) for part, reading in zip(parts, passes, strict=True)
             )
             run.record(test, findings, has_own_baseline=one_is_right)
             run.seed = seed
             return kept
-        started = started if count else time.monotonic()  # the first also sets the GPUs up
-        kept, count, busy = (
-            [*kept, passes][-_KEPT_PASSES:],
-            count + 1,
-            busy + max(each.seconds for each in passes),
-        )
+        if count == 0:
+            started = time.monotonic()  # the first pass also sets the GPUs up, which does not count
+        kept = [*kept, passes][-_MAX_KEPT_PASSES:]
+        count += 1
+        gpu_seconds += max(reading.seconds for reading in passes)
     run.record(test, [])
     return kept
 
 
-def _note_partitions(run: Run, devices: Sequence[Gpu], passes: Sequence[Pass]) -> None:
+def _note_partitions(run: CheckRun, devices: Sequence[Gpu], passes: Sequence[Pass]) -> None:
     """Says how much was tested. It keeps no speeds, as they would be compared with those of whole GPUs."""
-    sms, mib = sum(found.sms for found in passes), sum(found.memory_bytes for found in passes) / 2**20
-    run.remark("AnswersRight", f"{sms} SMs of {count_in_words(devices)} are right, as are {mib:,.1f} MiB")
-    run.remark("SpeedNotJudged", "speed was not measured: the GPUs are divided by MIG or MPS")
+    sms, mib = sum(reading.sms for reading in passes), sum(reading.memory_bytes for reading in passes) / 2**20
+    run.note("AnswersRight", f"{sms} SMs of {count_in_words(devices)} are right, as are {mib:,.1f} MiB")
+    run.note("SpeedNotJudged", "speed was not measured: the GPUs are divided by MIG or MPS")
 
 
-def _note_speeds(run: Run, passes: list[list[Pass]], watts: tuple[int, ...]) -> None:
+def _note_speeds(run: CheckRun, passes: list[list[Pass]], watts: tuple[int, ...]) -> None:
+    """Records each GPU's median speeds, and notes how much was tested."""
     by_gpu = list(zip(*passes, strict=True))
     figures = {
-        metric: tuple(rounded(statistics.median(each.speeds[metric] for each in own)) for own in by_gpu)
+        metric: tuple(
+            rounded(statistics.median(reading.speeds[metric] for reading in readings)) for readings in by_gpu
+        )
         for metric in passes[0][0].speeds
     }
     run.speeds = Speeds(figures=figures, watts=watts)
     first = passes[0][0]
-    run.remark(
+    run.note(
         "AnswersRight",
         f"all {first.sms} SMs of a GPU are right, as are {first.memory_bytes / 2**20:,.1f} MiB of its memory",
     )
     for metric in (Metric.TENSOR, Metric.TO_GPU):
-        run.remark(
+        run.note(
             "Speed", f"{metric.words}: {min(figures[metric]):g} to {max(figures[metric]):g} {metric.unit}"
         )
 
 
-def _watts(indices: Sequence[int]) -> tuple[int, ...]:
-    """A GPU under a lower power limit is slower by design."""
+def _power_limits(indices: Sequence[int]) -> tuple[int, ...]:
+    """Returns each GPU's power limit in watts. A GPU under a lower limit is slower by design."""
     pynvml.nvmlInit()
     handles = map(pynvml.nvmlDeviceGetHandleByIndex, indices)
-    return tuple((ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, each) or 0) // 1000 for each in handles)
+    return tuple((ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle) or 0) // 1000 for handle in handles)

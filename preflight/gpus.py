@@ -1,4 +1,7 @@
-"""Which GPUs are this pod's own, and whether it has them to itself."""
+"""Finds out which GPUs belong to the pod, and whether anything else is using them.
+
+Every check starts here, because a check must never put load on a GPU that a neighbour uses.
+"""
 
 import os
 import re
@@ -16,28 +19,34 @@ from gpugate.hardware.nvml.reader import read_snapshot
 from gpugate.hardware.nvml.readings import Gpu, Snapshot
 from preflight.occupancy import occupant, read_memory
 from preflight.partitions import uses_mps
-from preflight.run import DoesNotApply, NotTested, Run
+from preflight.run import CheckRun, DoesNotApply, NotTested
 from preflight.worker import Worker, WorkerFailed
 
 T = TypeVar("T")
 
-_NVML_SECONDS = 15
-_TO_LEAVE_SECONDS = 8
+_NVML_TIMEOUT = 15
+_LEFTOVER_EXIT_TIMEOUT = 8
 _UUID = re.compile(r"GPU-[0-9a-f-]{36}")
 
 
 def given_uuids() -> list[str]:
-    """What the device plugin gave. Empty where it names GPUs another way: by index, by mount or by CDI."""
+    """Returns the UUIDs of the GPUs that the device plugin gave to this container.
+
+    The list is empty if the plugin names GPUs in another way: by index, by mount or by CDI.
+    """
     return list(dict.fromkeys(_UUID.findall(os.environ.get("NVIDIA_VISIBLE_DEVICES", ""))))
 
 
 def given_count() -> int:
-    """How many distinct GPUs the runtime put into this container; 0 if that cannot be told."""
+    """Returns how many distinct GPUs the runtime put into this container, or 0 if that is unknown."""
     return len(given_uuids()) or len(list(Path("/dev").glob("nvidia[0-9]*")))
 
 
-def own_snapshot(run: Run) -> Snapshot:
-    """A container can see more than its own, as with an image that sets NVIDIA_VISIBLE_DEVICES=all."""
+def own_snapshot(run: CheckRun) -> Snapshot:
+    """Reads NVML, and keeps only the pod's own GPUs.
+
+    A container can see other GPUs too, for example if its image sets NVIDIA_VISIBLE_DEVICES=all.
+    """
     if run.request.unsure and not given_count():
         raise DoesNotApply("NoGpu", "the pod's claims gave it no GPU")
     snapshot = _ask_nvml(run, read_snapshot)
@@ -48,14 +57,18 @@ def own_snapshot(run: Run) -> Snapshot:
     asked = run.request.gpus
     if asked is not None and len(snapshot.gpus) > asked:
         message = (
-            f"the container sees {len(snapshot.gpus)} GPUs but asked for {asked}: its own cannot be told"
+            f"the container sees {len(snapshot.gpus)} GPUs but asked for {asked}, "
+            "so it cannot tell which are its own"
         )
         raise NotTested("TooManyGpus", message)
     return snapshot
 
 
-def testable_gpus(run: Run) -> list[Gpu]:
-    """For the checks that go on to use the GPUs. A lost GPU is a fault here too: `nvml` may be turned off."""
+def testable_gpus(run: CheckRun) -> list[Gpu]:
+    """Returns the pod's GPUs, or ends the check if one of them is unusable.
+
+    A lost GPU is recorded as a fault here too, because the `nvml` check may be turned off.
+    """
     snapshot = own_snapshot(run)
     problems = [finding for finding in judge_devices(snapshot) if finding.verdict is not Verdict.HEALTHY]
     if problems:
@@ -65,62 +78,70 @@ def testable_gpus(run: Run) -> list[Gpu]:
     return snapshot.gpus
 
 
-def gpus_to_load(run: Run) -> list[Gpu]:
-    """For a check that must have them to itself. It is empty if the last job has left something on one."""
+def gpus_to_load(run: CheckRun) -> list[Gpu]:
+    """Returns the pod's GPUs for a check that puts load on them.
+
+    It raises DoesNotApply if they are shared. If the last job has left a process on one, it records that
+    fault and returns an empty list.
+    """
     gpus = testable_gpus(run)
     if run.request.has_whole_node:
-        return _of_empty_node(run, gpus)
-    reason = sharing(run, gpus)
+        return _gpus_of_empty_node(run, gpus)
+    reason = sharing_reason(run, gpus)
     if reason and (not run.request.node.whole or any(gpu.mig for gpu in gpus)):
         raise DoesNotApply(SHARED_GPU, f"not tested, so as not to load a neighbour: {reason}")
     run.gpus = [gpu.uuid for gpu in gpus]
-    return gpus if not reason or check_idle(run, gpus) else []
+    if reason and not check_idle(run, gpus):
+        return []
+    return gpus
 
 
-def _of_empty_node(run: Run, gpus: Sequence[Gpu]) -> list[Gpu]:
+def _gpus_of_empty_node(run: CheckRun, gpus: Sequence[Gpu]) -> list[Gpu]:
     """Returns the GPUs that can run CUDA work. With no neighbour, any process on them was left behind."""
     usable = [gpu for gpu in gpus if gpu.slices or not gpu.mig]
     if not usable:
         raise NotTested("NoSlices", "the GPUs are in MIG mode, and the pod has no slice of them")
     if len(usable) < len(gpus):
-        run.remark("NoSlices", f"GPUs in MIG mode with no slice to test: {len(gpus) - len(usable)}")
+        run.note("NoSlices", f"GPUs in MIG mode with no slice to test: {len(gpus) - len(usable)}")
     run.gpus = [gpu.uuid for gpu in usable]
-    return usable if not _busy(run, usable) or check_idle(run, usable) else []
+    if _busy_gpus(run, usable) and not check_idle(run, usable):
+        return []
+    return usable
 
 
-def sharing(run: Run, gpus: Sequence[Gpu]) -> str:
-    """Why load on these GPUs could reach a neighbour; empty if nothing says so.
+def sharing_reason(run: CheckRun, gpus: Sequence[Gpu]) -> str:
+    """Says why load on these GPUs could reach a neighbour. The text is empty if nothing suggests that.
 
-    A time-sliced pod can look like any other when it is admitted, so the node's own signs count too.
+    A time-sliced pod can look like any other when it is admitted, so signs on the node count too.
     """
-    others = not run.request.node.empty
-    signs = (
-        (any(gpu.mig for gpu in gpus), "the GPU is a MIG slice"),
-        (others and run.request.shared, "the pod asked for a share of a GPU"),
-        (uses_mps(), "the GPU is shared through MPS"),
-        (others and 0 < given_count() < (run.request.gpus or 0), "the pod's GPUs are time-sliced replicas"),
-    )
-    return next((reason for present, reason in signs if present), "") or next(
-        iter(_busy(run, gpus).values()), ""
-    )
+    may_have_neighbours = not run.request.node.empty
+    if any(gpu.mig for gpu in gpus):
+        return "the GPU is a MIG slice"
+    if may_have_neighbours and run.request.shared:
+        return "the pod asked for a share of a GPU"
+    if uses_mps():
+        return "the GPU is shared through MPS"
+    if may_have_neighbours and 0 < given_count() < (run.request.gpus or 0):
+        return "the pod's GPUs are time-sliced replicas"
+    return next(iter(_busy_gpus(run, gpus).values()), "")
 
 
-def idle_gpus(run: Run) -> list[Gpu]:
+def idle_gpus(run: CheckRun) -> list[Gpu]:
     """Returns the whole GPUs that nothing is using. It only reads."""
     gpus = [gpu for gpu in testable_gpus(run) if not gpu.mig]
-    busy = _busy(run, gpus)
+    busy = _busy_gpus(run, gpus)
     return [gpu for gpu in gpus if gpu.index not in busy]
 
 
-def check_idle(run: Run, gpus: Sequence[Gpu]) -> bool:
+def check_idle(run: CheckRun, gpus: Sequence[Gpu]) -> bool:
     """Records whether GPUs that are not shared are idle, and returns that.
 
     The last job's process gets a moment to end.
     """
-    deadline = time.monotonic() + min(_TO_LEAVE_SECONDS, run.left / 2)
+    deadline = time.monotonic() + min(_LEFTOVER_EXIT_TIMEOUT, run.seconds_left / 2)
     if any(gpu.mig for gpu in gpus) and not run.request.has_whole_node:
         return True
-    while (busy := _busy(run, gpus)) and time.monotonic() < deadline:
+    while (busy := _busy_gpus(run, gpus)) and time.monotonic() < deadline:
         time.sleep(0.5)
         gpus = own_snapshot(run).gpus
     message = "the GPU is not free, so the job would run out of its memory"
@@ -130,23 +151,26 @@ def check_idle(run: Run, gpus: Sequence[Gpu]) -> bool:
         if gpu.index in busy
     ]
     # Each GPU is looked at by itself, so one that is idle is the baseline for any number of others.
-    run.record(run.test(NVML, IDLE)._replace(gpus=1), faults, has_own_baseline=len(busy) < len(gpus))
+    run.record(run.test_id(NVML, IDLE)._replace(gpus=1), faults, has_own_baseline=len(busy) < len(gpus))
     return not busy
 
 
-def _busy(run: Run, gpus: Sequence[Gpu]) -> dict[int, str]:
+def _busy_gpus(run: CheckRun, gpus: Sequence[Gpu]) -> dict[int, str]:
     """Returns what else is using each GPU that is not idle, by the GPU's index."""
     memory = _ask_nvml(run, read_memory, {gpu.index for gpu in gpus})
     return {gpu.index: user for gpu in gpus if (user := occupant(gpu, memory[gpu.index], run.request))}
 
 
-def _ask_nvml(run: Run, function: Callable[..., T], *arguments: object) -> T:
+def _ask_nvml(run: CheckRun, function: Callable[..., T], *arguments: object) -> T:
     try:
         with Worker() as worker:
-            return worker.call(function, *arguments, timeout=min(run.left, _NVML_SECONDS))
+            return worker.call(function, *arguments, timeout=min(run.seconds_left, _NVML_TIMEOUT))
     except WorkerFailed as error:
         raise NotTested("NvmlFailed", f"NVML failed: {error}") from error
 
 
 def describe(gpus: Sequence[Gpu]) -> str:
-    return " and ".join(f"{count} x {name or 'GPU'}" for name, count in Counter(g.name for g in gpus).items())
+    """Returns a text such as `8 x NVIDIA H100`."""
+    return " and ".join(
+        f"{count} x {name or 'GPU'}" for name, count in Counter(gpu.name for gpu in gpus).items()
+    )

@@ -1,7 +1,9 @@
-"""One pass of `nccl-loopback`: repeats a bad all-reduce, finds its baseline, and names the part at fault.
+"""Runs `nccl-loopback` on one path, either NVLink and PCIe or RDMA.
 
-A pass is two tests, each with a baseline of its own: that the all-reduce finishes with right sums, and that
-it meets its floor. So a floor that is too high for a type of node does not hide a dead GPU there.
+It repeats a bad all-reduce, looks for a baseline, and names the part at fault.
+
+Two things are tested, and each has its own baseline: the all-reduce finishes with right sums, and it reaches
+the minimum bandwidth. So a minimum that is too high for a type of node does not hide a dead GPU there.
 """
 
 from collections.abc import Sequence
@@ -10,24 +12,24 @@ from gpugate.api.baselines import SPEED, Test
 from gpugate.api.findings import Verdict
 from gpugate.api.names import NCCL_LOOPBACK
 from gpugate.api.result import RDMA_PREFIX
-from gpugate.hardware.nccl.floors import Floor
-from gpugate.hardware.nccl.judge import CUDA_FAILED, MEETS_FLOOR, SLOW
+from gpugate.hardware.nccl.judge import CUDA_FAILED, MEETS_MINIMUM, SLOW
+from gpugate.hardware.nccl.min_bandwidth import MinBandwidth
 from gpugate.hardware.nvml.readings import Gpu
-from preflight.nccl_parts import Named, fails_alone, locate, try_pairs, with_parts
+from preflight.nccl_locate import Suspects, fails_alone, locate, try_pairs, with_parts
 from preflight.nccl_paths import NcclPath
 from preflight.nccl_trials import Trial, Trials
-from preflight.run import Run
+from preflight.run import CheckRun
 
 # The extra all-reduces that give baselines must leave this part of the check's deadline unused.
 _SPARE_SHARE = 0.5
 
 
 class LoopbackPass:
-    def __init__(self, run: Run, path: NcclPath, gpus: Sequence[Gpu]) -> None:
+    def __init__(self, run: CheckRun, path: NcclPath, gpus: Sequence[Gpu]) -> None:
         self._run, self._path, self._gpus = run, path, gpus
         self._trials = Trials(run, path)
         # The pod's own settings can work around what would fail without them, so such a pass shows nothing.
-        self._gives_baselines = not path.shaped_by(run.request.inherited)
+        self._gives_baselines = not path.influencing_variables(run.request.inherited)
         self._size = f"{run.request.checks.nccl_loopback.size_mib}mib"
 
     def run(self) -> bool:
@@ -36,12 +38,12 @@ class LoopbackPass:
             trial = self._decide()
             if len(self._gpus) > 1 and (self._run.busbw is None or trial.verdict is Verdict.UNHEALTHY):
                 self._run.busbw = trial.measurement.busbw
-                self._run.floor = None if self._run.busbw is None else trial.floor.gbps
+                self._run.floor = None if self._run.busbw is None else trial.minimum.gbps
             if trial.verdict is Verdict.HEALTHY:
                 self._run.findings += trial.findings
                 self._note_passes(self._tests_passed(trial))
                 return True
-            if trial.merely_slow:
+            if trial.is_only_slow:
                 return not self._record_slow(trial)
             if trial.failed_unexplained and not self._path.rdma:
                 self._record_unexplained(trial)
@@ -52,19 +54,18 @@ class LoopbackPass:
     def try_fewer_gpus(self) -> None:
         """Repeats a pass with smaller numbers of GPUs that have no baseline yet.
 
-        gpugate's own pod tries each number, as users' pods cannot create baselines. The runner keeps a pod
+        gpugate's test pod tries each number, as users' pods cannot create baselines. The runner keeps a pod
         waiting, so it tries only one GPU, which is enough to judge a dead CUDA in a pod of any size.
         """
         run = self._run
         spare = run.request.checks.nccl_loopback.timeout * _SPARE_SHARE
+        max_count = len(self._gpus) - 1 if run.request.verifying else min(1, len(self._gpus) - 1)
         if not self._gives_baselines:
             return
         with self._trials:
-            for count in range(1, len(self._gpus) if run.request.verifying else min(2, len(self._gpus))):
-                if (
-                    run.left < spare
-                    or str(self._sums_test()._replace(gpus=count)) in run.request.node.baselines
-                ):
+            for count in range(1, max_count + 1):
+                has_baseline = str(self._sums_test()._replace(gpus=count)) in run.request.node.baselines
+                if has_baseline or run.seconds_left < spare:
                     continue
                 trial = self._trials.of_all(self._gpus[:count])
                 if trial.proves_fault:  # wrong sums count wherever they are seen
@@ -78,18 +79,25 @@ class LoopbackPass:
                     run.also_passed[test.level] = (*run.also_passed.get(test.level, ()), count)
 
     def _sums_test(self) -> Test:
-        return self._run.test(NCCL_LOOPBACK, self._size, rdma=self._path.rdma)
+        return self._run.test_id(NCCL_LOOPBACK, self._size, rdma=self._path.rdma)
 
-    def _speed_test(self, floor: Floor) -> Test:
-        """The floor is part of the test, so that meeting a low one puts no higher one into force."""
-        figure = f"{floor.gbps or 0:.2f}".rstrip("0").rstrip(".").replace(".", "p")
+    def _speed_test(self, minimum: MinBandwidth) -> Test:
+        """Names the test of speed.
+
+        The minimum bandwidth is part of the name, so that reaching a low minimum is no baseline for a higher
+        one.
+        """
+        figure = f"{minimum.gbps or 0:.2f}".rstrip("0").rstrip(".").replace(".", "p")
         return self._sums_test()._replace(level=f"{self._size}-{figure}{SPEED}")
 
     def _tests_passed(self, trial: Trial) -> list[Test]:
-        if not (trial.verdict is Verdict.HEALTHY or trial.merely_slow):
+        """Returns the tests that a trial has passed. A slow trial has still passed that of the sums."""
+        if not (trial.verdict is Verdict.HEALTHY or trial.is_only_slow):
             return []
-        met = trial.floor.built_in and any(finding.code.endswith(MEETS_FLOOR) for finding in trial.findings)
-        return [self._sums_test(), self._speed_test(trial.floor)] if met else [self._sums_test()]
+        met = trial.minimum.built_in and any(
+            finding.code.endswith(MEETS_MINIMUM) for finding in trial.findings
+        )
+        return [self._sums_test(), self._speed_test(trial.minimum)] if met else [self._sums_test()]
 
     def _note_passes(self, tests: list[Test]) -> None:
         if self._gives_baselines:
@@ -98,11 +106,11 @@ class LoopbackPass:
     def _decide(self) -> Trial:
         """Returns the trial that decides. An inferred failure must repeat without the pod's own settings."""
         trial = self._trials.of_all(self._gpus)
-        if trial.merely_slow:
+        if trial.is_only_slow:
             trial = self._repeat(trial)
         if trial.verdict is Verdict.HEALTHY or trial.proves_fault or not self._trials.have_time:
             return trial
-        if not (variables := self._path.doubtful(self._run.request.inherited)):
+        if not (variables := self._path.suspect_variables(self._run.request.inherited)):
             return self._repeat_unless_seen_before(trial, None) if trial.failed_unexplained else trial
         names = ", ".join(variables)
         self._run.say(f"Repeating without the pod's own settings ({names}), because {trial}")
@@ -110,12 +118,12 @@ class LoopbackPass:
         self._gives_baselines = True
         clean = self._repeat_unless_seen_before(self._trials.of_all(self._gpus), trial)
         if clean.verdict is Verdict.HEALTHY:
-            self._run.remark("PodSettings", f"the node is healthy, but with your settings ({names}) {trial}")
+            self._run.note("PodSettings", f"the node is healthy, but with your settings ({names}) {trial}")
         return clean
 
     def _repeat_unless_seen_before(self, trial: Trial, earlier: Trial | None) -> Trial:
         """Repeats a trial until it has failed in the same way twice in a row, or has not failed."""
-        slow_for_first_time = trial.merely_slow and not (earlier and earlier.merely_slow)
+        slow_for_first_time = trial.is_only_slow and not (earlier and earlier.is_only_slow)
         failed_for_first_time = trial.failed_unexplained and not (earlier and earlier.failed_unexplained)
         if slow_for_first_time or (failed_for_first_time and not self._path.rdma):
             return self._repeat_unless_seen_before(self._repeat(trial), trial)
@@ -126,23 +134,26 @@ class LoopbackPass:
         return self._trials.of_all(self._gpus)
 
     def _record(self, test: Test, trial: Trial, *, name_part: bool, has_own_baseline: bool = False) -> None:
-        """The fault goes on record first, so that running out of time afterwards loses only its place."""
+        """Records a failed trial, and with `name_part` then tests pairs of GPUs to find the part at fault.
+
+        The fault is recorded first, so that it still counts if time runs out during the search.
+        """
         before = len(self._run.findings)
         self._run.record(test, trial.findings, has_own_baseline=has_own_baseline)
         if name_part:
             if len(self._gpus) > 2:
                 self._run.say("Testing pairs of GPUs to find the part at fault")
-            named = locate(self._trials, self._gpus, by_speed=trial.merely_slow)
-            self._run.findings[before:] = with_parts(trial.findings, named)
+            suspects = locate(self._trials, self._gpus, by_speed=trial.is_only_slow)
+            self._run.findings[before:] = with_parts(trial.findings, suspects)
 
     def _record_slow(self, trial: Trial) -> bool:
         """Records a low speed, and returns whether it counts against the node."""
         self._note_passes(self._tests_passed(trial))
-        test, request = self._speed_test(trial.floor), self._run.request
+        test, request = self._speed_test(trial.minimum), self._run.request
         counts = (
             self._run.has_baseline(test, RDMA_PREFIX + SLOW if self._path.rdma else SLOW)
-            or not trial.floor.built_in  # the site's own floor is a baseline
-            or (request.is_own_run and trial.floor.has_collapsed(trial.measurement.busbw or 0))
+            or not trial.minimum.built_in  # the site's own minimum is a baseline
+            or (request.is_own_run and trial.minimum.has_collapsed(trial.measurement.busbw or 0))
             or self._some_pairs_are_healthy()
         )
         self._record(test, trial, name_part=counts, has_own_baseline=counts)
@@ -152,7 +163,7 @@ class LoopbackPass:
         """Says whether some pairs of GPUs are fast while others are slow."""
         if self._path.rdma or len(self._gpus) <= 2:
             return False
-        self._run.say("Comparing pairs of GPUs, because the figure is low")
+        self._run.say("Comparing pairs of GPUs, because the bandwidth is low")
         healthy = try_pairs(self._trials, self._gpus, by_speed=True, limit=len(self._gpus)).values()
         return any(healthy) and not all(healthy)
 
@@ -163,18 +174,22 @@ class LoopbackPass:
             self._run.record(test, findings)
             return
         self._run.say("Testing each GPU by itself, because this test has no baseline")
-        named = self._failing_gpus()
-        self._run.record(test, with_parts(findings, named) or findings, has_own_baseline=bool(named))
+        suspects = self._failing_gpus()
+        self._run.record(test, with_parts(findings, suspects) or findings, has_own_baseline=bool(suspects))
 
-    def _failing_gpus(self) -> Named:
-        """Tests each GPU by itself, which counts if that has passed on this type or on another GPU here."""
+    def _failing_gpus(self) -> Suspects:
+        """Tests each GPU by itself, and returns those that fail.
+
+        A failure counts only if one GPU alone has passed, either on this type of node or in this run.
+        """
         has_baseline = self._run.has_baseline(self._sums_test()._replace(gpus=1), CUDA_FAILED)
-        failing: Named = []
+        failing: Suspects = []
         for gpu in self._gpus:
             fails = fails_alone(self._trials, gpu)
             if fails and len(failing) == 1 and has_baseline:
                 return [(None, "its GPUs also fail by themselves")]
             if fails:
                 failing.append((gpu, f"GPU {gpu.pci} fails by itself"))
-            has_baseline |= fails is False
+            if fails is False:
+                has_baseline = True
         return failing if has_baseline else []

@@ -1,4 +1,7 @@
-"""The two ways that an all-reduce can take: each has its own variables, floor and ways to go untested."""
+"""The two paths that an all-reduce can take: within the node, or through its RDMA adapters.
+
+Each path has its own NCCL variables, its own minimum bandwidth, and its own reasons to be inconclusive.
+"""
 
 import os
 import re
@@ -9,15 +12,21 @@ from gpugate.api.findings import Finding, Verdict, overall
 from gpugate.api.result import RDMA_NOT_TESTED, RDMA_PREFIX
 from gpugate.config.checks import NcclLoopbackCheck
 from gpugate.hardware.cpu import usable_cpus
-from gpugate.hardware.nccl.floors import Floor, auto_floor, chosen_floor, collapse_floor, rdma_floor
 from gpugate.hardware.nccl.judge import SLOW
 from gpugate.hardware.nccl.measurement import MIB, Measurement
+from gpugate.hardware.nccl.min_bandwidth import (
+    MinBandwidth,
+    built_in_minimum,
+    collapse_minimum,
+    configured_minimum,
+    rdma_minimum,
+)
 from gpugate.hardware.nccl.topology import usable_nvlinks
 from gpugate.hardware.nvml.readings import Gpu
 from gpugate.hardware.rdma.reader import Port, physical_ports
 from preflight.worker import EnvChanges
 
-_ALWAYS: EnvChanges = {
+_COMMON_VARIABLES: EnvChanges = {
     "NCCL_DEBUG": "INFO",
     "NCCL_DEBUG_SUBSYS": "INIT,NET",
     "NCCL_DEBUG_FILE": None,
@@ -26,15 +35,15 @@ _ALWAYS: EnvChanges = {
     "NCCL_MNNVL_ENABLE": "0",  # 1 needs an IMEX channel even on one node, and a check may have none
 }
 # NCCL_NET is not forced: the name of the right network depends on the plugin. The log tells instead.
-_THROUGH_THE_NETWORK: EnvChanges = {
-    **_ALWAYS,
+_RDMA_VARIABLES: EnvChanges = {
+    **_COMMON_VARIABLES,
     "NCCL_P2P_DISABLE": "1",
     "NCCL_SHM_DISABLE": "1",
     "NCCL_NVLS_ENABLE": "0",
     "NCCL_IB_TIMEOUT": "17",  # gives up on an unreachable adapter in 4 s, not 30
 }
 # These do nothing to an all-reduce that stays within the node.
-_OF_THE_NETWORK = (
+_NETWORK_PREFIXES = (
     "NCCL_IB_",
     "NCCL_NET",
     "NCCL_SOCKET_",
@@ -49,23 +58,27 @@ HOP = re.compile(r"via NET/\S.*")
 
 
 class NcclPath(Protocol):
-    variables: EnvChanges
+    """`inherited` is always the names of the variables that came from the user's pod."""
+
+    variables: EnvChanges  # what the path forces
     rdma: bool
 
-    def doubtful(self, inherited: Sequence[str]) -> list[str]:
-        """The variables that a bad result must be repeated without."""
+    def suspect_variables(self, inherited: Sequence[str]) -> list[str]:
+        """Returns the variables that may have caused a bad result, and that a repeat must leave out."""
 
-    def shaped_by(self, inherited: Sequence[str]) -> list[str]:
-        """Those of the pod's variables that can change what this path does."""
+    def influencing_variables(self, inherited: Sequence[str]) -> list[str]:
+        """Returns those of the pod's variables that can change what this path does."""
 
-    def floor(self, gpus: Sequence[Gpu], log: str) -> Floor: ...
+    def minimum(self, gpus: Sequence[Gpu], log: str) -> MinBandwidth:
+        """Returns the minimum bandwidth for a pod with these GPUs. `log` is NCCL's."""
 
-    def pair_floor(self, gpus: Sequence[Gpu], log: str) -> Floor:
-        """An operator's figure is for a whole pod, so pairs always go by the reference."""
+    def pair_minimum(self, gpus: Sequence[Gpu], log: str) -> MinBandwidth:
+        """Returns the built-in minimum for some of a pod's GPUs. The site's figure is for a whole pod."""
 
     def review(
-        self, findings: list[Finding], measurement: Measurement, floor: Floor, log: str
-    ) -> list[Finding]: ...
+        self, findings: list[Finding], measurement: Measurement, minimum: MinBandwidth, log: str
+    ) -> list[Finding]:
+        """Returns the judge's findings, corrected by what is known about this path."""
 
 
 def listed_adapters(log: str) -> set[str]:
@@ -74,56 +87,70 @@ def listed_adapters(log: str) -> set[str]:
     return set(re.findall(r"\[\d+\]([\w.-]+?)(?:_dma)?:\d", listing[1])) if listing else set()
 
 
-def alone_on(adapter: str, port: int) -> dict[str, str | None]:
-    """Without the `=`, mlx5_1 would match mlx5_10 too."""
+def only_port_variables(adapter: str, port: int) -> dict[str, str | None]:
+    """Returns the variables that make NCCL use only this port.
+
+    Without the `=`, mlx5_1 would match mlx5_10 too.
+    """
     return {"NCCL_IB_HCA": f"={adapter}:{port}", "NCCL_IB_MERGE_NICS": "0", "NCCL_PXN_DISABLE": "1"}
 
 
-def _set(names: Sequence[str], forced: EnvChanges) -> list[str]:
+def _set_and_not_forced(names: Sequence[str], forced: EnvChanges) -> list[str]:
     return sorted({name for name in names if name in os.environ} - forced.keys())
 
 
-class Local:
-    """NVLink or PCIe: whatever NCCL chooses within one node."""
+class LocalPath:
+    """The path within one node: NVLink or PCIe, whichever NCCL chooses."""
 
     rdma = False
 
     def __init__(self, settings: NcclLoopbackCheck, *, only: str | None = None) -> None:
         """`only` is the UUID of the one device that CUDA is to see."""
         self._settings = settings
-        self.variables: EnvChanges = {**_ALWAYS, "CUDA_VISIBLE_DEVICES": only}
+        self.variables: EnvChanges = {**_COMMON_VARIABLES, "CUDA_VISIBLE_DEVICES": only}
 
-    def doubtful(self, inherited: Sequence[str]) -> list[str]:
-        return _set([*inherited, *(name for name in os.environ if name.startswith("NCCL_"))], self.variables)
-
-    def shaped_by(self, inherited: Sequence[str]) -> list[str]:
-        return [name for name in _set(inherited, self.variables) if not name.startswith(_OF_THE_NETWORK)]
-
-    def floor(self, gpus: Sequence[Gpu], log: str) -> Floor:
-        floor = chosen_floor(self._settings, [gpu.name for gpu in gpus], usable_nvlinks(gpus))
-        return floor if self._settings.skip_bandwidth else self._or_collapse(floor, gpus)
-
-    def _or_collapse(self, floor: Floor, gpus: Sequence[Gpu]) -> Floor:
-        lanes, generation = (
-            min(each)
-            for each in zip(*((g.pcie_width or 0, g.pcie_generation or 0) for g in gpus), strict=True)
+    def suspect_variables(self, inherited: Sequence[str]) -> list[str]:
+        return _set_and_not_forced(
+            [*inherited, *(name for name in os.environ if name.startswith("NCCL_"))], self.variables
         )
-        size = self._settings.size_mib * MIB
-        return floor if floor.gbps else collapse_floor(size, usable_nvlinks(gpus), lanes, generation) or floor
 
-    def pair_floor(self, gpus: Sequence[Gpu], log: str) -> Floor:
-        return auto_floor([gpu.name for gpu in gpus], self._settings.size_mib * MIB, usable_nvlinks(gpus))
+    def influencing_variables(self, inherited: Sequence[str]) -> list[str]:
+        return [
+            name
+            for name in _set_and_not_forced(inherited, self.variables)
+            if not name.startswith(_NETWORK_PREFIXES)
+        ]
+
+    def minimum(self, gpus: Sequence[Gpu], log: str) -> MinBandwidth:
+        minimum = configured_minimum(self._settings, [gpu.name for gpu in gpus], usable_nvlinks(gpus))
+        return minimum if self._settings.skip_bandwidth else self._with_fallback(minimum, gpus)
+
+    def _with_fallback(self, minimum: MinBandwidth, gpus: Sequence[Gpu]) -> MinBandwidth:
+        """Where there is no minimum, returns a very low one that only collapsed links miss."""
+        if minimum.gbps:
+            return minimum
+        lanes = min(gpu.pcie_width or 0 for gpu in gpus)
+        generation = min(gpu.pcie_generation or 0 for gpu in gpus)
+        return (
+            collapse_minimum(self._settings.size_mib * MIB, usable_nvlinks(gpus), lanes, generation)
+            or minimum
+        )
+
+    def pair_minimum(self, gpus: Sequence[Gpu], log: str) -> MinBandwidth:
+        return built_in_minimum(
+            [gpu.name for gpu in gpus], self._settings.size_mib * MIB, usable_nvlinks(gpus)
+        )
 
     def review(
-        self, findings: list[Finding], measurement: Measurement, floor: Floor, log: str
+        self, findings: list[Finding], measurement: Measurement, minimum: MinBandwidth, log: str
     ) -> list[Finding]:
         return findings
 
 
-class Rdma:
-    """Out of one adapter and into another. By itself, a run on one node never touches them."""
+class RdmaPath:
+    """The path out of one RDMA adapter and into another. Unless forced, NCCL never takes it on one node."""
 
-    variables, rdma = _THROUGH_THE_NETWORK, True
+    variables, rdma = _RDMA_VARIABLES, True
 
     def __init__(self, settings: NcclLoopbackCheck, ports: Sequence[Port], *, shared: bool) -> None:
         self._settings = settings
@@ -131,22 +158,24 @@ class Rdma:
         self._ports = [port for port in ports if port.rate_gbps and not port.adapter.manages_switches]
         self.listed: set[str] = set()
 
-    def doubtful(self, inherited: Sequence[str]) -> list[str]:
-        return _set(inherited, self.variables)  # the image's own settings are what make its plugin work
+    def suspect_variables(self, inherited: Sequence[str]) -> list[str]:
+        return _set_and_not_forced(
+            inherited, self.variables
+        )  # the image's own settings are what make its plugin work
 
-    def shaped_by(self, inherited: Sequence[str]) -> list[str]:
-        return self.doubtful(inherited)
+    def influencing_variables(self, inherited: Sequence[str]) -> list[str]:
+        return self.suspect_variables(inherited)
 
-    def floor(self, gpus: Sequence[Gpu], log: str) -> Floor:
+    def minimum(self, gpus: Sequence[Gpu], log: str) -> MinBandwidth:
         if self._settings.skip_bandwidth:
-            return Floor(None, "skipBandwidth is set")
+            return MinBandwidth(None, "skipBandwidth is set")
         if self._shared:
-            return Floor(None, "another pod uses the same adapters")
+            return MinBandwidth(None, "another pod uses the same adapters")
         if self._settings.rdma.min_busbw != "auto":
-            return Floor(self._settings.rdma.min_busbw, "set by rdma.minBusbw")
-        return self.pair_floor(gpus, log)
+            return MinBandwidth(self._settings.rdma.min_busbw, "set by rdma.minBusbw")
+        return self.pair_minimum(gpus, log)
 
-    def pair_floor(self, gpus: Sequence[Gpu], log: str) -> Floor:
+    def pair_minimum(self, gpus: Sequence[Gpu], log: str) -> MinBandwidth:
         # sysfs shows adapters that the pod was not given. NCCL lists those that it uses, once a process.
         self.listed = listed_adapters(log) or self.listed
         used = physical_ports(port for port in self._ports if port.adapter.name in self.listed)
@@ -154,23 +183,22 @@ class Rdma:
         rates = rates or sorted(port.rate_gbps for port in self._ports)[:1]  # it has at least the slowest
         # A ring goes at the pace of its slowest hop, and NCCL decides on GPUDirect for each.
         direct = {"GDRDMA" in hop for hop in HOP.findall(log)} == {True}
-        return rdma_floor(rates, len(gpus), self._settings.size_mib * MIB, gpudirect=direct)
+        return rdma_minimum(rates, len(gpus), self._settings.size_mib * MIB, gpudirect=direct)
 
     def review(
-        self, findings: list[Finding], measurement: Measurement, floor: Floor, log: str
+        self, findings: list[Finding], measurement: Measurement, minimum: MinBandwidth, log: str
     ) -> list[Finding]:
-        findings = [
-            each.model_copy(update={"code": RDMA_PREFIX + each.code, "message": f"over RDMA, {each.message}"})
-            if each.verdict is not Verdict.INCONCLUSIVE
-            else _not_tested(each.message, each.evidence)
-            for each in findings
-        ]
-        doubt = self._why_not_rdma(log) or _why_slow(findings, measurement, floor)
-        if overall(findings) is Verdict.INCONCLUSIVE or not doubt:
+        findings = list(map(_as_rdma_finding, findings))
+        reason = self._why_not_rdma(log) or _why_slow(findings, measurement, minimum)
+        if overall(findings) is Verdict.INCONCLUSIVE or not reason:
             return findings
         # Wrong sums are wrong on any network, but this speed says nothing of the adapters.
-        faults = [f for f in findings if f.verdict is Verdict.UNHEALTHY and not f.code.endswith(SLOW)]
-        return [*faults, _not_tested(doubt)]
+        faults = [
+            finding
+            for finding in findings
+            if finding.verdict is Verdict.UNHEALTHY and not finding.code.endswith(SLOW)
+        ]
+        return [*faults, _not_tested(reason)]
 
     def _why_not_rdma(self, log: str) -> str:
         if not _SOCKETS.search(log):
@@ -180,13 +208,20 @@ class Rdma:
         return "NCCL fell back to TCP sockets; it needs /dev/infiniband, and the fabric's plugin in the image"
 
 
-def _why_slow(findings: list[Finding], measurement: Measurement, floor: Floor) -> str:
+def _as_rdma_finding(finding: Finding) -> Finding:
+    if finding.verdict is Verdict.INCONCLUSIVE:
+        return _not_tested(finding.message, finding.evidence)
+    changes = {"code": RDMA_PREFIX + finding.code, "message": f"over RDMA, {finding.message}"}
+    return finding.model_copy(update=changes)
+
+
+def _why_slow(findings: list[Finding], measurement: Measurement, minimum: MinBandwidth) -> str:
     """Says how a lack of CPU may explain a low speed. NCCL drives the adapters from one thread a GPU."""
     if not any(finding.code.endswith(SLOW) for finding in findings):
         return ""
     if (cpus := usable_cpus()) < (measurement.ranks or 0):
-        return f"it was slow, but so it can be under a CPU limit of {cpus:g}; allow a CPU for each GPU"
-    if measurement.busbw_with_enough_cpu >= (floor.gbps or 0):
+        return f"it was slow, possibly because of the CPU limit of {cpus:g}; allow a CPU for each GPU"
+    if measurement.busbw_with_enough_cpu >= (minimum.gbps or 0):
         return "it was slow, but only by the time that it waited for a CPU"
     return ""
 

@@ -1,4 +1,11 @@
-"""The `nccl-peers` check: all-reduces with other members of the pod's gang, rail by rail."""
+"""The `nccl-peers` check, which tests the network between the nodes of a gang.
+
+The controller divides the gang into small groups. The members of a group run all-reduces in pairs, once for
+each rail. A rail is a set of matching RDMA adapters, one on each node. A member that fails is paired again
+with other partners, which shows whose adapter is at fault.
+
+The members share all results, so each can work out the same pairs and the same verdicts by itself.
+"""
 
 import math
 import os
@@ -17,24 +24,27 @@ from pydantic import TypeAdapter, ValidationError
 from gpugate.api.names import NCCL_PEERS, SHARED_GPU
 from gpugate.checking.groups import ASSIGNMENT_LAG, GROUP_FILE, GROUP_FOLDER, Assignment
 from gpugate.hardware.nccl.pair_judge import judge_member
-from gpugate.hardware.nccl.pairing import MOST_ROUNDS, End, Table, Trial
+from gpugate.hardware.nccl.pairing import MAX_ROUNDS, End, PairTrial, TrialTable
 from preflight.gpus import gpus_to_load
-from preflight.meeting import Disbanded, Meeting
 from preflight.partitions import are_partitioned
-from preflight.rails import TO_PREPARE, TO_TRY, Attempt, Match, Offer, Rails, match
-from preflight.run import DoesNotApply, NotTested, Run
+from preflight.rails import PREPARE_TIMEOUT, TRIAL_TIMEOUT, Attempt, Match, Offer, Rail, Rails, match
+from preflight.rendezvous import GroupLost, Rendezvous
+from preflight.run import CheckRun, DoesNotApply, NotTested
 
-_TO_MEET = 10.0
+_CONNECT_TIMEOUT = 10.0
 _OFFERS, _IDS = TypeAdapter(dict[int, Offer]), TypeAdapter(dict[int, list[str]])
 _ATTEMPTS = TypeAdapter(dict[int, list[Attempt]])
 _WORST_FIRST = ("wrong", "dead", "untested", "")
 
+Pair = tuple[int, int]  # two members' numbers
+Plan = dict[Pair, list[Match]]  # the rails that each pair tests at the same time
 
-def check(run: Run) -> None:
+
+def check(run: CheckRun) -> None:
     if not run.request.rdma:
         raise DoesNotApply("NoAdapters", "not tested: the pod has no RDMA adapter that gpugate knows")
     deadline = time.monotonic() + run.request.checks.nccl_peers.longest_wait + ASSIGNMENT_LAG
-    _look_for_group(run)
+    _look_for_group(run)  # this ends the check early if the pod is known to have no partners
     if not (gpus := gpus_to_load(run)):
         return
     if are_partitioned(gpus):
@@ -43,16 +53,13 @@ def check(run: Run) -> None:
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))
     with ExitStack() as stack:
         rails = Rails(run, gpus, stack)
-        while not (group := _look_for_group(run)):
-            if run.request.group is not None or time.monotonic() > deadline:
-                raise NotTested("NoGroup", "not tested: gpugate's controller gave it no partners in time")
-            time.sleep(0.02)
-        nodes = ", ".join(each.node for each in group.members)
+        group = _wait_for_group(run, deadline)
+        nodes = ", ".join(member.node for member in group.members)
         ports = {rail.adapter: rail.port for rail in rails.offer.rails if rail.used}
         run.say(f"Testing: all-reduces on {len(ports)} rails, in pairs among {nodes}")
         try:
-            table = _test(run, group, Meeting(group, stack, _TO_MEET), rails)
-        except Disbanded as error:
+            table = _test(run, group, Rendezvous(group, stack, _CONNECT_TIMEOUT), rails)
+        except GroupLost as error:
             raise NotTested("PeersUnreachable", f"not tested: {rails.problem or error}") from error
         except (ValidationError, LookupError) as error:
             raise NotTested("PeersUnreachable", "not tested: a member's answer cannot be read") from error
@@ -60,11 +67,23 @@ def check(run: Run) -> None:
         raise NotTested("PeersNotTested", f"not tested: {rails.problem}")
     findings = judge_member(table, group.members, group.me, ports)
     # A member is blamed only if its partners have passed with others, so they are its baseline.
-    run.record(run.test(NCCL_PEERS, "pairs", rdma=True), findings, has_own_baseline=True)
+    run.record(run.test_id(NCCL_PEERS, "pairs", rdma=True), findings, has_own_baseline=True)
 
 
-def _look_for_group(run: Run) -> Assignment | None:
-    """The runner passes the pod's annotation on. In the pod, the kubelet writes it to a file."""
+def _wait_for_group(run: CheckRun, deadline: float) -> Assignment:
+    while not (group := _look_for_group(run)):
+        if run.request.group is not None or time.monotonic() > deadline:
+            raise NotTested("NoGroup", "not tested: gpugate's controller gave it no partners in time")
+        time.sleep(0.02)
+    return group
+
+
+def _look_for_group(run: CheckRun) -> Assignment | None:
+    """Returns the pod's group if the controller has assigned one yet, or raises DoesNotApply if it is alone.
+
+    The assignment is an annotation. The runner passes it on in the request. In a pod, the kubelet writes it
+    to a file.
+    """
     text = run.request.group
     if text is None:
         with suppress(OSError):
@@ -75,35 +94,57 @@ def _look_for_group(run: Run) -> Assignment | None:
     return group
 
 
-def _test(run: Run, group: Assignment, meeting: Meeting, rails: Rails) -> Table:
-    """A member that has passed stays, as it may be needed as a partner."""
-    offers = _OFFERS.validate_python(meeting.share(rails.offer, 1))
-    switches, trials, present = [each.switch for each in group.members], list[Trial](), set[int]()
-    present.update(member for member, offer in offers.items() if offer.rails)
-    wanted = _wanted_rails(offers)
-    for number in range(MOST_ROUNDS):
-        if not (pairs := Table(switches, trials).next_pairs(present)):
+def _test(run: CheckRun, group: Assignment, rendezvous: Rendezvous, rails: Rails) -> TrialTable:
+    """Runs rounds of trials until nothing more can be learnt, and returns the whole group's results.
+
+    A member that has passed stays, because it may be needed as a partner.
+    """
+    offers = _OFFERS.validate_python(rendezvous.share(rails.offer, 1))
+    switches = [member.switch for member in group.members]
+    present = {member for member, offer in offers.items() if offer.rails}
+    trials: list[PairTrial] = []
+    for number in range(MAX_ROUNDS):
+        pairs = TrialTable(switches, trials).next_pairs(present)
+        if not pairs:
             break
-        matches = {
-            (one, other): [found for found in match(offers[one], offers[other]) if found[0] in wanted]
-            for one, other in pairs
-        }
-        turns = max(_turns(len(matches[one, other]), offers[one], offers[other]) for one, other in pairs)
-        for turn in range(turns):
-            plans = {pair: matches[pair][turn::turns] for pair in pairs}
-            mine = next((pair for pair in pairs if group.me in pair), None)
-            rank = mine.index(group.me) if mine else 0
-            own = [(first, second)[rank] for _, first, second in plans[mine]] if mine else []
-            ids = _IDS.validate_python(meeting.share(rails.new_ids(own), TO_PREPARE))
-            ready = mine is not None and ids.keys() >= set(mine)
-            tried = rails.try_out(dict(zip(own, ids[mine[0]], strict=False)), rank) if mine and ready else []
-            attempts = _ATTEMPTS.validate_python(meeting.share(tried, TO_TRY + 1))
+        for plan in _plan_turns(pairs, offers):
+            attempts = _run_turn(plan, group.me, rendezvous, rails)
             present &= attempts.keys()
-            for pair in pairs:
-                trials += _trials(number, pair, plans[pair], attempts)
-        if number == 0 and any(map(Table(switches, trials).failed, trials)):
+            for pair, matches in plan.items():
+                trials += _trials(number, pair, matches, attempts)
+        if number == 0 and any(map(TrialTable(switches, trials).failed, trials)):
             run.say("A pair has failed; testing its members again with other partners")
-    return Table(switches, trials)
+    return TrialTable(switches, trials)
+
+
+def _plan_turns(pairs: list[Pair], offers: dict[int, Offer]) -> list[Plan]:
+    """Divides a round into turns, because a member can drive only so many rails at once."""
+    wanted = _wanted_rails(offers)
+    matches = {
+        (one, other): [found for found in match(offers[one], offers[other]) if found.name in wanted]
+        for one, other in pairs
+    }
+    turns = max(_turns_needed(len(matches[one, other]), offers[one], offers[other]) for one, other in pairs)
+    return [{pair: matches[pair][turn::turns] for pair in pairs} for turn in range(turns)]
+
+
+def _run_turn(plan: Plan, me: int, rendezvous: Rendezvous, rails: Rails) -> dict[int, list[Attempt]]:
+    """Does this member's part of a turn, and returns every member's attempts.
+
+    A member with no partner in this round still takes part in both exchanges.
+    """
+    pair = next((pair for pair in plan if me in pair), None)
+    own_rails: list[Rail] = []
+    if pair:
+        own_rails = [found.first if me == pair[0] else found.second for found in plan[pair]]
+    ids = _IDS.validate_python(rendezvous.share(rails.new_ids(own_rails), PREPARE_TIMEOUT))
+    attempts: list[Attempt] = []
+    if pair and ids.keys() >= set(pair):
+        # Both members use the ids that the first has made.
+        attempts = rails.run_with_partner(
+            dict(zip(own_rails, ids[pair[0]], strict=False)), rank=pair.index(me)
+        )
+    return _ATTEMPTS.validate_python(rendezvous.share(attempts, TRIAL_TIMEOUT + 1))
 
 
 def _wanted_rails(offers: dict[int, Offer]) -> set[str]:
@@ -116,25 +157,30 @@ def _wanted_rails(offers: dict[int, Offer]) -> set[str]:
     }
 
 
-def _turns(rail_count: int, one: Offer, other: Offer) -> int:
+def _turns_needed(rail_count: int, one: Offer, other: Offer) -> int:
     return math.ceil(rail_count / max(1, min(one.width, other.width)))
 
 
 def _trials(
-    number: int, pair: tuple[int, int], plan: list[Match], attempts: dict[int, list[Attempt]]
-) -> Iterator[Trial]:
-    """A member that dies looks like a dead path to its partner, so a trial counts only if both tell of it."""
-    whole = all(len(attempts.get(member, ())) == len(plan) for member in pair)
-    for at, (rail, first, second) in enumerate(plan):
+    number: int, pair: Pair, matches: list[Match], attempts: dict[int, list[Attempt]]
+) -> Iterator[PairTrial]:
+    """Joins the two members' attempts on each rail into one trial.
+
+    A member that dies looks like a dead path to its partner, so a trial counts only if both have reported it.
+    """
+    both_reported = all(len(attempts.get(member, ())) == len(matches) for member in pair)
+    for index, (rail, first, second) in enumerate(matches):
         ends = (End(pair[0], first.adapter), End(pair[1], second.adapter))
-        if not whole:
-            yield Trial(number, rail, ends, "untested", note="its partner went away")
+        if not both_reported:
+            yield PairTrial(number, rail, ends, "untested", note="its partner went away")
             continue
-        both = [attempts[member][at] for member in pair]
-        worst = min(both, key=lambda each: _WORST_FIRST.index(each.trouble))
+        both = [attempts[member][index] for member in pair]
+        worst = min(both, key=lambda attempt: _WORST_FIRST.index(attempt.trouble))
         # An end that fails for a reason of its own leaves the other with a dead path.
-        worst = next((each for each in both if each.trouble == "untested" and not each.hung), worst)
+        worst = next(
+            (attempt for attempt in both if attempt.trouble == "untested" and not attempt.hung), worst
+        )
         rate = max(1, min(first.rate_gbps, second.rate_gbps))
-        share = 8 * min(each.busbw for each in both) / rate
+        share = 8 * min(attempt.busbw for attempt in both) / rate
         direct, caveat = all(attempt.direct for attempt in both), first.caveat or second.caveat
-        yield Trial(number, rail, ends, worst.trouble, share, direct, worst.note, rate, caveat)
+        yield PairTrial(number, rail, ends, worst.trouble, share, direct, worst.note, rate, caveat)

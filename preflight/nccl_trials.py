@@ -1,4 +1,4 @@
-"""Runs one all-reduce and judges it."""
+"""Runs and judges the single all-reduces, called trials, of which `nccl-loopback` is made."""
 
 import json
 import re
@@ -9,13 +9,19 @@ from typing import Self
 from gpugate.api.findings import Finding, Remedy, Verdict, overall
 from gpugate.hardware import raw
 from gpugate.hardware.nccl.allreduce import all_reduce
-from gpugate.hardware.nccl.floors import Floor
-from gpugate.hardware.nccl.judge import CUDA_FAILED, SLOW, is_unexplained, judge_measurement, telling
+from gpugate.hardware.nccl.judge import (
+    CUDA_FAILED,
+    SLOW,
+    is_unexplained,
+    judge_measurement,
+    most_relevant_errors,
+)
 from gpugate.hardware.nccl.measurement import MIB, Measurement
+from gpugate.hardware.nccl.min_bandwidth import MinBandwidth
 from gpugate.hardware.nvml.readings import Gpu
 from preflight.nccl_paths import NcclPath
 from preflight.partitions import cuda_uuid
-from preflight.run import Run
+from preflight.run import CheckRun
 from preflight.worker import Worker, WorkerFailed
 
 # Launched kernels count as hung after this part of the check's deadline, which leaves time to find the GPU.
@@ -24,8 +30,10 @@ _HANG_SHARE = 1 / 6
 
 @dataclass(frozen=True)
 class Trial:
+    """One all-reduce, with its findings."""
+
     measurement: Measurement
-    floor: Floor
+    minimum: MinBandwidth
     findings: list[Finding]
 
     @property
@@ -33,14 +41,14 @@ class Trial:
         return overall(self.findings)
 
     @property
-    def merely_slow(self) -> bool:
+    def is_only_slow(self) -> bool:
         faults = [finding for finding in self.findings if finding.verdict is Verdict.UNHEALTHY]
         return bool(faults) and all(fault.code.endswith(SLOW) for fault in faults)
 
     @property
     def proves_fault(self) -> bool:
-        """Wrong sums and hardware errors need no second opinion, which could miss a rare one."""
-        return self.verdict is Verdict.UNHEALTHY and not self.merely_slow
+        """Says whether it had wrong sums or a hardware error. A repeat could miss such a rare fault."""
+        return self.verdict is Verdict.UNHEALTHY and not self.is_only_slow
 
     @property
     def failed_unexplained(self) -> bool:
@@ -59,7 +67,7 @@ class Trial:
 class Trials:
     """All-reduces along one path. They share a child process, until one of them fails."""
 
-    def __init__(self, run: Run, path: NcclPath) -> None:
+    def __init__(self, run: CheckRun, path: NcclPath) -> None:
         self._run, self._path = run, path
         self._worker = Worker(path.variables)
 
@@ -71,7 +79,7 @@ class Trials:
 
     @property
     def have_time(self) -> bool:
-        return self._run.left > 0
+        return self._run.seconds_left > 0
 
     def drop_variables(self, names: Sequence[str]) -> None:
         """Runs all later trials without these variables."""
@@ -79,15 +87,15 @@ class Trials:
         self._worker = Worker({**dict.fromkeys(names), **self._path.variables})
 
     def of_all(self, gpus: Sequence[Gpu]) -> Trial:
-        """Tests the GPUs against the floor for a pod that has just these."""
+        """Tests the GPUs against the minimum bandwidth for a pod that has just these."""
         measurement = self._measure(gpus)
-        return self._judge(measurement, self._path.floor(gpus, self._worker.log))
+        return self._judge(measurement, self._path.minimum(gpus, self._worker.log))
 
     def of_part(self, gpus: Sequence[Gpu], *, by_speed: bool) -> Trial:
-        """Tests some of a pod's GPUs, against the built-in floor or against none."""
+        """Tests some of a pod's GPUs. With `by_speed`, they must reach the built-in minimum bandwidth."""
         measurement = self._measure(gpus)
-        floor = self._path.pair_floor(gpus, self._worker.log) if by_speed else Floor(None, "")
-        return self._judge(measurement, floor)
+        minimum = self._path.pair_minimum(gpus, self._worker.log) if by_speed else MinBandwidth(None, "")
+        return self._judge(measurement, minimum)
 
     def _measure(self, gpus: Sequence[Gpu]) -> Measurement:
         settings = self._run.request.checks.nccl_loopback
@@ -97,7 +105,7 @@ class Trials:
             settings.timeout * _HANG_SHARE,
         )
         try:
-            measurement = self._worker.call(all_reduce, *arguments, timeout=self._run.left)
+            measurement = self._worker.call(all_reduce, *arguments, timeout=self._run.seconds_left)
         except WorkerFailed as error:
             return Measurement(len(gpus), error=str(error), cut_short=True)
         finally:
@@ -107,10 +115,13 @@ class Trials:
             return measurement
         self._worker.close()  # CUDA's errors stick to the process
         # The error names the last call that failed; a warning names the cause.
-        warning = "".join(telling(re.findall("NCCL WARN (.*)", self._worker.log), 1))
-        known = warning in measurement.error
-        return measurement if known else replace(measurement, error=f"{measurement.error} / {warning}")
+        warning = "".join(most_relevant_errors(re.findall("NCCL WARN (.*)", self._worker.log), 1))
+        if warning in measurement.error:
+            return measurement
+        return replace(measurement, error=f"{measurement.error} / {warning}")
 
-    def _judge(self, measurement: Measurement, floor: Floor) -> Trial:
-        findings = judge_measurement(measurement, floor)
-        return Trial(measurement, floor, self._path.review(findings, measurement, floor, self._worker.log))
+    def _judge(self, measurement: Measurement, minimum: MinBandwidth) -> Trial:
+        findings = judge_measurement(measurement, minimum)
+        return Trial(
+            measurement, minimum, self._path.review(findings, measurement, minimum, self._worker.log)
+        )

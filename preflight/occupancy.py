@@ -17,6 +17,8 @@ _SUPERCHIP = re.compile(r"\bG[HB]\d{3}\b")
 
 
 class Memory(NamedTuple):
+    """A GPU's memory, as NVML reports it."""
+
     used: int  # bytes
     is_numa_node: bool  # then the kernel's page cache counts as used
 

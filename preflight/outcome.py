@@ -1,4 +1,4 @@
-"""What a check found, and what that means for its pod."""
+"""Turns what a check found into its result and its container's exit status."""
 
 from gpugate.api import names
 from gpugate.api.findings import Finding, Remedy, Verdict, overall
@@ -7,18 +7,23 @@ from gpugate.api.result import CheckResult
 from gpugate.api.speeds import Speeds
 from gpugate.checking.request import CheckRequest
 from gpugate.util.text import printable
-from preflight.account import conclusion
-from preflight.ending import Ending
+from preflight.output import ContainerExit
+from preflight.summary import summary_lines
 
-_MOST_GPUS = 72
+_MAX_GPUS = 72
 
 
-class Outcome(Record):
+class CheckOutcome(Record):
+    """All that a finished check has found, after the rule for blame was applied.
+
+    The runner's child sends this to the runner, which may keep it for reuse.
+    """
+
     findings: tuple[Finding, ...] = ()
     gpus: tuple[str, ...] = ()  # those under test
-    busbw: float | None = None
-    floor: float | None = None
-    applies: bool = True
+    busbw: float | None = None  # GB/s
+    floor: float | None = None  # the minimum bandwidth, under its name in `CheckResult`
+    applies: bool = True  # False if the check is not meant for this pod or node
     reused: float | None = None  # this and the rest are as in `CheckResult`
     passed: tuple[str, ...] = ()
     also_passed: dict[str, tuple[int, ...]] | None = None
@@ -28,7 +33,8 @@ class Outcome(Record):
     speeds: Speeds | None = None
 
     @classmethod
-    def untested(cls, code: str, message: str) -> "Outcome":
+    def untested(cls, code: str, message: str) -> "CheckOutcome":
+        """Returns the inconclusive outcome of a check that could not run."""
         return cls(findings=(Finding(code=code, verdict=Verdict.INCONCLUSIVE, message=message),))
 
     @property
@@ -36,19 +42,19 @@ class Outcome(Record):
         return overall(self.findings)
 
     def result(self, check: str, seconds: float) -> CheckResult:
+        """Returns the short form that fits into a termination message. The worst finding gives the code."""
         verdict = self.verdict
         deciding = [finding for finding in self.findings if finding.verdict is verdict]
-        first = max(deciding, key=lambda finding: finding.remedy.rank, default=None)
-        faults = deciding if verdict is Verdict.UNHEALTHY else []
-        messages = dict.fromkeys(finding.message for finding in ([first, *deciding] if first else []))
+        worst = max(deciding, key=lambda finding: finding.remedy.rank, default=None)
+        messages = dict.fromkeys(finding.message for finding in (worst, *deciding) if finding)
         return CheckResult(
             check=check,
             verdict=verdict,
-            code=first.code if first and verdict is not Verdict.HEALTHY else "",
+            code=worst.code if worst and verdict is not Verdict.HEALTHY else "",
             message=printable("; ".join(messages), 600),
-            remedy=first.remedy if first and faults else Remedy.NONE,
-            gpus=self.gpus[:_MOST_GPUS],
-            failed=tuple(dict.fromkeys(fault.part.uuid for fault in faults if fault.part.uuid))[:_MOST_GPUS],
+            remedy=worst.remedy if worst and verdict is Verdict.UNHEALTHY else Remedy.NONE,
+            gpus=self.gpus[:_MAX_GPUS],
+            failed=self._failed_gpus()[:_MAX_GPUS],
             seconds=round(seconds, 2),
             busbw=None if self.busbw is None else round(self.busbw, 1),
             floor=self.floor,
@@ -62,14 +68,19 @@ class Outcome(Record):
             no_baseline=self.no_baseline if verdict is Verdict.INCONCLUSIVE else None,
         )
 
-    def ending(self, check: str, request: CheckRequest, seconds: float) -> Ending:
+    def _failed_gpus(self) -> tuple[str, ...]:
+        faults = (finding for finding in self.findings if finding.verdict is Verdict.UNHEALTHY)
+        return tuple(dict.fromkeys(fault.part.uuid for fault in faults if fault.part.uuid))
+
+    def container_exit(self, check: str, request: CheckRequest, seconds: float) -> ContainerExit:
         result = self.result(check, seconds)
-        # Whether `nccl-peers` can tell depends on other pods, so its doubts stop none.
+        # `nccl-peers` depends on other pods, so it never stops a pod by being inconclusive.
         status = exit_status(result.verdict, request, applies=self.applies and check != names.NCCL_PEERS)
-        return Ending(status, result.encode(), conclusion(self.findings, result, request, status))
+        return ContainerExit(status, result.encode(), summary_lines(self.findings, result, request, status))
 
 
 def exit_status(verdict: Verdict, request: CheckRequest, *, applies: bool) -> int:
+    """Returns the container's exit status, which decides whether the pod starts."""
     if request.observe:
         return names.EXIT_GO_AHEAD
     if verdict is Verdict.UNHEALTHY:

@@ -1,4 +1,8 @@
-"""One member's end of its rails. Each adapter has a process of its own, as NCCL reads its variables once."""
+"""Drives one member's RDMA adapters for `nccl-peers`.
+
+A rail is a set of matching adapters, one on each node. Each adapter gets its own worker process, because NCCL
+reads its variables only once.
+"""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,21 +16,23 @@ from gpugate.hardware.nccl.pairing import Trouble
 from gpugate.hardware.nvml.readings import Gpu
 from gpugate.hardware.rdma.affinity import Affinity
 from gpugate.hardware.rdma.reader import Port, physical_ports, read_ports
-from preflight.nccl_paths import HOP, Rdma, alone_on, listed_adapters
-from preflight.run import Run
+from preflight.nccl_paths import HOP, RdmaPath, listed_adapters, only_port_variables
+from preflight.run import CheckRun
 from preflight.worker import Worker, WorkerFailed
 
 T = TypeVar("T")
 
 _SIZE = 128 * MIB
-# For a CUDA context, and then for one all-reduce with its set-up. NCCL gives up on a dead path sooner.
-TO_PREPARE, TO_TRY = 15.0, 12.0
-_REMOTE = ("remote process exited", "Got completion", "Got CQE", "ibv_modify_qp")
+PREPARE_TIMEOUT = 15.0  # for making a CUDA context
+TRIAL_TIMEOUT = 12.0  # for one all-reduce with its set-up; NCCL gives up on a dead path sooner
+_DEAD_PATH_ERRORS = ("remote process exited", "Got completion", "Got CQE", "ibv_modify_qp")
 # NCCL's tree can report more than the network carries.
-_VARIABLES = {**Rdma.variables, "NCCL_ALGO": "Ring", "NCCL_IB_MERGE_NICS": "0"}
+_VARIABLES = {**RdmaPath.variables, "NCCL_ALGO": "Ring", "NCCL_IB_MERGE_NICS": "0"}
 
 
 class Rail(NamedTuple):
+    """One member's adapter on a rail."""
+
     adapter: str
     port: int
     rate_gbps: float
@@ -37,19 +43,19 @@ class Rail(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Like nodes give a rail the same name. A virtual function's own name is a matter of chance."""
+        """Returns a name that is equal on nodes of one type. A virtual function's own name is random."""
         return self.address if self.virtual else self.adapter
 
 
 class Offer(NamedTuple):
-    """What a member brings."""
+    """The rails that a member can test, as it tells the others."""
 
     rails: tuple[Rail, ...]  # in their order on the bus
     width: int  # how many it can drive at once: each needs a GPU's PCIe link, and a CPU
 
 
 class Attempt(NamedTuple):
-    """One end's view of a trial."""
+    """What one of the two members saw of a trial."""
 
     trouble: Trouble = ""
     busbw: float = 0
@@ -58,7 +64,12 @@ class Attempt(NamedTuple):
     hung: bool = False  # which the other end's trouble may explain
 
 
-Match = tuple[str, Rail, Rail]  # the rail's name, and its two ends
+class Match(NamedTuple):
+    """Two members' adapters on the same rail."""
+
+    name: str
+    first: Rail
+    second: Rail
 
 
 def match(one: Offer, other: Offer) -> list[Match]:
@@ -68,12 +79,14 @@ def match(one: Offer, other: Offer) -> list[Match]:
     are equal by chance, as those of virtual functions are inside a virtual machine.
     """
     theirs = {rail.name: rail for rail in other.rails}
-    by_name = [(rail.name, rail, theirs[rail.name]) for rail in one.rails if rail.name in theirs]
+    by_name = [Match(rail.name, rail, theirs[rail.name]) for rail in one.rails if rail.name in theirs]
     is_subset = len(by_name) == min(len(one.rails), len(other.rails))
     same_addresses = all(first.address and first.address == second.address for _, first, second in by_name)
     if by_name and (is_subset or same_addresses):
         return by_name
-    return [(f"#{at}", *rails) for at, rails in enumerate(zip(one.rails, other.rails, strict=False))]
+    return [
+        Match(f"#{index}", *rails) for index, rails in enumerate(zip(one.rails, other.rails, strict=False))
+    ]
 
 
 def _describe_rail(port: Port, affinity: Affinity, *, shared: bool) -> Rail:
@@ -94,14 +107,19 @@ def _describe_rail(port: Port, affinity: Affinity, *, shared: bool) -> Rail:
 
 
 class Rails:
-    def __init__(self, run: Run, gpus: Sequence[Gpu], stack: ExitStack) -> None:
-        """sysfs also shows adapters that are not the pod's. NCCL lists those that it would use."""
+    """This member's adapters, each with its worker and the nearest GPU."""
+
+    def __init__(self, run: CheckRun, gpus: Sequence[Gpu], stack: ExitStack) -> None:
+        """Finds the pod's adapters.
+
+        It asks NCCL, because sysfs also shows adapters that are not the pod's.
+        """
         self._run, self.offer = run, Offer((), 1)
         self.problem = ""  # why it has no rail. It still meets the others, who may depend on it
         try:
             with Worker(_VARIABLES) as worker:
-                ports = worker.call(read_ports, run.rdma_folder, timeout=run.left)
-                error = worker.call(all_reduce, [gpus[0].uuid], MIB, timeout=TO_PREPARE).error
+                ports = worker.call(read_ports, run.rdma_folder, timeout=run.seconds_left)
+                error = worker.call(all_reduce, [gpus[0].uuid], MIB, timeout=PREPARE_TIMEOUT).error
         except WorkerFailed as failure:
             self.problem = f"NCCL did not start: {failure}"
             return
@@ -112,10 +130,8 @@ class Rails:
             self.problem = error or "NCCL finds no InfiniBand or RoCE adapter, and would use sockets or EFA"
             return
         uuids = {gpu.pci: gpu.uuid for gpu in gpus}
-        affinity, shared = (
-            Affinity(run.rdma_folder, list(usable), list(uuids)),
-            run.request.node.adapters_shared,
-        )
+        affinity = Affinity(run.rdma_folder, list(usable), list(uuids))
+        shared = run.request.node.adapters_shared
         rails = tuple(_describe_rail(port, affinity, shared=shared) for port in usable.values())
         cpus = usable_cpus()
         self.offer = Offer(rails, max(1, min(len(gpus), int(cpus))))
@@ -123,52 +139,60 @@ class Rails:
             rail: uuids[affinity.gpus_for(adapter)[0]] for rail, adapter in zip(rails, usable, strict=True)
         }
         self._workers = {
-            rail: stack.enter_context(Worker(_VARIABLES | alone_on(rail.adapter, rail.port)))
+            rail: stack.enter_context(Worker(_VARIABLES | only_port_variables(rail.adapter, rail.port)))
             for rail in rails
         }
 
-    def _each(self, rails: Sequence[Rail], work: Callable[[Rail], T]) -> list[T]:
+    def _in_parallel(self, rails: Sequence[Rail], work: Callable[[Rail], T]) -> list[T]:
         for rail in rails:
             self._workers[rail].start()  # a fork is safe only while there is one thread
         with ThreadPoolExecutor(len(rails)) as pool:
             return list(pool.map(work, rails))
 
     def new_ids(self, rails: Sequence[Rail]) -> list[str]:
-        """An id is empty where none could be made."""
+        """Returns a new NCCL communicator id for each rail. An id is empty if it could not be made."""
 
         def prepare(rail: Rail) -> str:
             try:
-                return self._workers[rail].call(new_id, self._gpu[rail], timeout=self._within(TO_PREPARE))
+                return self._workers[rail].call(
+                    new_id, self._gpu[rail], timeout=self._capped(PREPARE_TIMEOUT)
+                )
             except WorkerFailed:
                 return ""
 
-        return self._each(rails, prepare) if rails else []
+        return self._in_parallel(rails, prepare) if rails else []
 
-    def try_out(self, ids: dict[Rail, str], rank: int) -> list[Attempt]:
-        return self._each(list(ids), lambda rail: self._try(rail, ids[rail], rank)) if ids else []
+    def run_with_partner(self, ids: dict[Rail, str], rank: int) -> list[Attempt]:
+        """Runs an all-reduce with the partner on all of these rails at once. `rank` is 0 or 1."""
+        return self._in_parallel(list(ids), lambda rail: self._attempt(rail, ids[rail], rank)) if ids else []
 
-    def _within(self, seconds: float) -> float:
-        return min(seconds, self._run.left)
+    def _capped(self, seconds: float) -> float:
+        return min(seconds, self._run.seconds_left)
 
-    def _try(self, rail: Rail, comm_id: str, rank: int) -> Attempt:
+    def _attempt(self, rail: Rail, comm_id: str, rank: int) -> Attempt:
         worker = self._workers[rail]
         if not comm_id:
             return Attempt("untested", note="NCCL could not be set up")
         try:
             arguments = (self._gpu[rail], _SIZE, comm_id, rank)
-            ended = worker.call(all_reduce_with_peer, *arguments, timeout=self._within(TO_TRY))
+            measurement = worker.call(all_reduce_with_peer, *arguments, timeout=self._capped(TRIAL_TIMEOUT))
         except WorkerFailed as failure:
             note = f"NCCL did not finish ({failure}); it needs all TCP ports between the pods"
             return Attempt("untested", note=note, hung=True)
-        hops = HOP.findall(worker.log)
-        # NCCL lists its adapters once a process.
-        forced = listed_adapters(worker.log) <= {rail.adapter}
-        over_rdma = forced and bool(hops) and all(hop.startswith("via NET/IB") for hop in hops)
-        if ended.error:
+        over_rdma = _used_only(rail, worker.log)
+        if measurement.error:
             worker.close()
-            dead = over_rdma and any(words in ended.error for words in _REMOTE)
-            return Attempt("dead" if dead else "untested", note=ended.error[:200])
+            dead = over_rdma and any(words in measurement.error for words in _DEAD_PATH_ERRORS)
+            return Attempt("dead" if dead else "untested", note=measurement.error[:200])
         if not over_rdma:
             return Attempt("untested", note="NCCL's log does not show that it used this adapter alone")
-        direct = all("GDRDMA" in hop for hop in hops)
-        return Attempt("wrong" if ended.wrong else "", ended.busbw or 0, direct)
+        direct = all("GDRDMA" in hop for hop in HOP.findall(worker.log))
+        return Attempt("wrong" if measurement.wrong else "", measurement.busbw or 0, direct)
+
+
+def _used_only(rail: Rail, log: str) -> bool:
+    """Says whether NCCL's log shows that all traffic went through this adapter."""
+    hops = HOP.findall(log)
+    # NCCL lists its adapters once in a process, so a later call's log has no list.
+    no_other_listed = listed_adapters(log) <= {rail.adapter}
+    return no_other_listed and bool(hops) and all(hop.startswith("via NET/IB") for hop in hops)

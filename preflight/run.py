@@ -1,4 +1,4 @@
-"""One run of a check: what it was asked, the time that is left, and what it has found so far."""
+"""The object that every check's `check(run)` receives, and the errors with which a check can end early."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -10,11 +10,11 @@ from gpugate.api.findings import Finding, Verdict, overall
 from gpugate.api.speeds import Speeds
 from gpugate.checking.request import CheckRequest
 from gpugate.hardware.failures import weigh
-from preflight.outcome import Outcome
+from preflight.outcome import CheckOutcome
 
 
 class NotTested(Exception):
-    """Ends a check as inconclusive."""
+    """Ends a check as inconclusive, because it could not do its test."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -22,21 +22,27 @@ class NotTested(Exception):
 
 
 class DoesNotApply(NotTested):
-    """The pod starts whatever `onInconclusive` says, as it does when the webhook leaves a check out."""
+    """Ends a check that is not meant for this pod or node.
+
+    The pod starts whatever `onInconclusive` says, as it does when the webhook leaves a check out.
+    """
 
 
 @dataclass
-class Run:
-    """A check records as it goes, so that a fault which it found still counts when time runs out."""
+class CheckRun:
+    """One run of a check: its request, its deadline, and what it has found so far.
+
+    A check records findings as it goes, so that a fault still counts if time runs out afterwards.
+    """
 
     request: CheckRequest
     deadline: float  # on the monotonic clock
-    say: Callable[[str], None]
+    say: Callable[[str], None]  # writes a line to the pod's log
     rdma_folder: Path
     findings: list[Finding] = field(default_factory=list)  # before the rule for blame is applied
     gpus: list[str] = field(default_factory=list)  # those under test
-    busbw: float | None = None
-    floor: float | None = None
+    busbw: float | None = None  # GB/s
+    floor: float | None = None  # the minimum bandwidth, under its name in `CheckResult`
     applies: bool = True
     seed: int | None = None
     speeds: Speeds | None = None
@@ -46,15 +52,15 @@ class Run:
     _failed_tests: dict[str, str] = field(default_factory=dict)  # by a fault's code
 
     @property
-    def left(self) -> float:
+    def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
-    def test(self, check: str, level: str, *, rdma: bool = False) -> Test:
-        """Names a test of the GPUs under test, in the place where this run is."""
+    def test_id(self, check: str, level: str, *, rdma: bool = False) -> Test:
+        """Returns the name under which a test of `self.gpus` counts as a baseline."""
         return Test(check, level, len(self.gpus), rdma, in_pod=not self.request.in_runner)
 
     def has_baseline(self, test: Test, code: str) -> bool:
-        """Says whether the failure `code` in this test can count, by what the fleet has shown before."""
+        """Says whether this test has passed on this type of node, so that the failure `code` can count."""
         node = self.request.node
         if code in node.counted_codes:
             return test.has_passed_anywhere(node.baselines)
@@ -73,8 +79,8 @@ class Run:
             if has_own_baseline or self.has_baseline(test, code):
                 self._with_baseline.add(code)
 
-    def outcome(self) -> Outcome:
-        """Applies the rule for blame to the findings."""
+    def outcome(self) -> CheckOutcome:
+        """Applies the rule for blame: a failure that gpugate only inferred needs a baseline to count."""
         judged, excused = [], []
         for finding in self.findings:
             weighed = weigh(finding, has_baseline=finding.code in self._with_baseline)
@@ -82,7 +88,7 @@ class Run:
                 judged.append(weighed)
             else:
                 excused.append(weighed)
-        return Outcome(
+        return CheckOutcome(
             findings=(*excused, *judged),  # the first inconclusive one gives the result its code
             passed=tuple(dict.fromkeys(self.passed)),
             also_passed=self.also_passed or None,
@@ -95,5 +101,6 @@ class Run:
             speeds=self.speeds,
         )
 
-    def remark(self, code: str, message: str) -> None:
+    def note(self, code: str, message: str) -> None:
+        """Adds a line of information to the result. It does not affect the verdict."""
         self.findings.append(Finding(code=code, verdict=Verdict.HEALTHY, message=message))

@@ -1,10 +1,14 @@
-"""How a check's container and the node's runner talk. It imports little, so that the container starts fast.
+"""The protocol between a check's container and the node's runner.
 
 The container listens on a Unix socket in an emptyDir, and the runner connects. Each line is a JSON object:
-1. The container sends one, with `check` and `variables`.
-2. The runner sends any number with `say`, a line for the log, and at least an empty one every second.
-3. Its last has `status` and `result`, or else `proceed`, which has what the node adds to the request of
-   a check that tests by itself.
+1. The container sends one request, with `check` and `variables`.
+2. The runner sends any number of lines with `say`, which is text for the log. It also sends an empty object
+   every second, to show that it is alive.
+3. The runner's last line has `status`, `result` and `account`: the exit status, the termination message and
+   the log's last lines. If the container is to test by itself, that line has only `proceed`, which holds
+   facts about the node.
+
+This module imports little, so that the container starts fast.
 """
 
 import json
@@ -19,13 +23,14 @@ REQUEST_VARIABLE = "GPUGATE_REQUEST"
 NODE_IP_VARIABLE = "GPUGATE_NODE_IP"
 NODE_NAME_VARIABLE = "GPUGATE_NODE_NAME"
 FOLDER_VARIABLE = "GPUGATE_FOLDER"  # where the emptyDir is mounted
-RUNNER_VARIABLE = "GPUGATE_RUNNER"  # one of the next two; unset where there is no runner
-RUNS_IT, KNOWS_FAULTS = "runs", "advises"
+RUNNER_VARIABLE = "GPUGATE_RUNNER"  # the runner's role, one of the next two; unset if there is no runner
+RUNS_IT = "runs"  # the runner runs the check
+KNOWS_FAULTS = "advises"  # the container runs the check, unless the runner already knows of a fault
 TIMEOUT_VARIABLE = "GPUGATE_TIMEOUT"
 
 FOLDER = "/run/gpugate"
 SOCKET = "socket"
-MOST_REQUEST_BYTES = 16384
+MAX_REQUEST_BYTES = 16384
 
 # While a node's runner is starting, the controller writes into this annotation of each waiting pod until when
 # the runner can be expected. The kubelet shows it to the container as a file in a subfolder of FOLDER.
@@ -55,6 +60,7 @@ _PLAIN_VALUE = re.compile(r"[\w.,:;^=+/ -]{0,256}", re.ASCII)
 
 
 def fabric_variables(variables: Mapping[str, object]) -> dict[str, str]:
+    """Returns those of a pod's variables that the runner may pass on to a check."""
     return {
         name: value
         for name, value in variables.items()
@@ -63,4 +69,5 @@ def fabric_variables(variables: Mapping[str, object]) -> dict[str, str]:
 
 
 def line(**fields: Any) -> bytes:
+    """Encodes one message."""
     return json.dumps(fields).encode() + b"\n"

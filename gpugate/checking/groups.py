@@ -1,4 +1,7 @@
-"""The small groups in which a gang's members test each other, and what each member is told."""
+"""Divides a gang into the small groups whose members test each other in `nccl-peers`.
+
+The controller forms the groups, and gives each pod an `Assignment` in an annotation. The check reads it.
+"""
 
 import math
 from collections import Counter
@@ -11,7 +14,7 @@ from gpugate.api.record import Record
 
 T = TypeVar("T")
 
-LARGEST_GROUP = 8
+MAX_GROUP_SIZE = 8
 # Where the container finds its assignment, if it tests by itself.
 GROUP_FOLDER, GROUP_FILE = "/run/gpugate-group", "group"
 # The controller may first hear of a member this much later than the member begins to wait.
@@ -30,7 +33,7 @@ class Assignment(Record):
 
     v: Literal[1] = 1
     alone: Name = ""  # why it has no group
-    members: Annotated[tuple[Member, ...], Field(max_length=LARGEST_GROUP)] = ()
+    members: Annotated[tuple[Member, ...], Field(max_length=MAX_GROUP_SIZE)] = ()
     me: int = Field(0, ge=0)
     address: IPvAnyAddress | None = None
     port: int = Field(0, ge=0, le=65535)
@@ -38,44 +41,49 @@ class Assignment(Record):
 
     @classmethod
     def decode(cls, text: str) -> "Assignment":
+        """Reads an annotation. One that is damaged leaves the pod alone, with that as the reason."""
         try:
             found = cls.model_validate_json(text)
         except ValidationError:
             found = cls()
-        whole = found.address and found.me < len(found.members) and len(found.members) > 1
-        return found if whole or found.alone else cls(alone="its group's annotation cannot be read")
+        is_complete = found.address and found.me < len(found.members) and len(found.members) > 1
+        return found if is_complete or found.alone else cls(alone="its group's annotation cannot be read")
 
 
 def form_groups(members: Sequence[tuple[T, Member]]) -> list[list[tuple[T, Member]]]:
-    """Groups of nearly equal size. Neighbours in a group are its first pairs.
+    """Returns groups of nearly equal size. Each member comes with a value of the caller's, such as its pod.
 
+    Neighbours in a group are paired in the first round. The groups follow three rules:
     1. A node is in a group only once, since two pods of one node would not use the network.
     2. A switch's nodes join a group two at a time, so that its fault can be told from a node's.
     3. The first pairs are across switches, where the group has several.
     """
-    turns: Counter[str] = Counter()
-    layers: dict[int, list[tuple[T, Member]]] = {}
-    for each in sorted(members, key=_place):
-        layers.setdefault(turns[each[1].node], []).append(each)
-        turns[each[1].node] += 1
-    return [_across(group) for layer in layers.values() for group in _deal(layer)]
+    seen: Counter[str] = Counter()
+    layers: dict[int, list[tuple[T, Member]]] = {}  # every node's first pod, every node's second, and so on
+    for value, member in sorted(members, key=_location):
+        layers.setdefault(seen[member.node], []).append((value, member))
+        seen[member.node] += 1
+    return [_interleave_switches(group) for layer in layers.values() for group in _split(layer)]
 
 
-def _place(each: tuple[T, Member]) -> tuple[str, str]:
-    return each[1].switch, each[1].node
+def _location(entry: tuple[T, Member]) -> tuple[str, str]:
+    _, member = entry
+    return member.switch, member.node
 
 
-def _deal(layer: list[tuple[T, Member]]) -> list[list[tuple[T, Member]]]:
+def _split(layer: list[tuple[T, Member]]) -> list[list[tuple[T, Member]]]:
+    """Deals members out to groups two at a time, and takes both from one switch where it can."""
     by_switch: dict[str, list[tuple[T, Member]]] = {}
-    for each in layer:
-        by_switch.setdefault(each[1].switch, []).append(each)
-    couples = [nodes[at : at + 2] for nodes in by_switch.values() for at in range(0, len(nodes) - 1, 2)]
-    odd = [nodes[-1] for nodes in by_switch.values() if len(nodes) % 2]
-    couples += [odd[at : at + 2] for at in range(0, len(odd), 2)]
-    count = math.ceil(len(layer) / LARGEST_GROUP)
-    return [[each for couple in couples[at::count] for each in couple] for at in range(count)]
+    for value, member in layer:
+        by_switch.setdefault(member.switch, []).append((value, member))
+    couples = [nodes[i : i + 2] for nodes in by_switch.values() for i in range(0, len(nodes) - 1, 2)]
+    left_over = [nodes[-1] for nodes in by_switch.values() if len(nodes) % 2]
+    couples += [left_over[i : i + 2] for i in range(0, len(left_over), 2)]
+    count = math.ceil(len(layer) / MAX_GROUP_SIZE)
+    return [[entry for couple in couples[i::count] for entry in couple] for i in range(count)]
 
 
-def _across(group: list[tuple[T, Member]]) -> list[tuple[T, Member]]:
-    group, half = sorted(group, key=_place), (len(group) + 1) // 2
-    return [each for at in range(half) for each in group[at::half]]
+def _interleave_switches(group: list[tuple[T, Member]]) -> list[tuple[T, Member]]:
+    """Orders a group so that neighbours are on different switches where possible."""
+    ordered, half = sorted(group, key=_location), (len(group) + 1) // 2
+    return [entry for i in range(half) for entry in ordered[i::half]]

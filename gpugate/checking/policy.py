@@ -1,4 +1,8 @@
-"""The settings, resolved once for each namespace, and which checks a pod has chosen."""
+"""Works out which checks a pod gets, and with which settings.
+
+A namespace can override the chart's settings. The webhook, the runner and the controller all look up the
+result in `Policies`, so they agree.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,6 +28,8 @@ RESTART_RISK = "a kubelet restart can kill a running pod whose check ran in it w
 
 @dataclass(frozen=True)
 class Check:
+    """A built-in or custom check, with what its container needs."""
+
     name: str
     image: str
     enabled: bool
@@ -39,7 +45,7 @@ class Check:
 
 
 class Policy:
-    """What holds in one namespace."""
+    """The check settings that apply in one namespace. `own` has that namespace's overrides."""
 
     def __init__(self, settings: Settings, own: NamespaceSettings) -> None:
         self.settings = settings
@@ -58,7 +64,7 @@ class Policy:
         self._mode = own.mode
 
     def request(self) -> CheckRequest:
-        """With the settings filled in, and nothing yet of the pod or the node."""
+        """Returns a request that has the settings, and nothing yet about the pod or the node."""
         agent = self.settings.agent
         return CheckRequest(
             checks=self.checks,
@@ -69,13 +75,22 @@ class Policy:
         )
 
     def observes(self, node_selector: Mapping[str, str]) -> bool:
-        """A pod has no node yet, so a pool's mode counts only if the pod's selector ties it to the pool."""
+        """Says whether a pod's checks only observe, and never stop it.
+
+        A pod has no node yet, so a pool's mode counts only if the pod's selector ties it to the pool.
+        """
         return (self._mode or self.settings.mode_for(node_selector)) is names.Mode.OBSERVE
 
     def choose(self, annotation: str | None) -> list[Check]:
-        """The checks that the pod names, in its order, after any mandatory one that it left out."""
+        """Returns a pod's checks, or raises InputError if its annotation names an unknown one.
+
+        Mandatory checks that the annotation leaves out come first, and then those that it names, in its
+        order.
+        """
         if annotation is None:
-            return [each for each in self.catalogue.values() if each.enabled or each.name in self.mandatory]
+            return [
+                check for check in self.catalogue.values() if check.enabled or check.name in self.mandatory
+            ]
         chosen = dict.fromkeys(annotation.lower().replace(",", " ").split())
         if unknown := [name for name in chosen if name not in self.catalogue]:
             raise InputError(
@@ -86,11 +101,13 @@ class Policy:
         return [self.catalogue[name] for name in (*forced, *chosen)]
 
     def place(self, annotation: str | None) -> RunIn:
-        """Where a pod's built-in checks are to run."""
-        wish = (annotation or "").strip().lower()
-        chosen: RunIn | None = next((each for each in get_args(RunIn) if each == wish), None)
-        if wish and not chosen:
-            raise InputError(f"{names.RUN_IN_ANNOTATION} is '{printable(wish, 64)}'; write auto, node or pod")
+        """Returns where a pod's built-in checks run, or raises InputError for an invalid annotation."""
+        requested = (annotation or "").strip().lower()
+        chosen: RunIn | None = next((place for place in get_args(RunIn) if place == requested), None)
+        if requested and not chosen:
+            raise InputError(
+                f"{names.RUN_IN_ANNOTATION} is '{printable(requested, 64)}'; write auto, node or pod"
+            )
         return (chosen or self.run_in) if self.settings.runner.enabled else "pod"
 
     def _catalogue(self) -> list[Check]:
@@ -98,17 +115,17 @@ class Policy:
         return [
             *(
                 Check(
-                    each.name,
+                    built_in.name,
                     image,
-                    self.checks.is_enabled(each.name),
-                    parse_quantity(getattr(memory, each.key, each.min_memory)),
+                    self.checks.is_enabled(built_in.name),
+                    parse_quantity(getattr(memory, built_in.key, built_in.min_memory)),
                     memory_per_gpu=parse_quantity(
-                        getattr(memory, f"{each.key}_per_gpu", each.memory_per_gpu)
+                        getattr(memory, f"{built_in.key}_per_gpu", built_in.memory_per_gpu)
                     ),
-                    loads_gpu=each.loads_gpu,
-                    fabric=each.fabric,
+                    loads_gpu=built_in.loads_gpu,
+                    fabric=built_in.fabric,
                 )
-                for each in BUILT_IN.values()
+                for built_in in BUILT_IN.values()
             ),
             *(
                 Check(
@@ -126,6 +143,8 @@ class Policy:
 
 
 class Policies:
+    """The policy of every namespace."""
+
     def __init__(self, settings: Settings) -> None:
         self._default = Policy(settings, NamespaceSettings())
         self._own = {name: Policy(settings, own) for name, own in settings.injection.namespaces.items()}
@@ -134,15 +153,15 @@ class Policies:
         return self._own.get(namespace, self._default)
 
     def checks_differ(self, namespace: str) -> bool:
-        """Whether the namespace runs its checks with other settings than the chart's."""
+        """Says whether the namespace runs its checks with other settings than the chart's."""
         own = self.of(namespace)
         return (own.checks, own.dcgm) != (self._default.checks, self._default.dcgm)
 
 
 def restart_risks(settings: Settings) -> list[str]:
-    """The settings under which a check's container asks for the pod's devices."""
+    """Describes each setting under which a check's container asks for the pod's devices."""
     injection = settings.injection
-    chosen = {
+    risks = {
         "checks.runIn is pod": settings.checks.run_in == "pod",
         "runner.enabled is false": not settings.runner.enabled,
         "injection.inherit.mounts is set": bool(injection.inherit.mounts)
@@ -151,9 +170,9 @@ def restart_risks(settings: Settings) -> list[str]:
             f"checks.runIn is pod in the namespace {name}": own.checks.run_in == "pod"
             for name, own in injection.namespaces.items()
         },
-        **{f"the custom check {each.name} always runs in the pod": True for each in injection.custom},
+        **{f"the custom check {check.name} always runs in the pod": True for check in injection.custom},
     }
-    return [words for words, applies in chosen.items() if applies]
+    return [description for description, applies in risks.items() if applies]
 
 
 def _overridden(base: S, override: S) -> S:

@@ -1,4 +1,4 @@
-"""What a check's container said when it ended. The controller and `gpugate why` read it alike."""
+"""Reads a check's result from its container's status, for the controller and for `gpugate why`."""
 
 from gpugate.api import names
 from gpugate.api.checks import BUILT_IN
@@ -9,13 +9,19 @@ from gpugate.checking.channel import KILLED
 
 
 def last_termination(status: Json) -> Json | None:
-    """Of a container's status. Between the restarts of a crash loop, it is in `lastState`."""
+    """Returns how a container last ended, or None if it never has.
+
+    Between the restarts of a crash loop, that is in `lastState`.
+    """
     ended: Json | None = status.get("state", {}).get("terminated")
     return ended or status.get("lastState", {}).get("terminated")
 
 
 def read_termination(check: str, ended: Json) -> tuple[Verdict | None, CheckResult | None]:
-    """The verdict is None for a check that died with no result. A custom check needs only an exit status."""
+    """Returns the verdict and the result of a container that has ended.
+
+    The verdict is None for a check that died with no result. A custom check needs only an exit status.
+    """
     result = CheckResult.decode(ended.get("message", ""))
     if result and result.code != KILLED:
         return result.verdict, result

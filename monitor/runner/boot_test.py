@@ -1,4 +1,4 @@
-"""Runs the boot test on the devices that no pod has."""
+"""Runs the boot test, which checks a node's idle devices after a reboot."""
 
 from gpugate.api.findings import Remedy
 from gpugate.api.result import CheckResult
@@ -22,11 +22,13 @@ def is_confirmed(result: CheckResult, *, alone: bool, seen_before: str) -> bool:
 
 
 class BootTestRun(BorrowedRun):
+    """A test of the devices that no pod has. It runs only while the node has no fault."""
+
     def _objection(self, pods: list[BoundPod]) -> str:
-        if self._knowledge().is_calm:
+        if self._node_state().is_calm:
             return ""
         return "the node has a fault, or its driver is being reset or upgraded"
 
     def _counts(self, result: CheckResult, *, alone: bool) -> bool:
-        asked = self._knowledge().spec.boot_test
+        asked = self._node_state().spec.boot_test
         return is_confirmed(result, alone=alone, seen_before=asked.unconfirmed if asked else "")

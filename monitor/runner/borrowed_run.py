@@ -1,7 +1,7 @@
 """Runs checks on devices that no pod is using. Nothing is allocated, so a pod may get them at any time.
 
 The runner therefore kills the test as soon as a pod with devices is bound to the node. It learns of that from
-its own watch on the API server, and from the kubelet's folder of pods. It needs no word from the controller.
+its own watch on the API server, and from the kubelet's folder of pods. It does not wait for the controller.
 """
 
 import re
@@ -26,9 +26,10 @@ from gpugate.util.paths import resolve
 from monitor.agent.device_ids import driver_gpus
 from monitor.agent.host import Host
 from monitor.runner.devices import Devices
-from monitor.runner.job import Progress
-from monitor.runner.knowledge import Knowledge
+from monitor.runner.messages import ChildMessage
+from monitor.runner.node_state import NodeState
 from monitor.runner.pods import BoundPod
+from monitor.runner.session import Services
 from monitor.runner.spare_devices import (
     Allocations,
     bytes_carried,
@@ -36,9 +37,8 @@ from monitor.runner.spare_devices import (
     spare_devices,
     unallocated_adapters,
 )
-from monitor.runner.tester import DRIVER_RELEASED, Test
-from monitor.runner.visit import Services
-from preflight.outcome import Outcome
+from monitor.runner.tester import DRIVER_RELEASED, PlannedCheck
+from preflight.outcome import CheckOutcome
 
 # RoCE addresses belong to the host's interfaces, which the runner's own network lacks.
 _HOST_NETWORK = "/proc/1/ns/net"
@@ -47,23 +47,29 @@ _IDLE_ADAPTER_BYTES = 1 << 20  # while the GPUs are looked at, which takes about
 _MEMORY_RESERVE = 1 << 30
 _MEMORY_INFO = Path("/proc/meminfo")
 _POD_ARRIVED = "a pod arrived during the test"
-# With these codes a check has told nothing of the GPUs.
-_CUT_SHORT = (names.SHARED_GPU, DRIVER_RELEASED, RUNNER_UNAVAILABLE)
+# A result with one of these codes says nothing about the GPUs.
+_NOT_TESTED_CODES = (names.SHARED_GPU, DRIVER_RELEASED, RUNNER_UNAVAILABLE)
 
 
 class _Interrupted(Exception):
-    """The message says why."""
+    """The test must end with no result. The message says why."""
 
 
 def _require_memory(needed: int) -> None:
-    """Counts as the kubelet does before it evicts, for which page cache that is in use is not available."""
+    """Raises _Interrupted unless the node has `needed` bytes to spare.
+
+    It counts as the kubelet does before it evicts pods, so page cache that is in use is not available.
+    """
     free = re.findall(r"^(?:MemFree|Inactive\(file\)): +(\d+) kB", _MEMORY_INFO.read_text(), re.MULTILINE)
     if 1024 * sum(map(int, free)) < needed + _MEMORY_RESERVE:
         raise _Interrupted("the node was short of memory")
 
 
 class BorrowedRun(ABC):
-    """One run. `pods` returns the node's pods, or None while the watch on them is down."""
+    """One test on borrowed devices. A subclass says when it may run, and which failures count.
+
+    `pods` returns the node's pods, or None while the watch on them is down.
+    """
 
     at_planned_level = False  # otherwise the checks are those that a user's pod gets
 
@@ -73,11 +79,16 @@ class BorrowedRun(ABC):
         services: Services,
         settings: Settings,
         host: Host,
-        knowledge: Callable[[], Knowledge],
+        node_state: Callable[[], NodeState],
         pods: Callable[[], list[BoundPod] | None],
     ) -> None:
         self._run, self._services, self._tester = run, services, services.tester
-        self._kinds, self._host, self._knowledge, self._pods = settings.resource_names, host, knowledge, pods
+        self._kinds, self._host, self._node_state, self._pods = (
+            settings.resource_names,
+            host,
+            node_state,
+            pods,
+        )
         self._policy = services.policies.of(run.plan.settings_of)
         self._kubelet_root = self._tester.kubelet_root() or "/"
         self._known_pods: set[str] = set()  # the uids of those that were there first, or want no device
@@ -96,6 +107,7 @@ class BorrowedRun(ABC):
         return None
 
     def perform(self) -> Retest:
+        """Runs the test, and returns the answer for the controller."""
         try:
             with self._tester.loan.take():
                 answer = self._test(self._find_devices())
@@ -116,7 +128,7 @@ class BorrowedRun(ABC):
 
     def _tick(self) -> None:
         """Raises _Interrupted if the test must end. It is called many times a second."""
-        known, in_kubelet, pods = self._knowledge(), self._kubelets_pods(), self._current_pods()
+        known, in_kubelet, pods = self._node_state(), self._kubelets_pods(), self._current_pods()
         self._known_pods.update(pod.uid for pod in pods if not pod.wants_devices)
         present = in_kubelet.union(pod.uid for pod in pods)
         if not present <= self._known_pods or self._tester.loan.is_recalled:
@@ -128,55 +140,67 @@ class BorrowedRun(ABC):
         _require_memory(0)
 
     def _find_devices(self) -> Devices:
-        """The pods are noted before the kubelet is asked, so one that arrives meanwhile ends the test."""
-        root, report, plan = self._host.root, self._knowledge().report, self._run.plan
-        in_kubelet, pods = self._kubelets_pods(), self._current_pods()
-        self._known_pods = in_kubelet | {pod.uid for pod in pods}
-        self._tick()
-        listed = list_pod_devices(root, self._kubelet_root)
-        if lender := self._lender(pods):
-            pods = [pod for pod in pods if pod is not lender]
-            listed = [pod for pod in listed if (pod.namespace, pod.name) != (lender.namespace, lender.name)]
-        offered = None if plan.by_dra else list_offered_devices(root, self._kubelet_root)
+        """Returns the devices that no pod has and nothing uses, and notes why other GPUs are skipped."""
+        root, report, plan = self._host.root, self._node_state().report, self._run.plan
+        allocations = self._read_allocations()
         gpus = driver_gpus(root, {gpu.pci: gpu.uuid for gpu in report.gpus})
-        self._skipped = gpus_to_skip(report, Allocations(pods, listed, offered), gpus, self._kinds)
+        self._skipped = gpus_to_skip(report, allocations, gpus, self._kinds)
         describe = partial(spare_devices, gpus=gpus, host_root=root)
         unallocated = [gpu.uuid for gpu in report.gpus if gpu.uuid not in self._skipped]
 
         before = bytes_carried(self._host.infiniband)
-        idle = self._idle_gpus(describe(unallocated, ())) if unallocated else ()
+        idle = self._find_idle_gpus(describe(unallocated, ())) if unallocated else ()
         after = bytes_carried(self._host.infiniband)
         self._skipped |= {gpu: Skip.BUSY for gpu in unallocated if gpu not in idle}
         if not idle:
             raise GpugateError("no GPU was free")
-        adapters = unallocated_adapters(report, listed, root, self._kinds) if plan.rdma else set()
+        adapters = unallocated_adapters(report, allocations.listed, root, self._kinds) if plan.rdma else set()
         busy = {adapter for adapter in after if after[adapter] - before.get(adapter, 0) > _IDLE_ADAPTER_BYTES}
         return describe(idle, adapters - busy)
 
-    def _idle_gpus(self, devices: Devices) -> tuple[str, ...]:
+    def _read_allocations(self) -> Allocations:
+        """Returns which devices the pods have, apart from a pod that lends its own.
+
+        The pods are noted before the kubelet is asked, so one that arrives meanwhile ends the test.
+        """
+        in_kubelet, pods = self._kubelets_pods(), self._current_pods()
+        self._known_pods = in_kubelet | {pod.uid for pod in pods}
+        self._tick()
+        listed = list_pod_devices(self._host.root, self._kubelet_root)
+        if lender := self._lender(pods):
+            pods = [pod for pod in pods if pod is not lender]
+            listed = [pod for pod in listed if (pod.namespace, pod.name) != (lender.namespace, lender.name)]
+        offered = None if self._run.plan.by_dra else list_offered_devices(self._host.root, self._kubelet_root)
+        return Allocations(pods, listed, offered)
+
+    def _find_idle_gpus(self, devices: Devices) -> tuple[str, ...]:
         """Returns the GPUs on which NVML sees no process and no used memory, also outside Kubernetes."""
-        outcome = self._check(Test(names.NVML, self._policy, devices, only_look=True)).outcome or Outcome()
+        outcome = (
+            self._check(PlannedCheck(names.NVML, self._policy, devices, list_idle_only=True)).outcome
+            or CheckOutcome()
+        )
         if outcome.findings:
-            raise GpugateError(f"it cannot be told which GPUs are idle: {outcome.findings[0].message}")
+            raise GpugateError(f"the runner cannot tell which GPUs are idle: {outcome.findings[0].message}")
         return outcome.gpus
 
-    def _check(self, test: Test) -> Progress:
+    def _check(self, test: PlannedCheck) -> ChildMessage:
         _require_memory(int(self._policy.catalogue[test.check].memory_for(len(test.devices.gpus))))
         start = partial(self._tester.start, test.check, self._policy)
         return self._tester.run(replace(test, borrowed=True), start, lambda line: None, self._tick)
 
     def _test(self, devices: Devices) -> Retest:
-        known, results = self._knowledge(), []
+        """Runs the planned checks in order, and stops at the first failure."""
+        known, results = self._node_state(), []
         answer = Retest(step=self._run.step, had_adapters=devices.wants_rdma)
         for check in self._run.plan.checks:
             started = time.monotonic()
-            test = Test(check, self._policy, devices, node=self._knowledge().facts(devices))
+            test = PlannedCheck(check, self._policy, devices, node=self._node_state().facts(devices))
             test.plan = self._run.plan if self.at_planned_level else None
             ended = self._check(replace(test, network=_HOST_NETWORK) if test.uses_rdma else test)
             self._tick()  # the result may be the doing of a pod that has just arrived
-            outcome = ended.outcome or Outcome()
+            outcome = ended.outcome or CheckOutcome()
             result = outcome.result(check, time.monotonic() - started)
-            if result.code in _CUT_SHORT:
+            if result.code in _NOT_TESTED_CODES:
                 return answer.replace(doubt=f"{check}: {result.message}")
             self._services.publisher.add_passes(known.node_type, outcome.passed)
             if result.code == SLOW and self._skipped:
@@ -190,6 +214,6 @@ class BorrowedRun(ABC):
                 continue
             if self._counts(result, alone=ended.alone):
                 break
-            doubt = f"{check} failed, but that does not count yet: {result.message}"
-            return answer.replace(doubt=doubt, unconfirmed=result.code if ended.alone else "")
+            reason = f"{check} failed, but that does not count yet: {result.message}"
+            return answer.replace(doubt=reason, unconfirmed=result.code if ended.alone else "")
         return answer.replace(results=tuple(results))

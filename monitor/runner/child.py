@@ -1,4 +1,8 @@
-"""The process in which one check runs. It is started ahead of need, and opens no GPU until it has its job."""
+"""The main function of the process in which the runner runs one check.
+
+The runner starts it early, so that the imports are done before a pod waits for them. It reads its task from
+stdin, confines itself, runs the check, and writes messages to stdout. It opens no GPU until it has its task.
+"""
 
 import gc
 import importlib
@@ -20,104 +24,116 @@ from gpugate.checking.request import CheckRequest
 from gpugate.util.errors import GpugateError
 from monitor.runner.confine import confine
 from monitor.runner.device_files import basic_files, gpu_files
-from monitor.runner.job import RUNNER_FAILED, Job, Progress
+from monitor.runner.messages import RUNNER_FAILED, CheckTask, ChildMessage
 from monitor.runner.topology import TOPOLOGY_VARIABLE
-from preflight.entrypoint import perform
-from preflight.gpus import idle_gpus, own_snapshot, sharing
-from preflight.outcome import Outcome
-from preflight.run import NotTested, Run
+from preflight.execute import perform
+from preflight.gpus import idle_gpus, own_snapshot, sharing_reason
+from preflight.outcome import CheckOutcome
+from preflight.run import CheckRun, NotTested
 from preflight.worker import Worker, WorkerFailed
 
-_NVML_SECONDS = 5
-_ADAPTERS = "sys/class/infiniband"
+_NVML_TIMEOUT = 5
+_ADAPTERS_FOLDER = "sys/class/infiniband"
 _CHECKS_WITHOUT_CUDA = (names.NVML, names.DCGM_DIAG)  # DCGM's tests run in its hostengine
 _TOPOLOGY_COPY = Path("/dev/shm/topology.xml")
 
 
-def _tell(progress: Progress) -> None:
+def _send(progress: ChildMessage) -> None:
     print(progress.model_dump_json(exclude_defaults=True), flush=True)
 
 
-def _parents(slices: tuple[str, ...]) -> list[str]:
+def _gpus_of_slices(slices: tuple[str, ...]) -> list[str]:
+    """Returns the UUID of the GPU that each MIG slice is on. Call it in a worker."""
     pynvml.nvmlInit()
     handles = map(pynvml.nvmlDeviceGetHandleByUUID, slices)
-    return [pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(h)) for h in handles]
+    return [
+        pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle))
+        for handle in handles
+    ]
 
 
-def _confine(job: Job, check: str) -> None:
+def _confine(task: CheckTask, check: str) -> None:
     device_files = basic_files()
-    if not job.rehearsal:
+    if not task.dry_run:
         needs_cuda = check not in _CHECKS_WITHOUT_CUDA
-        device_files |= gpu_files(job.host_root, job.device_folders, job.files, needs_cuda=needs_cuda)
+        device_files |= gpu_files(task.host_root, task.device_folders, task.files, needs_cuda=needs_cuda)
     searched = [folder for name in ("PATH", "LD_LIBRARY_PATH") for folder in os.getenv(name, "").split(":")]
     confine(
-        host_root=job.host_root,
-        visible=(*job.driver_folders, *searched, *sys.path, sys.prefix, sys.base_prefix),
+        host_root=task.host_root,
+        visible=(*task.driver_folders, *searched, *sys.path, sys.prefix, sys.base_prefix),
         device_files=device_files,
-        network=job.network,
-        memory=job.memory,
+        network=task.network,
+        memory=task.memory,
     )
 
 
-def _prepare(job: Job, check: str) -> None:
-    topology = job.topology_file.read_bytes() if job.topology_file else None
-    _confine(job, check)
+def _prepare(task: CheckTask, check: str) -> None:
+    """Confines this process, and sets the variables that the check would have in a pod."""
+    topology = task.topology_file.read_bytes() if task.topology_file else None
+    _confine(task, check)
     if topology and TOPOLOGY_VARIABLE not in os.environ:  # the site's own variable wins
         _TOPOLOGY_COPY.write_bytes(topology)
         os.environ[TOPOLOGY_VARIABLE] = str(_TOPOLOGY_COPY)
-    gpus = list(job.gpus)
-    if job.slices:
+    gpus = list(task.gpus)
+    if task.slices:
         with Worker() as worker:
-            gpus += worker.call(_parents, job.slices, timeout=_NVML_SECONDS)
-    os.environ.update(job.variables, NVIDIA_VISIBLE_DEVICES=",".join(gpus))
+            gpus += worker.call(_gpus_of_slices, task.slices, timeout=_NVML_TIMEOUT)
+    os.environ.update(task.variables, NVIDIA_VISIBLE_DEVICES=",".join(gpus))
 
 
-def _look(request: CheckRequest, seconds: float) -> Run:
-    return Run(request, time.monotonic() + seconds, lambda line: None, Path())
+def _silent_run(request: CheckRequest, seconds: float) -> CheckRun:
+    """Returns a run that logs nothing, for reading NVML outside a check."""
+    return CheckRun(request, time.monotonic() + seconds, lambda line: None, Path())
 
 
-def _find_idle_gpus(job: Job) -> Outcome:
+def _find_idle_gpus(task: CheckTask) -> CheckOutcome:
     try:
-        idle = idle_gpus(_look(job.request, job.request.checks.nvml.timeout))
+        idle = idle_gpus(_silent_run(task.request, task.request.checks.nvml.timeout))
     except NotTested as error:
-        return Outcome.untested(error.code, str(error))
-    return Outcome(gpus=tuple(gpu.uuid for gpu in idle))
+        return CheckOutcome.untested(error.code, str(error))
+    return CheckOutcome(gpus=tuple(gpu.uuid for gpu in idle))
 
 
-def _is_alone(job: Job) -> bool:
+def _is_alone(task: CheckTask) -> bool:
     """Says whether no other process is on the GPUs, not even one of the pod's own sidecars."""
-    node = job.request.node.model_copy(update={"sidecar_pids": ()})
-    look = _look(job.request.model_copy(update={"node": node}), _NVML_SECONDS)
+    node = task.request.node.model_copy(update={"sidecar_pids": ()})
+    run = _silent_run(task.request.model_copy(update={"node": node}), _NVML_TIMEOUT)
     with suppress(NotTested):
-        return not sharing(look, own_snapshot(look).gpus)
+        return not sharing_reason(run, own_snapshot(run).gpus)
     return False
 
 
 def main(check: str) -> None:
     importlib.import_module(f"preflight.{BUILT_IN[check].key}")
-    for model in (Job, Progress, Outcome, Finding):
+    for model in (CheckTask, ChildMessage, CheckOutcome, Finding):
         model.model_rebuild()
     if not (text := sys.stdin.readline()):
         return
-    job = Job.model_validate_json(text)
+    task = CheckTask.model_validate_json(text)
     try:
-        _prepare(job, check)
+        _prepare(task, check)
     except (OSError, GpugateError, WorkerFailed) as error:
-        _tell(Progress(outcome=Outcome.untested(RUNNER_FAILED, f"the check could not be set up: {error}")))
+        _send(
+            ChildMessage(
+                outcome=CheckOutcome.untested(RUNNER_FAILED, f"the check could not be set up: {error}")
+            )
+        )
         return
-    if job.rehearsal:
+    if task.dry_run:
         if Path(f"/proc/{os.getppid()}").exists():
-            _tell(Progress(say="checks can list the node's processes, since this kernel is older than 5.8"))
-        _tell(Progress(outcome=Outcome()))
+            _send(
+                ChildMessage(say="checks can list the node's processes, since this kernel is older than 5.8")
+            )
+        _send(ChildMessage(outcome=CheckOutcome()))
         return
-    if job.only_look:
-        _tell(Progress(outcome=_find_idle_gpus(job)))
+    if task.list_idle_only:
+        _send(ChildMessage(outcome=_find_idle_gpus(task)))
         return
     # An adapter that has moved into the pod's network shows only in this process's own sysfs.
-    own = Path("/", _ADAPTERS)
-    adapters = own if job.network and any(own.glob("*")) else job.host_root / _ADAPTERS
-    outcome = perform(check, job.request, lambda line: _tell(Progress(say=line)), adapters).outcome()
-    _tell(Progress(outcome=outcome, alone=outcome.verdict is Verdict.UNHEALTHY and _is_alone(job)))
+    own = Path("/", _ADAPTERS_FOLDER)
+    adapters = own if task.network and any(own.glob("*")) else task.host_root / _ADAPTERS_FOLDER
+    outcome = perform(check, task.request, lambda line: _send(ChildMessage(say=line)), adapters).outcome()
+    _send(ChildMessage(outcome=outcome, alone=outcome.verdict is Verdict.UNHEALTHY and _is_alone(task)))
 
 
 if __name__ == "__main__":

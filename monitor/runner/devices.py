@@ -1,11 +1,11 @@
-"""The GPUs, RDMA adapters and device files on which a pod's check is to run."""
+"""Finds the GPUs, RDMA adapters and device files on which a pod's check is to run."""
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from gpugate.api.record import Record
 from gpugate.config.resources import ResourceNames
-from gpugate.kube.pod_resources import PodDevices
+from gpugate.kube.pod_resources import Device, PodDevices
 from gpugate.util.errors import GpugateError
 from monitor.agent.device_ids import DriverGpu, gpu_devices, gpu_of, rdma_devices, verbs_of
 from monitor.runner.neighbours import share_adapters
@@ -13,10 +13,12 @@ from monitor.runner.pods import PendingPod
 
 
 class Devices(Record):
+    """The devices for one check."""
+
     gpus: tuple[str, ...]  # UUIDs
     slices: tuple[str, ...] = ()  # MIG UUIDs, whose GPUs only NVML knows
-    shared: bool = False
-    whole: bool = False  # a claim can share its GPU without saying so, so only a device plugin's are
+    shared: bool = False  # a GPU is a slice or a replica
+    whole: bool = False  # they come from a device plugin; a DRA claim can share its GPU without saying so
     wants_rdma: bool = False
     adapters: tuple[str, ...] = ()  # PCI addresses
     adapters_shared: bool = False  # another pod may be using their ports
@@ -32,30 +34,50 @@ def devices_of(
     gpus: Collection[DriverGpu],
     kinds: ResourceNames,
 ) -> Devices:
-    """Raises GpugateError rather than guess, since a wrong guess would load a neighbour's GPU."""
-    entries = [each for each in listed if (each.namespace, each.name) == (pod.namespace, pod.name)]
-    if len(entries) != 1:
-        raise GpugateError(f"the kubelet lists {len(entries)} pods of this name, so its GPUs cannot be told")
-    own = [each for each in entries[0].devices if each.container in containers]
+    """Returns the devices that the kubelet lists for these containers of the pod.
+
+    It raises GpugateError rather than guess, since a wrong guess would load a neighbour's GPU.
+    """
+    entry = _entry_of(pod, listed)
+    own = [device for device in entry.devices if device.container in containers]
     given, rdma = gpu_devices(own, kinds), rdma_devices(own, kinds)
     if not given:
         raise GpugateError("the kubelet lists no GPU for this pod")
-    ids = [gpu_of(each.id, gpus) for each in given]
-    uuids, slices = (sorted({uuid for uuid, _ in ids if uuid.startswith(kind)}) for kind in ("GPU-", "MIG-"))
+    uuids, slices, has_replica = _resolve_ids(given, gpus)
     verbs = verbs_of(rdma, pod.uid, containers, host_root)
-    others = (other for other in listed if other is not entries[0])
+    others = (other for other in listed if other is not entry)
     return Devices(
-        gpus=tuple(uuids),
-        slices=tuple(slices),
-        shared=bool(slices)
-        or any(part for _, part in ids)
-        or any(kinds.is_partial(each.kind) for each in given),
-        whole=not any(each.by_dra for each in given),
+        gpus=uuids,
+        slices=slices,
+        shared=bool(slices) or has_replica or any(kinds.is_partial(device.kind) for device in given),
+        whole=not any(device.by_dra for device in given),
         wants_rdma=bool(rdma),
         adapters=tuple(sorted(set(verbs.values()))),
         adapters_shared=bool(verbs) and share_adapters(verbs.values(), others, host_root, kinds),
         # A slice's check only reads, and needs to see the GPUs in order to find its own.
         files=device_files((gpu for gpu in gpus if slices or gpu.uuid in uuids), verbs),
+    )
+
+
+def _entry_of(pod: PendingPod, listed: Collection[PodDevices]) -> PodDevices:
+    entries = [entry for entry in listed if (entry.namespace, entry.name) == (pod.namespace, pod.name)]
+    if len(entries) != 1:
+        raise GpugateError(
+            f"the kubelet lists {len(entries)} pods of this name, so the pod's GPUs are unknown"
+        )
+    return entries[0]
+
+
+def _resolve_ids(
+    given: Iterable[Device], gpus: Collection[DriverGpu]
+) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
+    """Returns the UUIDs of the GPUs, those of the MIG slices, and whether any id names a part of a GPU."""
+    resolved = [gpu_of(device.id, gpus) for device in given]
+    uuids = sorted({uuid for uuid, _ in resolved})
+    return (
+        tuple(uuid for uuid in uuids if uuid.startswith("GPU-")),
+        tuple(uuid for uuid in uuids if uuid.startswith("MIG-")),
+        any(is_part for _, is_part in resolved),
     )
 
 

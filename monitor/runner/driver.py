@@ -1,4 +1,7 @@
-"""A folder of links to the driver's libraries. Their own folder may also hold the host's libc."""
+"""Keeps a folder of links to the NVIDIA driver's libraries, from which checks load them.
+
+The libraries' own folder cannot be put on a check's library path, because it may also hold the host's libc.
+"""
 
 import threading
 from collections.abc import Sequence
@@ -24,13 +27,10 @@ class DriverLinks:
         folder.chmod(0o755)
 
     def refresh(self) -> Driver:
-        """The GPU Operator can replace the driver at any time."""
+        """Points the links at the present driver, which the GPU Operator can replace at any time."""
         with self._lock:
-            found, targets = self._host.find_driver(self._roots), {}
-            root, nvml = found or (self._host.root, None)
-            for path in (each for glob in _LIBRARIES if nvml for each in nvml.parent.glob(glob)):
-                base = root if path.is_relative_to(root) else self._host.root
-                targets[path.name] = resolve(base, str(path.relative_to(base))) if path.is_symlink() else path
+            root, nvml = self._host.find_driver(self._roots) or (self._host.root, None)
+            targets = self._libraries_beside(nvml, root) if nvml else {}
             for link in self.folder.iterdir():
                 if link.readlink() != targets.get(link.name):
                     link.unlink()
@@ -42,3 +42,12 @@ class DriverLinks:
                 (str(self._host.root / "dev"), str(root / "dev")),
                 f"{nvml} {nvml.stat().st_mtime_ns}" if nvml else "",
             )
+
+    def _libraries_beside(self, nvml: Path, driver_root: Path) -> dict[str, Path]:
+        """Returns the real file of each of the driver's libraries, by the library's name."""
+        targets = {}
+        for pattern in _LIBRARIES:
+            for path in nvml.parent.glob(pattern):
+                base = driver_root if path.is_relative_to(driver_root) else self._host.root
+                targets[path.name] = resolve(base, str(path.relative_to(base))) if path.is_symlink() else path
+        return targets

@@ -12,19 +12,21 @@ from monitor.runner.pods import BoundPod
 
 
 class LentTestRun(BorrowedRun):
+    """A test of a held Slurm node. It takes the place of gpugate's test pod, which could get no GPU."""
+
     at_planned_level = True
 
     def perform(self) -> Retest:
         if others := [check for check in self._run.plan.checks if check not in WITHIN_A_NODE]:
-            doubt = f"only a pod can run {others[0]}; delete the node's slurmd pod to free its GPUs"
-            return Retest(step=self._run.step, doubt=doubt)
+            reason = f"only a pod can run {others[0]}; delete the node's slurmd pod to free its GPUs"
+            return Retest(step=self._run.step, doubt=reason)
         return super().perform()
 
     def _lender(self, pods: list[BoundPod]) -> BoundPod | None:
         return next((pod for pod in pods if pod.uid == self._run.holder and pod.lends_gpus), None)
 
     def _objection(self, pods: list[BoundPod]) -> str:
-        incident = self._knowledge().spec.incident
+        incident = self._node_state().spec.incident
         if incident is None or incident.held_since is None:
             return "the node is no longer held"
         return "" if self._lender(pods) else "Slurm could start a job on the GPUs"

@@ -1,4 +1,4 @@
-"""Lets a pod's check take the GPUs back from the boot test."""
+"""Lets a pod's check take the GPUs back from a test that has borrowed them, such as the boot test."""
 
 import threading
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ class Loan:
 
     @contextmanager
     def take(self) -> Iterator[None]:
-        """The borrower must look at `is_recalled` often, and leave no process behind when the block ends."""
+        """Borrows the GPUs for the length of the block.
+
+        The borrower must read `is_recalled` often, and leave no process behind when the block ends.
+        """
         with self._taken:
             self._recalled.clear()
             yield
@@ -25,7 +28,10 @@ class Loan:
         return self._recalled.is_set()
 
     def recall(self) -> None:
-        """Returns once nothing is borrowed, or after a few seconds if a process is stuck in the driver."""
+        """Asks the borrower to stop, and waits until it has.
+
+        It gives up after a few seconds, because the borrower's process may be stuck in the driver.
+        """
         self._recalled.set()
         if self._taken.acquire(timeout=_MAX_SECONDS_TO_RETURN):
             self._taken.release()

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from prometheus_client import CollectorRegistry, Counter
 
-from preflight.outcome import Outcome
+from preflight.outcome import CheckOutcome
 
 
 class Answer(StrEnum):
@@ -12,7 +12,7 @@ class Answer(StrEnum):
     REUSED = "reused"
     KNOWN_FAULT = "known_fault"
     REFUSED = "refused"
-    ABANDONED = "abandoned"  # the pod went first
+    ABANDONED = "abandoned"  # the pod ended before it got an answer
 
 
 class Metrics:
@@ -25,7 +25,10 @@ class Metrics:
     def count(self, answer: Answer) -> None:
         self._requests[answer].inc()
 
-    def count_outcome(self, outcome: Outcome) -> None:
-        self.count(
-            Answer.KNOWN_FAULT if outcome.known else Answer.RAN if outcome.reused is None else Answer.REUSED
-        )
+    def count_outcome(self, outcome: CheckOutcome) -> None:
+        if outcome.known:
+            self.count(Answer.KNOWN_FAULT)
+        elif outcome.reused is not None:
+            self.count(Answer.REUSED)
+        else:
+            self.count(Answer.RAN)

@@ -1,4 +1,4 @@
-"""What else is on the node that a check must not take for a fault: the pod's sidecars, and other pods."""
+"""Finds other users of a pod's devices that a check must not take for a fault: sidecars, and other pods."""
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress

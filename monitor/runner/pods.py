@@ -1,4 +1,8 @@
-"""The pods of this node, as the runner needs to know them."""
+"""Reads the node's pods into the two small forms that the runner keeps.
+
+Every pod is a `BoundPod`, which tells whether it may use devices. A pod that still waits for its checks is a
+`PendingPod` too.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,24 +26,26 @@ from gpugate.kube.pods import (
 from gpugate.kube.slinky import read_slurmd
 
 
-class Asker(NamedTuple):
-    """An init container that may ask the runner. Its pod's owner can have written all of this."""
+class CheckContainer(NamedTuple):
+    """A check's init container, which may ask the runner. The pod's owner can have written all of this."""
 
-    container: str
+    name: str
     check: str
-    volume: str
-    on_node: bool
-    observe: bool
+    volume: str  # the emptyDir that has its socket
+    on_node: bool  # the runner runs the check; otherwise it only reports known faults
+    observe: bool  # this and the next are as in `CheckRequest`
     shared: bool
     users: frozenset[str]  # the containers after it that keep running, whose devices it is to check
 
 
 @dataclass(frozen=True)
 class PendingPod:
+    """A pod that has checks and has not started yet."""
+
     namespace: str
     name: str
     uid: str
-    askers: tuple[Asker, ...]
+    checks: tuple[CheckContainer, ...]
     apps: frozenset[str]
     started: bool  # an app container is running
     # For each container that has devices: how often it has been restarted, and whether it is running.
@@ -74,14 +80,14 @@ def read_bound_pod(pod: Json, kinds: ResourceNames) -> BoundPod:
         wants_devices,
         is_starting=wants_devices and _is_pending(pod),
         gpus=sum(gpu_requests(spec, kinds).values()),
-        has_claims=any(each.get("resources", {}).get("claims") for each in containers),
+        has_claims=any(container.get("resources", {}).get("claims") for container in containers),
         shares_gpus=any(amount and kinds.is_share(name) for name, amount in effective_requests(spec).items()),
         lends_gpus=slurmd is not None and slurmd.lends_gpus,
     )
 
 
 def salvage_bound_pod(pod: Json) -> BoundPod:
-    """A pod that cannot be read may be about to get any GPU."""
+    """Describes a pod that cannot be read. To be safe, it counts as about to get any GPU."""
     metadata = pod["metadata"]
     return BoundPod(metadata["namespace"], metadata["name"], metadata["uid"], True, is_starting=True)
 
@@ -91,34 +97,49 @@ def _is_pending(pod: Json) -> bool:
 
 
 def read_pending_pod(pod: Json) -> PendingPod | None:
+    """Returns None for a pod that has no checks, has left the phase Pending, or is being deleted."""
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     if "deletionTimestamp" in metadata or not (_is_pending(pod) and check_containers(pod)):
         return None
-    inits, apps = spec["initContainers"], frozenset(each["name"] for each in spec["containers"])
-    empty_dirs = {each["name"] for each in spec.get("volumes", ()) if "emptyDir" in each}
-    with_devices = {each["name"] for each in (*inits, *spec["containers"]) if _has_devices(each)}
+    inits = spec["initContainers"]
+    apps = frozenset(container["name"] for container in spec["containers"])
+    with_devices = {
+        container["name"] for container in (*inits, *spec["containers"]) if _has_devices(container)
+    }
     statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    askers = (
-        _asker(
-            each, empty_dirs, apps.union(later["name"] for later in inits[at:] if "restartPolicy" in later)
-        )
-        for at, each in enumerate(inits)
-    )
     return PendingPod(
         namespace=metadata["namespace"],
         name=metadata["name"],
         uid=metadata["uid"],
-        askers=tuple(filter(None, askers)),
+        checks=_read_checks(spec, apps),
         apps=apps,
-        has_sidecar=any("restartPolicy" in init for init in inits),
+        has_sidecar=any(map(_is_sidecar, inits)),
         group=annotations_of(pod).get(names.PEERS_ANNOTATION, ""),
-        started=any(each["name"] in apps and "running" in each.get("state", {}) for each in statuses),
+        started=any(container["name"] in apps and _is_running(container) for container in statuses),
         device_users=tuple(
-            (each.get("restartCount", 0), "running" in each.get("state", {}))
-            for each in statuses
-            if each["name"] in with_devices
+            (container.get("restartCount", 0), _is_running(container))
+            for container in statuses
+            if container["name"] in with_devices
         ),
     )
+
+
+def _is_running(container_status: Json) -> bool:
+    return "running" in container_status.get("state", {})
+
+
+def _is_sidecar(init_container: Json) -> bool:
+    return "restartPolicy" in init_container
+
+
+def _read_checks(spec: Json, apps: frozenset[str]) -> tuple[CheckContainer, ...]:
+    inits, checks = spec["initContainers"], []
+    empty_dirs = {volume["name"] for volume in spec.get("volumes", ()) if "emptyDir" in volume}
+    for position, container in enumerate(inits):
+        later_sidecars = (later["name"] for later in inits[position:] if _is_sidecar(later))
+        if check := _read_check(container, empty_dirs, apps.union(later_sidecars)):
+            checks.append(check)
+    return tuple(checks)
 
 
 def _has_devices(container: Json) -> bool:
@@ -126,18 +147,21 @@ def _has_devices(container: Json) -> bool:
     return counted or bool(container.get("resources", {}).get("claims"))
 
 
-def _asker(container: Json, empty_dirs: set[str], users: frozenset[str]) -> Asker | None:
-    """A sidecar is never one: it would still be running once the app is."""
-    env = {each["name"]: each.get("value", "") for each in container.get("env", ())}
+def _read_check(container: Json, empty_dirs: set[str], users: frozenset[str]) -> CheckContainer | None:
+    """Returns None unless the container may ask the runner.
+
+    A sidecar never may, because it would still be running once the app is.
+    """
+    env = {variable["name"]: variable.get("value", "") for variable in container.get("env", ())}
     mounts = container.get("volumeMounts", ())
-    volume = next((each["name"] for each in mounts if each["mountPath"] == channel.FOLDER), "")
+    volume = next((mount["name"] for mount in mounts if mount["mountPath"] == channel.FOLDER), "")
     check, role = check_of(container), env.get(channel.RUNNER_VARIABLE)
-    if check not in BUILT_IN or not role or volume not in empty_dirs or "restartPolicy" in container:
+    if check not in BUILT_IN or not role or volume not in empty_dirs or _is_sidecar(container):
         return None
     try:
         request = CheckRequest.model_validate_json(env.get(channel.REQUEST_VARIABLE, "{}"))
     except ValidationError:
         request = CheckRequest()
-    return Asker(
+    return CheckContainer(
         container["name"], check, volume, role == channel.RUNS_IT, request.observe, request.shared, users
     )

@@ -1,4 +1,7 @@
-"""Starts a check's process, and ends it at its deadline, at its memory limit, or when it is not wanted."""
+"""Starts and supervises the child process that runs one check. `child.py` is that process's code.
+
+The child is stopped at its deadline, at its memory limit, or when its result is no longer wanted.
+"""
 
 import fcntl
 import os
@@ -14,9 +17,9 @@ from gpugate.checking.channel import NODE_IP_VARIABLE
 from gpugate.util.errors import GpugateError
 from gpugate.util.processes import poll_pipes, stop_process
 from monitor.runner.cgroups import CheckCgroup
-from monitor.runner.job import Job, Progress
+from monitor.runner.messages import CheckTask, ChildMessage
 from preflight.memory import memory_of
-from preflight.outcome import Outcome
+from preflight.outcome import CheckOutcome
 
 _POLL_INTERVAL = 0.05
 # Added to the check's own deadline, which does not count starting up and the last look at the GPUs.
@@ -29,7 +32,7 @@ _PASSED_ON_PREFIXES = ("NCCL_", "FI_", "OFI_NCCL_", "UCX_", "RDMAV_", "IBV_")
 
 class CheckProcess:
     def __init__(self, check: str, libraries: Path, variables: Mapping[str, str]) -> None:
-        """Starts the process, which then waits for its job. `variables` are the site's own."""
+        """Starts the process, which then waits for its task. `variables` are the site's own."""
         self.check = check
         env = {
             name: value
@@ -38,9 +41,10 @@ class CheckProcess:
         } | dict(variables)
         paths = (str(libraries), variables.get("LD_LIBRARY_PATH"), os.environ.get("LD_LIBRARY_PATH"))
         env |= {"LD_LIBRARY_PATH": ":".join(filter(None, paths)), "PYDANTIC_DISABLE_PLUGINS": "1"}
-        theirs, ours = os.pipe()
-        self._lifeline = os.fdopen(ours, "wb")
-        with os.fdopen(theirs, "rb"):
+        # Nothing is sent through this pipe. It closes when the runner dies, which ends the child.
+        child_end, runner_end = os.pipe()
+        self._lifeline = os.fdopen(runner_end, "wb")
+        with os.fdopen(child_end, "rb"):
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "monitor.runner.child", check],
                 stdin=subprocess.PIPE,
@@ -49,38 +53,41 @@ class CheckProcess:
                 env=env | {"HOME": "/dev/shm", "TMPDIR": "/dev/shm"},
                 cwd=Path(__file__).parents[2],
                 start_new_session=True,
-                pass_fds=[theirs],
+                pass_fds=[child_end],
             )
-            _terminate_on_hangup(theirs, self._process.pid)
-        self._has_job = False
+            _terminate_on_hangup(child_end, self._process.pid)
+        self._is_working = False
         self._cgroup: CheckCgroup | None = None
         self.cgroup_problem = ""  # why the check has no cgroup, so that its memory is only polled
 
-    def run(self, job: Job, say: Callable[[str], None], tick: Callable[[], None]) -> Progress:
-        """Gives the process its job, and returns a Progress that has an outcome.
+    def run(self, task: CheckTask, say: Callable[[str], None], tick: Callable[[], None]) -> ChildMessage:
+        """Gives the process its task, and returns its last message, which has an outcome.
 
-        `tick` is called many times a second, and may raise.
+        `say` gets each line for the pod's log. `tick` is called many times a second, and may raise to end the
+        check.
         """
         try:
-            self._cgroup = CheckCgroup.create(self._process.pid, job.memory)
+            self._cgroup = CheckCgroup.create(self._process.pid, task.memory)
         except GpugateError as error:
             self.cgroup_problem = str(error)
-        ended = self._follow(job, say, tick)
+        ended = self._follow(task, say, tick)
         # Whatever the check says after it has lost a process may be a result of that loss.
         if ended is None or (self._cgroup and self._cgroup.was_out_of_memory()):
             stop_process(self._process, group=True, timeout=0)
-            message = f"the check ran out of memory and was ended; its limit is {job.memory >> 20} MiB"
+            message = f"the check ran out of memory and was ended; its limit is {task.memory >> 20} MiB"
             return _untested("OutOfMemory", message)
         return ended
 
-    def _follow(self, job: Job, say: Callable[[str], None], tick: Callable[[], None]) -> Progress | None:
+    def _follow(
+        self, task: CheckTask, say: Callable[[str], None], tick: Callable[[], None]
+    ) -> ChildMessage | None:
         """Passes on what the check says until it ends. Returns None if it runs out of memory."""
         assert self._process.stdin and self._process.stdout
-        timeout = job.request.checks.timeout(self.check, verifying=job.request.verifying)
+        timeout = task.request.checks.timeout(self.check, verifying=task.request.verifying)
         output, rest = self._process.stdout, b""
-        self._has_job = True
+        self._is_working = True
         with suppress(BrokenPipeError):
-            self._process.stdin.write(job.model_dump_json().encode() + b"\n")
+            self._process.stdin.write(task.model_dump_json().encode() + b"\n")
         for ready in poll_pipes([output], timeout=timeout + _EXTRA_SECONDS, interval=_POLL_INTERVAL):
             chunk = output.read(1 << 16) if ready else b""
             if ready and not chunk:
@@ -88,13 +95,13 @@ class CheckProcess:
                     "CheckFailed", "the check's process ended with no result; see the runner's log"
                 )
             *lines, rest = (rest + chunk).split(b"\n")
-            for progress in map(Progress.model_validate_json, lines):
-                if progress.outcome:
-                    self._has_job = False
-                    return progress
-                say(progress.say or "")
+            for message in map(ChildMessage.model_validate_json, lines):
+                if message.outcome:
+                    self._is_working = False
+                    return message
+                say(message.say or "")
             tick()
-            if self._is_out_of_memory(job.memory):
+            if self._is_out_of_memory(task.memory):
                 return None
         return _untested("TimedOut", f"the check did not finish within {timeout:g} s")
 
@@ -102,11 +109,11 @@ class CheckProcess:
         return self._cgroup.was_out_of_memory() if self._cgroup else memory_of(self._process.pid) > limit
 
     def close(self, *, at_once: bool = False) -> None:
-        """Ends the process. One that is stuck in the driver cannot be killed, so no wait here is long.
+        """Stops the process, or abandons it if it is stuck in the driver.
 
-        `at_once` gives it no time to tidy up, and returns when its children have let go of the GPUs too.
+        `at_once` gives it no time to clean up, and waits until its own children have released the GPUs too.
         """
-        grace = _STOP_TIMEOUT if self._has_job and not at_once else 0
+        grace = _STOP_TIMEOUT if self._is_working and not at_once else 0
         stop_process(self._process, grace=grace, group=True)
         for pipe in filter(None, (self._process.stdin, self._process.stdout, self._lifeline)):
             pipe.close()
@@ -134,5 +141,5 @@ def _terminate_on_hangup(pipe: int, group: int) -> None:
     fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _untested(code: str, message: str) -> Progress:
-    return Progress(outcome=Outcome.untested(code, message))
+def _untested(code: str, message: str) -> ChildMessage:
+    return ChildMessage(outcome=CheckOutcome.untested(code, message))

@@ -1,4 +1,7 @@
-"""The one writer of `status.runner`. It writes when that differs from what it should be, and only then."""
+"""Writes the runner's results to `status.runner` of the GpuNode, where the controller reads them.
+
+It is that field's only writer, and writes only when the content has changed.
+"""
 
 import threading
 import time
@@ -12,14 +15,14 @@ from gpugate.api.runner_report import ProvenFailure, Retest, RunnerReport
 from gpugate.kube.client import GPUNODES, Api
 from monitor.agent.host import Host
 from monitor.agent.publish.loop import Allowance, Writer
-from monitor.runner.knowledge import Knowledge
+from monitor.runner.node_state import NodeState
 from monitor.runner.pods import PendingPod
 
 # A failure that the controller has not taken by then, as during a pause, is left to the pod's own report.
-_KEPT_FOR = 600.0
-_MOST_FAILURES = 16
+_FAILURE_LIFETIME = 600.0
+_MAX_FAILURES = 16
 # Long enough for the controller to have found free GPUs and repeated the check.
-_COUNTED_FOR = 3600.0
+_COUNTED_CODE_LIFETIME = 3600.0
 
 
 class Publisher(Writer):
@@ -30,12 +33,12 @@ class Publisher(Writer):
         api: Api,
         node: str,
         host: Host,
-        knowledge: Callable[[], Knowledge],
+        node_state: Callable[[], NodeState],
         kubelet_root: Callable[[], str | None],
     ) -> None:
         super().__init__(heartbeat=60, allowance=Allowance(burst=10, interval=2))
         self._api, self._path, self._host = api, f"{GPUNODES}/{node}/status", host
-        self._knowledge, self._kubelet_root, self._root = knowledge, kubelet_root, ""
+        self._node_state, self._kubelet_root, self._root = node_state, kubelet_root, ""
         self._failures: list[tuple[float, ProvenFailure]] = []
         self._passed: set[str] = set()
         self._passed_on = ""  # the id of the node's type at that time
@@ -45,6 +48,7 @@ class Publisher(Writer):
         self._lock = threading.Lock()
 
     def add_failure(self, pod: PendingPod, result: CheckResult) -> None:
+        """Reports a failure that needs no confirmation."""
         failure = ProvenFailure(
             id=uuid.uuid4().hex[:12],
             boot_id=self._host.boot().id,
@@ -54,7 +58,7 @@ class Publisher(Writer):
             result=result,
         )
         with self._lock:
-            self._failures = [*self._failures, (time.monotonic(), failure)][-_MOST_FAILURES:]
+            self._failures = [*self._failures, (time.monotonic(), failure)][-_MAX_FAILURES:]
         self.wake.set()
 
     def add_counted(self, code: str) -> None:
@@ -74,38 +78,52 @@ class Publisher(Writer):
         self.wake.set()
 
     def answer(self, retest: Retest) -> None:
+        """Reports the end of a test that the controller has asked for."""
         self._retest = retest
         self.wake.set()
 
     def write(self, *, beat: bool) -> bool:
-        known = self._knowledge()
-        run, self._root = known.spec.run, self._kubelet_root() or self._root
+        """Patches the GpuNode if its report is out of date, and returns whether it did."""
+        known = self._node_state()
+        self._root = self._kubelet_root() or self._root
         with self._lock:
-            if known.published and not self._has_resumed:  # an earlier runner's word stays good
-                self._counted = dict.fromkeys(known.published.counted_codes, time.monotonic()) | self._counted
-            self._has_resumed |= bool(known.uid)
-            self._failures = [
-                (at, failure)
-                for at, failure in self._failures
-                if time.monotonic() < at + _KEPT_FOR and failure.id not in known.spec.seen_failures
-            ]
-            failures = tuple(failure for _, failure in self._failures)
-            self._passed -= known.baselines.tests.get(self._passed_on, frozenset())
-            passed, passed_on = tuple(sorted(self._passed)), self._passed_on if self._passed else ""
-            counted = sorted(
-                code for code, at in self._counted.items() if time.monotonic() < at + _COUNTED_FOR
+            self._resume(known)
+            self._drop_settled(known)
+            report = RunnerReport(
+                release=__version__,
+                kubelet_root=self._root,
+                failures=tuple(failure for _, failure in self._failures),
+                node_type=self._passed_on if self._passed else "",
+                passed=tuple(sorted(self._passed)),
+                counted_codes=self._recent_codes(),
+                retest=self._awaited_retest(known),
             )
-        awaited = self._retest and run and run.ended is None and run.step == self._retest.step
-        report = RunnerReport(
-            release=__version__,
-            kubelet_root=self._root,
-            failures=failures,
-            node_type=passed_on,
-            passed=passed,
-            counted_codes=tuple(counted),
-            retest=self._retest if awaited else None,
-        )
         if not known.uid or report == known.published:
             return False
         self._api.patch(self._path, {"status": {"runner": {"retest": None} | report.to_json()}})
         return True
+
+    def _resume(self, known: NodeState) -> None:
+        """Takes over the codes that the previous runner had published, when the GpuNode is first seen."""
+        if known.published and not self._has_resumed:
+            self._counted = dict.fromkeys(known.published.counted_codes, time.monotonic()) | self._counted
+        if known.uid:
+            self._has_resumed = True
+
+    def _drop_settled(self, known: NodeState) -> None:
+        """Forgets the failures and passes that the controller has taken, and failures that are too old."""
+        self._failures = [
+            (added, failure)
+            for added, failure in self._failures
+            if time.monotonic() < added + _FAILURE_LIFETIME and failure.id not in known.spec.seen_failures
+        ]
+        self._passed -= known.baselines.tests.get(self._passed_on, frozenset())
+
+    def _recent_codes(self) -> tuple[str, ...]:
+        oldest = time.monotonic() - _COUNTED_CODE_LIFETIME
+        return tuple(sorted(code for code, seen in self._counted.items() if seen > oldest))
+
+    def _awaited_retest(self, known: NodeState) -> Retest | None:
+        run, retest = known.spec.run, self._retest
+        is_awaited = retest and run and run.ended is None and run.step == retest.step
+        return retest if is_awaited else None

@@ -1,4 +1,4 @@
-"""Proves that the runner can start a confined child on this node. The probes only read the latest answer."""
+"""Tests regularly that the runner can start a confined child. The readiness probe reads the latest answer."""
 
 import logging
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from gpugate.api import names
 from gpugate.checking.request import CheckRequest
 from monitor.runner.driver import DriverLinks
-from monitor.runner.job import Job
+from monitor.runner.messages import CheckTask
 from monitor.runner.process import CheckProcess
 
 log = logging.getLogger(__name__)
@@ -18,14 +18,14 @@ _SECONDS_AFTER_SUCCESS, _SECONDS_AFTER_FAILURE = 600.0, 10.0
 _MEMORY = 256 << 20
 
 
-class ConfinementProof:
+class ConfinementProbe:
     def __init__(self, host_root: Path, links: DriverLinks) -> None:
         self._host_root, self._links = host_root, links
         self._logged: set[str] = set()
-        self.problem = "it has yet to start a confined child"  # empty once it has started one
+        self.problem = "the runner has not started a confined child yet"  # empty once it has started one
 
-    def keep_fresh(self) -> None:
-        """Repeats the proof for as long as the runner lives."""
+    def run_forever(self) -> None:
+        """Repeats the test for as long as the runner lives."""
         while True:
             self.refresh()
             time.sleep(_SECONDS_AFTER_FAILURE if self.problem else _SECONDS_AFTER_SUCCESS)
@@ -34,7 +34,7 @@ class ConfinementProof:
         """Tries once. A failure, or a protection that this node lacks, is logged when it first appears."""
         warnings: list[str] = []
         try:
-            failure = self._rehearse(warnings)
+            failure = self._try_confinement(warnings)
         except OSError as error:
             failure = str(error)
         if failure:
@@ -45,9 +45,9 @@ class ConfinementProof:
                 log.warning(warning)
         self._logged = set(warnings)
 
-    def _rehearse(self, warnings: list[str]) -> str:
+    def _try_confinement(self, warnings: list[str]) -> str:
         """Takes a child through all of its confinement, with no GPU. Returns what failed, if anything."""
-        job = Job(
+        task = CheckTask(
             request=CheckRequest(),
             gpus=(),
             slices=(),
@@ -58,10 +58,10 @@ class ConfinementProof:
             files=(),
             network=f"/proc/{os.getpid()}/ns/net",
             memory=_MEMORY,
-            rehearsal=True,
+            dry_run=True,
         )
         with closing(CheckProcess(names.NVML, self._links.folder, {})) as process:
-            outcome = process.run(job, warnings.append, lambda: None).outcome
+            outcome = process.run(task, warnings.append, lambda: None).outcome
         if process.cgroup_problem:
             warnings.append(
                 f"the memory of checks is polled, and has no hard limit: {process.cgroup_problem}"

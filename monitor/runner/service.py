@@ -1,4 +1,7 @@
-"""The runner as it runs on a node."""
+"""The runner's main loop.
+
+It watches the node's pods and its GpuNode, and starts the work that they call for.
+"""
 
 import fcntl
 import logging
@@ -25,17 +28,17 @@ from gpugate.kube.probes import count_problems, serve_probes
 from monitor.agent.host import Host
 from monitor.runner.boot_test import BootTestRun
 from monitor.runner.borrowed_run import BorrowedRun
-from monitor.runner.knowledge import Knowledge, read_knowledge
 from monitor.runner.lent_test import LentTestRun
 from monitor.runner.metrics import Metrics
+from monitor.runner.node_state import NodeState, read_node_state
 from monitor.runner.pods import BoundPod, PendingPod, read_bound_pod, read_pending_pod, salvage_bound_pod
 from monitor.runner.publisher import Publisher
+from monitor.runner.session import PodSession, Services
 from monitor.runner.tester import Tester
-from monitor.runner.visit import Services, Visit
 
 log = logging.getLogger(__name__)
 
-_TO_SYNC = 5.0
+_SYNC_TIMEOUT = 5.0
 # A controller that runs has given up on an older boot test. One that is down could not pause it.
 _MAX_BOOT_TEST_AGE = 300.0
 _NO_KUBELET = "the kubelet's pod-resources socket was not found: set runner.kubeletRoot"
@@ -48,8 +51,8 @@ class Runner:
         self._name, self._registry = node, CollectorRegistry()
         self._settings, self._host, self._api = settings, host, api
         self._lock_folder, self._serving = host.state_file.parent, threading.Event()
-        self._tester = Tester(settings, host, scratch, self._knowledge)
-        self._publisher = Publisher(api, node, host, self._knowledge, self._tester.kubelet_root)
+        self._tester = Tester(settings, host, scratch, self._node_state)
+        self._publisher = Publisher(api, node, host, self._node_state, self._tester.kubelet_root)
         self._services = Services(
             host.root,
             Policies(settings),
@@ -58,12 +61,12 @@ class Runner:
             Metrics(self._registry),
             self._serving,
         )
-        self._visits: dict[str, Visit] = {}  # by the pod's uid
-        self._begun = ""  # the step of the latest retest
+        self._sessions: dict[str, PodSession] = {}  # by the pod's uid
+        self._last_step = ""  # identifies the latest test that was started for the controller
         self._gpunodes = Informer(
             api,
             GPUNODES,
-            transform=read_knowledge,
+            transform=read_node_state,
             on_change=self._on_gpunode,
             query={"fieldSelector": f"metadata.name={node}"},
             backoff_once_synced=Backoff(1, 10),
@@ -88,30 +91,33 @@ class Runner:
         self._pods.add_store(read_pending_pod, self._on_pod)
 
     def serve(self, address: str, port: int) -> None:
-        """Until SIGTERM. A check that is under way then asks the next runner."""
+        """Serves until SIGTERM. A check that is under way then asks the next runner."""
         stop = threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
         ProcessCollector(registry=self._registry)
         count_problems(self._registry, self._problems)
         serve_probes(address, port, registry=self._registry, unready=self._unready)
-        threading.Thread(target=self._tester.confinement.keep_fresh, name="confinement", daemon=True).start()
-        self._gpunodes.start().synced.wait(_TO_SYNC)
-        self._baselines.start().synced.wait(_TO_SYNC)
-        self._pods.start().synced.wait(_TO_SYNC)
+        threading.Thread(target=self._tester.confinement.run_forever, name="confinement", daemon=True).start()
+        self._gpunodes.start().synced.wait(_SYNC_TIMEOUT)
+        self._baselines.start().synced.wait(_SYNC_TIMEOUT)
+        self._pods.start().synced.wait(_SYNC_TIMEOUT)
         threading.Thread(target=self._take_over, name="take over", daemon=True).start()
         stop.wait()
 
     def _take_over(self) -> None:
-        """An upgrade starts the new runner before it ends the old one. Two must not load the same GPUs."""
+        """Waits until no other runner is on the node, and then starts to serve.
+
+        An upgrade starts the new runner before it ends the old one, and two must not load the same GPUs.
+        """
         fcntl.flock(os.open(self._lock_folder, os.O_RDONLY), fcntl.LOCK_EX)
         self._serving.set()
         self._publisher.thread.start()
-        self._obey()
+        self._start_requested_test()
         log.info("serving", extra={"node": self._name, "kubeletRoot": self._tester.kubelet_root()})
 
-    def _knowledge(self) -> Knowledge:
-        known = self._gpunodes.get(self._name) or Knowledge()
+    def _node_state(self) -> NodeState:
+        known = self._gpunodes.get(self._name) or NodeState()
         return replace(known, baselines=self._baselines.get(self._baselines_key) or known.baselines)
 
     def _problems(self) -> list[str]:
@@ -119,38 +125,41 @@ class Runner:
         return [part.problem for part in parts if part.problem]
 
     def _unready(self) -> list[str]:
+        """Returns the reasons why the readiness probe fails, if any."""
         if not self._tester.kubelet_root():
             return [_NO_KUBELET]
         if problem := self._tester.confinement.problem:
             return [problem]
-        return self._problems() or (
-            [] if self._pods.synced.is_set() else ["it has yet to list the node's pods"]
-        )
+        if problems := self._problems():
+            return problems
+        return [] if self._pods.synced.is_set() else ["the runner has not listed the node's pods yet"]
 
     def _on_pod(self, key: str, old: PendingPod | None, new: PendingPod | None) -> None:
+        """Keeps one session for each pending pod."""
         if old and not (new and new.uid == old.uid):
-            self._visits.pop(old.uid).ended.set()
-        if new and new.uid in self._visits:
-            self._visits[new.uid].pod = new
+            self._sessions.pop(old.uid).ended.set()
+        if new and new.uid in self._sessions:
+            self._sessions[new.uid].pod = new
         elif new:
-            visit = self._visits[new.uid] = Visit(new, self._services)
-            if new.askers:
-                threading.Thread(target=visit.serve, name=f"pod {key}", daemon=True).start()
+            session = self._sessions[new.uid] = PodSession(new, self._services)
+            if new.checks:
+                threading.Thread(target=session.serve, name=f"pod {key}", daemon=True).start()
 
-    def _on_gpunode(self, name: str, old: Knowledge | None, new: Knowledge | None) -> None:
+    def _on_gpunode(self, name: str, old: NodeState | None, new: NodeState | None) -> None:
         # A change of state also shows an incident that began and ended while the watch was down.
         if not (old and new and new.is_calm and old.spec.since == new.spec.since):
-            self._tester.passes.void()
+            self._tester.passes.clear()
         self._publisher.wake.set()
-        self._obey()
+        self._start_requested_test()
 
-    def _awaited(self) -> Run | None:
-        run = self._knowledge().spec.run_under_way
+    def _requested_test(self) -> Run | None:
+        """Returns the test that the controller is waiting for the runner to do, if any."""
+        run = self._node_state().spec.run_under_way
         return run if run and run.by_runner else None
 
-    def _obey(self) -> None:
-        if (run := self._awaited()) and run.step != self._begun and self._serving.is_set():
-            self._begun = run.step
+    def _start_requested_test(self) -> None:
+        if (run := self._requested_test()) and run.step != self._last_step and self._serving.is_set():
+            self._last_step = run.step
             perform = self._boot_test if run.plan.purpose is Purpose.BOOT else self._retest
             threading.Thread(target=perform, args=[run], name=run.step, daemon=True).start()
 
@@ -158,30 +167,37 @@ class Runner:
         return list(self._pods.snapshot().values()) if self._pods.is_current else None
 
     def _boot_test(self, run: Run) -> None:
-        """A run from before a reboot gets no answer, from which the controller learns how it ended."""
-        asked = self._knowledge().spec.boot_test
+        """Runs the boot test, unless the request is too old or from before a reboot.
+
+        Such a request gets no answer, from which the controller learns how it ended.
+        """
+        asked = self._node_state().spec.boot_test
         is_of_this_boot = asked is not None and asked.boot_id == self._host.boot().id
         if not is_of_this_boot or self._api.now() > run.started + _MAX_BOOT_TEST_AGE:
             return
         self._borrow_gpus(BootTestRun, run)
 
     def _borrow_gpus(self, kind: type[BorrowedRun], run: Run) -> None:
-        deadline = time.monotonic() + _TO_SYNC
+        deadline = time.monotonic() + _SYNC_TIMEOUT
         while not self._pods.is_current and time.monotonic() < deadline:  # the runner has only just started
             time.sleep(0.05)
-        test = kind(run, self._services, self._settings, self._host, self._knowledge, self._bound_pods)
+        test = kind(run, self._services, self._settings, self._host, self._node_state, self._bound_pods)
         answer = test.perform()
         about = {"step": run.step, "purpose": run.plan.purpose, "doubt": answer.doubt}
         log.info("a test on idle GPUs has ended", extra=about)
         self._publisher.answer(answer)
 
     def _retest(self, run: Run) -> None:
+        """Runs a test on the GPUs of the pod that the controller has named."""
         if any(pod.uid == run.holder and pod.lends_gpus for pod in self._pods.snapshot().values()):
             self._borrow_gpus(LentTestRun, run)
             return
-        visit = self._visits.get(run.holder)
-        self._publisher.answer(
-            visit.retest(run, lambda: (awaited := self._awaited()) is not None and awaited.step == run.step)
-            if visit
-            else Retest(step=run.step, doubt="the pod has started or gone")
-        )
+
+        def is_wanted() -> bool:
+            requested = self._requested_test()
+            return requested is not None and requested.step == run.step
+
+        if session := self._sessions.get(run.holder):
+            self._publisher.answer(session.retest(run, is_wanted))
+        else:
+            self._publisher.answer(Retest(step=run.step, doubt="the pod has started or gone"))

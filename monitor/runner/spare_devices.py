@@ -1,4 +1,4 @@
-"""Finds the GPUs and adapters that no pod has, for a test. Whatever is in doubt is left alone."""
+"""Finds the GPUs and adapters that no pod has, for a test. A device that may be in use is left alone."""
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -31,7 +31,10 @@ class Allocations(NamedTuple):
 def gpus_to_skip(
     report: Report, allocations: Allocations, gpus: Collection[DriverGpu], kinds: ResourceNames
 ) -> dict[str, Skip]:
-    """Returns, by UUID, why each GPU that is not spare is not. Raises GpugateError if that cannot be told."""
+    """Returns the GPUs that a test must skip, by UUID, each with its reason.
+
+    It raises GpugateError if the pods' GPUs cannot be told from the others.
+    """
     whole, shared = _offered(allocations.offered, gpus, kinds)
     shared |= {gpu.uuid for gpu in report.gpus if gpu.mig}
     if all(gpu.uuid in shared for gpu in report.gpus):
@@ -69,21 +72,25 @@ def _offered(
 
 
 def _allocated(allocations: Allocations, gpus: Collection[DriverGpu], kinds: ResourceNames) -> set[str]:
+    """Returns the UUIDs of the GPUs that pods have."""
     for pod in allocations.pods:
-        if pod.is_starting:
-            raise GpugateError("a pod with devices was starting on the node")
-        if pod.shares_gpus:
-            raise GpugateError("a pod has a share of a GPU, and the kubelet does not say of which")
-        own = (
-            each for each in allocations.listed if (each.namespace, each.name) == (pod.namespace, pod.name)
-        )
-        devices = [device for each in own for device in each.devices]
-        # The kubelet lists no init container's GPUs, and before 1.34 by default no claims.
-        lacks_claims = pod.has_claims and not any(device.by_dra for device in devices)
-        if lacks_claims or len(gpu_devices(devices, kinds)) < pod.gpus:
-            raise GpugateError("the kubelet does not list all of a pod's devices")
+        _require_fully_listed(pod, allocations.listed, kinds)
     given = gpu_devices((device for pod in allocations.listed for device in pod.devices), kinds)
     return {gpu_of(device.id, gpus)[0] for device in given}
+
+
+def _require_fully_listed(pod: BoundPod, listed: Collection[PodDevices], kinds: ResourceNames) -> None:
+    """Raises GpugateError if the pod may have a GPU that the kubelet does not list."""
+    if pod.is_starting:
+        raise GpugateError("a pod with devices was starting on the node")
+    if pod.shares_gpus:
+        raise GpugateError("a pod has a share of a GPU, and the kubelet does not say of which")
+    entries = (entry for entry in listed if (entry.namespace, entry.name) == (pod.namespace, pod.name))
+    devices = [device for entry in entries for device in entry.devices]
+    # The kubelet lists no init container's GPUs, and before 1.34 by default no claims.
+    lacks_claims = pod.has_claims and not any(device.by_dra for device in devices)
+    if lacks_claims or len(gpu_devices(devices, kinds)) < pod.gpus:
+        raise GpugateError("the kubelet does not list all of a pod's devices")
 
 
 def unallocated_adapters(
@@ -115,7 +122,8 @@ def spare_devices(
 ) -> Devices:
     """Describes these devices for a check.
 
-    They are not called `whole`, so a process on one of the GPUs makes a check step back, and is no fault.
+    They are not marked as `whole`. So if a process is on one of the GPUs, a check skips its test, and
+    reports no fault.
     """
     wanted = set(adapters) if len(uuids) > 1 else set()  # a loopback needs two GPUs
     verbs = {name: adapter for name, (adapter, _) in all_verbs(host_root).items() if adapter in wanted}

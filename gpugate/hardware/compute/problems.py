@@ -1,4 +1,4 @@
-"""Matrix products whose right answer is known exactly.
+"""Makes matrix products whose right answer is known exactly.
 
 Each operand is a whole number times a power of two, and no sum needs more bits than the format has. So
 nothing is ever rounded, and the answer is the same in whatever order a GPU adds.
@@ -14,6 +14,8 @@ SETS, REPEATS = 4, 16
 
 
 class Format(NamedTuple):
+    """A number format in which the check multiplies."""
+
     name: str  # in lower case, that of its kernel
     side: int  # a product is of (side x depth) and (depth x side)
     depth: int
@@ -24,7 +26,7 @@ class Format(NamedTuple):
 
     @property
     def operations(self) -> int:
-        """Of one warp in one round."""
+        """Returns the arithmetic operations of one warp in one round."""
         return 4 * REPEATS * 2 * self.side * self.side * self.depth
 
 
@@ -39,7 +41,7 @@ FORMATS = (
 
 
 def problem(form: Format, seed: int) -> bytes:
-    """The operands and the right answers, as the kernels read them."""
+    """Returns the operands and the right answers, in the layout that the kernels read."""
     random = np.random.default_rng([seed, FORMATS.index(form)])
     a, b = (_operands(form, random, swapped) for swapped in (0, 1))
     answers = REPEATS * np.einsum("sarx,sbcx->sabrc", a, b)
@@ -47,7 +49,10 @@ def problem(form: Format, seed: int) -> bytes:
 
 
 def _operands(form: Format, random: np.random.Generator, swapped: int) -> NDArray[np.float64]:
-    """By set, tile, row and depth. The two operands change their widths from set to set."""
+    """Returns one operand, indexed by set, tile, row and depth.
+
+    The two operands swap their numbers of bits from one set to the next.
+    """
     sets, shape = [], (2, form.side, form.depth)
     for index in range(SETS):
         top = 1 << form.bits[(index + swapped) % 2]

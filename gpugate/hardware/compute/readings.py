@@ -1,4 +1,4 @@
-"""What one pass of the kernels found on one GPU, with no judgement."""
+"""The readings of one pass of the `compute` check's kernels on one GPU, before they are judged."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,7 @@
-"""An all-reduce among the GPUs of one process, or with another node. Any call in it can hang."""
+"""Runs an all-reduce, either among the GPUs of one process or with another node.
+
+Any call in this module can hang, so the checks run it in a worker process.
+"""
 
 import ctypes
 import math
@@ -25,8 +28,10 @@ _SHIFTS = 1 << 16
 _ZEROS = np.zeros(_TILE // 4, np.float32)
 _SUM, _FLOAT32, _IN_PROGRESS = 0, 7, 7
 _WARM_UP_ROUNDS = 2
-_PAIR, _PAIR_ROUNDS, _ID_BYTES = ("00000000", "00004321"), 7, 128
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 20
+_PAIR = ("00000000", "00004321")  # between nodes, these choose the inputs in place of the GPUs' UUIDs
+_PAIR_ROUNDS = 7
+_ID_BYTES = 128
+_MIN_ROUNDS, _MAX_ROUNDS = 3, 20
 _TIMED_SECONDS = 0.5  # a collapsed link gets fewer rounds, which leaves time to find it
 
 
@@ -48,14 +53,17 @@ def all_reduce(uuids: Sequence[str], size: int, hang_after: float = math.inf) ->
 
 
 def new_id(gpu: str) -> str:
-    """This process then listens for the other rank. The GPU's context is made now, as that is slow."""
-    _enter(gpu)
+    """Returns a new communicator id, and makes this process listen for the other rank.
+
+    It also creates the GPU's context now, because that is slow.
+    """
+    _activate(gpu)
     made = nccl.get_unique_id()
     return ctypes.string_at(made.ptr, _ID_BYTES).hex()
 
 
 def all_reduce_with_peer(gpu: str, size: int, comm_id: str, rank: int) -> Measurement:
-    """One of two ranks. `comm_id` is from `new_id` in the first."""
+    """Runs one of the two ranks of an all-reduce between nodes. `comm_id` is from `new_id` in rank 0."""
 
     def connect(_: Sequence["_Rank"]) -> Any:
         given = bytearray.fromhex(comm_id)
@@ -66,39 +74,44 @@ def all_reduce_with_peer(gpu: str, size: int, comm_id: str, rank: int) -> Measur
 
 def _measure(
     own: dict[str, str],
-    uuids: Sequence[str],
+    seeds: Sequence[str],
     size: int,
     connect: Callable[[Sequence["_Rank"]], Any],
     hang_after: float = math.inf,
 ) -> Measurement:
-    """`uuids` choose the inputs of all ranks, and `own` says which of them each GPU here has."""
+    """Sets up, times and verifies an all-reduce.
+
+    Each rank's input is derived from a seed. `seeds` has those of all ranks, and `own` has the seed of each
+    GPU in this process.
+    """
     wrong = None
     try:
-        ranks = [_prepare(gpu, _tile(chooser), size) for gpu, chooser in own.items()]
+        ranks = [_prepare(gpu, _tile(seed), size) for gpu, seed in own.items()]
         comms = connect(ranks)
         warm = _time_rounds(ranks, comms, size, _WARM_UP_ROUNDS, hang_after)[-1]
-        rounds = min(_MOST_ROUNDS, max(_FEWEST_ROUNDS, int(_TIMED_SECONDS / warm)))
-        rounds = rounds if len(own) == len(uuids) else _PAIR_ROUNDS  # two processes must agree
+        rounds = min(_MAX_ROUNDS, max(_MIN_ROUNDS, int(_TIMED_SECONDS / warm)))
+        if len(own) != len(seeds):
+            rounds = _PAIR_ROUNDS  # two processes must agree
         waiting = CpuWait()
         times = _time_rounds(ranks, comms, size, rounds, hang_after)
         at_best = max((sum(times) - waiting.seconds()) / rounds, 1e-6)
-        wrong = _count_wrong(ranks, _sum_of_tiles(uuids), size)
+        wrong = _count_wrong(ranks, _sum_of_tiles(seeds), size)
         for comm in comms:
             nccl.comm_destroy(comm)
         for rank in ranks:
             _release(rank)
     except _Hung as error:
-        return Measurement(len(uuids), size, error=str(error), hung=True)
+        return Measurement(len(seeds), size, error=str(error), hung=True)
     except CudaError as error:
-        return Measurement(len(uuids), size, wrong=wrong, error=str(error))
+        return Measurement(len(seeds), size, wrong=wrong, error=str(error))
     except nccl.NCCLError as error:
         cause = nccl.get_last_error(nccl.Comm(0))
-        return Measurement(len(uuids), size, wrong=wrong, error=f"{error} / {cause}")
+        return Measurement(len(seeds), size, wrong=wrong, error=f"{error} / {cause}")
     # The median, because a pod's CPU limit can hold up the launch of a few rounds.
     busbw, best = (
-        bus_bandwidth(size, seconds, len(uuids)) for seconds in (statistics.median(times), at_best)
+        bus_bandwidth(size, seconds, len(seeds)) for seconds in (statistics.median(times), at_best)
     )
-    return Measurement(len(uuids), size, busbw, wrong, busbw_with_enough_cpu=best)
+    return Measurement(len(seeds), size, busbw, wrong, busbw_with_enough_cpu=best)
 
 
 @dataclass(frozen=True)
@@ -112,7 +125,7 @@ class _Rank:
 
 @cache
 def _numbers() -> NDArray[np.float32]:
-    """Scrambled whole numbers, small enough to add exactly in any order."""
+    """Returns scrambled whole numbers that are small enough to add exactly in any order."""
     numbers = np.arange(_TILE // 4 + _SHIFTS, dtype=np.uint32)
     numbers *= np.uint32(2654435761)
     numbers >>= 15
@@ -120,19 +133,20 @@ def _numbers() -> NDArray[np.float32]:
     return numbers.astype(np.float32)
 
 
-def _tile(gpu: str) -> NDArray[np.float32]:
-    """Each GPU's input starts at a place of its own."""
-    return _numbers()[int(gpu[-8:], 16) % _SHIFTS :][: _TILE // 4]
+def _tile(seed: str) -> NDArray[np.float32]:
+    """Returns a rank's input. The seed, a GPU's UUID, chooses where in the numbers it starts."""
+    return _numbers()[int(seed[-8:], 16) % _SHIFTS :][: _TILE // 4]
 
 
-def _sum_of_tiles(uuids: Sequence[str]) -> NDArray[np.float32]:
+def _sum_of_tiles(seeds: Sequence[str]) -> NDArray[np.float32]:
     total = _ZEROS.copy()
-    for gpu in uuids:
-        total += _tile(gpu)
+    for seed in seeds:
+        total += _tile(seed)
     return total
 
 
-def _enter(gpu: str) -> tuple[int, Any]:
+def _activate(gpu: str) -> tuple[int, Any]:
+    """Makes the GPU's context current, and returns the device's number and that context."""
     device = device_number(gpu)
     context = ok(cuda.cuDevicePrimaryCtxRetain(ok(cuda.cuDeviceGet(device))))
     ok(cuda.cuCtxSetCurrent(context))
@@ -140,7 +154,7 @@ def _enter(gpu: str) -> tuple[int, Any]:
 
 
 def _prepare(gpu: str, tile: NDArray[np.float32], size: int) -> _Rank:
-    device, context = _enter(gpu)
+    device, context = _activate(gpu)
     send, receive = (int(ok(cuda.cuMemAlloc(size))) for _ in range(2))
     _fill(send, tile, size)
     _fill(receive, _ZEROS, size)  # an earlier run's sums must not pass for this one's
@@ -149,6 +163,7 @@ def _prepare(gpu: str, tile: NDArray[np.float32], size: int) -> _Rank:
 
 
 def _fill(buffer: int, tile: NDArray[np.float32], size: int) -> None:
+    """Fills a GPU's buffer with copies of the tile, doubling the filled part at each step."""
     ok(cuda.cuMemcpyHtoD(buffer, tile, _TILE))
     filled = _TILE
     while filled < size:
@@ -159,7 +174,10 @@ def _fill(buffer: int, tile: NDArray[np.float32], size: int) -> None:
 def _time_rounds(
     ranks: Sequence[_Rank], comms: Any, size: int, rounds: int, hang_after: float
 ) -> list[float]:
-    """Each round's seconds on the first GPU's own clock: no rank can finish a round without all others."""
+    """Runs all-reduces, and returns the seconds of each.
+
+    The first GPU's clock is enough, because no rank can finish a round without all others.
+    """
     first = ranks[0]
 
     def mark() -> Any:
@@ -183,7 +201,11 @@ def _time_rounds(
 
 
 def _wait(ranks: Sequence[_Rank], comms: Any, hang_after: float) -> None:
-    """Polls all ranks in each turn: once one of them or the network has failed, the others never finish."""
+    """Waits until all ranks have finished, or raises an error.
+
+    It polls all ranks in each turn, because the others never finish once one of them or the network has
+    failed.
+    """
     launched, waiting = time.monotonic(), CpuWait()
     while busy := [rank for rank in ranks if _is_busy(rank)]:
         ranks = busy
@@ -206,7 +228,7 @@ def _is_busy(rank: _Rank) -> bool:
 
 
 def _count_wrong(ranks: Sequence[_Rank], expected: NDArray[np.float32], size: int) -> int:
-    """Reads back every value."""
+    """Reads every value back from every rank, and returns how many are wrong."""
     right, seen, wrong = expected.tobytes(), bytearray(_TILE), 0
     for rank in ranks:
         ok(cuda.cuCtxSetCurrent(rank.context))
@@ -218,7 +240,7 @@ def _count_wrong(ranks: Sequence[_Rank], expected: NDArray[np.float32], size: in
 
 
 def _release(rank: _Rank) -> None:
-    """The context stays, as it is slow to make and the next subset may need it."""
+    """Frees a rank's memory and stream. The context stays, since it is slow to make and may be used again."""
     ok(cuda.cuCtxSetCurrent(rank.context))
     ok(cuda.cuMemFree(rank.send))
     ok(cuda.cuMemFree(rank.receive))

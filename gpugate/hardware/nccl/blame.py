@@ -1,5 +1,6 @@
 """Works out the part at fault from all-reduces between pairs of GPUs."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -8,36 +9,40 @@ Pair = tuple[int, int]
 
 @dataclass(frozen=True)
 class Blame:
-    gpus: tuple[int, ...] = ()  # each fails with every partner, of which one at least is sound
-    links: tuple[Pair, ...] = ()  # each fails, though both of its ends work with others
+    """The parts at fault. GPUs are given by their position in the pod's list."""
+
+    gpus: tuple[int, ...] = ()  # they fail with every partner, at least one of which is healthy
+    links: tuple[Pair, ...] = ()  # they fail, though both of their ends work with others
 
 
 def pairs(count: int) -> Iterator[Pair]:
-    """Every pair, neighbours first: the first `count` form a ring, which has each GPU twice."""
+    """Yields every pair, neighbours first. The first `count` pairs form a ring, which has each GPU twice."""
     for distance in range(1, count // 2 + 1):
         for one in range(count if 2 * distance < count else distance):
             other = (one + distance) % count
             yield min(one, other), max(one, other)
 
 
-def blame(sound: Mapping[Pair, bool]) -> Blame:
-    cleared = {gpu for pair, passed in sound.items() if passed for gpu in pair}
-    failed = [pair for pair, passed in sound.items() if not passed]
-    gpus = {
-        gpu
-        for pair in failed
-        if cleared.intersection(pair)
-        for gpu in set(pair) - cleared
-        if sum(gpu in other for other in failed) > 1
-    }
+def blame(healthy: Mapping[Pair, bool]) -> Blame:
+    """Returns the GPUs and links that explain the failed pairs. `healthy` has each tested pair's result."""
+    cleared = {gpu for pair, passed in healthy.items() if passed for gpu in pair}
+    failed = [pair for pair, passed in healthy.items() if not passed]
+    gpus = _bad_gpus(failed, cleared)
     links = [pair for pair in failed if cleared.issuperset(pair) or (cleared and not gpus.intersection(pair))]
     return Blame(tuple(sorted(gpus)), tuple(links))
 
 
-def settled(sound: Mapping[Pair, bool], count: int) -> bool:
-    """Whether further pairs can be spared: the ring failed all round, or GPUs account for every failure."""
-    if len(sound) < count:
+def _bad_gpus(failed: list[Pair], cleared: set[int]) -> set[int]:
+    """Returns the GPUs that never passed, and failed at least twice, once with a GPU that has passed."""
+    failures = Counter(gpu for pair in failed for gpu in pair)
+    failed_with_cleared = {gpu for pair in failed if cleared.intersection(pair) for gpu in pair}
+    return {gpu for gpu in failed_with_cleared - cleared if failures[gpu] > 1}
+
+
+def settled(healthy: Mapping[Pair, bool], count: int) -> bool:
+    """Says whether no more pairs need testing: the whole ring failed, or one GPU explains every failure."""
+    if len(healthy) < count:
         return False
-    found = blame(sound)
-    # On the ring alone, a sound GPU between two bad ones looks like a third.
-    return not any(sound.values()) or (len(found.gpus) == 1 and not found.links)
+    found = blame(healthy)
+    # On the ring alone, a healthy GPU between two bad ones looks like a third.
+    return not any(healthy.values()) or (len(found.gpus) == 1 and not found.links)

@@ -1,16 +1,16 @@
-"""Judges an all-reduce, gpugate's own or `all_reduce_perf`'s."""
+"""Turns the measurement of an all-reduce into findings, whether gpugate or `all_reduce_perf` ran it."""
 
 import re
 from collections.abc import Iterable
 
 from gpugate.api.findings import Finding, Remedy, Verdict
-from gpugate.hardware.nccl.floors import Floor
 from gpugate.hardware.nccl.measurement import MIB, Measurement
+from gpugate.hardware.nccl.min_bandwidth import MinBandwidth
 from gpugate.util.text import printable
 
 SLOW = "BandwidthLow"
 CUDA_FAILED = "CudaFailed"
-MEETS_FLOOR = "BandwidthSound"
+MEETS_MINIMUM = "BandwidthSound"
 _FABRIC_NOT_READY = "system not yet initialized"
 _NO_DEVICE = "no CUDA-capable device|ERROR_NO_DEVICE|Invalid number of GPUs"
 # By NCCL's own definition, these are a failed call to the operating system or a mistake of the caller's.
@@ -58,11 +58,11 @@ OTHER_ERRORS = (
 )
 
 
-def judge_measurement(measurement: Measurement, floor: Floor) -> list[Finding]:
+def judge_measurement(measurement: Measurement, minimum: MinBandwidth) -> list[Finding]:
     sums = _judge_sums(measurement)
     if measurement.error:
         return [*([sums] if measurement.wrong else []), judge_error(measurement.error)]
-    findings = [sums, _judge_speed(measurement, floor)]
+    findings = [sums, _judge_speed(measurement, minimum)]
     if {finding.code for finding in findings} == {"SumsNotChecked", "SpeedNotJudged"}:
         message = "neither the sums nor the speed could be judged"
         findings.append(Finding(code="NothingJudged", verdict=Verdict.INCONCLUSIVE, message=message))
@@ -70,20 +70,24 @@ def judge_measurement(measurement: Measurement, floor: Floor) -> list[Finding]:
 
 
 def hardware_error(error: str) -> Finding | None:
-    """The fault, if the text holds one of CUDA's errors that only hardware causes."""
+    """Returns a fault if the text holds one of CUDA's errors that only hardware causes."""
     for text, code, meaning in HARDWARE_ERRORS:
         if re.search(text, error, re.IGNORECASE):
             return _fault(code, meaning).model_copy(update={"evidence": printable(error, 300)})
     return None
 
 
-def telling(errors: Iterable[str], most: int) -> list[str]:
-    """Every rank prints an error, and the bystanders' can come before that of the GPU at fault."""
+def most_relevant_errors(errors: Iterable[str], limit: int) -> list[str]:
+    """Returns a hardware error if there is one, and otherwise the first `limit` distinct errors.
+
+    Every rank prints an error, and those of healthy GPUs can come before that of the GPU at fault.
+    """
     distinct = list(dict.fromkeys(error.strip() for error in errors))
-    return [error for error in distinct if hardware_error(error)][:1] or distinct[:most]
+    return [error for error in distinct if hardware_error(error)][:1] or distinct[:limit]
 
 
 def judge_error(error: str) -> Finding:
+    """Returns a fault for a hardware error. Any other error is inconclusive, with its cause if known."""
     if fault := hardware_error(error):
         return fault
     evidence = printable(error, 300)
@@ -114,24 +118,24 @@ def _fault(code: str, message: str) -> Finding:
     return Finding(code=code, verdict=Verdict.UNHEALTHY, message=message, remedy=Remedy.RESET)
 
 
-def _remark(code: str, message: str) -> Finding:
+def _note(code: str, message: str) -> Finding:
     return Finding(code=code, verdict=Verdict.HEALTHY, message=message)
 
 
 def _judge_sums(measurement: Measurement) -> Finding:
     if measurement.wrong is None:
-        return _remark("SumsNotChecked", "the sums were not checked")
+        return _note("SumsNotChecked", "the sums were not checked")
     if measurement.wrong:
         return _fault("WrongSums", f"{measurement.wrong} of the sums came out wrong")
-    return _remark("SumsRight", "every sum is right")
+    return _note("SumsRight", "every sum is right")
 
 
-def _judge_speed(measurement: Measurement, floor: Floor) -> Finding:
+def _judge_speed(measurement: Measurement, minimum: MinBandwidth) -> Finding:
     if measurement.ranks == 1 or measurement.busbw is None:
-        return _remark("SpeedNotJudged", "speed was not judged: one GPU has no bus bandwidth")
+        return _note("SpeedNotJudged", "speed was not judged: one GPU has no bus bandwidth")
     figure = f"bus bandwidth {measurement.busbw:.1f} GB/s at {measurement.size / MIB:g} MiB"
-    if floor.gbps is None:
-        return _remark("SpeedNotJudged", f"{figure}; speed was not judged: {printable(floor.basis, 200)}")
-    if measurement.busbw < floor.gbps:
-        return _fault(SLOW, f"{figure} is below the floor of {floor.gbps:g} ({floor.basis})")
-    return _remark(MEETS_FLOOR, f"{figure} meets the floor of {floor.gbps:g} ({floor.basis})")
+    if minimum.gbps is None:
+        return _note("SpeedNotJudged", f"{figure}; speed was not judged: {printable(minimum.basis, 200)}")
+    if measurement.busbw < minimum.gbps:
+        return _fault(SLOW, f"{figure} is below the minimum of {minimum.gbps:g} ({minimum.basis})")
+    return _note(MEETS_MINIMUM, f"{figure} meets the minimum of {minimum.gbps:g} ({minimum.basis})")

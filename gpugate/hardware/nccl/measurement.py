@@ -1,4 +1,4 @@
-"""What one all-reduce showed, whoever ran it."""
+"""The measurement of one all-reduce, whether gpugate or `all_reduce_perf` ran it."""
 
 from dataclasses import dataclass
 
@@ -18,5 +18,5 @@ class Measurement:
 
 
 def bus_bandwidth(size: int, seconds: float, ranks: int) -> float:
-    """GB/s as nccl-tests defines it, so that figures from the two compare."""
+    """Returns the bus bandwidth in GB/s as nccl-tests defines it, so that the figures can be compared."""
     return size / seconds / 1e9 * 2 * (ranks - 1) / ranks

@@ -1,4 +1,10 @@
-"""Who in a group is tested with whom, and who is to blame. Each member works it out by itself."""
+"""Chooses the pairs of an `nccl-peers` group, and works out which adapter is to blame for a failure.
+
+A failed pair does not show which end is at fault. An adapter is blamed only if it has never passed, and has
+failed with two partners, one of which has passed with another node.
+
+All members have the same trials, so each reaches the same answers by itself.
+"""
 
 from collections.abc import Collection, Sequence
 from enum import StrEnum
@@ -7,21 +13,25 @@ from itertools import combinations
 from typing import Literal, NamedTuple
 
 # A member that is left out of the first round needs two more to fail twice.
-MOST_ROUNDS = _TRIO = 3
-# Of the best pair's speed on that rail. Sound pairs differ by a few percent.
-_OF_THE_BEST = 0.75
-# Of the port's rate. A sound pair reaches about 96% with GPUDirect, and far less without.
-_OF_THE_PORT = {True: 0.7, False: 0.05}
+MAX_ROUNDS = 3
+_TRIO = 3
+# A pair is slow below this share of the best pair on its rail. Healthy pairs differ by a few percent.
+_MIN_SHARE_OF_BEST = 0.75
+# By whether it had GPUDirect. A healthy pair reaches about 96% of the port's rate with it, far less without.
+_MIN_SHARE_OF_PORT = {True: 0.7, False: 0.05}
 
+# What went wrong in a trial: nothing, a dead path, wrong sums, or something that kept it from running.
 Trouble = Literal["", "dead", "wrong", "untested"]
 
 
 class End(NamedTuple):
+    """One adapter of one member."""
+
     member: int
     adapter: str
 
 
-class Trial(NamedTuple):
+class PairTrial(NamedTuple):
     """One all-reduce between two members, through one adapter of each."""
 
     round: int
@@ -36,134 +46,177 @@ class Trial(NamedTuple):
 
     @property
     def speed_counts(self) -> bool:
-        """Whether a low speed is evidence of a fault. Without GPUDirect, it depends on the CPU's socket."""
+        """Says whether a low speed shows a fault.
+
+        Without GPUDirect, the speed depends on the CPU's socket.
+        """
         return self.direct and not self.caveat
 
     @property
     def kind(self) -> tuple[bool, float]:
-        """Only pairs of one kind can be compared."""
+        """Returns what two trials must have in common for their speeds to be comparable."""
         return self.direct, self.rate_gbps
 
 
-class Standing(StrEnum):
-    SOUND = "sound"
+class AdapterStatus(StrEnum):
+    """What the trials so far say about one adapter."""
+
+    HEALTHY = "healthy"
     BLAMED = "blamed"
-    SWITCH = "switch"  # so did every other member on its switch
+    SWITCH = "switch"  # it failed, and so did every other member on its switch
     WIDESPREAD = "widespread"  # most pairs failed on its rail
     UNPROVEN = "unproven"  # it failed, but not twice, or with no partner that has passed
     ALL_SLOW = "allSlow"  # as fast as the others, which are all far under the port's rate
-    LESSER = "lesser"  # its pairs lacked GPUDirect or the rate that others had, or were slow with a caveat
+    INCOMPARABLE = "incomparable"  # its pairs lacked GPUDirect or the others' rate, or had a caveat
     UNTESTED = "untested"
 
 
-_OPEN = (Standing.UNPROVEN, Standing.LESSER, Standing.UNTESTED)
+_UNDECIDED = (AdapterStatus.UNPROVEN, AdapterStatus.INCOMPARABLE, AdapterStatus.UNTESTED)
 
 
-class Table:
-    def __init__(self, switches: Sequence[str], trials: Sequence[Trial]) -> None:
+class TrialTable:
+    """All trials of a group so far, and what follows from them."""
+
+    def __init__(self, switches: Sequence[str], trials: Sequence[PairTrial]) -> None:
         """`switches` has an entry for each member, which is empty where it is not known."""
         self._switches, self._trials = switches, trials
-        self._of: dict[End, list[Trial]] = {}
+        self._by_end: dict[End, list[PairTrial]] = {}
         self._best: dict[tuple[str, tuple[bool, float]], float] = {}
-        self._top: dict[str, tuple[bool, float]] = {}  # by rail, the best kind
+        self._best_kind: dict[str, tuple[bool, float]] = {}  # by rail, the best kind
         for trial in trials:
             for end in trial.ends:
-                self._of.setdefault(end, []).append(trial)
+                self._by_end.setdefault(end, []).append(trial)
             if not trial.trouble:
                 self._best[trial.rail, trial.kind] = max(self.best(trial), trial.share)
-                self._top[trial.rail] = max(self._top.get(trial.rail, trial.kind), trial.kind)
+                self._best_kind[trial.rail] = max(self._best_kind.get(trial.rail, trial.kind), trial.kind)
 
-    def best(self, trial: Trial) -> float:
+    def best(self, trial: PairTrial) -> float:
+        """Returns the best speed among the trials that are comparable with this one."""
         return self._best.get((trial.rail, trial.kind), 0)
 
-    def failed(self, trial: Trial) -> bool:
+    def failed(self, trial: PairTrial) -> bool:
         if trial.trouble:
             return trial.trouble != "untested"
         return trial.speed_counts and self.is_slow(trial)
 
-    def is_slow(self, trial: Trial) -> bool:
-        return trial.share < _OF_THE_BEST * self.best(trial)
+    def is_slow(self, trial: PairTrial) -> bool:
+        return trial.share < _MIN_SHARE_OF_BEST * self.best(trial)
 
     def ends_of(self, member: int) -> list[End]:
-        return [end for end in self._of if end.member == member]
+        return [end for end in self._by_end if end.member == member]
 
-    def trials_of(self, end: End) -> list[Trial]:
-        return self._of[end]
+    def trials_of(self, end: End) -> list[PairTrial]:
+        return self._by_end[end]
 
-    def _passes(self, end: End) -> list[Trial]:
-        fast = (trial for trial in self._of[end] if not (trial.trouble or self.is_slow(trial)))
-        return [trial for trial in fast if trial.kind == self._top[trial.rail]]
+    def _passes(self, end: End) -> list[PairTrial]:
+        """Returns the adapter's fast trials that are of the best kind on their rail."""
+        fast = (trial for trial in self._by_end[end] if not (trial.trouble or self.is_slow(trial)))
+        return [trial for trial in fast if trial.kind == self._best_kind[trial.rail]]
 
     @cached_property
-    def _widespread(self) -> set[str]:
+    def _widespread_rails(self) -> set[str]:
+        """Returns the rails on which most pairs of the first round failed."""
         first: dict[str, list[bool]] = {}
         for trial in self._trials:
             if trial.round == 0 and trial.trouble != "untested":
                 first.setdefault(trial.rail, []).append(self.failed(trial))
         return {rail for rail, failed in first.items() if len(failed) > 1 and 2 * sum(failed) > len(failed)}
 
-    def _fails_alone(self, end: End) -> bool:
-        failures = filter(self.failed, self._of[end])
-        partners = {other for each in failures for other in each.ends if other != end}
+    def _fails_by_itself(self, end: End) -> bool:
+        """Says whether the adapter has never passed, and has failed with two partners, one of which has."""
+        failures = filter(self.failed, self._by_end[end])
+        partners = {other for trial in failures for other in trial.ends if other != end}
         return not self._passes(end) and len(partners) > 1 and any(map(self._passes, partners))
 
-    def standing(self, end: End) -> Standing:
-        trials = self._of[end]
+    def status(self, end: End) -> AdapterStatus:
+        trials = self._by_end[end]
         if passes := self._passes(end):
-            fast = any(each.share >= _OF_THE_PORT[each.direct] for each in passes)
-            return Standing.SOUND if fast else Standing.ALL_SLOW
+            fast = any(trial.share >= _MIN_SHARE_OF_PORT[trial.direct] for trial in passes)
+            return AdapterStatus.HEALTHY if fast else AdapterStatus.ALL_SLOW
         if not any(map(self.failed, trials)):
-            return Standing.UNTESTED if all(each.trouble for each in trials) else Standing.LESSER
-        if trials[0].rail in self._widespread:
-            return Standing.WIDESPREAD
-        if self._follows_switch(end):
-            return Standing.SWITCH
-        return Standing.BLAMED if self._fails_alone(end) else Standing.UNPROVEN
+            return (
+                AdapterStatus.UNTESTED
+                if all(trial.trouble for trial in trials)
+                else AdapterStatus.INCOMPARABLE
+            )
+        if trials[0].rail in self._widespread_rails:
+            return AdapterStatus.WIDESPREAD
+        if self._whole_switch_fails(end):
+            return AdapterStatus.SWITCH
+        return AdapterStatus.BLAMED if self._fails_by_itself(end) else AdapterStatus.UNPROVEN
 
-    def _follows_switch(self, end: End) -> bool:
-        switch, rail = self._switches[end.member], self._of[end][0].rail
-        on_rail = [each for each, trials in self._of.items() if trials[0].rail == rail]
-        beside = [each for each in on_rail if self._switches[each.member] == switch]
-        return bool(switch) and len(beside) > 1 and all(map(self._fails_alone, beside))
+    def _whole_switch_fails(self, end: End) -> bool:
+        switch, rail = self._switches[end.member], self._by_end[end][0].rail
+        on_rail = [other for other, trials in self._by_end.items() if trials[0].rail == rail]
+        on_switch = [other for other in on_rail if self._switches[other.member] == switch]
+        return bool(switch) and len(on_switch) > 1 and all(map(self._fails_by_itself, on_switch))
 
     def next_pairs(self, present: Collection[int]) -> list[tuple[int, int]]:
-        """Empty once nothing more can be learnt."""
+        """Returns the pairs for the next round, or none once nothing more can be learnt."""
         members = sorted(present)
         if not self._trials:
             return list(zip(members[::2], members[1::2], strict=False))
-        met = {frozenset(end.member for end in each.ends) for each in self._trials}
-        # A failure is settled first. No partner may have passed on all of the other doubtful rails too.
-        doubts = {
-            member: self._rails(member, Standing.UNPROVEN) or self._rails(member, *_OPEN)
-            for member in members
-        }
-        sound = {
-            member: {self._of[end][0].rail for end in self.ends_of(member) if self._passes(end)}
-            for member in members
-        }
-        waiting = [member for member in members if doubts[member] or not self.ends_of(member)]
-        unproven = [
-            each for each in waiting if self._rails(each, Standing.UNPROVEN) or not self.ends_of(each)
-        ]
-        pairs, taken = [], set[int]()
-        # Those with a proven partner go first. The rest try each other, which may prove both.
-        for needs_proof in (True, False):
-            for member in waiting if needs_proof else unproven:
-                partners = [
-                    other
-                    for other in (members if needs_proof else unproven)
-                    if other != member
-                    and taken.isdisjoint((member, other))
-                    and {member, other} not in met
-                    and (not needs_proof or (sound[other] and doubts[member] <= sound[other]))
-                ]
-                if partners:
-                    partner = min(partners, key=lambda other: other in waiting)
-                    pairs.append((member, partner))
-                    taken.update((member, partner))
-        # Among three, a slow member is in both of the first pairs, and only the third shows that it is slow.
-        unmet = [pair for pair in combinations(members, 2) if set(pair) not in met]
-        return pairs or (unmet[:1] if len(members) == _TRIO else [])
+        waiting = [member for member in members if self._open_rails(member) or not self.ends_of(member)]
+        pairs = self._pair_with_proven(waiting, members)
+        pairs += self._pair_unproven(waiting, taken={member for pair in pairs for member in pair})
+        if not pairs and len(members) == _TRIO:
+            # A slow member can be in both of the first two pairs. Only the third shows that it is slow.
+            return [pair for pair in combinations(members, 2) if not self._have_met(*pair)][:1]
+        return pairs
 
-    def _rails(self, member: int, *standings: Standing) -> set[str]:
-        return {self._of[end][0].rail for end in self.ends_of(member) if self.standing(end) in standings}
+    def _pair_with_proven(self, waiting: list[int], members: list[int]) -> list[tuple[int, int]]:
+        """Gives waiting members a new partner that has passed on all of their open rails."""
+        passed = {member: self._passed_rails(member) for member in members}
+        pairs: list[tuple[int, int]] = []
+        taken: set[int] = set()
+        for member in waiting:
+            needed = self._open_rails(member)
+            candidates = self._new_partners(member, members, taken)
+            if proven := [other for other in candidates if passed[other] and needed <= passed[other]]:
+                partner = min(
+                    proven, key=lambda other: other in waiting
+                )  # preferably one that is not waiting
+                pairs.append((member, partner))
+                taken.update((member, partner))
+        return pairs
+
+    def _pair_unproven(self, waiting: list[int], taken: set[int]) -> list[tuple[int, int]]:
+        """Pairs the remaining members that have failed or not been tested. A pass proves both."""
+        unproven = [
+            member
+            for member in waiting
+            if self._rails(member, AdapterStatus.UNPROVEN) or not self.ends_of(member)
+        ]
+        pairs = []
+        for member in unproven:
+            if partners := self._new_partners(member, unproven, taken):
+                pairs.append((member, partners[0]))
+                taken = taken | {member, partners[0]}
+        return pairs
+
+    def _new_partners(self, member: int, candidates: list[int], taken: set[int]) -> list[int]:
+        """Returns the candidates that are free and have not met the member, if it is free itself."""
+        if member in taken:
+            return []
+        free = (other for other in candidates if other != member and other not in taken)
+        return [other for other in free if not self._have_met(member, other)]
+
+    def _have_met(self, one: int, other: int) -> bool:
+        return frozenset((one, other)) in self._met
+
+    @cached_property
+    def _met(self) -> set[frozenset[int]]:
+        return {frozenset(end.member for end in trial.ends) for trial in self._trials}
+
+    def _open_rails(self, member: int) -> set[str]:
+        """Returns the rails on which the member needs another trial.
+
+        Rails that have failed come first, since no partner may have passed on all undecided ones as well.
+        """
+        return self._rails(member, AdapterStatus.UNPROVEN) or self._rails(member, *_UNDECIDED)
+
+    def _passed_rails(self, member: int) -> set[str]:
+        return {self._by_end[end][0].rail for end in self.ends_of(member) if self._passes(end)}
+
+    def _rails(self, member: int, *statuses: AdapterStatus) -> set[str]:
+        return {self._by_end[end][0].rail for end in self.ends_of(member) if self.status(end) in statuses}

@@ -1,4 +1,8 @@
-"""Reads what `all_reduce_perf` of nccl-tests writes: its table, of any age, and its JSON report."""
+"""Reads and judges the output of NVIDIA's `all_reduce_perf`, for `gpugate explain nccl`.
+
+The output may be the table of any version of nccl-tests, or its JSON report. It may hold several runs, and
+may be mixed with NCCL's own log.
+"""
 
 import json
 import math
@@ -9,9 +13,9 @@ from itertools import takewhile
 
 from gpugate.api.findings import Finding, Remedy, Verdict
 from gpugate.api.record import Json
-from gpugate.hardware.nccl.floors import Floor, auto_floor
-from gpugate.hardware.nccl.judge import hardware_error, judge_measurement, telling
+from gpugate.hardware.nccl.judge import hardware_error, judge_measurement, most_relevant_errors
 from gpugate.hardware.nccl.measurement import Measurement
+from gpugate.hardware.nccl.min_bandwidth import MinBandwidth, built_in_minimum
 from gpugate.hardware.nccl.restrictions import assigned_restrictions, logged_restrictions
 from gpugate.hardware.nccl.table import ROW_HEAD, Row, read_row, read_table
 from gpugate.util.errors import InputError
@@ -25,13 +29,15 @@ _HOST_NAME = re.compile(r"[A-Za-z][\w.-]*$")
 _FOOTER = re.compile(r"Out of bounds values *: *(\d{1,15}) +(OK|FAILED)")
 _FAILURE = re.compile(r"(?:Test )?(?:NCCL|CUDA|Cuda) failure.*|Test timeout.*|Invalid number of GPUs.*")
 _COLLECTIVE = re.compile(r"Collective test starting: (\w{1,40})")
-_LONGEST_LINE = 2000
-_MOST_RUNS = 1000
+_MAX_LINE_LENGTH = 2000
+_MAX_RUNS = 1000
 _UNNAMED = "another collective"
 
 
 @dataclass(frozen=True)
 class PerfRun:
+    """What the output says about one run."""
+
     rows: tuple[Row, ...] = ()
     models: tuple[str, ...] = ()  # of each rank
     hosts: int = 0
@@ -42,6 +48,7 @@ class PerfRun:
 
 
 def judge_output(text: str, min_busbw: float | None) -> list[Finding]:
+    """Returns the findings for all runs in the text. `min_busbw` replaces the built-in minimum."""
     runs = read_runs(text)
     if not runs:
         message = "this is not the output of all_reduce_perf" if text.strip() else "the output is empty"
@@ -52,22 +59,22 @@ def judge_output(text: str, min_busbw: float | None) -> list[Finding]:
     for run in runs:
         measurement = _measurement(run)
         if run.other:
-            findings += _judge_other(run.other, measurement, alone=all(each.other for each in runs))
+            findings += _judge_other(run.other, measurement, alone=all(other.other for other in runs))
             continue
         if min_busbw is not None:
-            floor = Floor(min_busbw, "set by --min-busbw")
+            minimum = MinBandwidth(min_busbw, "set by --min-busbw")
         elif run.hosts > 1:
-            floor = Floor(None, "the network between the nodes sets the limit")
+            minimum = MinBandwidth(None, "the network between the nodes sets the limit")
         elif run.restrictions:
-            floor = Floor(None, f"NVLink was turned off or limited by {' '.join(run.restrictions)}")
+            minimum = MinBandwidth(None, f"NVLink was turned off or limited by {' '.join(run.restrictions)}")
         else:
-            floor = auto_floor(run.models, measurement.size, None)
-        findings += judge_measurement(measurement, floor)
+            minimum = built_in_minimum(run.models, measurement.size, None)
+        findings += judge_measurement(measurement, minimum)
     return list(dict.fromkeys(findings))
 
 
 def _judge_other(name: str, measurement: Measurement, *, alone: bool) -> list[Finding]:
-    """The floors are an all-reduce's, so only what it got wrong counts."""
+    """Judges another collective. Its speed is not judged, because the minimums are for an all-reduce."""
     faults = [fault] if (fault := hardware_error(measurement.error)) else []
     if measurement.wrong:
         message = f"{measurement.wrong} of the values of {name} came out wrong"
@@ -87,13 +94,18 @@ def _judge_other(name: str, measurement: Measurement, *, alone: bool) -> list[Fi
 
 
 def _measurement(run: PerfRun) -> Measurement:
-    """The largest size counts. The printed average is over all sizes, and a fraction of the peak."""
+    """Returns the measurement at the run's largest size.
+
+    The average that the table prints is over all sizes, and is only a fraction of the peak.
+    """
     counted = [row.wrong for row in run.rows if row.wrong is not None]
     wrong = sum(counted) or run.out_of_bounds or (0 if counted else None)
-    if run.error or run.out_of_bounds is None or not run.rows:
-        cause = "" if run.other else "the output holds no finished size"  # not every table can be read
-        cause = "the output is cut short" if run.out_of_bounds is None else cause
-        return Measurement(None, wrong=wrong, error=run.error or cause)
+    if run.error:
+        return Measurement(None, wrong=wrong, error=run.error)
+    if run.out_of_bounds is None:
+        return Measurement(None, wrong=wrong, error="the output is cut short")
+    if not run.rows:  # another collective's table may be complete, and only have other columns
+        return Measurement(None, wrong=wrong, error="" if run.other else "the output holds no finished size")
     row = max(run.rows, key=lambda row: (row.size, max(row.busbw)))
     # The banner counts the GPUs of one process, and the list of ranks may be missing or cut.
     alone = max(row.busbw) == 0 and (row.algbw > 0 or len(run.models) == 1)
@@ -101,23 +113,38 @@ def _measurement(run: PerfRun) -> Measurement:
 
 
 def read_runs(text: str) -> list[PerfRun]:
+    """Returns the runs in the output, or raises InputError if there are too many."""
     if text.lstrip().startswith("{") and '"results"' in text:
         return [_from_json(text)]
-    blocks: list[list[str]] = [[]]
-    named = False  # the line that names the collective comes just before the banner
-    for line in filter(str.strip, text.splitlines()):
-        name, banner = _COLLECTIVE.search(line := line[:_LONGEST_LINE]), _BANNER.search(line)
-        if name or (banner and not named):
-            blocks.append([])
-            if len(blocks) > _MOST_RUNS + 1:
-                raise InputError(f"the output is over the limit of {_MOST_RUNS} runs")
-        named = bool(name or (named and not banner))
-        blocks[-1].append(line)
-    runs = []
+    blocks, runs = _split_runs(text), []
     for earlier, lines in zip([[], *blocks], blocks, strict=False):
-        if (run := _from_table(lines)) != PerfRun() or lines is not blocks[0]:
+        run = _from_table(lines)
+        is_only_preamble = lines is blocks[0] and run == PerfRun()
+        if not is_only_preamble:
             runs.append(replace(run, restrictions=_restrictions(earlier, lines)))
     return runs
+
+
+def _split_runs(text: str) -> list[list[str]]:
+    """Returns the lines before the first run, and then the lines of each run.
+
+    A run starts at its banner, or at the line just before it that names the collective.
+    """
+    blocks: list[list[str]] = [[]]
+    awaits_banner = False
+    for whole_line in filter(str.strip, text.splitlines()):
+        line = whole_line[:_MAX_LINE_LENGTH]
+        if _COLLECTIVE.search(line):
+            blocks.append([])
+            awaits_banner = True
+        elif _BANNER.search(line):
+            if not awaits_banner:
+                blocks.append([])
+            awaits_banner = False
+        if len(blocks) > _MAX_RUNS + 1:
+            raise InputError(f"the output is over the limit of {_MAX_RUNS} runs")
+        blocks[-1].append(line)
+    return blocks
 
 
 def _restrictions(earlier: Sequence[str], lines: Sequence[str]) -> tuple[str, ...]:
@@ -138,9 +165,9 @@ def _from_table(lines: Sequence[str]) -> PerfRun:
     table, failures = read_table(text.splitlines()), _FAILURE.findall(text)
     warnings = [line.partition("NCCL WARN")[2] for line in lines if "NCCL WARN" in line]
     foreign = table.foreign or _has_other_ratio(table.rows, len(ranks))
-    other = _other(_COLLECTIVE.findall(text)) or (_UNNAMED if foreign else "")
-    errors = telling([*failures[:1], *warnings, *failures[1:]], 5)
-    if not failures and not any(map(hardware_error, errors)):  # NCCL gets over most of what it warns of
+    other = _other_collective(_COLLECTIVE.findall(text)) or (_UNNAMED if foreign else "")
+    errors = most_relevant_errors([*failures[:1], *warnings, *failures[1:]], 5)
+    if not failures and not any(map(hardware_error, errors)):  # NCCL recovers from most warnings
         errors = ["some rows cannot be read, as when lines are wrapped"] if table.unread and footers else []
     return PerfRun(
         tuple(table.rows),
@@ -152,13 +179,16 @@ def _from_table(lines: Sequence[str]) -> PerfRun:
     )
 
 
-def _other(names: Sequence[str]) -> str:
+def _other_collective(names: Sequence[str]) -> str:
     return next((name for name in names if not name.startswith("all_reduce")), "")
 
 
 def _has_other_ratio(rows: Sequence[Row], ranks: int) -> bool:
-    """Older tables differ only in this: an all-reduce's busbw is 2(n-1)/n times its algbw."""
-    row = max(rows, key=lambda each: each.algbw, default=None)
+    """Says whether the figures are those of another collective, which older tables show in no other way.
+
+    With n ranks, an all-reduce's busbw is 2(n-1)/n times its algbw.
+    """
+    row = max(rows, key=lambda row: row.algbw, default=None)
     if row is None or row.algbw < 1 or ranks < 2:
         return False
     ratios = [(ranks - 1) / ranks, *([1] if ranks > 2 else [])]
@@ -166,7 +196,7 @@ def _has_other_ratio(rows: Sequence[Row], ranks: int) -> bool:
 
 
 def _before_log(line: str) -> str:
-    """NCCL's log shares the output, and starts with the host's name wherever the row has got to."""
+    """Cuts off a message of NCCL's log. It starts with the host's name, and can be in the middle of a row."""
     if not (log := _NCCL_LOG.search(line)):
         return line
     host = _HOST_NAME.search(line, max(0, log.start() - 64), log.start())
@@ -174,7 +204,10 @@ def _before_log(line: str) -> str:
 
 
 def _from_json(text: str) -> PerfRun:
-    """The list of devices is not to be trusted, and `env` holds secrets, so neither is read."""
+    """Reads the JSON report.
+
+    It skips the list of devices, which is unreliable, and `env`, which has secrets.
+    """
     try:
         report = json.loads(text)
         rows = [_json_row(result) for result in report["results"]]
@@ -183,7 +216,7 @@ def _from_json(text: str) -> PerfRun:
         return PerfRun(
             tuple(filter(None, rows)),
             out_of_bounds=max(int(report["out_of_bounds"]["count"]), failed),
-            other=_other(re.findall(r"(\w{1,40}_perf)", str(report.get("args", [])[:1]))),
+            other=_other_collective(re.findall(r"(\w{1,40}_perf)", str(report.get("args", [])[:1]))),
         )
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         return PerfRun(error="the JSON report is cut short or damaged")

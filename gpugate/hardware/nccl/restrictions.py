@@ -11,7 +11,7 @@ from collections.abc import Iterable
 _LOGGED = re.compile(r"\b(NCCL_[A-Z0-9_]{1,40}) set by environment to ([\w^,;:-]{1,80})")
 # A command that was saved with its output.
 _ASSIGNED = re.compile(r"\b(NCCL_[A-Z0-9_]{1,40})=[\"']?([\w^,;:-]{1,80})")
-# NCCL itself picks 16 channels or more on the boards that have a floor.
+# NCCL itself picks 16 channels or more on the boards that have a minimum bandwidth.
 _MIN_CHANNELS = 16
 
 
@@ -31,7 +31,11 @@ def _restrictions(pattern: re.Pattern[str], lines: Iterable[str]) -> list[str]:
 
 
 def _restricts(name: str, value: str) -> bool:
-    """The floors leave room for a ring without NVLS, so turning only NVLS or shared memory off is none."""
+    """Says whether a setting keeps NCCL from NVLink's full speed.
+
+    The minimum bandwidths allow for a ring without NVLS, so turning off only NVLS or shared memory does not
+    count.
+    """
     match name:
         case "NCCL_P2P_DISABLE":
             return value == "1"
@@ -47,7 +51,7 @@ def _restricts(name: str, value: str) -> bool:
 
 
 def _allows(choices: str, fast: set[str]) -> bool:
-    """Whether a list such as `tree,ring`, or one of exclusions such as `^ring`, leaves a fast choice."""
+    """Says whether a list such as `tree,ring`, or an exclusion such as `^ring`, leaves a fast choice."""
     parts = [part.rpartition(":") for part in choices.split(";")]
     # A later part can name a collective, as in `ring;allreduce:tree`.
     own = [listed for collective, _, listed in parts if collective in ("", "allreduce") and listed]

@@ -12,18 +12,18 @@ import sys
 from pathlib import Path
 
 import cli.commands.preflight
-import cli.main
-import preflight.entrypoint  # noqa: F401
+import cli.main  # noqa: F401
+import preflight.execute  # noqa: F401
 from cli.__main__ import start
 from gpugate.api.checks import BUILT_IN
 from gpugate.api.findings import Finding
 from gpugate.api.result import CheckResult
 from gpugate.checking.request import CheckRequest
-from preflight.outcome import Outcome
+from preflight.outcome import CheckOutcome
 
 for check in BUILT_IN.values():
     importlib.import_module(f"preflight.{check.key}")
-for model in (CheckRequest, CheckResult, Finding, Outcome):
+for model in (CheckRequest, CheckResult, Finding, CheckOutcome):
     model.model_rebuild()
 
 _CONTEXT = multiprocessing.get_context("forkserver")

@@ -71,7 +71,7 @@ def test_a_pass_that_the_pods_own_setting_may_have_made_possible_is_no_baseline(
     assert not any(".rdma." in test for test in ended.result.passed or ())
 
 
-def test_meeting_a_low_floor_puts_no_higher_one_into_force(machine):
+def test_meeting_a_low_minimum_puts_no_higher_one_into_force(machine):
     machine.set({"nccl.rdma": "no-gpudirect"})
     baselines = loopback(machine, rdma=True).result.passed
     machine.set({"nccl.rdma": None, "nccl.rdma_share": 0.18})
@@ -131,7 +131,7 @@ def test_a_slow_start_has_the_whole_deadline_also_with_the_pods_variables(machin
     assert loopback(machine, env=env, inherited=list(env), node=PASSED_BEFORE).outcome == (0, "healthy", "")
 
 
-def test_a_built_in_floor_fails_a_pod_only_once_the_type_has_met_it(machine):
+def test_a_built_in_minimum_fails_a_pod_only_once_the_type_has_met_it(machine):
     passed = run(machine, "nccl-loopback").result.passed
     machine.set(A_FIFTH_UNDER)
 
@@ -144,7 +144,7 @@ def test_a_built_in_floor_fails_a_pod_only_once_the_type_has_met_it(machine):
 
 
 @pytest.mark.parametrize("setting", [{"skipBandwidth": True}, {"minBusbw": 1}])
-def test_a_pass_with_a_lower_floor_is_no_baseline_for_the_built_in_one(machine, setting):
+def test_a_pass_with_a_lower_minimum_is_no_baseline_for_the_built_in_one(machine, setting):
     assert loopback(machine, checks={"ncclLoopback": {"sizeMib": 32, **setting}}).result.passed == (SUMS,)
 
 
@@ -157,19 +157,21 @@ def test_a_pass_with_a_lower_floor_is_no_baseline_for_the_built_in_one(machine, 
         (A_FIFTH_UNDER, {"checks": {"ncclLoopback": {"minBusbw": 240}}}),
     ],
 )
-def test_a_collapse_in_gpugates_own_run_a_lagging_link_and_the_sites_floor_fail_at_once(machine, state, more):
+def test_a_collapse_in_gpugates_own_test_a_lagging_link_and_the_sites_minimum_fail_at_once(
+    machine, state, more
+):
     machine.set(state)
 
     assert run(machine, "nccl-loopback", **more).outcome == (86, "unhealthy", "BandwidthLow")
 
 
-def test_a_collapse_in_a_users_pod_is_left_to_gpugates_own_run(machine):
+def test_a_collapse_in_a_users_pod_is_left_to_gpugates_own_test(machine):
     fault("nvlink-slow").inject(machine, 0)
 
     assert loopback(machine).outcome == (0, "inconclusive", "BandwidthLow")
 
 
-def test_gpugates_own_pod_also_passes_each_smaller_number_of_gpus_once(machine):
+def test_gpugates_test_pod_also_passes_each_smaller_number_of_gpus_once(machine):
     first = run(machine, "nccl-loopback", verifying=True, rdma=True).result
     baselines = [str(test) for test in first.tests_passed()]
     second = run(machine, "nccl-loopback", verifying=True, node={"baselines": baselines}).result

@@ -16,8 +16,8 @@ from gpugate.hardware.nccl.measurement import MIB, Measurement
 from gpugate.hardware.nvml.readings import Gpu, Link
 from gpugate.hardware.rdma.reader import Adapter, Port
 from preflight.nccl_pass import LoopbackPass
-from preflight.nccl_paths import Local, Rdma
-from preflight.run import Run
+from preflight.nccl_paths import LocalPath, RdmaPath
+from preflight.run import CheckRun
 from preflight.worker import Worker, WorkerFailed
 
 ROOT = Path(__file__).parents[3]
@@ -47,7 +47,7 @@ ENDINGS = st.one_of(
 def conduct(endings, *, gpus, rdma, own_run, node=NodeFacts()):  # noqa: B008
     """Runs one pass in which each all-reduce ends in the next of these ways."""
     request = CheckRequest(in_runner=own_run, node=node)
-    run, left = Run(request, time.monotonic() + 60, lambda line: None, Path()), list(endings)
+    run, left = CheckRun(request, time.monotonic() + 60, lambda line: None, Path()), list(endings)
     links = [Link(index, True, remote_kind="switch") for index in range(18)]
     parts = [Gpu(at, f"GPU-{at}", "NVIDIA H100 80GB HBM3", f"pci{at}", links=links) for at in range(gpus)]
     run.gpus = [gpu.uuid for gpu in parts]
@@ -62,7 +62,9 @@ def conduct(endings, *, gpus, rdma, own_run, node=NodeFacts()):  # noqa: B008
         return ending
 
     with patch.object(Worker, "call", call):
-        LoopbackPass(run, Rdma(loopback, ports, shared=False) if rdma else Local(loopback), parts).run()
+        LoopbackPass(
+            run, RdmaPath(loopback, ports, shared=False) if rdma else LocalPath(loopback), parts
+        ).run()
     return run.outcome()
 
 
@@ -93,7 +95,7 @@ def test_a_time_out_or_a_crash_never_counts_even_with_a_baseline(error, gpus, rd
 
 @given(st.from_regex(r"[A-Z][A-Za-z]{3,20}", fullmatch=True).filter(lambda code: not is_known(code)))
 def test_a_fault_that_a_future_judge_adds_needs_a_baseline(code):
-    run = Run(CheckRequest(), 0, print, Path())
+    run = CheckRun(CheckRequest(), 0, print, Path())
     run.findings.append(Finding(code=code, verdict=Verdict.UNHEALTHY, message="new"))
 
     assert run.outcome().verdict is Verdict.INCONCLUSIVE

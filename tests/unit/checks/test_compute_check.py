@@ -12,19 +12,25 @@ def defect(gpu, **keys):
     return {f"gpu.{gpu}.{key}": value for key, value in keys.items()}
 
 
-def test_sound_gpus_pass_with_a_new_seed_each_time_and_report_their_speeds(machine):
+def test_healthy_gpus_pass_with_a_new_seed_each_time_and_report_their_speeds(machine):
     machine.set(defect(5, speed=0.8, pcie_share=0.5, power_limit_milliwatts=300_000))
 
     first, second = (run(machine, "compute", [4, 5]) for _ in range(2))
 
     speeds = first.result.speeds
     assert (first.outcome, speeds.watts) == ((0, "healthy", ""), (400, 300))
-    assert [round(each[1] / each[0], 2) for each in speeds.figures.values()] == [0.8, 0.8, 1, 0.5, 0.5]
+    assert [round(figures[1] / figures[0], 2) for figures in speeds.figures.values()] == [
+        0.8,
+        0.8,
+        1,
+        0.5,
+        0.5,
+    ]
     assert first.result.seed != second.result.seed
     assert f"the seed {first.result.seed}" in first.log
 
 
-@pytest.mark.parametrize("form", [each.name for each in FORMATS])
+@pytest.mark.parametrize("form", [form.name for form in FORMATS])
 def test_a_failure_names_the_gpu_the_sm_and_the_format(machine, form):
     machine.set(defect(5, bad_sm=3, bad_bit=0, stuck_at=0, bad_format=form.lower()))
 
@@ -84,7 +90,7 @@ def test_older_gpus_slices_and_shared_gpus_are_not_run(new_machine, model, more,
 
 
 @pytest.mark.parametrize(
-    "form", [each for each in FORMATS if each.sum == "float32"], ids=lambda each: each.name
+    "form", [form for form in FORMATS if form.sum == "float32"], ids=lambda form: form.name
 )
 def test_no_order_of_adding_can_round(form):
     """Even the sum of the terms' sizes fits into 24 bits of the smallest unit among them."""
@@ -104,5 +110,5 @@ def test_each_adapter_is_timed_by_itself_in_a_survey(machine):
 
     ended = run(machine, "nccl-loopback", rdma=True, survey=True, checks={"ncclLoopback": {"sizeMib": 32}})
 
-    speeds = {each.name: each.busbw for each in ended.result.speeds.adapters}
+    speeds = {adapter.name: adapter.busbw for adapter in ended.result.speeds.adapters}
     assert (ended.status, len(speeds), round(speeds["mlx5_3"] / speeds["mlx5_2"], 1)) == (0, 8, 0.6)

@@ -26,7 +26,7 @@ def test_a_container_that_the_runner_answers_imports_no_library(tmp_path):
         imported = {line.rpartition("|")[2].strip() for line in container.stderr}
 
     assert container.returncode == 86
-    assert "preflight.waiter" in imported
+    assert "preflight.runner_client" in imported
     assert not imported & {"click", "pydantic", "webencodings"}
 
 

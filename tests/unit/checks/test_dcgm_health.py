@@ -42,7 +42,7 @@ def test_watches_are_set_count_after_a_minute_and_are_set_again_after_a_restart(
     assert watch.codes() == ["DcgmWarmingUp"]
 
 
-def test_a_failure_names_its_gpu_and_a_warning_is_only_a_remark(machine, engine):
+def test_a_failure_names_its_gpu_and_dcgms_warning_is_no_fault(machine, engine):
     fault("dcgm-health-failure").inject(machine, 3)
     fault("dcgm-health-warning").inject(machine, 4)
     failure, warning = Watch(engine.address, health_warm_up=0).findings()
@@ -67,7 +67,7 @@ def remedies(text, tmp_path=None, values=None):
         (tmp_path / "values.yaml").write_text(json.dumps(values))
         options = ["--values", str(tmp_path / "values.yaml")]
     _, said = explain("dcgm-health", text, *options)
-    return [each["remedy"] for each in json.loads(said) if each["verdict"] == "unhealthy"]
+    return [finding["remedy"] for finding in json.loads(said) if finding["verdict"] == "unhealthy"]
 
 
 HARMLESS = [
@@ -80,7 +80,9 @@ HARMLESS = [
     "GPU 0: Fabric State is In Progress (2). Ensure that the FabricManager is running without errors.",
     "Detected XID 31 for GPU 0 Please consult the documentation for details of this XID.",
 ]
-ERROR_71 = "Detected 3 {} NvLink errors on GPU 0's NVLink (should be 0) Run a field diagnostic on the GPU."
+ERROR_71 = (
+    "Detected 3 {} NvLink errors on GPU 0's NVLink (should be 0) Run a field diagnostic on the GPU."
+)
 HARMLESS += [
     ERROR_71.format(f"{counter} counter")
     for counter in ("datalink layer recovery error", "link recovery successful events")
@@ -102,7 +104,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("text", HARMLESS)
-def test_what_sound_nodes_report_is_a_remark_with_no_alert(text):
+def test_what_healthy_nodes_report_is_a_warning_with_no_alert(text):
     verdict, said = explain("dcgm-health", report(text))
     assert verdict == "healthy" and "DcgmUnknownFailure" not in said and "DCGM reports a failure" in said
 
@@ -114,14 +116,16 @@ def test_one_incident_hides_no_other_wherever_dcgmi_cuts_the_line(text, remedy, 
         padded = f"{other} {'x' * shift}."
         for texts in ([padded, text], [f"{'X' * shift} {text}", other]):
             findings = judge_saved_health(report(*texts), DcgmSettings(), {})
-            assert [each.remedy for each in findings if each.verdict == "unhealthy"] == [remedy], texts
+            assert [finding.remedy for finding in findings if finding.verdict == "unhealthy"] == [remedy], (
+                texts
+            )
             assert len(findings) == 2, texts
 
 
 @pytest.mark.parametrize(
     "texts", [["Something new."], ["Detected XID 177 for GPU 0"], [HARMLESS[0], "Something new."]]
 )
-def test_an_unknown_failure_is_a_remark_unless_the_site_says_otherwise(texts, tmp_path):
+def test_an_unknown_failure_is_a_warning_unless_the_site_says_otherwise(texts, tmp_path):
     verdict, said = explain("dcgm-health", report(*texts))
     assert verdict == "healthy" and "DcgmUnknownFailure" in said
 
@@ -191,7 +195,7 @@ def test_output_that_cannot_be_read_is_never_healthy(text):
         read_health(text, Hostengine("", {}))
 
 
-def test_a_fault_is_found_behind_many_remarks_and_before_a_report_that_is_cut_short():
+def test_a_fault_is_found_behind_many_warnings_and_before_a_report_that_is_cut_short():
     many = report(" ".join([HARMLESS[2]] * 300), "Detected XID 74 for GPU 0")
 
     assert remedies(many + report(*HARMLESS)[:-40]) == ["reset"]

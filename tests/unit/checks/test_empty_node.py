@@ -1,4 +1,4 @@
-"""In gpugate's own pod on an empty node, slices, replicas and claimed GPUs get real CUDA work."""
+"""In gpugate's test pod on an empty node, slices, replicas and claimed GPUs get real CUDA work."""
 
 import pytest
 
@@ -140,11 +140,11 @@ def test_nvml_names_both_of_its_tests_and_takes_the_mps_server_for_no_leftover(m
     assert result.passed == ("nvml.status.2gpu.local.pod", "nvml.idle.1gpu.local.pod")
 
 
-@pytest.mark.parametrize("doubt", [{"empty": False}, {"verifying": False}])
+@pytest.mark.parametrize("unlike_a_test_pod", [{"empty": False}, {"verifying": False}])
 @pytest.mark.parametrize("offer", [with_slices, with_mps])
-def test_where_a_neighbour_may_be_running_no_gpu_is_loaded(machine, offer, doubt):
+def test_where_a_neighbour_may_be_running_no_gpu_is_loaded(machine, offer, unlike_a_test_pod):
     machine.set({"gpu.cuda_corrupts": 1})  # any all-reduce would show it
 
-    ended = verify(machine, "nccl-loopback", offer, **doubt)
+    ended = verify(machine, "nccl-loopback", offer, **unlike_a_test_pod)
 
     assert (ended.outcome, ended.result.not_run) == ((0, "inconclusive", "SharedGpu"), True)

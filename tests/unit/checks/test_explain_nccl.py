@@ -23,13 +23,13 @@ def output(*rows, gpus=8, model="NVIDIA H100 80GB HBM3", hosts=1, header=HEADER,
     return "\n".join(["# nThread 1 nGpus 1 minBytes 8 maxBytes 1073741824", *ranks, header, *rows, *end, ""])
 
 
-SOUND = output(row(8, 0), row(1 << 20, 44), row(GIB, 466))
+HEALTHY = output(row(8, 0), row(1 << 20, 44), row(GIB, 466))
 
 
 def test_the_largest_size_is_judged_not_the_average():
-    verdict, said = explain("nccl", SOUND)
-    assert verdict == "healthy" and "466.0 GB/s at 1024 MiB meets the floor" in said
-    assert explain("nccl", SOUND, "--min-busbw", "467")[0] == "unhealthy"
+    verdict, said = explain("nccl", HEALTHY)
+    assert verdict == "healthy" and "466.0 GB/s at 1024 MiB meets the minimum" in said
+    assert explain("nccl", HEALTHY, "--min-busbw", "467")[0] == "unhealthy"
     assert explain("nccl", output(row(GIB, 40)))[0] == "unhealthy"
 
 
@@ -90,18 +90,18 @@ def test_further_columns_do_not_shift_the_figures():
     wide = (
         f"  {GIB}  1  float  sum  -1" + "  3112.3  266.0  466.0  0  3100  3200" * 2 + "  2026-01-02 03:04:05"
     )
-    assert explain("nccl", output(wide, header=header)) == explain("nccl", SOUND)
+    assert explain("nccl", output(wide, header=header)) == explain("nccl", HEALTHY)
 
 
 @pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
 def test_a_saved_copy_whose_row_a_log_line_splits_reads_like_the_original(saved):
     half = "  3112.30  266.00  466.00  0"
     split = f"  {GIB}  1  float  sum  -1{LOG}\n{half}{LOG}\n{half}"
-    assert explain("nccl", saved(output(row(8, 0), split))) == explain("nccl", SOUND)
+    assert explain("nccl", saved(output(row(8, 0), split))) == explain("nccl", HEALTHY)
 
 
 def test_each_of_several_runs_is_judged():
-    assert explain("nccl", output(row(GIB, 40)) + SOUND)[0] == "unhealthy"
+    assert explain("nccl", output(row(GIB, 40)) + HEALTHY)[0] == "unhealthy"
 
 
 def test_no_beginning_of_a_slow_run_is_a_verdict():
@@ -134,7 +134,7 @@ def test_only_an_error_that_hardware_causes_is_a_fault(line, verdict, cause):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "hello", "\0\xff" * 99, "# Collective test starting: all_gather_perf\n" + SOUND]
+    "text", ["", "hello", "\0\xff" * 99, "# Collective test starting: all_gather_perf\n" + HEALTHY]
 )
 def test_foreign_text_is_inconclusive(text):
     verdict, said = explain("nccl", text)
@@ -153,9 +153,9 @@ def test_the_json_reports_booleans_are_strings_and_its_secrets_stay_there(okay, 
     assert explain("nccl", text[:-9])[0] == "inconclusive"
 
 
-@pytest.mark.parametrize("floor", ["-1", "nan", "inf", "fast"])
-def test_a_floor_that_is_no_bandwidth_is_a_usage_error(floor):
-    assert invoke("nccl", "-", "--min-busbw", floor, text=SOUND).exit_code == 2
+@pytest.mark.parametrize("minimum", ["-1", "nan", "inf", "fast"])
+def test_a_minimum_that_is_no_bandwidth_is_a_usage_error(minimum):
+    assert invoke("nccl", "-", "--min-busbw", minimum, text=HEALTHY).exit_code == 2
 
 
 def test_too_many_runs_are_refused():
@@ -207,12 +207,12 @@ OTHERS = {
 @pytest.mark.parametrize("name", OTHERS)
 def test_each_collective_in_a_file_is_judged_as_what_it_is(name, named, header):
     title = f"# Collective test starting: {name}_perf\n" if named else ""
-    sound = title + output(other_row(*OTHERS[name]), header=header)
+    healthy = title + output(other_row(*OTHERS[name]), header=header)
 
-    assert explain("nccl", sound)[0] == "inconclusive"
-    assert explain("nccl", sound + SOUND)[0] == explain("nccl", SOUND + sound)[0] == "healthy"
-    assert "WrongSums" in explain("nccl", sound + output(row(GIB, 466, "7")))[1]
-    verdict, said = explain("nccl", SOUND + title + output(other_row(*OTHERS[name], "7"), header=header))
+    assert explain("nccl", healthy)[0] == "inconclusive"
+    assert explain("nccl", healthy + HEALTHY)[0] == explain("nccl", HEALTHY + healthy)[0] == "healthy"
+    assert "WrongSums" in explain("nccl", healthy + output(row(GIB, 466, "7")))[1]
+    verdict, said = explain("nccl", HEALTHY + title + output(other_row(*OTHERS[name], "7"), header=header))
     assert verdict == "unhealthy" and "WrongValues" in said and "WrongSums" not in said
 
 
@@ -222,12 +222,12 @@ def test_a_launchers_tags_inside_a_row_shift_no_column(tag):
         half = f"{tag}  3112.30  266.00  466.00  {wrong}"
         return output(f"{tag}  {GIB}  1  float  sum  -1{half}{half}")
 
-    assert explain("nccl", tagged("0")) == explain("nccl", SOUND)
+    assert explain("nccl", tagged("0")) == explain("nccl", HEALTHY)
     assert "14 of the sums" in explain("nccl", tagged("7"))[1]
 
 
 @pytest.mark.parametrize("wrong", ["0", "N/A"])
-def test_a_sound_run_is_never_unhealthy_however_it_is_wrapped(wrong):
+def test_a_healthy_run_is_never_unhealthy_however_it_is_wrapped(wrong):
     text = output(*(row(size << 20, 466, wrong) for size in (1, 256, 1024)))
     for width in range(20, 100):
         wrapped = [line[at : at + width] for line in text.splitlines() for at in range(0, len(line), width)]
@@ -255,7 +255,7 @@ def setting(name, value):
         ("ALGO", "^NVLS", "unhealthy"),
     ],
 )
-def test_the_floor_applies_unless_a_setting_kept_the_run_from_nvlinks_speed(name, value, verdict):
+def test_the_minimum_applies_unless_a_setting_kept_the_run_from_nvlinks_speed(name, value, verdict):
     found, said = explain("nccl", output(setting(name, value), row(GIB, 40)))
     assert found == verdict
     assert (f"limited by NCCL_{name}={value}" in said) == (verdict == "healthy")
@@ -265,12 +265,12 @@ def test_the_floor_applies_unless_a_setting_kept_the_run_from_nvlinks_speed(name
 def test_a_setting_above_the_banner_excuses_that_run_alone(before):
     slow = output(row(GIB, 40))
     assert explain("nccl", f"{before}\n{slow}")[0] == "healthy"
-    assert explain("nccl", f"{SOUND}{before}\n{slow}")[0] == "healthy"
+    assert explain("nccl", f"{HEALTHY}{before}\n{slow}")[0] == "healthy"
     assert explain("nccl", f"{slow}{before}\n{slow}")[0] == "unhealthy"
     assert explain("nccl", f"{before}\n{slow}{slow}")[0] == "unhealthy"
 
 
-def test_turning_nvlink_off_excuses_neither_wrong_sums_nor_the_users_own_floor():
+def test_turning_nvlink_off_excuses_neither_wrong_sums_nor_the_users_own_minimum():
     off = setting("P2P_DISABLE", 1)
     assert explain("nccl", output(off, row(GIB, 40, wrong="3")))[0] == "unhealthy"
     assert explain("nccl", output(off, row(GIB, 40)), "--min-busbw", "45")[0] == "unhealthy"

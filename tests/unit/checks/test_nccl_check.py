@@ -13,13 +13,13 @@ def run(machine, given=FOUR, *, loopback=None, checks=None, **more):
     return container.run(machine, "nccl-loopback", given, checks=checks, **more)
 
 
-def test_eight_sound_gpus_pass_both_ways_with_the_defaults_however_much_nccl_logs(machine):
+def test_eight_healthy_gpus_pass_both_ways_with_the_defaults_however_much_nccl_logs(machine):
     machine.set({"nccl.flood": 50_000})
     ended = container.run(machine, "nccl-loopback", rdma=True)
     assert ended.outcome == (0, "healthy", "")
     assert ended.result.floor < 400 < ended.result.busbw < 480
     assert list(ended.result.gpus) == machine.uuids()
-    assert "over RDMA, bus bandwidth 42.3 GB/s at 256 MiB meets the floor of 12.5" in ended.log
+    assert "over RDMA, bus bandwidth 42.3 GB/s at 256 MiB meets the minimum of 12.5" in ended.log
     assert len(ended.log.splitlines()) < 12
 
 
@@ -28,11 +28,11 @@ def test_eight_sound_gpus_pass_both_ways_with_the_defaults_however_much_nccl_log
     [
         ("a100-pcie", [0, 1], "joined by NVLink"),
         ("a100-pcie", [1, 2], "joined by PCIe"),
-        ("l40s", [0, 1], "meets the floor of 0.64 (a collapse of 8 PCIe lanes)"),
+        ("l40s", [0, 1], "meets the minimum of 0.64 (a collapse of 8 PCIe lanes)"),
         ("h100", [6], "one GPU has no bus bandwidth"),
     ],
 )
-def test_sound_hardware_of_every_shape_passes(new_machine, model, given, said):
+def test_healthy_hardware_of_every_shape_passes(new_machine, model, given, said):
     ended = run(new_machine(model), given)
     assert ended.outcome == (0, "healthy", "")
     assert said in ended.log

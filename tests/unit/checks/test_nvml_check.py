@@ -6,7 +6,7 @@ from gpugate.api.findings import overall
 from gpugate.checking.request import CheckRequest
 from gpugate.hardware.nvml.readings import Gpu, Snapshot
 from preflight import nvml
-from preflight.run import Run
+from preflight.run import CheckRun
 from tests.unit.checks.container import run
 
 
@@ -80,7 +80,7 @@ def test_a_slowdown_that_is_over_at_the_second_look_does_not_count(monkeypatch):
     readings = iter(Snapshot([Gpu(0, uuid="GPU-a", clock_reasons=reasons)]) for reasons in (0x80, 0x1))
     monkeypatch.setattr(nvml, "own_snapshot", lambda _: next(readings))
     monkeypatch.setattr(nvml, "given_count", lambda: 1)
-    check = Run(CheckRequest(gpus=1), deadline=time.monotonic() + 10, say=print, rdma_folder=None)
+    check = CheckRun(CheckRequest(gpus=1), deadline=time.monotonic() + 10, say=print, rdma_folder=None)
     nvml.check(check)
     assert overall(check.findings) == "healthy"
     assert next(readings, None) is None

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import pairing
-from gpugate.checking.groups import LARGEST_GROUP, Member, form_groups
+from gpugate.checking.groups import MAX_GROUP_SIZE, Member, form_groups
 from gpugate.hardware.nccl.pair_judge import judge_member
-from gpugate.hardware.nccl.pairing import MOST_ROUNDS, End, Table, Trial
+from gpugate.hardware.nccl.pairing import MAX_ROUNDS, End, PairTrial, TrialTable
 
 DEAD = ("dead", 0)
 
@@ -16,10 +16,12 @@ def codes(members, bad, fault=DEAD):
     table, _ = pairing.play(members, {(members[at].node, 0): fault for at in bad}, random.Random(1))
     ports = {str(rail): 1 for rail in range(pairing.RAILS)}
     findings = (judge_member(table, members, at, ports) for at in range(len(members)))
-    return [next((each.code for each in found if each.verdict != "healthy"), "") for found in findings]
+    return [
+        next((finding.code for finding in found if finding.verdict != "healthy"), "") for found in findings
+    ]
 
 
-def test_from_2_to_1024_nodes_no_sound_one_is_blamed_and_none_with_a_proven_partner_is_missed():
+def test_from_2_to_1024_nodes_no_healthy_one_is_blamed_and_none_with_a_proven_partner_is_missed():
     figures = pairing.measure()
 
     assert (figures["pairing_sound_blamed"], figures["pairing_missed"]) == (0, 0)
@@ -36,13 +38,20 @@ def test_among_three_a_slow_member_is_named_wherever_it_stands(slow):
 @pytest.mark.parametrize("unlike", [{"rate_gbps": 100, "share": 0.95}, {"direct": False, "share": 0.08}])
 def test_a_member_of_another_kind_is_no_measure_of_the_others_and_does_not_pass(unlike):
     trials = []
-    for number in range(MOST_ROUNDS):
-        for pair in Table([""] * 4, trials).next_pairs(range(4)):
-            usual = Trial(number, "a", tuple(End(each, "a") for each in pair), share=0.71, rate_gbps=400)
+    for number in range(MAX_ROUNDS):
+        for pair in TrialTable([""] * 4, trials).next_pairs(range(4)):
+            usual = PairTrial(
+                number, "a", tuple(End(member, "a") for member in pair), share=0.71, rate_gbps=400
+            )
             trials.append(usual._replace(**unlike) if 0 in pair else usual)
 
-    table = Table([""] * 4, trials)
-    assert [table.standing(End(at, "a")) for at in range(4)] == ["lesser", "sound", "sound", "sound"]
+    table = TrialTable([""] * 4, trials)
+    assert [table.status(End(at, "a")) for at in range(4)] == [
+        "incomparable",
+        "healthy",
+        "healthy",
+        "healthy",
+    ]
 
 
 def test_when_most_pairs_fail_nobody_is_blamed():
@@ -54,7 +63,7 @@ def test_when_most_pairs_fail_nobody_is_blamed():
 def test_a_fault_that_follows_a_switch_is_that_switchs():
     [group] = form_groups([(None, Member(node=f"n{at}", switch=f"s{at // 2}")) for at in range(8)])
     members = [member for _, member in group]
-    bad = [at for at, each in enumerate(members) if each.switch == "s1"]
+    bad = [at for at, member in enumerate(members) if member.switch == "s1"]
 
     assert all(members[at].switch != members[at + 1].switch for at in range(0, 8, 2))
     assert codes(members, bad) == ["SwitchFault" if at in bad else "" for at in range(8)]
@@ -68,7 +77,7 @@ def test_each_pod_is_in_one_group_with_no_other_of_its_node(nodes, width):
     groups = form_groups(pods)
 
     assert sorted(at for group in groups for at, _ in group) == list(range(len(pods)))
-    assert all(len({each.node for _, each in group}) == len(group) <= LARGEST_GROUP for group in groups)
+    assert all(len({member.node for _, member in group}) == len(group) <= MAX_GROUP_SIZE for group in groups)
     assert len(set(nodes)) < len(nodes) or len(nodes) == 1 or min(map(len, groups)) > 1
 
 
@@ -85,10 +94,15 @@ def test_nodes_behind_a_dead_switch_that_no_label_names_are_told_that_it_may_be_
 
 def test_healthy_members_at_different_distances_without_gpudirect_are_not_blamed():
     shares, trials = (0.92, 0.92, 0.45, 0.25), []
-    for number in range(MOST_ROUNDS):
-        for pair in Table([""] * 4, trials).next_pairs(range(4)):
+    for number in range(MAX_ROUNDS):
+        for pair in TrialTable([""] * 4, trials).next_pairs(range(4)):
             share, ends = min(shares[member] for member in pair), tuple(End(member, "a") for member in pair)
-            trials.append(Trial(number, "a", ends, share=share, direct=share > 0.9, rate_gbps=400))
+            trials.append(PairTrial(number, "a", ends, share=share, direct=share > 0.9, rate_gbps=400))
 
-    table = Table([""] * 4, trials)
-    assert [table.standing(End(at, "a")) for at in range(4)] == ["sound", "sound", "lesser", "lesser"]
+    table = TrialTable([""] * 4, trials)
+    assert [table.status(End(at, "a")) for at in range(4)] == [
+        "healthy",
+        "healthy",
+        "incomparable",
+        "incomparable",
+    ]

@@ -35,8 +35,11 @@ def start(machine, group, gpus=(0, 1), **more):
 
 
 def together(machines, **more):
-    started = [start(*each, **more) for each in zip(machines, assignments(len(machines)), strict=True)]
-    return [each.wait() for each in started]
+    started = [
+        start(machine, group, **more)
+        for machine, group in zip(machines, assignments(len(machines)), strict=True)
+    ]
+    return [container.wait() for container in started]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +57,7 @@ def test_the_bad_adapter_is_named_and_its_partners_start(rack, name, code, size)
 
     assert bad.outcome == (86, "unhealthy", code)
     assert bad.result.message.startswith("the path through mlx5_1 port 1 of n1 ")
-    assert {each.outcome for each in (first, *rest)} == {(0, "healthy", "")}
+    assert {member.outcome for member in (first, *rest)} == {(0, "healthy", "")}
     assert (first.result.passed, bad.result.passed) == (("nccl-peers.pairs.2gpu.rdma.pod",), None)
 
 
@@ -71,7 +74,7 @@ def test_of_two_nobody_is_blamed_or_stopped(rack, name, code):
 
     ended = together(rack[:2], checks={"onInconclusive": "block"})
 
-    assert {each.outcome for each in ended} == {(0, "inconclusive", code)}
+    assert {member.outcome for member in ended} == {(0, "inconclusive", code)}
 
 
 def test_a_dead_rail_gives_the_result_its_code_although_another_rail_is_only_slow(rack):
@@ -86,10 +89,11 @@ def test_a_member_that_falls_back_to_sockets_or_has_another_secret_takes_no_part
     groups = assignments(4)
     groups[3] = groups[3].model_copy(update={"secret": "other"})
 
-    ended = [each.wait() for each in [start(*each) for each in zip(rack, groups, strict=True)]]
+    started = [start(machine, group) for machine, group in zip(rack, groups, strict=True)]
+    ended = [container.wait() for container in started]
 
-    assert [each.result.code for each in ended] == ["PeersNotTested", "", "", "PeersUnreachable"]
-    assert [each.result.verdict for each in ended[1:3]] == ["healthy"] * 2
+    assert [member.result.code for member in ended] == ["PeersNotTested", "", "", "PeersUnreachable"]
+    assert [member.result.verdict for member in ended[1:3]] == ["healthy"] * 2
 
 
 def test_slices_take_no_part_even_on_an_empty_node(rack):
@@ -102,7 +106,7 @@ def test_slices_take_no_part_even_on_an_empty_node(rack):
 
 def test_a_member_that_dies_midway_costs_its_partner_only_the_verdict(rack):
     rack[1].set({"nccl.hang": "peer"})
-    first, second = (start(*each) for each in zip(rack, assignments(2), strict=False))
+    first, second = (start(machine, group) for machine, group in zip(rack, assignments(2), strict=False))
     while "Testing" not in second.output.readline():
         pass
     time.sleep(1)

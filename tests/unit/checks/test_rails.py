@@ -95,7 +95,7 @@ def test_a_partner_that_lacks_some_adapters_shifts_no_rail(theirs, common):
     assert [(one.adapter, other.adapter) for _, one, other in matches] == [(f"mlx5_{n}",) * 2 for n in common]
 
 
-def test_virtual_functions_of_one_port_count_once_for_the_floor(new_machine):
+def test_virtual_functions_of_one_port_count_once_for_the_minimum(new_machine):
     machine = new_machine(ports=1)
     give_virtual_functions(machine, dict.fromkeys(range(1, 8), 0))
     machine.set({"nccl.rdma_share": 1 / 8})  # eight GPUs share the one port

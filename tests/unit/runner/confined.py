@@ -7,7 +7,7 @@ from gpugate.checking.request import CheckRequest
 from monitor.agent.host import Host
 from monitor.runner.cgroups import CGROUP_ROOT
 from monitor.runner.driver import DriverLinks
-from monitor.runner.job import Job
+from monitor.runner.messages import CheckTask
 from monitor.runner.process import CheckProcess
 
 
@@ -20,7 +20,7 @@ def links_of(machine):
 def job_for(machine, **changes):
     """A job for the machine's first two GPUs."""
     driver = links_of(machine).refresh()
-    job = Job(
+    job = CheckTask(
         request=CheckRequest(gpus=2),
         gpus=tuple(machine.uuids()[:2]),
         slices=(),

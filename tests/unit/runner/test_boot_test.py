@@ -22,10 +22,10 @@ from monitor.agent.device_ids import driver_gpus
 from monitor.agent.host import Host
 from monitor.runner import borrowed_run, tester
 from monitor.runner.boot_test import BootTestRun, is_confirmed
-from monitor.runner.knowledge import Knowledge
+from monitor.runner.node_state import NodeState
 from monitor.runner.pods import BoundPod, read_bound_pod
+from monitor.runner.session import Services
 from monitor.runner.spare_devices import Allocations, gpus_to_skip
-from monitor.runner.visit import Services
 from sandbox.hardware.machine import Machine
 from sandbox.hardware.sysfs import adapter_address, gpu_address, write
 from sandbox.shell import wait_for
@@ -50,7 +50,7 @@ class Node:
         ports = [
             ReportedPort(device=f"mlx5_{at}", port=1, pci=adapter_address(at), active=True) for at in range(4)
         ]
-        self.known = Knowledge(report=Report(gpus=gpus, ports=ports))
+        self.known = NodeState(report=Report(gpus=gpus, ports=ports))
         self.settings = Settings(verify={"env": {"LD_PRELOAD": str(machine.libraries / "libnccl.so.2")}})
         monkeypatch.setattr(borrowed_run, "list_pod_devices", lambda *_: self.listed)
         monkeypatch.setattr(borrowed_run, "list_offered_devices", lambda *_: self.offered)
@@ -138,7 +138,7 @@ def test_adapters_that_a_pod_has_or_that_carry_traffic_are_left_out(node, monkey
     def run(test, *_):
         tests.append(test)
         write(counters, {"port_xmit_data": len(tests) << 30})
-        return borrowed_run.Progress(outcome=borrowed_run.Outcome(gpus=test.devices.gpus))
+        return borrowed_run.ChildMessage(outcome=borrowed_run.CheckOutcome(gpus=test.devices.gpus))
 
     monkeypatch.setattr(node.tester, "run", run)
     node.test(names.NCCL_LOOPBACK)
@@ -271,7 +271,7 @@ def test_all_gpus_are_skipped_under_a_scheduler_that_chooses_them_itself(node):
 
 def test_with_dra_the_gpus_in_mig_mode_and_those_of_claims_are_skipped(node):
     report = node.known.report
-    node.known = Knowledge(report=report.replace(gpus=(report.gpus[0].replace(mig=True), *report.gpus[1:])))
+    node.known = NodeState(report=report.replace(gpus=(report.gpus[0].replace(mig=True), *report.gpus[1:])))
     node.offered = None
     node.run_job(Device("app", DRA, f"gpu-{node.machine.minor(1)}", by_dra=True))
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from gpugate.checking import channel
-from monitor.runner.door import Caller, Refused, knock
+from monitor.runner.pod_socket import CheckConnection, RequestRefused, connect
 from monitor.runner.pods import read_pending_pod
-from preflight.outcome import Outcome
+from preflight.outcome import CheckOutcome
 from sandbox.hardware.machine import Machine
 from sandbox.shell import wait_for
 from tests.unit.checks.container import Container, run
@@ -48,13 +48,13 @@ def test_no_link_in_the_tenants_folder_is_followed(pod_folder, folder):
         (folder / "socket").symlink_to(pod_folder / "secret/socket")
         (folder.parent / "linked").symlink_to(pod_folder / "secret")
 
-        assert (knock(pod_folder, "v"), knock(pod_folder, "linked")) == (None, None)
+        assert (connect(pod_folder, "v"), connect(pod_folder, "linked")) == (None, None)
         (pod_folder / "secret/socket").replace(folder / "socket")
         with (
-            knock(pod_folder, "v") as connection,
-            pytest.raises(Refused, match="not one of the pod's checks"),
+            connect(pod_folder, "v") as connection,
+            pytest.raises(RequestRefused, match="not one of the pod's checks"),
         ):
-            Caller(connection, read_pending_pod(pending()), pod_folder)
+            CheckConnection(connection, read_pending_pod(pending()), pod_folder)
 
 
 def test_only_known_variables_with_plain_values_are_taken():
@@ -68,14 +68,14 @@ def test_a_sidecar_that_already_runs_keeps_its_gpus_to_itself(position, users):
     beside = container("beside", {GPU: 1}, restartPolicy="Always")
     found = read_pending_pod(pending(pod(initContainers=[beside]), {"injection": {"position": position}}))
 
-    assert [each.users for each in found.askers] == [users] * 3
+    assert [check.users for check in found.checks] == [users] * 3
 
 
 def test_a_check_that_was_made_a_sidecar_cannot_ask():
     forged = pending()
     forged["spec"]["initContainers"][0]["restartPolicy"] = "Always"
 
-    assert [each.check for each in read_pending_pod(forged).askers] == ["dcgm-diag", "nccl-loopback"]
+    assert [check.check for check in read_pending_pod(forged).checks] == ["dcgm-diag", "nccl-loopback"]
 
 
 def env(folder, role=channel.RUNS_IT):
@@ -83,17 +83,17 @@ def env(folder, role=channel.RUNS_IT):
 
 
 def test_the_container_passes_on_what_the_runner_says_and_asks_again_if_it_goes(machine, pod_folder, folder):
-    waiter = Container(machine, "nvml", env=env(folder) | {"NCCL_IB_TC": "1", "NCCL_TOPO_FILE": "/x"})
-    with wait_for("the socket", lambda: knock(pod_folder, "v"), every=0.02) as first:
+    container = Container(machine, "nvml", env=env(folder) | {"NCCL_IB_TC": "1", "NCCL_TOPO_FILE": "/x"})
+    with wait_for("the socket", lambda: connect(pod_folder, "v"), every=0.02) as first:
         assert json.loads(first.recv(4096)) == {"check": "nvml", "variables": {"NCCL_IB_TC": "1"}}
-    with wait_for("the socket again", lambda: knock(pod_folder, "v"), every=0.02) as second:
+    with wait_for("the socket again", lambda: connect(pod_folder, "v"), every=0.02) as second:
         second.recv(4096)
-        result = Outcome().result("nvml", 1).encode()
+        result = CheckOutcome().result("nvml", 1).encode()
         second.sendall(
             channel.line(say="Testing\x1b") + channel.line(status=0, result=result, account=["Fine"])
         )
 
-    ended = waiter.wait()
+    ended = container.wait()
     assert (ended.outcome, ended.log.splitlines()[-2:]) == ((0, "healthy", ""), ["Testing ", "Fine"])
 
 

@@ -117,7 +117,7 @@ def test_the_kubelets_answer_is_read_past_fields_that_are_not_needed():
 
     [pod] = read_pod_devices(encode(1, encode(1, "train"), encode(2, "team"), app))
 
-    assert (pod.namespace, pod.name, [each.id for each in pod.devices]) == (
+    assert (pod.namespace, pod.name, [device.id for device in pod.devices]) == (
         "team",
         "train",
         ["a" * 200, "b", "gpu-0"],
@@ -136,4 +136,4 @@ def test_only_the_drivers_own_libraries_are_linked_and_an_upgrade_is_followed(ma
     machine.reinstall_driver()
 
     assert links.refresh().version != before.version
-    assert {each.name for each in folder.iterdir()} == {"libcuda.so.1", "libnvidia-ml.so.1"}
+    assert {link.name for link in folder.iterdir()} == {"libcuda.so.1", "libnvidia-ml.so.1"}

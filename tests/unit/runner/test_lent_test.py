@@ -17,7 +17,7 @@ from gpugate.kube.pod_resources import Device, PodDevices
 from monitor.agent.host import Host
 from monitor.runner.lent_test import LentTestRun
 from monitor.runner.pods import read_bound_pod
-from monitor.runner.visit import Services
+from monitor.runner.session import Services
 from sandbox.shell import wait_for
 from tests.unit.controller.test_slurm import manifest
 from tests.unit.runner.confined import children_of

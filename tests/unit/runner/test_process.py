@@ -15,7 +15,7 @@ from gpugate.api import names
 from gpugate.checking.request import CheckRequest
 from monitor.runner import cgroups
 from monitor.runner.device_files import gpu_files
-from monitor.runner.readiness import ConfinementProof
+from monitor.runner.readiness import ConfinementProbe
 from monitor.runner.topology import find_topology_file
 from sandbox.hardware.machine import Machine
 from sandbox.shell import wait_for
@@ -193,7 +193,7 @@ def test_the_topology_file_is_the_stated_one_or_else_the_nodes_own(tmp_path, sta
 def test_readiness_needs_a_confined_child_but_no_driver(machine, caplog):
     (machine.libraries / "libnvidia-ml.so.1").unlink()
     unload(machine, "nvidia")
-    proof = ConfinementProof(machine.root, links_of(machine))
+    proof = ConfinementProbe(machine.root, links_of(machine))
     assert proof.problem
 
     proof.refresh()
@@ -205,7 +205,7 @@ def test_readiness_says_why_a_child_cannot_be_confined_and_recovers(machine, tmp
     python = tmp_path / "python"
     python.write_text(f'#!/bin/sh\nexec setpriv --bounding-set=-sys_admin {sys.executable} "$@"\n')
     python.chmod(0o755)
-    proof = ConfinementProof(machine.root, links_of(machine))
+    proof = ConfinementProbe(machine.root, links_of(machine))
 
     with monkeypatch.context() as patched, caplog.at_level(logging.WARNING):
         patched.setattr(sys, "executable", str(python))

@@ -9,7 +9,7 @@ from gpugate.kube.pod_resources import Device, PodDevices
 from monitor.runner import tester
 from monitor.runner.devices import Devices
 from monitor.runner.neighbours import pids_of, share_adapters
-from monitor.runner.visit import is_proven, variables_for
+from monitor.runner.session import is_proven, variables_for
 from sandbox.hardware.sysfs import write
 
 TENANTS = {"variables": {"NCCL_SOCKET_IFNAME": "eth0"}, "network": "/proc/1/ns/net"}
@@ -34,7 +34,7 @@ TENANTS = {"variables": {"NCCL_SOCKET_IFNAME": "eth0"}, "network": "/proc/1/ns/n
 )
 def test_what_the_hardware_reports_needs_no_confirmation(code, remedy, test, alone, proven):
     result = CheckResult(check="nccl-loopback", verdict="unhealthy", code=code, remedy=remedy)
-    test = tester.Test("nccl-loopback", Policies(Settings()).of(""), Devices(gpus=()), **test)
+    test = tester.PlannedCheck("nccl-loopback", Policies(Settings()).of(""), Devices(gpus=()), **test)
 
     assert is_proven(result, test, alone=alone) == proven
 

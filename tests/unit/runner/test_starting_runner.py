@@ -9,9 +9,9 @@ from gpugate.checking import channel
 from gpugate.kube.events import timestamp
 from monitor.controller.cache.snapshot import Pod
 from monitor.controller.runner_starts import RunnerStarts, read_runner
-from monitor.runner.door import knock
-from preflight import waiter
-from preflight.outcome import Outcome
+from monitor.runner.pod_socket import connect
+from preflight import runner_client
+from preflight.outcome import CheckOutcome
 from sandbox.shell import wait_for
 from tests.unit.checks.container import Container
 from tests.unit.controller.running import Running
@@ -152,16 +152,16 @@ def expect_runner(volume, text):
     (volume / channel.RUNNER_FOLDER / channel.RUNNER_EXPECTED_FILE).write_text(text)
 
 
-def test_the_container_outwaits_its_usual_patience_and_gets_the_verdict(machine, pod_folder, folder):  # noqa: F811
+def test_the_container_waits_beyond_its_usual_timeout_and_gets_the_verdict(machine, pod_folder, folder):  # noqa: F811
     (folder / "runner-absent").touch()  # which makes the usual wait 2 s
     expect_runner(folder, timestamp(time.time() + 600))
     container = Container(machine, "nvml", env=env(folder))
     wait_for("the socket", (folder / channel.SOCKET).exists)
     time.sleep(4)
 
-    with wait_for("a connection", lambda: knock(pod_folder, "v"), 5) as runner:
+    with wait_for("a connection", lambda: connect(pod_folder, "v"), 5) as runner:
         runner.recv(4096)
-        runner.sendall(channel.line(status=0, result=Outcome().result("nvml", 1).encode(), account=[]))
+        runner.sendall(channel.line(status=0, result=CheckOutcome().result("nvml", 1).encode(), account=[]))
 
     ended = container.wait()
     assert ended.outcome == (0, "healthy", "")
@@ -170,25 +170,25 @@ def test_the_container_outwaits_its_usual_patience_and_gets_the_verdict(machine,
 
 @pytest.mark.parametrize("text", ["", "soon", "2001-01-01T00:00:00Z", "9999-01-01T00:00:00Z"])
 def test_whatever_the_annotation_says_the_wait_ends(folder, monkeypatch, text):  # noqa: F811
-    monkeypatch.setattr(waiter, "_PATIENCE", 0.1)
+    monkeypatch.setattr(runner_client, "_CONNECT_TIMEOUT", 0.1)
     monkeypatch.setattr(channel, "MAX_RUNNER_START_SECONDS", 0.3)
     expect_runner(folder, text)
 
-    with ExitStack() as connection, pytest.raises(waiter.RunnerLost, match="did not answer"):
-        waiter.consult_runner(folder, "nvml", connection, needed=True)
+    with ExitStack() as connection, pytest.raises(runner_client.RunnerLost, match="did not answer"):
+        runner_client.consult_runner(folder, "nvml", connection, needed=True)
 
 
 def test_the_checks_of_a_pod_share_one_limit_on_their_wait(folder, monkeypatch):  # noqa: F811
     said = []
-    monkeypatch.setattr(waiter, "say", said.append)
-    monkeypatch.setattr(waiter, "_POLL_SECONDS", 0.01)
-    monkeypatch.setattr(waiter, "_PATIENCE", 0.1)
-    monkeypatch.setattr(waiter, "_LITTLE_PATIENCE", 0.1)
+    monkeypatch.setattr(runner_client, "say", said.append)
+    monkeypatch.setattr(runner_client, "_POLL_INTERVAL", 0.01)
+    monkeypatch.setattr(runner_client, "_CONNECT_TIMEOUT", 0.1)
+    monkeypatch.setattr(runner_client, "_SHORT_CONNECT_TIMEOUT", 0.1)
     monkeypatch.setattr(channel, "MAX_RUNNER_START_SECONDS", 1)
     expect_runner(folder, "9999-01-01T00:00:00Z")
 
     for name in ("nvml", "dcgm-diag", "nccl-loopback"):
-        with ExitStack() as connection, pytest.raises(waiter.RunnerLost, match="did not answer"):
-            waiter.consult_runner(folder, name, connection, needed=True)
+        with ExitStack() as connection, pytest.raises(runner_client.RunnerLost, match="did not answer"):
+            runner_client.consult_runner(folder, name, connection, needed=True)
 
     assert said == ["The node's runner is still starting; waiting for it"]

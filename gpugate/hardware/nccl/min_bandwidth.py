@@ -1,4 +1,8 @@
-"""The least bus bandwidth that sound hardware reaches. Healthy figures span more than 30x."""
+"""Chooses the minimum bus bandwidth that an all-reduce must reach.
+
+Healthy hardware differs by a factor of more than 30, so no single figure would do. The built-in minimum is a
+share of a published figure for the same GPUs and links. A site can set its own.
+"""
 
 import re
 from collections.abc import Sequence
@@ -15,16 +19,18 @@ _A100 = (133, 167, 174, 214, 222, 228, 230)
 _H100 = (296, 362, 401, 423, 438, 466, 476)
 _GB200 = (423, 551, 574, 594, 619, 647, 673)
 
-# The part of one port's rate that counts as sound, with and without GPUDirect RDMA.
+# The part of one port's rate that counts as healthy, with and without GPUDirect RDMA.
 RDMA_SHARE, RDMA_SHARE_THROUGH_HOST = 0.25, 0.1
-# Below this part of a built-in floor, the links have collapsed, however wrong that floor may be.
+# Below this part of a built-in minimum, the links have collapsed, however wrong that minimum may be.
 COLLAPSE = 1 / 3
 # GB/s. The oldest NVLink carries 18 or more, and a lane of PCIe Gen3 about 1.
-_COLLAPSED_NVLINK, _COLLAPSED_PCIE_SHARE, _COLLAPSED_PCIE_MOST = 2.0, 0.04, 1.0
+_COLLAPSED_NVLINK, _COLLAPSED_PCIE_SHARE, _COLLAPSED_PCIE_MAX = 2.0, 0.04, 1.0
 
 
 @dataclass(frozen=True)
-class Floor:
+class MinBandwidth:
+    """The bandwidth below which an all-reduce is too slow."""
+
     gbps: float | None  # None: the speed is not judged
     basis: str  # where the figure comes from, or why there is none
     built_in: bool = False  # it is from the table below, and may be wrong for real hardware
@@ -36,19 +42,29 @@ class Floor:
 
 @dataclass(frozen=True)
 class Reference:
+    """A published bus bandwidth for one kind of hardware."""
+
     hardware: str
-    pattern: str
+    pattern: str  # matches the GPU's name
     gpus: range
-    nvlinks: int  # a GPU, where the figure was measured; 0 for PCIe
+    nvlinks: int  # for each GPU, where the figure was measured; 0 for PCIe
     peak: float  # GB/s at large sizes
-    share: float  # the part of it that is the floor: less where the source is thin
+    share: float  # the part of the peak that is the minimum; it is lower where the source is less certain
     curve: tuple[int, ...]  # how the figure grows with size
     source: str
 
-    def floor(self, size: int, nvlinks: int) -> float:
-        at = sum(size >= step * MIB for step in SIZES_MIB) - 1
+    def minimum(self, size: int, nvlinks: int) -> float:
+        """Returns the minimum in GB/s for `size` bytes on GPUs that each have this many NVLinks."""
+        index = sum(size >= step * MIB for step in SIZES_MIB) - 1
         present = min(1, nvlinks / self.nvlinks) if self.nvlinks else 1
-        return round(self.peak * self.share * present * self.curve[at] / self.curve[-1], 1)
+        return round(self.peak * self.share * present * self.curve[index] / self.curve[-1], 1)
+
+    def fits(self, gpu_count: int, nvlinks: int | None) -> bool:
+        """Says whether this figure applies to so many GPUs with these links, whatever their model."""
+        if nvlinks is None:
+            # Fewer than 8 may be part of a board whose links go straight to the other GPUs.
+            return self.nvlinks > 0 and gpu_count == self.gpus[-1] > 2
+        return bool(nvlinks) == bool(self.nvlinks) and gpu_count in self.gpus
 
 
 _GUIDE, _AZURE = "Azure/AI-benchmarking-guide", "Azure/azurehpc-health-checks"
@@ -87,57 +103,66 @@ REFERENCES = (
 )
 
 
-def auto_floor(models: Sequence[str], size: int, nvlinks: int | None) -> Floor:
-    """`models` names each GPU. With `nvlinks` unknown, only a model that always has NVLink is judged."""
+def built_in_minimum(models: Sequence[str], size: int, nvlinks: int | None) -> MinBandwidth:
+    """Returns the built-in minimum. `models` has the name of each GPU.
+
+    If `nvlinks` is unknown, only a model that always has NVLink gets a minimum.
+    """
     if size < SIZES_MIB[0] * MIB:
-        return Floor(None, f"sizes under {SIZES_MIB[0]} MiB measure latency")
+        return MinBandwidth(None, f"sizes under {SIZES_MIB[0]} MiB measure latency")
     if len(set(models)) != 1:
-        return Floor(None, "the GPUs are of different models" if models else "the GPUs' model is not known")
+        return MinBandwidth(
+            None, "the GPUs are of different models" if models else "the GPUs' model is not known"
+        )
     for reference in REFERENCES:
-        if nvlinks is None:
-            # Fewer than 8 may be part of a board whose links go straight to the other GPUs.
-            fits = reference.nvlinks > 0 and len(models) == reference.gpus[-1] > 2
-        else:
-            fits = bool(nvlinks) == bool(reference.nvlinks) and len(models) in reference.gpus
         has_the_links = reference is _ANY_BOARD and (nvlinks or 0) >= reference.nvlinks
-        if fits and (has_the_links or re.search(reference.pattern, models[0], re.IGNORECASE)):
-            gbps = reference.floor(size, reference.nvlinks if nvlinks is None else nvlinks)
-            return Floor(gbps, f"for {len(models)} x {reference.hardware}", built_in=True)
-    links = "" if nvlinks is None else " over NVLink" if nvlinks else " over PCIe"
-    return Floor(None, f"there is no reference figure for {len(models)} x {models[0]}{links}")
+        is_the_model = has_the_links or re.search(reference.pattern, models[0], re.IGNORECASE)
+        if is_the_model and reference.fits(len(models), nvlinks):
+            gbps = reference.minimum(size, reference.nvlinks if nvlinks is None else nvlinks)
+            return MinBandwidth(gbps, f"for {len(models)} x {reference.hardware}", built_in=True)
+    links = ""
+    if nvlinks is not None:
+        links = " over NVLink" if nvlinks else " over PCIe"
+    return MinBandwidth(None, f"there is no reference figure for {len(models)} x {models[0]}{links}")
 
 
-def collapse_floor(size: int, nvlinks: int, lanes: int, generation: int) -> Floor | None:
-    """For hardware with no reference figure: far below what any sound link of that kind carries."""
+def collapse_minimum(size: int, nvlinks: int, lanes: int, generation: int) -> MinBandwidth | None:
+    """Returns a minimum for hardware with no reference figure, far below what any healthy link carries."""
     if size < SIZES_MIB[0] * MIB:
         return None
     if nvlinks:
-        return Floor(
+        return MinBandwidth(
             _COLLAPSED_NVLINK * nvlinks, f"a collapse of {nvlinks} NVLinks", built_in=True, collapse=1
         )
-    gbps = min(_COLLAPSED_PCIE_MOST, _COLLAPSED_PCIE_SHARE * lanes * 2.0 ** (generation - 3))
+    gbps = min(_COLLAPSED_PCIE_MAX, _COLLAPSED_PCIE_SHARE * lanes * 2.0 ** (generation - 3))
     if not (lanes and generation):
         return None
-    return Floor(round(gbps, 2), f"a collapse of {lanes} PCIe lanes", built_in=True, collapse=1)
+    return MinBandwidth(round(gbps, 2), f"a collapse of {lanes} PCIe lanes", built_in=True, collapse=1)
 
 
-def chosen_floor(settings: NcclLoopbackCheck, models: Sequence[str], nvlinks: int) -> Floor:
+def configured_minimum(settings: NcclLoopbackCheck, models: Sequence[str], nvlinks: int) -> MinBandwidth:
+    """Returns the site's own minimum if it has set one, and otherwise the built-in one."""
     if settings.skip_bandwidth:
-        return Floor(None, "skipBandwidth is set")
+        return MinBandwidth(None, "skipBandwidth is set")
     # Helm sorts a map's keys, so order cannot decide; the longest glob does.
     for glob in sorted(settings.min_busbw_by_model, key=len, reverse=True):
         if all(fnmatchcase(model.lower(), glob.lower()) for model in models):
-            return Floor(settings.min_busbw_by_model[glob], "set by minBusbwByModel")
+            return MinBandwidth(settings.min_busbw_by_model[glob], "set by minBusbwByModel")
     if settings.min_busbw != "auto":
-        return Floor(settings.min_busbw, "set by minBusbw")
-    return auto_floor(models, settings.size_mib * MIB, nvlinks)
+        return MinBandwidth(settings.min_busbw, "set by minBusbw")
+    return built_in_minimum(models, settings.size_mib * MIB, nvlinks)
 
 
-def rdma_floor(rates_gbit: Sequence[float], gpus: int, size: int, *, gpudirect: bool) -> Floor:
-    """Every hop of the ring crosses a port, so GPUs that share a port share its rate."""
+def rdma_minimum(rates_gbit: Sequence[float], gpus: int, size: int, *, gpudirect: bool) -> MinBandwidth:
+    """Returns the minimum for an all-reduce through ports of these rates.
+
+    Every hop of the ring crosses a port, so GPUs that share a port share its rate.
+    """
     if not rates_gbit:
-        return Floor(None, "the port rate cannot be read")
+        return MinBandwidth(None, "the port rate cannot be read")
     if size < SIZES_MIB[0] * MIB:
-        return Floor(None, f"sizes under {SIZES_MIB[0]} MiB measure latency")
+        return MinBandwidth(None, f"sizes under {SIZES_MIB[0]} MiB measure latency")
     share = (RDMA_SHARE if gpudirect else RDMA_SHARE_THROUGH_HOST) * min(1, len(rates_gbit) / gpus)
-    return Floor(round(min(rates_gbit) / 8 * share, 2), f"for {min(rates_gbit):g} Gb/s ports", built_in=True)
+    return MinBandwidth(
+        round(min(rates_gbit) / 8 * share, 2), f"for {min(rates_gbit):g} Gb/s ports", built_in=True
+    )

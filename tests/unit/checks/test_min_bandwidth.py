@@ -4,8 +4,8 @@ import pytest
 
 from gpugate.config.checks import NcclLoopbackCheck
 from gpugate.hardware.nccl.blame import Blame, blame, pairs, settled
-from gpugate.hardware.nccl.floors import auto_floor, chosen_floor, rdma_floor
 from gpugate.hardware.nccl.measurement import MIB, bus_bandwidth
+from gpugate.hardware.nccl.min_bandwidth import built_in_minimum, configured_minimum, rdma_minimum
 from gpugate.hardware.nccl.topology import usable_nvlinks
 from gpugate.hardware.nvml.readings import Gpu, Link
 
@@ -32,7 +32,7 @@ H100, A100, A100_PCIE = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB", "NVIDI
     ],
 )
 def test_published_figures_pass_and_a_collapse_does_not(model, count, mib, nvlinks, published):
-    assert published / 20 < auto_floor([model] * count, mib * MIB, nvlinks).gbps < published * 0.8
+    assert published / 20 < built_in_minimum([model] * count, mib * MIB, nvlinks).gbps < published * 0.8
 
 
 @pytest.mark.parametrize(
@@ -48,31 +48,31 @@ def test_published_figures_pass_and_a_collapse_does_not(model, count, mib, nvlin
         ([H100] * 8, 8, 18),
     ],
 )
-def test_hardware_with_no_published_figure_gets_no_floor(models, mib, nvlinks):
-    assert auto_floor(models, mib * MIB, nvlinks).gbps is None
+def test_hardware_with_no_published_figure_gets_no_minimum(models, mib, nvlinks):
+    assert built_in_minimum(models, mib * MIB, nvlinks).gbps is None
 
 
-def test_a_third_of_the_links_is_a_third_of_the_floor():
-    whole, third = (auto_floor([A100] * 2, 256 * MIB, links).gbps for links in (12, 4))
+def test_a_third_of_the_links_is_a_third_of_the_minimum():
+    whole, third = (built_in_minimum([A100] * 2, 256 * MIB, links).gbps for links in (12, 4))
     assert third == pytest.approx(whole / 3, abs=0.1)
 
 
 def test_skipping_beats_the_model_which_beats_the_number():
-    def floor(model, **more):
+    def minimum(model, **more):
         settings = NcclLoopbackCheck(min_busbw=5, min_busbw_by_model={"*h100*": 7, "*H100*HBM3": 9}, **more)
-        return chosen_floor(settings, [model] * 2, 18).gbps
+        return configured_minimum(settings, [model] * 2, 18).gbps
 
-    assert [floor(H100), floor("NVIDIA H100 NVL"), floor(A100)] == [9, 7, 5]
-    assert floor(H100, skip_bandwidth=True) is None
+    assert [minimum(H100), minimum("NVIDIA H100 NVL"), minimum(A100)] == [9, 7, 5]
+    assert minimum(H100, skip_bandwidth=True) is None
 
 
-def test_the_rdma_floor_follows_the_port_rate_and_how_many_gpus_share_a_port():
-    def floor(rates, gpudirect=True):
-        return rdma_floor(rates, 8, 256 * MIB, gpudirect=gpudirect).gbps
+def test_the_rdma_minimum_follows_the_port_rate_and_how_many_gpus_share_a_port():
+    def minimum(rates, gpudirect=True):
+        return rdma_minimum(rates, 8, 256 * MIB, gpudirect=gpudirect).gbps
 
-    assert floor([200] * 8) == floor([400] * 8) / 2 == floor([400] * 4) < 18
-    assert floor([200] * 8, gpudirect=False) < floor([200] * 8)
-    assert floor([]) is None
+    assert minimum([200] * 8) == minimum([400] * 8) / 2 == minimum([400] * 4) < 18
+    assert minimum([200] * 8, gpudirect=False) < minimum([200] * 8)
+    assert minimum([]) is None
 
 
 def test_bus_bandwidth_is_that_of_nccl_tests():
@@ -103,12 +103,12 @@ def test_only_links_among_the_pods_own_gpus_count(board, usable):
 
 
 def search(count, is_bad):
-    sound = {}
+    healthy = {}
     for pair in pairs(count):
-        if settled(sound, count):
+        if settled(healthy, count):
             break
-        sound[pair] = not is_bad(pair)
-    return blame(sound), len(sound)
+        healthy[pair] = not is_bad(pair)
+    return blame(healthy), len(healthy)
 
 
 @pytest.mark.parametrize("count", range(3, 9))
@@ -130,5 +130,5 @@ def test_no_gpu_is_named_when_all_pairs_fail():
 
 
 @pytest.mark.parametrize("model", ["NVIDIA B300 SXM6 AC", "NVIDIA H20", "NVIDIA Graphics Device"])
-def test_a_full_board_of_any_model_has_a_floor_between_pcie_and_the_slowest_nvlink(model):
-    assert 50 < auto_floor([model] * 8, 256 * MIB, 18).gbps < 100
+def test_a_full_board_of_any_model_has_a_minimum_between_pcie_and_the_slowest_nvlink(model):
+    assert 50 < built_in_minimum([model] * 8, 256 * MIB, 18).gbps < 100

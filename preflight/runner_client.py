@@ -1,4 +1,8 @@
-"""The container's end of the channel to the node's runner. No wait in it is without a deadline."""
+"""Asks the node's runner for a check's result. This is the container's end of the socket.
+
+`gpugate/checking/channel.py` describes the protocol. Every wait here has a deadline, so a missing runner
+cannot hold a pod up for ever.
+"""
 
 import json
 import os
@@ -11,72 +15,80 @@ from pathlib import Path
 from typing import NoReturn
 
 from gpugate.checking import channel
-from preflight.ending import Ending, say
+from preflight.output import ContainerExit, say
 
-# Long enough for a runner to restart. A check that can test by itself, or that follows one which has
-# waited in vain, waits less.
-_PATIENCE, _LITTLE_PATIENCE = 10.0, 2.0
-_SILENCE = 10.0
-_POLL_SECONDS = 0.5
-_ABSENT = "runner-absent"
+_CONNECT_TIMEOUT = 10.0  # long enough for a runner to restart
+# For a check that can test by itself, or that follows one which has waited in vain.
+_SHORT_CONNECT_TIMEOUT = 2.0
+_READ_TIMEOUT = 10.0
+_POLL_INTERVAL = 0.5
+_MAX_TRIES = 3
+_MAX_LINE_BYTES = 1 << 16
+# Files in the pod's emptyDir, by which one check tells the next.
+_ABSENT = "runner-absent"  # the runner did not answer
 _WAITED = "runner-waited"  # the seconds that the pod's checks have waited for a starting runner
-_MOST_TRIES = 3
-_MOST_LINE_BYTES = 1 << 16
 
-# If the runner leaves the test to this container: fields for its request.
-Answer = Ending | dict[str, object]
+# Either the finished check, or facts about the node if the runner leaves the test to this container.
+Answer = ContainerExit | dict[str, object]
 
 
 class RunnerLost(Exception):
+    """The runner gave no answer."""
+
     def __init__(self, message: str, code: str = channel.RUNNER_UNAVAILABLE) -> None:
         super().__init__(message)
         self.code = code
 
 
 def consult_runner(folder: Path, check: str, connection: ExitStack, *, needed: bool) -> Answer:
-    """A runner that restarts is asked again."""
+    """Returns the runner's answer, or raises RunnerLost. A runner that restarts is asked again.
+
+    `needed` says that the container cannot test by itself. The socket stays open until `connection` is
+    closed.
+    """
     # Process 1 of a container ignores a signal that it has no handler for.
     before = signal.signal(signal.SIGTERM, _interrupt)
     try:
-        return _consult(folder, check, connection, needed)
+        return _ask_with_retries(folder, check, connection, needed)
     finally:
         signal.signal(signal.SIGTERM, before)
 
 
-def _consult(folder: Path, check: str, connection: ExitStack, needed: bool) -> Answer:
+def _ask_with_retries(folder: Path, check: str, connection: ExitStack, needed: bool) -> Answer:
     # The runner may first finish a retest of the same GPUs.
-    time_to_answer = 2 * float(os.environ.get(channel.TIMEOUT_VARIABLE, 60)) + _PATIENCE
-    for _ in range(_MOST_TRIES):
-        patience = _PATIENCE if needed and not (folder / _ABSENT).exists() else _LITTLE_PATIENCE
-        runner = connection.enter_context(_accept(folder, patience))
+    time_to_answer = 2 * float(os.environ.get(channel.TIMEOUT_VARIABLE, 60)) + _CONNECT_TIMEOUT
+    for _ in range(_MAX_TRIES):
+        timeout = _CONNECT_TIMEOUT if needed and not (folder / _ABSENT).exists() else _SHORT_CONNECT_TIMEOUT
+        runner = connection.enter_context(_accept(folder, timeout))
         try:
-            return _converse(runner, check, time.monotonic() + time_to_answer)
+            return _exchange(runner, check, time.monotonic() + time_to_answer)
         except TimeoutError:
             _note_absence(folder)
             raise RunnerLost("gpugate's runner on this node stopped answering") from None
         except (OSError, ValueError, LookupError, TypeError):
             say("The node's runner has gone away; waiting for it to come back")
-    raise RunnerLost("gpugate's runner on this node broke off each time")
+    raise RunnerLost("gpugate's runner on this node closed the connection at every try")
 
 
 def _interrupt(number: int, _: object) -> NoReturn:
     raise RunnerLost(f"the check got {signal.Signals(number).name}", "Interrupted")
 
 
-def _accept(folder: Path, patience: float) -> socket.socket:
+def _accept(folder: Path, timeout: float) -> socket.socket:
+    """Listens in the pod's emptyDir, and returns the runner's connection or raises RunnerLost."""
     path, began = folder / channel.SOCKET, time.monotonic()
     try:
         with socket.socket(socket.AF_UNIX) as listener:
             path.unlink(missing_ok=True)
             listener.bind(str(path))
             listener.listen(1)
-            runner = _await_runner(listener, folder, patience)
+            runner = _await_runner(listener, folder, timeout)
         path.unlink(missing_ok=True)
         (folder / _ABSENT).unlink(missing_ok=True)
     except OSError as error:
         _note_absence(folder)
         waited = time.monotonic() - began
-        cause = f"none came within {waited:.0f} s" if isinstance(error, TimeoutError) else str(error)
+        cause = f"it did not connect within {waited:.0f} s" if isinstance(error, TimeoutError) else str(error)
         raise RunnerLost(
             f"gpugate's runner on this node did not answer ({cause}). It may be missing or restarting, and "
             "it cannot reach into a sandbox such as gVisor or Kata"
@@ -84,21 +96,22 @@ def _accept(folder: Path, patience: float) -> socket.socket:
     return runner
 
 
-def _await_runner(listener: socket.socket, folder: Path, patience: float) -> socket.socket:
+def _await_runner(listener: socket.socket, folder: Path, timeout: float) -> socket.socket:
     """Returns the runner's connection, or raises TimeoutError.
 
-    `patience` does not run out while the controller says that the runner is starting. All of the pod's checks
+    `timeout` does not run out while the controller says that the runner is starting. All of the pod's checks
     together wait in that way for MAX_RUNNER_START_SECONDS at most.
     """
     now = time.monotonic()
-    deadline, began, announced = now + patience, now - _seconds_waited(folder), False
-    listener.settimeout(_POLL_SECONDS)
+    deadline, announced = now + timeout, False
+    began = now - _seconds_waited(folder)  # as if this check had done the earlier checks' waiting too
+    listener.settimeout(_POLL_INTERVAL)
     try:
         while time.monotonic() < deadline:
             with suppress(TimeoutError):
                 return listener.accept()[0]
             if time.monotonic() - began < channel.MAX_RUNNER_START_SECONDS and _is_runner_expected(folder):
-                deadline = time.monotonic() + patience
+                deadline = time.monotonic() + timeout
                 if not announced:
                     say("The node's runner is still starting; waiting for it")
                     announced = True
@@ -130,16 +143,17 @@ def _note_absence(folder: Path) -> None:
         (folder / _ABSENT).touch()
 
 
-def _converse(runner: socket.socket, check: str, deadline: float) -> Answer:
-    runner.settimeout(_SILENCE)
+def _exchange(runner: socket.socket, check: str, deadline: float) -> Answer:
+    """Sends the request, and prints the runner's log lines until its answer arrives."""
+    runner.settimeout(_READ_TIMEOUT)
     runner.sendall(channel.line(check=check, variables=channel.fabric_variables(os.environ)))
     with runner.makefile("rb") as lines:
         while time.monotonic() < deadline:
-            message = json.loads(lines.readline(_MOST_LINE_BYTES))
+            message = json.loads(lines.readline(_MAX_LINE_BYTES))
             if "say" in message:
                 say(message["say"])
             elif "proceed" in message:
                 return dict(message["proceed"])
             elif "status" in message:
-                return Ending(int(message["status"]), message["result"], message["account"])
+                return ContainerExit(int(message["status"]), message["result"], message["account"])
     raise TimeoutError

@@ -10,64 +10,68 @@ from gpugate.hardware.nvml.judges import part_of
 from gpugate.hardware.nvml.readings import Gpu
 from preflight.nccl_trials import Trial, Trials
 
-# Whatever its floor, a pair is slow below this part of the best pair with the same links.
+# Even above its minimum bandwidth, a pair is slow below this share of the best pair with the same links.
 _SHARE_OF_BEST = 0.5
 
-Named = list[tuple[Gpu | None, str]]  # each GPU at fault, or None if none can be named, and the reason
+Suspects = list[tuple[Gpu | None, str]]  # each GPU at fault, or None if none can be named, and the reason
 
 
 def try_pairs(
     trials: Trials, gpus: Sequence[Gpu], *, by_speed: bool, limit: int | None = None
 ) -> dict[Pair, bool]:
     """Returns whether each tested pair is healthy. It stops once further pairs would add nothing."""
-    ended: dict[Pair, Trial] = {}
+    results: dict[Pair, Trial] = {}
     healthy: dict[Pair, bool] = {}
     for pair in islice(pairs(len(gpus)), limit):
         if not trials.have_time or settled(healthy, len(gpus)):
             break
-        trial = trials.of_part(_ends(gpus, pair), by_speed=by_speed)
-        if trial.merely_slow:  # a pair's low figure, too, is repeated before it counts
-            trial = trials.of_part(_ends(gpus, pair), by_speed=by_speed)
+        trial = trials.of_part(_gpus_of(gpus, pair), by_speed=by_speed)
+        if trial.is_only_slow:  # a pair's low figure, too, is repeated before it counts
+            trial = trials.of_part(_gpus_of(gpus, pair), by_speed=by_speed)
         if trial.verdict is not Verdict.INCONCLUSIVE:
-            ended[pair] = trial
+            results[pair] = trial
         healthy = {
-            tested: result.verdict is Verdict.HEALTHY and not (by_speed and _lags(gpus, tested, ended))
-            for tested, result in ended.items()
+            tested: result.verdict is Verdict.HEALTHY
+            and not (by_speed and _is_behind_others(gpus, tested, results))
+            for tested, result in results.items()
         }
     return healthy
 
 
-def _ends(gpus: Sequence[Gpu], pair: Pair) -> list[Gpu]:
-    return [gpus[at] for at in pair]
+def _gpus_of(gpus: Sequence[Gpu], pair: Pair) -> list[Gpu]:
+    return [gpus[position] for position in pair]
 
 
-def _lags(gpus: Sequence[Gpu], pair: Pair, ended: Mapping[Pair, Trial]) -> bool:
-    links = usable_nvlinks(_ends(gpus, pair))
+def _is_behind_others(gpus: Sequence[Gpu], pair: Pair, results: Mapping[Pair, Trial]) -> bool:
+    """Says whether a pair is far slower than the best pair that has as many NVLinks."""
+    links = usable_nvlinks(_gpus_of(gpus, pair))
     if not links:  # over PCIe, healthy pairs differ by much more
         return False
-    alike = [
+    comparable = [
         trial.measurement.busbw or 0
-        for other, trial in ended.items()
-        if usable_nvlinks(_ends(gpus, other)) == links
+        for other, trial in results.items()
+        if usable_nvlinks(_gpus_of(gpus, other)) == links
     ]
-    return (ended[pair].measurement.busbw or 0) < _SHARE_OF_BEST * max(alike)
+    return (results[pair].measurement.busbw or 0) < _SHARE_OF_BEST * max(comparable)
 
 
-def locate(trials: Trials, gpus: Sequence[Gpu], *, by_speed: bool) -> Named:
+def locate(trials: Trials, gpus: Sequence[Gpu], *, by_speed: bool) -> Suspects:
     """Finds the GPUs or links that are at fault, by testing pairs."""
     if len(gpus) == 1:
         return [(gpus[0], "")]
     if len(gpus) == 2:
         return [(None, "it is one of the two GPUs or the link between them")]
     healthy = try_pairs(trials, gpus, by_speed=by_speed)
-    found = blame(healthy)
-    named: Named = [(gpus[at], f"GPU {gpus[at].pci} fails with every partner") for at in found.gpus]
-    for one, other in found.links:
+    blamed = blame(healthy)
+    suspects: Suspects = [
+        (gpus[position], f"GPU {gpus[position].pci} fails with every partner") for position in blamed.gpus
+    ]
+    for one, other in blamed.links:
         link = f"the link between GPUs {gpus[one].pci} and {gpus[other].pci} fails"
-        named += [(gpus[one], link), (gpus[other], link)]
+        suspects += [(gpus[one], link), (gpus[other], link)]
     if healthy and not any(healthy.values()):
         return [(None, "every pair that was tested fails, so it is a part that they share, such as a switch")]
-    return named or [(None, "testing pairs did not single out a part")]
+    return suspects or [(None, "testing pairs did not single out a part")]
 
 
 def fails_alone(trials: Trials, gpu: Gpu) -> bool | None:
@@ -81,11 +85,11 @@ def fails_alone(trials: Trials, gpu: Gpu) -> bool | None:
     return True
 
 
-def with_parts(findings: Sequence[Finding], named: Named) -> list[Finding]:
-    """Repeats each fault among the findings for each part that is named."""
+def with_parts(findings: Sequence[Finding], suspects: Suspects) -> list[Finding]:
+    """Returns the findings, with a copy of each fault for each suspect."""
     result = [finding for finding in findings if finding.verdict is not Verdict.UNHEALTHY]
     for fault in (finding for finding in findings if finding.verdict is Verdict.UNHEALTHY):
-        for gpu, reason in named:
+        for gpu, reason in suspects:
             message = f"{fault.message}: {reason}" if reason else fault.message
             result.append(
                 fault.model_copy(update={"part": part_of(gpu) if gpu else fault.part, "message": message})

@@ -12,9 +12,9 @@ from gpugate.config.root import Settings
 from monitor.agent.host import Host
 from monitor.runner import tester
 from monitor.runner.devices import Devices
-from monitor.runner.job import Progress
-from monitor.runner.knowledge import Knowledge
-from preflight.outcome import Outcome
+from monitor.runner.messages import ChildMessage
+from monitor.runner.node_state import NodeState
+from preflight.outcome import CheckOutcome
 from sandbox.hardware.faults import fault
 from sandbox.hardware.machine import Machine
 from tests.unit.controller.model import GPUS, Model
@@ -22,9 +22,9 @@ from tests.unit.controller.model import GPUS, Model
 OWN = Devices(gpus=GPUS[:2], wants_rdma=True, adapters=("0001:10:00.0",))
 
 
-def knowledge(model):
+def node_state(model):
     spec, inventory = model.spec(), tuple(ReportedGpu(uuid=uuid, pci=f"pci-{uuid}") for uuid in GPUS)
-    return Knowledge("uid", spec, Report(gpus=inventory, findings=model.views["n0"].record.findings))
+    return NodeState("uid", spec, Report(gpus=inventory, findings=model.views["n0"].record.findings))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_only_a_fault_of_the_pods_own_devices_counts(condition, part, fails):
         "n0", findings=(model.views["n0"].record.findings[0].model_copy(update={"part": part}),)
     )
 
-    assert bool(knowledge(model).faults_of(OWN, evict_after=600, now=0)) == fails
+    assert bool(node_state(model).faults_of(OWN, evict_after=600, now=0)) == fails
 
 
 def test_a_fault_that_an_operator_has_accepted_stops_no_pod():
@@ -55,17 +55,17 @@ def test_a_fault_that_an_operator_has_accepted_stops_no_pod():
     model.settle()
     model.release("n0")
 
-    assert knowledge(model).faults_of(OWN, evict_after=600, now=0) == []
+    assert node_state(model).faults_of(OWN, evict_after=600, now=0) == []
 
 
 @pytest.mark.parametrize(("code", "stops_the_pod"), [("Xid119", True), ("NvLinksNeverUp", False)])
-def test_the_brake_hides_only_what_gpugate_inferred(code, stops_the_pod):
+def test_the_circuit_breaker_hides_only_what_gpugate_inferred(code, stops_the_pod):
     model = Model()
     for name in ("n0", "n1", "n2"):
         model.fail(name, code=code)
 
     assert model.spec().incident.shared
-    assert bool(knowledge(model).faults_of(OWN, evict_after=600, now=0)) == stops_the_pod
+    assert bool(node_state(model).faults_of(OWN, evict_after=600, now=0)) == stops_the_pod
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_ports_burst_stops_pods_only_while_it_goes_on(lasted, ended_ago, stops
         last_seen=lasted,
     )
 
-    faults = Knowledge(report=Report(findings=(burst,))).faults_of(
+    faults = NodeState(report=Report(findings=(burst,))).faults_of(
         OWN, evict_after=600, now=lasted + ended_ago
     )
 
@@ -97,7 +97,7 @@ def test_the_old_drivers_baselines_do_not_count_under_a_new_one():
     baselines = Baselines({old.id: frozenset(["nccl-loopback.256mib.2gpu.local.runner"])})
 
     def known_with(driver):
-        known = Knowledge(
+        known = NodeState(
             "uid", GpuNodeSpec(node_type=old), Report(driver_version=driver), baselines=baselines
         )
         return len(known.facts(OWN).baselines)
@@ -105,24 +105,24 @@ def test_the_old_drivers_baselines_do_not_count_under_a_new_one():
     assert (known_with("570.1"), known_with("580.2")) == (1, 0)
 
 
-def test_a_confirmed_failure_stands_for_its_gpu_but_a_claim_does_not():
+def test_a_confirmed_failure_counts_for_its_gpu_but_a_claim_does_not():
     model = Model()
     model.claim("n0", finished=True, code="WrongSums")
-    assert knowledge(model).faults_of(OWN, evict_after=600, now=0) == []
+    assert node_state(model).faults_of(OWN, evict_after=600, now=0) == []
 
     model.answer("n0", "unhealthy", GPUS[:1], code="WrongSums")
 
     assert [
-        (each.code, each.part.uuid) for each in knowledge(model).faults_of(OWN, evict_after=600, now=0)
+        (fault.code, fault.part.uuid) for fault in node_state(model).faults_of(OWN, evict_after=600, now=0)
     ] == [("WrongSums", GPUS[0])]
-    assert knowledge(model).faults_of(Devices(gpus=GPUS[1:]), evict_after=600, now=0) == []
+    assert node_state(model).faults_of(Devices(gpus=GPUS[1:]), evict_after=600, now=0) == []
 
 
 def test_maintenance_stops_no_pod_but_no_earlier_pass_is_trusted():
     model = Model()
     model.hold("n0")
 
-    known = knowledge(model)
+    known = node_state(model)
 
     assert (known.spec.state, known.is_calm, known.driver_wanted) == ("Maintenance", False, False)
     assert known.faults_of(OWN, evict_after=600, now=0) == []
@@ -135,7 +135,7 @@ def test_a_fault_during_maintenance_still_fails_a_check():
 
     model.fail("n0", code="Xid119")
 
-    assert [found.code for found in knowledge(model).faults_of(OWN, evict_after=600, now=0)] == ["Xid119"]
+    assert [found.code for found in node_state(model).faults_of(OWN, evict_after=600, now=0)] == ["Xid119"]
 
 
 class Process:
@@ -146,7 +146,7 @@ class Process:
 
     def run(self, job, say, tick):
         self.meanwhile()
-        return Progress(outcome=self.outcome)
+        return ChildMessage(outcome=self.outcome)
 
     def close(self, at_once):
         pass
@@ -154,16 +154,16 @@ class Process:
 
 class Node:
     def __init__(self, folder, **values):
-        self.machine, self.known = Machine.create(folder / "node"), Knowledge()
+        self.machine, self.known = Machine.create(folder / "node"), NodeState()
         (folder / "links").mkdir()
         settings = Settings.model_validate(values)
         self.policies = Policies(settings)
         self.tester = tester.Tester(settings, Host(self.machine.root), folder / "links", lambda: self.known)
 
     def test(self, check="nccl-loopback", namespace="", devices=OWN, **more):
-        return tester.Test(check, self.policies.of(namespace), devices, **more)
+        return tester.PlannedCheck(check, self.policies.of(namespace), devices, **more)
 
-    def run(self, test, outcome=Outcome(gpus=OWN.gpus), meanwhile=lambda: None):  # noqa: B008
+    def run(self, test, outcome=CheckOutcome(gpus=OWN.gpus), meanwhile=lambda: None):  # noqa: B008
         return self.tester.run(test, lambda: Process(outcome, meanwhile), print, lambda: None).outcome
 
     def reuses(self, test):
@@ -198,12 +198,12 @@ def release(node):
         lambda node: fault("xid-31").inject(node.machine, 7),
         lambda node: node.machine.log("NVRM: loading NVIDIA UNIX x86_64 Kernel Module  580.95.05"),
         lambda node: node.machine.reinstall_driver(),
-        lambda node: setattr(node, "known", Knowledge(report=Report(driver_released=True))),
+        lambda node: setattr(node, "known", NodeState(report=Report(driver_released=True))),
         release,
     ],
 )
 @pytest.mark.parametrize("during", [False, True])
-def test_what_voids_a_pass_also_while_it_is_being_earned(tmp_path, event, during):
+def test_what_clears_a_pass_also_while_it_is_being_earned(tmp_path, event, during):
     node = Node(tmp_path)
 
     node.run(node.test(), meanwhile=lambda: during and event(node))
@@ -223,15 +223,15 @@ def test_nothing_is_reused_at_zero_or_after_an_inconclusive_run_or_without_the_k
     blind.machine.kernel_log.unlink()
 
     off.run(off.test())
-    unsure.run(unsure.test(), Outcome.untested("TimedOut", "it hung"))
+    unsure.run(unsure.test(), CheckOutcome.untested("TimedOut", "it hung"))
     blind.run(blind.test())
 
     assert not any(node.reuses(node.test()) for node in (off, unsure, blind))
 
 
 def test_an_overloaded_runner_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(tester, "MOST_AT_ONCE", 1)
-    monkeypatch.setattr(tester, "_LONGEST_QUEUE", 0)
+    monkeypatch.setattr(tester, "MAX_CONCURRENT_CHECKS", 1)
+    monkeypatch.setattr(tester, "_QUEUE_TIMEOUT", 0)
     node, second = Node(tmp_path), []
 
     node.run(node.test(), meanwhile=lambda: second.append(node.run(node.test())))

@@ -1,4 +1,7 @@
-"""The account in `kubectl logs`, for a reader who knows their job and not the cluster."""
+"""Writes the last lines of a check's log: the findings, the verdict, and what happens next.
+
+People read them with `kubectl logs`. They know their own job, but may not know the cluster.
+"""
 
 from collections.abc import Sequence
 
@@ -7,16 +10,17 @@ from gpugate.api.findings import Finding, Verdict, lines_of, worst_first
 from gpugate.api.result import CheckResult
 from gpugate.checking.request import CheckRequest
 
-_MOST_FINDINGS = 16
+_MAX_FINDINGS = 16
 
 
-def conclusion(
+def summary_lines(
     findings: Sequence[Finding], result: CheckResult, request: CheckRequest, status: int
 ) -> list[str]:
+    """Returns the lines for a check that ends with the exit status `status`."""
     ordered = worst_first(findings)
-    lines = [line for each in ordered[:_MOST_FINDINGS] for line in lines_of(each, with_remedy=False)]
-    if len(ordered) > _MOST_FINDINGS:
-        lines.append(f"  and {len(ordered) - _MOST_FINDINGS} more")
+    lines = [line for finding in ordered[:_MAX_FINDINGS] for line in lines_of(finding, with_remedy=False)]
+    if len(ordered) > _MAX_FINDINGS:
+        lines.append(f"  and {len(ordered) - _MAX_FINDINGS} more")
     lines.append(f"Verdict: {'not run' if result.not_run else result.verdict} ({result.seconds:.1f} s)")
     if result.verdict is Verdict.UNHEALTHY:
         lines.append("Whose problem: the node's, not your job's.")
@@ -27,7 +31,7 @@ def conclusion(
         )
     elif result.verdict is Verdict.INCONCLUSIVE and not result.not_run:
         lines.append(
-            "Whose problem: no fault was found, but not all was tested. The lines above say what to fix."
+            "Whose problem: no fault was found, but some tests did not run. The lines above say what to fix."
         )
     return [*lines, f"Next: {_what_follows(result.verdict, request, status)}"]
 
@@ -44,5 +48,5 @@ def _what_follows(verdict: Verdict, request: CheckRequest, status: int) -> str:
     if status == names.EXIT_INCONCLUSIVE:
         return "this pod does not start without a verdict (onInconclusive: block). The node is not blamed."
     if verdict is Verdict.UNHEALTHY:
-        return "the pod starts all the same, because gpugate only observes here."
+        return "the pod starts anyway, because gpugate only observes here."
     return "the pod goes ahead."

@@ -1,4 +1,7 @@
-"""Runs a check so that it ends on time and leaves a result, whatever happens."""
+"""Runs a check so that it ends on time and leaves a result, whatever happens.
+
+A check's container calls `run_check`. The runner's child and `gpugate selftest` call `perform`.
+"""
 
 import importlib
 import os
@@ -16,9 +19,9 @@ from gpugate.api.findings import Finding, Verdict
 from gpugate.checking.channel import REQUEST_VARIABLE
 from gpugate.checking.request import CheckRequest, NodeFacts
 from gpugate.util.errors import InputError
-from preflight.ending import Ending, say
-from preflight.outcome import Outcome
-from preflight.run import DoesNotApply, NotTested, Run
+from preflight.outcome import CheckOutcome
+from preflight.output import ContainerExit, say
+from preflight.run import CheckRun, DoesNotApply, NotTested
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGALRM)
 _WIND_DOWN_SECONDS = 1.5  # of the deadline, kept for ending the children and writing the result
@@ -28,31 +31,31 @@ class _Stopped(BaseException):
     """Unwinds the check, and each `finally` on the way ends a child."""
 
 
-def run_check(check: str, rdma_folder: Path, of_the_node: dict[str, object]) -> Ending:
-    """Tests this container's own GPUs."""
+def run_check(check: str, rdma_folder: Path, node_facts: dict[str, object]) -> ContainerExit:
+    """Tests this container's own GPUs. `node_facts` is what the runner has told it, and may be empty."""
     started = time.monotonic()
-    request, mistake = _read_request()
-    if of_the_node:
-        request = request.model_copy(update={"node": NodeFacts.model_validate(of_the_node)})
-    outcome = (
-        Outcome.untested("BadRequest", mistake)
-        if mistake
-        else perform(check, request, say, rdma_folder).outcome()
-    )
-    return outcome.ending(check, request, time.monotonic() - started)
+    request, problem = _read_request()
+    if node_facts:
+        request = request.model_copy(update={"node": NodeFacts.model_validate(node_facts)})
+    if problem:
+        outcome = CheckOutcome.untested("BadRequest", problem)
+    else:
+        outcome = perform(check, request, say, rdma_folder).outcome()
+    return outcome.container_exit(check, request, time.monotonic() - started)
 
 
-def not_tested(check: str, code: str, message: str) -> Ending:
-    return Outcome.untested(code, message).ending(check, _read_request()[0], 0)
+def not_tested(check: str, code: str, message: str) -> ContainerExit:
+    """Ends a container whose check could not run."""
+    return CheckOutcome.untested(code, message).container_exit(check, _read_request()[0], 0)
 
 
-def perform(check: str, request: CheckRequest, say: Callable[[str], None], rdma_folder: Path) -> Run:
-    """Raises nothing, and returns within the check's deadline."""
+def perform(check: str, request: CheckRequest, say: Callable[[str], None], rdma_folder: Path) -> CheckRun:
+    """Runs a check, and returns within its deadline. An error or a signal becomes an inconclusive finding."""
     timeout = request.checks.timeout(check, verifying=request.verifying)
     wind_down = min(_WIND_DOWN_SECONDS, timeout / 4)
-    run = Run(request, time.monotonic() + timeout - wind_down, say, rdma_folder)
+    run = CheckRun(request, time.monotonic() + timeout - wind_down, say, rdma_folder)
     try:
-        with _stopping(after=run.left + wind_down / 3):
+        with _stop_on_signal(after=run.seconds_left + wind_down / 3):
             importlib.import_module(f"preflight.{BUILT_IN[check].key}").check(run)
     except NotTested as error:
         run.applies = not isinstance(error, DoesNotApply)
@@ -68,7 +71,10 @@ def perform(check: str, request: CheckRequest, say: Callable[[str], None], rdma_
 
 
 def _read_request() -> tuple[CheckRequest, str]:
-    """The request, and what is wrong with it. That is gpugate's own mistake, and must stop no pod."""
+    """Returns the container's request, and what is wrong with it, if anything.
+
+    A wrong field is gpugate's own mistake, and must not stop the pod.
+    """
     try:
         return CheckRequest.model_validate_json(os.environ.get(REQUEST_VARIABLE) or "{}"), ""
     except ValidationError as error:
@@ -79,8 +85,11 @@ def _read_request() -> tuple[CheckRequest, str]:
 
 
 @contextmanager
-def _stopping(*, after: float) -> Iterator[None]:
-    """The alarm is a backstop, as each wait has its own limit. Only the first signal counts."""
+def _stop_on_signal(*, after: float) -> Iterator[None]:
+    """Raises _Stopped in the block at the first signal, or after `after` seconds.
+
+    The timer is only a backstop, because each wait in a check has its own limit.
+    """
 
     def ignore() -> None:
         signal.setitimer(signal.ITIMER_REAL, 0)

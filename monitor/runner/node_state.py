@@ -1,4 +1,7 @@
-"""What the agent and the controller already know about this node, from its GpuNode and the baselines."""
+"""What the agent and the controller already know about this node, from its GpuNode and the baselines.
+
+The runner uses it to stop a pod on a known fault without testing, and to decide whether it may test at all.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,38 +22,41 @@ from gpugate.checking.request import NodeFacts
 from gpugate.hardware.failures import FailureKind, kind_of
 from monitor.runner.devices import Devices
 
-_OF_THE_DRIVER = ("NvmlHung", "GpuDriverCrash", "GpuDriverLockup")
+_DRIVER_FAULT_CODES = ("NvmlHung", "GpuDriverCrash", "GpuDriverLockup")
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class NodeState:
     uid: str = ""
     spec: GpuNodeSpec = field(default_factory=GpuNodeSpec)
-    report: Report = field(default_factory=Report)
-    published: RunnerReport | None = None
+    report: Report = field(default_factory=Report)  # the agent's
+    published: RunnerReport | None = None  # what the runner has last written to the GpuNode
     baselines: Baselines = field(default_factory=Baselines)
 
     @property
     def node_type(self) -> NodeType | None:
-        """None until the controller has told it, and again until the controller has seen a new driver."""
+        """Returns the node's type, or None until the controller has recorded it for the present driver."""
         known = self.spec.node_type
         return known if known and known.driver == self.report.driver_version else None
 
     @property
     def driver_wanted(self) -> bool:
-        """For a reset or an upgrade, which fails while any process has a GPU open.
+        """Says whether a reset or a driver upgrade is under way. Both fail while a process uses a GPU.
 
-        The agent also lets go in case a person wants to reset a GPU. A pod that starts then is still tested.
+        The agent also releases the driver in case an operator wants to reset a GPU. A pod that starts then is
+        still tested.
         """
         by_hand = self.spec.release_driver and self.spec.state is State.NEEDS_HUMAN
         return (self.spec.release_driver or self.report.driver_released) and not by_hand
 
     @property
     def is_calm(self) -> bool:
-        faulty = any(each.verdict is Verdict.UNHEALTHY for each in self.report.findings)
+        """Says whether the node has no fault, no incident, and no reset or upgrade under way."""
+        faulty = any(finding.verdict is Verdict.UNHEALTHY for finding in self.report.findings)
         return not (faulty or self.spec.incident or self.driver_wanted)
 
     def facts(self, devices: Devices) -> NodeFacts:
+        """Returns what a check on these devices needs to know about the node."""
         return NodeFacts(
             baselines=tuple(sorted(self.baselines.of(self.node_type))),
             adapters_shared=devices.adapters_shared,
@@ -65,7 +71,7 @@ class Knowledge:
         plain = [Finding(**{name: getattr(fault, name) for name in Finding.model_fields}) for fault in found]
         return [*plain, *self._failed_checks(devices)]
 
-    def _is_doubtful(self, condition: str | None, code: str) -> bool:
+    def _is_suppressed(self, condition: str | None, code: str) -> bool:
         """Says whether many nodes have this failure at once, and gpugate only inferred it.
 
         That may be gpugate's own mistake, and must not stop the fleet's pods.
@@ -75,26 +81,30 @@ class Knowledge:
         return widespread and kind_of(code) is not FailureKind.REPORTED
 
     def _agents_faults(self, devices: Devices) -> Iterator[ReportedFinding]:
-        accepted = {each.key: each.through for each in self.spec.acknowledged if each.accepted or each.waived}
+        """Yields the agent's faults that concern these devices, unless an operator has accepted them."""
+        accepted = {
+            entry.key: entry.through for entry in self.spec.acknowledged if entry.accepted or entry.waived
+        }
         for fault in self.report.findings:
             if (
                 fault.verdict is Verdict.UNHEALTHY
                 and fault.last_seen > accepted.get(fault.key, -1)
-                and not self._is_doubtful(fault.condition, fault.code)
-                and self._touches(fault, devices)
+                and not self._is_suppressed(fault.condition, fault.code)
+                and self._concerns(fault, devices)
             ):
                 yield fault
 
-    def _touches(self, fault: Finding, devices: Devices) -> bool:
+    def _concerns(self, fault: Finding, devices: Devices) -> bool:
         part = fault.part
         if fault.condition is Condition.RDMA_PORT or part.device:
             return part.pci in devices.adapters
         if uuid := part.uuid or next((gpu.uuid for gpu in self.report.gpus if gpu.pci == part.pci), None):
             return uuid in devices.gpus
-        # A switch or the driver serves all. A GPU that is missing and has no name is none of this pod's.
-        return fault.condition is not Condition.DEVICE or fault.code in _OF_THE_DRIVER
+        # A switch or the driver serves all GPUs. A missing GPU that has no UUID cannot be this pod's.
+        return fault.condition is not Condition.DEVICE or fault.code in _DRIVER_FAULT_CODES
 
     def _failed_checks(self, devices: Devices) -> Iterator[Finding]:
+        """Yields the confirmed check failures that name one of these GPUs."""
         # A node that is opted out or only observed is not held, so it would draw pods that can never start.
         incident = self.spec.incident
         if incident is None or incident.opted_out:
@@ -102,12 +112,12 @@ class Knowledge:
         for failed in incident.confirmed:
             if (
                 not failed.is_active
-                or self._is_doubtful(failed.condition, failed.code)
+                or self._is_suppressed(failed.condition, failed.code)
                 or (failed.rdma and not devices.wants_rdma)
             ):
                 continue
             for uuid in devices.gpus:
-                if any(same_gpu(uuid, each) for each in failed.gpus):
+                if any(same_gpu(uuid, failed_uuid) for failed_uuid in failed.gpus):
                     yield Finding(
                         code=failed.code or "CheckFailed",
                         verdict=Verdict.UNHEALTHY,
@@ -124,10 +134,11 @@ def _is_over(fault: ReportedFinding, evict_after: float, now: float) -> bool:
     return fault.was_brief(evict_after) or (fault.is_burst and has_ended)
 
 
-def read_knowledge(gpunode: Json) -> Knowledge:
+def read_node_state(gpunode: Json) -> NodeState:
+    """Reads a GpuNode. A part that cannot be read is left empty."""
     status, report, published = gpunode.get("status", {}), Report(), None
     with suppress(ValidationError):
         report = Report.model_validate(status)
     with suppress(ValidationError):
         published = RunnerReport.model_validate(status.get("runner"))
-    return Knowledge(gpunode["metadata"]["uid"], open_spec(gpunode.get("spec", {}))[0], report, published)
+    return NodeState(gpunode["metadata"]["uid"], open_spec(gpunode.get("spec", {}))[0], report, published)
