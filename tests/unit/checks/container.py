@@ -28,20 +28,18 @@ class Ended:
 class Container:
     """`given` are the machine's GPUs that it gets. Further keywords go into the request."""
 
-    def __init__(self, machine, check, given=None, *, env=None, dcgm=None, **request):
+    def __init__(self, machine, check, given=None, *, env=None, dcgm=None, constants=None, **request):
         given = list(range(len(machine.uuids())) if given is None else given)
         request = {"gpus": len(given), "dcgm": {"addresses": [NO_ENGINE], **(dcgm or {})}, **request}
         self.result_file = machine.root / f"result-{uuid.uuid4()}"
         options = ["--result-file", str(self.result_file), "--rdma-dir", str(machine.sysfs.infiniband)]
-        self.process, self.output = fork_gpugate(
-            ["preflight", check, *options],
-            {
-                **os.environ,
-                **machine.environment(given),
-                REQUEST_VARIABLE: json.dumps(request),
-                **(env or {}),
-            },
-        )
+        env = {
+            **os.environ,
+            **machine.environment(given),
+            REQUEST_VARIABLE: json.dumps(request),
+            **(env or {}),
+        }
+        self.process, self.output = fork_gpugate(["preflight", check, *options], env, constants or {})
 
     def wait(self):
         with self.output:

@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import cli.commands.preflight
 import cli.main  # noqa: F401
@@ -30,16 +31,21 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([__name__, "pytest"])  # multiprocessing imports pytest's script in each fork
 
 
-def fork_gpugate(arguments, env):
-    """Starts `gpugate` with these arguments. Returns its process, and a file of all that it prints."""
+def fork_gpugate(arguments, env, constants):
+    """Starts `gpugate` with these arguments. Returns its process, and a file of all that it prints.
+
+    `constants` has new values for module attributes, by their dotted names. Tests shorten waits with it.
+    """
     reader, writer = _CONTEXT.Pipe(duplex=False)
     with reader, writer:
-        process = _CONTEXT.Process(target=_run, args=(arguments, env, os.sched_getaffinity(0), writer))
+        process = _CONTEXT.Process(
+            target=_run, args=(arguments, env, constants, os.sched_getaffinity(0), writer)
+        )
         process.start()
         return process, os.fdopen(os.dup(reader.fileno()))
 
 
-def _run(arguments, env, cpus, output):
+def _run(arguments, env, constants, cpus, output):
     os.dup2(output.fileno(), 1)
     os.dup2(output.fileno(), 2)
     os.sched_setaffinity(0, cpus)
@@ -48,5 +54,7 @@ def _run(arguments, env, cpus, output):
     # The loader reads LD_LIBRARY_PATH only when a program starts, but it finds a loaded library by its name.
     for library in Path(env["LD_LIBRARY_PATH"]).glob("lib*.so*"):
         ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL if str(library) == env["LD_PRELOAD"] else 0)
+    for name, value in constants.items():
+        patch(name, value).start()
     sys.argv = ["gpugate", *arguments]
     start()

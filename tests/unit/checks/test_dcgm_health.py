@@ -80,9 +80,7 @@ HARMLESS = [
     "GPU 0: Fabric State is In Progress (2). Ensure that the FabricManager is running without errors.",
     "Detected XID 31 for GPU 0 Please consult the documentation for details of this XID.",
 ]
-ERROR_71 = (
-    "Detected 3 {} NvLink errors on GPU 0's NVLink (should be 0) Run a field diagnostic on the GPU."
-)
+ERROR_71 = "Detected 3 {} NvLink errors on GPU 0's NVLink (should be 0) Run a field diagnostic on the GPU."
 HARMLESS += [
     ERROR_71.format(f"{counter} counter")
     for counter in ("datalink layer recovery error", "link recovery successful events")

@@ -32,7 +32,7 @@ def test_a_neighbours_faults_and_harmless_history_do_not_count(machine):
 )
 def test_a_fault_stops_the_pod_and_names_the_gpu(machine, key, value, code, remedy):
     machine.set({f"gpu.5.{key}": value})
-    ended = run(machine, "nvml", [4, 5])
+    ended = run(machine, "nvml", [4, 5], powerDebounce=1)
     assert ended.outcome == (86, "unhealthy", code)
     assert (ended.result.failed, ended.result.remedy) == ((machine.uuids()[5],), remedy)
     assert "the node's, not your job's" in ended.log

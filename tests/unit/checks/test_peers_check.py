@@ -6,10 +6,13 @@ import time
 import pytest
 
 from gpugate.checking.groups import Assignment, Member
+from preflight import rails
 from sandbox.hardware.faults import fault
 from tests.unit.checks.container import Container, run
 
 ON_LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo"}
+# With the check's own setting, NCCL takes 4 s to give up on a dead path.
+FAIL_FAST = {"preflight.rails._VARIABLES": rails._VARIABLES | {"NCCL_IB_TIMEOUT": "10"}}
 
 
 @pytest.fixture
@@ -29,9 +32,11 @@ def assignments(count):
     ]
 
 
-def start(machine, group, gpus=(0, 1), **more):
+def start(machine, group, gpus=(0, 1), constants=FAIL_FAST, **more):
     text = group.model_dump_json()
-    return Container(machine, "nccl-peers", gpus, env=ON_LOOPBACK, rdma=True, group=text, **more)
+    return Container(
+        machine, "nccl-peers", gpus, env=ON_LOOPBACK, rdma=True, group=text, constants=constants, **more
+    )
 
 
 def together(machines, **more):
@@ -81,7 +86,9 @@ def test_a_dead_rail_gives_the_result_its_code_although_another_rail_is_only_slo
     fault("adapter-slow").inject(rack[0], 0)
     fault("rail-dead").inject(rack[0], 1)
 
-    assert [ended.result.code for ended in together(rack[:2])] == ["NoProvenPartner"] * 2
+    members = together(rack[:2], constants={})  # NCCL's real time-out must fit into the check's
+
+    assert [ended.result.code for ended in members] == ["NoProvenPartner"] * 2
 
 
 def test_a_member_that_falls_back_to_sockets_or_has_another_secret_takes_no_part(rack):
@@ -106,7 +113,8 @@ def test_slices_take_no_part_even_on_an_empty_node(rack):
 
 def test_a_member_that_dies_midway_costs_its_partner_only_the_verdict(rack):
     rack[1].set({"nccl.hang": "peer"})
-    first, second = (start(machine, group) for machine, group in zip(rack, assignments(2), strict=False))
+    short = {"preflight.rails.TRIAL_TIMEOUT": 5}
+    first, second = (start(rack[at], group, constants=short) for at, group in enumerate(assignments(2)))
     while "Testing" not in second.output.readline():
         pass
     time.sleep(1)

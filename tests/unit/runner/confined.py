@@ -1,6 +1,6 @@
 """Runs checks through the runner's real confinement, and looks at a confined process from outside."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from gpugate.checking.request import CheckRequest
@@ -59,5 +59,14 @@ def cgroup_of(process, controller):
 
 
 def children_of(pid):
+    """Returns a process's children, without the helpers of the fork server that other tests leave running."""
     lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [Path("/proc", child) for path in lists for child in path.read_text().split()]
+    children = [Path("/proc", child) for path in lists for child in path.read_text().split()]
+    return [child for child in children if not _is_fork_server_helper(child)]
+
+
+def _is_fork_server_helper(process):
+    with suppress(OSError):
+        command = (process / "cmdline").read_bytes()
+        return b"multiprocessing.forkserver" in command or b"multiprocessing.resource_tracker" in command
+    return False
