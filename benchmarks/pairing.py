@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from gpugate.checking.groups import Member, form_groups
-from gpugate.hardware.nccl.pairing import MOST_ROUNDS, End, Standing, Table, Trial, Trouble
+from gpugate.hardware.nccl.pairing import MAX_ROUNDS, AdapterStatus, End, PairTrial, TrialTable, Trouble
 
 SIZES = (2, 3, 4, 5, 7, 8, 9, 16, 33, 128, 500, 1024)
 RAILS, _NOISE = 4, 0.03
@@ -16,27 +16,27 @@ _FAULTS: tuple[tuple[Trouble, float], ...] = (("", 0.6), ("", 0.1), ("dead", 0),
 Bad = dict[tuple[str, int], tuple[Trouble, float]]  # by node and rail
 
 
-def play(members: Sequence[Member], bad: Bad, choose: random.Random) -> tuple[Table, int]:
+def play(members: Sequence[Member], bad: Bad, choose: random.Random) -> tuple[TrialTable, int]:
     """Plays one group's rounds. Returns its table, and how many rounds it took."""
-    switches, trials, rounds = [member.switch for member in members], list[Trial](), 0
-    while rounds < MOST_ROUNDS and (pairs := Table(switches, trials).next_pairs(range(len(members)))):
+    switches, trials, rounds = [member.switch for member in members], list[PairTrial](), 0
+    while rounds < MAX_ROUNDS and (pairs := TrialTable(switches, trials).next_pairs(range(len(members)))):
         for one, other in pairs:
             for rail in range(RAILS):
                 both = [bad.get((members[index].node, rail), ("", 1)) for index in (one, other)]
                 share = 0.93 * choose.gauss(1, _NOISE) * min(left for _, left in both)
                 ends = (End(one, str(rail)), End(other, str(rail)))
-                trials.append(Trial(rounds, str(rail), ends, max(trouble for trouble, _ in both), share))
+                trials.append(PairTrial(rounds, str(rail), ends, max(trouble for trouble, _ in both), share))
         rounds += 1
-    return Table(switches, trials), rounds
+    return TrialTable(switches, trials), rounds
 
 
-def _had_proven_partner(table: Table, end: End, healthy: Collection[int]) -> bool:
+def _had_proven_partner(table: TrialTable, end: End, healthy: Collection[int]) -> bool:
     """Says whether an adapter failed with two partners, one of which is healthy and was shown to be."""
     partners = {other for trial in table.trials_of(end) for other in trial.ends if other != end}
     proven = (
         partner
         for partner in partners
-        if partner.member in healthy and table.standing(partner) is Standing.SOUND
+        if partner.member in healthy and table.status(partner) is AdapterStatus.HEALTHY
     )
     return len(partners) > 1 and any(proven)
 
@@ -53,12 +53,12 @@ def simulate(members: Sequence[Member], bad_share: float, choose: random.Random)
             healthy = [
                 at for at, (member, _) in enumerate(group) if (member.node, int(end.adapter)) not in bad
             ]
-            standing = table.standing(end)
+            status = table.status(end)
             if end.member in healthy:
-                counts["sound_blamed"] += standing is Standing.BLAMED
-            elif standing in (Standing.BLAMED, Standing.SWITCH):
-                counts["named" if standing is Standing.BLAMED else "laid_on_switch"] += 1
-            elif standing is Standing.WIDESPREAD:
+                counts["sound_blamed"] += status is AdapterStatus.BLAMED
+            elif status in (AdapterStatus.BLAMED, AdapterStatus.SWITCH):
+                counts["named" if status is AdapterStatus.BLAMED else "laid_on_switch"] += 1
+            elif status is AdapterStatus.WIDESPREAD:
                 counts["most_pairs_failed"] += 1
             else:
                 counts["missed" if _had_proven_partner(table, end, healthy) else "no_proven_partner"] += 1

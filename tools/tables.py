@@ -14,8 +14,8 @@ from gpugate.hardware.dcgm.messages import KNOWN
 from gpugate.hardware.dcgm.policy import GROUPS, HEALTH_SYSTEMS, OTHER_HEALTH_SYSTEMS
 from gpugate.hardware.failures import FAILURES, Failures
 from gpugate.hardware.kernel_log import policy
-from gpugate.hardware.nccl.floors import RDMA_SHARE, RDMA_SHARE_THROUGH_HOST, REFERENCES, Reference
 from gpugate.hardware.nccl.measurement import MIB
+from gpugate.hardware.nccl.min_bandwidth import RDMA_SHARE, RDMA_SHARE_THROUGH_HOST, REFERENCES, Reference
 from gpugate.hardware.nvml.judges import RECOVERY_ACTIONS
 from tools.generated.chart import alert_rules
 
@@ -129,7 +129,7 @@ def _floor_row(reference: Reference) -> list[object]:
         reference.nvlinks,
         reference.peak,
         f"{reference.share:.0%}",
-        f"{reference.floor(256 * MIB, reference.nvlinks):g}",
+        f"{reference.minimum(256 * MIB, reference.nvlinks):g}",
         reference.source,
     ]
 

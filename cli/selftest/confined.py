@@ -23,11 +23,11 @@ from gpugate.config.root import Settings
 from monitor.agent.device_ids import driver_gpus
 from monitor.agent.host import Host
 from monitor.runner.driver import DriverLinks
-from monitor.runner.job import MEMORY_FACTOR, Job
+from monitor.runner.messages import MEMORY_FACTOR, CheckTask
 from monitor.runner.process import CheckProcess
 from monitor.runner.topology import find_topology_file
 from preflight.memory import memory_of
-from preflight.outcome import Outcome
+from preflight.outcome import CheckOutcome
 
 _END_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 _CAP_SYS_ADMIN = 21
@@ -82,7 +82,7 @@ def run_confined(
                 variables["LD_PRELOAD"] = str(link / libraries.nccl.name)
                 visible.append(str(link))
             topology = find_topology_file(host.root, settings.runner.topology_file)
-            job = Job(
+            task = CheckTask(
                 request=request.model_copy(update={"gpus": len(uuids)}),
                 gpus=tuple(uuids.values()),
                 slices=(),
@@ -96,9 +96,9 @@ def run_confined(
                 topology_file=topology if definition.fabric else None,
             )
             with closing(CheckProcess(check, folder, variables)) as process:
-                outcome = process.run(job, timeline.say, measure_memory).outcome or Outcome()
+                outcome = process.run(task, timeline.say, measure_memory).outcome or CheckOutcome()
     except OSError as error:
-        outcome = Outcome.untested("StepFailed", f"the confined check could not be started: {error}")
+        outcome = CheckOutcome.untested("StepFailed", f"the confined check could not be started: {error}")
     step = timeline.step("confined", check, outcome, request.checks.timeout(check))
     return step.model_copy(update={"peak_mib": peak >> 20})
 

@@ -6,7 +6,7 @@ from typing import Literal
 from gpugate.api.findings import Finding, Verdict
 from gpugate.api.record import Record
 from gpugate.api.speeds import Speeds
-from preflight.outcome import Outcome
+from preflight.outcome import CheckOutcome
 
 StepKind = Literal["reader", "search", "check", "confined"]
 KERNEL_LOG_STEP = "kernel-log"
@@ -54,7 +54,7 @@ class Timeline:
     def say(self, text: str) -> None:
         self.moments.append(Moment(seconds=self.seconds, text=text))
 
-    def step(self, kind: StepKind, name: str, outcome: Outcome, timeout: float) -> Step:
+    def step(self, kind: StepKind, name: str, outcome: CheckOutcome, timeout: float) -> Step:
         """Returns the step for a check that has just ended."""
         return Step(
             kind=kind,

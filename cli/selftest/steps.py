@@ -35,7 +35,7 @@ from monitor.agent.facts import Facts
 from monitor.agent.host import Host
 from monitor.agent.once import Look
 from monitor.agent.readings import DCGM, KERNEL_LOG, NVML, RDMA
-from preflight.entrypoint import perform
+from preflight.execute import perform
 from preflight.gpus import given_uuids
 from preflight.worker import Worker, WorkerFailed
 

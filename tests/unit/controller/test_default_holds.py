@@ -8,7 +8,7 @@ from gpugate.api.names import Condition
 from gpugate.api.report import Report
 from monitor.controller.node import actions
 from monitor.runner.devices import Devices
-from monitor.runner.knowledge import Knowledge
+from monitor.runner.node_state import NodeState
 from tests.unit.controller.model import GPU, GPUS, HOUR, MINUTE, Model
 from tests.unit.controller.test_operators import with_a_wrong_answer
 from tests.unit.controller.test_release_rule import ALL_PASS, DCGM, LOCAL, NO_PROOF, OVER_RDMA, fleet
@@ -57,11 +57,11 @@ def test_an_xid_on_three_nodes_trips_the_circuit_breaker_and_still_fails_the_nex
     for node in ("n0", "n1", "n2"):
         model.fail(node, "reset", code="Xid119")
         model.wait(20 * MINUTE)
-    knowledge = Knowledge(spec=model.spec("n2"), report=Report(findings=model.views["n2"].record.findings))
+    node_state = NodeState(spec=model.spec("n2"), report=Report(findings=model.views["n2"].record.findings))
 
-    faults = knowledge.faults_of(Devices(gpus=GPUS[:1]), evict_after=10 * MINUTE, now=model.now)
+    faults = node_state.faults_of(Devices(gpus=GPUS[:1]), evict_after=10 * MINUTE, now=model.now)
 
-    assert [mark.signature for mark in knowledge.spec.incident.shared] == ["GpuXidFault/Xid119"]
+    assert [mark.signature for mark in node_state.spec.incident.shared] == ["GpuXidFault/Xid119"]
     assert [fault.code for fault in faults] == ["Xid119"]
 
 

@@ -10,7 +10,7 @@ from monitor.controller.node import actions
 from tests.unit.controller.model import GPU, GPUS, HOUR, MINUTE, UNVERIFIED, Model
 from tests.unit.controller.test_by_hand import ONE_SLOW, verify
 from tests.unit.controller.test_idle import DAY, fleet
-from tests.unit.runner.test_knowledge import OWN, knowledge
+from tests.unit.runner.test_node_state import OWN, node_state
 
 RDMA = "rdma/ib"
 
@@ -81,14 +81,14 @@ def test_a_process_that_was_left_behind_evicts_nobody_and_is_looked_for_again():
 def test_a_hung_driver_fails_every_pod_and_an_opted_out_nodes_old_failure_none():
     model = Model()
     model.fail("n0", "reboot", Condition.DEVICE, "NvmlHung", None)
-    assert [finding.code for finding in knowledge(model).faults_of(OWN, evict_after=600, now=0)] == [
+    assert [finding.code for finding in node_state(model).faults_of(OWN, evict_after=600, now=0)] == [
         "NvmlHung"
     ]
 
     model = Model()
     verify(model, "unhealthy", code="BandwidthLow")
     model.label("n0", names.MANAGED_LABEL, "false")
-    assert knowledge(model).faults_of(OWN, evict_after=600, now=0) == []
+    assert node_state(model).faults_of(OWN, evict_after=600, now=0) == []
 
 
 @pytest.mark.parametrize("beside_a_job", [False, True])
@@ -198,4 +198,4 @@ def test_the_runner_stops_testing_only_for_a_reset_that_is_under_way(mode, yield
     verify(model, "unhealthy", only=names.NCCL_LOOPBACK, code="WrongSums", remedy="reset")
     model.wait(MINUTE)
 
-    assert (model.spec().release_driver, knowledge(model).driver_wanted) == (True, yields)
+    assert (model.spec().release_driver, node_state(model).driver_wanted) == (True, yields)

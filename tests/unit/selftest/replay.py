@@ -11,9 +11,9 @@ from gpugate.hardware.dcgm.health import judge_saved_health
 from gpugate.hardware.dcgm.judge import judge_diagnosis
 from gpugate.hardware.dcgm.output import read_diagnosis
 from gpugate.hardware.kernel_log.saved import judge_saved_log
-from gpugate.hardware.nccl.floors import auto_floor
 from gpugate.hardware.nccl.judge import judge_measurement
 from gpugate.hardware.nccl.measurement import Measurement
+from gpugate.hardware.nccl.min_bandwidth import built_in_minimum
 from gpugate.hardware.nccl.topology import usable_nvlinks
 from gpugate.hardware.nvml.reader import Reader
 from gpugate.hardware.rdma.judge import judge_copy
@@ -73,7 +73,7 @@ def replay_others(folder, gpus):
 
     def nccl(text):
         measurement = Measurement(**json.loads(text.splitlines()[0]))
-        floor = auto_floor([gpu.name for gpu in gpus], measurement.size, usable_nvlinks(gpus))
+        floor = built_in_minimum([gpu.name for gpu in gpus], measurement.size, usable_nvlinks(gpus))
         return judge_measurement(measurement, floor)
 
     judges = {

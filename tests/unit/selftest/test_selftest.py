@@ -114,7 +114,7 @@ def test_it_times_each_part_of_a_check_and_gives_the_limits(machine):
 
 @pytest.mark.parametrize(
     ("state", "words"),
-    [({"cuda.init_error": 999}, "CUDA_ERROR_UNKNOWN"), ({"nccl.nvlink_share": 0.5}, "below the floor")],
+    [({"cuda.init_error": 999}, "CUDA_ERROR_UNKNOWN"), ({"nccl.nvlink_share": 0.5}, "below the minimum")],
 )
 def test_an_inferred_failure_is_inconclusive_and_is_repeated_beside_the_verdict(machine, state, words):
     machine.set(state)
