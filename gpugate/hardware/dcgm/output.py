@@ -141,7 +141,7 @@ def _result(test: str, deployment: bool, entry: Json) -> TestResult:
 
 
 def _problem(warning: Json | str, entry: Json) -> Problem:
-    # In 3.2 the message is a string, and its id stands beside it.
+    # In 3.2 the message is a string, and its id is beside it.
     fields = {**entry, "warning": warning} if isinstance(warning, str) else warning
     numbers = (fields.get(key) for key in ("error_id", "error_severity", "error_category"))
     text = str(fields.get("warning") or fields.get("warnings") or "")

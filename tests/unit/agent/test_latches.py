@@ -19,12 +19,12 @@ def rule(remedy, **more):
 
 def test_an_acknowledged_line_never_returns_but_a_new_one_counts(rig):
     (old,) = rig.inject("xid-119").poll().faults()
-    order = Acknowledgement(key=old.key, through=old.last_seen)
-    rig.monitor.acknowledge([order])
+    ack = Acknowledgement(key=old.key, through=old.last_seen)
+    rig.monitor.acknowledge([ack])
     rig.restart()
     assert rig.poll().status(XID) == "False"
 
-    rig.inject("xid-119").poll().monitor.acknowledge([order])
+    rig.inject("xid-119").poll().monitor.acknowledge([ack])
     assert rig.status(XID) == "True"
 
 

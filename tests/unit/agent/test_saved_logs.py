@@ -15,7 +15,7 @@ from gpugate.hardware.kernel_log.policy import LINE_POLICIES
 from tests.unit.agent.test_commands import XID, explain, faults
 
 GPU, NIC, PORT = "0000:4e:00.0", "0000:5c:00.0", "pcieport 0000:40:01.1:"
-SOUND = "[    1.000000] usb 1-1: ready\n"
+HEALTHY = "[    1.000000] usb 1-1: ready\n"
 NO_HANDLER = f"nvidia {GPU}: AER: can't recover (no error_detected callback)"
 FAILED, RECOVERED = f"{PORT} AER: device recovery failed", f"{PORT} AER: device recovery successful"
 MLX5_TOLD = f"mlx5_core {NIC}: mlx5_pci_err_detected Device state = 1 pci_status: 1. Enter"
@@ -30,7 +30,7 @@ def aer(severity, word="Uncorrected"):
 
 
 def log(*lines):
-    return SOUND + "".join(f"[  512.250000] {line}\n" for line in lines)
+    return HEALTHY + "".join(f"[  512.250000] {line}\n" for line in lines)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_a_fault_is_never_healthy_wherever_its_line_is_wrapped(fault, at_spaces)
     line = f"[  512.250000] {fault}"
     for width in range(16, len(line)):
         pieces = textwrap.wrap(line, width) if at_spaces else [line[:width], line[width:]]
-        assert explain(SOUND + "\n".join(pieces))[0] in (86, 87), pieces
+        assert explain(HEALTHY + "\n".join(pieces))[0] in (86, 87), pieces
 
 
 @pytest.mark.parametrize(
@@ -123,30 +123,30 @@ def test_a_fault_is_never_healthy_wherever_its_line_is_wrapped(fault, at_spaces)
     ],
 )
 def test_an_xid_at_second_hand_is_inconclusive(line):
-    status, (finding,) = explain(SOUND + line)
+    status, (finding,) = explain(HEALTHY + line)
 
     assert (status, finding["code"]) == (87, "UnreadLine")
 
 
 def test_a_pasted_command_is_no_error():
-    assert explain(f"$ dmesg | grep -e 'NVRM: Xid' -e 'fallen off the bus'\n{SOUND}")[0] == 0
+    assert explain(f"$ dmesg | grep -e 'NVRM: Xid' -e 'fallen off the bus'\n{HEALTHY}")[0] == 0
 
 
 def test_the_journals_json_tells_who_wrote_a_line_and_may_give_it_as_bytes():
     entry = {"MESSAGE": list(f"\x1b[1m{XID}".encode()), "_TRANSPORT": "kernel"}
 
     assert explain(json.dumps([entry], indent=1))[0] == 86
-    status, (finding,) = explain(SOUND + json.dumps(entry | {"_TRANSPORT": "syslog"}, indent=1))
+    status, (finding,) = explain(HEALTHY + json.dumps(entry | {"_TRANSPORT": "syslog"}, indent=1))
     assert (status, finding["code"]) == (0, "UserLine")
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
 def test_utf_16_is_read_alone_and_behind_utf_8(encoding):
     assert explain(log(XID).encode(encoding)) == explain(log(XID))
-    assert explain(SOUND.encode() + log(XID).encode(encoding)) == explain(log(XID))
+    assert explain(HEALTHY.encode() + log(XID).encode(encoding)) == explain(log(XID))
 
 
-@pytest.mark.parametrize("before", [b"", SOUND.encode()])
+@pytest.mark.parametrize("before", [b"", HEALTHY.encode()])
 @pytest.mark.parametrize("module", [gzip, lzma, bz2])
 def test_a_compressed_log_is_named_as_such(module, before):
     status, (finding,) = explain(before + module.compress(log(XID).encode() * 9))
@@ -168,4 +168,4 @@ def test_colours_that_json_or_rsyslog_spelt_out_are_dropped(escape):
 
 
 def test_a_mention_of_an_xid_that_is_never_a_fault_is_no_alarm():
-    assert explain(f"{SOUND}Mar  3 09:15:00 gpu-7 monitor[12]: skipping Xid 13")[0] == 0
+    assert explain(f"{HEALTHY}Mar  3 09:15:00 gpu-7 monitor[12]: skipping Xid 13")[0] == 0
