@@ -36,7 +36,14 @@ from gpugate.util.text import printable
     help="Report only on the nodes that match this label selector.",
 )
 @click.option("--incidents", is_flag=True, help="List each incident, instead of the totals.")
-@click.option("-o", "--output", type=click.Choice(["text", "json", "csv"]), default="text", show_default=True)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json", "csv"]),
+    default="text",
+    show_default=True,
+    help="The output's format.",
+)
 @options.namespace
 @options.kubeconfig
 @options.context

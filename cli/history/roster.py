@@ -53,9 +53,7 @@ class Roster(NamedTuple):
     """The nodes of a report, and what is needed to warn about the nodes that it leaves out."""
 
     nodes: list[NodePast]
-    undecided: tuple[
-        NodePast, ...
-    ] = ()  # the nodes that have left, and to which the selector cannot be applied
+    undecided: tuple[NodePast, ...] = ()  # they have left, and the selector cannot be applied to them
     departed: int = 0  # how many histories of nodes that have left are stored, whatever the selector
 
 
