@@ -2,6 +2,7 @@
 
 import copy
 import json
+from functools import cache
 
 import jsonpatch
 
@@ -51,7 +52,12 @@ def claim_object(name, *device_classes, kind="ResourceClaimTemplate", **devices)
 
 
 def policies(values=None):
-    return Policies(parse_settings(json.dumps(values or {}), source="values"))
+    return _policies(json.dumps(values or {}))
+
+
+@cache
+def _policies(text):
+    return Policies(parse_settings(text, source="values"))
 
 
 def admit(original, values=None, *, namespace="team", now=NOW, **facts):

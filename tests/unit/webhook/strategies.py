@@ -1,5 +1,8 @@
 """Valid pods of every shape that matters to the mutation."""
 
+import copy
+from functools import cache
+
 from hypothesis import strategies as st
 
 from tests.unit.webhook.pods import GPU, RDMA, container, pod
@@ -11,11 +14,21 @@ _AMOUNTS = {
     "memory": ["64Mi", "512Mi", "2Gi", "8e9", "16Gi"],
     "ephemeral-storage": ["1Gi", "10G"],
 }
+# Hypothesis is slow to build a strategy, so none of these is built inside a draw.
+_container_fields = st.fixed_dictionaries(
+    {},
+    optional={
+        "env": st.just([{"name": "NCCL_DEBUG", "value": "INFO"}, {"name": "SECRET", "value": "x"}]),
+        "securityContext": st.sampled_from([{"capabilities": {"add": ["IPC_LOCK"]}}, {"runAsUser": 1000}]),
+    },
+)
 
 
+@cache
 def counts(most):
-    spellings = st.sampled_from(["{}", "{}000m", "{}e0", "{}.0", "+{}"])
-    return st.integers(0, most).flatmap(lambda n: st.just(n) | spellings.map(lambda form: form.format(n)))
+    spellings = ["{}", "{}000m", "{}e0", "{}.0", "+{}"]
+    numbers = st.integers(0, most)
+    return numbers | st.builds(str.format, st.sampled_from(spellings), numbers)
 
 
 @st.composite
@@ -23,7 +36,7 @@ def containers(draw, name, volumes):
     limits, requests = {}, {}
     guaranteed = draw(st.booleans())
     for resource, amounts in _AMOUNTS.items():
-        low, high = sorted(draw(st.tuples(*[st.integers(0, len(amounts) - 1)] * 2)))
+        low, high = sorted(draw(st.integers(0, len(amounts) - 1)) for _ in range(2))
         if guaranteed or draw(st.booleans()):
             limits[resource] = amounts[high]
         if not guaranteed and draw(st.booleans()):
@@ -34,12 +47,10 @@ def containers(draw, name, volumes):
             if draw(st.booleans()):
                 requests[resource] = limits[resource]
     mounts = [{"name": volume, "mountPath": f"/{volume}"} for volume in volumes if draw(st.booleans())]
-    optional = {
-        "env": st.just([{"name": "NCCL_DEBUG", "value": "INFO"}, {"name": "SECRET", "value": "x"}]),
-        "securityContext": st.sampled_from([{"capabilities": {"add": ["IPC_LOCK"]}}, {"runAsUser": 1000}]),
-        "volumeMounts": st.just(mounts),
-    }
-    return container(name, limits, requests, **draw(st.fixed_dictionaries({}, optional=optional)))
+    fields = copy.deepcopy(draw(_container_fields))
+    if draw(st.booleans()):
+        fields["volumeMounts"] = mounts
+    return container(name, limits, requests, **fields)
 
 
 _A, _B = {"key": "a", "operator": "Exists"}, {"key": "b", "operator": "In", "values": ["1"]}
@@ -57,23 +68,30 @@ affinities = st.lists(_terms, min_size=1, max_size=3).map(
 )
 
 
-@st.composite
-def pods(draw):
-    names = draw(st.permutations(NAMES))
-    volumes = draw(st.lists(st.sampled_from(VOLUMES), unique=True))
-    apps = [draw(containers(name, volumes)) for name in names[: draw(st.integers(1, 3))]]
-    inits = [
-        draw(containers(name, volumes)) | draw(st.sampled_from([{}, {"restartPolicy": "Always"}]))
-        for name in names[3 : draw(st.integers(3, 6))]
-    ]
-    optional = {
+_pod_fields = st.fixed_dictionaries(
+    {},
+    optional={
         "tolerations": st.just([{"operator": "Exists"}]),
         "affinity": affinities,
         "automountServiceAccountToken": st.booleans(),
         "imagePullSecrets": st.just([{"name": "theirs"}]),
         "securityContext": st.sampled_from([{"runAsUser": 0}, {"runAsNonRoot": True}]),
-    }
-    spec = draw(st.fixed_dictionaries({}, optional=optional))
+    },
+)
+_restart_policies = st.sampled_from([{}, {"restartPolicy": "Always"}])
+_names, _volumes = st.permutations(NAMES), st.lists(st.sampled_from(VOLUMES), unique=True)
+
+
+@st.composite
+def pods(draw):
+    names = draw(_names)
+    volumes = draw(_volumes)
+    apps = [draw(containers(name, volumes)) for name in names[: draw(st.integers(1, 3))]]
+    inits = [
+        draw(containers(name, volumes)) | draw(_restart_policies)
+        for name in names[3 : draw(st.integers(3, 6))]
+    ]
+    spec = copy.deepcopy(draw(_pod_fields))
     if inits:
         spec["initContainers"] = inits
     if volumes:

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+from functools import cache
 
 import jsonpatch
 import pytest
@@ -97,6 +98,11 @@ def test_a_chunked_body_over_the_limit_is_refused_too():
     assert new_client().post("/mutate", environ_overrides=environ).status_code == 413
 
 
+@cache
+def client_of_everything():
+    return new_client(chosen=EVERYTHING)
+
+
 def places(value):
     for key, child in value.items() if isinstance(value, dict) else enumerate(value):
         yield value, key
@@ -108,10 +114,11 @@ def places(value):
 @given(strategies.pods(), st.data(), st.sampled_from([None, 1, "x", [], {}, [None], [{}], {"name": 1}]))
 def test_no_wrong_value_in_a_pod_crashes_the_webhook(original, data, wrong):
     damaged = json.loads(json.dumps(admit(original)))
-    parent, key = data.draw(st.sampled_from(list(places(damaged))))
+    fields = list(places(damaged))
+    parent, key = fields[data.draw(st.integers(0, len(fields) - 1))]
     parent[key] = wrong
 
-    assert new_client(chosen=EVERYTHING).post("/mutate", json=review(damaged)).status_code in (200, 400)
+    assert client_of_everything().post("/mutate", json=review(damaged)).status_code in (200, 400)
 
 
 def test_each_outcome_is_counted_and_present_from_the_start():
