@@ -43,9 +43,9 @@ def find_kubelet_root(host_root: Path, stated: str) -> str | None:
     return next((root for root in candidates if resolve(host_root, f"{root}/{_SOCKET}").is_socket()), None)
 
 
-def list_pod_devices(host_root: Path, kubelet_root: str, *, patience: float = _TIMEOUT) -> list[PodDevices]:
-    """Returns the devices of each pod. A failed call is repeated for `patience` seconds."""
-    return read_pod_devices(_ask(host_root, kubelet_root, "List", patience))
+def list_pod_devices(host_root: Path, kubelet_root: str, *, retry_for: float = _TIMEOUT) -> list[PodDevices]:
+    """Returns the devices of each pod. A failed call is repeated for `retry_for` seconds."""
+    return read_pod_devices(_ask(host_root, kubelet_root, "List", retry_for))
 
 
 def list_offered_devices(host_root: Path, kubelet_root: str) -> list[Device]:

@@ -133,7 +133,7 @@ class DeviceUsers:
         root = find_kubelet_root(self._host.root, self._settings.runner.kubelet_root)
         if root is None:
             raise GpugateError("the kubelet's pod-resources socket was not found: set runner.kubeletRoot")
-        listed = list_pod_devices(self._host.root, root, patience=0)
+        listed = list_pod_devices(self._host.root, root, retry_for=0)
         for pod in changed:
             same_name = [item.devices for item in listed if (item.namespace, item.name) == pod.key]
             devices = self._devices_of(pod, same_name)
