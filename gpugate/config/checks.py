@@ -203,9 +203,6 @@ class CheckSettings(Section):
         """Returns the settings with defaults for where and when a check runs, as neither changes the test."""
         return self.model_copy(update={"run_in": "auto", "reuse_pass_for": CheckSettings().reuse_pass_for})
 
-    for_own_run = for_node_test  # type: ignore[pydantic-field]
-    of_the_test = without_scheduling  # type: ignore[pydantic-field]
-
     def is_enabled(self, check: str) -> bool:
         """Says whether a built-in check is on. One that has no settings here uses its own default."""
         built_in = BUILT_IN[check]

@@ -69,6 +69,3 @@ class Notifications(Section):
         if len({receiver.name for receiver in self.receivers}) < len(self.receivers):
             raise ValueError("two receivers have the same name")
         return self
-
-
-__all__ = ["DAY", "HistorySettings", "Notifications", "Receiver"]

@@ -1,8 +1,7 @@
 """`Settings`, the root of the values. It has the top-level keys, and the rules that span several groups."""
 
-import importlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
@@ -236,14 +235,3 @@ class Settings(Section):
     def mode_for(self, labels: Mapping[str, str]) -> Mode:
         """Returns the mode of a node with these labels."""
         return self.mode_of(self.pool_for(labels))
-
-
-if TYPE_CHECKING:
-    from gpugate.config.loading import check_values as check_values
-
-
-def __getattr__(name: str) -> Any:
-    """Finds the functions that have moved to `loading.py`."""
-    if name not in ("parse_settings", "load_values", "merge_values", "merged", "check_values"):
-        raise AttributeError(name)
-    return getattr(importlib.import_module("gpugate.config.loading"), name)

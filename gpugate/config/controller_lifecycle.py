@@ -1,5 +1,0 @@
-"""Moved to `lifecycle.py`."""
-
-from gpugate.config.lifecycle import Correlation, Drain, ForeignCondition
-
-__all__ = ["Correlation", "Drain", "ForeignCondition"]

@@ -1,5 +1,0 @@
-"""Moved to `repair.py`."""
-
-from gpugate.config.repair import RepairStep
-
-__all__ = ["RepairStep"]

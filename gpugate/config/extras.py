@@ -1,5 +1,0 @@
-"""Moved to `services.py`."""
-
-from gpugate.config.services import NetworkPolicy
-
-__all__ = ["NetworkPolicy"]
