@@ -4,6 +4,9 @@ The sandbox can run neither the newest nor, in CI, the oldest. The schemas come 
 is needed. An object that has no schema is an error.
 """
 
+import json
+from functools import cache
+
 import kubernetes_validate
 import pytest
 import yaml
@@ -30,7 +33,13 @@ REPAIRS = {path.stem: yaml.safe_load(path.read_text()) for path in PROJECT.glob(
 
 
 def validate(obj, version):
-    kubernetes_validate.validate(obj, version, strict=True)
+    _validate_once(json.dumps(obj), version)
+
+
+@cache
+def _validate_once(text, version):
+    """Most of the chart's objects are the same for all values, and each takes long to check."""
+    kubernetes_validate.validate(json.loads(text), version, strict=True)
 
 
 def test_the_newest_schemas_are_newer_than_the_sandbox_and_refuse_an_unknown_field():
