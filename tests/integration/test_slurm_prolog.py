@@ -9,6 +9,8 @@ from sandbox.hardware.machine import Machine
 from sandbox.shell import run, wait_for
 from tests.integration.slurm import slurm_with_one_node
 
+pytestmark = pytest.mark.slow
+
 GPUGATE = "/usr/local/bin/gpugate"
 
 

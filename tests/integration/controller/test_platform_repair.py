@@ -52,7 +52,7 @@ def install(cluster, values):
 
 
 def test_hyperpods_label_is_set_once_and_put_back_if_nobody_takes_it_up(cluster, rig):
-    values = example("hyperpod", takeUpTimeout=20)
+    values = example("hyperpod", takeUpTimeout=10)
     install(cluster, values)
     rig.start("a", values=values)
     label(cluster, "a", {HEALTH: "Schedulable"})

@@ -1,5 +1,7 @@
 """The controller beside the real Slurm daemons and the stand-in for Slinky's operator."""
 
+import pytest
+
 from gpugate.kube.client import namespaced
 from gpugate.kube.slinky import SlurmState, read_slurmd
 from sandbox.shell import wait_for
@@ -35,6 +37,7 @@ def test_a_copy_of_a_slurmd_pod_only_adds_a_cordon_to_a_hold(cluster, rig, new_n
     assert cordon(cluster, "a")[1].startswith("gpugate: GpuXidFault")
 
 
+@pytest.mark.slow
 def test_a_fault_drains_the_slurm_node_and_slurmd_is_evicted_only_after_its_job(
     cluster, rig, new_namespace, gpugate, tmp_path, request
 ):
