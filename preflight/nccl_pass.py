@@ -25,10 +25,12 @@ _SPARE_SHARE = 0.5
 
 
 class LoopbackPass:
+    """The all-reduces of one check on one path. Each all-reduce is called a trial."""
+
     def __init__(self, run: CheckRun, path: NcclPath, gpus: Sequence[Gpu]) -> None:
         self._run, self._path, self._gpus = run, path, gpus
         self._trials = Trials(run, path)
-        # The pod's own settings can work around what would fail without them, so such a pass shows nothing.
+        # The pod's own settings can work around what would fail without them, so they give no baseline.
         self._gives_baselines = not path.influencing_variables(run.request.inherited)
         self._size = f"{run.request.checks.nccl_loopback.size_mib}mib"
 
@@ -52,7 +54,7 @@ class LoopbackPass:
             return False
 
     def try_fewer_gpus(self) -> None:
-        """Repeats a pass with smaller numbers of GPUs that have no baseline yet.
+        """Repeats the all-reduce with smaller numbers of GPUs, to give them the baselines that they lack.
 
         gpugate's test pod tries each number, as users' pods cannot create baselines. The runner keeps a pod
         waiting, so it tries only one GPU, which is enough to judge a dead CUDA in a pod of any size.

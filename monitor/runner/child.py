@@ -38,8 +38,8 @@ _CHECKS_WITHOUT_CUDA = (names.NVML, names.DCGM_DIAG)  # DCGM's tests run in its 
 _TOPOLOGY_COPY = Path("/dev/shm/topology.xml")
 
 
-def _send(progress: ChildMessage) -> None:
-    print(progress.model_dump_json(exclude_defaults=True), flush=True)
+def _send(message: ChildMessage) -> None:
+    print(message.model_dump_json(exclude_defaults=True), flush=True)
 
 
 def _gpus_of_slices(slices: tuple[str, ...]) -> list[str]:

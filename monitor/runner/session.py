@@ -97,7 +97,7 @@ class PodSession:
         self.ended = threading.Event()
         self._policy = services.policies.of(pod.namespace)
         self._allowance = Allowance(_REQUEST_BURST, _REQUEST_INTERVAL)
-        self._gpu_lock = threading.Lock()  # one test at a time has them
+        self._gpu_lock = threading.Lock()  # one test at a time may use the pod's GPUs
         self._spare: CheckProcess | None = None
         self._last_heartbeat = 0.0
 
@@ -123,6 +123,7 @@ class PodSession:
             self._handle(connection, folder, root)
 
     def _handle(self, connection: socket.socket, folder: Path, root: str) -> None:
+        """Serves one connection. No error in it ends the session."""
         about = {"namespace": self.pod.namespace, "pod": self.pod.name}
         try:
             client = pod_socket.CheckConnection(connection, self.pod, folder)
@@ -157,7 +158,11 @@ class PodSession:
             client.send()
 
     def _answer(self, client: pod_socket.CheckConnection, root: str) -> Devices:
-        """Answers a check's request, and returns the devices that the check was about."""
+        """Answers a check's request, and returns the devices that the check was about.
+
+        A known fault answers it at once. Otherwise a container that has the devices is told to test by
+        itself. For any other, the runner reuses a recent pass or runs the check.
+        """
         container, started = client.container, time.monotonic()
         test = self._test_for(container, Devices(gpus=()))
         try:
@@ -202,7 +207,7 @@ class PodSession:
 
     def _run(self, test: PlannedCheck, client: pod_socket.CheckConnection) -> CheckOutcome:
         """Runs the check for a waiting container, and reports a failure to the controller."""
-        ended = self._test(
+        ended = self._run_and_report_passes(
             test, lambda line: client.send(say=line), lambda: self._heartbeat(client), self._process_for
         )
         outcome = ended.outcome or CheckOutcome()
@@ -213,7 +218,7 @@ class PodSession:
         tested = test.devices.model_copy(update={"gpus": test.devices.gpus or outcome.gpus})
         return self._tester.known_faults(tested) or outcome
 
-    def _test(
+    def _run_and_report_passes(
         self,
         test: PlannedCheck,
         say: Callable[[str], None],
@@ -232,6 +237,7 @@ class PodSession:
         return ended
 
     def _publish_failure(self, test: PlannedCheck, result: CheckResult, *, alone: bool) -> None:
+        """Reports a proven failure. For any other that gpugate inferred, it only vouches for the code."""
         if is_proven(result, test, alone=alone):
             self._services.publisher.add_failure(self.pod, result)
         elif kind_of(result.code) is FailureKind.INFERRED and test.group is None:
@@ -297,7 +303,9 @@ class PodSession:
         results = []
         for check in run.plan.checks:
             started, test = time.monotonic(), PlannedCheck(check, policy, devices, node=node)
-            ended = self._test(test, lambda line: None, tick, partial(self._tester.start, policy=policy))
+            ended = self._run_and_report_passes(
+                test, lambda line: None, tick, partial(self._tester.start, policy=policy)
+            )
             result = (ended.outcome or CheckOutcome()).result(check, time.monotonic() - started)
             results.append(result)
             if result.verdict is not Verdict.UNHEALTHY:

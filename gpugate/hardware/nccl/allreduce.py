@@ -26,7 +26,7 @@ from gpugate.hardware.nccl.measurement import MIB, Measurement, bus_bandwidth
 _TILE = MIB
 _SHIFTS = 1 << 16
 _ZEROS = np.zeros(_TILE // 4, np.float32)
-_SUM, _FLOAT32, _IN_PROGRESS = 0, 7, 7
+_SUM, _FLOAT32, _IN_PROGRESS = 0, 7, 7  # NCCL's ncclSum, ncclFloat32 and ncclInProgress
 _WARM_UP_ROUNDS = 2
 _PAIR = ("00000000", "00004321")  # between nodes, these choose the inputs in place of the GPUs' UUIDs
 _PAIR_ROUNDS = 7
