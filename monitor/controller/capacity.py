@@ -1,4 +1,4 @@
-"""The fleet's capacity, from the same objects whether the controller counts it or `gpugate status` does."""
+"""Counts the fleet's GPUs. The controller's metrics and `gpugate status` both use it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""How gpugate's test pod asks for GPUs, so that on an empty node it reaches every one of them."""
+"""Decides how gpugate's test pod asks for GPUs, so that on an empty node it reaches every one of them."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""What the objects that the controller creates have in common."""
+"""Builds the parts that the controller's pods and Jobs have in common."""
 
 from gpugate.api import names
 from gpugate.api.record import Json

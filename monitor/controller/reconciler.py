@@ -1,4 +1,4 @@
-"""What every part of the controller has in common: it names keys, and brings each key's object up to date."""
+"""The base class of all reconcilers. Each names keys, and brings each key's object up to date."""
 
 import logging
 import threading

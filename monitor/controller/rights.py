@@ -1,4 +1,7 @@
-"""Whether the controller has the rights that its mode needs. A missing one would show only at a fault."""
+"""Checks that the controller has the RBAC rights that its mode needs.
+
+A missing right would otherwise be noticed only at the next fault.
+"""
 
 import threading
 from collections.abc import Iterable, Sequence

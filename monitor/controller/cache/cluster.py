@@ -1,4 +1,4 @@
-"""The cluster as the controller sees it: an informer for each collection, indexed by node."""
+"""Keeps an informer for each collection, indexes the objects by node, and builds each node's snapshot."""
 
 import threading
 import time

@@ -249,9 +249,10 @@ def _outcomes(pod: Json, *, own: bool) -> tuple[Outcome, ...]:
         containers, statuses = containers + spec["containers"], statuses + status.get("containerStatuses", [])
     checks = {container["name"]: check for container in containers if (check := check_of(container))}
     outcomes = []
-    for status in statuses:
-        if (ended := last_termination(status)) and status["name"] in checks:
-            outcomes.append(_outcome(sys.intern(printable(checks[status["name"]], 63)), ended, own=own))
+    for container_status in statuses:
+        check, ended = checks.get(container_status["name"]), last_termination(container_status)
+        if check and ended:
+            outcomes.append(_outcome(sys.intern(printable(check, 63)), ended, own=own))
     return tuple(outcomes)
 
 

@@ -1,4 +1,8 @@
-"""The few fields of each object that the controller keeps. A large fleet has very many objects."""
+"""The few fields of each object that the controller keeps, because a large fleet has very many objects.
+
+A `NodeSnapshot` gathers them for one node. The code calls it `view`, and calls the node's GpuNode its
+`record`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -371,6 +375,11 @@ class NodeSnapshot:
     unresolved: Mapping[str, Cause] | None = None  # by UUID, from any node's history, likewise
     baselines: Baselines = field(default_factory=Baselines)  # of the whole fleet
     retiring: bool = False  # gpugate is being uninstalled
+
+    @property
+    def findings(self) -> tuple[ReportedFinding, ...]:
+        """The unhealthy findings in the agent's report."""
+        return self.record.findings if self.record else ()
 
     @property
     def platform_marks(self) -> tuple[str, ...]:

@@ -1,4 +1,7 @@
-"""How each launcher marks the pods of one gang."""
+"""Reads which gang a pod belongs to, from the labels and annotations that each launcher sets.
+
+A gang is a group of pods that run one distributed job together.
+"""
 
 from typing import NamedTuple
 

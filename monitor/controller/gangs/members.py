@@ -65,10 +65,8 @@ def _stage(pod: Json) -> Stage:
     )
     if at is None or has_ended(pod) or names.PEERS_ANNOTATION in annotations_of(pod):
         return Stage.AWAY
-    statuses = {
-        found["name"]: found
-        for found in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    }
+    listed = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    statuses = {entry["name"]: entry for entry in listed}
     before = [
         container["name"]
         for container in containers[:at]

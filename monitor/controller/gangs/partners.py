@@ -1,4 +1,4 @@
-"""The healthy nodes with which gpugate's test pod repeats `nccl-peers`, and the pods that it runs there."""
+"""Chooses the healthy nodes with which gpugate's test pod repeats `nccl-peers`, and builds their pods."""
 
 from collections.abc import Iterable
 
@@ -27,8 +27,10 @@ def choose_partners(
     Nodes on the suspect's own switch come first, so that a fault of the switch's uplinks is not blamed on it.
     """
     model = suspect.record.inventory.model if suspect.record else ""
-    # The test would slow a job that uses the adapters. The claim's own job only waits for its last member.
-    waiting = {report.workload for report in (suspect.spec.incident.reports if suspect.spec.incident else ())}
+    # The test would slow a job that uses the adapters. The job that reported the failure is not using
+    # them, as it waits for its last member.
+    incident = suspect.spec.incident
+    waiting = {report.workload for report in incident.reports} if incident else set()
     fit = [
         view
         for view in others

@@ -14,7 +14,7 @@ def cloud_event(settings: Settings, metadata: Json, history: History, entry: Ent
     """Returns the CloudEvent for one entry of a history. `metadata` is the GpuHistory's."""
     node, episode = metadata["name"], _episode_of(history, entry)
     serials = {stay.uuid: stay.serial for stay in history.stays}
-    faults = [fault for fault in (episode.faults if episode else ()) if fault.at <= entry.at]
+    faults = [fault for fault in episode.faults if fault.at <= entry.at] if episode else []
     return {
         "specversion": "1.0",
         "id": f"{metadata['uid']}-{entry.n}",

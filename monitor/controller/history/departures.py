@@ -1,4 +1,7 @@
-"""What the incidents of deleted Nodes still count for. A controller that starts rebuilds it from history."""
+"""Finds the drains and faults of deleted Nodes that still count towards a budget or the circuit breaker.
+
+A controller that starts rebuilds these counts from the histories.
+"""
 
 from gpugate.api.findings import Remedy
 from gpugate.api.history import Episode, PastFault

@@ -73,7 +73,9 @@ def _updated(
     """Returns the episode with what the record says of its incident now."""
     is_open = incident is spec.incident
     # A GPU that has since left the node keeps its full UUID.
-    inventory = {*record.gpus, *(gpu for fault in (known.faults if known else ()) for gpu in fault.gpus)}
+    inventory = set(record.gpus)
+    if known:
+        inventory.update(gpu for fault in known.faults for gpu in fault.gpus)
     episode = Episode(
         opened=incident.opened,
         closed=None if is_open else _end_of(incident, spec, now),
@@ -92,13 +94,18 @@ def _updated(
     episode = episode.replace(phases=_phases(known or episode, spec, incident, episode.closed))
     if known:
         episode = episode.replace(pool=pool or known.pool, drained_at=episode.drained_at or known.drained_at)
-        lost_record = known.opened != incident.opened or incident.opened < record.created
-        if lost_record or known.reopened is not None or (known.closed and is_open):
+        if _was_reopened(known, incident, record, is_open=is_open):
             episode = _continued(known, episode, incident).replace(reopened=record.created)
         if known.closed and not is_open and known.reopened == episode.reopened:
             # A fault can turn out to be widespread after the node has returned to service.
             return known.replace(nature=episode.nature)
     return episode.replace(faults=_most_informative(episode.faults))
+
+
+def _was_reopened(known: Episode, incident: Incident, record: GpuNode, *, is_open: bool) -> bool:
+    """Says whether an incident continues an episode that an earlier GpuNode began, or that was closed."""
+    lost_record = known.opened != incident.opened or incident.opened < record.created
+    return lost_record or known.reopened is not None or bool(known.closed and is_open)
 
 
 def _phases(known: Episode, spec: GpuNodeSpec, incident: Incident, closed: float | None) -> tuple[Phase, ...]:
@@ -198,7 +205,7 @@ def _repairs(
     incident: Incident, spec: GpuNodeSpec, inventory: set[str], known: Episode | None
 ) -> tuple[PastRepair, ...]:
     """Returns what a history keeps of an incident's repairs, with the outcome of each if it is known."""
-    stored = {repair.at: repair.worked for repair in (known.repairs if known else ())}
+    stored = {repair.at: repair.worked for repair in known.repairs} if known else {}
     repairs = []
     for attempt in incident.effective_attempts:
         worked = attempt.worked

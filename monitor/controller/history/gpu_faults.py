@@ -1,4 +1,4 @@
-"""Which GPUs have a permanent failure that nothing has cleared, whichever node they are in."""
+"""Tracks the GPUs that have a permanent failure which nothing has cleared, whichever node they are in."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,9 @@ from gpugate.api.result import abbreviated, same_gpu
 
 def permanent_failures(gpu: str, incident: Incident | None) -> list[Cause]:
     """Returns the failures of a GPU that only a test can clear. One that names no GPU counts for each."""
-    permanent = (cause for cause in (incident.failures if incident else ()) if cause.needs_proof)
+    if incident is None:
+        return []
+    permanent = (cause for cause in incident.failures if cause.needs_proof)
     return [c for c in permanent if not c.named_gpus or any(same_gpu(gpu, named) for named in c.named_gpus)]
 
 

@@ -1,4 +1,4 @@
-"""Which workloads an incident has hit: those that had a faulty part, and those that a drain moved."""
+"""Notes the workloads that an incident has hit: those that had a faulty part, and those that were drained."""
 
 import threading
 from collections.abc import Iterable, Iterator

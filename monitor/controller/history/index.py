@@ -1,4 +1,4 @@
-"""The little of each GpuHistory that the controller keeps in memory."""
+"""Keeps a short summary of each GpuHistory in memory, for the decisions and the notifications."""
 
 import math
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""Which entries of a history a receiver of CloudEvents gets."""
+"""Chooses the entries of a history that a receiver of CloudEvents gets."""
 
 from collections.abc import Collection, Iterable, Iterator
 

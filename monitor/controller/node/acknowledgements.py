@@ -14,8 +14,8 @@ _MAX_KEPT = 64
 
 def after_reset(view: NodeSnapshot, gpus: tuple[str, ...]) -> tuple[Acknowledgement, ...]:
     """Returns the spec's acknowledgements, with the findings that a reset of these GPUs has dealt with."""
-    findings = view.record.findings if view.record else ()
-    cured = (f for f in findings if f.remedy is Remedy.RESET and (not gpus or f.part.uuid in gpus))
+    resettable = (finding for finding in view.findings if finding.remedy is Remedy.RESET)
+    cured = (finding for finding in resettable if not gpus or finding.part.uuid in gpus)
     return _with(view, [Acknowledgement(key=finding.key, through=finding.last_seen) for finding in cured])
 
 
@@ -35,7 +35,7 @@ def after_release(
             mended=not force,
             waived=force,
         )
-        for finding in (view.record.findings if view.record else ())
+        for finding in view.findings
     ]
     return _with(view, new)
 

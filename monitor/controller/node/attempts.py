@@ -1,4 +1,4 @@
-"""A repair that has been recorded: how far it is, when it is called off, and whether it has worked."""
+"""Follows a repair attempt once it is recorded: how far it is, when to call it off, and whether it worked."""
 
 from dataclasses import replace
 
@@ -184,7 +184,7 @@ def needs_driver_released(ctx: Context) -> bool:
     """
     if ctx.spec.state is not State.NEEDS_HUMAN or not ctx.problems:
         return is_resetting(ctx)
-    latched = {finding.key for finding in ctx.findings if finding.latched}
+    latched = {finding.key for finding in ctx.view.findings if finding.latched}
     unseen = all(policy.cause.identity in latched for policy in ctx.observed_problems)
     idle = all(pod.finished or pod.unstarted or pod.lends_gpus or not pod.uses_gpus for pod in ctx.view.pods)
     return ctx.problems[0].cause.remedy is Remedy.RESET and unseen and idle

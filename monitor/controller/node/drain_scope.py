@@ -1,4 +1,4 @@
-"""`drain.scope`: whether a drain can be confined to the pods on some GPUs."""
+"""Decides whether a drain can be confined to the pods on the faulty GPUs, as `drain.scope` allows."""
 
 from collections.abc import Sequence
 

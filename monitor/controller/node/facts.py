@@ -9,7 +9,6 @@ from gpugate.api import names
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.incident import Incident
 from gpugate.api.names import Mode, State
-from gpugate.api.report import ReportedFinding
 from gpugate.checking.policy import Check
 from gpugate.config.base import format_duration
 from gpugate.config.root import Settings
@@ -93,11 +92,6 @@ class Facts:
         if self.spec.state is State.VERIFYING:  # its agent can be back a moment before the Node says so
             since = max(since, self.spec.since)
         return since + self.settings.repair.unresponsive.after
-
-    @property
-    def findings(self) -> tuple[ReportedFinding, ...]:
-        """The unhealthy findings in the agent's report."""
-        return self.record.findings if self.record else ()
 
     @property
     def inventory(self) -> tuple[str, ...]:

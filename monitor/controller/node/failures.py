@@ -1,4 +1,4 @@
-"""Takes up the failures that need no confirmation: from a test, the runner, or a GPU's past."""
+"""Records the failures that need no confirmation: from a test pod, from the runner, or from a GPU's past."""
 
 from collections.abc import Sequence
 
@@ -157,14 +157,15 @@ def take_from_runner(ctx: Context) -> Effects:
     if not ctx.may_act or ctx.node.upgrading:
         return
     incident = ctx.spec.incident
-    active = {_test_of(check) for check in (incident.confirmed if incident else ()) if check.is_active}
+    known, open_reports = (incident.confirmed, incident.reports) if incident else ([], [])
+    active = {_test_of(check) for check in known if check.is_active}
     found = (_from_runner(ctx, failure) for failure in unseen if failure.boot_id == ctx.boot_id)
     distinct = {_test_of(check): check for check in found if _test_of(check) not in active}
     new = list(distinct.values())[: max(0, _MAX_CONFIRMED - len(active))]
     # The pod's own report of the same failure may have come first.
     confirmed = {(check.pod_uid, check.check) for check in new}
-    echoes = [r for r in (incident.reports if incident else ()) if (r.pod_uid, r.check) in confirmed]
-    yield from _add(ctx, new, echoes)
+    superseded = [report for report in open_reports if (report.pod_uid, report.check) in confirmed]
+    yield from _add(ctx, new, superseded)
 
 
 def _test_of(failed: FailedCheck) -> tuple[object, ...]:

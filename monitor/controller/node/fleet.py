@@ -1,4 +1,4 @@
-"""What one node's decision needs to know of the others."""
+"""Keeps what one node's decision needs to know of the other nodes. `planner.py` keeps it up to date."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Which GPUs a cause names, which pods have them, and which GPUs and adapters are free."""
+"""Works out which GPUs a cause names, which pods have them, and which GPUs and adapters are free."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""Keeps the record true while someone else carries a repair out, also on a node that is frozen."""
+"""Keeps the record up to date while a platform or the site's Job repairs a node, even a frozen one."""
 
 from gpugate.api.incident import Attempt
 from gpugate.api.names import CORDON, State

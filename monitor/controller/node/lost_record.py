@@ -1,4 +1,4 @@
-"""A node whose record was deleted or damaged. What cannot be read is not healthy, so its hold stays."""
+"""Rebuilds a GpuNode that was deleted or damaged. What cannot be read is not healthy, so a hold stays."""
 
 from gpugate.api import names
 from gpugate.api.causes import Cause, FailedCheck, LostRecord
@@ -22,7 +22,8 @@ def recover(ctx: Context) -> Effects:
         return
     yield Stop()
     problem = damage.problem if damage else "its record was deleted or reset"
-    saved = [cause for cause in (damage.causes if damage else ()) if cause.is_failure or cause.is_report]
+    readable = damage.causes if damage else ()
+    saved = [cause for cause in readable if cause.is_failure or cause.is_report]
     known = {(cause.signature, cause.named_gpus) for cause in saved if cause.needs_proof}
     saved += [check for check in _evidence(ctx) if (check.signature, check.gpus) not in known]
     lost = LostRecord(message=problem, noticed=ctx.now)

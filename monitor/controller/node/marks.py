@@ -1,4 +1,4 @@
-"""What a node's record means for the Node: its taints, labels, cordon and annotations.
+"""Works out the taints, labels, cordon and annotations that a Node should have, from its record.
 
 gpugate lists what it has set in the annotation `gpugate.io/owned`, and takes away nothing else.
 """

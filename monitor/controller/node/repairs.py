@@ -1,4 +1,4 @@
-"""Which repair a node gets next: a reset, a reboot, a power cycle or a replacement, in that order."""
+"""Chooses a node's next repair step: a reset, then a reboot, a power cycle and a replacement."""
 
 import math
 from dataclasses import replace
@@ -203,7 +203,7 @@ def start(ctx: Context, repair: Remedy) -> Effects:
         boot_id=ctx.boot_id,
         gpus=_gpus_to_reset(ctx) if repair is Remedy.RESET else (),
         for_gpus=_faulty_gpus(ctx),
-        seen=tuple((found.key, found.last_seen) for found in ctx.findings if found.remedy in REPAIRS),
+        seen=tuple((found.key, found.last_seen) for found in ctx.view.findings if found.remedy in REPAIRS),
     )
     yield UpdateIncident(attempts=(*ctx.incident.attempts, attempt))
     if _is_replacement(ctx, repair):

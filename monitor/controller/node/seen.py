@@ -19,12 +19,11 @@ def faults_of(view: NodeSnapshot, settings: Settings) -> tuple[SeenFault, ...]:
     """Returns the node's findings, its other raised conditions, and the causes that wait for a test."""
     causes = view.spec.incident.causes if view.spec.incident else ()
     seen = {name: at for c in causes if c.needs_proof for name, at in c.names_in_requests.items()}
-    findings = view.record.findings if view.record else ()
-    described = {finding.condition for finding in findings}
+    described = {finding.condition for finding in view.findings}
     for name, condition in raised_conditions(view, settings).items():
         if name not in described:
             seen[name] = condition.since
-    seen |= {finding.key: finding.last_seen for finding in findings}
+    seen |= {finding.key: finding.last_seen for finding in view.findings}
     return tuple(SeenFault(name=name, last_seen=at) for name, at in seen.items())
 
 
@@ -43,7 +42,7 @@ def why_outdated(request: RequestSpec, view: NodeSnapshot, settings: Settings) -
 def first_unseen_fault(request: RequestSpec, view: NodeSnapshot, settings: Settings) -> str:
     """Returns the name of a fault that the request does not cover, if the node has one."""
     # A finding that has only recurred is still the one that the operator saw. One that began anew is not.
-    began = {finding.key: finding.since for finding in (view.record.findings if view.record else ())}
+    began = {finding.key: finding.since for finding in view.findings}
     for fault in faults_of(view, settings):
         since = began.get(fault.name, fault.last_seen or 0)
         named = (seen for seen in request.faults if seen.name == fault.name)

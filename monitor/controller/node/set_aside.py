@@ -1,7 +1,8 @@
-"""A node whose record a later release wrote, or on which a decision has failed. The record is left alone.
+"""Decides for a node that is *set aside*: a later release wrote its record, or a decision on it has failed.
 
-With nowhere to note a step, only the hold is looked after: it stays, a fault or a GpuMaintenance adds it, and
-a forced release ends it. The finished GpuRequest stands in for the record of that release.
+The record is left alone. With nowhere to note a step, only the hold is looked after. The hold stays, a fault
+or a GpuMaintenance adds it, and a forced release ends it. The finished GpuRequest is then the only record of
+that release.
 """
 
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""What a node learns from the other nodes of its instance type: the hardware that it should have."""
+"""Tells a node's agent what hardware the other nodes of its instance type have.
+
+That is their *shape*, such as the number of GPUs and of ports.
+"""
 
 from gpugate.api.report import Shape
 from monitor.controller.cache.snapshot import NodeSnapshot

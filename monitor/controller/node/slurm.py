@@ -1,4 +1,4 @@
-"""How a hold reaches Slurm. Slurm ignores taints, but Slinky drains the Slurm nodes of a cordoned Node."""
+"""Passes a hold on to Slurm. Slurm ignores taints, but Slinky drains the Slurm nodes of a cordoned Node."""
 
 from gpugate.kube import slinky
 from monitor.controller.cache.snapshot import Node

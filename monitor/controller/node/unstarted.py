@@ -1,4 +1,4 @@
-"""Pods that had the node before its taint, but have yet to start. They can leave with no drain."""
+"""Evicts the pods that were bound to a node before its taint, but have yet to start. That needs no drain."""
 
 from monitor.controller.cache.snapshot import Pod
 from monitor.controller.node import drain, drain_scope

@@ -1,4 +1,4 @@
-"""What every source of news from other devices than a pod's own has in common."""
+"""The interface of a source of news, which tells a pod of a disruption on other devices than its own."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

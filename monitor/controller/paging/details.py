@@ -1,4 +1,4 @@
-"""What a notification says of an incident, whichever way it is sent."""
+"""Builds the details of an incident that alerts, Slack's messages and CloudEvents share."""
 
 import re
 from collections.abc import Iterable, Mapping

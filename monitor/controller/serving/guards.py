@@ -1,4 +1,7 @@
-"""What else selects a pod by the label. Its owner or its Service can be a reason to leave the label alone."""
+"""Asks the API server what else selects a pod by the label `gpugate.io/serving`.
+
+The pod's owner or one of its Services can be a reason to leave the label alone.
+"""
 
 import re
 from collections.abc import Iterator

@@ -102,7 +102,7 @@ def _awaits_restart(ctx: Context, replica: Replica, status: ServingStatus) -> bo
 
 def _onset(ctx: Context, fault: Cause) -> float:
     """Returns when the agent first saw a fault, or else when the controller did."""
-    onsets = (finding.since for finding in ctx.findings if finding.key == fault.identity)
+    onsets = (finding.since for finding in ctx.view.findings if finding.key == fault.identity)
     return next(onsets, fault.noticed)
 
 

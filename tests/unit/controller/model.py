@@ -328,8 +328,7 @@ class Model:
             for check in self.runs[pod.step].plan.checks
         )
         outcomes = tuple(
-            outcome._replace(not_run=bool(outcome.result.not_run) and outcome.check in only)
-            for outcome in outcomes
+            ended._replace(not_run=bool(ended.result.not_run) and ended.check in only) for ended in outcomes
         )
         self.edit_pod(pod, finished=True, outcomes=outcomes)
 

@@ -1,3 +1,5 @@
+"""The budgets for holds and drains, and who gets a slot first."""
+
 import pytest
 
 from gpugate.api.names import Condition

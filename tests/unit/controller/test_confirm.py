@@ -1,3 +1,5 @@
+"""How gpugate repeats a check that has failed in a user's pod."""
+
 import pytest
 
 from gpugate.api import names

@@ -1,3 +1,5 @@
+"""Which pods a drain evicts, and when."""
+
 import pytest
 
 from gpugate.kube.drain_policy import DrainPolicy

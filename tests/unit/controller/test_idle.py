@@ -1,3 +1,5 @@
+"""Deep tests of GPUs that no pod is using."""
+
 import pytest
 
 from gpugate.api.runs import RunPlan

@@ -1,3 +1,5 @@
+"""How a node with a fault is held, and how it returns."""
+
 import pytest
 
 from gpugate.api import names

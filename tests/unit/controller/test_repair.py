@@ -1,3 +1,5 @@
+"""The repair steps, and the escalation from one to the next."""
+
 import pytest
 
 from gpugate.api import names

@@ -67,7 +67,7 @@ class Faults(CauseKind[Fault]):
 
 
 def _finding_of(fault: Fault, facts: Facts) -> ReportedFinding | None:
-    return next((finding for finding in facts.findings if finding.key == fault.key), None)
+    return next((finding for finding in facts.view.findings if finding.key == fault.key), None)
 
 
 def _drain_time(fault: Fault, facts: Facts, *, may_be_shared: bool) -> float:
@@ -138,8 +138,7 @@ def _faults_behind(
     name: str, condition: NodeCondition, view: NodeSnapshot, settings: Settings, waivers: Collection[Waiver]
 ) -> list[Fault]:
     """Returns the faults that one raised condition shows: the agent's findings, or else itself."""
-    reported = view.record.findings if view.record else ()
-    findings = [finding for finding in reported if finding.condition == name]
+    findings = [finding for finding in view.findings if finding.condition == name]
     if Waiver(condition=name, since=condition.since) in waivers:
         through = {ack.key: ack.through for ack in view.spec.acknowledged}
         findings = [finding for finding in findings if finding.last_seen > through.get(finding.key, -1)]

@@ -158,7 +158,7 @@ def _notes_of(test: LastTest) -> list[str]:
 
 def _unlatched_fault(ctx: Context) -> Cause | None:
     """Returns the worst fault that is present now, and not merely remembered until a reboot or a release."""
-    latched = {finding.key for finding in ctx.findings if finding.latched}
+    latched = {finding.key for finding in ctx.view.findings if finding.latched}
     causes = (policy.cause for policy in ctx.observed_problems)
     return next((cause for cause in causes if cause.identity not in latched), None)
 

@@ -231,7 +231,7 @@ def _counted_codes(ctx: Context) -> tuple[str, ...]:
 def stop_leftover_pods(ctx: Context) -> Effects:
     """Deletes gpugate's test pods that no run needs. One that confirmed a failure is kept for its log."""
     incident, run = ctx.spec.incident, ctx.spec.run_under_way
-    kept = {failed.pod for failed in (incident.confirmed if incident else ())}
+    kept = {failed.pod for failed in incident.confirmed} if incident else set()
     for pod in ctx.view.check_pods:
         needed = pod.step in kept or (run is not None and pod.step == run.step)
         if not (needed or pod.deletion_deadline or (ctx.paused and pod.finished)):
