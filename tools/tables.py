@@ -3,12 +3,14 @@
 The key of each table is the name in its marker, as in `<!-- generated: alerts -->`.
 """
 
-from collections import defaultdict
+import textwrap
 from collections.abc import Iterable
 
 from gpugate.api.findings import Remedy
 from gpugate.api.names import State
+from gpugate.api.record import Json
 from gpugate.api.transitions import TRANSITIONS, Rule
+from gpugate.config.base import parse_duration
 from gpugate.config.maintenance import SIGNALS
 from gpugate.hardware.dcgm.messages import KNOWN
 from gpugate.hardware.dcgm.policy import GROUPS, HEALTH_SYSTEMS, OTHER_HEALTH_SYSTEMS
@@ -21,6 +23,7 @@ from tools.generated.chart import alert_rules
 
 # A transition from this many states is shown as "any". Its arrows would hide the others in the diagram.
 _EVERYWHERE = len(State) - 1
+_PROSE_WIDTH = 120
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
@@ -51,8 +54,8 @@ def _failure_row(row: Failures) -> tuple[str, str, str]:
 def _kernel_log() -> dict[str, str]:
     xids = [(_codes(xid.codes) + _when(xid), xid.meaning, xid.remedy) for xid in policy.XID_POLICIES]
     sxids = (
-        (f"{_codes(policy.ALWAYS_FATAL_SXIDS)}; any whose line says `Fatal`", policy.SXID_REMEDY),
-        ("any other", _remedy(None)),
+        (f"{_codes(policy.ALWAYS_FATAL_SXIDS)}; and any SXid whose line says `Fatal`", policy.SXID_REMEDY),
+        ("any other SXid", _remedy(None)),
     )
     lines = (
         (f"`{line.code}`", f"`{line.condition}`", line.meaning, _line_remedy(line))
@@ -77,13 +80,13 @@ def _when(xid: policy.XidPolicy) -> str:
 
 
 def _remedy(remedy: Remedy | None) -> str:
-    return remedy or "warning"
+    return remedy or "only a warning"
 
 
 def _line_remedy(line: policy.LinePolicy) -> str:
     if line.inconclusive:
-        return "inconclusive"
-    return "hold only" if line.remedy is policy.HOLD_ONLY else _remedy(line.remedy)
+        return "no fault (inconclusive)"
+    return "none (hold only)" if line.remedy is policy.HOLD_ONLY else _remedy(line.remedy)
 
 
 def _dcgm() -> dict[str, str]:
@@ -96,19 +99,17 @@ def _dcgm() -> dict[str, str]:
         )
         for group in GROUPS
     )
-    by_remedy = defaultdict(list)
-    for message in KNOWN:
-        by_remedy[_remedy(message.remedy)].append(
-            message.meaning + (f" ({message.error})" if message.error else "")
-        )
+    # The faults come first, the worst remedy at the top.
+    messages = sorted(KNOWN, key=lambda message: -message.remedy.rank if message.remedy else 1)
     health = table(
-        ("Remedy", "DCGM reports (id)"),
-        ((remedy, ".<br>".join(meanings)) for remedy, meanings in by_remedy.items()),
+        ("Error id", "DCGM reports", "Remedy"),
+        ((message.error or "none", message.meaning, _remedy(message.remedy)) for message in messages),
     )
     systems = ", ".join(f"`{system}`" for system in (*HEALTH_SYSTEMS, *OTHER_HEALTH_SYSTEMS))
+    override = f"To override a whole health watch, use `dcgm.healthSystems`. Its keys are {systems}."
     return {
-        "diagnostic": table(("Meaning", "Verdict", "Remedy", "Ids, and names after `DCGM_FR_`"), groups),
-        "health": f"{health}\nThe keys of `dcgm.healthSystems` are {systems}.\n",
+        "diagnostic": table(("Meaning", "Verdict", "Remedy", "Error ids and names"), groups),
+        "health": f"{health}\n{textwrap.fill(override, _PROSE_WIDTH)}\n",
     }
 
 
@@ -153,10 +154,18 @@ def _sources(rule: Rule) -> str:
 
 
 def _alerts() -> str:
-    by_urgency = defaultdict(list)
-    for rule in alert_rules():
-        link = f"[{rule['alert']}](../runbook.md#{rule['alert'].lower()})"
-        by_urgency[rule["labels"]["severity"], rule.get("for", "0m")].append(link)
-    return table(
-        ("Severity", "After", "Alerts"), ((*key, ", ".join(by_urgency[key])) for key in sorted(by_urgency))
+    """Returns a row for each alert. The critical ones come first, and then those that fire soonest."""
+    rules = sorted(alert_rules(), key=lambda rule: (rule["labels"]["severity"], _delay(rule)))
+    rows = (
+        (
+            f"[{rule['alert']}](../runbook.md#{rule['alert'].lower()})",
+            rule["labels"]["severity"],
+            rule["for"] if _delay(rule) else "no delay",
+        )
+        for rule in rules
     )
+    return table(("Alert", "Severity", "Fires after"), rows)
+
+
+def _delay(rule: Json) -> float:
+    return float(str(parse_duration(rule.get("for", "0m"))))

@@ -135,7 +135,7 @@ TRANSITIONS = (
         (*_UNHELD, _SUSPECT, _VERIFYING, _NEEDS_HUMAN, _MAINTENANCE),
         _QUARANTINED,
         Reason.FAULT_FOUND,
-        "a condition reports a fault",
+        "one of the node's conditions reports a fault",
     ),
     Rule(
         _NO_FAULT, _MAINTENANCE, Reason.HELD_BY_HAND, "a manual hold is in effect, and the node has no fault"
@@ -182,7 +182,7 @@ TRANSITIONS = (
         Reason.REPAIRS_EXHAUSTED,
         "every further repair step is turned off or has reached its cap",
     ),
-    Rule((_QUARANTINED,), _NEEDS_HUMAN, Reason.HELD_TOO_LONG, "`quarantine.timeout` has passed"),
+    Rule((_QUARANTINED,), _NEEDS_HUMAN, Reason.HELD_TOO_LONG, "the node has waited for `quarantine.timeout`"),
     Rule((_DRAINING,), _QUARANTINED, Reason.DRAINED, "no GPU pod is left, and no repair follows"),
     Rule(
         (_DRAINING,),
@@ -190,17 +190,24 @@ TRANSITIONS = (
         Reason.DRAIN_STOPPED,
         "the circuit breaker has tripped, the mode was lowered, or someone else works on the node",
     ),
-    Rule((_DRAINING,), _NEEDS_HUMAN, Reason.DRAIN_OVERDUE, "a pod has refused eviction for `drain.timeout`"),
+    Rule(
+        (_DRAINING,),
+        _NEEDS_HUMAN,
+        Reason.DRAIN_OVERDUE,
+        "a pod's eviction has been refused for `drain.timeout`",
+    ),
     Rule(
         (_DRAINING,),
         _NEEDS_HUMAN,
         Reason.PODS_KEEP_RETURNING,
         "GPU pods keep returning to the node despite the taint",
     ),
-    Rule((_DRAINING,), _REPAIRING, Reason.RESET_STARTED, "no GPU pod is left"),
-    Rule((_DRAINING,), _REPAIRING, Reason.REBOOT_STARTED, "the node is empty"),
-    Rule((_DRAINING,), _REPAIRING, Reason.POWER_CYCLE_STARTED, "the node is empty"),
-    Rule((_DRAINING,), _REPAIRING, Reason.REPLACE_STARTED, "the node is empty"),
+    Rule((_DRAINING,), _REPAIRING, Reason.RESET_STARTED, "no GPU pod is left, and a GPU reset begins"),
+    Rule((_DRAINING,), _REPAIRING, Reason.REBOOT_STARTED, "the node is drained, and a reboot begins"),
+    Rule(
+        (_DRAINING,), _REPAIRING, Reason.POWER_CYCLE_STARTED, "the node is drained, and a power cycle begins"
+    ),
+    Rule((_DRAINING,), _REPAIRING, Reason.REPLACE_STARTED, "the node is drained, and its replacement begins"),
     Rule((_REPAIRING,), _QUARANTINED, Reason.REPAIR_FAILED, "the repair failed or timed out"),
     Rule(
         (_REPAIRING,),
@@ -220,8 +227,13 @@ TRANSITIONS = (
         Reason.REPAIR_NOT_TAKEN_UP,
         "the repair request was ignored, was refused or cannot be withdrawn, or the site's Job failed",
     ),
-    Rule((_REPAIRING,), _VERIFYING, Reason.RESET_DONE, "the reset has finished"),
-    Rule((_REPAIRING, *_WAITING), _VERIFYING, Reason.REBOOTED, "the node has a new boot id"),
+    Rule((_REPAIRING,), _VERIFYING, Reason.RESET_DONE, "the GPU reset has finished"),
+    Rule(
+        (_REPAIRING, *_WAITING),
+        _VERIFYING,
+        Reason.REBOOTED,
+        "the node has rebooted, as its new boot id shows",
+    ),
     Rule(_WAITING, _VERIFYING, Reason.FAULT_CLEARED, "the conditions are healthy again"),
     Rule(
         (*_UNHELD, _SUSPECT, _QUARANTINED, _NEEDS_HUMAN),
@@ -229,15 +241,20 @@ TRANSITIONS = (
         Reason.RETESTING,
         "a new test can now give a verdict",
     ),
-    Rule((_HEALTHY,), _VERIFYING, Reason.NEW_NODE, "the node registered with the unverified taint"),
     Rule(
-        (_HEALTHY,), _VERIFYING, Reason.RECORD_LOST, "the node is held, but its record was deleted or damaged"
+        (_HEALTHY,), _VERIFYING, Reason.NEW_NODE, "the node registered with the taint `gpugate.io/unverified`"
+    ),
+    Rule(
+        (_HEALTHY,),
+        _VERIFYING,
+        Reason.RECORD_LOST,
+        "the node is held, but its GpuNode was deleted or damaged",
     ),
     Rule(
         (_HEALTHY,),
         _NEEDS_HUMAN,
         Reason.RECORD_LOST,
-        "the record was lost during a repair, or while the node needed a human",
+        "the GpuNode was lost during a repair, or while the node needed a human",
     ),
     Rule((_VERIFYING,), _HEALTHY, Reason.RECOVERED, "a transient fault has stayed away for `verify.hold`"),
     Rule((_VERIFYING,), _HEALTHY, Reason.VERIFIED, "the node passed gpugate's test"),
@@ -250,7 +267,7 @@ TRANSITIONS = (
         (_SUSPECT, _REPAIRING, _VERIFYING),
         _NEEDS_HUMAN,
         Reason.UPGRADE_OVERDUE,
-        "a driver upgrade does not end",
+        "a driver upgrade has not ended within `quarantine.timeout`",
     ),
     Rule((_NEEDS_HUMAN,), _VERIFYING, Reason.RESUMED, "the driver upgrade has ended"),
     Rule((_NEEDS_HUMAN,), _QUARANTINED, Reason.RESUMED, "a drain or a repair has become possible"),
@@ -265,13 +282,13 @@ TRANSITIONS = (
         (_QUARANTINED, _VERIFYING),
         _NEEDS_HUMAN,
         Reason.AWAITS_RELEASE,
-        "a GPU gave a wrong answer, or a manual hold keeps a fault from being repaired",
+        "the `compute` check found a miscalculation, or a manual hold keeps a fault from being repaired",
     ),
     Rule(
         _HELD,
         _VERIFYING,
         Reason.RELEASE_REQUESTED,
-        "an operator ran `gpugate release`, or `verify` after a repair",
+        "an operator ran `gpugate release`, or ran `gpugate verify` after a repair by hand",
     ),
     Rule(_OPEN, _HEALTHY, Reason.RELEASED, "an operator ran `gpugate release --force`"),
 )

@@ -85,7 +85,7 @@ FAILURES = (
         "CudaFailed",
     ),
     _row(_INFERRED, "The bandwidth is below the minimum", "BandwidthLow RdmaBandwidthLow"),
-    _row(_INFERRED, "gpugate's own kernels got a wrong answer", "WrongAnswer WrongMemory"),
+    _row(_INFERRED, "The `compute` check found a miscalculation", "WrongAnswer WrongMemory"),
     _row(_INFERRED, "A process or memory of another pod is left on the GPU", "GpuNotIdle"),
     _row(
         _INFERRED,
@@ -94,7 +94,7 @@ FAILURES = (
     ),
     _row(
         _INFERRED,
-        "The agent has found a part worse than its siblings or its own past, which are its baseline",
+        "The agent has found a part worse than its baseline: the node's other parts, or its own past",
         """TooFewGpus NvLinksNeverUp NvLinkErrors PcieNeverWide PcieWidthReduced PcieReplays PortNeverUp
         PortStuckInInit PortSlow PortFlapping PortErrors TooFewPorts FabricTimeout NvmlHung""",
     ),
