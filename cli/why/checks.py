@@ -124,3 +124,13 @@ def _evidence(result: CheckResult) -> Iterator[str]:
     bandwidth = "" if result.busbw is None else f"bus bandwidth {result.busbw:g} GB/s{minimum}"
     tested = f"{counted(len(result.gpus), 'GPU')} tested in {result.seconds:.1f} s"
     yield "; ".join(filter(None, (result.code, tested if result.gpus else "", bandwidth)))
+
+
+def describe_statuses(runs: list[CheckRun]) -> str:
+    """Names the checks with their statuses, as in "dcgm-diag and nccl-loopback were not repeated"."""
+    clauses = []
+    for status in dict.fromkeys(run.status for run in runs):
+        checks = [run.check for run in runs if run.status is status]
+        verb = status if len(checks) == 1 else status.replace("was ", "were ").replace("has ", "have ")
+        clauses.append(f"{' and '.join(checks)} {verb}")
+    return ", and ".join(clauses)

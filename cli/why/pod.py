@@ -6,7 +6,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from cli.why.checks import CheckRun, CheckStatus, check_runs, skipped_checks
+from cli.why.checks import CheckRun, CheckStatus, check_runs, describe_statuses, skipped_checks
 from cli.why.disruption_budgets import describe_due_eviction
 from cli.why.explanation import Advice, ShownFinding, TimelineEntry
 from cli.why.failures import EVICTION_EVENTS, fault_text, has_ended
@@ -339,7 +339,7 @@ def _checked(pod: Json, runs: list[CheckRun]) -> PodSummary:
     passed = [run.check for run in runs if run.status is CheckStatus.PASSED]
     if len(passed) == len(runs):
         return PodSummary(Verdict.HEALTHY, f"passed its GPU checks {where}, {phase}", "on GPUs that passed")
-    gaps = " and ".join(f"{run.check} {run.status}" for run in runs if run.status is not CheckStatus.PASSED)
+    gaps = describe_statuses([run for run in runs if run.status is not CheckStatus.PASSED])
     did = f"passed only {', '.join(passed)}" if passed else "was let through"
     is_tested = any(run.status in (CheckStatus.PASSED, CheckStatus.REUSED) for run in runs)
     verdict = Verdict.HEALTHY if is_tested and not any(map(_leaves_doubt, runs)) else Verdict.INCONCLUSIVE

@@ -320,6 +320,12 @@ def test_a_check_that_was_not_passed_is_never_shown_as_passed(result, words, ver
         assert "CheckPassed nccl-peers" not in told(account)
 
 
+def test_checks_with_the_same_status_are_named_together():
+    reused = {"verdict": "healthy", "reused": 60}
+    the_pod = with_checks(nvml=PASSED, dcgm_diag=reused, nccl_loopback=reused)
+    assert "1 pod for which dcgm-diag and nccl-loopback were not repeated." in why([the_pod]).summary
+
+
 @pytest.mark.parametrize(
     ("refusal", "mark", "is_told"),
     [
