@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+SOURCE := benchmarks certs cli gpugate monitor preflight sandbox tools webhook
 TIER_FLAG = $(if $(TIER),--tier "$$TIER")
 
 .NOTPARALLEL:
@@ -27,11 +28,13 @@ down: $(READY)
 test test-all oldest: $(READY)
 	@$(BIN)/python -m tests.run_tiers $@
 
+# radon lists each function whose cyclomatic complexity is above 20, and any such line fails the target.
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	tangled=$$($(BIN)/radon cc --min D --show-complexity $(SOURCE)) && echo "$$tangled" && test -z "$$tangled"
 	$(BIN)/python -m tools.generate --check
 	$(BIN)/gpugate sandbox tool helm lint --strict charts/gpugate
 
