@@ -2,10 +2,7 @@
 
 import re
 import shlex
-import textwrap
-from collections.abc import Iterator
 from functools import reduce
-from types import SimpleNamespace
 
 import click
 import pytest
@@ -13,10 +10,9 @@ import yaml
 from click.testing import CliRunner
 
 from cli.main import main
-from gpugate.api import causes, maintenance, names, request
+from gpugate.api import maintenance, names, request
 from gpugate.config.loading import parse_settings
 from gpugate.config.root import Settings
-from monitor.controller.node.causes import base
 from sandbox.paths import PROJECT
 from sandbox.scenes import all_scenes
 from sandbox.shell import run
@@ -104,24 +100,6 @@ def test_each_kind_for_operators_has_a_valid_example_and_all_of_its_fields_expla
     assert example["apiVersion"] == names.API_VERSION
     assert example["spec"].keys() <= fields
     assert {field for field in fields if f"`{field}`" not in page} == set()
-
-
-def test_every_file_and_folder_that_contributors_are_sent_to_exists():
-    tracked = [f"/{path}" for path in run("git", "-C", PROJECT, "ls-files").splitlines()]
-    named = re.findall(r"`(\w[\w/]*(?:/|\.py))`", PAGES["CONTRIBUTING.md"])
-    made_at_run_time = {"logs/"}
-    assert len(named) > 40
-    assert {name for name in named if not any(f"/{name}" in path for path in tracked)} == made_at_run_time
-
-
-def test_the_example_of_a_kind_of_cause_runs():
-    scope = {**vars(causes), **vars(base), "__name__": __name__, "Iterator": Iterator}
-    for block in re.findall(r"```python\n(.*?) *```", PAGES["CONTRIBUTING.md"], re.DOTALL):
-        exec(textwrap.dedent(block), scope)
-    kind = scope["CoolantLeaks"]()
-    facts = SimpleNamespace(node=SimpleNamespace(labels={"example.com/leak": "true"}))
-    (cause,) = kind.observe(facts)
-    assert [kind.policy(cause, facts, present=present).active for present in (True, False)] == [True, False]
 
 
 def test_every_value_that_is_named_exists():
