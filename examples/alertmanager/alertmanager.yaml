@@ -4,7 +4,8 @@ route:
   receiver: tickets
   routes:
     - matchers: ['alertname =~ "Gpugate.+"']
-      # A node's faults are one group, so a worse fault updates its page. A correlated fault has no `node`.
+      # All faults of one node form one group, so a worse fault updates the existing page.
+      # The alert for a fault that many nodes share has no `node` label, so it is one group too.
       group_by: [cluster, alertname, node]
       group_wait: 30s
       group_interval: 5m
@@ -15,11 +16,12 @@ route:
           receiver: on-call
 
 inhibit_rules:
-  # Once a node has paged, its warnings would add nothing.
+  # Once a node has paged someone, mute that node's warnings. They would add nothing.
   - source_matchers: ['alertname = "GpugateNodeNeedsHuman"']
     target_matchers: ['alertname =~ "Gpugate.+"', 'severity = "warning"']
     equal: [cluster, node]
   # A fault on many nodes uses up the budgets, and may make the same watch unavailable on all of them.
+  # Mute those two alerts while the alert for the shared fault fires.
   - source_matchers: ['alertname = "GpugateCorrelatedFault"']
     target_matchers: ['alertname =~ "GpugateBudgetSpent|GpugateWatchBlind"']
     equal: [cluster]

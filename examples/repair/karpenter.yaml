@@ -1,5 +1,7 @@
-# gpugate values for Karpenter: reset and reboot with the built-in Job, then delete the Node.
-# Karpenter's finalizer terminates the instance, and Karpenter starts a new one when pods need it.
+# gpugate values for Karpenter. gpugate resets GPUs and reboots nodes with its own Job. If the fault remains,
+# it deletes the Node. See docs/platforms.md.
+#
+# Karpenter's finalizer terminates the instance, and Karpenter starts a new instance when pods need it.
 # To have the new node tested before it takes work, add gpugate.io/unverified to the NodePool's startupTaints.
 mode: repair
 repair:

@@ -1,7 +1,9 @@
-# gpugate values: reset with the built-in Job, then reboot and replace through medik8s operators.
+# gpugate values for the medik8s operators. gpugate resets GPUs with its own Job. If the fault remains, it has
+# Self Node Remediation reboot the node, and then Machine Deletion Remediation replace it. See docs/roll-out.md.
+#
 # The operators and both templates must already exist.
 # Self Node Remediation's agent must tolerate the GPU nodes' taints (customDsTolerations), and
-# Machine Deletion Remediation works only on OpenShift. `gpugate doctor` checks both.
+# Machine Deletion Remediation works only on OpenShift. `gpugate doctor` checks both of these conditions.
 mode: repair
 repair:
   reboot:

@@ -15,12 +15,12 @@ if run nvidia-smi --query-gpu=uuid --format=csv,noheader --id="$SLURM_JOB_GPUS";
   NVIDIA_VISIBLE_DEVICES=$(paste -s -d , "$output")
   export NVIDIA_VISIBLE_DEVICES
 else
-  checks=nvml # The job's GPUs cannot be identified, as when one is lost. This check only reads.
+  checks=nvml # The job's GPUs are unknown, as when one is lost. nvml only reads, so it can check them all.
 fi
 
 for check in $checks; do
   run gpugate preflight "$check"
-  if [ $? = 86 ]; then
+  if [ $? = 86 ]; then # the check has found a bad GPU
     fault=$(sed -n 's/^  fault  *//p' "$output" | head -n 1 | cut -c 1-200)
     reason="gpugate: $check failed for a job on GPUs $SLURM_JOB_GPUS: $fault"
     scontrol update NodeName="$SLURMD_NODENAME" State=DRAIN Reason="$reason"

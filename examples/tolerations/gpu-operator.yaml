@@ -1,4 +1,5 @@
-# Values for the NVIDIA GPU Operator's chart. Helm replaces a list: add any tolerations of your own.
+# Values for the NVIDIA GPU Operator's chart, so that its pods can run on a node that gpugate has tainted.
+# Helm replaces each list as a whole, so add any tolerations of your own.
 daemonsets:
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

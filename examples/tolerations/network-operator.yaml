@@ -1,5 +1,6 @@
-# Values for the NVIDIA Network Operator's chart, for the Node Feature Discovery that it brings.
-# Its own DaemonSets take their tolerations from the NicClusterPolicy: see nic-cluster-policy-patch.yaml.
+# Values for the NVIDIA Network Operator's chart. They let the Node Feature Discovery that the chart installs
+# run on a node that gpugate has tainted.
+# The operator's own DaemonSets take their tolerations from the NicClusterPolicy. See nic-cluster-policy-patch.yaml.
 node-feature-discovery:
   worker:
     tolerations:

@@ -1,4 +1,5 @@
-# Values for Node Feature Discovery's own chart. Helm replaces a list: add any tolerations of your own.
+# Values for Node Feature Discovery's own chart, so that its pods can run on a node that gpugate has tainted.
+# Helm replaces the whole list, so add any tolerations of your own.
 worker:
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

@@ -1,12 +1,13 @@
-# Acts on node-problem-detector's conditions for disks and the kernel, on GPU nodes. Install the detector yourself.
+# Values that make gpugate act on node-problem-detector's disk and kernel conditions, on GPU nodes.
+# Install the detector yourself. The comment after each entry names the detector's file that sets the condition.
 #
 # The detector sets its conditions to False whenever it restarts, although nothing was repaired.
-# `latched` keeps the fault until the node is rebooted or you run `gpugate release`.
+# With `latched`, the fault stays active until the node is rebooted or you run `gpugate release`.
 quarantine:
   conditions:
     # The remedy `none` leaves the repair to a person, since a reboot would only hide a failing disk.
     - {type: DiskBadBlock, remedy: none, latched: true}            # disk-log-message-filelog.json, with smartd
-    # The firmware's record may come from the crash that ended the previous boot.
+    # The firmware may have recorded this error in the crash that ended the previous boot, so do not reboot for it.
     - {type: CperHardwareErrorFatal, remedy: none, latched: true}  # kernel-monitor.json
     - {type: KernelDeadlock, remedy: reboot, latched: true}        # kernel-monitor.json
     # The detector does not say which file system has failed, so one pod's broken volume also raises the next

@@ -1,6 +1,6 @@
 """Saves a checkpoint and exits when gpugate announces a fault, a coming drain or maintenance.
 
-In a job that spans nodes, every member is told. train.py shows how its ranks stop at the same step.
+In a job that spans nodes, every pod gets the notice. train.py shows how all ranks stop at the same step.
 """
 
 import json

@@ -1,4 +1,4 @@
-# For the sandbox: a Job on all of a node's GPUs that dies of any Xid, as a CUDA program would.
+# A Job for the sandbox. It takes all of a node's GPUs, and exits on any GPU error (Xid), as a CUDA program would.
 apiVersion: batch/v1
 kind: Job
 metadata:

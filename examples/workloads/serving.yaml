@@ -1,4 +1,4 @@
-# For the sandbox: three inference replicas that stay Ready whatever becomes of their GPU. See docs/serving.md.
+# Three inference replicas for the sandbox. They stay Ready even if their GPU fails. See docs/serving.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -6,7 +6,7 @@ metadata:
 spec:
   replicas: 3
   selector:
-    matchLabels: {app: model}  # without gpugate.io/serving
+    matchLabels: {app: model}  # leave gpugate.io/serving out here, because gpugate changes that label
   template:
     metadata:
       labels: {app: model, gpugate.io/serving: "true"}

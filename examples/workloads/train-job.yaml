@@ -1,6 +1,7 @@
 # Runs train.py on two nodes. Supply an image with PyTorch and that script, and a volume that all nodes share.
+#
 # Delete the Job before its namespace. With `backoffLimitPerIndex`, Kubernetes 1.34 keeps a failed pod until it
-# is replaced, so the deletion of a namespace in which the Job still runs never ends.
+# is replaced, so a namespace in which the Job still runs never finishes deleting.
 apiVersion: v1
 kind: Service
 metadata:
@@ -17,7 +18,7 @@ spec:
   completionMode: Indexed
   completions: 2
   parallelism: 2
-  backoffLimitPerIndex: 5         # all ranks leave together, so each has its own retries
+  backoffLimitPerIndex: 5         # all ranks exit together, so give each rank its own retries
   maxFailedIndexes: 0
   podFailurePolicy:
     rules:
