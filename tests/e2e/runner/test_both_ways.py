@@ -90,7 +90,7 @@ def test_a_result_that_the_tenant_forges_in_a_real_checks_place_is_refuted(clust
 
     stage.create_pod(rogue, "forger", real | {"nodeSelector": {"kubernetes.io/hostname": "a100"}})
 
-    assert "own runner passed" in wait_for("the retest", lambda: history.find("Refuted"), 90).message
+    assert "gpugate's runner passed" in wait_for("the retest", lambda: history.find("Refuted"), 90).message
     assert history.reasons() == ["CheckFailed", "Refuted"]
 
 

@@ -179,7 +179,7 @@ def test_each_mode_has_the_rights_that_it_needs_and_not_those_of_a_higher_one(cl
 @pytest.mark.parametrize(
     ("mode", "name", "change", "refusal"),
     [
-        ("block", "p", {"hostPID": True}, "none of the node's namespaces"),
+        ("block", "p", {"hostPID": True}, "may not use the node's namespaces"),
         ("block", "p", {"serviceAccountName": "gpugate-agent"}, "the default ServiceAccount"),
         ("block", "p", {"volumes": [{"name": "v", "hostPath": {"path": "/"}}]}, "or files"),
         (
@@ -188,7 +188,7 @@ def test_each_mode_has_the_rights_that_it_needs_and_not_those_of_a_higher_one(cl
             {"initContainers": [{"name": "i", "image": "x", "securityContext": {"privileged": True}}]},
             "privileged",
         ),
-        ("observe", "p", {"hostNetwork": True}, "none of the node's namespaces"),
+        ("observe", "p", {"hostNetwork": True}, "may not use the node's namespaces"),
     ],
 )
 def test_short_of_repair_the_controller_cannot_create_a_pod_that_owns_its_node(

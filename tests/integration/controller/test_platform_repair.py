@@ -123,7 +123,7 @@ def test_karpenters_node_is_deleted_once_its_history_has_the_request(cluster, ri
             lambda: "karpenter.sh/do-not-disrupt" not in cluster.node("a")["metadata"].get("annotations", {}),
         )
         assert "lacks the finalizer" in rig.reaches("b", "NeedsHuman").message
-        assert "has the finalizer" in refusal(cluster, "delete", "node/b")
+        assert "has a finalizer" in refusal(cluster, "delete", "node/b")
         patch = json.dumps({"metadata": {"finalizers": [FINALIZER]}})
         assert "may not change a Node's finalizers" in refusal(cluster, "patch", "node/b", "-p", patch)
     finally:
