@@ -3,13 +3,16 @@ This hook runs `gpugate validate` on the new settings, before Helm replaces anyt
 It applies the rules that values.schema.json cannot express, such as those that compare two values.
 If a value is wrong, Helm stops and prints the pod's log. The failed pod stays until the next attempt, because
 Argo CD and Flux print no log: `kubectl logs gpugate-validate-values` shows it.
+
+Helm keeps a refused upgrade as a revision, and `helm rollback` goes to the previous revision even if that one
+failed. So the hook also runs before a rollback.
 */ -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "gpugate.metadata" (list . "validate-values") | nindent 2 }}
   annotations:
-    helm.sh/hook: pre-install,pre-upgrade
+    helm.sh/hook: pre-install,pre-upgrade,pre-rollback
     helm.sh/hook-weight: "-2"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 data:
@@ -21,7 +24,7 @@ kind: Pod
 metadata:
   {{- include "gpugate.metadata" (list . "validate-values") | nindent 2 }}
   annotations:
-    helm.sh/hook: pre-install,pre-upgrade
+    helm.sh/hook: pre-install,pre-upgrade,pre-rollback
     helm.sh/hook-weight: "-1"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
     helm.sh/hook-output-log-policy: hook-failed

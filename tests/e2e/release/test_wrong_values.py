@@ -94,3 +94,8 @@ def test_a_wrong_value_stops_an_install_and_an_upgrade_and_a_corrected_one_goes_
     assert after["columns"] == current
     assert "GpuMemoryFault" in after["settings"]["data"]["values.yaml"]
     wait_for("the hook's pod to go", lambda: cluster.api.find(f"{PODS}/{HOOK}") is None)
+
+    # The previous revision is the refused one, so a rollback that names no revision would install its values.
+    with pytest.raises(GpugateError, match=HOOK):
+        cluster.helm("rollback", "gpugate", "--force-conflicts", "--timeout=90s")
+    assert installed_state(cluster)["settings"] == after["settings"]

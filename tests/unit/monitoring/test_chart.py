@@ -90,8 +90,20 @@ def test_a_misspelt_alert_is_refused():
 def test_the_values_are_validated_with_no_cluster_to_ask_as_under_argo_cd(chart):
     annotations = of_kind(chart, "Pod")["gpugate-validate-values"]["metadata"]["annotations"]
 
-    assert annotations["helm.sh/hook"] == "pre-install,pre-upgrade"
+    assert annotations["helm.sh/hook"] == "pre-install,pre-upgrade,pre-rollback"
     assert int(annotations["helm.sh/hook-weight"]) < 0  # the CRD's hook begins at 0
+
+
+def test_the_validation_hook_has_its_file_and_pull_secrets_and_needs_nothing_that_is_installed_later():
+    objects = render({"images": {"pullSecrets": ["registry"]}})
+    pod, file = (of_kind(objects, kind)["gpugate-validate-values"] for kind in ("Pod", "ConfigMap"))
+    of_pod, of_file = (obj["metadata"]["annotations"] for obj in (pod, file))
+
+    assert of_file["helm.sh/hook"] == of_pod["helm.sh/hook"]
+    assert int(of_file["helm.sh/hook-weight"]) < int(of_pod["helm.sh/hook-weight"])
+    assert file["data"] == of_kind(objects, "ConfigMap")["gpugate-settings"]["data"]
+    assert pod["spec"]["imagePullSecrets"] == [{"name": "registry"}]
+    assert pod["spec"].keys().isdisjoint({"serviceAccountName", "priorityClassName"})
 
 
 @pytest.mark.parametrize(
