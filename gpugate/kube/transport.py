@@ -30,7 +30,7 @@ def connection_pool(proxy: str | None, **tls: Any) -> urllib3.PoolManager:
 
     urllib3 changes the context whenever it connects. OpenSSL corrupts the heap if another thread is in a
     handshake with that context meanwhile, as many are when the API server comes back. urllib3 has no option
-    for this, so the pool's class is extended. See https://github.com/urllib3/urllib3/issues/3036.
+    for this, so the pool's class is extended. See https://github.com/urllib3/urllib3/issues/3155.
     """
     manager = _manager(proxy, {"maxsize": 32, "retries": False, "socket_options": _SOCKET_OPTIONS, **tls})
     pool: Any = manager.pool_classes_by_scheme["https"]
