@@ -4,12 +4,13 @@ The `nvml` check uses the findings as they are. The agent's watches add debounce
 past.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpugate.api.findings import Finding, Part, Remedy, Verdict
 from gpugate.api.names import Condition
 from gpugate.hardware.nvml.readings import DRIVER_ABSENT, ClockReason, Gpu, Snapshot, Status, status_name
 
+_AMPERE, _HOPPER = 7, 9  # NVML's numbers for these architectures
 _ERRORS: dict[int, tuple[str, str, Remedy]] = {
     Status.GPU_IS_LOST: ("GpuLost", "the GPU is lost", Remedy.REBOOT),
     Status.UNKNOWN: ("GpuLost", "the GPU does not answer, though others do", Remedy.REBOOT),
@@ -219,3 +220,16 @@ def judge_fabric(gpu: Gpu) -> Iterator[Finding]:
         message = f"the NVLink fabric failed: {', '.join(problems)}"
         evidence = f"status {fabric.status}, health mask {fabric.health_mask:#x}"
         yield fault(gpu, Condition.LINK, "FabricFailed", message, Remedy.RESET, evidence)
+
+
+def resets_alone(gpus: Sequence[Gpu], *, has_switches: bool, has_fabric_manager: bool) -> bool | None:
+    """Says whether one GPU can be reset while the others work, or returns None until the GPUs are read.
+
+    By the rules of `nvidia-smi --gpu-reset`, every GPU with an NVLink must be new enough for that.
+    """
+    known = [gpu for gpu in gpus if gpu.architecture]
+    if not known:
+        return None
+    oldest_allowed = _HOPPER if has_switches and not has_fabric_manager else _AMPERE
+    linked = [gpu for gpu in known if any(link.up for link in gpu.links)]
+    return all(gpu.architecture >= oldest_allowed for gpu in linked)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpugate.api import names
 from gpugate.api.report import Report
-from gpugate.hardware.nvml.resets import resets_alone
+from gpugate.hardware.nvml.judges import resets_alone
 from gpugate.kube.client import GPUNODES, Api
 from monitor.agent.cluster import GpuNodeView
 from monitor.agent.host import Host

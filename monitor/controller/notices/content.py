@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from gpugate.api.causes import Cause
+from gpugate.api.explanations import EventFacts
 from gpugate.api.findings import Remedy
 from gpugate.api.names import Condition, Mode, State
 from gpugate.api.notice import (
@@ -246,3 +247,15 @@ def _eviction_message(ctx: Context, pod: Pod, time: float) -> str:
         f"{describe(pod)} is to be evicted from node {ctx.node.name} after {timestamp(time)}, "
         "unless the node is back in service by then. Save its work before that."
     )
+
+
+def fault_facts(news: News, reason: str, message: str) -> EventFacts | None:
+    """Returns the facts that `gpugate why` reads from an Event about a fault, or None for any other Event.
+
+    The Event is about the pod's own fault if its message quotes the pod's notice.
+    """
+    if reason != FAULT_EVENT:
+        return None
+    if news.notice.fault and news.notice.fault in message:
+        return EventFacts(condition=news.notice.cause, code=news.reason)
+    return EventFacts(elsewhere=True)

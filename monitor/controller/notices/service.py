@@ -20,8 +20,7 @@ from monitor.controller.cache.snapshot import Pod
 from monitor.controller.events import Event, RecordEvent
 from monitor.controller.node.context import Context
 from monitor.controller.node.gpus import devices_of
-from monitor.controller.notices.content import News, add_news_from_elsewhere, news_for
-from monitor.controller.notices.facts import fault_facts
+from monitor.controller.notices.content import News, add_news_from_elsewhere, fault_facts, news_for
 from monitor.controller.notices.failed import FailedPods
 from monitor.controller.notices.metrics import Interruptions
 from monitor.controller.notices.sources import SOURCES

@@ -8,7 +8,7 @@ import pytest
 from gpugate.api.findings import Finding, Part
 from gpugate.api.names import Condition
 from gpugate.api.report import Report
-from gpugate.hardware.nvml.resets import resets_alone
+from gpugate.hardware.nvml.judges import resets_alone
 from gpugate.kube.pod_resources import list_pod_devices
 from gpugate.kube.protobuf import encode
 from gpugate.util.errors import GpugateError

@@ -15,8 +15,7 @@ from gpugate.api.result import CheckResult
 from gpugate.kube.events import timestamp
 from monitor.controller.cache.snapshot import GpuNode, Pod
 from monitor.controller.events import Event
-from monitor.controller.notices.content import News
-from monitor.controller.notices.facts import fault_facts
+from monitor.controller.notices.content import News, fault_facts
 from monitor.controller.notices.nvlink import origin_of
 from tests.unit.views.fleets import text_of
 from tests.unit.views.objects import GPU, NOW, container, finding, pod

@@ -1,15 +1,16 @@
 """What a diagnostic run is asked to do, and what comes of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpugate.api import names
 from gpugate.api.checks import BUILT_IN
 from gpugate.api.findings import Verdict
 from gpugate.api.runner_report import Retest
 from gpugate.api.runs import Run, RunPlan
 from monitor.controller.cache.snapshot import Outcome, Pod
 from monitor.controller.node.context import Context
-from monitor.controller.node.diagnostics.merge import one_for_each_check
 from monitor.controller.node.effects import Effect
 
 
@@ -88,7 +89,7 @@ def result_of(ctx: Context) -> RunResult | None:
     pod = pod_of(ctx, run)
     if pod is None or not pod.finished or (run.plan.gives_way and pod.deletion_deadline is not None):
         return None
-    return RunResult(run.plan, run.started, one_for_each_check(pod.outcomes), Origin.of(pod), bool(pod.rdma))
+    return RunResult(run.plan, run.started, _one_for_each_check(pod.outcomes), Origin.of(pod), bool(pod.rdma))
 
 
 def _runners_result(ctx: Context, run: Run) -> RunResult | None:
@@ -111,3 +112,33 @@ def _runners_result(ctx: Context, run: Run) -> RunResult | None:
     origin = Origin.of(holder, by_runner=True) if holder else Origin(pod_uid=run.holder, by_runner=True)
     had_adapters = bool(holder.rdma) if holder and not holder.slurmd else retest.had_adapters
     return RunResult(run.plan, run.started, outcomes, origin, had_adapters)
+
+
+def _one_for_each_check(outcomes: Sequence[Outcome]) -> tuple[Outcome, ...]:
+    """Merges the outcomes of a check that a pod ran once for each kind of device on the node."""
+    by_check: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        by_check.setdefault(outcome.check, []).append(outcome)
+    return tuple(map(_merged, by_check.values()))
+
+
+def _merged(outcomes: list[Outcome]) -> Outcome:
+    """Returns the worst outcome. Unless that is a failure, it also covers the GPUs that passed elsewhere."""
+    worst = max(outcomes, key=_severity)
+    if len(outcomes) == 1 or worst.verdict is Verdict.UNHEALTHY or worst.result is None:
+        return worst
+    counted = [outcome for outcome in outcomes if outcome is worst or outcome.verdict is Verdict.HEALTHY]
+    gpus = dict.fromkeys(gpu for outcome in counted if outcome.result for gpu in outcome.result.gpus)
+    tests = dict.fromkeys(test for outcome in counted for test in outcome.tests_passed)
+    return worst._replace(result=worst.result.replace(gpus=tuple(gpus)), tests_passed=tuple(tests))
+
+
+def _severity(outcome: Outcome) -> int:
+    """Ranks an outcome. A higher number is worse."""
+    if outcome.verdict is Verdict.UNHEALTHY:
+        return 4
+    if outcome.exit_code or outcome.verdict is None:
+        return 3
+    if outcome.not_run and not (outcome.result and outcome.result.code == names.SHARED_GPU):
+        return 0  # it does not apply to these devices
+    return 1 if outcome.verdict is Verdict.HEALTHY else 2
