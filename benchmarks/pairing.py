@@ -55,7 +55,7 @@ def simulate(members: Sequence[Member], bad_share: float, choose: random.Random)
             ]
             status = table.status(end)
             if end.member in healthy:
-                counts["sound_blamed"] += status is AdapterStatus.BLAMED
+                counts["sound_blamed"] += int(status is AdapterStatus.BLAMED)
             elif status in (AdapterStatus.BLAMED, AdapterStatus.SWITCH):
                 counts["named" if status is AdapterStatus.BLAMED else "laid_on_switch"] += 1
             elif status is AdapterStatus.WIDESPREAD:

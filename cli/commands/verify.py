@@ -63,8 +63,8 @@ def command(
 
     The test runs every enabled check, and `compute`. A node that fails is held, except in the mode observe.
 
-    A node that was waiting for a repair by hand returns to service if it passes. After a manual hold or a
-    wrong answer from `compute`, it also needs `gpugate release`.
+    A node that was waiting for a repair by hand returns to service if it passes. If it has a manual hold, or
+    `compute` has found a miscalculation, it also needs `gpugate release`.
 
     \b
     Examples:

@@ -55,7 +55,7 @@ def is_nvlink_fault(code: str) -> bool:
 def may_come_from_fabric(signature: str) -> bool:
     """Says whether a broken fabric would explain a failure, which is given as condition/code.
 
-    A check can fail in many ways without the fabric, but it then finds no bad memory and no wrong answer.
+    A check can fail in many ways without the fabric, but it then finds no bad memory and no miscalculation.
     """
     condition, _, code = signature.rpartition("/")
     if condition == Condition.LINK or is_nvlink_fault(code) or _FABRIC_SYMPTOMS.fullmatch(code):

@@ -103,7 +103,7 @@ class Report(Record):
     findings: tuple[ReportedFinding, ...] = ()
     watches: tuple[ReportedWatch, ...] = ()
     log_sequence: int | None = None  # the kernel log of this boot is judged up to this record
-    driver_released: bool = False  # the agent has let go of NVML
+    driver_released: bool = False  # the agent has closed NVML
     shape: Shape = Shape()
     uneven: bool = False  # some of its parts fall short of their siblings
     engine_ip: str = ""  # of the pod or host in which a DCGM hostengine runs
@@ -173,6 +173,6 @@ class AgentInstructions(Record):
 
     state: str = State.HEALTHY
     acknowledged: tuple[Acknowledgement, ...] = ()
-    release_driver: bool = False  # let go of NVML, so that a GPU can be reset
+    release_driver: bool = False  # close NVML, so that a GPU can be reset
     report_users: bool = False  # say which pod has which GPU, although the node has no incident
     usual_shape: Shape | None = None  # of its instance type; set only where that makes a difference

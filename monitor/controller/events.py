@@ -54,7 +54,8 @@ RecordEvent = Callable[[Event], None]
 
 def record_at_once(api: Api, event: Event) -> None:
     """Records an Event with no retry. This is for a command, which has no work queue."""
-    for about in event_targets(api, event.about) if isinstance(event.about, Pod) else [event.about]:
+    targets = event_targets(api, event.about) if isinstance(event.about, Pod) else [event.about]
+    for about in targets:
         record_event(
             api,
             about,

@@ -12,7 +12,7 @@ def is_confirmed(result: CheckResult, *, alone: bool, seen_before: str) -> bool:
     """Says whether a failure of the boot test counts. `alone` says that no other process was on the GPUs.
 
     Just after a boot, the fabric may not be ready, and the neighbours' jobs can slow a link for a moment.
-    So what gpugate only infers must have been `seen_before`, in the previous run. A wrong answer need not.
+    So what gpugate only infers must have been `seen_before`, in the previous run. A miscalculation need not.
     """
     if result.remedy is Remedy.WAIT:  # the agent knows for how long a GPU has been hot
         return False

@@ -83,7 +83,7 @@ def _resolve_ids(
 
 def device_files(gpus: Iterable[DriverGpu], verbs: Collection[str]) -> tuple[str, ...]:
     """Returns the names under /dev of these GPUs and adapters."""
-    return (
-        *(f"nvidia{gpu.minor}" for gpu in sorted(gpus)),
-        *(f"infiniband/{name}" for name in ([*sorted(verbs), "rdma_cm"] if verbs else ())),
-    )
+    files = [f"nvidia{gpu.minor}" for gpu in sorted(gpus)]
+    if verbs:
+        files += [f"infiniband/{name}" for name in (*sorted(verbs), "rdma_cm")]
+    return tuple(files)

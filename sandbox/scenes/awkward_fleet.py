@@ -129,7 +129,7 @@ def awkward_fleet(stage: Stage) -> None:
     failure = results(pod)[names.NCCL_LOOPBACK]
     stage.quote(failure.message)
     stage.check("the pod is stopped", failure.verdict is Verdict.UNHEALTHY and not workload_has_started(pod))
-    stage.expect("gpugate's own pod confirms it", lambda: histories[_KNOWN].find("CheckConfirmed"))
+    stage.expect("gpugate's test pod confirms it", lambda: histories[_KNOWN].find("CheckConfirmed"))
     stage.check(f"{_KNOWN} is held, and {_NEW} is not", stage.is_held(_KNOWN) and not stage.is_held(_NEW))
     stage.force_release(_KNOWN)
 

@@ -54,7 +54,7 @@ def black_hole(stage: Stage) -> None:
     stage.quote(failure.message)
     stage.check("NVML saw nothing wrong", failure.check == names.NCCL_LOOPBACK)
     stage.expect("h100 is suspect", lambda: history.find("CheckFailed"))
-    stage.expect("gpugate's own run confirms it", lambda: history.find("CheckConfirmed"))
+    stage.expect("gpugate's retest confirms it", lambda: history.find("CheckConfirmed"))
     stage.expect("the Job runs on a100", lambda: running_on(stage, team, "a100"))
 
     stage.act("Reboot h100, which cures nothing")
@@ -89,7 +89,7 @@ def born_broken(stage: Stage) -> None:
 
     stage.act("Plug the cable in")
     stage.clear("port-down", "broken", 5)
-    stage.expect("the node is given back", lambda: not stage.is_held("broken"))
+    stage.expect("the node returns to service", lambda: not stage.is_held("broken"))
 
 
 def _shows_model(stage: Stage, node: str, model: str) -> bool:

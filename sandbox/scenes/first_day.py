@@ -97,7 +97,7 @@ def _expect_the_hold(stage: Stage, stuck: int) -> None:
     failed = wait_for("its incident", lambda: lifecycle(stage.cluster, _FAULTY).incident).failed_check
     stage.quote(stage.try_gpugate("why", _FAULTY)[1])
     blamed = ("WrongAnswer", (stage.cluster.machines[_FAULTY].uuids()[stuck],))
-    stage.check(f"for a wrong answer from GPU {stuck} alone", failed and (failed.code, failed.gpus) == blamed)
+    stage.check(f"for a miscalculation by GPU {stuck} alone", failed and (failed.code, failed.gpus) == blamed)
 
 
 def _expect_baselines(stage: Stage, node: str, test: LastTest) -> None:

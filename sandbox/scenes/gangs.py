@@ -59,7 +59,7 @@ def bad_nic(stage: Stage) -> None:
         stage.quote(stage.log(first["h100"][0], names.CONTAINER_PREFIX + names.NCCL_PEERS))
         stage.check("the one on h100 names the adapter", "mlx5_2 port 1 of h100 " in first["h100"][1].message)
         stage.check("the others pass", {first[node][1].verdict for node in nodes[1:]} == {Verdict.HEALTHY})
-        stage.expect("gpugate's own run confirms it", lambda: histories["h100"].find("CheckConfirmed"))
+        stage.expect("gpugate's retest confirms it", lambda: histories["h100"].find("CheckConfirmed"))
         stage.quote(message := lifecycle(cluster, "h100").message)
         stage.check("h100 is held for that adapter", stage.is_held("h100") and "mlx5_2 port 1" in message)
         stage.check("no other node has been held", not any(histories[node].entries() for node in nodes[1:]))

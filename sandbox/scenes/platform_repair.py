@@ -105,7 +105,7 @@ def _hand_over(stage: Stage, cluster: FullCluster, history: History) -> None:
     machine.restore()
     cluster.set_power(_CLOUD, on=True)
     handler.finish()
-    stage.expect("gpugate's own pod has verified the new host", lambda: history.find("Verified"), 240)
+    stage.expect("gpugate's test pod has verified the new host", lambda: history.find("Verified"), 240)
     stage.check("none of its GPUs is an old one", old_gpus.isdisjoint(machine.uuids()))
     stage.check("gpugate asked once", history.reasons().count("ReplaceStarted") == 1)
     stage.check("it never took GKE's taint for someone else's work", not history.find("Frozen"))

@@ -38,7 +38,7 @@ class _Technician:
         """Returns how many nodes are done."""
         roll = self.read()
         if roll.status.roll and roll.status.roll.phase is RollPhase.STOPPED:
-            raise GpugateError(f"the roll has stopped: {roll.status.message}")
+            raise GpugateError(f"the rolling maintenance has stopped: {roll.status.message}")
         for node, progress in roll.status.nodes.items():
             if progress.phase is MaintenancePhase.DRAINED and node not in self.rebooted:
                 pods = self._stage.cluster.api.items(namespaced(self._namespace, "pods"), _UNFINISHED)

@@ -152,7 +152,7 @@ def _drain_and_reboot(site: _Site) -> None:
         site.finish(job)
         stage.expect("slurmd is evicted, and h100 is rebooted", lambda: history.find("RebootStarted"))
         stage.check("the cordon stays, though slurmd has gone", _cordon(stage)[0] and not site.slurmd())
-        stage.expect("gpugate's own pod has verified it", lambda: history.find("Verified"), 180)
+        stage.expect("gpugate's test pod has verified it", lambda: history.find("Verified"), 180)
         site.expect_in_service()
         stage.expect("it has a new slurmd pod", lambda: site.slurmd() not in (None, slurmd))
 

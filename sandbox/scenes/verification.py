@@ -135,12 +135,13 @@ def verify_by_hand(stage: Stage) -> None:
     stage.act("Reseat the GPU, and verify again")
     stage.clear("gpu-slow", "h100", 1)
     stage.check("it passes", _verify(stage) == 0)
-    stage.check("the person's hold stays", stage.is_held("h100"))
+    stage.check("the manual hold stays", stage.is_held("h100"))
 
     stage.act("Run `gpugate release h100`")
     stage.quote(stage.gpugate("release", "h100"))
     stage.expect(
-        "h100 is verified and given back", lambda: history.find("Verified") and not stage.is_held("h100")
+        "h100 is verified and returns to service",
+        lambda: history.find("Verified") and not stage.is_held("h100"),
     )
     stage.create_pod(team, "train", pod_spec(on="h100"))
     stage.expect("a pod runs there", lambda: stage.find_pod(team, is_running))

@@ -128,9 +128,10 @@ class Slurm:
         }
 
     def update(self, node: str, state: str, reason: str = "") -> None:
-        self.run(
-            "scontrol", "update", f"NodeName={node}", f"State={state}", *[f"Reason={reason}"] * bool(reason)
-        )
+        fields = [f"NodeName={node}", f"State={state}"]
+        if reason:
+            fields.append(f"Reason={reason}")
+        self.run("scontrol", "update", *fields)
 
     def submit(self, script: str, options: Sequence[str] = ()) -> str:
         """Submits a job, and returns its id."""

@@ -19,7 +19,7 @@ from sandbox.shell import progress, wait_for
 
 # The stand-in for NCCL lies among the driver's libraries. It is preloaded, as the device plugin does for a
 # container, or the real NCCL in the image would win.
-# gpugate's own pod finds it in the first folder, and the runner in the second.
+# gpugate's test pod finds it in the first folder, and the runner in the second.
 _STAND_IN_NCCL = {
     "LD_PRELOAD": "libnccl.so.2",
     "LD_LIBRARY_PATH": f"/usr/local/nvidia/lib64:/host/root/{LIBRARIES}",

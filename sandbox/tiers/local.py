@@ -227,7 +227,8 @@ class LocalCluster(Cluster):
         )
         env = service_variables(component)
         env |= {"TMPDIR": str(run_dir())}  # a killed service cannot remove its own temporary files
-        env |= {"PYTHONPATH": str(source)} if source else {}
+        if source:
+            env["PYTHONPATH"] = str(source)
         launcher: Launcher = subprocess.Popen
         if component == "controller" and self.controller_launcher and not source:
             launcher = self.controller_launcher

@@ -1,6 +1,6 @@
 """Turns one pass of the `compute` check's kernels into findings.
 
-A wrong answer that all GPUs share is inconclusive, because it is more likely gpugate's own mistake.
+A miscalculation that all GPUs share is inconclusive, because it is more likely gpugate's own mistake.
 """
 
 from collections.abc import Iterator, Sequence

@@ -52,7 +52,7 @@ def _store(ctx: Context, recorded: dict[str, SharedFault], current: dict[str, Sh
 
 def _current_marks(ctx: Context) -> dict[str, SharedFault]:
     """Returns, by signature, the node's faults for which the circuit breaker is tripped now."""
-    # A fault still counts while its condition is Unknown, as when the agent has let go of the driver.
+    # A fault still counts while its condition is Unknown, as when the agent has released the driver.
     causes = [policy.cause for policy in ctx.policies if policy.active or policy.may_be_present]
     failures = [cause for cause in causes if cause.is_failure]
     fabric = domain_faults.fabric_fault(ctx, failures)

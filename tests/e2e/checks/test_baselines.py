@@ -24,7 +24,7 @@ def test_the_only_node_of_a_type_gets_its_baseline_and_is_then_held_for_a_cuda_e
     stage.create_pod(team, "first", spec, running_in("pod"))
     first = wait_for("the first pod", lambda: stage.find_pod(team, is_running), 90)
     [test] = results(first)["nccl-loopback"].passed
-    wait_for("gpugate's own pod to give the baseline", lambda: test in baselines(cluster, node), 90)
+    wait_for("the test pod to give the baseline", lambda: test in baselines(cluster, node), 90)
     assert (test.endswith(".1gpu.local.pod"), history.entries()) == (True, [])
 
     stage.inject("cuda-unknown-error", node)

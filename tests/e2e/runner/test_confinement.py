@@ -171,7 +171,7 @@ def test_gpugates_own_pod_requests_cpu_that_fits_beside_a_job(cluster, stage):
 
     with ThreadPoolExecutor() as pool:
         verified = pool.submit(stage.gpugate, "verify", NODE, "--wait")
-        [pod] = wait_for("gpugate's own pod", lambda: cluster.service_pods("check"))
+        [pod] = wait_for("the test pod", lambda: cluster.service_pods("check"))
         verified.result()
 
     assert pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "100m"

@@ -31,7 +31,7 @@ def has_recovered(ctx: Context) -> bool:
 def recover(ctx: Context) -> Effects:
     """Has the node verified, unless a fault keeps returning.
 
-    A GPU whose cooling has failed is cool as soon as it is idle, and would be given back for ever.
+    A GPU whose cooling has failed is cool as soon as it is idle, and would return to service again and again.
     """
     if ctx.has_rebooted:
         message = "the node is back with a new boot id"
