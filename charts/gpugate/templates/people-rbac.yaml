@@ -18,7 +18,7 @@
 {{- end -}}
 # These roles are for people. The chart binds them to nobody.
 
-# A viewer can run `gpugate status`, `why NODE`, `history` and `doctor`.
+# A viewer can run `gpugate status`, `why NODE` and `history`, and the steps of `doctor` that only read.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
