@@ -53,7 +53,7 @@ def command(
             live = reader.read(node)
             live.require_known_version()
             spec = live.view.spec
-            if not (spec.incident or spec.outliers or spec.intermittent):
+            if not (spec.incident or spec.marked_parts):
                 say(f"{node} has nothing to acknowledge.")
                 continue
             request = submit(api, request_about(live, RequestAction.ACKNOWLEDGE, signature), dry_run=dry_run)

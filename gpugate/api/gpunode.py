@@ -171,6 +171,12 @@ class GpuNodeSpec(Record):
         return bool(self.probation_until or self.offender)
 
     @property
+    def marked_parts(self) -> set[str]:
+        """The parts that have alerts of their own, also while the node has no incident."""
+        parts = {outlier.part for outlier in self.outliers} | {candidate.gpu for candidate in self.rma}
+        return parts | {self.intermittent.uuid} if self.intermittent else parts
+
+    @property
     def run_under_way(self) -> Run | None:
         return self.run if self.run and self.run.ended is None else None
 

@@ -211,14 +211,7 @@ _HANDLERS = {
 def _state_and_problems(ctx: Context) -> tuple[str, ...]:
     """Returns the node's state and all that is against it."""
     problems = {policy.cause.signature for policy in ctx.problems}
-    return (ctx.spec.state, *sorted(problems | _marked_parts(ctx)))
-
-
-def _marked_parts(ctx: Context) -> set[str]:
-    """Returns the parts that have alerts of their own."""
-    spec = ctx.spec
-    parts = {outlier.part for outlier in spec.outliers} | {candidate.gpu for candidate in spec.rma}
-    return parts | {spec.intermittent.uuid} if spec.intermittent else parts
+    return (ctx.spec.state, *sorted(problems | ctx.spec.marked_parts))
 
 
 def _worsenings(ctx: Context) -> tuple[str, ...]:
@@ -243,7 +236,7 @@ def _still_applies(ctx: Context, ack: Ack) -> bool:
         return False
     if incident and incident.opened <= ack.order.at:
         newly_needs_human = State.NEEDS_HUMAN not in ack.of and _has_needed_human(ctx)
-        return not newly_needs_human and _marked_parts(ctx) <= set(ack.of)
+        return not newly_needs_human and ctx.spec.marked_parts <= set(ack.of)
     return ack.of == _state_and_problems(ctx)
 
 

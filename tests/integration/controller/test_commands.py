@@ -167,6 +167,18 @@ def test_verify_reports_a_pool_in_one_table_and_exits_with_the_worst_verdict(rig
     wait_for("the quiet", lambda: rig.metric('gpugate_node_acknowledged{node="b"}'))
 
 
+def test_a_gpu_to_return_can_be_acknowledged_after_its_node_was_released_by_force(rig, gpugate):
+    rig.start("a")
+    rig.fail("a", "replace", names.Condition.MEMORY, "RowRemapFailed")
+    rig.reaches("a", "NeedsHuman")
+    gpugate("release", "a", "--force")
+    rig.reaches("a", "Healthy")
+    assert rig.spec("a").rma and not rig.spec("a").incident
+
+    assert "a is acknowledged" in gpugate("ack", "a")[1]
+    wait_for("the quiet", lambda: rig.metric('gpugate_node_acknowledged{node="a"}'))
+
+
 def test_a_hold_in_observe_says_that_the_node_still_takes_work(rig, gpugate):
     rig.start("a", values={"mode": "observe"})
 
