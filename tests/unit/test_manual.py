@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import textwrap
 from functools import reduce
 
 import click
@@ -66,7 +67,9 @@ def test_every_command_and_flag_exists():
         (page, line)
         for page, (kind, block) in blocks
         for line in re.findall(
-            lines if kind == "sh" else lines.replace("(?:\\$ )?", r"\$ "), block, re.MULTILINE
+            lines if kind == "sh" else lines.replace("(?:\\$ )?", r"\$ "),
+            textwrap.dedent(block),
+            re.MULTILINE,
         )
     ]
     assert unknown_in(["hold", "--untill"]) + unknown_in(["sandbox", "upp"]) == ["--untill", "upp"]
