@@ -70,7 +70,7 @@ def locate(trials: Trials, gpus: Sequence[Gpu], *, by_speed: bool) -> Suspects:
         link = f"the link between GPUs {gpus[one].pci} and {gpus[other].pci} fails"
         suspects += [(gpus[one], link), (gpus[other], link)]
     if healthy and not any(healthy.values()):
-        return [(None, "every pair that was tested fails, so it is a part that they share, such as a switch")]
+        return [(None, "every tested pair of GPUs fails, so the fault is in a part that they share")]
     return suspects or [(None, "testing pairs did not single out a part")]
 
 

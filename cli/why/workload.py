@@ -197,7 +197,7 @@ def _about_earlier_failures(events: Sequence[Json], verdict: Verdict, failure: B
     if verdict is Verdict.UNHEALTHY:
         return ""
     if not reasons.isdisjoint(_BAD_HARDWARE_EVENTS):
-        return "An earlier pod met bad hardware: see the timeline."
+        return "The timeline shows a hardware fault."
     if failure:
         return ""
     if "Evicted" in reasons:

@@ -172,7 +172,7 @@ def test_a_namespace_user_learns_why_a_pod_left_a_job(cluster, stage):
     cluster.api.delete(namespaced(team, "pods", name), {"gracePeriodSeconds": 0})
     wait_for("the pod to go", lambda: not cluster.api.find(namespaced(team, "pods", name)))
     assert "is gone" in gpugate(user, "why", f"pod/{name}").output
-    assert "An earlier pod met bad hardware" in gpugate(user, "why", "job/train").output
+    assert "The timeline shows a hardware fault" in gpugate(user, "why", "job/train").output
     for arguments in (["why", "n1"], ["status"], ["history"]):
         refused = gpugate(user, *arguments)
         assert (refused.exit_code, "forbidden" in refused.output) == (1, False)
