@@ -1,6 +1,7 @@
 """The runner's main loop.
 
-It watches the node's pods and its GpuNode, and starts the work that they call for.
+It watches the node's pods and its GpuNode, and starts two kinds of work. A pending pod with checks gets a
+session, which answers those checks. A test that the controller asks for in the GpuNode gets a thread.
 """
 
 import fcntl
@@ -39,7 +40,8 @@ from monitor.runner.tester import Tester
 log = logging.getLogger(__name__)
 
 _SYNC_TIMEOUT = 5.0
-# A controller that runs has given up on an older boot test. One that is down could not pause it.
+# The age in seconds beyond which a request for a boot test is ignored. A running controller has given up on
+# it by then. If the controller is down, it could not stop the test when an operator pauses gpugate.
 _MAX_BOOT_TEST_AGE = 300.0
 _NO_KUBELET = "the kubelet's pod-resources socket was not found: set runner.kubeletRoot"
 
@@ -62,7 +64,8 @@ class Runner:
             self._serving,
         )
         self._sessions: dict[str, PodSession] = {}  # by the pod's uid
-        self._last_step = ""  # identifies the latest test that was started for the controller
+        self._started_test_id = ""  # the `step` of the latest test that was started for the controller
+        self._starting = threading.Lock()
         self._gpunodes = Informer(
             api,
             GPUNODES,
@@ -91,13 +94,14 @@ class Runner:
         self._pods.add_store(read_pending_pod, self._on_pod)
 
     def serve(self, address: str, port: int) -> None:
-        """Serves until SIGTERM. A check that is under way then asks the next runner."""
+        """Runs until SIGTERM. A check's container that is still waiting then asks the next runner."""
         stop = threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
         ProcessCollector(registry=self._registry)
         count_problems(self._registry, self._problems)
         serve_probes(address, port, registry=self._registry, unready=self._unready)
+        # For readiness, this keeps testing that the runner can start a check in an unprivileged process.
         threading.Thread(target=self._tester.confinement.run_forever, name="confinement", daemon=True).start()
         self._gpunodes.start().synced.wait(_SYNC_TIMEOUT)
         self._baselines.start().synced.wait(_SYNC_TIMEOUT)
@@ -109,6 +113,7 @@ class Runner:
         """Waits until no other runner is on the node, and then starts to serve.
 
         An upgrade starts the new runner before it ends the old one, and two must not load the same GPUs.
+        The lock's file is never closed, so the lock lasts until this process exits.
         """
         fcntl.flock(os.open(self._lock_folder, os.O_RDONLY), fcntl.LOCK_EX)
         self._serving.set()
@@ -117,6 +122,7 @@ class Runner:
         log.info("serving", extra={"node": self._name, "kubeletRoot": self._tester.kubelet_root()})
 
     def _node_state(self) -> NodeState:
+        """Returns what the GpuNode says, with the fleet's baselines if their ConfigMap has been read."""
         known = self._gpunodes.get(self._name) or NodeState()
         return replace(known, baselines=self._baselines.get(self._baselines_key) or known.baselines)
 
@@ -146,8 +152,10 @@ class Runner:
                 threading.Thread(target=session.serve, name=f"pod {key}", daemon=True).start()
 
     def _on_gpunode(self, name: str, old: NodeState | None, new: NodeState | None) -> None:
+        """Forgets the cached passes unless the node has stayed healthy, and starts any requested test."""
         # A change of state also shows an incident that began and ended while the watch was down.
-        if not (old and new and new.is_calm and old.spec.since == new.spec.since):
+        has_stayed_calm = old and new and new.is_calm and old.spec.since == new.spec.since
+        if not has_stayed_calm:
             self._tester.passes.clear()
         self._publisher.wake.set()
         self._start_requested_test()
@@ -158,10 +166,14 @@ class Runner:
         return run if run and run.by_runner else None
 
     def _start_requested_test(self) -> None:
-        if (run := self._requested_test()) and run.step != self._last_step and self._serving.is_set():
-            self._last_step = run.step
-            perform = self._boot_test if run.plan.purpose is Purpose.BOOT else self._retest
-            threading.Thread(target=perform, args=[run], name=run.step, daemon=True).start()
+        """Starts the requested test once. The informer's thread and `_take_over` can call this together."""
+        with self._starting:
+            run = self._requested_test()
+            if run is None or run.step == self._started_test_id or not self._serving.is_set():
+                return
+            self._started_test_id = run.step
+        perform = self._boot_test if run.plan.purpose is Purpose.BOOT else self._retest
+        threading.Thread(target=perform, args=[run], name=run.step, daemon=True).start()
 
     def _bound_pods(self) -> list[BoundPod] | None:
         return list(self._pods.snapshot().values()) if self._pods.is_current else None
@@ -169,7 +181,7 @@ class Runner:
     def _boot_test(self, run: Run) -> None:
         """Runs the boot test, unless the request is too old or from before a reboot.
 
-        Such a request gets no answer, from which the controller learns how it ended.
+        Such a request stays unanswered. That tells the controller that the node rebooted during the test.
         """
         asked = self._node_state().spec.boot_test
         is_of_this_boot = asked is not None and asked.boot_id == self._host.boot().id
@@ -178,6 +190,7 @@ class Runner:
         self._borrow_gpus(BootTestRun, run)
 
     def _borrow_gpus(self, kind: type[BorrowedRun], run: Run) -> None:
+        """Runs a test on GPUs that no pod is using, and publishes its answer."""
         deadline = time.monotonic() + _SYNC_TIMEOUT
         while not self._pods.is_current and time.monotonic() < deadline:  # the runner has only just started
             time.sleep(0.05)
@@ -188,7 +201,11 @@ class Runner:
         self._publisher.answer(answer)
 
     def _retest(self, run: Run) -> None:
-        """Runs a test on the GPUs of the pod that the controller has named."""
+        """Runs a test on the GPUs of the pod whose uid is `run.holder`.
+
+        That is an idle pod which lends its GPUs, as Slurm's does, or a pod that has not started yet. The
+        answer's `doubt` says why the test gave no verdict.
+        """
         if any(pod.uid == run.holder and pod.lends_gpus for pod in self._pods.snapshot().values()):
             self._borrow_gpus(LentTestRun, run)
             return
