@@ -1,6 +1,9 @@
 """Reads the failures of a workload's pods, from a pod while it exists and otherwise from Events.
 
 `blame.py` then decides which of the failures caused the others.
+
+Two annotations of a pod matter here. The *notice* is the controller's news for the pod: a fault, an Xid or a
+coming drain. The *review* is the controller's verdict on an exit, which it gives about a minute later.
 """
 
 import re
@@ -40,6 +43,7 @@ from gpugate.kube.exits import Exit, disruption, error_exit
 from gpugate.kube.pods import check_containers
 from monitor.controller.gangs.launchers import needs_its_gang, rank_of
 
+# "notice" means that the program exited after it was told of a coming drain or maintenance.
 Cause = Literal["hardware", "application", "eviction", "notice", "noFault", "unknown"]
 
 EVICTION_EVENTS = ("Evicted", PLANNED_EVICTION_EVENT, "EvictedUnstarted")
@@ -52,22 +56,22 @@ _CAUSE_BY_EVENT_REASON: dict[str, Cause] = {
     UNEXPLAINED_EVENT: "unknown",
     **dict.fromkeys(EVICTION_EVENTS, "eviction"),
 }
-# The notice of another member's fault has no code. The faults that make a GPU unusable have these conditions.
+# A notice about another gang member's fault names only its condition. These can mean an unusable GPU.
 _MAY_BE_UNUSABLE = (Condition.XID, Condition.DEVICE)
-# These are the controller's words, in Events, notices and conditions alike. A unit test checks that they
-# still match its messages.
+# The sentences of plans and advice in the controller's Events, notices and conditions. A unit test checks
+# that this pattern still matches them.
 _PLANS = re.compile(r"(?<=not of your program\.) .*|gpugate is looking into the node\.|Save the work .*")
 
 
 class Failure(NamedTuple):
     """One pod's failure or eviction, with the times and facts that relate it to other pods' failures."""
 
-    at: float
+    at: float  # in epoch seconds; failures are ordered by it
     blame: Blame
     created: float = 0  # when the pod was created, or 0 if that is not known
     in_gang: bool = False
     ended: bool = True  # false if the pod was only told of the fault, and may have run on
-    exited: float = 0  # when the program exited, which may be long after a fault
+    exited: float = 0  # when the program exited, which may be long after a fault; 0 if it has not
     is_indirect: bool = False  # the fault is another pod's or node's, and this pod was only told of it
     unusable: bool = False  # the GPU can run no work, so the program has ended or hangs
 
@@ -108,6 +112,7 @@ def failures_in_events(events: Sequence[Json]) -> Iterator[Failure]:
     """Yields a failure for each of gpugate's Events that reports one, by the facts in its annotation."""
     for event in events:
         cause, facts = _CAUSE_BY_EVENT_REASON.get(event.get("reason", "")), facts_of(event)
+        # Heat and a power brake only slow a program down, so they are no failure.
         if not (cause and facts and facts.pod) or facts.condition in SLOWING:
             continue
         blame = Blame(
@@ -121,6 +126,8 @@ def failures_in_events(events: Sequence[Json]) -> Iterator[Failure]:
             seconds_of(facts.exited_at) or event_time(event),  # a review follows its exit by a minute or more
             blame,
             in_gang=facts.needs_gang,
+            # An Event with no code is about an exit or an eviction. A contained memory error ends the
+            # program, although the GPU stays usable.
             ended=facts.code in (None, f"Xid{CONTAINED}") or facts.code in UNUSABLE,
             is_indirect=facts.elsewhere,
         )
@@ -141,13 +148,13 @@ def failures_of_pod(pod: Json, events: Sequence[Json], now: float) -> Iterator[F
 
 def _own_failure(pod: Json, events: Sequence[Json], now: float) -> Failure | None:
     """Returns the pod's latest failure. The strongest evidence is tried first."""
-    metadata, ended, rank = pod["metadata"], error_exit(pod), rank_of(pod)
+    metadata, program_exit, rank = pod["metadata"], error_exit(pod), rank_of(pod)
     unusable = (fault_condition(pod) or {}).get("reason") in UNUSABLE
     evidence = (
-        _hardware_fault(pod, ended, unusable=unusable)
+        _hardware_fault(pod, program_exit, unusable=unusable)
         or _failed_check(pod, events)
-        or _application_xid(pod, ended)
-        or (_program_exit(pod, ended, now) if ended else _other_end(pod))
+        or _application_xid(pod, program_exit)
+        or (_exit_with_error(pod, program_exit, now) if program_exit else _other_end(pod))
     )
     if evidence is None:
         return None
@@ -164,8 +171,8 @@ def _own_failure(pod: Json, events: Sequence[Json], now: float) -> Failure | Non
         blame=blame,
         created=created,
         in_gang=needs_its_gang(pod),
-        ended=bool(ended) or pod["status"].get("phase") == "Failed" or "deletionTimestamp" in metadata,
-        exited=ended.at if ended else 0,
+        ended=bool(program_exit) or pod["status"].get("phase") == "Failed" or "deletionTimestamp" in metadata,
+        exited=program_exit.at if program_exit else 0,
         unusable=unusable,
     )
 
@@ -188,7 +195,7 @@ def _fault_elsewhere(pod: Json, own: Failure) -> Failure | None:
     )
 
 
-def _hardware_fault(pod: Json, ended: Exit | None, *, unusable: bool) -> _Evidence | None:
+def _hardware_fault(pod: Json, program_exit: Exit | None, *, unusable: bool) -> _Evidence | None:
     """Reads the pod's condition about a hardware fault as a failure.
 
     A fault that has cleared counts only if the program exited during it. A fault that leaves the GPU usable
@@ -199,22 +206,24 @@ def _hardware_fault(pod: Json, ended: Exit | None, *, unusable: bool) -> _Eviden
         return None
     changed = epoch(condition.get("lastTransitionTime"))
     since = seconds_of(notice.since) if notice else 0
-    if ended and 0 < since - FAULT_LAG < ended.at:  # the program exited after the fault began
-        at, exited_during_fault = min(since, ended.at), ended.at <= changed
+    # A fault can be found up to FAULT_LAG after the exit that it caused.
+    if program_exit and since and program_exit.at > since - FAULT_LAG:
+        # If the fault has cleared, `changed` is when it did.
+        at, exited_during_fault = min(since, program_exit.at), program_exit.at <= changed
     else:
         at, exited_during_fault = since or changed, False
     if condition["status"] != "True" and not exited_during_fault:
         return None
-    failed_at = at if unusable else _end_after_mild_fault(pod, ended, at)
+    failed_at = at if unusable else _end_after_mild_fault(pod, program_exit, at)
     if failed_at is None:
         return None
     return _Evidence("hardware", fault_text(pod, condition.get("message", "")), failed_at)
 
 
-def _end_after_mild_fault(pod: Json, ended: Exit | None, fault_at: float) -> float | None:
+def _end_after_mild_fault(pod: Json, program_exit: Exit | None, fault_at: float) -> float | None:
     """Returns when a pod whose GPU stayed usable failed or was evicted, or None if neither has happened."""
-    if ended:
-        return max(fault_at, ended.at)
+    if program_exit:
+        return max(fault_at, program_exit.at)
     if stopped := disruption(pod):
         return epoch(stopped.get("lastTransitionTime"))
     if pod["status"].get("phase") == "Failed" and "deletionTimestamp" not in pod["metadata"]:
@@ -226,11 +235,12 @@ def _failed_check(pod: Json, events: Sequence[Json]) -> _Evidence | None:
     """Reads a check that kept the pod's program from starting."""
     checks = check_containers(pod)
     for status in pod["status"].get("initContainerStatuses", ()):
-        check, ended = checks.get(status["name"]), last_termination(status)
-        if not (check and ended and ended["exitCode"]):
+        check, termination = checks.get(status["name"]), last_termination(status)
+        if not (check and termination and termination["exitCode"]):
             continue
-        at = epoch(ended.get("finishedAt"))
-        if read_termination(check, ended)[0] is not Verdict.UNHEALTHY:
+        at = epoch(termination.get("finishedAt"))
+        verdict, *_ = read_termination(check, termination)
+        if verdict is not Verdict.UNHEALTHY:
             if "deletionTimestamp" in pod["metadata"]:
                 return None
             return _Evidence(
@@ -244,32 +254,34 @@ def _failed_check(pod: Json, events: Sequence[Json]) -> _Evidence | None:
     return None
 
 
-def _application_xid(pod: Json, ended: Exit | None) -> _Evidence | None:
+def _application_xid(pod: Json, program_exit: Exit | None) -> _Evidence | None:
     """Reads an Xid that the pod's own program probably caused."""
     notice = notice_of(pod)
     if not (notice and notice.xids and notice.xids[0] in XIDS):
         return None
     xid = XIDS[notice.xids[0]]
     text = f"Its GPU logged Xid {notice.xids[0]}: {xid.meaning}. {xid.advice}"
-    return _Evidence("application", text, ended.at if ended else 0)
+    return _Evidence("application", text, program_exit.at if program_exit else 0)
 
 
-def _program_exit(pod: Json, ended: Exit, now: float) -> _Evidence:
+def _exit_with_error(pod: Json, program_exit: Exit, now: float) -> _Evidence:
     """Reads a program's exit with an error, for a pod that has no hardware fault of its own."""
-    cause, why = _explain_exit(pod, ended, now)
-    return _Evidence(cause, f"Its container {ended}. {why}", ended.at)
+    cause, why = _explain_exit(pod, program_exit, now)
+    return _Evidence(cause, f"Its container {program_exit}. {why}", program_exit.at)
 
 
-def _explain_exit(pod: Json, ended: Exit, now: float) -> tuple[Cause, str]:
+def _explain_exit(pod: Json, program_exit: Exit, now: float) -> tuple[Cause, str]:
     """Returns the cause of an exit, and a sentence about it.
 
     Only the controller's review can say that no fault was seen, since only the controller knows which
     watches were working.
     """
-    if ended.reason == "OOMKilled":
+    if program_exit.reason == "OOMKilled":
         return "application", "It ran out of memory, by its own limit or the node's."
     notice, latest_review = notice_of(pod), exit_review_of(pod)
-    review = latest_review if latest_review and latest_review.exited_at.timestamp() == ended.at else None
+    review = (
+        latest_review if latest_review and latest_review.exited_at.timestamp() == program_exit.at else None
+    )
     # A pod that restarts in place may have got its notice only after this exit.
     if pod["status"].get("phase") == "Failed" and (coming := coming_disruption(notice)):
         return "notice", left_after(coming)
@@ -281,12 +293,12 @@ def _explain_exit(pod: Json, ended: Exit, now: float) -> tuple[Cause, str]:
         return "unknown", "Heat or a power limit had slowed its GPUs, which seldom ends a program."
     if review:
         return "unknown", review.message
-    return "unknown", _why_not_reviewed(ended, latest_review, now)
+    return "unknown", _why_not_reviewed(program_exit, latest_review, now)
 
 
-def _why_not_reviewed(ended: Exit, earlier_review: ExitReview | None, now: float) -> str:
+def _why_not_reviewed(program_exit: Exit, earlier_review: ExitReview | None, now: float) -> str:
     """Says why the controller has no review of this exit, and what it found at an earlier one."""
-    if now < ended.at + REVIEWED_WITHIN:
+    if now < program_exit.at + REVIEWED_WITHIN:
         why = (
             "gpugate has not reviewed that exit yet. "
             "A review takes about a minute, because some faults are found late."

@@ -19,22 +19,24 @@ _A100 = (133, 167, 174, 214, 222, 228, 230)
 _H100 = (296, 362, 401, 423, 438, 466, 476)
 _GB200 = (423, 551, 574, 594, 619, 647, 673)
 
-# The part of one port's rate that counts as healthy, with and without GPUDirect RDMA.
+# The part of one port's rate that counts as healthy, with GPUDirect RDMA and through the host's memory.
 RDMA_SHARE, RDMA_SHARE_THROUGH_HOST = 0.25, 0.1
 # Below this part of a built-in minimum, the links have collapsed, however wrong that minimum may be.
 COLLAPSE = 1 / 3
-# GB/s. The oldest NVLink carries 18 or more, and a lane of PCIe Gen3 about 1.
-_COLLAPSED_NVLINK, _COLLAPSED_PCIE_SHARE, _COLLAPSED_PCIE_MAX = 2.0, 0.04, 1.0
+# The speeds in GB/s that count as a collapse on hardware with no reference figure.
+_COLLAPSED_PER_NVLINK = 2.0  # the oldest NVLink carries 18 or more
+_COLLAPSED_PER_GEN3_LANE = 0.04  # a lane of PCIe Gen3 carries about 1
+_COLLAPSED_PCIE_MAX = 1.0  # for the whole PCIe link
 
 
 @dataclass(frozen=True)
 class MinBandwidth:
     """The bandwidth below which an all-reduce is too slow."""
 
-    gbps: float | None  # None: the speed is not judged
+    gbps: float | None  # gigabytes a second; None if the speed is not judged
     basis: str  # where the figure comes from, or why there is none
-    built_in: bool = False  # it is from the table below, and may be wrong for real hardware
-    collapse: float = COLLAPSE  # the part of it at which the links have collapsed
+    built_in: bool = False  # gpugate chose it, not the site, so it may be wrong for real hardware
+    collapse: float = COLLAPSE  # the part of `gbps` at or below which the links have collapsed
 
     def has_collapsed(self, busbw: float) -> bool:
         return self.gbps is not None and busbw <= self.gbps * self.collapse
@@ -50,11 +52,15 @@ class Reference:
     nvlinks: int  # for each GPU, where the figure was measured; 0 for PCIe
     peak: float  # GB/s at large sizes
     share: float  # the part of the peak that is the minimum; it is lower where the source is less certain
-    curve: tuple[int, ...]  # how the figure grows with size
+    curve: tuple[int, ...]  # only its shape is used: how the figure grows over `SIZES_MIB`
     source: str
 
     def minimum(self, size: int, nvlinks: int) -> float:
-        """Returns the minimum in GB/s for `size` bytes on GPUs that each have this many NVLinks."""
+        """Returns the minimum in GB/s for `size` bytes on GPUs that each have this many NVLinks.
+
+        `size` must be at least the first of `SIZES_MIB`. Fewer NVLinks lower the minimum, because some
+        machines are built with fewer. The agent's watch finds a link that has gone down.
+        """
         index = sum(size >= step * MIB for step in SIZES_MIB) - 1
         present = min(1, nvlinks / self.nvlinks) if self.nvlinks else 1
         return round(self.peak * self.share * present * self.curve[index] / self.curve[-1], 1)
@@ -62,24 +68,28 @@ class Reference:
     def fits(self, gpu_count: int, nvlinks: int | None) -> bool:
         """Says whether this figure applies to so many GPUs with these links, whatever their model."""
         if nvlinks is None:
-            # Fewer than 8 may be part of a board whose links go straight to the other GPUs.
-            return self.nvlinks > 0 and gpu_count == self.gpus[-1] > 2
+            # With the links unknown, only a whole board is sure to use them all. A pair may have no bridge.
+            is_whole_board = gpu_count == self.gpus[-1] and gpu_count > 2
+            return self.nvlinks > 0 and is_whole_board
         return bool(nvlinks) == bool(self.nvlinks) and gpu_count in self.gpus
 
 
 _GUIDE, _AZURE = "Azure/AI-benchmarking-guide", "Azure/azurehpc-health-checks"
 # The slowest NVLink board since Ampere, the A800, has 8 of the A100's 12 links. PCIe is far slower still.
 _SLOWEST = "two thirds of the A100's figure"
+# The names of GPUs that sit on an NVLink board, from Ampere on.
 _BOARD = (
     r"^(?!.*(?:PCIe|NVL\b|[PV]100|GRID|-\d+[ABCQ]$))"  # a vGPU's name, as H100-80C, tells nothing of links
     r".*(?:SXM|NVIDIA (?:H20|L20[XYZ]|PG50\d|(?:G?[BHR]|GH|VR)\d{3})\b)"
 )
 _ANY_BOARD = Reference("other NVLink GPUs", _BOARD, range(8, 9), 8, 153, 0.5, _A100, _SLOWEST)
+# The first row that fits applies. The columns are the hardware, its name's pattern, the number of GPUs, the
+# NVLinks of each, the peak in GB/s, the share of the peak that is the minimum, the curve and the source.
 REFERENCES = (
     Reference("A100 SXM", r"\bA100-SXM", range(8, 9), 12, 230, 0.75, _A100, _GUIDE),
     Reference("A100 SXM", r"\bA100-SXM", range(2, 8), 12, 208, 0.7, _A100, "NVIDIA/nccl-tests issue 178"),
     Reference("A100 PCIe, bridged", r"\bA100.*PCIe", range(2, 3), 12, 193, 0.7, _A100, _AZURE),
-    # NCCL can fall back from NVLS (480 GB/s on 8 GPUs) to a ring without a word, so the ring's figure counts.
+    # NCCL can silently fall back from summing in the NVSwitch (480 GB/s) to a ring, so the ring counts.
     Reference(
         "H100, H200 SXM",
         r"\bH100 .*HBM3|\bH200$",
@@ -132,11 +142,11 @@ def collapse_minimum(size: int, nvlinks: int, lanes: int, generation: int) -> Mi
         return None
     if nvlinks:
         return MinBandwidth(
-            _COLLAPSED_NVLINK * nvlinks, f"a collapse of {nvlinks} NVLinks", built_in=True, collapse=1
+            _COLLAPSED_PER_NVLINK * nvlinks, f"a collapse of {nvlinks} NVLinks", built_in=True, collapse=1
         )
-    gbps = min(_COLLAPSED_PCIE_MAX, _COLLAPSED_PCIE_SHARE * lanes * 2.0 ** (generation - 3))
-    if not (lanes and generation):
+    if not (lanes and generation):  # 0 means that NVML does not say
         return None
+    gbps = min(_COLLAPSED_PCIE_MAX, _COLLAPSED_PER_GEN3_LANE * lanes * 2.0 ** (generation - 3))
     return MinBandwidth(round(gbps, 2), f"a collapse of {lanes} PCIe lanes", built_in=True, collapse=1)
 
 
@@ -146,7 +156,7 @@ def configured_minimum(settings: NcclLoopbackCheck, models: Sequence[str], nvlin
         return MinBandwidth(None, "skipBandwidth is set")
     # Helm sorts a map's keys, so order cannot decide; the longest glob does.
     for glob in sorted(settings.min_busbw_by_model, key=len, reverse=True):
-        if all(fnmatchcase(model.lower(), glob.lower()) for model in models):
+        if models and all(fnmatchcase(model.lower(), glob.lower()) for model in models):
             return MinBandwidth(settings.min_busbw_by_model[glob], "set by minBusbwByModel")
     if settings.min_busbw != "auto":
         return MinBandwidth(settings.min_busbw, "set by minBusbw")

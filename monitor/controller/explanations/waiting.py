@@ -1,7 +1,7 @@
-"""Marks each Pending GPU pod for which a held node has enough GPUs, and takes the mark back.
+"""Annotates each Pending GPU pod that would fit on a node which gpugate holds, that is, taints or cordons.
 
-The scheduler's message cannot tell a pod's owner that. It names no taint, and it counts tainted nodes that
-the pod would not fit on anyway.
+`gpugate why` reads this annotation, the *mark*, to tell the pod's owner why the pod waits. The scheduler's
+own message is not enough. It names no taint, and it counts tainted nodes that the pod would not fit anyway.
 """
 
 import json
@@ -22,7 +22,7 @@ from monitor.controller.reconciler import ControllerContext, Reconciler, for_eac
 from monitor.controller.statuses import patch_pod_status
 
 _KEY = "pending pods"
-# So a queue of any length costs at most ten writes a second.
+# At most 30 writes every 3 s, so any number of waiting pods costs at most ten writes a second.
 _INTERVAL, _MAX_WRITES = 3.0, 30
 
 
@@ -36,7 +36,7 @@ class _Waiting(NamedTuple):
 
 
 class WaitingForHeldNodes(Reconciler[str]):
-    """It has one key, and looks at all waiting pods together."""
+    """Adds and removes the marks. It looks at all waiting pods together, under one key of the work queue."""
 
     name = "pending pods"
 
@@ -44,7 +44,9 @@ class WaitingForHeldNodes(Reconciler[str]):
         super().__init__(context)
         self._nodes = context.cache.nodes.add_store(held_nodes.read_held_node, self._on_change)
         self._pods = context.cache.pods.add_store(self._read_pod, self._on_change)
-        self._last: tuple[list[tuple[HeldNode, Amounts]], dict[str, bool]] = ([], {})
+        # The held nodes with their free room, and the answers that were found for them.
+        self._last_nodes: list[tuple[HeldNode, Amounts]] = []
+        self._last_answers: dict[str, bool] = {}
         context.cache.on_node.append(self._on_node)
 
     def initial_keys(self) -> Iterable[str]:
@@ -54,6 +56,7 @@ class WaitingForHeldNodes(Reconciler[str]):
         self.enqueue_after(_KEY, _INTERVAL)
 
     def _on_node(self, name: str, priority: Priority) -> None:
+        """Looks again when anything on a held node changes, because its pods decide its free room."""
         if self._nodes.get(name):
             self.enqueue_after(_KEY, _INTERVAL)
 
@@ -80,24 +83,27 @@ class WaitingForHeldNodes(Reconciler[str]):
     def reconcile(self, key: str) -> None:
         """Corrects the marks of a limited number of pods, and comes back for the rest."""
         pods = self._pods.snapshot().values()
-        fits = self._fit({pod.requirements for pod in pods})
+        fits = self._which_would_fit({pod.requirements for pod in pods})
         # A false mark is worse than a missing one, so marks are taken back first.
         wrong = [pod for pod in pods if pod.marked != fits[pod.requirements]]
         wrong.sort(key=lambda pod: (not pod.marked, pod.created))
-        if wrong[_MAX_WRITES:]:
+        if len(wrong) > _MAX_WRITES:
             self.enqueue_after(key, _INTERVAL)
         for_each(wrong[:_MAX_WRITES], self._flip_mark)
 
-    def _fit(self, all_requirements: set[str]) -> dict[str, bool]:
-        """Says for each whether a held node would do. An answer is kept until a held node changes."""
+    def _which_would_fit(self, all_requirements: set[str]) -> dict[str, bool]:
+        """Says for each set of requirements whether a held node meets it.
+
+        An answer is reused until a held node or its free room changes.
+        """
         held = self._nodes.snapshot().values() if all_requirements else ()
         nodes = [(node, held_nodes.free_room(node, self._cache.pods_on(node.name))) for node in held]
-        known = self._last[1] if nodes == self._last[0] else {}
+        known = self._last_answers if nodes == self._last_nodes else {}
         fits = {
             requirements: known[requirements] if requirements in known else _fits(requirements, nodes)
             for requirements in all_requirements
         }
-        self._last = (nodes, fits)
+        self._last_nodes, self._last_answers = nodes, fits
         return fits
 
     def _flip_mark(self, pod: _Waiting) -> None:

@@ -66,6 +66,11 @@ def test_skipping_beats_the_model_which_beats_the_number():
     assert minimum(H100, skip_bandwidth=True) is None
 
 
+def test_a_minimum_for_one_model_does_not_apply_to_gpus_of_unknown_model():
+    settings = NcclLoopbackCheck(min_busbw=5, min_busbw_by_model={"*h100*": 7})
+    assert configured_minimum(settings, [], 18).gbps == 5
+
+
 def test_the_rdma_minimum_follows_the_port_rate_and_how_many_gpus_share_a_port():
     def minimum(rates, gpudirect=True):
         return rdma_minimum(rates, 8, 256 * MIB, gpudirect=gpudirect).gbps

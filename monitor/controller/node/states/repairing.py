@@ -1,4 +1,9 @@
-"""Repairing: a repair is recorded, and is being launched or waited for. Its method says how far it is."""
+"""The state Repairing: a repair has been recorded, and gpugate launches it or waits for its end.
+
+Each try of a repair is an *attempt*. The attempt's *repair method*, from `methods/`, carries it out and
+reports its progress. Some methods only ask a *platform*, such as a cloud, by a label on the Node. Such a
+request is *taken up* once the platform shows that it has begun.
+"""
 
 from dataclasses import replace
 
@@ -23,10 +28,12 @@ from monitor.controller.node.facts import within
 from monitor.controller.node.methods.base import Progress, Stage, find_work
 from monitor.controller.node.states import moves
 
-_AGENT_GRACE = 60.0  # after an outage of the API server, its watch may take 30 s to come back
-_MAX_FALSE_STARTS = 3
-_POD_START_TIME = 30.0
-_PLATFORM_GRACE = 600.0  # for a platform to lift its cordon and its taints from a node that is back
+# The seconds for which a reset waits for the agent to close the GPUs. After an outage of the API server, the
+# agent may need 30 s to learn of the reset.
+_AGENT_GRACE = 60.0
+_MAX_FALSE_STARTS = 3  # attempts of one incident that were called off before their launch
+_POD_START_TIME = 30.0  # seconds
+_PLATFORM_GRACE = 600.0  # seconds for a platform to lift its cordon and its taints from a node that is back
 
 
 def reconcile(ctx: Context) -> Effects:
@@ -38,6 +45,7 @@ def reconcile(ctx: Context) -> Effects:
     yield UpdateAttempt(
         launched=progress.stage is not Stage.NOT_LAUNCHED, awaiting_take_up_since=awaiting_take_up_since
     )
+    # An effect does not change `attempt`, so this reads what the previous decision recorded.
     if attempt.awaiting_take_up_since and progress.stage is Stage.UNDER_WAY and not attempt.taken_up_at:
         attempt = attempt.replace(taken_up_at=ctx.now)
         yield UpdateAttempt(taken_up_at=ctx.now)
@@ -45,9 +53,8 @@ def reconcile(ctx: Context) -> Effects:
         if not awaiting_take_up_since or attempts.current_method(ctx).is_done_by_any_boot(attempt):
             yield from _verify_after_boot(ctx, attempt, progress)
             return
-        yield UpdateAttempt(
-            boot_id=ctx.boot_id
-        )  # someone else has rebooted it, and the request is still open
+        # Someone else has rebooted the node, and the platform has yet to take up the request.
+        yield UpdateAttempt(boot_id=ctx.boot_id)
     match progress.stage:
         case Stage.NOT_LAUNCHED:
             yield from _launch_in_time(ctx, attempt)
@@ -55,7 +62,7 @@ def reconcile(ctx: Context) -> Effects:
             yield from _wait_for_take_up(ctx, attempt, progress.detail)
         case Stage.UNDER_WAY:
             yield from _wait_for_the_end(ctx, attempt, progress.detail)
-        case Stage.DONE:
+        case Stage.DONE:  # only a reset ends without a new boot id
             yield Update(acknowledged=acknowledgements.after_reset(ctx.view, attempt.gpus))
             yield from moves.begin_verifying(ctx, Reason.RESET_DONE, "the reset has finished", repaired=True)
         case Stage.FAILED:
@@ -65,7 +72,11 @@ def reconcile(ctx: Context) -> Effects:
 
 
 def _verify_after_boot(ctx: Context, attempt: Attempt, progress: Progress) -> Effects:
-    """Lets a platform finish first. It may not lift its own cordon once its mark has been taken away."""
+    """Has a rebooted node verified, once the platform has finished with it.
+
+    Verification removes gpugate's request from the Node. If that came first, the platform might never lift
+    its own cordon.
+    """
     returned_at = attempt.returned_at or ctx.now
     if progress.platform_has_yet_to_finish and ctx.now < returned_at + _PLATFORM_GRACE:
         yield UpdateAttempt(returned_at=returned_at)
@@ -102,7 +113,7 @@ def _wait_for_the_end(ctx: Context, attempt: Attempt, detail: str) -> Effects:
     """Waits for a repair that is under way, and counts it as failed if it takes too long."""
     allowed = attempts.time_allowed(ctx, attempt.repair)
     deadline = ctx.spec.since + allowed
-    if attempt.taken_up_at:
+    if attempt.taken_up_at:  # a platform that began late still gets the step's whole time-out
         deadline = max(deadline, attempt.taken_up_at + repairs.step_settings(ctx, attempt.repair).timeout)
     if ctx.now < deadline:
         yield WaitFor(Wait.REPAIR, f"{attempt.repair.noun} ({detail or attempts.current_step(ctx)})")
@@ -148,11 +159,15 @@ def _start_afresh(ctx: Context, message: str) -> Effects:
 
 def _launch(ctx: Context, step: str, attempt: Attempt) -> Effects:
     """Starts the repair once its pods have left, and the agent has closed the GPUs or had time to."""
-    released = ctx.record is not None and ctx.record.driver_released
-    not_before = ctx.spec.since + _AGENT_GRACE if attempt.repair is Remedy.RESET and not released else 0
-    yield WakeAt(not_before)
-    if ctx.now < not_before or drain.remaining(ctx, attempt.repair) or attempts.is_blocked_by_earlier(ctx):
+    agent_has_closed_gpus = ctx.record is not None and ctx.record.driver_released
+    if attempt.repair is Remedy.RESET and not agent_has_closed_gpus:
+        not_before = ctx.spec.since + _AGENT_GRACE
+        yield WakeAt(not_before)
+        if ctx.now < not_before:
+            return
+    if drain.remaining(ctx, attempt.repair) or attempts.is_blocked_by_earlier(ctx):
         return
+    # Pods on other GPUs may stay only if the drain has covered every GPU that this attempt touches.
     within_scope = attempt.gpus and set(attempt.gpus) <= set(ctx.incident.drain_gpus or ())
     start = StartRepair(
         step,
@@ -167,13 +182,13 @@ def _launch(ctx: Context, step: str, attempt: Attempt) -> Effects:
 
 def _after_evidence(ctx: Context, start: StartRepair) -> Effects:
     """Has a Job capture the evidence before another tool's repair. gpugate's own Job does that by itself."""
-    capture = ctx.settings.repair.evidence_timeout
+    capture_time = ctx.settings.repair.evidence_timeout  # 0 turns the capture off
     timeout = repairs.step_settings(ctx, start.attempt.repair).timeout
-    # Half of the repair's own time is the most that a node which starts no pod may cost.
-    deadline = ctx.spec.since + capture + min(_POD_START_TIME, timeout / 2)
+    # A broken node may never start the Job's pod, so the start may take at most half of the repair's time.
+    deadline = ctx.spec.since + capture_time + min(_POD_START_TIME, timeout / 2)
     step = start.step + attempts.EVIDENCE_SUFFIX
     job = find_work(ctx.view, step)
-    wanted = capture and not (attempts.current_method(ctx).runs_on_node or ctx.node.platform.silent)
+    wanted = capture_time and not (attempts.current_method(ctx).runs_on_node or ctx.node.platform.silent)
     if not wanted or ctx.now >= deadline or (job and job.succeeded is not None):
         yield start
         return
@@ -184,4 +199,5 @@ def _after_evidence(ctx: Context, start: StartRepair) -> Effects:
 
 
 def next_step(ctx: Context) -> str:
+    """Returns the sentence that `gpugate why` shows under "What happens next"."""
     return "After the repair the node is verified. If the fault is still there, the next repair is tried."
