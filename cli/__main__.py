@@ -10,8 +10,8 @@ from gpugate.util.errors import InputError
 def start() -> None:
     """Runs the command line.
 
-    The command of a check's container is run without click, because every GPU pod waits for it, and importing
-    click takes nearly half of its time.
+    `gpugate preflight CHECK`, which a check's container runs, is handled without click. Every GPU pod waits
+    for that command, and importing click would take nearly half of the command's time.
     """
     match sys.argv[1:]:
         case ["preflight", check] if check in CHECKS:

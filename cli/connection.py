@@ -9,7 +9,8 @@ from gpugate.api.names import GROUP
 from gpugate.kube.client import Api, ApiError
 
 _UNAUTHORIZED = 401
-# An admission policy refuses with the same status, but in its own words, which name the cause.
+# Matches a refusal by RBAC. An admission policy refuses with the same status, but its own message already
+# names the cause, so that message is passed on unchanged.
 _RBAC_DENIAL = re.compile(
     r'User "(?P<user>[^"]*)" cannot (?P<verb>\w+) resource "(?P<resource>[^"]+)" '
     r'in API group "(?P<group>[^"]*)"(?: in the namespace "(?P<namespace>[^"]+)")?'
@@ -65,7 +66,10 @@ def explain_refusal(error: ApiError) -> str:
 
 
 def _role_with_right(verb: str, resource: str, group: str, namespace: str | None) -> str:
-    """Returns the chart's role that has this right, or an empty string, as for a workload's own pods."""
+    """Returns the name of the chart's ClusterRole that grants this right.
+
+    Returns an empty string if the chart has no fitting role, as for reading the pods of one namespace.
+    """
     if verb in _READ_VERBS:
         is_workload = resource == "pods" and namespace
         if group == GROUP or (resource in _VIEWER_RESOURCES and not is_workload):

@@ -33,7 +33,8 @@ def judge_file(
 ) -> list[Finding]:
     """Judges a tool's saved output. `unreadable` is the code of the finding for a file that is not text.
 
-    Faults in such a file still count, because `cat kern.log*` puts compressed logs behind plain ones.
+    Faults that are found in such a file still count, because `cat kern.log*` appends compressed logs to plain
+    ones.
     """
     text = decode(_read(path, limit_mib))
     findings = judge(clean_output(text))

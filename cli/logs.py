@@ -16,4 +16,4 @@ def start_logging(level: str) -> None:
         JsonFormatter(["levelname", "name", "message"], rename_fields=_JSON_KEYS, timestamp=True)
     )
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
-    logging.getLogger("urllib3").setLevel(logging.ERROR)  # it logs URLs, and a receiver's is a secret
+    logging.getLogger("urllib3").setLevel(logging.ERROR)  # urllib3 logs URLs, and a receiver's URL is secret

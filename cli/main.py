@@ -18,7 +18,7 @@ class _BadInput(click.ClickException):
 
 
 class Root(LazyGroup):
-    """A group that prints gpugate's errors without a traceback. It exits with 2 for bad input, else 1."""
+    """A group that prints gpugate's errors without a traceback. The exit code is 2 for bad input, else 1."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -29,7 +29,7 @@ class Root(LazyGroup):
                 raise _BadInput(message) from error
             raise click.ClickException(message) from error
         except MemoryError:
-            pass  # the message is built below, once the traceback has let go of the memory
+            pass  # the error is raised below, after the traceback has released the memory that it holds
         raise _BadInput("out of memory: the input is too large for this process's limit")
 
 

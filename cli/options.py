@@ -10,7 +10,7 @@ DEFAULT_NAMESPACE = "gpugate"
 def _at_most_one_file(
     _context: click.Context, _option: click.Parameter, files: tuple[str, ...]
 ) -> str | None:
-    """Refuses a second --values. Click would silently use the last, whereas Helm merges them."""
+    """Refuses a second --values. Click would silently use the last file, whereas Helm merges the files."""
     if len(files) > 1:
         raise click.BadParameter("this command takes only one file; `gpugate validate` merges several")
     return files[0] if files else None

@@ -28,7 +28,10 @@ def require_sandbox() -> None:
 
 
 def running_machine(node: str, index: int) -> Machine:
-    """Returns a node's simulated machine. Raises an error unless it has a real agent and a GPU `index`."""
+    """Returns a node's simulated machine.
+
+    Raises an error unless the node runs a real agent, and `index` is below its number of GPUs.
+    """
     require_sandbox()
     nodes = sorted((folder.name for folder in machines_dir().glob("*")), key=lambda name: (len(name), name))
     if node not in nodes:

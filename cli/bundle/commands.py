@@ -1,4 +1,7 @@
-"""The bundle's command line, which has only the commands that need no cluster."""
+"""The command line of the bundle, the single file `gpugate-selftest`.
+
+It has only the commands that need no cluster.
+"""
 
 import sys
 from pathlib import Path
@@ -14,7 +17,7 @@ _OWN_OPTIONS = ("-h", "--help", "--version")
 
 
 class _BundleRoot(Root):
-    """A root that runs `selftest` if no command is named."""
+    """The bundle's root command group. It runs `selftest` if the user names no command."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _COMMANDS
@@ -35,11 +38,11 @@ def _group(context: click.Context) -> None:
 
     If you name no command, this runs `selftest`, and takes the options of `selftest`.
     """
-    context.obj = _load_libraries
+    context.obj = _load_libraries  # `preflight` calls this before it runs its check
 
 
 def _load_libraries(check: str) -> None:
-    """Gives `preflight` the driver and NCCL, which a pod gets from its runtime and its image."""
+    """Loads the driver and NCCL for `preflight`. In a pod, the runtime and the image provide them."""
     from cli.selftest.libraries import SEARCH_TIMEOUT, Libraries, find_libraries
     from gpugate.config.root import Settings
     from gpugate.util.text import printable
@@ -48,8 +51,8 @@ def _load_libraries(check: str) -> None:
 
     host = Host(Path("/"))
     driver = host.find_driver(Settings().agent.nvml.driver_roots)
-    libraries = Libraries(driver[1] if driver else None)
-    if BUILT_IN[check].fabric:
+    libraries = Libraries(driver[1] if driver else None)  # driver[1] is the path of the NVML library
+    if BUILT_IN[check].fabric:  # only a check that uses the interconnect needs NCCL
         try:
             with Worker() as worker:
                 libraries = worker.call(find_libraries, host.root, libraries.nvml, [], timeout=SEARCH_TIMEOUT)

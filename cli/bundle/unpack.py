@@ -1,8 +1,10 @@
-"""Unpacks the bundle, runs its commands from there, and removes the folder again.
+"""Unpacks the bundle into a temporary folder, runs a command from there, and removes the folder again.
 
-Python cannot load compiled modules from a zip file. This module runs from inside the zip, so it uses only
-the standard library. Unlike pex and shiv, it keeps no cache: that would need a home folder, and would leave
-code on the machine for root to run later.
+The bundle is the zip file `gpugate-selftest`. It must be unpacked because Python cannot load compiled modules
+from a zip file. This module runs from inside the zip, so it uses only the standard library.
+
+Unlike pex and shiv, the bundle keeps no cache. A cache would need a home folder, and would leave code on the
+machine for root to run later.
 """
 
 import os
@@ -26,7 +28,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 def run(bundle: str, arguments: Sequence[str]) -> int:
     """Unpacks the bundle in the first usable folder, runs the command, and returns its exit status."""
-    for number in _SIGNALS:  # so that the folder is removed
+    for number in _SIGNALS:  # a signal raises SystemExit, so that the folder is still removed
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     problems = []
     for parent in filter(None, (os.environ.get("TMPDIR"), *_CANDIDATE_FOLDERS)):
@@ -45,8 +47,8 @@ def run(bundle: str, arguments: Sequence[str]) -> int:
 def _unpack(bundle: str, parent: Path) -> tempfile.TemporaryDirectory[str]:
     """Unpacks the bundle into a new folder in `parent`. Raises OSError if `parent` is unsafe or unusable.
 
-    Only this user can enter the new folder. A confined check runs as another user, and is shown only the
-    folder `packages` inside it, which everyone may read.
+    Only this user can enter the new folder. Its subfolder `packages` is readable by everyone, because a
+    confined check runs as another user and is shown only that subfolder.
     """
     if part := part_open_to_others(parent):
         raise OSError(f"another user can change {part}")
@@ -67,13 +69,13 @@ def _unpack(bundle: str, parent: Path) -> tempfile.TemporaryDirectory[str]:
 
 def _run_from(packages: Path, arguments: Sequence[str]) -> int:
     """Runs the unpacked command in a child, passes signals on to it, and returns its exit status."""
-    # The variables of the user's own Python must reach neither the command nor the processes that it starts.
+    # The user's own Python path must reach neither the command nor the processes that the command starts.
     variables = {name: value for name, value in os.environ.items() if name not in _IMPORT_VARIABLES}
-    # The selftest keeps links to libraries in a temporary folder, which must be as safe as this one.
+    # The selftest keeps links to libraries under TMPDIR, so point TMPDIR at the bundle's private folder.
     variables |= {"TMPDIR": str(packages.parent), "PYDANTIC_DISABLE_PLUGINS": "1"}
     command = [sys.executable, "-I", "-c", _START_SCRIPT, str(packages), *arguments]
     process = subprocess.Popen(command, env=variables, close_fds=False)
     for number in _SIGNALS:
         signal.signal(number, lambda number, _: process.send_signal(number))
     status = process.wait()
-    return status if status >= 0 else 128 - status
+    return status if status >= 0 else 128 - status  # -N means killed by signal N; shells report 128 + N

@@ -74,11 +74,12 @@ def command(
     if subject is not None:
         _show_timeline(console, timeline.timeline_of(find_subject(api, subject)), output)
         return
-    read_period(since, until, api.now())  # so that a mistake shows before the long lists are read
+    # Check the options now, so that a mistake shows before the long lists are read.
+    read_period(since, until, api.now())
     keep_for, roster = _settings(api, namespace).history.keep_for, read_roster(api, selector.strip())
     now = api.now()
     coverage = coverage_of(roster, *read_period(since, until, now), kept_since=now - keep_for)
-    if output == "csv":  # which has no place for warnings
+    if output == "csv":  # CSV has no place for warnings, so they go to standard error
         for warning in coverage.warnings:
             click.echo(printable(warning), err=True)
     if incidents:
@@ -113,9 +114,9 @@ def _show_report(console: Console, report: FleetHistory, output: str) -> None:
 
 
 def _settings(api: Api, namespace: str) -> Settings:
-    """Returns the installed settings, or else the defaults.
+    """Returns the installed settings, or the defaults if the settings cannot be read.
 
-    The history outlives an uninstall, and a user may read it without the right to read the settings.
+    The history outlives an uninstall, and a user may be allowed to read the history but not the settings.
     """
     try:
         return if_allowed(lambda: installed_settings(api, namespace)) or Settings()

@@ -146,7 +146,10 @@ def command(
 def _check_combination(
     targets: Targets, name_flags: list[str], *, list_: bool, describes_a_hold: bool
 ) -> None:
-    """Refuses flags that ask for two things. `name_flags` are those given that name a GpuMaintenance."""
+    """Raises an error if the flags ask for two different things.
+
+    `name_flags` lists which of --cancel, --follow and --continue were given.
+    """
     if list_ and (describes_a_hold or name_flags):
         raise InputError("--list only shows holds, so it takes only nodes, -l and -o")
     if name_flags and (describes_a_hold or targets or len(name_flags) > 1):
@@ -174,7 +177,8 @@ def _check_count(count: int) -> None:
 def _show_holds(api: Api, targets: Targets, output: str) -> None:
     listed = listing.list_holds(api, set(targets.resolve(api) if targets.selector else targets.names))
     for node in set(targets.names) - {hold.node for hold in listed.holds}:
-        pauses.get_gpunode(api, node)  # a mistyped name must not look like a node with no hold
+        # This raises an error for an unknown node, so that a typo does not look like a node with no hold.
+        pauses.get_gpunode(api, node)
     if output == "json":
         terminal.show_json(listed)
     else:

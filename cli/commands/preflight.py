@@ -1,4 +1,4 @@
-"""`gpugate preflight` with options. `cli/__main__.py` starts the plain form without click, for speed."""
+"""`gpugate preflight` with options. Without options, `cli/__main__.py` runs it without click, for speed."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -35,6 +35,6 @@ def command(
     It exits with 0 to let the pod go ahead, and with 86 if the hardware is unhealthy. It exits with 87 if the
     result is inconclusive and the settings block such a pod.
     """
-    if load_libraries:  # only the bundle has to look for NVIDIA's libraries
+    if load_libraries:  # set only in the bundle `gpugate-selftest`, which must find the libraries
         load_libraries(check)
     run_and_exit(check, result_file, rdma_dir)

@@ -69,7 +69,8 @@ def command(
     targets = Targets(nodes, selector).require()
     api = connect(kubeconfig, context)
     chosen, reader = targets.resolve(api), NodeReader(api, namespace)
-    # These are read once and first, so a release cannot end a turn that an earlier one made room for.
+    # Read the GpuMaintenances once, before any release. Releasing one node can start the next node's turn in
+    # a rolling maintenance, and this command must not end that new turn.
     maintenances, now = all_maintenances(api), api.now()
     signature = pauses.new_action(api, reason)
     failures = Failures()

@@ -18,7 +18,7 @@ from gpugate.util.text import printable
 from monitor.controller.cache.read_nodes import read_report
 from monitor.repair.evidence import add_file
 
-_MAX_NODES = 3  # a GPU that was moved has left evidence on several
+_MAX_NODES = 3  # the most nodes to fetch evidence from; a GPU that was moved has left evidence on several
 
 
 @click.command()
@@ -65,7 +65,10 @@ def command(
 def _fetch_evidence(
     api: Api, namespace: str, subject: Subject, kubeconfig: str | None, context: str | None
 ) -> tuple[dict[str, str], list[str]]:
-    """Returns the files from the subject's latest nodes by name, and a phrase for each missing thing."""
+    """Fetches the evidence from the nodes that the subject has most recently been in.
+
+    Returns the text of each file by its name, and a phrase for each thing that is missing.
+    """
     files: dict[str, str] = {}
     missing = []
     nodes = dict.fromkeys([subject.node, *(node for node, _ in reversed(subject.episodes()))])

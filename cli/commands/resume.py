@@ -63,7 +63,7 @@ def command(
         changed = set_pauses(api, namespace, targets, reason, paused=False, dry_run=dry_run)
         if not targets:
             _report_paused_nodes(api)
-            if not changed:  # the operator may have meant the circuit breaker
+            if not changed:  # the fleet was not paused, so the operator may have meant the circuit breaker
                 _report_tripped_faults(api, namespace)
     if (targets or fault) and pauses.fleet_state(api, namespace).pause:
         click.echo("The whole fleet is still paused; `gpugate resume` ends that pause.")
@@ -81,13 +81,13 @@ def _report_tripped_faults(api: Api, namespace: str) -> None:
 
 
 def _tripped_faults(api: Api, namespace: str) -> dict[str, set[str]]:
-    """Returns the code of each fault for which the circuit breaker has tripped, with the fault's nodes."""
+    """Returns, by fault code, the nodes for which the circuit breaker has stopped drains and repairs."""
     sources = fleet.sources(api, installed_settings(api, namespace), usage=False)
     return fleet.nodes_by_tripped_fault(fleet.read_once(api, sources))
 
 
 def _matching_code(typed: str, codes: Collection[str]) -> str:
-    """Returns the code that the operator means, who may have typed `xid-79` for Xid79."""
+    """Returns the one of `codes` that the operator means. For example, `xid-79` matches Xid79."""
     wanted = fault_key(typed.rpartition("/")[2]).replace("_", "")
     for code in codes:
         if fault_key(code).replace("_", "") == wanted:
@@ -97,9 +97,10 @@ def _matching_code(typed: str, codes: Collection[str]) -> str:
 
 
 def _resume_fault(api: Api, namespace: str, fault: str, reason: str, *, dry_run: bool) -> None:
-    """Resumes the fault, and each other fault that only the same nodes have.
+    """Resumes the fault, and also each tripped fault whose nodes all have this fault too.
 
-    One failure of a GPU often has several codes, and any one of them would keep the repairs stopped.
+    One failure of a GPU often has several codes, and any code that stayed tripped would keep the repairs
+    stopped.
     """
     tripped = _tripped_faults(api, namespace)
     code = _matching_code(fault, tripped)

@@ -48,5 +48,6 @@ def command(
         else:
             line = f"{node} is no longer held, but has not been verified."
         click.echo(printable(line))
-    remove_leftovers(api, namespace)  # last, so that a failure halfway erases no fault
+    # This comes last, so that a failure in an earlier step does not erase the record of a fault.
+    remove_leftovers(api, namespace)
     click.echo("gpugate has stopped, and its conditions are removed.")

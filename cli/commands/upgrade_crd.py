@@ -1,4 +1,4 @@
-"""`gpugate upgrade-crd`, a hidden command. The chart's hook runs it, as Helm never updates `crds/`."""
+"""`gpugate upgrade-crd`, a hidden command. The chart's hook runs it, because Helm never updates `crds/`."""
 
 from pathlib import Path
 

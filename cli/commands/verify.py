@@ -85,7 +85,9 @@ def command(
         report = follow_latest(api, chosen, wait=wait)
     else:
         live = [reader.read(name) for name in chosen]
-        if nodes:  # with -l, the command goes on, and the controller refuses only such a node's request
+        # A named node whose record is from a newer release stops the whole command. With -l, the command goes
+        # on, and the controller refuses only that node's request.
+        if nodes:
             for node in live:
                 node.require_known_version()
         report = follow_requests(api, _request_tests(api, live, level, reason, peers=peers), wait=wait)
@@ -113,7 +115,7 @@ def _show_report(report: Report, output: str, api: Api) -> None:
 def _request_tests(
     api: Api, nodes: Sequence[LiveNode], level: str | None, reason: str, *, peers: bool
 ) -> list[Request]:
-    """Creates a GpuRequest for each node. If that fails part of the way, the error says which ones exist."""
+    """Creates a GpuRequest for each node. If that fails halfway, the error names the nodes that got one."""
     group = PeerGroup(name=f"verify-{secrets.token_hex(5)}", size=len(nodes)) if peers else None
     test_level = Level.QUICK if peers else Level(level or Level.DEEP)
     signature = pauses.new_action(api, reason)

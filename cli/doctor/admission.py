@@ -28,10 +28,14 @@ _HOW_TO_RENEW = {
 
 
 def probe_pod(settings: Settings) -> Json:
-    """Returns a pod with one GPU. It fits Pod Security's `restricted`, and has limits, as a quota may ask."""
+    """Returns a pod that asks for one GPU.
+
+    The pod meets the Pod Security level `restricted`. It also has limits, because a ResourceQuota may require
+    them.
+    """
     resources = settings.resource_names
     pattern = next(iter((*resources.gpu, *resources.mig, *resources.shared)), "nvidia.com/gpu")
-    resource = pattern.replace("*", "x").replace("?", "x")  # any name that matches will do
+    resource = pattern.replace("*", "x").replace("?", "x")  # any name that fits the glob will do
     container = {
         "name": "probe",
         "image": settings.images.checks,
@@ -73,9 +77,9 @@ def _webhook_failure(
         for name, pod in pods.items()
         if not check_containers(pod)
     }
-    # The webhook says why it adds no check, so a pod with no reason never reached it.
+    # The webhook annotates a pod to which it adds no check, so a pod without that note never reached it.
     unreached = [name for name, why in why_unchecked.items() if not why]
-    # Other webhooks can refuse a pod too.
+    # Other webhooks can refuse a pod too, so keep only the refusals that name gpugate's webhook.
     errors = [refusal for refusal in refusals if f'"preflight.{names.GROUP}"' in refusal]
     if unreached or errors:
         return failed(
@@ -94,7 +98,7 @@ def _webhook_failure(
 
 
 def judge_restarts(settings: Settings) -> Result:
-    """Warns of checks whose containers could make a kubelet's restart fail a running pod."""
+    """Warns if a check's container could make a running pod fail when its kubelet restarts."""
     if risks := restart_risks(settings):
         return warning(
             RESTART_RISK, risks, fix="run the checks on the node, or drain before restarting a kubelet"
@@ -136,7 +140,8 @@ def judge_certificate(
     if not trusts(bundle, identity.authorities):
         return failed("the API server does not trust the certificate's CA", fix=publish)
     margin = _NEAR_EXPIRY
-    if tls.source == "gpugate":  # gpugate renews its own certificate when a third of its life is left
+    # gpugate renews its own certificate when a third of the validity is left. Warn only if that is overdue.
+    if tls.source == "gpugate":
         margin = min(margin, tls.validity / 4)
     if left < margin:
         return warning(f"the certificate expires in {age(left)}", fix=fix)

@@ -10,7 +10,7 @@ from gpugate.api.record import Json, Record
 from gpugate.api.request import RequestSpec, RequestStatus
 from gpugate.kube.openapi import strict_schema
 
-# Every user may read these two, unlike the CRDs themselves.
+# Every user may read these two paths, whereas reading the CRDs themselves needs extra rights.
 DISCOVERY = f"/apis/{names.API_VERSION}"
 OPENAPI = f"/openapi/v3/apis/{names.API_VERSION}"
 
@@ -23,7 +23,10 @@ _STRICT_KINDS: dict[str, dict[str, type[Record]]] = {
 
 
 def judge_crds(discovery: Json | None, openapi: Json | None) -> Result:
-    """Judges the CRDs by the API server's two documents about gpugate's API group. A missing one is None."""
+    """Judges the CRDs by the discovery and OpenAPI documents of gpugate's API group.
+
+    A document that the API server does not have is None.
+    """
     served = {resource["name"] for resource in (discovery or {}).get("resources", ())}
     if missing := [f"{name}.{names.GROUP}" for name in _RESOURCES if name not in served]:
         fix = INSTALL_CRDS

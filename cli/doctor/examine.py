@@ -1,6 +1,6 @@
-"""Reads the cluster for each of `gpugate doctor`'s checks, and hands what it read to a judge.
+"""Reads the cluster for each of `gpugate doctor`'s checks, and passes the objects to a `judge_*` function.
 
-Its only writes are dry runs, and one short-lived pod.
+The only writes to the cluster are dry runs and one short-lived pod.
 """
 
 import time
@@ -28,11 +28,11 @@ from monitor.controller.capacity import SLICE_QUERY, dra_root
 from monitor.controller.pauses import fleet_state
 
 _MAX_NAMESPACES_TRIED = 20
-_ADMISSION_TIMEOUT = 40.0  # longer than any webhook may take
+_ADMISSION_TIMEOUT = 40.0  # seconds; longer than any webhook may take
 
 
 class Examination:
-    """One run of `gpugate doctor`. What several checks need is read from the cluster only once."""
+    """One run of `gpugate doctor`. Objects that several checks need are read from the cluster only once."""
 
     def __init__(
         self, api: Api, namespace: str, prometheus: monitoring.Prometheus | None, *, read_only: bool
@@ -146,16 +146,17 @@ class Examination:
         return judge_controller(term, pause, self._settings, self._namespace)
 
     def _renewed_term(self) -> Term | None:
-        """Returns the leader's term once its Lease is renewed, or None if that does not happen in time.
+        """Waits for the leader to renew its Lease, and returns what the Lease then says.
 
-        Waiting for a renewal is better than reading its time, because no two clocks need to agree.
+        Returns None if no renewal comes in time. Watching for a change works even if this machine's clock and
+        the controller's disagree, which comparing the renewal's time would not.
         """
         first = controller_term(self._api, self._namespace)
         deadline = time.monotonic() + (self._settings.controller.lease_duration if first.holder else 0)
         while time.monotonic() < deadline:
             time.sleep(0.2)
             term = controller_term(self._api, self._namespace)
-            if term.seconds and term != first:
+            if term.seconds and term != first:  # `seconds` is 0 if the leader has resigned
                 return term
         return None
 
@@ -249,7 +250,7 @@ class Examination:
 
 
 def _run_check(check: Callable[[], Result]) -> Result:
-    """Runs one check. If the API server refuses a read, the check fails, because nothing was proven."""
+    """Runs one check. An error from the API server fails the check, because nothing was proven."""
     try:
         return check()
     except ApiError as error:

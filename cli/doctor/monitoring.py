@@ -17,15 +17,15 @@ from gpugate.kube.selectors import selects
 from gpugate.util.errors import GpugateError, InputError
 
 JOBS = tuple(f"gpugate-{component}" for component in ("webhook", "agent", "controller"))
-_TIMEOUT = 10.0
+_TIMEOUT = 10.0  # seconds
 
 
 class Scraped(NamedTuple):
     """What Prometheus knows of gpugate."""
 
     up: dict[str, float]  # the number of targets that are up, by job
-    down: dict[str, float]
-    gpus: float | None  # its count of the fleet's GPUs
+    down: dict[str, float]  # the number of targets that are down, by job
+    gpus: float | None  # the sum of gpugate_fleet_gpus; None if Prometheus lacks that metric
 
 
 def judge_monitors(monitors: Collection[str] | None, settings: MetricsSettings) -> Result:
@@ -82,7 +82,7 @@ def judge_selectors(servers: list[Json], labels: Mapping[str, str], settings: Se
 
 
 def _default_policy_blocks(policy: NetworkPolicy, namespaces: list[str]) -> bool:
-    """Says whether the default `metricsFrom` is in force, and admits none of these namespaces."""
+    """Says whether `networkPolicy.metricsFrom` is at its default and admits none of these namespaces."""
     if not policy.enabled or policy.metrics_from != NetworkPolicy().metrics_from:
         return False
     return not any(

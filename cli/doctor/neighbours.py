@@ -1,6 +1,7 @@
-"""Judges other systems whose settings can defeat gpugate, and which only their owners can change.
+"""Judges the settings of other systems that can keep gpugate from working. gpugate cannot change them.
 
-They are the Cluster Autoscaler, medik8s, DRA, and the DaemonSets of the GPU and RDMA drivers.
+The systems are the Cluster Autoscaler, medik8s, DRA, and the DaemonSets of the GPU and RDMA drivers. A *held*
+node is one that gpugate keeps new pods off, with a taint or a cordon.
 """
 
 import json
@@ -19,7 +20,8 @@ from gpugate.kube.stack import is_of_stack, pod_tolerates
 _ADD_TOLERATION = (
     "add {{key: {taint}, operator: Exists}} to their tolerations; examples/tolerations/ has the values"
 )
-_STARTUP_TAINT_WITH_PREFIX = names.UNVERIFIED_TAINTS[1]  # the autoscaler knows it by its prefix
+# The Cluster Autoscaler recognises this taint as a start-up taint by its prefix, with no flag.
+_STARTUP_TAINT_WITH_PREFIX = names.UNVERIFIED_TAINTS[1]
 _REMEDIATION_AGENT = "self-node-remediation-ds"
 _OPENSHIFT_MACHINE = "machine.openshift.io/machine"
 
@@ -34,8 +36,10 @@ def judge_autoscaler(
 ) -> Result:
     """Judges whether gpugate's taints can keep the Cluster Autoscaler from adding nodes.
 
-    `reports_status` says that the autoscaler's status ConfigMap exists, which shows an autoscaler whose pod
-    the cloud hides. `cordons` says that nodes are held by a cordon, whatever the settings say.
+    `reports_status` says that the autoscaler's status ConfigMap exists. The ConfigMap reveals an autoscaler
+    even where the cloud hides its pod.
+
+    `cordons` says that gpugate holds nodes with a cordon even if `quarantine.cordon` is false.
     """
     if stuck := [member.node.name for member in fleet if member.node.unverified and _is_admitted(member)]:
         return warning(
@@ -74,7 +78,7 @@ def _autoscaler_commands(deployments: Iterable[Json]) -> list[str]:
 
 
 def _all_have_flag(commands: list[str], flag_pattern: str, taint: str) -> bool:
-    """Says whether there are commands, and each of them names the taint in this flag."""
+    """Says whether every command passes the taint to this flag. It is false if there are no commands."""
     pattern = rf"--{flag_pattern}[= ]{re.escape(taint)}"
     return bool(commands) and all(re.search(pattern, command) for command in commands)
 
@@ -89,7 +93,8 @@ def judge_remediation(
 ) -> Result:
     """Judges whether the medik8s operators that the repair steps name can act on a held GPU node.
 
-    If one cannot, its reboot never comes and runs out of time. The next step then replaces the machine.
+    If an operator cannot act, the reboot never happens and its repair step times out. The next step then
+    replaces the machine.
     """
     kinds = {step.template.kind for step in settings.repair_steps if step.template}
     if not kinds:
@@ -167,7 +172,10 @@ def without_toleration(daemon_sets: Iterable[Json], taint: str) -> list[str]:
 def judge_tolerations(
     daemon_sets: list[Json], *, unverified_in_use: bool, unverified: str = names.UNVERIFIED_TAINT
 ) -> Result:
-    """Judges whether a held node, and a new one with the start-up taint, can still run its drivers' pods."""
+    """Judges whether the drivers' pods can run on a held node, and on a new node with the start-up taint.
+
+    `unverified` is the key of the start-up taint, and `unverified_in_use` says that some node has it.
+    """
     if unverified_in_use and (found := without_toleration(daemon_sets, unverified)):
         message = (
             f"{counted(len(found), 'DaemonSet')} could not start a pod on a node that registers as unverified"

@@ -83,7 +83,7 @@ def judge_runners(fleet: Sequence[FleetNode], ready: Collection[str], namespace:
 
 
 def judge_baselines(fleet: Sequence[FleetNode]) -> Result:
-    """Warns of a check that fails on a type of node with no baseline, as it has never passed there."""
+    """Warns of a check that fails on a type of node and has no baseline: it has never passed on that type."""
     if not (found := find_never_passed(fleet)):
         return ok("no check is failing on a type of node on which it has never passed")
     return warning(
@@ -163,7 +163,7 @@ def judge_dcgm(fleet: Sequence[FleetNode], settings: Settings) -> Result:
     """Judges whether a DCGM hostengine answers on every node."""
     if not (reporting := _with_agent_report(fleet)):
         return skipped(_NO_REPORTS)
-    # An agent that has released the driver does not ask the hostengine.
+    # An agent lets go of the driver while the driver is being changed, and then does not ask the hostengine.
     released = [member for member in reporting if member.record.driver_released]
     if not (reporting := [member for member in reporting if not member.record.driver_released]):
         return skipped("every node is having its driver changed")
@@ -206,7 +206,7 @@ def _is_in_maintenance(member: FleetNode) -> bool:
 
 
 def _note_on_left_out(fleet: Sequence[FleetNode]) -> str:
-    """Returns the end of a message, which names the nodes that were not judged and says why."""
+    """Returns a suffix for a message. The suffix names the nodes that were not judged, and says why."""
     groups = names_by((member.node.name, why) for member in fleet if (why := why_unwatched(member.view)))
     return "".join(
         f"; {counted(len(names), 'node')} {why} left out ({some(names)})" for why, names in groups.items()

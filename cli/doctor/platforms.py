@@ -21,7 +21,7 @@ _FIRST_GKE_WITH_REBOOT = (1, 37, 0, 3503000)
 
 class _Platform(NamedTuple):
     name: str
-    advice: str  # the example that fits it
+    advice: str  # the example of a repair that suits this platform
     runs: Callable[[Json], object]  # says whether a Node is on this platform
     domain: str = ""  # the prefix of the labels, annotations and taints that only this platform reads
 
@@ -96,11 +96,11 @@ def _platform_of(node: Json) -> _Platform:
 
 
 def _enabled_steps(node: Node, settings: Settings) -> list[tuple[RepairStep, Method]]:
-    """Returns the repair steps that the node may get, each with the method that carries it out."""
+    """Returns the repair steps that the node may get, each with the `Method` that carries the step out."""
     enabled = []
     for repair in REPAIRS:
         step = settings.repair_step(repair, node.pool)
-        if step.cap and (method := method_for(step)):
+        if step.cap and (method := method_for(step)):  # a cap of 0 attempts turns the step off
             enabled.append((step, method))
     return enabled
 

@@ -1,7 +1,7 @@
 """Lists the protections that are on and off in an installation, and the most useful one to turn on next.
 
-`gpugate doctor` prints this summary. The chart's NOTES.txt prints the same, from a copy of the table
-that `make generate` writes.
+`gpugate doctor` prints this summary. The chart's NOTES.txt prints the same summary, from a copy of
+`PROTECTIONS` that `make generate` writes.
 """
 
 from collections.abc import Set
@@ -20,8 +20,11 @@ OPT_IN = f"kubectl label namespace NAME {names.PREFLIGHT_LABEL}={names.PREFLIGHT
 class Protection:
     """One thing that gpugate can do for a fleet.
 
-    It is on where the node's mode is at least `mode`, provided that the fact named by `needs` is true.
-    `on` and `off` are the sentences to print, and an empty one prints nothing. `step` says how to turn it on.
+    A protection is on for a node whose mode is at least `mode`, if the fact that `needs` names is true.
+    `summarize` defines those facts.
+
+    `on` and `off` are the sentences to print in each case, and an empty sentence prints nothing. `step` says
+    how to turn the protection on.
     """
 
     on: str
@@ -96,8 +99,8 @@ def summarize(
 ) -> Summary:
     """Sorts the protections into those that are on and those that are off.
 
-    `modes_in_use` has the modes of the actual nodes, if they are known. It overrides the modes in the
-    settings, because a pool that has no node protects nothing.
+    `modes_in_use` holds the modes of the existing nodes, and is empty if they are not known. These modes
+    override the ones in the settings, because a pool that has no node protects nothing.
     """
     facts = {
         "always": True,

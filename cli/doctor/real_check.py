@@ -16,6 +16,7 @@ from gpugate.kube.pods import check_containers
 from monitor.controller.check_pod import runtime_class_of
 from monitor.controller.manifests import PRIORITY_CLASS
 
+# These three are in seconds.
 _SCHEDULING_TIMEOUT = 15.0
 _RUN_TIMEOUT = 180.0
 _POLL_INTERVAL = 0.3
@@ -54,8 +55,8 @@ def run_real_check(
 def _test_pod(settings: Settings, node: str, resource: str, runtime_class: str) -> Json:
     """Returns a pod that tries both ways of running a check.
 
-    The webhook gives it init containers, as it does a user's pod. Its main container runs `nvml` as
-    gpugate's test pods do.
+    The webhook adds init containers to this pod, as it does to a user's pod. The pod's main container runs
+    the check `nvml`, as gpugate's test pods do.
     """
     pod = probe_pod(settings)
     pod["spec"]["containers"][0] |= {
@@ -66,7 +67,7 @@ def _test_pod(settings: Settings, node: str, resource: str, runtime_class: str) 
     here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     pod["spec"] |= {
         "restartPolicy": "Never",
-        "priorityClassName": PRIORITY_CLASS,  # it never preempts
+        "priorityClassName": PRIORITY_CLASS,  # this class never preempts another pod
         "activeDeadlineSeconds": int(2 * _RUN_TIMEOUT),
         "automountServiceAccountToken": False,
         "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
@@ -120,7 +121,10 @@ def _judge(pod: Json, node: str) -> Result:
 
 
 def _read_check(check: str, status: Json) -> tuple[bool, str | None]:
-    """Returns whether a container's check passed, and its problem. A check that does not apply has none."""
+    """Returns whether a container's check passed, and its problem.
+
+    The problem is None if the check passed or does not apply to the node.
+    """
     ended = last_termination(status)
     if ended:
         verdict, result = read_termination(check, ended)

@@ -19,7 +19,7 @@ def judge_resource_names(
 ) -> Result:
     """Warns of resources and DeviceClasses that look like GPUs, but are missing from `resourceNames`.
 
-    `nodes` are all Nodes, because one that offers only unknown GPUs does not count as a GPU node.
+    `nodes` must be all Nodes, because a Node that offers only unknown GPUs does not count as a GPU node.
     """
     nodes_by_resource: dict[str, list[str]] = defaultdict(list)
     for node in nodes:

@@ -10,14 +10,14 @@ from gpugate.api.record import Record
 
 K = TypeVar("K", bound=Hashable)
 
-REAL_CHECK = "realCheck"  # the only check which shows that a GPU can be checked
+REAL_CHECK = "realCheck"  # the only one of doctor's checks that really tests a GPU
 
 
 class Outcome(StrEnum):
     OK = "ok"
     WARNING = "warning"
     FAILED = "failed"
-    SKIPPED = "skipped"  # it does not apply, or was not asked for
+    SKIPPED = "skipped"  # the check does not apply, or was not asked for
 
 
 class Result(Record):
@@ -63,7 +63,7 @@ def failed(message: str, details: Sequence[str] = (), *, fix: str) -> Result:
 
 
 def names_by(pairs: Iterable[tuple[str, K]]) -> dict[K, list[str]]:
-    """Takes names, each with a key, and returns the names that share each key."""
+    """Groups (name, key) pairs, and returns the list of names for each key."""
     groups = defaultdict(list)
     for name, key in pairs:
         groups[key].append(name)
@@ -71,5 +71,5 @@ def names_by(pairs: Iterable[tuple[str, K]]) -> dict[K, list[str]]:
 
 
 def grouped(problems: Iterable[tuple[str, str]]) -> list[str]:
-    """Takes the names of nodes or pods, each with a problem, and returns one line for each problem."""
+    """Groups (node or pod, problem) pairs, and returns one line for each distinct problem."""
     return [f"{some(names)}: {text}" for text, names in names_by(problems).items()]

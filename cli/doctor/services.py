@@ -39,7 +39,8 @@ def judge_images(pods: Sequence[Json], namespace: str) -> Result:
 def judge_versions(chart: str, leader: Term, fleet: Sequence[FleetNode], *, runner_enabled: bool) -> Result:
     """Warns if the command, the chart and the services are not all of one release.
 
-    It goes by what each service says of itself, since a node may have cached an old image under a new tag.
+    Each service's version is the one that the service reports, and not its image's tag, because a node may
+    have cached an old image under the same tag.
     """
     stated = [("this command", __version__), ("the chart", chart)]
     if leader.holder:
@@ -67,7 +68,11 @@ def judge_versions(chart: str, leader: Term, fleet: Sequence[FleetNode], *, runn
 def judge_controller(
     term: Term | None, pause: OperatorAction | None, settings: Settings, namespace: str
 ) -> Result:
-    """Judges whether a controller leads and can act. `term` is None if none leads; `pause` is the fleet's."""
+    """Judges whether a controller leads and can act.
+
+    `term` is what the Lease says about the leader, or None if no controller leads. `pause` is the pause of
+    the whole fleet, if there is one.
+    """
     logs = f"`kubectl -n {namespace} logs deployment/gpugate-controller`"
     if term is None:
         return failed("no controller is leading, so no node is held or released", fix=f"see {logs}")

@@ -9,7 +9,7 @@ from cli.views.terminal import counted, some
 from gpugate.api.history import MAX_DEPARTED
 from gpugate.kube.events import timestamp
 
-_MIN_GAP = HOUR  # a node that registers again is away for less
+_MIN_GAP = HOUR  # shorter gaps are ignored, such as the time that a node takes to register again
 
 
 class Coverage(NamedTuple):
@@ -20,9 +20,10 @@ class Coverage(NamedTuple):
 
 
 def coverage_of(roster: Roster, since: float | None, until: float, *, kept_since: float = 0) -> Coverage:
-    """Narrows the period to what is stored.
+    """Narrows the requested period to the part for which history is stored.
 
-    `since` is None for all that is stored. What came before `kept_since` has been deleted.
+    Times are in epoch seconds. A `since` of None asks for all that is stored. History from before
+    `kept_since` has been deleted.
     """
     first = min((node.tenures[0].since for node in roster.nodes if node.tenures), default=until)
     begins = max(first, kept_since)
@@ -47,7 +48,7 @@ def _warn_of_gaps(nodes: Iterable[NodePast], period: Period) -> Iterator[str]:
     """Yields a warning if there are times within the period for which no node is known."""
     tenures = sorted((tenure.since, tenure.until) for node in nodes for tenure in node.tenures)
     gaps, covered = [], period.since
-    for since, until in (*tenures, (period.until, period.until)):
+    for since, until in (*tenures, (period.until, period.until)):  # the empty last one finds a final gap
         if period.hours_of(covered, since) * HOUR >= _MIN_GAP:
             gaps.append((covered, since))
         covered = max(covered, until)

@@ -1,6 +1,7 @@
 """Decides which hours of an incident count as unavailable, and under which heading.
 
-The fleet's figures and the list of incidents both use this one rule, so that they agree.
+An `Episode` is one incident or maintenance in a node's stored history. The fleet's figures and the list of
+incidents both use this module, so that they agree.
 """
 
 import math
@@ -16,11 +17,11 @@ from gpugate.api.history import Episode, Hit, Nature, Service
 class Downtime(Enum):
     """The headings under which a report counts the time that a node was not available."""
 
-    HARDWARE = auto()
-    WIDESPREAD = auto()  # many nodes had the same fault
+    HARDWARE = auto()  # the node was held for a hardware fault
+    WIDESPREAD = auto()  # the node was held for a fault that many nodes had
     OTHER = auto()  # the node was held for a test, with no hardware fault
     NOT_HELD = auto()  # the node has a fault, and still takes work
-    PLANNED = auto()
+    PLANNED = auto()  # the node was in maintenance
 
 
 _WHILE_HELD = {
@@ -46,8 +47,10 @@ def _intervals(episode: Episode) -> Iterator[tuple[float, float, Downtime]]:
     times = {min(closed, time) for time in (*(phase.at for phase in phases), episode.began, closed)}
     for start, end in pairwise(sorted(times)):
         phase = next((phase for phase in reversed(phases) if phase.at <= start), phases[0])
+        # An episode can open as maintenance. `began` is then the time of its first fault.
         nature = episode.nature if start >= episode.began else Nature.PLANNED
-        # If maintenance was under way when the fault was found, the time from then on is the fault's.
+        # Maintenance that was already under way when the fault was found counts as the fault's time from then
+        # on. Only a maintenance phase that started with the fault or later counts as planned.
         if phase.service is Service.MAINTENANCE and phase.at >= episode.began:
             yield start, end, Downtime.PLANNED
         elif phase.service is not Service.NOT_HELD:
@@ -57,7 +60,7 @@ def _intervals(episode: Episode) -> Iterator[tuple[float, float, Downtime]]:
 
 
 def is_by_maintenance(episode: Episode, hit: Hit) -> bool:
-    """Says whether a workload was hit by maintenance, and not by a fault."""
+    """Says whether a workload was disrupted by maintenance, and not by a fault. `hit` is the disruption."""
     during = (downtime for start, end, downtime in _intervals(episode) if start <= hit.at < end)
     return episode.nature is Nature.PLANNED or bool(hit.drained and Downtime.PLANNED in during)
 
@@ -68,7 +71,10 @@ def ended_by(episode: Episode, time: float) -> bool:
 
 
 def hours_to_repair(episode: Episode, period: Period) -> float | None:
-    """Returns the whole time from the fault until the node's return, if that return is within the period."""
+    """Returns the hours from the fault until the node's return to service.
+
+    Returns None unless the node returned within the period. Hours from before the period count too.
+    """
     if episode.closed is None or episode.node_deleted or not period.includes(episode.closed):
         return None
     return (episode.closed - episode.began) / HOUR

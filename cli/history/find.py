@@ -1,4 +1,7 @@
-"""Reads the GpuHistory objects about a node, a GPU or the fleet, for `history`, `why` and `report`."""
+"""Reads the GpuHistory objects about a node, a GPU or the fleet, for `history`, `why` and `report`.
+
+In a history, an `Episode` is one incident or maintenance, and a `Stay` is a GPU's time in one node.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -19,14 +22,14 @@ class Subject(NamedTuple):
 
     name: str
     is_node: bool
-    node: str  # for a GPU, where it was last
-    parts: dict[str, str]  # its GPUs: by UUID, the serial number, or the UUID again if none is known
+    node: str  # the node itself; for a GPU, the node that it was last in
+    parts: dict[str, str]  # the subject's GPUs: each UUID with its serial number, or else the UUID again
     histories: dict[str, History]  # by node
 
     def episodes(self) -> list[tuple[str, Episode]]:
         """Returns each incident with its node, oldest first. Other GPUs' faults and repairs are left out.
 
-        The workloads that were hit are left out too, because these incidents go into a vendor's report.
+        The affected workloads (`hits`) are left out too, because these incidents go into a vendor's report.
         """
         found = []
         for node, history in self.histories.items():
@@ -68,7 +71,7 @@ def read_histories(api: Api, query: Query, *, without: Iterable[str] = ()) -> It
 
 
 def _parse_history(obj: Json) -> tuple[str, History]:
-    """Returns a history with its node's name. It warns on stderr if only a part can be read."""
+    """Returns a node's name and its history. Warns on stderr if only a part of the history can be read."""
     name, (history, whole) = obj["metadata"]["name"], open_history(obj)
     if not whole:
         why = "was written by a later release" if is_newer(obj) else "is damaged"
@@ -104,7 +107,10 @@ def _find_node(api: Api, name: str) -> Subject | None:
 
 
 def _find_gpu(api: Api, name: str) -> Subject | None:
-    """Reads a GPU's histories. A GPU to which nothing has happened has none, so GpuNodes are searched too."""
+    """Finds a GPU by its serial number or UUID, and reads the histories that mention it.
+
+    A GPU to which nothing has happened is in no history, so the GpuNodes are searched too.
+    """
     histories = dict(read_histories(api, {"labelSelector": PART_LABEL + name})) if is_part_name(name) else {}
     stays = [
         (node, stay)

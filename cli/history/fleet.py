@@ -1,4 +1,7 @@
-"""Calculates the fleet's report of `gpugate history`: availability, incidents, repairs and who was hit.
+"""Calculates the fleet's report of `gpugate history`: availability, incidents, repairs and who was affected.
+
+In a node's stored history, an `Episode` is one incident or maintenance, a `Tenure` is the node's time in the
+fleet, and a `Hit` is a workload that had a faulty part or that a drain moved.
 
 These records are also the command's JSON output, so keys may only be added.
 """
@@ -38,7 +41,7 @@ class Figures(Record):
     gpu_hours_widespread: float
     gpu_hours_under_test: float
     gpu_hours_planned: float
-    gpu_hours_held_otherwise: float  # the sum of the last three
+    gpu_hours_held_otherwise: float  # the sum of the three fields above
 
 
 class ModelFigures(Figures):
@@ -91,7 +94,7 @@ class FleetHistory(Figures):
     days: float
     warnings: tuple[str, ...]  # empty if the stored history covers all of the period
     nodes: int
-    nodes_left: int
+    nodes_left: int  # how many of those nodes left the fleet during the period
     models: tuple[ModelFigures, ...]
     faults: tuple[FaultCount, ...]
     widespread_faults: tuple[FaultCount, ...]
@@ -102,7 +105,10 @@ class FleetHistory(Figures):
 
 
 def group_failures(node: NodePast) -> dict[float, list[Episode]]:
-    """Groups a node's hardware incidents that count as one, by the time at which the first one opened."""
+    """Groups a node's hardware incidents into failures. Repeats within a day count as one failure.
+
+    The key of each group is the time at which its first incident opened.
+    """
     hardware = [episode for episode in node.episodes if episode.nature is Nature.HARDWARE]
     hardware.sort(key=lambda episode: episode.began)
     groups = (
@@ -131,7 +137,11 @@ class _Tally:
         self.node_hours_up += hours
 
     def add_episode(self, episode: Episode, hours: Mapping[Downtime, float], *, is_first: bool) -> None:
-        """Adds an incident and its `hours_down`. `is_first` says that it opens a group that counts as one."""
+        """Adds an incident, with the `hours` that `hours_down` returned for it.
+
+        `is_first` says that the incident is the first of its group in `group_failures`. Only the first counts
+        as a failure.
+        """
         for downtime, amount in hours.items():
             self.down[downtime] += amount * episode.gpus
             self.node_hours_up -= amount
@@ -248,7 +258,7 @@ class _Totals:
 
 
 class _FaultTally:
-    """Counts incidents by the fault's code and the GPU's model. One with two codes counts under both."""
+    """Counts incidents by fault code and GPU model. An incident with two codes counts under both."""
 
     def __init__(self, period: Period, heading: Downtime) -> None:
         self._period, self._heading = period, heading
@@ -256,7 +266,7 @@ class _FaultTally:
         self._lost: dict[tuple[str, str], float] = defaultdict(float)
 
     def add(self, group: list[Episode]) -> None:
-        """Adds incidents that count as one."""
+        """Adds a group of incidents that together count as one."""
         period, causes = self._period, set()
         for episode in group:
             own = {(fault.code, episode.model) for fault in episode.faults if fault.at < period.until}
@@ -292,7 +302,7 @@ def _count_hits(
     episodes: Iterable[Episode], period: Period
 ) -> tuple[tuple[TeamCount, ...], tuple[WorkloadCount, ...]]:
     """Counts, for each namespace and each workload, the incidents and the maintenances that hit it."""
-    teams: dict[str, Counter[bool]] = defaultdict(Counter)  # the counters' keys say whether it was planned
+    teams: dict[str, Counter[bool]] = defaultdict(Counter)  # True counts maintenances, False incidents
     workloads: dict[tuple[str, str], Counter[bool]] = defaultdict(Counter)
     for episode in episodes:
         hits = {

@@ -1,6 +1,7 @@
 """Lists the fleet's incidents, one in each row, for `gpugate history --incidents`.
 
-These records are also the command's JSON output, so keys may only be added.
+An `Episode` is one incident or maintenance in a node's stored history. These records are also the command's
+JSON output, so keys may only be added.
 """
 
 from collections.abc import Iterable
@@ -31,14 +32,14 @@ class IncidentRow(Record):
     faults: tuple[str, ...]
     parts: tuple[str, ...]  # serial numbers, or else UUIDs or PCI addresses
     began: float  # `began` and `ended` are in epoch seconds
-    ended: float | None
+    ended: float | None  # None if the incident was still open at the end of the period
     outcome: Literal["open", "returned", "nodeDeleted"]
-    counted: bool  # it is one of the report's `hardwareIncidents`
+    counted: bool  # the incident counts towards `hardwareIncidents` in the fleet's report
     hours_to_repair: float | None
     gpu_hours_held: float  # both kinds of GPU-hours count only the time within the period
     gpu_hours_faulty_not_held: float
     repairs: tuple[str, ...]  # as in `reset:failed`
-    namespaces: tuple[str, ...]
+    namespaces: tuple[str, ...]  # of the workloads that the incident affected
     workloads: tuple[str, ...]  # as in `team/Job/train`
 
 
@@ -53,7 +54,7 @@ class IncidentList(Record):
 
 
 def list_incidents(nodes: Iterable[NodePast], coverage: Coverage) -> IncidentList:
-    """Lists the incidents that were open at some time in the period. Maintenance is no incident."""
+    """Lists the incidents that were open at some time in the period. Planned maintenance is left out."""
     period, rows = coverage.period, []
     for node in nodes:
         failures = group_failures(node)
@@ -68,7 +69,7 @@ def list_incidents(nodes: Iterable[NodePast], coverage: Coverage) -> IncidentLis
 
 
 def _row(node: NodePast, episode: Episode, period: Period, *, is_first: bool) -> IncidentRow:
-    """Returns an incident's row. `is_first` says that it opens a group of incidents that counts as one."""
+    """Returns an incident's row. `is_first` says that it is the first of its group in `group_failures`."""
     hours, repair_hours = hours_down(episode, period), hours_to_repair(episode, period)
     faults = [fault for fault in episode.faults if fault.at < period.until]
     hits = [hit for hit in episode.hits if hit.at < period.until and not is_by_maintenance(episode, hit)]

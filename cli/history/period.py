@@ -34,7 +34,10 @@ class Period(NamedTuple):
 
 
 def read_period(since: str | None, until: str | None, now: float) -> tuple[float | None, float]:
-    """Returns the start, or None for all that is stored, and the end, which is never after `now`."""
+    """Returns the start and the end in epoch seconds.
+
+    The start is None without --since, which asks for all that is stored. The end is never after `now`.
+    """
     start = None if since is None else _read_option("--since", since, now)
     end = now if until is None else min(now, _read_option("--until", until, now))
     if start is not None and start >= end:
@@ -50,7 +53,7 @@ def _read_option(option: str, text: str, now: float) -> float:
         time = read_time(f"{text}T00:00Z")
     elif _DATE_AND_TIME.fullmatch(text):
         time = read_time(text)
-    elif text[-1:].isalpha():  # a bare number could be days as well as seconds
+    elif text[-1:].isalpha():  # a duration needs a unit, as a bare number could mean days or seconds
         with suppress(ValueError):
             time = max(0, now - float(str(parse_duration(text))))
     if time is None:

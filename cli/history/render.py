@@ -35,7 +35,7 @@ def _heading(headline: str, warnings: Iterable[str]) -> list[Text]:
 
 
 def _figure(value: float | None) -> str:
-    """Writes a number of hours. One below 1 keeps two significant digits."""
+    """Formats a number of hours. A number below 1 keeps two significant digits."""
     if value is None:
         return _NONE
     return f"{value:.2g}" if 0 < value < 1 else number(value)

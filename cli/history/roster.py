@@ -1,6 +1,9 @@
 """Reads the nodes that the fleet's report is about: those in the fleet now, and those that have left it.
 
-It reads thousands of objects, and takes most of the time of `gpugate history`.
+In a node's stored history, a `Tenure` is a span of time in which the node was in the fleet, an `Episode` is
+one incident or maintenance, and a `Stay` is a GPU's time in the node.
+
+This module reads thousands of objects, and takes most of the time of `gpugate history`.
 """
 
 import gc
@@ -24,25 +27,25 @@ from gpugate.kube.client import GPUNODES, NODES, Api, ApiError
 from gpugate.kube.events import epoch
 from gpugate.util.errors import InputError
 
-# The API server answers from its own cache. Decoding the same objects from etcd takes it three times as long.
+# With this query, the API server answers from its cache. Decoding from etcd takes three times as long.
 FROM_CACHE = {"resourceVersion": "0"}
 _ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _UNUSED_KEYS = ("entries", "runs", "gpuFaults")
 _BAD_REQUEST = 400
-_LIST_TIMEOUT = 60.0
+_LIST_TIMEOUT = 60.0  # seconds
 
 
 @dataclass(frozen=True, slots=True)
 class NodePast:
-    """What a report needs to know about all the nodes that have had one name."""
+    """What a report needs to know about one node. Successive Nodes with the same name count as one node."""
 
     name: str
-    tenures: tuple[Tenure, ...]  # oldest first; they do not overlap, and they include each incident
-    episodes: tuple[Episode, ...]  # each has its number of GPUs and their model, if those are known at all
-    serials: Mapping[str, str]  # by UUID, of the GPUs that had a fault
+    tenures: tuple[Tenure, ...]  # oldest first; they do not overlap, and every incident lies within them
+    episodes: tuple[Episode, ...]  # each with the number and model of the node's GPUs, where those are known
+    serials: Mapping[str, str]  # by UUID, the serial numbers of the GPUs that had a fault
     has_left: bool
-    end_is_unknown: bool  # nobody recorded when it left, so it counts until its last record
-    dropped_until: float  # incidents before this time may be missing
+    end_is_unknown: bool  # the node's departure was not recorded, so it counts until its last record
+    dropped_until: float  # incidents before this time may be missing; 0 if none was dropped
 
     def tenures_in(self, period: Period) -> list[Tenure]:
         """Returns the node's times in the fleet that overlap the period."""
@@ -53,13 +56,16 @@ class Roster(NamedTuple):
     """The nodes of a report, and what is needed to warn about the nodes that it leaves out."""
 
     nodes: list[NodePast]
-    undecided: tuple[NodePast, ...] = ()  # they have left, and the selector cannot be applied to them
+    undecided: tuple[NodePast, ...] = ()  # nodes that have left, to which the selector cannot be applied
     departed: int = 0  # how many histories of nodes that have left are stored, whatever the selector
 
 
 @contextmanager
 def _garbage_collector_paused() -> Iterator[None]:
-    """Turns the garbage collector off. It would take over half of the time, and would find no cycles."""
+    """Turns the garbage collector off for the block.
+
+    The collector would take over half of the time, and would find no cycles.
+    """
     gc.disable()
     try:
         yield
@@ -81,7 +87,7 @@ def read_roster(api: Api, selector: str = "") -> Roster:
         history = histories.get(name) or History()
         is_selected: bool | None = selected is None or name in selected
         if not is_selected and name not in present:
-            is_selected = matches(history.label_sums)
+            is_selected = matches(history.label_sums)  # None if the stored labels cannot tell
         if is_selected:
             nodes.append(past_of(name, history, present.get(name)))
         elif is_selected is None:
@@ -109,7 +115,7 @@ def _present_nodes(api: Api) -> dict[str, Tenure]:
 
 
 def _tenure_of(gpunode: Json) -> Tenure:
-    """Returns the open tenure that began when the GpuNode was created."""
+    """Returns the tenure that began when the GpuNode was created. Its `until` is in the far future."""
     inventory = Inventory()
     with suppress(ValidationError):
         report = Report.model_validate({"gpus": gpunode.get("status", {}).get("gpus", ())})
@@ -119,7 +125,7 @@ def _tenure_of(gpunode: Json) -> Tenure:
 
 
 def past_of(name: str, history: History, present: Tenure | None) -> NodePast:
-    """Prepares one node's history for a report. `present` is its GpuNode's tenure, if it has one now."""
+    """Prepares one node's history for a report. `present` is None if the node has no GpuNode now."""
     recorded = [*history.tenures, present] if present else history.tenures
     # While a node's agent cannot read its GPUs, the node counts with the GPUs that it had before.
     gpus = (present and present.gpus) or sum(stay.until is None for stay in history.stays)
@@ -156,7 +162,11 @@ def _serials_of_faulty_gpus(history: History) -> dict[str, str]:
 
 
 def _unrecorded_tenure(history: History, first_recorded: float, gpus: int) -> Iterator[Tenure]:
-    """Yields the tenure of an earlier GpuNode whose deletion was not recorded, from its history's times."""
+    """Yields a tenure for an earlier GpuNode of this name whose deletion was not recorded, if there was one.
+
+    The tenure spans the times in the history that come before `first_recorded`, which is the start of the
+    first known tenure.
+    """
     times = [
         *(stay.since for stay in history.stays),
         *(time for episode in history.episodes for time in (episode.opened, episode.closed)),
@@ -179,7 +189,8 @@ def _without_overlaps(tenures: list[Tenure]) -> tuple[Tenure, ...]:
 def _dropped_until(history: History) -> float:
     """Returns the time before which incidents may have been dropped from a full history, or 0.
 
-    An older release did not record what it dropped, but it always kept the last two incidents.
+    An older release did not record what it dropped, but it always kept the last two incidents. Its incidents
+    are recognised by having no `phases`.
     """
     episodes = history.episodes
     if history.dropped_until is None and len(episodes) >= MAX_EPISODES and not episodes[0].phases:

@@ -1,6 +1,7 @@
 """Applies a label selector to a node that has left the fleet. `roster.py` uses it.
 
-The API server cannot do that, and the node's history keeps only a checksum of each `key=value`.
+The API server cannot apply a selector to a deleted Node, and the node's history keeps only a checksum of each
+`key=value` label.
 """
 
 import re
@@ -15,10 +16,12 @@ _CHECKSUM = re.compile(r"[0-9a-f]{8}")
 
 
 def departed_matcher(selector: str) -> Callable[[str], bool | None]:
-    """Returns a function that takes a history's `labelSums`, and says whether they match.
+    """Returns a function that says whether a history's `labelSums` match the selector.
 
-    Its answer is None if no labels were stored, or if the selector asks for more than `key=value` can tell,
-    such as whether a key exists. The API server has already found the selector to be valid.
+    The function returns None if it cannot tell. That happens if no labels were stored, or if the checksums
+    cannot answer a term, such as whether a key exists.
+
+    The API server has already validated the selector.
     """
     terms = []
     for text in _COMMA_BETWEEN_TERMS.split(selector):
@@ -31,6 +34,7 @@ def departed_matcher(selector: str) -> Callable[[str], bool | None]:
 
     def matches(stored: str) -> bool | None:
         labels = set(_CHECKSUM.findall(stored))
+        # A plain term needs one of its checksums among the labels. A negated term needs none of them there.
         return (
             all(labels.isdisjoint(checksums) == negated for checksums, negated in terms) if labels else None
         )

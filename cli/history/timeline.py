@@ -1,8 +1,7 @@
-"""Builds and renders the timeline of one node or GPU, for `gpugate history NODE
+"""Builds and renders the timeline of one node or GPU, for `gpugate history NODE|SERIAL`.
 
-SERIAL`.
-
-These records are also the command's JSON output, so keys may only be added.
+In a node's stored history, an `Episode` is one incident or maintenance, and a `Stay` is a GPU's time in the
+node. These records are also the command's JSON output, so keys may only be added.
 """
 
 from collections.abc import Iterator
@@ -36,12 +35,12 @@ class Timeline(Record):
 
     v: Literal[1] = 1
     subject: str
-    node: str
-    gpus: dict[str, str]  # by UUID, the serial number, or the UUID again if none is known
+    node: str  # the node itself; for a GPU, the node that it was last in
+    gpus: dict[str, str]  # each UUID with its serial number, or else the UUID again
     hardware_incidents: int  # incidents within a day of each other count once
     moments: tuple[TimelineEntry, ...]  # oldest first
     incidents: tuple[Episode, ...]
-    runs: tuple[PastRun, ...]
+    runs: tuple[PastRun, ...]  # the tests that gpugate has run
 
 
 def timeline_of(subject: Subject) -> Timeline:
@@ -87,7 +86,10 @@ def _transitions(subject: Subject) -> Iterator[TimelineEntry]:
 
 
 def _moves(subject: Subject) -> Iterator[TimelineEntry]:
-    """Yields when each of the subject's GPUs entered and left a node, other than the subject itself."""
+    """Yields when each of the subject's GPUs entered and left a node.
+
+    If the subject is a node, its GPUs' stays in that same node are left out.
+    """
     for node, stay in subject.stays():
         if not (subject.is_node and node == subject.node):
             yield TimelineEntry(
@@ -100,9 +102,9 @@ def _moves(subject: Subject) -> Iterator[TimelineEntry]:
 
 
 def _tests_of(subject: Subject, node: str, runs: tuple[PastRun, ...]) -> Iterator[PastRun]:
-    """Yields those tests of one node that concern the subject.
+    """Yields the tests among one node's `runs` that concern the subject.
 
-    For a GPU, these are the tests during its stays in that node, with only its own speeds.
+    For a GPU, these are the tests that ran while the GPU was in that node, with only that GPU's speeds.
     """
     stays = [stay for where, stay in subject.stays() if where == node]
     for run in runs:
@@ -123,7 +125,10 @@ def _describe_test(subject: Subject, run: PastRun) -> str:
 
 
 def describe(subject: Subject, episode: Episode) -> str:
-    """Sums up an incident in one line. If its faults are on different GPUs, it says which concerns which."""
+    """Sums up an incident in one line.
+
+    If the faults are on different GPUs, the line names the GPUs of each fault and repair.
+    """
     several = len({fault.gpus for fault in episode.faults}) > 1
 
     def with_gpus(what: str, preposition: str, gpus: tuple[str, ...]) -> str:

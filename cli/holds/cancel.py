@@ -1,4 +1,4 @@
-"""Ends a hold, a window or a roll on all of its nodes, by deleting its GpuMaintenance."""
+"""Deletes a GpuMaintenance, which ends a hold, a maintenance window or a rolling maintenance on all nodes."""
 
 from cli.holds.find import by_node, find_maintenance
 from cli.holds.listing import announced_windows
@@ -29,7 +29,7 @@ def cancel_hold(api: Api, namespace: str, name: str, *, dry_run: bool) -> None:
 
 
 def _why_not_found(api: Api, name: str) -> str:
-    GPU_MAINTENANCES.require_list(api)  # the CRD may be what is missing
+    GPU_MAINTENANCES.require_list(api)  # raises a better error if the CRD itself is missing
     if any(window.name == name for window in announced_windows(api)):
         return (
             f"{name} is a cloud's mark on a Node, and only the cloud can cancel its maintenance; "

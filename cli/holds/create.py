@@ -25,12 +25,12 @@ _HELD_PHASES = (MaintenancePhase.HELD, MaintenancePhase.DRAINING)
 
 
 def create_maintenance(api: Api, namespace: str, spec: MaintenanceSpec, *, dry_run: bool) -> None:
-    """Creates a hold, a window or a roll of nodes that are given by name."""
+    """Creates a hold, a maintenance window or a rolling maintenance. `spec` must list its nodes by name."""
     assert spec.nodes
     kind = "window" if spec.start else "hold"
     prefix = f"{'roll' if spec.max_unavailable else kind}-{spec.nodes[0]}"
     if dry_run or spec.max_unavailable:
-        # The API server silently drops a field that an old CRD lacks, which a dry run shows.
+        # The API server silently drops a field that an old CRD lacks. A dry run reveals that in time.
         stored = GPU_MAINTENANCES.create(api, prefix, spec, dry_run=True)["spec"]
         if stored.get("maxUnavailable") != spec.max_unavailable:
             raise GpugateError(
@@ -48,7 +48,7 @@ def create_maintenance(api: Api, namespace: str, spec: MaintenanceSpec, *, dry_r
 
 
 def _report_hold(api: Api, metadata: Json, kind: str, spec: MaintenanceSpec) -> None:
-    """Prints the outcome for each node. Raises an error unless all are held or have their window planned."""
+    """Prints the outcome for each node. Raises an error unless each is held, or is planned to be held."""
     nodes = spec.nodes or ()
     name = metadata["name"]
     say(f"Created the GpuMaintenance {name}.")
@@ -86,10 +86,10 @@ def _say_how_to_end(spec: MaintenanceSpec, cancel: str) -> None:
 
 
 def _wait_for_progress(api: Api, name: str, uid: str, *, manual: bool) -> dict[str, NodeProgress]:
-    """Waits for the controller, and returns the progress of each node that has any by the deadline.
+    """Waits for the controller, and returns the progress of each node that has some by the deadline.
 
-    A manual hold is Planned only until the Node has its taint. So this also waits for the taint, and for the
-    controller's first look at a drain.
+    A `manual` hold stays in the phase Planned until the Node has its taint. For such a hold, this also waits
+    for the taint, and for the controller's first report on the drain.
     """
     deadline = time.monotonic() + CONTROLLER_TIMEOUT
     while True:
@@ -108,7 +108,7 @@ def _wait_for_progress(api: Api, name: str, uid: str, *, manual: bool) -> dict[s
 
 
 def _why_not_held(node: str, progress: NodeProgress, spec: MaintenanceSpec) -> str:
-    """Says why the node is neither held nor planned to be. Returns an empty string if it is."""
+    """Says why the node is neither held nor planned to be held. Returns an empty string if all is well."""
     if progress.phase in _HELD_PHASES or (progress.phase is MaintenancePhase.PLANNED and spec.start):
         return ""
     if progress.phase is MaintenancePhase.DONE:

@@ -1,6 +1,7 @@
 """Finds GpuMaintenances for the commands.
 
-It reads them from the API, and not from the GpuNodes, so that one counts before the controller has seen it.
+They are read directly, and not from the copies in the GpuNodes, so that a new GpuMaintenance counts even
+before the controller has seen it.
 """
 
 import re
@@ -18,7 +19,7 @@ _OBJECT_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
 def find_maintenance(api: Api, name: str) -> Json | None:
-    """Returns the GpuMaintenance, or None. Text that cannot be a name never becomes part of a URL."""
+    """Returns the GpuMaintenance, or None. An invalid name returns None without being put into a URL."""
     return GPU_MAINTENANCES.find(api, name) if _OBJECT_NAME.fullmatch(name) else None
 
 
@@ -44,7 +45,7 @@ def all_maintenances(api: Api) -> list[NodeMaintenance]:
 
 
 def unfinished(maintenances: Iterable[NodeMaintenance], node: str, now: float) -> list[NodeMaintenance]:
-    """Returns the node's holds and windows that are in effect or still to come, the earliest first."""
+    """Returns the node's holds and maintenance windows that have not ended, the earliest first."""
     found = [entry for entry in maintenances if entry.node == node and not _has_ended(entry, now)]
     return sorted(found, key=lambda entry: (entry.start or 0, entry.name))
 

@@ -24,20 +24,20 @@ from monitor.controller.cache.read_operators import Maintenance
 from monitor.controller.cache.snapshot import NodeMaintenance
 from monitor.controller.node.windows import is_draining
 
-_PENDING = "Pending"  # no controller has taken it
+_PENDING = "Pending"  # the phase that is shown until a controller has written a status
 _HEADER = ("NAME", "NODE", "KIND", "PHASE", "START", "END", "DRAIN", "REASON")
 _NEEDS_ATTENTION = (MaintenancePhase.IGNORED, MaintenancePhase.FAILED)
 
 
 class Hold(Record):
-    """One hold or window on one node."""
+    """One hold, maintenance window or turn in a rolling maintenance, on one node."""
 
-    name: str  # of the GpuMaintenance, or the key of the cloud's mark
+    name: str  # of the GpuMaintenance; for a cloud's maintenance, the key of the cloud's mark on the Node
     node: str
     kind: Literal["hold", "window", "roll", "cloud"]
     phase: str
     message: str = ""
-    start: float | None = None  # in epoch seconds
+    start: float | None = None  # in epoch seconds, as is `end`; a manual hold has no start
     end: float | None = None
     drain: bool = False
     note: str = ""  # who asked for it, and why
@@ -51,8 +51,8 @@ class RollSummary(Record):
     message: str  # a whole sentence
     max_unavailable: int
     nodes: int
-    done: int
-    stopped_by: tuple[str, ...] = ()
+    done: int  # how many of the nodes have ended their turn
+    stopped_by: tuple[str, ...] = ()  # the nodes that have stopped the rolling maintenance
 
 
 class HoldList(Record):
@@ -65,14 +65,14 @@ class HoldList(Record):
 
 
 def list_holds(api: Api, nodes: Collection[str]) -> HoldList:
-    """Returns the holds and windows of these nodes, or of all nodes if none is named."""
+    """Returns the holds and maintenance windows of these nodes, or of all nodes if `nodes` is empty."""
     found, rolls, problems = announced_windows(api), [], []
     for obj in GPU_MAINTENANCES.items(api):
         parts = by_node(obj)
         found += map(_maintenance_as_hold, parts.values())
         if nodes and parts.keys().isdisjoint(nodes):
             continue
-        with suppress(ValueError):  # its nodes' rows say that it cannot be read
+        with suppress(ValueError):  # if the object cannot be read, the rows of its nodes already say so
             whole = Maintenance.read(obj)
             if whole.spec.max_unavailable:
                 rolls.append(_summarise_roll(whole))
@@ -127,13 +127,16 @@ def announced_windows(api: Api) -> list[Hold]:
 
 
 def cloud_window_as_hold(node: str, window: Window, spec: GpuNodeSpec) -> Hold:
-    """Returns the entry for a cloud's window. It has no status, so the node's record gives its phase."""
+    """Returns the entry for a maintenance window that a cloud has announced.
+
+    Such a window has no GpuMaintenance and so no status. Its phase is derived from the GpuNode's `spec`.
+    """
     incident = spec.incident
     if window.over:
         phase = MaintenancePhase.DONE
     elif window.problem:
         phase = MaintenancePhase.IGNORED
-    elif window.near and incident and incident.held_since is not None:
+    elif window.near and incident and incident.held_since is not None:  # `near` means in effect
         phase = MaintenancePhase.DRAINING if is_draining(spec) else MaintenancePhase.HELD
     else:
         phase = MaintenancePhase.PLANNED
@@ -159,7 +162,7 @@ def render(listed: HoldList) -> RenderableType:
 
 
 def _row(hold: Hold) -> list[Text]:
-    # Held alone does not tell whether pods still run, or what a drain waits for.
+    # The phase Held needs its message too, which tells whether pods still run and what a drain waits for.
     explained = hold.message and hold.phase in (*_NEEDS_ATTENTION, MaintenancePhase.HELD)
     return [
         plain(hold.name),

@@ -32,7 +32,7 @@ def about_repairs(api: Api, namespace: str, nodes: Collection[str]) -> list[str]
 
 
 def about_repair(ctx: Context) -> str:
-    """Says what a manual hold means for the node's repair. Returns an empty string if nothing."""
+    """Says what a manual hold means for the node's repair. Returns an empty string if it has no effect."""
     name = ctx.node.name
     if attempts.has_deleted_node(ctx):
         return f"gpugate has already deleted the Node {name}. Its machine goes away, with or without a hold."

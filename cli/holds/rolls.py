@@ -1,4 +1,7 @@
-"""Starts a rolling maintenance, follows its progress, and continues one that has stopped."""
+"""Starts a rolling maintenance, follows its progress, and continues one that has stopped.
+
+A rolling maintenance, called a `roll` in the code, is a GpuMaintenance that holds a few nodes at a time.
+"""
 
 import time
 
@@ -12,11 +15,11 @@ from gpugate.kube.client import Api
 from gpugate.util.errors import GpugateError, InputError
 from monitor.controller.cache.read_operators import Maintenance
 
-_FOLLOW_INTERVAL = 1.0
+_FOLLOW_INTERVAL = 1.0  # seconds
 
 
 def describe_roll(maintenance: Maintenance) -> str:
-    """Says in one line how far a roll has got."""
+    """Says in one line how far a rolling maintenance has got."""
     status = maintenance.status
     if status.roll is None:
         return f"{maintenance.name} is Pending: no controller has taken it yet."
@@ -25,7 +28,10 @@ def describe_roll(maintenance: Maintenance) -> str:
 
 
 def start_roll(api: Api, name_prefix: str, spec: MaintenanceSpec) -> None:
-    """Creates the roll. Raises an error unless the controller takes it, and can hold every node."""
+    """Creates the rolling maintenance, and waits for the controller's first report on it.
+
+    Raises an error if no report comes in time, or if some node cannot be held.
+    """
     created = GPU_MAINTENANCES.create(api, name_prefix, spec)
     name = created["metadata"]["name"]
     say(f"Created the GpuMaintenance {name}.")
@@ -55,7 +61,10 @@ def start_roll(api: Api, name_prefix: str, spec: MaintenanceSpec) -> None:
 
 
 def follow_roll(api: Api, name: str) -> None:
-    """Prints each change until the roll is complete. Raises an error if it stops, expires or is deleted."""
+    """Prints each change until the rolling maintenance is complete.
+
+    Raises an error if the maintenance stops, expires or is deleted.
+    """
     obj = _require_roll(api, name)
     shown: set[str] = set()
     while True:
@@ -81,7 +90,10 @@ def follow_roll(api: Api, name: str) -> None:
 
 
 def continue_roll(api: Api, name: str, *, dry_run: bool) -> None:
-    """Adds the nodes that have stopped a roll to its `skip`. A faulty node stays held for its fault."""
+    """Lets a stopped rolling maintenance go on, by adding the nodes that stopped it to `spec.skip`.
+
+    A faulty node stays held for its fault.
+    """
     obj = _require_roll(api, name)
     maintenance = read_whole(obj)
     roll, skipped = maintenance.status.roll, maintenance.spec.skip or ()
@@ -101,7 +113,7 @@ def continue_roll(api: Api, name: str, *, dry_run: bool) -> None:
 
 
 def _wait_until_skipped(api: Api, obj: Json, nodes: set[str]) -> None:
-    """Waits until these nodes no longer stop the roll, so that a `--follow` that comes next can succeed."""
+    """Waits until these nodes no longer stop the maintenance, so that a following `--follow` can succeed."""
     deadline = time.monotonic() + CONTROLLER_TIMEOUT
     while True:
         roll = _read_again(api, obj).status.roll
@@ -125,7 +137,7 @@ def _require_roll(api: Api, name: str) -> Json:
 
 
 def _read_again(api: Api, obj: Json) -> Maintenance:
-    """Reads this very object again. A later one with the same name counts as its deletion."""
+    """Reads the GpuMaintenance again. Raises an error if it is gone, or if another has taken its name."""
     name = obj["metadata"]["name"]
     found = GPU_MAINTENANCES.find(api, name)
     if found is None or found["metadata"]["uid"] != obj["metadata"]["uid"]:

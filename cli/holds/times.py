@@ -1,4 +1,4 @@
-"""Reads the start and the end of a hold or a window from the command line."""
+"""Reads the start and the end of a hold or a maintenance window from the command line."""
 
 from contextlib import suppress
 from datetime import datetime

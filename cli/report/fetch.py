@@ -15,8 +15,8 @@ from gpugate.util.text import printable
 from monitor.repair.evidence import KEPT, MAX_MIB
 
 _COMMAND = ["gpugate", "evidence", "--values=/etc/gpugate/values.yaml", "--host-root=/host"]
-_EXEC_TIMEOUT = 180
-_MAX_TEXT_BYTES = 8 * MAX_MIB << 20
+_EXEC_TIMEOUT = 180  # seconds
+_MAX_TEXT_BYTES = 8 * MAX_MIB << 20  # for each file
 _MAX_FILES = 4 * (KEPT + 1)
 _ALLOWED_NAME = re.compile(r"\w[\w-]{0,120}/\w[\w.-]{0,60}")
 
@@ -44,8 +44,8 @@ def fetch(api: Api, namespace: str, node: str, kubeconfig: str | None, context: 
 def unpack(data: bytes) -> Iterator[tuple[str, str]]:
     """Yields the name and the cleaned text of each file in the agent's archive.
 
-    A node can send anything, so the names, number and sizes of files are limited. A bug report that was cut
-    short gives the text that it has.
+    A node can send anything, so the names, number and sizes of the files are limited. If a bug report was cut
+    short, the intact part is used.
     """
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
         for entry, _ in zip(archive, range(_MAX_FILES), strict=False):

@@ -1,6 +1,7 @@
 """Writes the summary that `gpugate report` prints for a vendor's ticket.
 
-It is plain text, and never names a pod or a namespace.
+The summary is plain text, and never names a pod or a namespace. An `Episode` is one incident or maintenance
+in a node's stored history.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,11 @@ from gpugate.util.text import printable
 
 
 def page(subject: Subject, report: Report, files: Sequence[str], missing: Sequence[str], now: float) -> str:
-    """Returns the summary. `report` is the agent's latest, and `files` names what the archive holds."""
+    """Returns the summary.
+
+    `report` is the agent's latest report. `files` names what the archive holds, and `missing` says what it
+    lacks.
+    """
     episodes = [(node, episode) for node, episode in subject.episodes() if _is_of_interest(episode)]
     faults = _codes_and_gpus([episode for _, episode in episodes], report)
     events = [line for node, episode in episodes for line in _episode_lines(subject, node, episode)]
@@ -61,7 +66,7 @@ def _criteria_section(subject: Subject, faults: Sequence[tuple[str, str]]) -> li
 
 
 def _is_of_interest(episode: Episode) -> bool:
-    """Says whether an incident had a fault. Planned maintenance counts only if it meets a criterion."""
+    """Says whether an incident had a fault. In maintenance, only a fault with an RMA criterion counts."""
     planned = episode.nature is Nature.PLANNED
     return any(fault.code in RMA_CRITERIA or not planned for fault in episode.faults)
 
@@ -98,9 +103,10 @@ def _episode_lines(subject: Subject, node: str, episode: Episode) -> Iterator[st
 
 
 def _message_and_evidence(fault: PastFault) -> tuple[str, str]:
-    """Returns a fault's message and evidence if gpugate worded them, and otherwise only its name.
+    """Returns a fault's message and evidence if gpugate wrote them, and otherwise only the fault's name.
 
-    Another tool's condition and a custom check can say anything, such as which pod was on the GPU.
+    The text of another tool's condition or of a custom check can say anything, such as which pod was on the
+    GPU.
     """
     evidence = stored_evidence(fault.code, fault.evidence)
     if fault.condition in AGENT_CONDITIONS or (
@@ -111,5 +117,5 @@ def _message_and_evidence(fault: PastFault) -> tuple[str, str]:
 
 
 def _is_built_in(check: PastFault) -> bool:
-    """Says whether a failed check is one of gpugate's. The history has its name only in the message."""
+    """Says whether a failed check is built in. The history has the check's name only in the message."""
     return any(check.message.startswith(str(FailedCheck(check=name)) + ":") for name in BUILT_IN)

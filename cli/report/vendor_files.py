@@ -51,7 +51,10 @@ def _query_lines(text: str) -> Iterator[str]:
 
 
 def _bug_report_lines(text: str) -> Iterator[str]:
-    """Yields the sections about hardware. Any other also loses its title, which can name a user's folder."""
+    """Yields the sections about hardware, and a placeholder for each other section.
+
+    Even the title of another section is removed, because a title can name a user's folder.
+    """
     for section in f"\n{text}".split(f"\n{_SECTION_START}\n"):
         title, _, body = section.strip().partition("\n")
         if not title:

@@ -14,7 +14,7 @@ from gpugate.util.errors import GpugateError
 T = TypeVar("T")
 
 CONTROLLER_TIMEOUT = 30.0  # how many seconds a command waits for the controller to react
-POLL_INTERVAL = 0.1
+POLL_INTERVAL = 0.1  # seconds
 _NOT_FOUND = 404
 _DRY_RUN: Query = {"dryRun": "All"}
 _MAX_PREFIX_LENGTH = 48
@@ -42,7 +42,7 @@ class Collection:
         return self._call(lambda: api.create(self.path, body, _DRY_RUN if dry_run else None))
 
     def patch(self, api: Api, obj: Json, changes: Json, *, dry_run: bool = False) -> None:
-        """Changes this very object, and no later one with the same name."""
+        """Patches `obj`. The uid in the patch keeps it from changing a later object with the same name."""
         path, body = f"{self.path}/{obj['metadata']['name']}", {"metadata": {"uid": obj["metadata"]["uid"]}}
         query = _DRY_RUN if dry_run else None
         self._call(lambda: api.request("PATCH", path, body | changes, query=query, content_type=MERGE_PATCH))
@@ -54,11 +54,11 @@ class Collection:
         return self._call(lambda: list(api.items(self.path)))
 
     def require_list(self, api: Api, query: Query | None = None) -> None:
-        """Raises an error if the objects cannot be listed. An informer would keep trying instead."""
+        """Raises an error if the objects cannot be listed. An informer would retry for ever instead."""
         self._call(lambda: api.get(self.path, {**(query or {}), "limit": 1}))
 
     def delete(self, api: Api, obj: Json, *, dry_run: bool = False) -> None:
-        """Deletes this very object, and no later one with the same name."""
+        """Deletes `obj`. A precondition on its uid protects a later object with the same name."""
         metadata = obj["metadata"]
         options = {"preconditions": {"uid": metadata["uid"]}, "dryRun": ["All"] if dry_run else []}
         self._call(lambda: api.delete(f"{self.path}/{metadata['name']}", options))

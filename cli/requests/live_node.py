@@ -16,7 +16,7 @@ from monitor.controller.cache.snapshot import NodeSnapshot
 
 @dataclass(frozen=True)
 class LiveNode:
-    """A node as it is now, and the settings by which it was read."""
+    """A node as it is now, and the settings that were used to interpret it."""
 
     view: NodeSnapshot
     settings: Settings
@@ -27,7 +27,7 @@ class LiveNode:
         return self.view.node.name
 
     def require_known_version(self) -> None:
-        """Raises an error if a newer release wrote the node's record, so the controller leaves it alone."""
+        """Raises an error if a newer release wrote the GpuNode. The controller leaves such a node alone."""
         if self.view.damage and self.view.damage.newer:
             raise GpugateError(
                 f"{self.name} accepts no request from this release of gpugate: {self.view.damage.problem}"
@@ -35,7 +35,7 @@ class LiveNode:
 
 
 class NodeReader:
-    """Reads nodes by the installed settings, or by inferred ones if those cannot be read."""
+    """Reads nodes with the installed settings, or with inferred settings if those cannot be read."""
 
     def __init__(self, api: Api, namespace: str) -> None:
         self._api = api
@@ -63,9 +63,10 @@ class NodeReader:
 
 
 def _inferred_settings(node: Json, gpunode: Json) -> Settings:
-    """Returns the defaults, with a rule for each condition of another tool that the record shows as a fault.
+    """Returns the default settings, plus a rule for each foreign condition that the GpuNode shows as a fault.
 
-    A request must name those conditions too, also where the operator cannot read `quarantine.conditions`.
+    A foreign condition is a Node condition that another tool sets. A GpuRequest must name those faults too,
+    even if the operator may not read the setting `quarantine.conditions`.
     """
     spec, _ = open_spec(gpunode.get("spec", {}))
     recorded = {waiver.condition for waiver in spec.waivers}

@@ -9,7 +9,7 @@ from monitor.controller import pauses
 def set_pauses(
     api: Api, namespace: str, targets: Targets, reason: str, *, paused: bool, dry_run: bool
 ) -> bool:
-    """Pauses or resumes the nodes, or the whole fleet if there are none. Says whether anything changed."""
+    """Pauses or resumes the targets, or the whole fleet if none is given. Says whether anything changed."""
     nodes = targets.resolve(api)
     signature, failures = pauses.new_action(api, reason), Failures()
 

@@ -1,4 +1,7 @@
-"""Plans the release of one node for `gpugate release`, and tells the operator what comes of it."""
+"""Plans the release of one node for `gpugate release`, and tells the operator what comes of it.
+
+A release returns a held node to service. A *turn* is the time for which a rolling maintenance holds one node.
+"""
 
 import time
 from dataclasses import dataclass
@@ -27,11 +30,11 @@ class Release:
     """The release of one node."""
 
     live: LiveNode
-    to_end: tuple[str, ...]  # the holds, windows and turns that have begun
-    future: tuple[NodeMaintenance, ...]  # the windows and turns that have not begun, and so stay
+    to_end: tuple[str, ...]  # the names of the holds, maintenance windows and turns that the release ends
+    future: tuple[NodeMaintenance, ...]  # the maintenance windows and turns that have not begun, and so stay
     force: bool
     accept: bool  # --accept-hardware
-    skipped_wait: str  # the wait that the release cuts short, if any
+    skipped_wait: str  # in words, the wait that the release cuts short; empty if there is none
     now: float
 
     @classmethod
@@ -50,6 +53,7 @@ class Release:
         planned = unfinished(maintenances, live.name, now)
         future = tuple(entry for entry in planned if not has_begun(entry, now))
         begun = [entry.name for entry in planned if has_begun(entry, now)]
+        # A release also ends a cloud's maintenance window that is in effect (`near`).
         announced = [
             window.source for window in view.spec.maintenance if window.near and not window.by_operator
         ]
@@ -59,7 +63,10 @@ class Release:
         return release if release._has_something_to_do() else None
 
     def _has_something_to_do(self) -> bool:
-        """Says whether a request is needed, and prints why not. Raises an error if the node stays held."""
+        """Says whether a GpuRequest is needed. If none is, this prints the reason.
+
+        Raises an error if the node is held only for a maintenance window that has not begun.
+        """
         node, view = self.live.name, self.live.view
         has_past_to_forgive = view.spec.outliers or view.spec.is_distrusted
         if self.to_end or view.damage or (self.accept and has_past_to_forgive):
@@ -119,7 +126,7 @@ class Release:
             say(f"{node}: {answer.message}. `gpugate why {node}` shows its progress.")
 
     def report_what_stays(self, view: NodeSnapshot) -> None:
-        """Names the future windows and turns, which a release does not cancel."""
+        """Prints the future maintenance windows and turns, which a release does not cancel."""
         holding = self._held_for(view)
         for entry in self.future:
             if entry.awaits_turn:
@@ -135,10 +142,10 @@ class Release:
             )
 
     def _predict_refusal(self) -> str:
-        """Applies the controller's own rule for refusing a release. Returns an empty string if it passes."""
+        """Returns why the controller would refuse the release, by its own rule, or else an empty string."""
         live = self.live
         if live.view.damage and live.view.damage.newer:
-            return ""  # the controller has set the node aside, and `plan` has applied the rule for that
+            return ""  # the controller has set this node aside, and `plan` has already required --force
         why = why_not_releasable(Context.of(live.view, Fleet(live.settings), live.settings, self.now))
         if not why:
             return ""
@@ -169,13 +176,16 @@ class Release:
         return f"{view.spec.state}: {view.spec.message}" if view.spec.incident else ""
 
     def _held_for(self, view: NodeSnapshot) -> list[NodeMaintenance]:
-        """Returns the future windows that are so near that the node already takes no new work."""
+        """Returns the future maintenance windows that are so near that the node already takes no new work."""
         near = {window.uid for window in view.spec.maintenance if window.near}
         return [entry for entry in self.future if entry.uid in near]
 
 
 def _wait_until_hold_is_lifted(reader: NodeReader, node: str, deadline: float) -> NodeSnapshot:
-    """Returns the node once its Node object agrees with a Healthy record, or at once in any other state."""
+    """Waits while the GpuNode is Healthy but the Node is still held, and then returns the node.
+
+    Raises an error if the Node is still held at `deadline`, which is on the monotonic clock.
+    """
     while True:
         view = reader.read(node).view
         if view.spec.state is not State.HEALTHY or not view.node.held:

@@ -14,7 +14,7 @@ from monitor.controller.node.seen import faults_of, incident_of
 
 
 def request_about(node: LiveNode, action: RequestAction, signature: OperatorAction) -> RequestSpec:
-    """Returns a request that names the node's present incident and faults, and so covers no later ones."""
+    """Returns a request that names the node's present incident and faults, so it ignores later ones."""
     return RequestSpec(
         node=node.name,
         action=action,

@@ -14,7 +14,7 @@ _BAD_REQUEST = 400
 
 @dataclass(frozen=True)
 class Targets:
-    """The NODE arguments and the option -l of a command. It is false if neither was given."""
+    """The NODE arguments and the option -l of a command. The object is falsy if neither was given."""
 
     names: Sequence[str]
     selector: str | None
@@ -56,7 +56,7 @@ def _selected(api: Api, selector: str) -> list[str]:
 
 @contextmanager
 def selecting(selector: str) -> Iterator[None]:
-    """Turns the API server's refusal of a selector into an error of the input."""
+    """Turns the API server's refusal of a selector into an `InputError`."""
     try:
         yield
     except ApiError as error:
@@ -73,18 +73,22 @@ class Failures:
     """Lets a command go on with the other nodes when it fails on one."""
 
     def __init__(self) -> None:
-        self._nodes_by_error: dict[str, list[str]] = {}  # a missing right fails all nodes alike
+        self._nodes_by_error: dict[str, list[str]] = {}  # an error that many nodes share is shown once
 
     @contextmanager
     def of(self, node: str) -> Iterator[None]:
-        """Catches an error in the block, and keeps it for `raise_any` as this node's."""
+        """Catches an error in the block, and records it against this node for `raise_any`."""
         try:
             yield
         except GpugateError as error:
             self._nodes_by_error.setdefault(printable(str(error)), []).append(node)
 
     def raise_any(self, total: int) -> None:
-        """Raises one error with all causes. If the command had several nodes, it names those that failed."""
+        """Raises one error that lists all recorded errors, if there are any.
+
+        `total` is the number of nodes that the command acted on. If it is above 1, the failed nodes are
+        named.
+        """
         if not self._nodes_by_error:
             return
         failed = sorted(node for nodes in self._nodes_by_error.values() for node in nodes)

@@ -1,4 +1,4 @@
-"""Saves the raw readings for `gpugate selftest --save`, without what names the machine or its users."""
+"""Saves the raw readings for `gpugate selftest --save`. It masks what identifies the machine or users."""
 
 import json
 import re
@@ -23,6 +23,7 @@ _PORT_FILES = ("state", "phys_state", "rate", "link_layer", "counters/link_downe
 
 _LABELLED_SERIAL = re.compile(r"(serial[ _]?num(?:ber)?\"? *: *\"?)(\w+)", re.IGNORECASE)
 _UUID = re.compile(r"\b(GPU|MIG)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+# An IPv4 or IPv6 address.
 _ADDRESS = re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?![\w.])|\b(?:[0-9a-f]{0,4}:){4,7}[0-9a-f]{1,4}\b")
 
 
@@ -64,13 +65,13 @@ def save(folder: Path, selftest: Selftest, report: Json) -> None:
 
 
 def masked(files: Mapping[str, str], serials: list[str], hostname: str) -> dict[str, str]:
-    """Replaces serial numbers, UUIDs, IP addresses and the host's name in all files.
+    """Replaces serial numbers, UUIDs and IP addresses in all files, and the host's name in NCCL's log lines.
 
     A GPU gets the same mask in every file, so that the files still fit together.
     """
     everything = "\n".join(files.values())
     found = [*serials, *(match[2] for match in _LABELLED_SERIAL.finditer(everything))]
-    # Some GPUs give 0 or N/A, which would match all over.
+    # Skip short serial numbers. Some GPUs report 0 or N/A, which would match unrelated text.
     real_serials = dict.fromkeys(serial for serial in found if len(serial) > 5)
     masks = {serial: f"{number:013}" for number, serial in enumerate(real_serials, 1)}
     for number, uuid in enumerate(dict.fromkeys(match[0] for match in _UUID.finditer(everything)), 1):
@@ -85,9 +86,12 @@ def masked(files: Mapping[str, str], serials: list[str], hostname: str) -> dict[
 
 
 def _private_folders(libraries: Sequence[Path]) -> re.Pattern[str]:
-    """Matches the folders of these libraries, which can name a user or a project, but not the system's."""
+    """Returns a pattern for the folders of these libraries, which can name a user or a project.
+
+    Libraries under /usr are left out.
+    """
     own = (library for library in libraries if not library.is_relative_to("/usr"))
-    # The last two parents are / and a folder such as /home.
+    # Keep the last two parents visible. They are / and a folder such as /home.
     folders = {str(folder) for library in own for folder in library.parents[:-2]}
     return _any_of(sorted(folders, key=len, reverse=True))
 
@@ -118,6 +122,6 @@ def _infiniband_files(host: Host) -> dict[str, str]:
                 with suppress(OSError):
                     name = f"infiniband/{path.relative_to(host.infiniband)}"
                     files[name] = path.read_text(errors="replace")
-        if port.adapter.manages_switches:  # the rest of its product data holds serial numbers
+        if port.adapter.manages_switches:  # save only the marker, as the real file holds serial numbers
             files[f"infiniband/{adapter.name}/device/vpd"] = SWITCH_MANAGEMENT.decode()
     return files

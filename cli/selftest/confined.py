@@ -1,6 +1,8 @@
 """Runs a check again, confined as the node's runner would confine it, and compares the two results.
 
-That shows whether the runner would work on this machine, before gpugate is installed.
+The runner is the service that runs the checks on a node. It confines each check to an unprivileged user and
+to the pod's own GPUs. The comparison shows whether the runner would work on this machine, before gpugate is
+installed.
 """
 
 import os
@@ -30,9 +32,9 @@ from preflight.memory import memory_of
 from preflight.outcome import CheckOutcome
 
 _END_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
-_CAP_SYS_ADMIN = 21
+_CAP_SYS_ADMIN = 21  # the capability's bit in CapEff
 _ALL_USERS = str(2**32 - 1)  # the size of the user id map outside any user namespace
-# A confined all-reduce below this share of the plain one has taken a slower path.
+# If a confined all-reduce reaches less than this share of the unconfined bandwidth, it took a slower path.
 _MIN_SHARE_OF_BANDWIDTH = 0.5
 
 
@@ -57,7 +59,7 @@ def run_confined(
     settings: Settings,
     host: Host,
 ) -> Step:
-    """Runs a check in the runner's confinement, on the GPUs in `uuids`, whose keys are PCI addresses."""
+    """Runs a check in the runner's confinement. `uuids` holds the UUID of each GPU to use, by PCI address."""
     definition = Policy(settings, NamespaceSettings()).catalogue[check]
     timeline = Timeline()
     own_memory, peak = memory_of(os.getpid()), 0
@@ -104,7 +106,7 @@ def run_confined(
 
 
 def compared(plain: Step, confined: Step) -> Step:
-    """Returns the confined step, with a finding that says whether the two runs agree."""
+    """Returns the confined step, with a finding that says whether the unconfined step `plain` agrees."""
     difference = ""
     if _summary(plain) != _summary(confined):
         difference = f"the check is {_summary(confined)}, but outside it {_summary(plain)}"
@@ -139,7 +141,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 def _summary(step: Step) -> str:
-    """Returns a step's verdict, with the codes of all that did not pass."""
+    """Returns a step's verdict, with the codes of its findings that are not healthy."""
     codes = sorted({finding.code for finding in step.findings if finding.verdict is not Verdict.HEALTHY})
     return f"{step.verdict} ({', '.join(codes)})" if codes else str(step.verdict)
 

@@ -1,6 +1,7 @@
-"""Chooses and loads NVIDIA's libraries for the selftest and the bundle.
+"""Chooses and loads NVIDIA's libraries for the selftest, and for the single file `gpugate-selftest`.
 
-A pod gets them from its container runtime and its image. On a bare machine, they must be searched for.
+A pod gets the libraries from its container runtime and its image. On a bare machine, they must be searched
+for.
 """
 
 import ctypes
@@ -16,18 +17,18 @@ from cli.selftest.trust import part_open_to_others
 from gpugate.util.errors import InputError
 from preflight.worker import Worker, WorkerFailed
 
-SEARCH_TIMEOUT = 60  # a home folder may be on a slow network
+SEARCH_TIMEOUT = 60  # seconds; a home folder may be on a slow network
 _CUDA = "libcuda.so.1"
-# NCCL has no call that tells which CUDA it was built for, but the line that it logs is in the file.
+# NCCL has no call that tells which CUDA it was built for, but the library's file contains this log line.
 _NCCL_BUILD = re.compile(rb"NCCL version (\d+)\.(\d+)\.(\d+)[\w.-]{0,40}\+cuda(\d+)\.(\d+)")
-_LOAD_TIMEOUT = 20
+_LOAD_TIMEOUT = 20  # seconds
 
 
 class NcclCopy(NamedTuple):
     """One libnccl.so.2, with its version and the version of CUDA that it was built for."""
 
     path: Path
-    version: tuple[int, ...] = ()  # this and the next are empty if the file does not tell
+    version: tuple[int, ...] = ()  # `version` and `cuda` are empty if the file does not tell
     cuda: tuple[int, ...] = ()
 
     def __str__(self) -> str:
@@ -45,7 +46,7 @@ class Libraries:
     considered: list[Path] = field(default_factory=list)  # every copy of NCCL that a note may name
 
     def load(self, *, with_nccl: bool = True) -> None:
-        """Loads the libraries into this process. NVIDIA's bindings prefer one that is already loaded."""
+        """Loads the libraries into this process. NVIDIA's bindings prefer a library that is loaded."""
         driver = (self.nvml, self.nvml.with_name(_CUDA)) if self.nvml else ()
         for library in filter(None, (*driver, self.nccl if with_nccl else None)):
             with suppress(OSError):  # the check then says what is missing
@@ -60,7 +61,11 @@ def named_copies(path: Path) -> list[Path]:
 
 
 def find_libraries(host_root: Path, nvml: Path | None, named: list[Path]) -> Libraries:
-    """Chooses a copy of NCCL that works with the driver. It loads the driver, so call it in a child."""
+    """Chooses a copy of NCCL that works with the driver.
+
+    If the user has `named` copies, only those are tried. This loads the driver, so call it in a child
+    process.
+    """
     libraries = Libraries(nvml)
     libraries.load()
     cuda = _driver_cuda()
@@ -101,7 +106,7 @@ def _candidates(host_root: Path, nvml: Path | None, libraries: Libraries) -> lis
         else:
             found.append(path)
     others = [_read_build(path) for path in found if path not in configured]
-    # Between equals, the build for the older CUDA supports more GPUs.
+    # Among copies of one NCCL version, prefer the build for the older CUDA, which supports more GPUs.
     others.sort(key=lambda copy: copy.cuda)
     others.sort(key=lambda copy: copy.version, reverse=True)
     return [*map(_read_build, configured), *others]
@@ -134,12 +139,12 @@ def _why_unusable(copy: NcclCopy, driver_cuda: tuple[int, ...]) -> str:
 
 
 def _try_loading(path: Path) -> None:
-    # The newest function that the checks call. NCCL has had it since 2.13.
+    # Look up the newest NCCL function that the checks call. NCCL has had it since 2.13.
     ctypes.CDLL(str(path))["ncclGetLastError"]
 
 
 def _driver_cuda() -> tuple[int, ...]:
-    """Returns the newest CUDA that the driver supports. The call opens no GPU."""
+    """Returns the newest CUDA that the driver supports as (major, minor), or () if unknown. Opens no GPU."""
     version = ctypes.c_int()
     with suppress(OSError, AttributeError):
         ctypes.CDLL(_CUDA).cuDriverGetVersion(ctypes.byref(version))

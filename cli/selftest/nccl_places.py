@@ -15,7 +15,7 @@ LIBRARY = "libnccl.so.2"
 SEARCHED = "the system's libraries, and the Python environments on PATH, under /opt and in your home"
 
 _PACKAGES = "lib*/python3*/*-packages"
-# PyTorch's wheels for CUDA 12 and 13 depend on NVIDIA's, which both unpack to nvidia/nccl/lib.
+# PyTorch's wheels for CUDA 12 and 13 depend on NVIDIA's NCCL wheels, which both unpack to nvidia/nccl/lib.
 _IN_PACKAGES = ("nvidia/*/lib", "torch/lib")
 _IN_PREFIX = (
     *("", "lib", "lib64", "lib/*-linux-gnu", "build/lib"),
@@ -25,7 +25,7 @@ _IN_PREFIX = (
 _SYSTEM_PREFIXES = ("usr", "usr/local", "usr/local/*", "opt/*", "opt/*/envs/*")
 # Such as ~/.local, ~/miniconda3, ~/miniconda3/envs/train and ~/project/.venv.
 _HOME_PREFIXES = ("*", "*/envs/*", "*/.venv", "*/venv", ".virtualenvs/*", ".pyenv/versions/*")
-_LDCONFIG_TIMEOUT = 5
+_LDCONFIG_TIMEOUT = 5  # seconds
 
 
 def copies_in(prefixes: Iterable[Path]) -> list[Path]:
@@ -35,7 +35,7 @@ def copies_in(prefixes: Iterable[Path]) -> list[Path]:
         if prefix.name.startswith("libnccl."):
             found.append(prefix)
         found += _matches(prefix, (str(Path(folder, LIBRARY)) for folder in _IN_PREFIX))
-    # Unlike Path's methods, these raise nothing for a closed folder or a loop of links.
+    # Unlike Path's methods, os.path's functions raise nothing for an unreadable folder or a loop of links.
     return list(dict.fromkeys(Path(os.path.realpath(path)) for path in found if os.path.isfile(path)))  # noqa: PTH113
 
 

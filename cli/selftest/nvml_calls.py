@@ -10,14 +10,14 @@ from gpugate.api.record import Json
 from gpugate.hardware.nvml.calls import raw_field
 from gpugate.hardware.nvml.reader import Reader
 
-# Times differ at each reading, and the last two identify the rack.
+# The timestamp and the latency differ at each reading. The last two fields identify the rack.
 _LEFT_OUT_FIELDS = ("timestamp", "latencyUsec", "usedGpuCcProtectedMemory", "chassisSerialNumber", "ibGuid")
 
 
 def record_calls(library: str | None) -> list[Json]:
     """Reads the GPUs once, and returns every call into NVML with its answer.
 
-    This replaces the functions of `pynvml` for good, so call it in a process of its own.
+    This permanently replaces the functions of `pynvml`, so call it in a process of its own.
     """
     calls: list[Json] = []
     handles: dict[int | None, int] = {}
@@ -32,7 +32,7 @@ def record_calls(library: str | None) -> list[Json]:
     def recorded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
             nonlocal depth
-            if depth:  # pynvml's functions call each other
+            if depth:  # pynvml's functions call each other; record only the outermost call
                 return function(*arguments)
             entry = {"call": name, "arguments": list(map(convert, arguments))}
             calls.append(entry)
@@ -45,6 +45,7 @@ def record_calls(library: str | None) -> list[Json]:
             finally:
                 depth -= 1
             entry["answer"] = convert(answer)
+            # `_obj` is the structure behind an argument that was passed by reference for NVML to fill in.
             if filled := [_to_json(argument._obj) for argument in arguments if hasattr(argument, "_obj")]:
                 entry["filled"] = filled[0]
             return answer
@@ -63,7 +64,8 @@ def _fields_to_json(fields: dict[str, Any]) -> Json:
     kept = {name: _to_json(value) for name, value in fields.items() if name not in _LEFT_OUT_FIELDS}
     if "pid" in kept:
         kept["pid"] = 0
-    if any(kept.get("clusterUuid", ())):  # it identifies the cluster, and only all zeros mean something
+    # The UUID identifies the cluster, so mask it. An all-zero UUID has a meaning, so that one is kept.
+    if any(kept.get("clusterUuid", ())):
         kept["clusterUuid"] = [1] * len(kept["clusterUuid"])
     return kept
 

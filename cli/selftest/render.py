@@ -27,7 +27,7 @@ def step_lines(step: Step) -> list[str]:
 def problem_lines(steps: Sequence[Step]) -> list[str]:
     """Returns every finding that did not pass, to be repeated next to the verdict.
 
-    That includes the inconclusive ones: a failure matters even if the machine cannot be blamed for it.
+    Inconclusive findings are included, because a failure matters even if the machine cannot be blamed for it.
     """
     lines = []
     for step in steps:

@@ -20,19 +20,23 @@ class Moment(Record):
 
 
 class Step(Record):
-    """The result of one reader or check."""
+    """The result of one step of the selftest.
+
+    A step is one of the agent's readers, the search for libraries, a check, or a check that is run again in
+    the runner's confinement.
+    """
 
     kind: StepKind
     name: str
-    verdict: Verdict | None = None  # None if it cannot run on this machine
-    saw: tuple[str, ...] = ()  # what it read or tested, or why it did not run
+    verdict: Verdict | None = None  # None if the step cannot run on this machine
+    saw: tuple[str, ...] = ()  # what the step read or tested, or why it did not run
     findings: tuple[Finding, ...] = ()
     seconds: float = 0
-    peak_mib: int = 0
+    peak_mib: int = 0  # the step's peak memory
     timeout: float | None = None  # the seconds that the settings allow a check
     timeline: tuple[Moment, ...] = ()  # when a check reached each of its parts
-    busbw: float | None = None  # this and the next two are as in a check's result
-    floor: float | None = None
+    busbw: float | None = None  # the bus bandwidth that an all-reduce reached, in GB/s
+    floor: float | None = None  # the minimum bandwidth that was required, in GB/s
     speeds: Speeds | None = None
 
     @property

@@ -42,7 +42,7 @@ from preflight.worker import Worker, WorkerFailed
 _READERS = {"nvml": NVML, "rdma": RDMA, KERNEL_LOG_STEP: KERNEL_LOG, "dcgm-health": DCGM}
 _NOT_INSTALLED = ("DcgmUnreachable", "DcgmiMissing", "DcgmNotWatching")
 _CHECKS_WITH_BINDINGS = (names.NCCL_LOOPBACK, names.COMPUTE)
-_EXTRA_WAIT = 10.0  # seconds beyond a step's own deadline, after which its process is killed
+_EXTRA_WAIT = 10.0  # seconds to wait beyond a step's own deadline before its process is killed
 
 
 @dataclass
@@ -52,25 +52,28 @@ class _StepOutput:
     step: Step
     facts: Facts | None = None
     libraries: Libraries | None = None
-    missing: dict[str, str] = field(default_factory=dict)
-    raw: dict[str, str] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)  # as `Selftest.missing`
+    raw: dict[str, str] = field(default_factory=dict)  # as `Selftest.raw`
     peak_mib: int = 0
 
 
 class Selftest:
-    """One run of the selftest. It keeps what each step has learnt, for the later ones."""
+    """One run of the selftest. It keeps what each step has learnt, because later steps need it."""
 
     def __init__(self, settings: Settings, host: Host, named_nccl: list[Path]) -> None:
         """`named_nccl` are the copies of NCCL to choose from. If there are none, the machine is searched."""
         self.settings, self.host, self.named_nccl = settings, host, named_nccl
         self.facts: Facts | None = None  # what the readers so far have learnt
-        self.raw: dict[str, str] = {}  # what DCGM and NCCL printed, by the name of its file
+        self.raw: dict[str, str] = {}  # what DCGM and NCCL printed, by the file name that --save uses
         self.missing: dict[str, str] = {}  # for each check that cannot run, what it lacks
         driver = host.find_driver(settings.agent.nvml.driver_roots)
-        self.libraries = Libraries(driver[1] if driver else None)
+        self.libraries = Libraries(driver[1] if driver else None)  # driver[1] is the path of the NVML library
 
     def steps(self) -> Iterator[Step]:
-        """Runs the steps, and yields each when it ends. If NVML finds no GPU and no fault, it stops there."""
+        """Runs the steps, and yields each when it ends.
+
+        The run stops after the NVML reader if that reader finds no GPU and no fault.
+        """
         agent = self.settings.agent
         for name, source in _READERS.items():
             step = self._run_step("reader", name, _run_reader, agent.nvml.deadline + agent.read_deadline)
@@ -104,12 +107,13 @@ class Selftest:
             dcgm=settings.dcgm,
             xids=settings.agent.kernel_log.xids,
             rdma=rdma,
-            in_runner=True,  # no tenant takes part, so it is judged as the runner's own run is
+            in_runner=True,  # no user's pod takes part, so judge the result as for the runner
         )
 
     def _confined_steps(self, checks: list[Step]) -> Iterator[Step]:
         """Runs these checks again, confined. If that is impossible, yields one step that says why."""
         gpus = self.facts.gpus if self.facts else ()
+        # In a container, these are the GPUs that the device plugin has assigned. If there are none, use all.
         given = given_uuids()
         uuids = {gpu.pci: gpu.uuid for gpu in gpus if gpu.uuid and (gpu.uuid in given or not given)}
         reason = why_not_confine()
@@ -125,7 +129,7 @@ class Selftest:
     def _run_step(
         self, kind: StepKind, name: str, function: Callable[["Selftest", str], _StepOutput], deadline: float
     ) -> Step:
-        """Calls `function` in a child process, and keeps what it has learnt."""
+        """Calls `function` in a child process, stores what the child has learnt, and returns the step."""
         started = time.monotonic()
         try:
             with Worker({NODE_IP_VARIABLE: node_ip()}) as worker:
@@ -211,7 +215,10 @@ def _describe_gpu(gpu: Gpu) -> str:
 
 
 def _search_libraries(selftest: Selftest, name: str) -> _StepOutput:
-    """Finds what the checks need. It also imports them, so that their times leave out the compiling."""
+    """Finds the libraries that the checks need.
+
+    It also imports the checks' modules, so that compiling those modules does not count in the checks' times.
+    """
     libraries = find_libraries(selftest.host.root, selftest.libraries.nvml, selftest.named_nccl)
     missing = {}
     for check in _CHECKS_WITH_BINDINGS:
@@ -224,7 +231,7 @@ def _search_libraries(selftest: Selftest, name: str) -> _StepOutput:
 
 
 def _run_check(selftest: Selftest, check: str) -> _StepOutput:
-    """Runs one check. One that does not apply here, or whose tools are missing, counts as not run."""
+    """Runs one check. A check that does not apply here, or whose tools are missing, counts as not run."""
     if check in selftest.missing:
         return _StepOutput(Step(kind="check", name=check, saw=(selftest.missing[check],)))
     if selftest.lacks_nccl(check):

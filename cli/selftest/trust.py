@@ -18,8 +18,11 @@ def own_users() -> list[int]:
 
 
 def part_open_to_others(path: Path) -> Path | None:
-    """Returns the first part of a path that another user could replace, or None. Raises OSError."""
-    # In a user namespace, the machine's root has another number.
+    """Returns the first component of a path that another user could replace, or None if the path is safe.
+
+    Raises OSError if a component cannot be read.
+    """
+    # In a user namespace, the machine's root user has another uid, so the owner of / is trusted too.
     users = {0, Path("/").stat().st_uid, *own_users()}
     groups = {0, *_private_groups(users)}
     real = path.resolve()

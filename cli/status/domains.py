@@ -1,4 +1,8 @@
-"""Sums up what each NVLink domain can still run, for `gpugate status --by domain`."""
+"""Sums up what each NVLink domain can still run, for `gpugate status --by domain`.
+
+A domain is a set of nodes whose GPUs NVLink connects. A *clique* is a part of a domain whose GPUs can reach
+each other.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -32,12 +36,12 @@ class DomainStatus(Record):
     domain: str  # its UUID
     chassis: tuple[str, ...]  # the serial numbers of its racks
     nodes: tuple[Member, ...]
-    limit: int  # `budgets.perDomain`, in nodes
+    limit: int  # how many nodes may be out of service at once, from `budgets.perDomain`
     gpus: int
-    # A job cannot span cliques, so each of these two counts the GPUs of the best clique.
-    largest_job: int  # on the nodes that are in service
-    fits_now: float  # the same, less the GPUs that pods have
-    fault: str = ""  # the code of its fabric's fault, while the circuit breaker is tripped for it
+    # A job cannot span cliques, so each of the next two fields is the highest count of any one clique.
+    largest_job: int  # the GPUs on nodes that are in service
+    fits_now: float  # the free GPUs on nodes that are in service
+    fault: str = ""  # the code of the domain's fabric fault, while the circuit breaker is tripped for it
 
     @property
     def out_of_service(self) -> list[Member]:

@@ -20,7 +20,7 @@ from gpugate.fleet.capacity import Count
 from gpugate.fleet.supply import Standing
 
 MAX_ROWS = 20
-_MAX_EXTRA_LINES = 5  # about waits, and about the groups of nodes that are not listed
+_MAX_EXTRA_LINES = 5  # the most lines about waits, and the most about groups of nodes that are not listed
 _MAX_GPU_MARKS = 16
 _MIN_WHY_WIDTH = 36
 
@@ -57,7 +57,8 @@ def render(
 ) -> Group:
     """Returns the headline, the nodes, their waits, the totals `by` model, pool or domain, and a legend.
 
-    It lists at most `rows` nodes. Nodes with nothing to report are listed only if all nodes fit.
+    At most `rows` nodes are listed, and None lists all. Nodes with nothing to report are listed only if all
+    nodes fit.
     """
     nodes, troubled = status.nodes, [node for node in status.nodes if node.reason]
     shown = nodes if rows is None or len(nodes) <= rows else troubled[:rows]
@@ -110,8 +111,9 @@ def _wait_line(node: NodeStatus, now: float) -> Text:
 def _marks(node: NodeStatus) -> list[Mark]:
     """Returns a mark for each of the node's GPUs.
 
-    In a row with a fault, each mark is at its GPU's own index. In any other row, allocated GPUs fill from the
-    left, unless the agent has said which GPUs the pods have.
+    If it is known which GPUs the pods have, each mark is at its GPU's own index. Otherwise the allocated GPUs
+    fill the row from the left. In a row with a fault that would mislead, so the other GPUs are shown as
+    "allocated or idle".
     """
     gpus, allocated = node.gpus, node.allocated_gpus
     if allocated is None and node.faulty_gpus:
@@ -149,7 +151,7 @@ def _state_name(node: NodeStatus) -> str:
 
 
 def _state(node: NodeStatus) -> Text:
-    """Returns the cell under STATE: the state in its colour, and flags after it, as kubectl writes them."""
+    """Returns the cell under STATE: the coloured state, and then flags after commas, as in kubectl."""
     if node.state in _URGENT_STATES or node.standing is Standing.FAULTY:
         style = "bold red"
     elif node.planned:

@@ -43,8 +43,8 @@ from monitor.controller.node.breaker import distinct
 # A `Count` is a tuple, and this writes it as a JSON object.
 Gpus = Annotated[Count, SkipValidation, PlainSerializer(lambda count: count._asdict())]
 
-_MIN_SILENCE = 5.0  # the API server tells its time only in whole seconds
-_MAX_NEVER_PASSED = 3  # how many checks without a baseline get a warning on a terminal
+_MIN_SILENCE = 5.0  # seconds; any less could be rounding, as the API server gives its time in whole seconds
+_MAX_NEVER_PASSED = 3  # the most warnings in the text output about checks that have never passed
 _STATES_BY_URGENCY = (
     State.NEEDS_HUMAN,
     State.DEFERRED,
@@ -62,7 +62,7 @@ _STANDINGS_BY_URGENCY = (Standing.FAULTY, Standing.HELD, Standing.UNKNOWN, Stand
 class WindowStatus(Record):
     """A manual hold, a maintenance window or a turn in a rolling maintenance that has not ended."""
 
-    name: str  # of the GpuMaintenance, or the key of the cloud's mark
+    name: str  # of the GpuMaintenance; for a cloud's maintenance, the key of the cloud's mark on the Node
     start: float | None = None  # in epoch seconds; a manual hold has none
     end: float | None = None
     in_effect: bool  # the node takes no new work because of it
@@ -77,32 +77,32 @@ class NodeStatus(Record):
     model: str
     pool: str = ""
     state: State
-    standing: Standing
+    standing: Standing  # the health of the node's GPUs, as the capacity figures count it
     gpus: Gpus
     since: float | None = None  # when the incident began, in epoch seconds
-    state_since: float | None = None  # when it entered its state, during an incident
-    reason: str = ""  # CamelCase; empty for a node that needs no attention
+    state_since: float | None = None  # when the node entered its state; set only during an incident
+    reason: str = ""  # why the node is listed, in CamelCase; empty if there is nothing to report
     message: str = ""
-    more_messages: tuple[str, ...] = ()  # about its other faults, windows or slow parts
-    faulty_gpus: tuple[int, ...] = ()
+    more_messages: tuple[str, ...] = ()  # about its other faults, maintenance windows or slow parts
+    faulty_gpus: tuple[int, ...] = ()  # their indices
     allocated_gpus: tuple[int, ...] | None = None  # their indices, where those are known
     paused: bool = False
-    cordoned: bool = False
-    waiting_for: str = ""
-    wait_ends: float | None = None  # at the latest, in epoch seconds
-    wait_cause: str = ""
+    cordoned: bool = False  # by someone other than gpugate
+    waiting_for: str = ""  # in words, what the node waits for before its next state
+    wait_ends: float | None = None  # when the wait ends at the latest, in epoch seconds
+    wait_cause: str = ""  # why the wait lasts as long as it does
     next_step: str = ""
-    deadline: float | None = None  # in epoch seconds
-    on_deadline: str = ""
+    deadline: float | None = None  # for leaving the present state, in epoch seconds
+    on_deadline: str = ""  # in words, what happens at the deadline
     tested_at: float | None = None  # when gpugate last tested it, in epoch seconds
     tested_level: Level | None = None
-    tested_verdict: Verdict | None = None  # on the GPUs that the test had
+    tested_verdict: Verdict | None = None  # the verdict on the GPUs that the test covered
     untested_gpus: tuple[int, ...] = ()  # the indices of the GPUs that the test left out
     acknowledged_by: str = ""
-    rma_candidates: tuple[str, ...] = ()  # UUIDs
-    repeat_offender: str = ""  # why it is one
+    rma_candidates: tuple[str, ...] = ()  # the UUIDs of the GPUs that meet a criterion for a return
+    repeat_offender: str = ""  # why the node counts as a repeat offender; empty if it does not
     probation_until: float | None = None
-    planned: bool = False  # the reason is maintenance, now or to come, and nothing is wrong
+    planned: bool = False  # the node is listed only for present or future maintenance, and nothing is wrong
     maintenance: tuple[WindowStatus, ...] = ()
     obstacle: Obstacle | None = None  # what gpugate has given up on
 
@@ -154,7 +154,8 @@ class Status(Record):
 def summarise(fleet: Sequence[FleetNode], settings: Settings, warnings: Sequence[str], now: float) -> Status:
     """Builds the fleet's status.
 
-    It adds its own warnings to the given ones, which are about the controller.
+    `warnings` are about the controller. Warnings about the circuit breaker and about checks that have never
+    passed are added to them.
     """
     capacities = [member.capacity for member in fleet]
     sizes = Counter(capacity.model for capacity in capacities)
@@ -199,9 +200,10 @@ def fleet_warnings(term: Term, pause: OperatorAction | None, now: float) -> list
     """Returns warnings if the fleet is paused, or if the Lease shows that no controller is at work."""
     warnings = [f"The fleet is paused {pause}. `gpugate resume` ends the pause."] if pause else []
     silence = now - term.renewed
-    if not term.seconds or silence > max(term.seconds, _MIN_SILENCE):
+    if not term.seconds or silence > max(term.seconds, _MIN_SILENCE):  # `seconds` is 0 if there is no leader
         warnings.append("No controller is leading: no node is being held or released. Run `gpugate doctor`.")
-    elif silence > max(term.seconds / 2, _MIN_SILENCE):  # by then it has missed three renewals
+    # After half of the Lease's duration, the leader has missed three renewals.
+    elif silence > max(term.seconds / 2, _MIN_SILENCE):
         warnings.append(
             "The leading controller has fallen silent, so this information may be out of date. "
             f"A standby takes over after {term.seconds:g}s of silence."
@@ -233,7 +235,11 @@ def _urgency(node: NodeStatus) -> tuple[bool, int, int, bool, float, str]:
 
 
 def _node_status(member: FleetNode, settings: Settings, users_of_budget: str, now: float) -> NodeStatus:
-    """Returns one node's row. `users_of_budget` names the nodes that fill a budget for which it waits."""
+    """Returns one node's row.
+
+    If the node waits for a slot in a budget, `users_of_budget` is a sentence that names the nodes which use
+    the slots.
+    """
     node, spec = member.node, member.spec
     incident, test = spec.incident, spec.last_test
     causes, maintenance = list_causes(member.view, settings, now), _maintenance(member)
@@ -275,10 +281,10 @@ def _node_status(member: FleetNode, settings: Settings, users_of_budget: str, no
 
 
 class _Why(NamedTuple):
-    """Why a node is listed. These become the fields of `NodeStatus` with the same names."""
+    """Why a node is listed. It supplies the reason, the messages and `planned` of a `NodeStatus`."""
 
     reason: str
-    messages: Sequence[str]  # at least one, which is empty if there is no reason
+    messages: Sequence[str]  # at least one; a node with no reason has one empty message
     planned: bool
 
 
@@ -305,7 +311,8 @@ def _why(
     if reason or not maintenance:
         return _Why(reason, messages, planned)
     windows = open_windows(spec)
-    # A window that has a problem, or is near and has not taken the node out of service, needs attention.
+    # A maintenance window needs attention if it has a problem. It also does if it is in effect (`near`),
+    # because a node that gets this far has not been taken out of service.
     is_on_course = not any(window.problem or window.near for window in windows)
     return _Why("Maintenance" if windows else "AwaitsTurn", about_maintenance, planned=is_on_course)
 
@@ -315,7 +322,7 @@ def _faulty_gpus(causes: Sequence[ShownCause]) -> tuple[int, ...]:
 
 
 def _maintenance(member: FleetNode) -> list[WindowStatus]:
-    """Returns the node's open holds and windows, and then the turns that it waits for."""
+    """Returns the node's holds and maintenance windows that have not ended, then the turns that it awaits."""
     windows = [
         WindowStatus(
             name=window.source, start=window.at, end=window.until, in_effect=window.near, message=str(window)
@@ -329,7 +336,11 @@ def _maintenance(member: FleetNode) -> list[WindowStatus]:
 
 
 def _allocated_gpus(member: FleetNode) -> tuple[int, ...] | None:
-    """Returns the indices of the GPUs that pods have. The agent reports them only while that is needed."""
+    """Returns the indices of the GPUs that pods have, or None if they are not known.
+
+    The agent reports which pod has which GPU only while the controller needs that. If no GPU or every GPU is
+    allocated, the indices follow without a report.
+    """
     gpus, record = member.capacity.gpus, member.record
     if gpus.allocated in (0, gpus.total):
         return tuple(range(int(gpus.allocated)))

@@ -9,8 +9,9 @@ from rich.live import Live
 from cli.status.render import render
 from cli.status.summary import Status
 
-_POLL_INTERVAL = 1.0
-_FRAME_LINES = 22  # around the nodes: the headline, what is left out, the waits, the headers and the legend
+_POLL_INTERVAL = 1.0  # seconds
+# The lines that are kept free for the headline, the unlisted nodes, the waits, the headers and the legend.
+_FRAME_LINES = 22
 
 
 def poll(read_status: Callable[[], Status]) -> Iterator[Status]:

@@ -1,1 +1,1 @@
-"""What `gpugate verify` does after it has requested its tests: it follows them, and reports them."""
+"""The part of `gpugate verify` that follows the requested tests, and reports their results."""

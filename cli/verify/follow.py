@@ -24,11 +24,11 @@ from monitor.controller.cache.snapshot import Request
 
 T = TypeVar("T")
 
-_POLL_INTERVAL = 0.2
+_POLL_INTERVAL = 0.2  # seconds
 
 
 def follow_requests(api: Api, requests: Sequence[Request], *, wait: bool) -> Report:
-    """Reports the results of these very requests, whatever other tests the nodes have meanwhile."""
+    """Reports the results of these GpuRequests, and ignores any other tests that the nodes get meanwhile."""
     known = {request.uid: request for request in requests}
 
     def read(obj: Json) -> Request | None:
@@ -36,7 +36,8 @@ def follow_requests(api: Api, requests: Sequence[Request], *, wait: bool) -> Rep
 
     def report(request: Request) -> NodeReport:
         current = watched.get(request.name)
-        if current:  # a finished request may be cleaned up while other nodes are still under test
+        # Remember the latest status, as a finished request may be deleted while other tests still run.
+        if current:
             known[request.uid] = current
         spec, status = specs.get(request.node), known[request.uid].status
         if spec is None and not status.is_final:
@@ -75,9 +76,10 @@ def follow_latest(api: Api, nodes: Sequence[str], *, wait: bool) -> Report:
 
 
 def _recency(request: Request) -> tuple[bool, float, float, bool]:
-    """Sorts requests by when they ended, and puts those that have not ended last.
+    """Returns a sort key that orders requests by when they ended, and puts unfinished ones last.
 
-    The times have whole seconds. Of two in one second, the one with no run is the later, as a run takes time.
+    The times have whole seconds only. If two requests tie, the one that ran no test counts as the later,
+    because the other needed time for its test.
     """
     status = request.status
     finished = status.finished_at.timestamp() if status.finished_at else 0
@@ -99,6 +101,7 @@ def _poll(current_reports: Callable[[], list[NodeReport]], *, wait: bool) -> Rep
                 printed[node.name] = line
                 click.echo(printable(f"{node.name}: {line}"), err=True)
         pending_since = {node.name: pending_since.get(node.name, now) for node in nodes if not node.taken}
+        # Give up if any request has waited too long for the controller.
         if now > min(pending_since.values(), default=now) + CONTROLLER_TIMEOUT:
             raise GpugateError(
                 "the request is recorded, but no controller has taken it yet: is one running? "
@@ -118,7 +121,7 @@ def _watch_specs(api: Api, nodes: Sequence[str]) -> Iterator[Informer[GpuNodeSpe
     def read(gpunode: Json) -> GpuNodeSpec | None:
         return open_spec(gpunode.get("spec", {}))[0] if gpunode["metadata"]["name"] in wanted else None
 
-    # This raises an error if the reader lacks the right. An informer would try for ever.
+    # This read raises an error if the user lacks the right to list. An informer would retry for ever.
     api.get(GPUNODES, {**query, "limit": 1})
     with _watch(api, GPUNODES, query, read) as informer:
         yield informer
@@ -136,7 +139,10 @@ def _watch(api: Api, path: str, query: Query, read: Callable[[Json], T | None]) 
 
 
 def _query_for(names: Sequence[str]) -> Query:
-    """Returns a query that selects the object if there is just one. A field selector cannot name several."""
+    """Returns a query for the named object if there is just one name, and otherwise for all objects.
+
+    A field selector cannot name several objects.
+    """
     return {"fieldSelector": f"metadata.name={names[0]}"} if len(names) == 1 else {}
 
 

@@ -29,7 +29,7 @@ _CHECK_WORDS = {
 
 
 class NodeReport(Record):
-    """The result of one node's test, or how far the test is."""
+    """The result of one node's test, or the test's progress if it has not ended."""
 
     name: str
     state: State
@@ -38,8 +38,8 @@ class NodeReport(Record):
     at: float | None = None  # when its checks ended, in epoch seconds
     note: str = ""
     checks: tuple[CheckSummary, ...] = ()
-    untested_gpus: tuple[int, ...] = ()
-    outliers: tuple[Outlier, ...] = ()
+    untested_gpus: tuple[int, ...] = ()  # their indices
+    outliers: tuple[Outlier, ...] = ()  # the parts that are slower than their peers in the fleet
     taken: bool = Field(True, exclude=True)  # the controller has seen the request
 
 
@@ -52,7 +52,7 @@ class Report(Record):
 
 
 def report_request(name: str, spec: GpuNodeSpec, status: RequestStatus, level: Level) -> NodeReport:
-    """Reports one GpuRequest from its own status. The node's record adds only its state and slow parts."""
+    """Reports one GpuRequest from its own status. The GpuNode's `spec` adds only the state and slow parts."""
     if status.phase is RequestPhase.PENDING:
         return NodeReport(name=name, state=spec.state, note="waiting for the controller", taken=False)
     if status.phase is RequestPhase.RUNNING:
@@ -66,9 +66,10 @@ def report_request(name: str, spec: GpuNodeSpec, status: RequestStatus, level: L
 
 
 def report_latest_test(name: str, spec: GpuNodeSpec, request: Request | None = None) -> NodeReport:
-    """Reports the node's latest test. `request` is its latest verification that the API still has.
+    """Reports the node's latest test. `request` is the node's newest GpuRequest for a test, if one exists.
 
-    An old pass says nothing for a node that has been asked again, or has had a fault since.
+    An earlier pass is not reported if another test is under way or requested, or if the node has had a fault
+    since.
     """
     asked = [(taken.status, taken.level) for taken in spec.requests]
     if request:
@@ -85,7 +86,7 @@ def report_latest_test(name: str, spec: GpuNodeSpec, request: Request | None = N
 def _report_latest_result(
     name: str, spec: GpuNodeSpec, asked: Sequence[tuple[RequestStatus, Level]]
 ) -> NodeReport:
-    """Reports the newest of the node's last test, its finished requests, and a failure since then."""
+    """Reports whichever is newest: the node's last test, one of its finished requests, or a later failure."""
     if spec.last_test:
         found = _report_test(name, spec, spec.last_test)
     else:
@@ -106,7 +107,7 @@ def _was_tested_after(status: RequestStatus, last: LastTest | None) -> bool:
         return False
     if status.test or status.finished_at is None:
         return True
-    return int(last.at) > status.finished_at.timestamp()  # that time has whole seconds only
+    return int(last.at) > status.finished_at.timestamp()  # `finished_at` has whole seconds only
 
 
 def _report_test(name: str, spec: GpuNodeSpec, test: LastTest) -> NodeReport:

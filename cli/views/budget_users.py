@@ -1,7 +1,7 @@
 """Names the nodes that use up a budget for which another node waits. `status` and `why` show them.
 
-The controller does not record these names, because each change would then cost a write for every node that
-waits.
+A budget limits how many nodes may be held or disrupted at once, and each such node uses one of its slots. The
+controller does not record these names, because each change would then cost a write for every node that waits.
 """
 
 from collections import defaultdict
@@ -50,7 +50,7 @@ def waits_for_budget(spec: GpuNodeSpec) -> bool:
 
 
 def _wanted_slot(member: FleetNode) -> Claim | None:
-    """Returns the budget that a node waits for, and whether it is its pool's or the fleet's."""
+    """Returns the budget that a node waits for with its scope, a pool's name or `FLEET`, or else None."""
     spec, pool = member.spec, member.node.pool
     if spec.wait is None or not waits_for_budget(spec):
         return None

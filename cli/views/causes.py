@@ -1,4 +1,8 @@
-"""Describes what is wrong with a node, in the words that `status` and `why` share."""
+"""Describes what is wrong with a node, in the words that `status` and `why` share.
+
+A *cause* is one reason for a node to be out of service, such as a fault or a failed check. An *incident*
+lasts from a node's first cause until the node is back in service.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,10 +35,10 @@ class ShownCause(NamedTuple):
     gpus: tuple[int, ...] = ()  # indices in the agent's inventory
     part: Part | None = None
     evidence: str = ""
-    remedy: Remedy = Remedy.NONE
-    present: bool = True  # false once it has cleared
-    waived: bool = False  # an operator released the node in spite of it
-    released: bool = False  # an operator's release cleared it, and it was not seen to clear
+    remedy: Remedy = Remedy.NONE  # the repair that the cause calls for
+    present: bool = True  # false once the cause has cleared
+    waived: bool = False  # an operator released the node in spite of this cause
+    released: bool = False  # an operator's release cleared the cause, and nothing saw it go away
 
     @property
     def label(self) -> str:
@@ -45,7 +49,7 @@ class ShownCause(NamedTuple):
 
 
 def list_causes(view: NodeSnapshot, settings: Settings, now: float) -> list[ShownCause]:
-    """Returns the node's causes. The ones that are still present come first, and the worst first of all."""
+    """Returns the node's causes: first the present ones, then the cleared ones, each group worst first."""
     return sorted(
         _unsorted_causes(view, settings, now), key=lambda cause: (not cause.present, -cause.remedy.rank)
     )
@@ -97,7 +101,10 @@ def _unsorted_causes(view: NodeSnapshot, settings: Settings, now: float) -> Iter
 def _earlier_faults(
     view: NodeSnapshot, settings: Settings, recorded: Sequence[Fault], reported: Sequence[Fault]
 ) -> Iterator[ShownCause]:
-    """Yields the incident's recorded faults that the agent no longer reports. Not all have cleared."""
+    """Yields the incident's recorded faults that the agent no longer reports.
+
+    Such a fault has not always cleared, so it may still be shown as present.
+    """
     kept = {cause.identity for cause in merge(recorded, reported)}
     earlier = kept - {fault.identity for fault in reported}
     for fault in recorded:
@@ -114,10 +121,13 @@ def _was_released(fault: Fault, spec: GpuNodeSpec) -> bool:
 
 
 def _of_other_kinds(facts: Facts, inventory: Sequence[str]) -> Iterator[ShownCause]:
-    """Yields the incident's causes that are neither faults nor failed checks, as their policies see them."""
+    """Yields the incident's causes that are neither faults nor failed checks.
+
+    Each cause's `Policy`, the controller's present view of it, decides whether it is shown as present.
+    """
     incident = facts.incident
     detailed = {cause.identity for cause in (*incident.faults, *incident.checks)}
-    # Neither maintenance nor being new is something wrong with the node.
+    # Leave out maintenance and the cause for a new node, because neither is something wrong with the node.
     others = {cause.identity for cause in incident.causes if cause.needs_hold and not cause.is_planned}
     others -= detailed
     if not others:
@@ -187,7 +197,7 @@ def _gpu_names(indices: Sequence[int]) -> str:
 
 
 def track_record(view: NodeSnapshot) -> list[tuple[str, str]]:
-    """Returns a reason and a message for what the node's past has left: an RMA, repeats or probation.
+    """Returns a reason and a message for each of these: an RMA candidate, a repeat offender, and probation.
 
     The most serious comes first.
     """
@@ -208,15 +218,19 @@ def track_record(view: NodeSnapshot) -> list[tuple[str, str]]:
 
 
 def state_since(spec: GpuNodeSpec) -> float:
-    """Returns when the node entered its state. `spec.since` also moves with a pause or a new reason."""
+    """Returns when the node entered its state.
+
+    `spec.since` alone is not enough, because a pause or a new reason moves it forward.
+    """
     in_this_state = takewhile(lambda entry: entry.state is spec.state, reversed(spec.history))
     return min([spec.since, *(entry.at for entry in in_this_state)])
 
 
 def why_unwatched(view: NodeSnapshot) -> str:
-    """Says why this node's watches are expected not to work. Returns an empty string if they should.
+    """Says why this node's watches are expected not to work. Returns an empty string if they should work.
 
-    No watch can read a GPU that is lost, is being reset or is being serviced.
+    A watch is one of the agent's continuous readings. No watch can read a GPU that is lost, is being reset or
+    is being serviced.
     """
     if view.spec.incident and view.spec.incident.failures:
         return "with a fault"

@@ -29,6 +29,7 @@ from monitor.controller.capacity import SLICE_QUERY, count_fleet, dra_root
 
 _ACTIVE_PODS_ON_A_NODE = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
 _HEALTHY = GpuNodeSpec()
+# If a GpuNode's spec has any of these keys, the whole spec is parsed.
 _NOTABLE_SPEC_KEYS = (
     "incident",
     "intermittent",
@@ -49,7 +50,7 @@ class ParsedGpuNode(NamedTuple):
 
     record: GpuNode
     spec: GpuNodeSpec = _HEALTHY
-    damage: Damage | None = None
+    damage: Damage | None = None  # why the spec could not be read in full
     watches_not_working: tuple[ReportedWatch, ...] = ()
 
 
@@ -62,9 +63,9 @@ class FleetNode:
 
     node: Node
     capacity: Capacity
-    record: GpuNode  # empty where the node has none
+    record: GpuNode  # the parsed GpuNode; empty if the node has none
     spec: GpuNodeSpec
-    damage: Damage | None
+    damage: Damage | None  # why the spec could not be read in full
     watches_not_working: tuple[ReportedWatch, ...]
     turns: tuple[NodeMaintenance, ...] = ()  # the rolling maintenances in which it waits for its turn
 
@@ -85,7 +86,8 @@ class Source(NamedTuple):
 def parse_gpunode(gpunode: Json) -> ParsedGpuNode:
     """Parses as much of a GpuNode as the views of the fleet show.
 
-    Most nodes have only a history in their spec. No such view shows it, and it would fill the memory.
+    The spec of most nodes holds little but their past transitions. No view of the fleet shows those, and they
+    would fill the memory, so such a spec is not parsed in full.
     """
     record, stored = read.read_gpunode(gpunode), gpunode.get("spec", {})
     if _needs_whole_spec(record, stored):
@@ -98,7 +100,7 @@ def parse_gpunode(gpunode: Json) -> ParsedGpuNode:
 
 
 def _needs_whole_spec(record: GpuNode, spec: Json) -> bool:
-    """Says whether the node is anything other than healthy and left alone."""
+    """Says whether the node has anything to show, such as a finding, a test or an incident."""
     run = spec.get("run")
     is_under_test = isinstance(run, dict) and run.get("ended") is None
     has_news = bool(record.findings) or is_under_test or any(map(spec.get, _NOTABLE_SPEC_KEYS))
@@ -106,7 +108,7 @@ def _needs_whole_spec(record: GpuNode, spec: Json) -> bool:
 
 
 def _watches_not_working(gpunode: Json) -> tuple[ReportedWatch, ...]:
-    """Parses the watches that the agent does not report as working. The others would only take memory."""
+    """Parses the watches that the agent does not report as working. The rest are skipped to save memory."""
     watches = gpunode["status"].get("watches", ())
     not_working = [watch for watch in watches if not (isinstance(watch, dict) and watch.get("armed"))]
     return Report.model_validate({"watches": not_working}).watches if not_working else ()
@@ -131,8 +133,8 @@ def read_gpu_pod(pod: Json, settings: Settings) -> Pod | None:
 def sources(api: Api, settings: Settings, *, selector: str = "", usage: bool = True) -> dict[str, Source]:
     """Returns the collections that make up the fleet, by name.
 
-    Without `usage`, it leaves out GpuMaintenances and the longest lists, which are the pods and the claims.
-    No GPU then counts as allocated.
+    If `usage` is false, the GpuMaintenances, the pods and the ResourceClaims are left out. The last two are
+    the longest lists. No GPU then counts as allocated.
     """
     found = {
         "nodes": Source(NODES, partial(read.read_node, settings=settings), {"labelSelector": selector}),
@@ -168,7 +170,8 @@ def follow(api: Api, wanted: Mapping[str, Source]) -> Callable[[], list[FleetNod
 
     A call of that function costs the API server nothing.
     """
-    # An informer would try for ever where the user lacks a right, or the selector is wrong.
+    # Try each list first. An informer would retry for ever if the user lacks a right or the selector is
+    # wrong.
     for source in wanted.values():
         api.get(source.path, {**(source.query or {}), "limit": 1}, timeout=60)
     informers = {

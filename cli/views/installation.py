@@ -20,7 +20,7 @@ _SOURCE = "the ConfigMap gpugate-settings"
 
 
 def _config_map(api: Api, namespace: str) -> Json:
-    """Returns the ConfigMap with the settings. Without it, gpugate is not installed in the namespace."""
+    """Returns the ConfigMap with the settings. Raises an error if gpugate is not in the namespace."""
     found = api.find(namespaced(namespace, "configmaps", "gpugate-settings"))
     if found is None:
         raise InputError(
@@ -39,7 +39,10 @@ def chart_version(api: Api, namespace: str) -> str:
 
 
 def installed_settings(api: Api, namespace: str) -> Settings:
-    """Returns the settings of the installed chart. An error names both versions, which may differ."""
+    """Returns the settings of the installed chart.
+
+    If they cannot be parsed, the error names the versions of this command and of the chart, which may differ.
+    """
     found = _config_map(api, namespace)
     try:
         return parse_known_settings(found.get("data", {}).get("values.yaml", ""))
@@ -65,7 +68,7 @@ def controller_term(api: Api, namespace: str) -> Term:
 def if_allowed(read: Callable[[], T]) -> T | None:
     """Returns what `read` returns, or None if the API server forbids the request.
 
-    Use it for what adds to an answer, but needs rights that the user may not have.
+    Use this for optional details that need rights which the user may not have.
     """
     try:
         return read()

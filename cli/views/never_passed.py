@@ -1,7 +1,7 @@
 """Finds the checks that have failed on a type of node and have never passed there.
 
-Without such a baseline, a failure is inconclusive, so the check protects no pod on that type of node.
-`status`, `why` and `doctor` all say so.
+A *baseline* is a pass of the same test on the same type of node. Without a baseline, a failure is
+inconclusive, so the check protects no pod on that type of node. `status`, `why` and `doctor` all say so.
 """
 
 from collections import defaultdict
@@ -20,8 +20,8 @@ class NeverPassed(Record):
 
     node_type: NodeType
     check: str
-    test: str  # the one that failed last; empty if the check could not run at all
-    nodes: tuple[str, ...]  # on which it has failed
+    test: str  # the check's test that failed last; empty if the check could not run at all
+    nodes: tuple[str, ...]  # the nodes on which the check has failed
     code: str  # the code and the message are those of the latest failure
     message: str
 

@@ -18,7 +18,7 @@ from gpugate.api.record import Record
 from gpugate.util.text import printable
 
 _PIPE_WIDTH = 100_000  # so that `grep` finds a message on one line, and whole
-_MAX_NAMES = 3
+_MAX_NAMES = 3  # how many names `some` lists
 GAP = "  "  # between columns
 
 
@@ -79,9 +79,10 @@ def paragraphs(blocks: Iterable[Sequence[RenderableType]]) -> Group:
 def aligned(
     rows: Sequence[Sequence[Text]], width: int, *, figures_from: int | None = None, unicode: bool = False
 ) -> list[Text]:
-    """Returns one line a row, cut at `width`. A rich Table would take seconds over 5,000 rows.
+    """Returns one aligned line for each row, cut at `width`.
 
-    The columns from `figures_from` on are aligned to the right.
+    The columns from the index `figures_from` on are aligned to the right. A rich Table would do the same, but
+    would take seconds for 5,000 rows.
     """
     widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*rows, strict=True)]
     lines = []

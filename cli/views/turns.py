@@ -1,6 +1,7 @@
 """Finds the nodes that wait for their turn in a rolling maintenance, for `status` and `why`.
 
-Only the GpuMaintenance records that a node waits. Its GpuNode does not.
+A rolling maintenance holds a few nodes at a time. Only the GpuMaintenance records that a node waits for its
+turn; the node's GpuNode does not.
 """
 
 from cli.holds.find import by_node

@@ -1,8 +1,12 @@
 """Says what an operator can do about a node now, for the section "What you can do" of `gpugate why`.
 
-The steps follow from the policies of the node's causes, and from the wait that the controller has recorded. A
-repair by hand is advised for each permanent fault that gpugate will not repair, also while the node is being
-drained.
+A *cause* is one reason for a node to be out of service, and its *policy* is what the controller makes of the
+cause now. `ctx.problems` holds the policies of what is wrong now, worst first. A cause whose remedy is
+`Remedy.WAIT` is transient, so it can clear by itself.
+
+The steps follow from those policies, and from what the controller has recorded that the node waits for. A
+repair by hand is advised for each permanent fault that gpugate will not repair, even while the node is still
+being drained.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,7 +29,7 @@ from monitor.controller.node.context import Context
 from monitor.controller.node.drain import Delay
 from monitor.controller.node.gpus import free_gpus
 
-# The advice itself ends these waits, so an operator need not wait before a repair by hand.
+# The operator's own steps end these waits, so the advice does not tell the operator to wait them out.
 _WAITS_ENDED_BY_ADVICE = (
     None,
     Wait.HUMAN,
@@ -41,7 +45,8 @@ _HOW_TO_REPAIR = {
     Remedy.POWER_CYCLE: "turn the machine off and on",
     Remedy.REPLACE: "have the part replaced; the findings above identify it",
 }
-# A drain no longer waits for such a pod once the pod's drain annotation says `evict`.
+# If a drain waits for a pod for one of these reasons, setting the pod's drain annotation to `evict` ends the
+# wait.
 _DELAYS_ENDED_BY_ANNOTATION = (
     Delay.NO_OWNER,
     Delay.POD_ANNOTATION,
@@ -93,20 +98,22 @@ def _needs_operator(ctx: Context) -> bool:
     incident = ctx.spec.incident
     if incident is None:
         return False
+    # An obstacle is what gpugate has given up on. gpugate goes on by itself once a driver upgrade ends, or
+    # once a drain ends and a repair is still to come.
     if incident.obstacle is Obstacle.UPGRADE:
         return False
     if incident.obstacle is Obstacle.DRAIN and repairs.next_repair(ctx):
         return False
-    if ctx.spec.state is State.DEFERRED:
+    if ctx.spec.state is State.DEFERRED:  # Deferred: the node should be held, but is not
         return incident.opted_out
     return ctx.spec.state is State.NEEDS_HUMAN or _gets_no_repair(ctx)
 
 
 def _gets_no_repair(ctx: Context) -> bool:
-    """Says whether a held node has a permanent fault that gpugate will not repair after its wait."""
+    """Says whether a held node has a permanent fault that gpugate will not repair, now or later."""
     incident, problems = ctx.incident, ctx.problems
     if ctx.spec.state is State.VERIFYING and incident.release_ordered:
-        problems = ctx.observed_problems  # a failed check is being run again
+        problems = ctx.observed_problems  # leave out a failed check, which is being run again
     elif ctx.spec.state not in (State.QUARANTINED, State.DRAINING):
         return False
     causes = (policy.cause for policy in problems)
@@ -214,10 +221,10 @@ def _about_obstacle(ctx: Context) -> Iterator[Advice]:
 
 
 def _about_draining(ctx: Context) -> Iterator[Advice]:
-    """Says how to move the node's work away before a repair by hand.
+    """Yields the step that moves the node's work away before a repair by hand.
 
-    It yields nothing if the node has no work, or does not answer. If gpugate waits for something that the
-    advice does not end, such as its own drain, the advice is to wait.
+    If gpugate waits for something that the operator's steps do not end, such as its own drain, the advice is
+    to wait. Otherwise there is no step if the node has no work, or does not answer.
     """
     name, spec = ctx.node.name, ctx.spec
     if spec.wait not in _WAITS_ENDED_BY_ADVICE and not ctx.incident.opted_out:
@@ -259,7 +266,10 @@ def _how_to_repair(ctx: Context) -> str:
 
 
 def _about_unheld_incident(ctx: Context) -> Iterator[Advice]:
-    """Says how to close the incident of a node that gpugate may not hold, and so need not release."""
+    """Yields the steps that close the incident of a node on which gpugate may not act (`opted_out`).
+
+    gpugate does not hold such a node, so there is no hold to lift.
+    """
     name = ctx.node.name
     if not ctx.incident.opted_out:
         return
@@ -273,7 +283,7 @@ def _about_unheld_incident(ctx: Context) -> Iterator[Advice]:
 
 def _about_release(ctx: Context) -> Iterator[Advice]:
     """Yields the steps that return a held node to service."""
-    windows = [window for window in open_windows(ctx.spec) if window.near]
+    windows = [window for window in open_windows(ctx.spec) if window.near]  # `near` means in effect
     if not _needs_operator(ctx):
         yield from _about_optional_release(ctx, windows)
         return
@@ -302,9 +312,13 @@ def _about_required_release(ctx: Context, windows: Sequence[Window]) -> Advice:
 
 
 def _about_optional_release(ctx: Context, windows: Sequence[Window]) -> Iterator[Advice]:
-    """Yields the release that ends maintenance or shortens a wait, for a node that gpugate still handles."""
+    """Yields the advice to release a node that gpugate could also return to service by itself.
+
+    Such a release ends maintenance, shortens a wait, or overrides a transient fault.
+    """
     command = _release_command(ctx.node.name)
-    # A release ends a cloud's window as soon as it is near, but an operator's only once it has begun.
+    # A release ends a cloud's maintenance window as soon as the window keeps new work off the node. It ends
+    # an operator's window only after that window's start time.
     if any(window.has_begun(ctx.now) or not window.by_operator for window in windows):
         yield Advice(text="When the work is done, have it verified and returned to service:", command=command)
     elif skipped := release.skipped_by_release(ctx.spec, ctx.now):

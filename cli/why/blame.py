@@ -1,6 +1,11 @@
 """Finds which of a workload's pods failed first, and whether the hardware caused the failure.
 
-`workload.py` shows the result as "Cause". It needs only the pods and Events of the workload's namespace.
+`workload.py` shows the result as "Cause". This module needs only the pods and Events of the workload's
+namespace.
+
+A *replica* is a pod together with the pods that replace it. A *gang* is a set of pods that run one
+distributed job. `FAULT_LAG` is how long after an exit its fault may be noticed, and `LONGEST_HANG` is how
+long a gang may hang after one member has failed. All times are in seconds.
 """
 
 import math
@@ -24,8 +29,9 @@ CAUSE_TITLES: dict[Cause, str] = {
     "noFault": "no hardware fault was seen",
     "unknown": "not known",
 }
-STARTED_EVENT = "Started"  # the kubelet's Event for a container's start, which outlasts its pod
-# Among failures that are close in time, one with evidence explains the others. The lowest rank wins.
+STARTED_EVENT = "Started"  # the kubelet's Event for a container's start; the Event outlasts the pod
+# Among failures that are close in time, the one with the best evidence explains the others. The lowest rank
+# is the best.
 _EVIDENCE_RANK: dict[Cause, int] = {
     "hardware": 0,
     "application": 1,
@@ -34,7 +40,9 @@ _EVIDENCE_RANK: dict[Cause, int] = {
     "noFault": 3,
     "unknown": 3,
 }
-_MAX_BACKOFF = 600  # a Job waits up to six minutes before it replaces a pod, and the checks follow
+# The longest time until a replacement pod meets the same fault. A Job waits up to six minutes before it
+# replaces a pod, and then the new pod's checks must run.
+_MAX_BACKOFF = 600
 _RANDOM_SUFFIX = re.compile(r"-[a-z0-9]{5}$")
 
 
@@ -45,9 +53,10 @@ class _Starts:
         starts = [(pod["metadata"]["name"], program_start(pod)) for pod in pods]
         for event in events:
             about = event["involvedObject"]
-            # The prefix leaves out init containers, such as the checks.
+            # The prefix matches spec.containers, and so leaves out init containers such as the checks.
             if event.get("reason") == STARTED_EVENT and about.get("fieldPath", "").startswith("spec.cont"):
                 starts.append((about["name"], event_time(event)))
+        # The controller's review of an exit records when the newest member of the gang had started.
         reviews = filter(None, map(exit_review_of, pods))
         self._gang_starts = {seconds_of(review.last_start) for review in reviews}
         self._by_replica: dict[str, list[tuple[str, float]]] = defaultdict(list)
@@ -61,11 +70,11 @@ class _Starts:
         return max((at for name, at in starts if name == pod and at < failure.at), default=0)
 
     def never_started(self, pod: str, time: float) -> bool:
-        """Says whether this pod is not known to have started, nor any pod of its replica since `time`."""
+        """Says whether no start is known of this pod at all, nor of any pod of its replica after `time`."""
         return not any(at and (name == pod or at > time) for name, at in self._by_replica[replica_name(pod)])
 
     def was_replaced_before(self, failure: Failure, time: float) -> bool:
-        """Says whether a replacement of the pod that failed was running before `time`."""
+        """Says whether the failure ended its pod's program, and a replacement had started before `time`."""
         replica_starts = self._by_replica[replica_name(failure.blame.pod or "")]
         starts = [*self._gang_starts, *(at for _, at in replica_starts)]
         is_over = failure.ended and failure.at + FAULT_LAG < time
@@ -80,10 +89,13 @@ def replica_name(pod: str) -> str:
 def latest_failure(
     pods: Sequence[Json], events: Sequence[Json], *, now: float = math.inf, failed_at: float | None = None
 ) -> Blame | None:
-    """Returns the cause of a workload's latest failure. Of pods that ran together, the first to fail counts.
+    """Returns the cause of a workload's latest failure, or None if there was no failure.
 
-    An eviction is not a failure, so it counts only if a failure followed it. `failed_at` is when the whole
-    workload failed for good. If it is given, only the failures that can have led to that end count.
+    Among pods that ran together, the first to fail is the cause. An eviction is not a failure, so it counts
+    only if a failure followed it.
+
+    `failed_at` is when the whole workload failed for good. If it is given, only the failures that can have
+    led to that end count.
     """
     failures, starts = _all_failures(pods, events, now), _Starts(pods, events)
     if failed_at is not None:
@@ -106,8 +118,8 @@ def _can_have_ended_workload(failure: Failure, failed_at: float, starts: _Starts
 def _last_failure(failures: Sequence[Failure]) -> Failure | None:
     """Returns the latest failure that is not an eviction.
 
-    It prefers a hardware fault, or a failure that ended its program. A program may well go on after an Xid
-    that it caused itself.
+    A hardware fault, or a failure that ended its program, is preferred to any other. A program may well keep
+    running after an Xid that it caused itself.
     """
     candidates = [failure for failure in failures if failure.blame.cause != "eviction"]
     serious = [failure for failure in candidates if failure.ended or failure.blame.cause == "hardware"]
@@ -117,9 +129,10 @@ def _last_failure(failures: Sequence[Failure]) -> Failure | None:
 
 
 def _root_cause(last: Failure, failures: Sequence[Failure], starts: _Starts) -> Failure:
-    """Returns the failure that led to the last one, which may be the last one itself.
+    """Returns the failure that led to `last`, which may be `last` itself.
 
-    A fault can be reported late, so of the failures at the very beginning, the best evidence wins.
+    The earliest related failure is normally the cause. But a fault can be reported late, so among the
+    failures within `FAULT_LAG` of the earliest, the one with the best evidence wins.
     """
     look_back = LONGEST_HANG if last.in_gang else FAULT_LAG
     since = max(last.created or starts.of(last), last.at - look_back)
@@ -135,7 +148,7 @@ def _root_cause(last: Failure, failures: Sequence[Failure], starts: _Starts) -> 
 
 
 def _without_retries(failures: Sequence[Failure], starts: _Starts) -> list[Failure]:
-    """Leaves out the replacement pods that never started, because they met their predecessor's fault."""
+    """Leaves out the failures of replacement pods that met their predecessor's fault and so never started."""
     latest: dict[tuple[str, str], Failure] = {}  # by replica and node
     retries = set()
     for failure in failures:
@@ -161,8 +174,9 @@ def _can_explain(failure: Failure, last: Failure) -> bool:
         return last.in_gang and failure.at <= last.at and failure.blame.pod != last.blame.pod
     if failure.ended:
         return True
-    # A member that hangs on an unusable GPU makes the others time out, but causes no Xid in them.
-    # If a pod is gone, only the timing can show that a milder fault ended it.
+    # The other pod is not known to have ended. It can still be the cause if its GPU is unusable: it then
+    # hangs, and the rest of its gang times out. That cannot explain an Xid of the last pod's own making.
+    # For a milder fault, only closeness in time suggests that the fault ended the pod.
     may_have_ended_it = failure.unusable or abs(last.at - failure.at) <= FAULT_LAG
     return may_have_ended_it and failure.blame.cause == "hardware" and last.blame.cause != "application"
 
@@ -187,7 +201,7 @@ def events_by_uid(events: Sequence[Json]) -> dict[str, list[Json]]:
 def _all_failures(pods: Sequence[Json], events: Sequence[Json], now: float) -> list[Failure]:
     """Returns the failures that the pods and the Events show, in order of time.
 
-    A pod that still exists is the source for its own failure. For an eviction, the Event is the source.
+    A failure is read from the failed pod itself while that pod exists. An eviction is read from its Event.
     """
     by_uid = events_by_uid(events)
     created = {pod["metadata"]["name"]: epoch(pod["metadata"].get("creationTimestamp")) for pod in pods}
@@ -196,7 +210,11 @@ def _all_failures(pods: Sequence[Json], events: Sequence[Json], now: float) -> l
     evicted = {failure.blame.pod for failure in from_events if failure.blame.cause == "eviction"}
 
     def has_better_source(failure: Failure, source: Json) -> bool:
-        """Says whether an Event, or the failed pod itself, tells of a failure that `source` mentions."""
+        """Says whether to drop a failure that was read from the pod `source`.
+
+        It is dropped if an Event records the same eviction, or if the failure is another pod's and that pod
+        still exists.
+        """
         if failure.blame.cause == "eviction" and failure.blame.pod in evicted:
             return True
         name = failure.blame.pod or ""

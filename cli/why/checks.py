@@ -46,8 +46,8 @@ class CheckRun:
     status: CheckStatus
     finding: ShownFinding
     container: str = ""
-    ended: float = 0  # in epoch seconds, or 0
-    blocks: bool = False  # it keeps the pod from starting
+    ended: float = 0  # when the check ended, in epoch seconds; 0 if it has not
+    blocks: bool = False  # the check keeps the pod from starting
 
     @property
     def timeline_entry(self) -> TimelineEntry | None:

@@ -47,18 +47,18 @@ class Blame(Record):
     # These three identify the pod that failed first, if it is still known.
     pod: str | None = None
     node: str | None = None
-    rank: int | None = None
+    rank: int | None = None  # the pod's rank in its distributed job
 
 
 class Waiting(Record):
     """What a node waits for before its next state, as the controller has recorded it."""
 
     what: str  # a value of `Wait`
-    text: str
-    ends: float | None = None  # at the latest, in epoch seconds
-    cause: str = ""
-    deadline: float | None = None
-    on_deadline: str = ""
+    text: str  # the same, in words
+    ends: float | None = None  # when the wait ends at the latest, in epoch seconds
+    cause: str = ""  # why the wait lasts as long as it does
+    deadline: float | None = None  # for leaving the present state, in epoch seconds
+    on_deadline: str = ""  # in words, what happens at the deadline
 
 
 class NodePod(Record):
@@ -70,7 +70,7 @@ class NodePod(Record):
     gpus: tuple[int, ...] | None = None  # their indices, where the agent has reported them
     has_fault: bool | None = None  # whether a present fault affects its devices; None if unknown
     blocks_drain: str | None = None  # a value of `Delay`, which says why the drain waits for the pod
-    until: float | None = None  # when it is evicted; if it is terminating, when it counts as hung
+    until: float | None = None  # when the pod is evicted; for a terminating pod, when it counts as hung
     disruption_budgets: tuple[str, ...] = ()  # the PodDisruptionBudgets that refuse its eviction
     text: str
 
@@ -78,8 +78,8 @@ class NodePod(Record):
 class Hits(Record):
     """The workloads that an incident has affected, according to the history. Their pods may be gone."""
 
-    opened: float
-    closed: float | None = None
+    opened: float  # when the incident opened, in epoch seconds
+    closed: float | None = None  # None while the incident is open
     workloads: tuple[Hit, ...]
 
 

@@ -42,6 +42,7 @@ class Kind(NamedTuple):
 
 
 NODE, POD = Kind("Node", "nodes", short=("no",)), Kind("Pod", "pods", short=("po",))
+# The common kinds of workload, whose pods can be listed by their `spec.selector`.
 _WITH_SELECTOR = (
     Kind("Job", "jobs", "batch/v1"),
     Kind("Deployment", "deployments", "apps/v1", ("deploy",)),
@@ -99,7 +100,10 @@ class Kinds:
         return [pod for pod in self._api.items(path) if uid in self.owner_uids(pod)]
 
     def find_through_pods(self, kind: Kind, namespace: str, name: str) -> Json | None:
-        """Returns the metadata of an owner that the user may not get, from its pods' owner references."""
+        """Finds an owner that the user may not read, through the owner references of the namespace's pods.
+
+        Returns an object that has only the owner's namespace, name and uid, or None if no pod refers to it.
+        """
         for pod in self._api.items(namespaced(namespace, "pods")):
             for reference in self._owner_references(pod):
                 if (reference["kind"], reference["name"]) == (kind.name, name):

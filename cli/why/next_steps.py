@@ -31,7 +31,7 @@ def recorded_wait(spec: GpuNodeSpec) -> Waiting | None:
 
 
 def next_steps(facts: NodeFacts, causes: Sequence[ShownCause], now: float) -> Iterator[str]:
-    """Yields sentences about the plan that the controller has recorded. Nothing is derived again here."""
+    """Yields sentences about the plan that the controller has recorded. No plan is worked out here."""
     spec = facts.spec
     if not (spec.incident or causes or facts.damage or spec.intermittent):
         return

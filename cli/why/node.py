@@ -1,4 +1,8 @@
-"""Builds the explanation of a node, or of one of its GPUs, from the facts that `read_node.py` has read."""
+"""Builds the explanation of a node, or of one of its GPUs, from the facts that `read_node.py` has read.
+
+A *cause* is one reason for a node to be out of service, such as a fault or a failed check. An `Episode` is
+one incident in the node's stored history.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -45,7 +49,7 @@ _GPU_IN_MESSAGE = re.compile(
 
 
 def explain_node(facts: NodeFacts, events: Sequence[Json], now: float, *, gpu: str = "") -> Explanation:
-    """Explains a node. With the UUID of one of its GPUs, other GPUs' faults and pods are left out."""
+    """Explains a node. If `gpu` is the UUID of one of its GPUs, other GPUs' faults and pods are left out."""
     ctx = facts.context(now)
     all_causes, unknowns = list_causes(ctx.view, ctx.settings, now), _unknowns(facts, now)
     planned = is_planned(ctx.view, all_causes)
@@ -53,7 +57,7 @@ def explain_node(facts: NodeFacts, events: Sequence[Json], now: float, *, gpu: s
     all_pods = node_pods(facts, ctx) if facts.spec.incident or all_causes else []
     index = ctx.inventory.index(gpu) if gpu else None
     shown_causes, shown_pods = all_causes, all_pods
-    if index is not None:  # a cause or a pod whose GPUs are not known may concern this one
+    if index is not None:  # keep a cause or a pod whose GPUs are unknown, as it may concern this GPU
         shown_causes = [cause for cause in all_causes if not cause.gpus or index in cause.gpus]
         shown_pods = [pod for pod in all_pods if pod.gpus is None or index in pod.gpus]
     explanation = Explanation(
@@ -93,7 +97,10 @@ def _verdict(facts: NodeFacts, found: Sequence[ShownCause], *, planned: bool, ha
 def _narrow_to_gpu(
     explanation: Explanation, facts: NodeFacts, index: int, shown: Sequence[ShownCause]
 ) -> Explanation:
-    """Begins the summary with the GPU's own health. A GPU that is only held with its node is not faulty."""
+    """Turns a node's explanation into one about the GPU at `index`, beginning with that GPU's own health.
+
+    A GPU is not called unhealthy only because its node is held.
+    """
     uuid, present = facts.record.gpus[index], [cause for cause in shown if cause.present]
     verdict = explanation.verdict
     if any(cause.gpus for cause in present):
@@ -138,6 +145,7 @@ def _notes(facts: NodeFacts, view: NodeSnapshot) -> Iterator[str]:
     """Yields what is worth knowing about the node, but is neither a fault nor a gap in what gpugate knows."""
     yield from map(describe_turn, facts.turns)
     for window in facts.spec.maintenance:
+        # The work of the node's turn is over, but the verification that follows has no outcome yet.
         if window.turn and window.over and not window.outcome:
             yield (
                 f"in the rolling maintenance {window.source} ({window.note}), "

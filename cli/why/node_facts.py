@@ -28,8 +28,8 @@ class NodeFacts:
     spec: GpuNodeSpec
     report: Report
     settings: Settings | None  # None when the user may not read them
-    damage: Damage | None = None  # why the GpuNode's spec cannot be read
-    fleet: FleetState = field(default_factory=FleetState)
+    damage: Damage | None = None  # why the GpuNode's spec could not be read in full
+    fleet: FleetState = field(default_factory=FleetState)  # what applies to all nodes, such as a pause
     warnings: Sequence[str] = ()  # about the whole fleet
     pods: Sequence[Pod] = ()  # without gpugate's own pods
     workloads: Mapping[str, str] = field(default_factory=dict)  # by a pod's uid, as in `Job/train`
@@ -39,7 +39,7 @@ class NodeFacts:
     episode: Episode | None = None  # from the history: the open incident, or else the latest with a fault
     turns: Sequence[NodeMaintenance] = ()  # the rolling maintenances in which it waits for its turn
     device_plugin: tuple[str, str] | None = None  # the namespace and name of the device plugin's pod
-    budget_users: str = ""  # if it waits for a budget, a sentence that names the nodes which use the slots
+    budget_users: str = ""  # names the nodes that use the budget for which this node waits, if it waits
     unread: Sequence[str] = ()  # a sentence for each part that the user has no right to read
 
     @property
@@ -52,7 +52,7 @@ class NodeFacts:
         return self.record.is_silent((self.settings or Settings()).controller.agent_timeout, now)
 
     def context(self, now: float) -> Context:
-        """Returns the node as the controller sees it, so that the controller's own rules can be asked."""
+        """Returns the node as the controller sees it, so that the controller's own functions can judge it."""
         settings = self.settings or Settings()
         view = NodeSnapshot(
             self.node,

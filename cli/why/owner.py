@@ -24,8 +24,8 @@ class OwnerStatus(NamedTuple):
 
     kind: str
     name: str
-    state: str = ""  # it completes "Job NAME ...", and is empty while the workload is under way
-    failed_at: float | None = None  # when it failed for good; 0 if its status does not say when
+    state: str = ""  # completes the sentence "Job NAME ..."; empty while the workload is under way
+    failed_at: float | None = None  # when it failed for good; None if it has not, 0 if the time is unknown
     why: str = ""  # the reason and message from its status
     parent: str = ""  # the kind of its own owner, such as CronJob
     namespace: str = ""
@@ -52,7 +52,10 @@ class OwnerStatus(NamedTuple):
 
 
 def read_owner_status(kind: str, owner: Json) -> OwnerStatus:
-    """Reads the conditions that Jobs, JobSets and Kubeflow's jobs share, or else a phase, as Argo has."""
+    """Reads an owner's state from the conditions that Jobs, JobSets and Kubeflow's jobs share.
+
+    An owner without such conditions, such as an Argo Workflow, is read by its `phase`.
+    """
     metadata, status = owner["metadata"], _mapping(owner.get("status"))
     found = OwnerStatus(
         kind, metadata["name"], parent=controller_kind(owner), namespace=metadata["namespace"]

@@ -1,6 +1,7 @@
 """Sums up what gpugate has to do with one pod, from nothing but the pod and its namespace's Events.
 
-`workload.py` shows the summary of a single pod, and combines the summaries of a workload's pods.
+`workload.py` shows the summary of a single pod, and combines the summaries of a workload's pods. A *notice*
+is what the controller writes on a pod to tell it of a fault or a coming eviction.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,9 +33,9 @@ class PodSummary:
     """One pod's situation, with what follows from it and what its owner can do."""
 
     verdict: Verdict
-    state: str  # it completes "Pod NAME ..."
-    group: str  # it completes "3 pods ..."
-    next: Sequence[str] = ()
+    state: str  # completes the sentence "Pod NAME ..."
+    group: str  # completes "3 pods ..."; pods with the same text are counted together
+    next: Sequence[str] = ()  # the lines under "What happens next"
     advice: Sequence[Advice] = ()
     findings: Sequence[ShownFinding] = ()
     timeline: Sequence[TimelineEntry] = ()
@@ -46,7 +47,8 @@ def summarise_pod(
 ) -> PodSummary:
     """Sums up a pod by the first situation that applies to it, from a failed check down to a pass.
 
-    `events` are the Events about the pod. `opted_in` is None if the namespace cannot be read.
+    `events` are the Events about the pod. `opted_in` says whether the pod's namespace asks for checks, and is
+    None if the namespace cannot be read.
     """
     refusing = None if budgets is None else budgets.get(pod["metadata"]["uid"], ())
     runs, skipped = check_runs(pod), skipped_checks(pod)
@@ -114,7 +116,7 @@ def _failed_check(pod: Json, runs: list[CheckRun], *, ignored: bool) -> PodSumma
 def _after_failed_check(pod: Json, run: CheckRun, *, ignored: bool) -> tuple[str, list[Advice]]:
     """Returns what follows a failed check, and the advice.
 
-    It says nothing about what becomes of the node, because that cannot be seen from a namespace.
+    Neither says what becomes of the node, because a user with rights in only one namespace cannot see that.
     """
     owner = controller_kind(pod)
     if not run.blocks:
@@ -267,10 +269,10 @@ def _unscheduled(pod: Json) -> PodSummary | None:
 
 
 def _unknown_gpus(pod: Json) -> list[ShownFinding]:
-    """Returns the webhook's warnings about GPU resource names that it does not know.
+    """Returns the webhook's warnings about GPU resource names that the webhook does not know.
 
-    Only the default names are known here. But a pod that uses a name which the site has added has checks, and
-    so gets no warning.
+    A tenant cannot read the settings, so only the default names are known here. A name that the site has
+    added still causes no false warning: a pod that uses such a name has checks, and so is skipped.
     """
     if check_runs(pod) or SKIPPED_ANNOTATION in annotations_of(pod):
         return []
@@ -334,7 +336,7 @@ def _unfinished_checks(pod: Json, runs: list[CheckRun]) -> PodSummary | None:
 
 
 def _checked(pod: Json, runs: list[CheckRun]) -> PodSummary:
-    """Sums up a pod that got past its checks. It is said to have passed only the checks that did pass."""
+    """Sums up a pod that got past its checks. The summary says which checks did not pass or did not run."""
     where, phase = f"on node {_node(pod)}", f"and is {pod['status'].get('phase', 'Pending')}"
     passed = [run.check for run in runs if run.status is CheckStatus.PASSED]
     if len(passed) == len(runs):
@@ -349,8 +351,8 @@ def _checked(pod: Json, runs: list[CheckRun]) -> PodSummary:
 def _leaves_doubt(run: CheckRun) -> bool:
     """Says whether a check's outcome keeps the pod's GPUs from being called healthy.
 
-    A check that does not apply leaves no doubt. `nccl-peers` is the exception, because a gang does use the
-    network that it tests.
+    A check that was not run because it does not apply leaves no doubt. `nccl-peers` is the exception, because
+    a distributed job does use the network that this check would have tested.
     """
     untested_peers = run.check == names.NCCL_PEERS and run.status is CheckStatus.NOT_RUN
     return untested_peers or run.status is CheckStatus.UNANSWERED

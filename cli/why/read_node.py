@@ -81,10 +81,10 @@ class _Reader:
 
     def __init__(self, api: Api, own_namespace: str, now: float) -> None:
         self._api, self._namespace, self._now = api, own_namespace, now
-        self._unread: dict[str, str] = {}
+        self._unread: dict[str, str] = {}  # for each part that could not be read, a sentence that says so
 
     def _optional(self, part: str, read_it: Callable[[], T]) -> T | None:
-        """Returns what `read_it` reads. If the user lacks the right, it notes that and returns None."""
+        """Returns what `read_it` returns. If that is forbidden, notes `part` as unread and returns None."""
         try:
             return read_it()
         except ApiError as error:
@@ -124,7 +124,7 @@ class _Reader:
         return self._with_pod_details(facts, listed)
 
     def _gpunode(self, node: Node) -> Json:
-        """Returns the node's GpuNode. It is an empty one if there is none, or only an earlier Node's."""
+        """Returns the node's GpuNode, or an empty one if it is missing or belongs to an earlier Node."""
         gpunode = self._api.find(f"{GPUNODES}/{node.name}")
         if gpunode is None and not node.has_gpus:
             raise InputError(f"the node {node.name} has no GPUs that gpugate knows of")
@@ -133,7 +133,7 @@ class _Reader:
         return gpunode
 
     def _with_pod_details(self, facts: NodeFacts, listed: Sequence[Json]) -> NodeFacts:
-        """Adds the PodDisruptionBudgets and owners of the pods that are shown, and all the notes so far."""
+        """Adds the PodDisruptionBudgets and owners of the shown pods, and the notes on unread parts."""
         blocking = [blocker.pod for blocker in drain_blockers(facts.context(self._now))]
         budgets = self._optional("the disruption budgets", lambda: self._refusing_budgets(blocking, listed))
         shown = [pod for pod in facts.pods if pod.uses_gpus or pod in blocking] if facts.spec.incident else []
@@ -156,7 +156,7 @@ class _Reader:
         A pod whose resource claims hold no GPU does not count as a GPU pod.
         """
         read_pods = (read_or_salvage_pod(pod, settings, self._namespace) for pod in listed)
-        pods = [pod for pod in read_pods if pod and not pod.step]
+        pods = [pod for pod in read_pods if pod and not pod.step]  # only gpugate's test pods have a `step`
         without_gpus = {
             (namespace, claim["metadata"]["name"])
             for namespace in {pod.namespace for pod in pods if pod.claims}
@@ -184,7 +184,7 @@ class _Reader:
         return read_drain_policy(found) if found else None
 
     def _refusing_budgets(self, pods: Sequence[Pod], listed: Sequence[Json]) -> dict[str, list[str]]:
-        """Returns the PodDisruptionBudgets that refuse these pods' eviction. `listed` has their objects."""
+        """Returns the PodDisruptionBudgets that refuse these pods' eviction. `listed` holds the raw pods."""
         uids = {pod.uid for pod in pods}
         return refusing_budgets(self._api, [pod for pod in listed if pod["metadata"]["uid"] in uids])
 

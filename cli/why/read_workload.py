@@ -75,7 +75,7 @@ def _read_and_explain(api: Api, spelling: str, name: str, namespace: str) -> Exp
         explanation = _explain_existing(api, kinds, kind, found, events)
     elif not events:
         raise _not_found(kind, name, namespace, missing_rights)
-    elif missing_rights:  # so it may still exist
+    elif missing_rights:  # the user could not read the object, so it may still exist
         explanation = explain_workload(kind.name, name, [], events, opted_in=None)
     else:
         explanation = explain_gone(kind.name, name, events)
@@ -129,7 +129,7 @@ def _refusing_budgets(api: Api, pods: list[Json], now: float) -> RefusingBudgets
 
 
 def _events_of_pods(api: Api, workload: Json, pods: list[Json], owners: set[str]) -> Iterator[Json]:
-    """Yields gpugate's Events about a workload's pods, and the kubelet's about when they started.
+    """Yields gpugate's Events about a workload's pods, and the kubelet's Events about their starts.
 
     `owners` are the uids of the workload's own owners.
     """
@@ -138,7 +138,8 @@ def _events_of_pods(api: Api, workload: Json, pods: list[Json], owners: set[str]
     created = epoch(workload["metadata"].get("creationTimestamp"))
     for event in _list_events(api, namespace, "source=gpugate-controller") or ():
         about = event["involvedObject"].get("uid")
-        # gpugate's Event is on a pod's top-level owner. Under a CronJob or a JobSet, that is not the Job.
+        # gpugate puts its Event on a pod's top-level owner, which may be a CronJob or a JobSet above this
+        # workload. Such an Event counts if its message names one of this workload's pods.
         names_its_pod = about in owners and f" {name}-" in event.get("message", "")
         if about in uids or (names_its_pod and event_time(event) >= created):
             yield event

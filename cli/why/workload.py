@@ -80,7 +80,10 @@ def explain_workload(
     now: float = math.inf,
     budgets: RefusingBudgets = None,
 ) -> Explanation:
-    """Explains a workload by the pods that are worst off, and counts the rest. `status` is its own."""
+    """Explains a workload by the pods that are worst off, and counts the rest.
+
+    `status` is the status of the workload object itself, if that is known.
+    """
     status, by_uid = status or OwnerStatus(kind, name), events_by_uid(events)
     failure = latest_failure(pods, events, now=now, failed_at=status.failed_at or None)
     if status.has_failed and failure is None:
@@ -155,7 +158,11 @@ def _first_of_each_group(summaries: Sequence[PodSummary]) -> list[PodSummary]:
 def _findings(
     summaries: Sequence[PodSummary], examples: Sequence[PodSummary], failure: Blame | None
 ) -> list[ShownFinding]:
-    """Shows the pod that failed first and each example that is not healthy, and counts the rest."""
+    """Returns the findings about a workload's pods.
+
+    The pod that failed first and each example that is not healthy get a finding of their own. Others fill the
+    list up to `_MIN_PODS_SHOWN`, and one last finding counts the rest.
+    """
     first = failure.pod if failure else None
     needed = {first, *(summary.name for summary in examples if summary.verdict is not Verdict.HEALTHY)}
     ordered = sorted(summaries, key=lambda summary: (summary.name != first, summary.name not in needed))
@@ -167,12 +174,12 @@ def _findings(
 
 
 def _timeline_entries(events: Sequence[Json]) -> list[TimelineEntry]:
-    """Returns the Events as timeline entries. The kubelet's are read only to find the cause."""
+    """Returns the Events as timeline entries, without the kubelet's, which serve only to find the cause."""
     return entries_from_events(event for event in events if event.get("reason") != STARTED_EVENT)
 
 
 def _verdict(pods_verdict: Verdict | None, failure: Blame | None, *, is_over: bool) -> Verdict:
-    """Returns the verdict on the hardware. For work that is over, it follows from what ended the work."""
+    """Returns the verdict on the hardware. For work that is over, the verdict follows from what ended it."""
     if not (is_over and failure):
         return pods_verdict or Verdict.INCONCLUSIVE
     if failure.cause == "hardware":
