@@ -4,7 +4,7 @@ from cryptography import x509
 
 from certs.issue import encode
 
-_MAX_EARLIER = 8
+_MAX_EARLIER = 8  # how many earlier CAs the bundle keeps
 
 
 def next_bundle(needed: bytes, earlier: bytes, *, now: float) -> bytes:

@@ -1,4 +1,4 @@
-"""Issues a CA and a serving certificate, and reads those of others."""
+"""Issues a CA and a serving certificate, and validates the certificate that a TLS Secret holds."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -18,7 +18,7 @@ _PEM = serialization.Encoding.PEM
 
 @dataclass(frozen=True)
 class Identity:
-    """A serving certificate with its key, and the CAs that a client must trust to accept it."""
+    """A serving certificate, its key, and the CAs that a client must trust to accept it, all as PEM."""
 
     certificate: bytes
     key: bytes
@@ -26,7 +26,10 @@ class Identity:
 
     @classmethod
     def read(cls, files: dict[str, bytes]) -> Self:
-        """Reads and checks the entries of a TLS Secret. Without ca.crt, the end of the chain is trusted."""
+        """Reads and validates the entries of a TLS Secret.
+
+        Without ca.crt, the last certificate in tls.crt serves as the CA.
+        """
         if missing := [name for name in ("tls.crt", "tls.key") if not files.get(name)]:
             raise GpugateError(f"it has no {missing[0]}")
         try:
@@ -50,6 +53,7 @@ class Identity:
 
     @property
     def expiry(self) -> float:
+        """When the certificate expires, in epoch seconds."""
         return x509.load_pem_x509_certificate(self.certificate).not_valid_after_utc.timestamp()
 
     def serves(self, host: str) -> bool:
@@ -65,7 +69,7 @@ class Identity:
 
 
 def _vouches(authority: x509.Certificate, certificate: x509.Certificate) -> bool:
-    """Says whether the authority has signed the certificate, or is that certificate."""
+    """Says whether the authority has signed the certificate, or the two are the same certificate."""
     try:
         certificate.verify_directly_issued_by(authority)
     except (ValueError, TypeError, InvalidSignature):
@@ -78,7 +82,10 @@ def encode(certificates: list[x509.Certificate]) -> bytes:
 
 
 def issue(hosts: list[str], *, now: float, validity: float) -> Identity:
-    """Issues a new CA and a serving certificate. The CA's key is then discarded, so nobody can steal it."""
+    """Issues a new CA and a serving certificate, both valid for `validity` seconds.
+
+    The CA's key is then discarded, so nobody can steal it.
+    """
     ca_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
     # Clients find an issuer by name, and a bundle holds two of these CAs during a rotation.
     ca_name = _name(f"gpugate-ca-{x509.random_serial_number():x}")

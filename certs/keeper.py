@@ -27,21 +27,21 @@ CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigura
 CONFIGURATION = "gpugate"
 
 _PROPAGATION_SECONDS = 2.0  # for every API server's watch to deliver a new caBundle
-_OVERLAP_SECONDS = 3600.0
-_RETRY_INTERVAL = 1.0
+_OVERLAP_SECONDS = 3600.0  # how long an earlier CA stays in the caBundle
+_RETRY_INTERVAL = 1.0  # seconds
 
 
 class Keeper:
-    """Renews the certificate, publishes its CA, and writes it with its key into the file `pem`."""
+    """Renews the certificate, publishes its CA, and writes the certificate and key to the file `pem`."""
 
     def __init__(self, api: Api, namespace: str, settings: TlsSettings, pem: Path) -> None:
         self._api, self._namespace, self._settings, self._pem = api, namespace, settings, pem
         self._host = f"{SERVICE}.{namespace}.svc"
         self._changed = threading.Event()
-        self._published: Identity | None = None
+        self._published: Identity | None = None  # the latest identity whose CA was seen in the caBundle
         self._published_at = 0.0
-        self._serving: Identity | None = None
-        self.expiry = 0.0
+        self._serving: Identity | None = None  # the identity that is in the file `pem`
+        self.expiry = 0.0  # of the certificate in the file, in epoch seconds; 0 while there is none
 
     def usable(self) -> bool:
         """Says whether the file holds a certificate that has not expired."""
@@ -71,7 +71,7 @@ class Keeper:
                 level = logging.DEBUG if lost_a_race else logging.ERROR
                 log.log(level, "cannot keep the certificate", extra={"error": str(error)})
                 pause = _RETRY_INTERVAL
-            except Exception:  # were this thread to end, the certificate would expire unnoticed
+            except Exception:  # if this thread ended, the certificate would expire unnoticed
                 log.exception("cannot keep the certificate")
                 pause = _RETRY_INTERVAL
             self._changed.wait(pause)
@@ -81,9 +81,11 @@ class Keeper:
 
         Returns the seconds until the next call.
         """
-        # In this order: a write based on a stale Secret then fails on the configuration's resourceVersion.
+        # Read the configuration before the Secret. A caBundle that is based on a stale Secret is then
+        # rejected, because the configuration's resourceVersion is stale too.
         configuration = self._api.get(f"{CONFIGURATIONS}/{CONFIGURATION}")
         identity = self._current(configuration, now)
+        # Once the current CA has been published for the whole overlap, the earlier CAs are dropped.
         settled = identity == self._published and now - self._published_at > _OVERLAP_SECONDS
         was_trusted = self._publish(configuration, identity, now, keep_earlier=not settled)
         if identity != self._published or not was_trusted:
@@ -136,13 +138,14 @@ class Keeper:
         return identity
 
     def _publish(self, configuration: Json, identity: Identity, now: float, *, keep_earlier: bool) -> bool:
-        """Adds the identity's CA to the caBundle. Returns whether it had been there already."""
+        """Adds the identity's CA to the caBundle. Returns whether the CA was there already."""
         client = configuration["webhooks"][0]["clientConfig"]
         published = b64decode(client.get("caBundle", ""))
         trusted = trusts(published, identity.authorities)
         if keep_earlier and trusted:
             return True
-        # What this replica serves counts as published: a re-applied configuration may have lost it.
+        # Applying the configuration again can empty the caBundle. Keep the CA that this replica still serves
+        # in that case.
         earlier = published or (self._serving.authorities if self._serving else b"")
         bundle = next_bundle(identity.authorities, earlier if keep_earlier else b"", now=now)
         if bundle != published:
@@ -152,7 +155,7 @@ class Keeper:
         return trusted
 
     def _serve(self, identity: Identity) -> None:
-        """Replaces the file in one step. The webhook's workers load it at their next connection."""
+        """Replaces the file atomically. The webhook's workers load it at their next connection."""
         fresh = self._pem.with_suffix(".new")
         fresh.touch(0o600)
         fresh.write_bytes(identity.certificate + identity.key)

@@ -1,6 +1,7 @@
 """Measures each RDMA adapter's speed, so that the controller can compare it with other adapters.
 
-`nccl-loopback` calls this during a survey. It gives no verdict.
+`nccl-loopback` calls this during a survey, which is a test whose speeds are kept and compared between nodes.
+The measurement gives no verdict.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from preflight.run import CheckRun
 from preflight.worker import Worker, WorkerFailed
 
 _MAX_SECONDS_PER_ADAPTER = 20.0
-_RESERVED_SECONDS = 2.0  # of the check's deadline, for finishing
+_RESERVED_SECONDS = 2.0  # left unused before the check's deadline, so that the check can finish
 
 
 def time_adapters(run: CheckRun, ports: Sequence[Port], gpus: Sequence[Gpu]) -> Speeds | None:

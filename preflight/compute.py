@@ -1,4 +1,4 @@
-"""The `compute` check, which looks for GPUs that give wrong answers without reporting an error.
+"""The `compute` check, which looks for GPUs that miscalculate without reporting an error.
 
 It multiplies matrices with known answers on every SM, writes and reads a pattern in memory, and measures
 speeds. One round of all that is called a pass.
@@ -37,9 +37,9 @@ from preflight.worker import Worker, WorkerFailed
 T = TypeVar("T")
 Workers = dict[Worker, tuple[str, ...]]  # each with the UUIDs of its devices
 
-_MIN_CAPABILITY = (8, 0)
+_MIN_CAPABILITY = (8, 0)  # Ampere
 _MIN_PASSES = 2
-_MAX_KEPT_PASSES = 64  # for the speeds, which have settled by the end
+_MAX_KEPT_PASSES = 64  # the speeds come from the latest passes, by which time they have settled
 
 
 def check(run: CheckRun) -> None:
@@ -103,7 +103,8 @@ def _test(run: CheckRun, workers: Workers, devices: Sequence[Gpu]) -> list[list[
         f"for {format_duration(settings.seconds)} with the seed {first_seed}"
     )
     parts = list(map(part_of, devices))
-    test = run.test_id(COMPUTE, settings.level)._replace(gpus=1)  # each GPU works by itself
+    # The test counts as one of a single GPU, as each works by itself.
+    test = run.test_id(COMPUTE, settings.level)._replace(gpus=1)
     kept: list[list[Pass]] = []
     count, gpu_seconds, started = 0, 0.0, time.monotonic()
     while count < _MIN_PASSES or max(gpu_seconds, time.monotonic() - started) < settings.seconds:
@@ -126,7 +127,7 @@ def _test(run: CheckRun, workers: Workers, devices: Sequence[Gpu]) -> list[list[
 
 
 def _note_partitions(run: CheckRun, devices: Sequence[Gpu], passes: Sequence[Pass]) -> None:
-    """Says how much was tested. It keeps no speeds, as they would be compared with those of whole GPUs."""
+    """Notes how much was tested. No speeds are kept, as they would be compared with whole GPUs' speeds."""
     sms, mib = sum(reading.sms for reading in passes), sum(reading.memory_bytes for reading in passes) / 2**20
     run.note("AnswersRight", f"{sms} SMs of {count_in_words(devices)} are right, as are {mib:,.1f} MiB")
     run.note("SpeedNotJudged", "speed was not measured: the GPUs are divided by MIG or MPS")

@@ -23,8 +23,8 @@ _REPLAYED = "This pod's GPUs have already failed this check, in a way that a sec
 
 def run_and_exit(check: str, result_file: Path | None = None, rdma_folder: Path = RDMA_FOLDER) -> NoReturn:
     """Runs a check, or waits while the node's runner does, and ends the process with the check's status."""
-    # Every pod waits for this short-lived process, so it skips the work that only a long life repays:
-    # collecting cycles, searching for pydantic's plugins, and tearing the interpreter down.
+    # Every pod waits for this short-lived process, so skip the work that only pays off in a long one: garbage
+    # collection, the search for pydantic's plugins, and the interpreter's shutdown.
     gc.disable()
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
     if result_file is None and TERMINATION_LOG.exists():
@@ -55,7 +55,7 @@ def _run(check: str, result_file: Path | None, rdma_folder: Path) -> int:
 
 
 def _ask_runner(folder: Path | None, check: str, connection: ExitStack) -> Answer:
-    """Returns the runner's answer. An empty one means that the container must test with no help."""
+    """Returns the runner's answer. An empty dict means that the container must run the check itself."""
     role = os.environ.get(channel.RUNNER_VARIABLE)
     if folder is None or not role:
         return {}
@@ -85,7 +85,7 @@ def _saved_failure(folder: Path | None, check: str) -> ContainerExit | None:
 
 
 def _save_failure(folder: Path | None, check: str, ended: ContainerExit) -> None:
-    """Keeps a rare kind of failure in the pod's emptyDir, so that a restart cannot pass by luck."""
+    """Saves an intermittent kind of failure in the pod's emptyDir, so that a restart cannot pass by luck."""
     if not folder or ended.status != names.EXIT_UNHEALTHY:
         return
     result = json.loads(ended.result)

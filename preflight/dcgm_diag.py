@@ -42,14 +42,17 @@ def check(run: CheckRun) -> None:
         )
     except DcgmUnavailable as error:
         raise _why_not_tested(error, run) from error
-    if "MIG" in diagnosis.not_run.split():  # DCGM refuses a whole GPU too, if another one has slices
+    if "MIG" in diagnosis.not_run.split():  # DCGM also refuses a whole GPU if another GPU has slices
         raise DoesNotApply(_ON_MIG, "not tested: DCGM's diagnostic does not run on a node with MIG slices")
     findings = judge_diagnosis(diagnosis, run.request.dcgm, pod_gpus, run.request.xids)
     run.record(run.test_id(DCGM_DIAG, f"level-{level}"), findings)
 
 
 def _why_not_tested(error: DcgmUnavailable, run: CheckRun) -> NotTested:
-    """Returns the error that ends the check. It does not apply to a node that has never had a hostengine."""
+    """Returns the error that ends the check.
+
+    If the node has never had a hostengine, the error says that the check does not apply.
+    """
     if error.code != "DcgmUnreachable":
         return NotTested(error.code, str(error))
     message = f"{error}. {_HOW_TO_ENABLE}"

@@ -24,15 +24,15 @@ from preflight.output import ContainerExit, say
 from preflight.run import CheckRun, DoesNotApply, NotTested
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGALRM)
-_WIND_DOWN_SECONDS = 1.5  # of the deadline, kept for ending the children and writing the result
+_WIND_DOWN_SECONDS = 1.5  # reserved before the deadline, for ending the children and writing the result
 
 
 class _Stopped(BaseException):
-    """Unwinds the check, and each `finally` on the way ends a child."""
+    """Raised at a signal or at the deadline. The check's `finally` blocks end its children on the way out."""
 
 
 def run_check(check: str, rdma_folder: Path, node_facts: dict[str, object]) -> ContainerExit:
-    """Tests this container's own GPUs. `node_facts` is what the runner has told it, and may be empty."""
+    """Tests this container's own GPUs. `node_facts` comes from the runner, and may be empty."""
     started = time.monotonic()
     request, problem = _read_request()
     if node_facts:
@@ -45,7 +45,7 @@ def run_check(check: str, rdma_folder: Path, node_facts: dict[str, object]) -> C
 
 
 def not_tested(check: str, code: str, message: str) -> ContainerExit:
-    """Ends a container whose check could not run."""
+    """Returns the exit status and the result for a container whose check could not run."""
     return CheckOutcome.untested(code, message).container_exit(check, _read_request()[0], 0)
 
 
@@ -71,7 +71,7 @@ def perform(check: str, request: CheckRequest, say: Callable[[str], None], rdma_
 
 
 def _read_request() -> tuple[CheckRequest, str]:
-    """Returns the container's request, and what is wrong with it, if anything.
+    """Returns the container's request, and a message that says what is wrong with it, or "".
 
     A wrong field is gpugate's own mistake, and must not stop the pod.
     """

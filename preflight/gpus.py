@@ -24,8 +24,8 @@ from preflight.worker import Worker, WorkerFailed
 
 T = TypeVar("T")
 
-_NVML_TIMEOUT = 15
-_LEFTOVER_EXIT_TIMEOUT = 8
+_NVML_TIMEOUT = 15  # seconds
+_LEFTOVER_EXIT_TIMEOUT = 8  # seconds to wait for the previous job's process to end
 _UUID = re.compile(r"GPU-[0-9a-f-]{36}")
 
 
@@ -47,11 +47,11 @@ def own_snapshot(run: CheckRun) -> Snapshot:
 
     A container can see other GPUs too, for example if its image sets NVIDIA_VISIBLE_DEVICES=all.
     """
-    if run.request.unsure and not given_count():
+    if run.request.unsure and not given_count():  # `unsure`: the webhook could not read the pod's claims
         raise DoesNotApply("NoGpu", "the pod's claims gave it no GPU")
     snapshot = _ask_nvml(run, read_snapshot)
     if given := given_uuids():
-        # A lost GPU has no UUID. It is ours only if one of ours is unaccounted for.
+        # A lost GPU has no UUID. It counts as the pod's only if NVML lacks one of the pod's UUIDs.
         unaccounted = set(given) - {gpu.uuid for gpu in snapshot.gpus}
         snapshot.gpus = [gpu for gpu in snapshot.gpus if gpu.uuid in given or (unaccounted and not gpu.uuid)]
     asked = run.request.gpus
@@ -81,13 +81,14 @@ def testable_gpus(run: CheckRun) -> list[Gpu]:
 def gpus_to_load(run: CheckRun) -> list[Gpu]:
     """Returns the pod's GPUs for a check that puts load on them.
 
-    It raises DoesNotApply if they are shared. If the last job has left a process on one, it records that
-    fault and returns an empty list.
+    It raises DoesNotApply if the GPUs are shared. If the previous job has left a process on a GPU, it records
+    that fault and returns an empty list.
     """
     gpus = testable_gpus(run)
     if run.request.has_whole_node:
         return _gpus_of_empty_node(run, gpus)
     reason = sharing_reason(run, gpus)
+    # `whole` says that the GPUs are known not to be shared. A process on them is then a leftover.
     if reason and (not run.request.node.whole or any(gpu.mig for gpu in gpus)):
         raise DoesNotApply(SHARED_GPU, f"not tested, so as not to load a neighbour: {reason}")
     run.gpus = [gpu.uuid for gpu in gpus]
@@ -110,9 +111,9 @@ def _gpus_of_empty_node(run: CheckRun, gpus: Sequence[Gpu]) -> list[Gpu]:
 
 
 def sharing_reason(run: CheckRun, gpus: Sequence[Gpu]) -> str:
-    """Says why load on these GPUs could reach a neighbour. The text is empty if nothing suggests that.
+    """Returns why load on these GPUs could affect another pod, or "" if nothing suggests that.
 
-    A time-sliced pod can look like any other when it is admitted, so signs on the node count too.
+    A time-sliced pod can look like any other pod when it is admitted, so evidence on the node counts too.
     """
     may_have_neighbours = not run.request.node.empty
     if any(gpu.mig for gpu in gpus):
@@ -121,22 +122,23 @@ def sharing_reason(run: CheckRun, gpus: Sequence[Gpu]) -> str:
         return "the pod asked for a share of a GPU"
     if uses_mps():
         return "the GPU is shared through MPS"
+    # The container has fewer distinct GPUs than it asked for, so some are replicas of the same GPU.
     if may_have_neighbours and 0 < given_count() < (run.request.gpus or 0):
         return "the pod's GPUs are time-sliced replicas"
     return next(iter(_busy_gpus(run, gpus).values()), "")
 
 
 def idle_gpus(run: CheckRun) -> list[Gpu]:
-    """Returns the whole GPUs that nothing is using. It only reads."""
+    """Returns the whole GPUs that nothing is using. It puts no load on them."""
     gpus = [gpu for gpu in testable_gpus(run) if not gpu.mig]
     busy = _busy_gpus(run, gpus)
     return [gpu for gpu in gpus if gpu.index not in busy]
 
 
 def check_idle(run: CheckRun, gpus: Sequence[Gpu]) -> bool:
-    """Records whether GPUs that are not shared are idle, and returns that.
+    """Tests that unshared GPUs are idle, records the result, and returns whether they are.
 
-    The last job's process gets a moment to end.
+    The previous job's process gets a few seconds to end.
     """
     deadline = time.monotonic() + min(_LEFTOVER_EXIT_TIMEOUT, run.seconds_left / 2)
     if any(gpu.mig for gpu in gpus) and not run.request.has_whole_node:
@@ -150,7 +152,8 @@ def check_idle(run: CheckRun, gpus: Sequence[Gpu]) -> bool:
         for gpu in gpus
         if gpu.index in busy
     ]
-    # Each GPU is looked at by itself, so one that is idle is the baseline for any number of others.
+    # Each GPU is judged by itself. So one idle GPU is the baseline for the others: it shows that the test can
+    # pass on this node.
     run.record(run.test_id(NVML, IDLE)._replace(gpus=1), faults, has_own_baseline=len(busy) < len(gpus))
     return not busy
 

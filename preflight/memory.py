@@ -6,7 +6,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-# Libraries that are mapped from files can be dropped again, and are left out.
+# Counts only anonymous and shared memory. The kernel can drop the pages of libraries that are mapped from
+# files.
 _RESIDENT = re.compile(r"^Rss(?:Anon|Shmem):\s+(\d+) kB", re.MULTILINE)
 _LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")  # cgroup v2, v1
 _UNLIMITED = 1 << 60

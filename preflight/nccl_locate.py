@@ -10,7 +10,8 @@ from gpugate.hardware.nvml.judges import part_of
 from gpugate.hardware.nvml.readings import Gpu
 from preflight.nccl_trials import Trial, Trials
 
-# Even above its minimum bandwidth, a pair is slow below this share of the best pair with the same links.
+# A pair is slow if it reaches less than this fraction of the best pair with as many NVLinks, even if it meets
+# its minimum bandwidth.
 _SHARE_OF_BEST = 0.5
 
 Suspects = list[tuple[Gpu | None, str]]  # each GPU at fault, or None if none can be named, and the reason
@@ -19,14 +20,18 @@ Suspects = list[tuple[Gpu | None, str]]  # each GPU at fault, or None if none ca
 def try_pairs(
     trials: Trials, gpus: Sequence[Gpu], *, by_speed: bool, limit: int | None = None
 ) -> dict[Pair, bool]:
-    """Returns whether each tested pair is healthy. It stops once further pairs would add nothing."""
+    """Returns whether each tested pair is healthy. It stops once further pairs would add nothing.
+
+    A pair is two positions in `gpus`. With `by_speed`, a slow pair is unhealthy too. `limit` is the most
+    pairs to test.
+    """
     results: dict[Pair, Trial] = {}
     healthy: dict[Pair, bool] = {}
     for pair in islice(pairs(len(gpus)), limit):
         if not trials.have_time or settled(healthy, len(gpus)):
             break
         trial = trials.of_part(_gpus_of(gpus, pair), by_speed=by_speed)
-        if trial.is_only_slow:  # a pair's low figure, too, is repeated before it counts
+        if trial.is_only_slow:  # a pair counts as slow only if it is slow twice
             trial = trials.of_part(_gpus_of(gpus, pair), by_speed=by_speed)
         if trial.verdict is not Verdict.INCONCLUSIVE:
             results[pair] = trial
@@ -45,7 +50,7 @@ def _gpus_of(gpus: Sequence[Gpu], pair: Pair) -> list[Gpu]:
 def _is_behind_others(gpus: Sequence[Gpu], pair: Pair, results: Mapping[Pair, Trial]) -> bool:
     """Says whether a pair is far slower than the best pair that has as many NVLinks."""
     links = usable_nvlinks(_gpus_of(gpus, pair))
-    if not links:  # over PCIe, healthy pairs differ by much more
+    if not links:  # over PCIe, even healthy pairs differ too much to be compared
         return False
     comparable = [
         trial.measurement.busbw or 0
@@ -75,7 +80,7 @@ def locate(trials: Trials, gpus: Sequence[Gpu], *, by_speed: bool) -> Suspects:
 
 
 def fails_alone(trials: Trials, gpu: Gpu) -> bool | None:
-    """Says whether a GPU fails twice by itself, with no explanation. It is None if that cannot be told."""
+    """Says whether a GPU by itself fails twice with no explanation. Returns None if that cannot be told."""
     for _ in range(2):
         if not trials.have_time:
             return None

@@ -50,6 +50,7 @@ def _test_rdma(run: CheckRun, gpus: Sequence[Gpu]) -> None:
         run.note(RDMA_NOT_TESTED, "RDMA not tested: a loopback needs two GPUs")
         return
     run.say("Testing: the same through the pod's RDMA adapters")
+    # RDMA pins memory, so raise the memlock limit as far as is allowed.
     _, hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))
     with Worker() as worker:

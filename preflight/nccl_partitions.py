@@ -15,7 +15,8 @@ from preflight.nccl_trials import Trial, Trials
 from preflight.partitions import count_in_words, cuda_devices, cuda_uuid
 from preflight.run import CheckRun
 
-# A GPU's further slices must leave this part of the deadline unused, which is enough to repeat a hang.
+# After one slice of each GPU, further slices are tested only while this fraction of the check's time-out
+# remains. That is enough time to repeat a test that hangs.
 _SPARE_SHARE = 0.5
 
 
@@ -62,7 +63,7 @@ def _problems_of(run: CheckRun, device: Gpu) -> list[Finding]:
 
 
 def _on_device(trial: Trial, findings: Sequence[Finding], device: Gpu) -> list[Finding]:
-    """Returns nothing for a pass, and otherwise the findings with the device's GPU as the part at fault."""
+    """Returns no finding for a pass, and otherwise the findings with the device's GPU as the faulty part."""
     if trial.verdict is Verdict.HEALTHY:
         return []
     problems = [finding for finding in findings if finding.verdict is not Verdict.HEALTHY]

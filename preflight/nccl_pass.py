@@ -1,6 +1,8 @@
 """Runs `nccl-loopback` on one path, either NVLink and PCIe or RDMA.
 
-It repeats a bad all-reduce, looks for a baseline, and names the part at fault.
+It repeats a bad all-reduce, looks for a baseline, and names the part at fault. A baseline is a pass of the
+same test on this type of node. A low speed or an unexplained error counts against the node only with a
+baseline.
 
 Two things are tested, and each has its own baseline: the all-reduce finishes with right sums, and it reaches
 the minimum bandwidth. So a minimum that is too high for a type of node does not hide a dead GPU there.
@@ -20,7 +22,7 @@ from preflight.nccl_paths import NcclPath
 from preflight.nccl_trials import Trial, Trials
 from preflight.run import CheckRun
 
-# The extra all-reduces that give baselines must leave this part of the check's deadline unused.
+# The extra all-reduces that create baselines run only while this fraction of the check's time-out remains.
 _SPARE_SHARE = 0.5
 
 
@@ -30,7 +32,8 @@ class LoopbackPass:
     def __init__(self, run: CheckRun, path: NcclPath, gpus: Sequence[Gpu]) -> None:
         self._run, self._path, self._gpus = run, path, gpus
         self._trials = Trials(run, path)
-        # The pod's own settings can work around what would fail without them, so they give no baseline.
+        # A pass with the pod's own variables creates no baseline, because they may work around a real
+        # problem.
         self._gives_baselines = not path.influencing_variables(run.request.inherited)
         self._size = f"{run.request.checks.nccl_loopback.size_mib}mib"
 
@@ -38,6 +41,7 @@ class LoopbackPass:
         """Records the findings in the run. Returns whether the path works, with no fault that counts."""
         with self._trials:
             trial = self._decide()
+            # Report the first path's bandwidth, unless a later path fails. `floor` is the minimum bandwidth.
             if len(self._gpus) > 1 and (self._run.busbw is None or trial.verdict is Verdict.UNHEALTHY):
                 self._run.busbw = trial.measurement.busbw
                 self._run.floor = None if self._run.busbw is None else trial.minimum.gbps
@@ -54,10 +58,11 @@ class LoopbackPass:
             return False
 
     def try_fewer_gpus(self) -> None:
-        """Repeats the all-reduce with smaller numbers of GPUs, to give them the baselines that they lack.
+        """Repeats the all-reduce on fewer GPUs, to create the baselines that smaller pods lack.
 
-        gpugate's test pod tries each number, as users' pods cannot create baselines. The runner keeps a pod
-        waiting, so it tries only one GPU, which is enough to judge a dead CUDA in a pod of any size.
+        gpugate's test pod tries each number of GPUs, because users' pods cannot create baselines. The runner
+        tries only one GPU, because a pod is waiting for it. A baseline for one GPU is enough to judge a CUDA
+        failure in a pod of any size.
         """
         run = self._run
         spare = run.request.checks.nccl_loopback.timeout * _SPARE_SHARE
@@ -93,7 +98,7 @@ class LoopbackPass:
         return self._sums_test()._replace(level=f"{self._size}-{figure}{SPEED}")
 
     def _tests_passed(self, trial: Trial) -> list[Test]:
-        """Returns the tests that a trial has passed. A slow trial has still passed that of the sums."""
+        """Returns the tests that a trial has passed. A slow trial has still passed the test of the sums."""
         if not (trial.verdict is Verdict.HEALTHY or trial.is_only_slow):
             return []
         met = trial.minimum.built_in and any(
@@ -106,7 +111,10 @@ class LoopbackPass:
             self._run.passed += map(str, tests)
 
     def _decide(self) -> Trial:
-        """Returns the trial that decides. An inferred failure must repeat without the pod's own settings."""
+        """Runs the all-reduce, repeats it if need be, and returns the trial that decides the verdict.
+
+        A low speed or an unexplained error counts only if it repeats without the pod's own variables.
+        """
         trial = self._trials.of_all(self._gpus)
         if trial.is_only_slow:
             trial = self._repeat(trial)
@@ -136,7 +144,7 @@ class LoopbackPass:
         return self._trials.of_all(self._gpus)
 
     def _record(self, test: Test, trial: Trial, *, name_part: bool, has_own_baseline: bool = False) -> None:
-        """Records a failed trial, and with `name_part` then tests pairs of GPUs to find the part at fault.
+        """Records a failed trial, and then, if `name_part` is set, searches for the part at fault.
 
         The fault is recorded first, so that it still counts if time runs out during the search.
         """
@@ -154,7 +162,7 @@ class LoopbackPass:
         test, request = self._speed_test(trial.minimum), self._run.request
         counts = (
             self._run.has_baseline(test, RDMA_PREFIX + SLOW if self._path.rdma else SLOW)
-            or not trial.minimum.built_in  # the site's own minimum is a baseline
+            or not trial.minimum.built_in  # a minimum that the site has set needs no baseline
             or (request.is_own_run and trial.minimum.has_collapsed(trial.measurement.busbw or 0))
             or self._some_pairs_are_healthy()
         )
@@ -182,14 +190,14 @@ class LoopbackPass:
     def _failing_gpus(self) -> Suspects:
         """Tests each GPU by itself, and returns those that fail.
 
-        A failure counts only if one GPU alone has passed, either on this type of node or in this run.
+        A failure counts only if the test of a single GPU has passed, on this type of node or in this run.
         """
         has_baseline = self._run.has_baseline(self._sums_test()._replace(gpus=1), CUDA_FAILED)
         failing: Suspects = []
         for gpu in self._gpus:
             fails = fails_alone(self._trials, gpu)
             if fails and len(failing) == 1 and has_baseline:
-                return [(None, "its GPUs also fail by themselves")]
+                return [(None, "its GPUs also fail by themselves")]  # a second GPU fails too, so name none
             if fails:
                 failing.append((gpu, f"GPU {gpu.pci} fails by itself"))
             if fails is False:

@@ -30,11 +30,12 @@ _COMMON_VARIABLES: EnvChanges = {
     "NCCL_DEBUG": "INFO",
     "NCCL_DEBUG_SUBSYS": "INIT,NET",
     "NCCL_DEBUG_FILE": None,
-    "NCCL_COMM_ID": None,  # it would have the check join the job's own ranks
+    "NCCL_COMM_ID": None,  # if set, it would make the check join the job's own ranks
     "CUDA_VISIBLE_DEVICES": None,  # the check chooses its GPUs by UUID
-    "NCCL_MNNVL_ENABLE": "0",  # 1 needs an IMEX channel even on one node, and a check may have none
+    "NCCL_MNNVL_ENABLE": "0",  # multi-node NVLink needs an IMEX channel, which a check may not have
 }
-# NCCL_NET is not forced: the name of the right network depends on the plugin. The log tells instead.
+# NCCL_NET is not forced, because the name of the right network depends on the plugin. NCCL's log shows
+# afterwards which network was used.
 _RDMA_VARIABLES: EnvChanges = {
     **_COMMON_VARIABLES,
     "NCCL_P2P_DISABLE": "1",
@@ -42,7 +43,7 @@ _RDMA_VARIABLES: EnvChanges = {
     "NCCL_NVLS_ENABLE": "0",
     "NCCL_IB_TIMEOUT": "17",  # gives up on an unreachable adapter in 4 s, not 30
 }
-# These do nothing to an all-reduce that stays within the node.
+# Variables with these prefixes do not affect an all-reduce that stays within the node.
 _NETWORK_PREFIXES = (
     "NCCL_IB_",
     "NCCL_NET",
@@ -54,13 +55,13 @@ _NETWORK_PREFIXES = (
     "UCX_",
 )
 _SOCKETS = re.compile(r"Using network Socket|Selected provider is (tcp|sockets)", re.IGNORECASE)
-HOP = re.compile(r"via NET/\S.*")
+HOP = re.compile(r"via NET/\S.*")  # in NCCL's log, a connection between two GPUs through the network
 
 
 class NcclPath(Protocol):
-    """`inherited` is always the names of the variables that came from the user's pod."""
+    """A path for an all-reduce. In each method, `inherited` names the variables from the user's pod."""
 
-    variables: EnvChanges  # what the path forces
+    variables: EnvChanges  # the environment variables that the path forces
     rdma: bool
 
     def suspect_variables(self, inherited: Sequence[str]) -> list[str]:
@@ -70,10 +71,13 @@ class NcclPath(Protocol):
         """Returns those of the pod's variables that can change what this path does."""
 
     def minimum(self, gpus: Sequence[Gpu], log: str) -> MinBandwidth:
-        """Returns the minimum bandwidth for a pod with these GPUs. `log` is NCCL's."""
+        """Returns the minimum bandwidth for a pod with these GPUs. `log` is NCCL's output."""
 
     def pair_minimum(self, gpus: Sequence[Gpu], log: str) -> MinBandwidth:
-        """Returns the built-in minimum for some of a pod's GPUs. The site's figure is for a whole pod."""
+        """Returns the built-in minimum bandwidth for some of a pod's GPUs.
+
+        A minimum that the site has set does not apply, because it is meant for a whole pod.
+        """
 
     def review(
         self, findings: list[Finding], measurement: Measurement, minimum: MinBandwidth, log: str
@@ -82,7 +86,10 @@ class NcclPath(Protocol):
 
 
 def listed_adapters(log: str) -> set[str]:
-    """Returns the names in sysfs of the adapters that NCCL uses. It adds `_dma` to one with Data Direct."""
+    """Returns the sysfs names of the adapters that NCCL's log lists.
+
+    NCCL adds `_dma` to the name of an adapter that has Data Direct. That suffix is removed.
+    """
     listing = re.search(r"NET/IB : Using (.*)", log)
     return set(re.findall(r"\[\d+\]([\w.-]+?)(?:_dma)?:\d", listing[1])) if listing else set()
 
@@ -126,7 +133,7 @@ class LocalPath:
         return minimum if self._settings.skip_bandwidth else self._with_fallback(minimum, gpus)
 
     def _with_fallback(self, minimum: MinBandwidth, gpus: Sequence[Gpu]) -> MinBandwidth:
-        """Where there is no minimum, returns a very low one that only collapsed links miss."""
+        """Returns `minimum` if it has a value, or else a very low one that only collapsed links miss."""
         if minimum.gbps:
             return minimum
         lanes = min(gpu.pcie_width or 0 for gpu in gpus)
@@ -148,7 +155,7 @@ class LocalPath:
 
 
 class RdmaPath:
-    """The path out of one RDMA adapter and into another. Unless forced, NCCL never takes it on one node."""
+    """The path out of one RDMA adapter and into another. Within a node, NCCL takes it only if forced."""
 
     variables, rdma = _RDMA_VARIABLES, True
 
@@ -156,12 +163,11 @@ class RdmaPath:
         self._settings = settings
         self._shared = shared  # another pod uses the adapters
         self._ports = [port for port in ports if port.rate_gbps and not port.adapter.manages_switches]
-        self.listed: set[str] = set()
+        self.listed: set[str] = set()  # the names of the adapters that NCCL has said it uses
 
     def suspect_variables(self, inherited: Sequence[str]) -> list[str]:
-        return _set_and_not_forced(
-            inherited, self.variables
-        )  # the image's own settings are what make its plugin work
+        # Only the pod's variables are suspect. The image's own variables are what makes its plugin work.
+        return _set_and_not_forced(inherited, self.variables)
 
     def influencing_variables(self, inherited: Sequence[str]) -> list[str]:
         return self.suspect_variables(inherited)
@@ -176,12 +182,15 @@ class RdmaPath:
         return self.pair_minimum(gpus, log)
 
     def pair_minimum(self, gpus: Sequence[Gpu], log: str) -> MinBandwidth:
-        # sysfs shows adapters that the pod was not given. NCCL lists those that it uses, once a process.
+        # sysfs also shows adapters that the pod was not given, so go by NCCL's list. NCCL logs that list only
+        # once in a process, so it is remembered.
         self.listed = listed_adapters(log) or self.listed
         used = physical_ports(port for port in self._ports if port.adapter.name in self.listed)
         rates = [port.rate_gbps for port in used]
-        rates = rates or sorted(port.rate_gbps for port in self._ports)[:1]  # it has at least the slowest
-        # A ring goes at the pace of its slowest hop, and NCCL decides on GPUDirect for each.
+        # With no list, assume the slowest.
+        rates = rates or sorted(port.rate_gbps for port in self._ports)[:1]
+        # GPUDirect counts only if every hop uses it. NCCL decides that for each hop, and a ring goes at the
+        # pace of its slowest hop.
         direct = {"GDRDMA" in hop for hop in HOP.findall(log)} == {True}
         return rdma_minimum(rates, len(gpus), self._settings.size_mib * MIB, gpudirect=direct)
 
@@ -192,7 +201,8 @@ class RdmaPath:
         reason = self._why_not_rdma(log) or _why_slow(findings, measurement, minimum)
         if overall(findings) is Verdict.INCONCLUSIVE or not reason:
             return findings
-        # Wrong sums are wrong on any network, but this speed says nothing of the adapters.
+        # Keep wrong sums, which are a fault on any network. Drop a low speed, which says nothing about the
+        # adapters here.
         faults = [
             finding
             for finding in findings
@@ -201,6 +211,7 @@ class RdmaPath:
         return [*faults, _not_tested(reason)]
 
     def _why_not_rdma(self, log: str) -> str:
+        """Returns why the all-reduce may not have used RDMA, or "" if NCCL's log shows that it did."""
         if not _SOCKETS.search(log):
             return "" if "Using network " in log else "NCCL did not say which network it used"
         if any(port.link_layer == "EFA" for port in self._ports):
@@ -216,7 +227,7 @@ def _as_rdma_finding(finding: Finding) -> Finding:
 
 
 def _why_slow(findings: list[Finding], measurement: Measurement, minimum: MinBandwidth) -> str:
-    """Says how a lack of CPU may explain a low speed. NCCL drives the adapters from one thread a GPU."""
+    """Returns how a lack of CPU may explain a low speed, or "". NCCL needs one busy thread for each GPU."""
     if not any(finding.code.endswith(SLOW) for finding in findings):
         return ""
     if (cpus := usable_cpus()) < (measurement.ranks or 0):

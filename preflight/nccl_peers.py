@@ -1,8 +1,9 @@
 """The `nccl-peers` check, which tests the network between the nodes of a gang.
 
-The controller divides the gang into small groups. The members of a group run all-reduces in pairs, once for
-each rail. A rail is a set of matching RDMA adapters, one on each node. A member that fails is paired again
-with other partners, which shows whose adapter is at fault.
+A gang is the set of pods of one multi-node job. The controller divides the gang into small groups. The
+members of a group run all-reduces in pairs, once for each rail. A rail is a set of matching RDMA adapters,
+one on each node. A member that fails is paired again with other partners, which shows whose adapter is at
+fault.
 
 The members share all results, so each can work out the same pairs and the same verdicts by itself.
 """
@@ -31,10 +32,10 @@ from preflight.rails import PREPARE_TIMEOUT, TRIAL_TIMEOUT, Attempt, Match, Offe
 from preflight.rendezvous import GroupLost, Rendezvous
 from preflight.run import CheckRun, DoesNotApply, NotTested
 
-_CONNECT_TIMEOUT = 10.0
+_CONNECT_TIMEOUT = 10.0  # seconds
 _OFFERS, _IDS = TypeAdapter(dict[int, Offer]), TypeAdapter(dict[int, list[str]])
 _ATTEMPTS = TypeAdapter(dict[int, list[Attempt]])
-_WORST_FIRST = ("wrong", "dead", "untested", "")
+_WORST_FIRST = ("wrong", "dead", "untested", "")  # the values of `Attempt.trouble`; "" is a success
 
 Pair = tuple[int, int]  # two members' numbers
 Plan = dict[Pair, list[Match]]  # the rails that each pair tests at the same time
@@ -49,6 +50,7 @@ def check(run: CheckRun) -> None:
         return
     if are_partitioned(gpus):
         raise DoesNotApply(SHARED_GPU, "not tested: it needs whole GPUs, and MIG or MPS divides these")
+    # RDMA pins memory, so raise the memlock limit as far as is allowed.
     _, hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))
     with ExitStack() as stack:
@@ -66,12 +68,14 @@ def check(run: CheckRun) -> None:
     if rails.problem:
         raise NotTested("PeersNotTested", f"not tested: {rails.problem}")
     findings = judge_member(table, group.members, group.me, ports)
-    # A member is blamed only if its partners have passed with others, so they are its baseline.
+    # A member is blamed only if its partners have passed with other members. That shows that the test can
+    # pass here, so no other baseline is needed.
     run.record(run.test_id(NCCL_PEERS, "pairs", rdma=True), findings, has_own_baseline=True)
 
 
 def _wait_for_group(run: CheckRun, deadline: float) -> Assignment:
     while not (group := _look_for_group(run)):
+        # In the runner, the request's `group` is final, because the runner has already waited for it.
         if run.request.group is not None or time.monotonic() > deadline:
             raise NotTested("NoGroup", "not tested: gpugate's controller gave it no partners in time")
         time.sleep(0.02)
@@ -79,7 +83,9 @@ def _wait_for_group(run: CheckRun, deadline: float) -> Assignment:
 
 
 def _look_for_group(run: CheckRun) -> Assignment | None:
-    """Returns the pod's group if the controller has assigned one yet, or raises DoesNotApply if it is alone.
+    """Returns the pod's group, or None if the controller has not assigned one yet.
+
+    It raises DoesNotApply if the controller says that the pod has no partners.
 
     The assignment is an annotation. The runner passes it on in the request. In a pod, the kubelet writes it
     to a file.
@@ -148,7 +154,10 @@ def _run_turn(plan: Plan, me: int, rendezvous: Rendezvous, rails: Rails) -> dict
 
 
 def _wanted_rails(offers: dict[int, Offer]) -> set[str]:
-    """Returns the rails that some member would use. All pairs test them, so any member can be a partner."""
+    """Returns the names of the rails that some member's job would use.
+
+    All pairs test these rails, so that any member can be a partner.
+    """
     return {
         name
         for one, other in combinations(offers.values(), 2)
@@ -176,11 +185,11 @@ def _trials(
             continue
         both = [attempts[member][index] for member in pair]
         worst = min(both, key=lambda attempt: _WORST_FIRST.index(attempt.trouble))
-        # An end that fails for a reason of its own leaves the other with a dead path.
+        # If one end could not run the test, the other end sees a dead path. The trial is then untested.
         worst = next(
             (attempt for attempt in both if attempt.trouble == "untested" and not attempt.hung), worst
         )
         rate = max(1, min(first.rate_gbps, second.rate_gbps))
-        share = 8 * min(attempt.busbw for attempt in both) / rate
+        share = 8 * min(attempt.busbw for attempt in both) / rate  # GB/s as a fraction of the link's Gb/s
         direct, caveat = all(attempt.direct for attempt in both), first.caveat or second.caveat
         yield PairTrial(number, rail, ends, worst.trouble, share, direct, worst.note, rate, caveat)

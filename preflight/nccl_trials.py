@@ -24,7 +24,8 @@ from preflight.partitions import cuda_uuid
 from preflight.run import CheckRun
 from preflight.worker import Worker, WorkerFailed
 
-# Launched kernels count as hung after this part of the check's deadline, which leaves time to find the GPU.
+# Launched kernels count as hung after this fraction of the check's time-out. The rest of the time is for
+# finding the GPU at fault.
 _HANG_SHARE = 1 / 6
 
 
@@ -47,16 +48,19 @@ class Trial:
 
     @property
     def proves_fault(self) -> bool:
-        """Says whether it had wrong sums or a hardware error. A repeat could miss such a rare fault."""
+        """Says whether the trial had wrong sums or a hardware error.
+
+        Such a fault counts at once, because a repeat could miss it.
+        """
         return self.verdict is Verdict.UNHEALTHY and not self.is_only_slow
 
     @property
     def failed_unexplained(self) -> bool:
-        """Says whether it hung, or failed with an error that the environment does not explain."""
+        """Says whether the trial hung, or failed with an error that the environment does not explain."""
         return self.verdict is Verdict.INCONCLUSIVE and is_unexplained(self.measurement)
 
     def as_cuda_failure(self) -> list[Finding]:
-        """Returns the findings as faults. It is for an unexplained failure that has repeated."""
+        """Returns the findings as CUDA faults. Call it only for an unexplained failure that has repeated."""
         as_fault = {"code": CUDA_FAILED, "verdict": Verdict.UNHEALTHY, "remedy": Remedy.REBOOT}
         return [finding.model_copy(update=as_fault) for finding in self.findings]
 
@@ -113,8 +117,8 @@ class Trials:
         raw.keep("nccl.jsonl", json.dumps(asdict(measurement)) + "\n")
         if not measurement.error:
             return measurement
-        self._worker.close()  # CUDA's errors stick to the process
-        # The error names the last call that failed; a warning names the cause.
+        self._worker.close()  # CUDA's errors persist in a process, so the next trial needs a new one
+        # The error names only the last call that failed. Add NCCL's warning, which names the cause.
         warning = "".join(most_relevant_errors(re.findall("NCCL WARN (.*)", self._worker.log), 1))
         if warning in measurement.error:
             return measurement

@@ -11,7 +11,8 @@ from preflight.gpus import check_idle, describe, given_count, given_uuids, own_s
 from preflight.run import CheckRun, NotTested
 
 _POLL_INTERVAL = 0.3
-# A GPU that lacks a signal, as with ECC off, would otherwise be inconclusive for good.
+# These findings say that a GPU lacks a signal, for example because ECC is off. They count as healthy, because
+# the check would otherwise always be inconclusive on such a GPU.
 _NOT_OFFERED = ("EccUnavailable", "NoThermalLimit", "NoClockEvents")
 
 
@@ -23,7 +24,7 @@ def check(run: CheckRun) -> None:
     findings = _judge_gpus(snapshot, unlisted)
     if not judge_library(snapshot):
         findings += _judge_count(run, snapshot, unlisted)
-    # The GPUs that answer are the baseline for one that is missing.
+    # A GPU that answers shows that the test can pass here, so a missing GPU needs no other baseline.
     run.record(run.test_id(NVML, "status"), findings, has_own_baseline=bool(snapshot.gpus))
     unshared = run.request.node.whole or run.request.has_whole_node
     if unshared and overall(run.findings) is Verdict.HEALTHY:
@@ -72,7 +73,8 @@ def _judge_count(run: CheckRun, snapshot: Snapshot, unlisted: list[str]) -> Iter
     """Judges whether the container sees as many GPUs as it should."""
     seen, given = len(snapshot.gpus), given_count()
     asked = run.request.gpus or given or seen
-    # Replicas and slices of one GPU appear once, and then the runtime has given fewer than were asked for.
+    # Replicas or slices of one GPU appear as a single GPU, so the container may rightly see fewer GPUs than
+    # it asked for.
     sliced = run.request.shared or any(gpu.mig for gpu in snapshot.gpus)
     expected = min(asked, given or (seen if sliced else asked))
     if seen >= expected:

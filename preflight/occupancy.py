@@ -11,8 +11,9 @@ from gpugate.hardware.nvml.details import slice_handles
 from gpugate.hardware.nvml.readings import Gpu
 from preflight.partitions import uses_mps
 
-_IDLE_BYTES = 2 << 30  # the driver keeps some hundreds of MiB for itself
-# Their memory is a NUMA node of the kernel by default. Drivers before 550 have no call that says so.
+_IDLE_BYTES = 2 << 30  # an idle GPU uses less; the driver keeps some hundreds of MiB for itself
+# Matches superchips such as the GH200, whose GPU memory is a NUMA node of the kernel by default. The name is
+# needed because drivers before 550 have no call that says so.
 _SUPERCHIP = re.compile(r"\bG[HB]\d{3}\b")
 
 
@@ -20,7 +21,7 @@ class Memory(NamedTuple):
     """A GPU's memory, as NVML reports it."""
 
     used: int  # bytes
-    is_numa_node: bool  # then the kernel's page cache counts as used
+    is_numa_node: bool  # if so, the kernel's page cache counts as used memory
 
 
 def read_memory(indices: set[int]) -> dict[int, Memory]:
@@ -45,11 +46,12 @@ def _used_bytes(handle: Any) -> int:
 
 
 def occupant(gpu: Gpu, memory: Memory, request: CheckRequest) -> str:
-    """Says what else is using the GPU. It is empty if nothing is, or if that may be the pod's own sidecar."""
+    """Describes what else is using the GPU. Returns "" if nothing is, or if it may be the pod's sidecar."""
     own_pids = request.node.sidecar_pids
     if own_pids and request.node.whole and not request.in_runner:
         return ""  # in a container, NVML's process ids cannot be matched with the sidecar's
-    # The MPS server stays on the GPU between clients. A container cannot read its name, so it goes by count.
+    # The MPS server stays on the GPU between clients. A container cannot read process names, so one process
+    # is assumed to be the server.
     servers = 1 if request.has_whole_node and uses_mps() else 0
     if gpu.processes and len(set(gpu.processes)) > servers:
         return "another process is using the GPU" if set(gpu.processes).difference(own_pids) else ""

@@ -14,22 +14,24 @@ _MAX_GPUS = 72
 
 
 class CheckOutcome(Record):
-    """All that a finished check has found, after the rule for blame was applied.
+    """All that a finished check has found.
 
-    The runner's child sends this to the runner, which may keep it for reuse.
+    The rule for blame has been applied, so a failure that does not count against the node is inconclusive
+    here. The runner's child sends the outcome to the runner, which may keep it for reuse.
     """
 
     findings: tuple[Finding, ...] = ()
-    gpus: tuple[str, ...] = ()  # those under test
-    busbw: float | None = None  # GB/s
-    floor: float | None = None  # the minimum bandwidth, under its name in `CheckResult`
+    gpus: tuple[str, ...] = ()  # the UUIDs of the GPUs under test
+    busbw: float | None = None  # the measured bus bandwidth, in GB/s
+    floor: float | None = None  # the minimum bandwidth, in GB/s
     applies: bool = True  # False if the check is not meant for this pod or node
-    reused: float | None = None  # this and the rest are as in `CheckResult`
-    passed: tuple[str, ...] = ()
-    also_passed: dict[str, tuple[int, ...]] | None = None
+    reused: float | None = None  # the age in seconds of the pass that was reused; None if the check ran
+    passed: tuple[str, ...] = ()  # the names of the tests that passed
+    also_passed: dict[str, tuple[int, ...]] | None = None  # by level, smaller GPU counts that passed too
+    # The failed test that does not count, as it has never passed on this node type.
     no_baseline: str | None = None
-    known: bool | None = None
-    seed: int | None = None
+    known: bool | None = None  # nothing was tested, because the fault was already on record
+    seed: int | None = None  # the seed of the `compute` check's inputs
     speeds: Speeds | None = None
 
     @classmethod

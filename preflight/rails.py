@@ -25,6 +25,7 @@ T = TypeVar("T")
 _SIZE = 128 * MIB
 PREPARE_TIMEOUT = 15.0  # for making a CUDA context
 TRIAL_TIMEOUT = 12.0  # for one all-reduce with its set-up; NCCL gives up on a dead path sooner
+# In NCCL's errors.
 _DEAD_PATH_ERRORS = ("remote process exited", "Got completion", "Got CQE", "ibv_modify_qp")
 # NCCL's tree can report more than the network carries.
 _VARIABLES = {**RdmaPath.variables, "NCCL_ALGO": "Ring", "NCCL_IB_MERGE_NICS": "0"}
@@ -38,8 +39,8 @@ class Rail(NamedTuple):
     rate_gbps: float
     address: str = ""  # on the PCI bus; for a virtual function, that of its physical function
     virtual: bool = False
-    used: bool = True  # no other adapter is nearer to some GPU of the pod, so the job would use this one
-    caveat: str = ""  # why a low speed would not show a fault
+    used: bool = True  # the job would use this adapter, as no other is nearer to some GPU of the pod
+    caveat: str = ""  # why a low speed would not prove a fault; empty if it would
 
     @property
     def name(self) -> str:
@@ -51,17 +52,17 @@ class Offer(NamedTuple):
     """The rails that a member can test, as it tells the others."""
 
     rails: tuple[Rail, ...]  # in their order on the bus
-    width: int  # how many it can drive at once: each needs a GPU's PCIe link, and a CPU
+    width: int  # how many rails the member can drive at once; each needs a GPU's PCIe link and a CPU
 
 
 class Attempt(NamedTuple):
     """What one of the two members saw of a trial."""
 
-    trouble: Trouble = ""
-    busbw: float = 0
-    direct: bool = True
-    note: str = ""
-    hung: bool = False  # which the other end's trouble may explain
+    trouble: Trouble = ""  # "dead" (path), "wrong" (sums), "untested", or "" for a success
+    busbw: float = 0  # the bus bandwidth, in GB/s
+    direct: bool = True  # GPUDirect was used
+    note: str = ""  # the error, in words
+    hung: bool = False  # the call did not finish, which trouble at the other end may explain
 
 
 class Match(NamedTuple):
@@ -75,8 +76,8 @@ class Match(NamedTuple):
 def match(one: Offer, other: Offer) -> list[Match]:
     """Pairs up two members' rails by name, or by their order on the bus where the names mean nothing.
 
-    Names count if one member has all of the other's, or if equal names are at equal addresses. Otherwise they
-    are equal by chance, as those of virtual functions are inside a virtual machine.
+    Names are used if one member has all of the other's names, or if equal names are at equal PCI addresses.
+    Otherwise the names are equal only by chance, as happens with virtual functions inside a virtual machine.
     """
     theirs = {rail.name: rail for rail in other.rails}
     by_name = [Match(rail.name, rail, theirs[rail.name]) for rail in one.rails if rail.name in theirs]
@@ -115,7 +116,9 @@ class Rails:
         It asks NCCL, because sysfs also shows adapters that are not the pod's.
         """
         self._run, self.offer = run, Offer((), 1)
-        self.problem = ""  # why it has no rail. It still meets the others, who may depend on it
+        # Why this member has no rail, or "". Such a member still joins the group, because the others may
+        # depend on it to pass their messages on.
+        self.problem = ""
         try:
             with Worker(_VARIABLES) as worker:
                 ports = worker.call(read_ports, run.rdma_folder, timeout=run.seconds_left)

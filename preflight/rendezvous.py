@@ -1,7 +1,7 @@
 """Lets the members of an `nccl-peers` group exchange messages over TCP.
 
-The first member listens, and the others connect to it. In each exchange, it collects one line of JSON from
-every member and sends all of them back to everyone.
+The first member listens, and the others connect to it. In each exchange, the first member collects one line
+of JSON from every member and sends all of them back to everyone.
 """
 
 import hmac
@@ -14,8 +14,9 @@ from typing import Any
 from gpugate.checking.groups import Assignment
 
 _MAX_LINE_BYTES = 1 << 18
-_GREETING_TIMEOUT = 1.0
-# The first member may have begun to wait later than another.
+_GREETING_TIMEOUT = 1.0  # seconds for a new connection to send its member number and secret
+# Extra seconds that a member waits for the first member's reply. The first member may have begun its own wait
+# later.
 _LAG = 3.0
 # A mesh's CNI plugin redirects a pod's traffic before any init container runs, to a proxy that starts later.
 _LIKELY_CAUSES = "a NetworkPolicy or a service mesh may be in the way"
@@ -52,7 +53,7 @@ class _Connection:
 
 class Rendezvous:
     def __init__(self, group: Assignment, stack: ExitStack, timeout: float) -> None:
-        """Connects the group, or raises GroupLost. The first member goes on without any that are late."""
+        """Connects the group, or raises GroupLost. The first member goes on without members that are late."""
         self._group, self._stack = group, stack
         self._connections: dict[int, _Connection] = {}
         self._lag = timeout

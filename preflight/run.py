@@ -1,4 +1,8 @@
-"""The object that every check's `check(run)` receives, and the errors with which a check can end early."""
+"""The object that every check's `check(run)` receives, and the errors with which a check can end early.
+
+A baseline is a pass of the same test on this type of node. A failure that gpugate only inferred, such as a
+low speed, counts against the node only with a baseline. This is called the rule for blame.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -40,16 +44,18 @@ class CheckRun:
     say: Callable[[str], None]  # writes a line to the pod's log
     rdma_folder: Path
     findings: list[Finding] = field(default_factory=list)  # before the rule for blame is applied
-    gpus: list[str] = field(default_factory=list)  # those under test
-    busbw: float | None = None  # GB/s
-    floor: float | None = None  # the minimum bandwidth, under its name in `CheckResult`
-    applies: bool = True
-    seed: int | None = None
+    gpus: list[str] = field(default_factory=list)  # the UUIDs of the GPUs under test
+    busbw: float | None = None  # the measured bus bandwidth, in GB/s
+    floor: float | None = None  # the minimum bandwidth, in GB/s
+    applies: bool = True  # False if the check is not meant for this pod or node
+    seed: int | None = None  # the seed of the `compute` check's inputs
     speeds: Speeds | None = None
-    passed: list[str] = field(default_factory=list)  # this and the next are as in `CheckResult`
+    passed: list[str] = field(default_factory=list)  # the names of the tests that passed
+    # By level, the smaller numbers of GPUs that passed too.
     also_passed: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    _with_baseline: set[str] = field(default_factory=set)  # codes of the faults that have one
-    _failed_tests: dict[str, str] = field(default_factory=dict)  # by a fault's code
+    _with_baseline: set[str] = field(default_factory=set)  # the codes of the faults that have a baseline
+    # The name of the failed test, by the fault's code.
+    _failed_tests: dict[str, str] = field(default_factory=dict)
 
     @property
     def seconds_left(self) -> float:
@@ -62,6 +68,8 @@ class CheckRun:
     def has_baseline(self, test: Test, code: str) -> bool:
         """Says whether this test has passed on this type of node, so that the failure `code` can count."""
         node = self.request.node
+        # This run repeats a failure that already counts against the node, so any similar pass will do,
+        # whether in a pod or in the runner.
         if code in node.counted_codes:
             return test.has_passed_anywhere(node.baselines)
         return str(test) in node.baselines
@@ -69,7 +77,8 @@ class CheckRun:
     def record(self, test: Test, findings: Sequence[Finding], *, has_own_baseline: bool = False) -> None:
         """Records how a test ended.
 
-        `has_own_baseline` says that it needs none from the fleet, as when another GPU of this run has passed.
+        `has_own_baseline` says that a failure needs no baseline from earlier runs, for example because
+        another GPU has passed in this run.
         """
         self.findings += findings
         if overall(findings) is Verdict.HEALTHY:
@@ -81,7 +90,7 @@ class CheckRun:
 
     def outcome(self) -> CheckOutcome:
         """Applies the rule for blame: a failure that gpugate only inferred needs a baseline to count."""
-        judged, excused = [], []
+        judged, excused = [], []  # `excused` has the faults that do not count, and are now inconclusive
         for finding in self.findings:
             weighed = weigh(finding, has_baseline=finding.code in self._with_baseline)
             if weighed.verdict is finding.verdict:

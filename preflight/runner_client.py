@@ -17,14 +17,14 @@ from typing import NoReturn
 from gpugate.checking import channel
 from preflight.output import ContainerExit, say
 
-_CONNECT_TIMEOUT = 10.0  # long enough for a runner to restart
-# For a check that can test by itself, or that follows one which has waited in vain.
+_CONNECT_TIMEOUT = 10.0  # seconds; long enough for a runner to restart
+# Used if the container can run the check itself, or if an earlier check has already waited in vain.
 _SHORT_CONNECT_TIMEOUT = 2.0
 _READ_TIMEOUT = 10.0
 _POLL_INTERVAL = 0.5
 _MAX_TRIES = 3
 _MAX_LINE_BYTES = 1 << 16
-# Files in the pod's emptyDir, by which one check tells the next.
+# Files in the pod's emptyDir, in which one check leaves information for the next.
 _ABSENT = "runner-absent"  # the runner did not answer
 _WAITED = "runner-waited"  # the seconds that the pod's checks have waited for a starting runner
 
@@ -55,7 +55,8 @@ def consult_runner(folder: Path, check: str, connection: ExitStack, *, needed: b
 
 
 def _ask_with_retries(folder: Path, check: str, connection: ExitStack, needed: bool) -> Answer:
-    # The runner may first finish a retest of the same GPUs.
+    # Allow twice the check's time-out, because the runner may first have to finish the controller's test of
+    # the same GPUs.
     time_to_answer = 2 * float(os.environ.get(channel.TIMEOUT_VARIABLE, 60)) + _CONNECT_TIMEOUT
     for _ in range(_MAX_TRIES):
         timeout = _CONNECT_TIMEOUT if needed and not (folder / _ABSENT).exists() else _SHORT_CONNECT_TIMEOUT
@@ -99,8 +100,8 @@ def _accept(folder: Path, timeout: float) -> socket.socket:
 def _await_runner(listener: socket.socket, folder: Path, timeout: float) -> socket.socket:
     """Returns the runner's connection, or raises TimeoutError.
 
-    `timeout` does not run out while the controller says that the runner is starting. All of the pod's checks
-    together wait in that way for MAX_RUNNER_START_SECONDS at most.
+    `timeout` does not run out while the controller says that the runner is starting. That extra wait is
+    limited to MAX_RUNNER_START_SECONDS for all of the pod's checks together.
     """
     now = time.monotonic()
     deadline, announced = now + timeout, False
@@ -155,5 +156,6 @@ def _exchange(runner: socket.socket, check: str, deadline: float) -> Answer:
             elif "proceed" in message:
                 return dict(message["proceed"])
             elif "status" in message:
+                # `account` has the last lines for the log.
                 return ContainerExit(int(message["status"]), message["result"], message["account"])
     raise TimeoutError

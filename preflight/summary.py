@@ -1,6 +1,6 @@
 """Writes the last lines of a check's log: the findings, the verdict, and what happens next.
 
-People read them with `kubectl logs`. They know their own job, but may not know the cluster.
+The readers are pod owners who run `kubectl logs`. They know their own job, but may not know the cluster.
 """
 
 from collections.abc import Sequence

@@ -107,11 +107,13 @@ class Worker:
         try:
             for ready in poll_pipes(pipes, timeout=timeout, interval=_POLL_INTERVAL):
                 chunk = self._output.read(1 << 16) if self._output in ready else b""
+                # The child has answered or exited, and no more output is waiting.
                 if ready and not chunk:
                     return
                 printed += chunk
                 del printed[:-_MAX_LOG_BYTES]
-                # At its limit, the kernel may kill the whole container, which would fail the pod.
+                # Stop before the memory limit. At the limit, the kernel may kill the whole container, which
+                # would fail the pod.
                 if is_nearly_full():
                     raise WorkerFailed("it was stopped just short of the container's memory limit")
             raise WorkerFailed(f"no answer within {max(timeout, 0):.1f} s")

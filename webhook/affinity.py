@@ -1,8 +1,8 @@
-"""Keeps a pod that tolerates every taint off the nodes that gpugate holds.
+"""Keeps a pod that tolerates every taint off the nodes that gpugate holds (keeps out of service).
 
-A restarting kubelet kills a running pod whose required affinity no longer matches, so "the node is not
-held" would turn a hold into an eviction. Each term therefore becomes two: the node is not held, or its
-hold began after this pod was admitted.
+The pod gets a required node affinity. The simple rule "the node is not held" would turn a hold into an
+eviction, because a restarting kubelet kills a running pod whose required affinity no longer matches. Each of
+the pod's terms therefore becomes two: the node is not held, or its hold began after this pod was admitted.
 """
 
 from gpugate.api import names
@@ -11,12 +11,16 @@ from gpugate.kube.pods import tolerates
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _NOT_HELD = {"key": names.HELD_SINCE_LABEL, "operator": "DoesNotExist"}
-# A time this recent is from the same admission, which the API server may repeat. An older one is a copy.
+# The API server may call the webhook again for the same pod, so an admission time this recent is kept. An
+# older time was copied from another pod, and is replaced.
 _SAME_ADMISSION_MS = 30_000
 
 
 def with_hold_affinity(spec: Json, now: float, *, daemon: bool) -> Json:
-    """Returns the spec with the affinity if the pod needs it, and without an earlier one if it does not."""
+    """Returns the spec with gpugate's affinity added if the pod needs it, and removed if it does not.
+
+    A DaemonSet's pod (`daemon`) never needs it. `now` is in epoch seconds.
+    """
     tolerations = spec.get("tolerations") or ()
     if not any(map(_is_blanket, tolerations)):
         return spec
@@ -49,13 +53,17 @@ def _may_run_on_held_nodes(spec: Json) -> bool:
     """Says whether the pod tolerates gpugate's taint by name, or names its node."""
     return (
         any(toleration.get("key") == names.UNHEALTHY_TAINT for toleration in spec["tolerations"])
-        # No taint stops a pod that names its node. The kubelet would fail it, and its owner make another.
+        # No taint stops a pod that names its node. With the affinity, the kubelet would fail the pod, and its
+        # owner would keep creating new ones.
         or bool(spec.get("nodeName"))
     )
 
 
 def _guarded(terms: list[Json], admitted: int) -> list[Json]:
-    """Doubles each term: one copy needs a node that is not held, the other a hold later than `admitted`."""
+    """Doubles each term: one copy needs a node that is not held, the other a hold later than `admitted`.
+
+    `admitted` is in epoch milliseconds, like the value of the node's label.
+    """
     held_later = {"key": names.HELD_SINCE_LABEL, "operator": "Gt", "values": [str(admitted)]}
     if not terms:
         return [{"matchExpressions": [guard]} for guard in (_NOT_HELD, held_later)]
@@ -75,6 +83,7 @@ def _own_terms(terms: list[Json]) -> tuple[list[Json], int | None]:
     """Undoes `_guarded`. Returns the pod's own terms, and the time of an earlier admission if any."""
     own, earlier, index = [], None, 0
     while index < len(terms):
+        # `_guarded` leaves two neighbouring terms that differ only in their expression about holds.
         term, guard = _split(terms[index])
         twin, later = _split(terms[index + 1]) if index + 1 < len(terms) else ({}, {})
         stamp = str((later.get("values") or [""])[0])

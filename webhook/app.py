@@ -29,12 +29,13 @@ from webhook.shape import check_pod
 
 log = logging.getLogger(__name__)
 
-# The API server takes 3 MiB from its client, and adds defaults and managed fields.
+# The API server accepts up to 3 MiB from its client, and then adds defaults and managed fields.
 MAX_BODY_MIB = 6
-# It escapes each < and > into six bytes, so a pod can be made to arrive at several times that.
+# How much of an oversized body is read and thrown away. The API server escapes each < and > into six bytes,
+# so a crafted pod can arrive at several times its original size.
 _MAX_DISCARDED_MIB = 32
-_HEAD_BYTES = 16384
-_KUBELETS = "system:nodes"
+_HEAD_BYTES = 16384  # how much of a body is searched for the request's uid and namespace
+_KUBELETS = "system:nodes"  # the group that kubelets authenticate as
 _INCOMPLETE = "the body did not arrive in full and in time"
 _REVIEW = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
 
@@ -52,7 +53,8 @@ def create_app(policies: Policies, facts: Callable[[Json, str], Facts], metrics:
             outcome, answer = decide(admission)
         except Exception as error:
             admission = _read_head(body)
-            # An error is a failed call, after which the default failurePolicy admits the pod unchecked.
+            # After an HTTP error, the default failurePolicy admits the pod unchecked. So if a check is
+            # mandatory, refuse the pod with a normal response.
             if not admission or not must_check(admission["namespace"]):
                 raise
             outcome, answer = _refused(admission["namespace"], _why_unreadable(error))
@@ -116,9 +118,9 @@ def _read_body() -> bytes:
 
 
 def _read_head(body: bytes) -> Json:
-    """Returns the request's fields that come before the pod, or nothing if they cannot be read.
+    """Returns the request's fields that come before the pod, or an empty dict if they cannot be read.
 
-    They are enough to refuse a pod whose own JSON is too large or broken.
+    These fields are enough to refuse a pod whose own JSON is too large or broken.
     """
     with suppress(ValueError, TypeError, LookupError):
         head = body[:_HEAD_BYTES].partition(b'"object"')[0]

@@ -1,4 +1,8 @@
-"""Builds the init containers and volumes of one pod's checks, and takes out those of an earlier admission."""
+"""Builds the init containers and volumes of one pod's checks, and removes those of an earlier admission.
+
+A `fabric` check is one that uses RDMA. An `on_node` check is run by the node's runner, and its container only
+waits for the result.
+"""
 
 from functools import cached_property, lru_cache
 
@@ -44,7 +48,8 @@ def without_checks(spec: Json) -> Json:
 def with_pull_policies(checks: list[Json], earlier: Json) -> list[Json]:
     """Keeps `Always` from the checks in the `earlier` spec.
 
-    The API server's AlwaysPullImages plugin sets it, calls the webhook again, and refuses any other value.
+    The API server's AlwaysPullImages plugin sets that pull policy, calls the webhook again, and refuses any
+    other value.
     """
     always = {
         check_of(container)
@@ -132,7 +137,8 @@ class Injector:
         if check.custom:
             return []
         variables = {channel.FOLDER_VARIABLE: channel.FOLDER}
-        # A check that tests by itself in a sandbox would wait for the runner's advice in vain.
+        # The runner cannot reach into a sandbox, so a check that runs there by itself is not told to ask the
+        # runner. It would wait in vain.
         if self._policy.settings.runner.enabled and (check.on_node or not self._sandboxed):
             variables[channel.RUNNER_VARIABLE] = channel.RUNS_IT if check.on_node else channel.KNOWS_FAULTS
             variables[channel.TIMEOUT_VARIABLE] = f"{self._policy.checks.timeout(check.name):g}"
@@ -168,7 +174,7 @@ def _request(
     observe: bool,
     inherited: tuple[str, ...],
 ) -> str:
-    """Returns the encoded request of a check. It is cached, as encoding would be much of each admission."""
+    """Returns a check's encoded request. It is cached, as encoding would be much of an admission's time."""
     of_the_pod = {"gpus": gpus, "rdma": rdma, "shared": shared, "unsure": unsure, "observe": observe}
     return encode_request(policy.request().model_copy(update=of_the_pod | {"inherited": inherited}))
 

@@ -1,4 +1,4 @@
-"""Reads and writes manifests for `gpugate inject`, so that they mean to kubectl what they meant before."""
+"""Reads and writes manifests for `gpugate inject`, without changing how kubectl interprets any value."""
 
 import json
 import re
@@ -11,7 +11,8 @@ from gpugate.util.documents import TAG, load_documents
 from gpugate.util.errors import InputError
 from gpugate.util.text import printable
 
-# Kubernetes reads more plain words as numbers and booleans than PyYAML does, such as 1e3, 0o7 and y.
+# Strings that must be quoted. Kubernetes reads more unquoted words as numbers and booleans than PyYAML does,
+# such as 1e3, 0o7 and y.
 _AMBIGUOUS = re.compile(r"[-+.]?[0-9][-+.0-9a-fA-FoOxX_]*|[yYnN]")
 
 

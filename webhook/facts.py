@@ -1,4 +1,4 @@
-"""Gathers, from memory or within a second, what the mutation must know about the cluster."""
+"""Gathers what the mutation must know about the cluster, from caches or by a look-up of up to a second."""
 
 import time
 
@@ -27,7 +27,7 @@ class ClusterFacts:
             transform=read_suspensions,
             query={"fieldSelector": f"metadata.name={CONFIG_MAP}"},
         )
-        self._bounds: dict[str, Bounds] = {}
+        self._bounds: dict[str, Bounds] = {}  # what each namespace's LimitRanges allow
         self._limit_ranges = Informer(
             api,
             "/api/v1/limitranges",
@@ -45,9 +45,9 @@ class ClusterFacts:
         )
 
     def start(self) -> None:
-        """Starts the watches, and waits briefly.
+        """Starts the watches, and waits a few seconds for them to sync.
 
-        Admitting pods without these facts is better than not at all.
+        It does not wait longer, because admitting pods without these facts is better than admitting no pods.
         """
         informers = (self._suspensions, self._limit_ranges, self._runtime_handlers, self._hami)
         deadline = time.monotonic() + _SYNC_SECONDS

@@ -1,4 +1,7 @@
-"""Recognises the pods that HAMi schedules, and the versions of HAMi that cannot run their checks."""
+"""Recognises the pods that HAMi schedules, and the versions of HAMi that cannot run their checks.
+
+HAMi is a scheduler and device plugin that shares GPUs between pods.
+"""
 
 import re
 from collections.abc import Iterable
@@ -21,7 +24,7 @@ _USUAL_NAMESPACES = ("kube-system", "hami", "hami-system")
 _FIRST_TO_REUSE_GPUS = (2, 10)
 _PERCENTAGES = ("/gpucores", "/gpumem-percentage")
 
-Version = tuple[int, int]
+Version = tuple[int, int]  # major and minor
 
 
 class Scheduler(NamedTuple):
@@ -57,9 +60,10 @@ def read_hami_scheduler(deployment: Json) -> Scheduler:
 
 
 def hami_version(schedulers: Iterable[Scheduler]) -> Version | None:
-    """Returns the oldest version, or None if there is no scheduler or one whose version is unknown.
+    """Returns the oldest version of HAMi, or None if there is no scheduler or a version is unknown.
 
-    One in HAMi's usual namespaces outranks the others, so that a tenant's cannot turn off other pods' checks.
+    If any scheduler is in one of HAMi's usual namespaces, the schedulers elsewhere are ignored. A tenant's
+    own Deployment therefore cannot turn off other pods' checks.
     """
     found = list(schedulers)
     counted = [scheduler for scheduler in found if scheduler.namespace in _USUAL_NAMESPACES] or found
@@ -68,7 +72,11 @@ def hami_version(schedulers: Iterable[Scheduler]) -> Version | None:
 
 
 def hami_obstacle(version: Version | None, *, pod_was_chosen: bool) -> str | None:
-    """Says why a pod that HAMi schedules can have no checks that ask for GPUs, if it cannot."""
+    """Returns why a pod that HAMi schedules cannot have checks that ask for GPUs, or None if it can.
+
+    `pod_was_chosen` says that the settings or the pod's annotation explicitly ask for checks in the pod. That
+    choice is trusted if HAMi's version is unknown.
+    """
     harm = "would give this check GPUs of its own besides the app's"
     if version:
         if version >= _FIRST_TO_REUSE_GPUS:

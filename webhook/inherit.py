@@ -6,21 +6,25 @@ from collections.abc import Container
 from gpugate.api.record import Json
 from gpugate.config.resources import matches
 
-_REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
-# The names travel to the check in one variable, and Linux starts no program with one over 128 KiB.
+_REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")  # `$(NAME)` in a value, or the escape `$$`
+# The names reach the check in one variable, and Linux starts no program with a variable over 128 KiB.
 _MAX_VARIABLES = _MAX_NAME = 256
 _MOUNT_FIELDS = ("name", "mountPath", "subPath", "readOnly")
 
 
 def inherited_env(holders: list[Json], globs: list[str]) -> list[Json]:
-    """Returns the containers' variables whose names match a glob. Where two differ, the first one wins."""
+    """Returns the variables whose names match a glob, from `holders`, the containers that use the GPUs.
+
+    If two containers set the same variable, the first container wins.
+    """
     found: dict[str, Json] = {}
     for container in holders:
         own: dict[str, Json] = {}
         defined: set[str] = set()
         for variable in container.get("env") or ():
             name = variable["name"]
-            # A value that is built from a variable which stays behind would arrive unexpanded.
+            # Skip a variable whose value refers to another variable that is not copied. The reference would
+            # not be expanded in the check's container.
             if matches(name, globs) and not name.startswith("GPUGATE_") and len(name) <= _MAX_NAME:
                 references = set(_REFERENCE.findall(str(variable.get("value", ""))))
                 if (references & defined) <= own.keys():

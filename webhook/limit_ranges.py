@@ -12,15 +12,16 @@ from gpugate.api.record import Json
 from gpugate.util.quantity import parse_quantity
 
 _INFINITY = Decimal("Infinity")
-_MIN_AMOUNT = Decimal("0.001")  # a bound on the ratio of limit to request refuses zero
+_MIN_AMOUNT = Decimal("0.001")  # the minimum under `maxLimitRequestRatio`, which refuses an amount of zero
 
 
 @dataclass(frozen=True)
 class Bounds:
     """The largest and the smallest amount of each resource that one container may ask for."""
 
-    most: Mapping[str, Decimal] = field(default_factory=dict)  # of devices and huge pages; maybe infinity
-    least: Mapping[str, Decimal] = field(default_factory=dict)  # of anything
+    # Only for devices and huge pages. It is infinity if a LimitRange names the resource but sets no maximum.
+    most: Mapping[str, Decimal] = field(default_factory=dict)
+    least: Mapping[str, Decimal] = field(default_factory=dict)  # for any resource
 
 
 def container_limits(limit_range: Json) -> list[Json]:

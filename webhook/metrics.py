@@ -12,8 +12,8 @@ _BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 1, 2.5
 
 class Outcome(StrEnum):
     INJECTED = "injected"
-    SKIPPED = "skipped"  # it has GPUs, and none of its checks applies
-    UNTOUCHED = "untouched"  # it has no GPUs, or wants no checks
+    SKIPPED = "skipped"  # the pod has GPUs, and none of its checks applies
+    UNTOUCHED = "untouched"  # the pod has no GPUs, or wants no checks
     REFUSED = "refused"
     INVALID = "invalid"  # the request was not an AdmissionReview of a pod
     ERROR = "error"

@@ -38,10 +38,10 @@ class Facts:
 
     now: float
     claims: Mapping[str, Claim] = field(default_factory=dict)  # by their names in the pod
-    suspended: Collection[str] = ()  # images that cannot be pulled in its namespace
-    bounds: Bounds = field(default_factory=Bounds)
-    daemon: bool = False  # it is a DaemonSet's template, which names no owner
-    from_kubelet: bool = False
+    suspended: Collection[str] = ()  # images that cannot be pulled in the pod's namespace
+    bounds: Bounds = field(default_factory=Bounds)  # what the namespace's LimitRanges allow
+    daemon: bool = False  # the pod is a DaemonSet's template, which has no owner reference to show that
+    from_kubelet: bool = False  # a kubelet sent the request; this is set only for a mirror pod
     runtime_handlers: Mapping[str, str] = field(default_factory=dict)  # by the name of the RuntimeClass
     hami_version: Version | None = None  # None if it is unknown
 
@@ -52,7 +52,7 @@ class Mutation:
 
     pod: Json  # shares every unchanged part with the original
     checks: list[str] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)  # by check, the reason
+    skipped: dict[str, str] = field(default_factory=dict)  # why each check was left out, by the check's name
     warnings: list[str] = field(default_factory=list)
 
 
@@ -61,7 +61,8 @@ def mutate(pod: Json, policy: Policy, facts: Facts) -> Mutation:
 
     Checks from an earlier admission are removed first, so admitting a pod twice changes nothing.
     """
-    # Anyone can write the annotation of a mirror pod, so it excuses no tenant from a mandatory check.
+    # A mirror pod gets no checks. But anyone can write the annotation that marks one, so where a check is
+    # mandatory, the request must also come from a kubelet.
     if is_mirror(pod) and (facts.from_kubelet or not policy.mandatory):
         return Mutation(pod)
     spec = without_checks(pod["spec"])
@@ -185,7 +186,7 @@ def _skipped_checks(
 
 
 def _scheduler_obstacle(check: Check, pod: Json, policy: Policy, facts: Facts) -> str | None:
-    """Says why the pod's scheduler might never place it with this check."""
+    """Returns why the pod's scheduler might never place the pod with this check, or None."""
     if check.on_node or not is_scheduled_by_hami(pod["spec"]):
         return None
     wish = (annotations_of(pod).get(names.RUN_IN_ANNOTATION) or "").strip().lower()
@@ -193,7 +194,7 @@ def _scheduler_obstacle(check: Check, pod: Json, policy: Policy, facts: Facts) -
 
 
 def _obstacle(check: Check, spec: Json, needs: Needs, facts: Facts, observe: bool) -> str | None:
-    """Says why the check does not apply to this pod, or returns None if it does."""
+    """Returns why the check does not apply to this pod, or None if it does."""
     if (spec.get("os") or {}).get("name") == "windows":
         return "the checks run only on Linux"
     if not needs.gpus and not needs.claims:
@@ -212,7 +213,7 @@ def _obstacle(check: Check, spec: Json, needs: Needs, facts: Facts, observe: boo
 
 
 def _resource_obstacle(check: Check, needs: Needs, bounds: Bounds) -> str | None:
-    """Says why the check's container cannot get the memory or the devices that it needs, if it cannot."""
+    """Returns why the check's container cannot get the memory or the devices that it needs, or None."""
     needed = WAITING_MEMORY if check.on_node else check.memory_for(sum(needs.gpus.values()))
     if needs.memory < needed:
         return f"the pod's memory limit is below the {ceil(needed / 2**20)}Mi that this check needs"
@@ -243,7 +244,7 @@ def _with_checks(spec: Json, ours: list[Json], volumes: list[Json], policy: Poli
 def _marked(pod: Json, spec: Json, *, checks: list[Check], skipped: dict[str, str]) -> Json:
     """Returns the pod with the new spec, and with gpugate's labels and annotations set to match it.
 
-    Any that the pod came with are replaced or removed, since they may be stale or forged.
+    Any of these that the pod came with are replaced or removed, since they may be stale or forged.
     """
     tests_peers = any(check.name == names.NCCL_PEERS for check in checks)
     metadata = pod.get("metadata") or {}

@@ -1,4 +1,7 @@
-"""Works out which resources a check asks for, so that it gets the app's devices and the pod's totals stay."""
+"""Works out which resources a check's container asks for.
+
+The check must get the same devices as the app containers, and the pod's total requests must not change.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -21,15 +24,15 @@ _UNLIMITED = Decimal("Infinity")
 class Needs:
     """The devices and the other resources that the checks of one pod need."""
 
-    gpus: dict[str, int]  # this and the next are by extended resource
-    rdma: dict[str, int]
+    gpus: dict[str, int]  # counts by the name of the extended resource
+    rdma: dict[str, int]  # counts by the name of the extended resource
     claims: list[Json]  # the entries of `resources.claims` that lead to GPUs
-    rdma_claims: list[Json]
-    partial: bool  # slices or replicas, whose GPU may be working for a neighbour
-    unsure: bool  # its claims could not be read, and may not be for GPUs
+    rdma_claims: list[Json]  # the entries of `resources.claims` that lead to RDMA adapters
+    partial: bool  # the pod has MIG slices or replicas, so another pod may be using the same GPU
+    unsure: bool  # some of the pod's claims could not be read, and may not be for GPUs
     pools_replicas: bool  # a check would ask for more replicas of a shared GPU than any one container does
     compute: dict[str, Json]  # `requests` and `limits` for cpu, memory, storage, and what LimitRanges bound
-    memory: Decimal  # the limit that a check will run under
+    memory: Decimal  # the memory limit that a check will run under, in bytes; infinity if there is none
     holders: list[Json]  # the containers that use the GPUs
 
     @property
@@ -84,8 +87,8 @@ def needs_of(
 def _donor(apps: list[Json], holders: list[Json], policy: Policy, gpus: int) -> Json:
     """Returns the app container whose CPU and memory the checks copy.
 
-    An exact copy from one container keeps the pod's QoS class, its quota and the LimitRanges' verdict. A sum
-    or a fixed value does not.
+    An exact copy from one container leaves the pod's QoS class and quota usage unchanged, and satisfies the
+    same LimitRanges. A sum or a fixed value would not.
     """
     if len(apps) == 1:
         return apps[0]
@@ -128,8 +131,9 @@ def _devices(spec: Json, *, prepend: bool) -> dict[str, int]:
     """Returns how many of each extended resource a check must ask for.
 
     The kubelet hands the devices of a finished init container to the containers after it. So a check that
-    takes every device which is free at its turn has all that the app can get. Before the pod's own init
-    containers, that is the pod's whole count. After them, it is that count less what the sidecars hold.
+    takes every device that is free at its turn covers all that the app can get. If the checks come before the
+    pod's own init containers (`prepend`), they ask for the pod's whole count. Otherwise they ask for that
+    count minus what the sidecars hold.
     """
     taken: Amounts = {} if prepend else total(map(requests_of, sidecars(spec)))
     wanted = total(map(requests_of, spec["containers"] + sidecars(spec) if prepend else spec["containers"]))
@@ -140,9 +144,9 @@ def _devices(spec: Json, *, prepend: bool) -> dict[str, int]:
 
 
 def _size(container: Json, holders: list[Json], enough: Decimal) -> tuple[Decimal | bool, ...]:
-    """Returns a key by which to choose the donor.
+    """Returns the sort key for choosing the container whose resources the checks copy.
 
-    Room for a check counts first, as tight limits starve it.
+    The limits count first, up to `enough` memory and one CPU, because tight limits would starve a check.
     """
     asked = requests_of(container)
     room = min(_limit(container, "memory"), enough), min(_limit(container, "cpu"), Decimal(1))

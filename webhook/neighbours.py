@@ -13,7 +13,8 @@ from webhook.hami import is_whole_card
 
 KUEUE_ROLE = "kueue.x-k8s.io/role-hash"
 _KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
-_KUEUE_PARENT = "kueue.x-k8s.io/pod-suspending-parent"  # a StatefulSet or the like, whose roles Kueue names
+# Set if a StatefulSet or the like owns the pod; Kueue names those pods' roles itself.
+_KUEUE_PARENT = "kueue.x-k8s.io/pod-suspending-parent"
 _ROLE_FIELDS = (
     "nodeSelector",
     "affinity",
@@ -25,12 +26,16 @@ _ROLE_FIELDS = (
     "resourceClaims",
     "resources",
 )
-# Each sends the pod's traffic to a proxy, which does not run yet unless it is a native sidecar.
+# The init containers of service meshes. Each redirects the pod's traffic to a proxy, which does not run yet
+# unless it is a native sidecar.
 _REDIRECTORS = ("istio-init", "linkerd-init", "kuma-init", "consul-connect-inject-init")
 
 
 def _asked_for(spec: Json) -> list[str]:
-    """Returns the extended resources of the long-running containers, without HAMi's marks of a whole card."""
+    """Returns the extended resources that the long-running containers ask for.
+
+    It leaves out the resources, such as `gpucores: 100`, that HAMi adds to a request for whole GPUs.
+    """
     return sorted(
         {
             name
@@ -65,9 +70,9 @@ def unknown_rdma(spec: Json, kinds: ResourceNames, claims: Mapping[str, Claim]) 
 
 
 def place_before_mesh(init_containers: list[Json]) -> int:
-    """Returns the index at which to append the checks, which is before a service mesh's init container.
+    """Returns the index at which to insert the checks: at the end, but before a mesh's init container.
 
-    A mesh puts its init container last, so that the others still have a network.
+    A service mesh puts its init container last, so that the other init containers still have a network.
     """
     place = len(init_containers)
     while place and init_containers[place - 1]["name"] in _REDIRECTORS:
@@ -78,8 +83,9 @@ def place_before_mesh(init_containers: list[Json]) -> int:
 def kueue_role(pod: Json, spec: Json) -> str | None:
     """Returns the role hash for a member of a Kueue pod group, from its `spec` without the checks.
 
-    Kueue would hash the init containers and the affinity too, which gpugate makes differ from pod to pod.
-    A group may have only a few roles, and a replacement must match one. Kueue keeps a role that is given.
+    Kueue would hash the init containers and the affinity too, which gpugate makes differ from pod to pod. A
+    group may have only a few roles, and a replacement pod must match one of them. Kueue keeps a role hash
+    that is already set. The result is None for a pod that needs no hash from gpugate.
     """
     annotations, labels = annotations_of(pod), (pod.get("metadata") or {}).get("labels") or {}
     if KUEUE_ROLE in annotations or _KUEUE_PARENT in annotations or _KUEUE_GROUP not in labels | annotations:

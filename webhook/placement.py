@@ -1,6 +1,7 @@
 """Decides whether a pod's checks run in the pod or in the node's runner.
 
-If the runner does the work, the check's container only waits for the result. This module also sizes it.
+If the runner does the work, the check's container only waits for the result. This module also sets that
+container's resources.
 """
 
 import re
@@ -19,16 +20,19 @@ from webhook.inherit import inherited_mounts
 from webhook.limit_ranges import Bounds, is_device
 from webhook.needs import Needs
 
-# Whole CPUs would tie the app to the NUMA node that the kubelet chose for this container, with no GPU to
-# guide it. A restarted kubelet reserves its memory again, on top of the app's.
+# The most that a waiting container normally asks for. The CPU is a fraction, because whole CPUs would tie the
+# app to the NUMA node that the kubelet chose for this container, without regard to the GPUs. The memory is
+# small, because a restarted kubelet reserves it again on top of the app's.
 _SMALL = {"cpu": Decimal("0.5"), "memory": Decimal(128 << 20)}
 _MILLI = Decimal("0.001")
-# What the container needs at most, which is when it has to say that the runner did not answer.
+# The most memory that a waiting container needs, in bytes. It peaks when the container has to report that the
+# runner did not answer.
 WAITING_MEMORY = Decimal(48 << 20)
 # Runtimes that put the pod behind a kernel of its own.
 _SANDBOXES = re.compile(r"\b(kata|gvisor|runsc|kuasar|firecracker|edera|rund|runv)\b")
-# A pod has no node yet, so these stand for the size of a NUMA node. An app with several GPUs takes most of
-# its machine, and may not fit in one of the smaller size. One with few GPUs gets a part of a large machine.
+# Assumed sizes of a NUMA node in bytes, because the pod has no node yet. An app with `_SEVERAL_GPUS` or more
+# takes most of its machine, so the small size is assumed. An app with fewer GPUs gets a part of a large
+# machine, so the large size is assumed.
 _SMALL_NUMA_NODE, _LARGE_NUMA_NODE, _SEVERAL_GPUS = 128 << 30, 512 << 30, 4
 
 
@@ -39,7 +43,7 @@ def is_sandboxed(spec: Json, runtime_handlers: Mapping[str, str]) -> bool:
 
 
 def why_beyond_runner(spec: Json, runtime_handlers: Mapping[str, str]) -> str | None:
-    """Says why the node's runner cannot test this pod's GPUs, if it cannot."""
+    """Returns why the node's runner cannot test this pod's GPUs, or None if it can."""
     if is_sandboxed(spec, runtime_handlers):
         return f"the node's runner cannot reach into the sandbox {spec['runtimeClassName']}"
     if is_scheduled_by_hami(spec):
@@ -52,11 +56,11 @@ def runs_on_node(
 ) -> bool:
     """Says whether the node's runner does the pod's checks. `place` is the setting `runIn`.
 
-    With `auto`, it does unless it cannot reach the pod, all devices come from DRA, or a check needs the pod's
-    mounts.
+    With `auto`, the runner does the checks unless it cannot reach the pod (`beyond_runner`), all devices come
+    from DRA, or a check needs the pod's mounts.
     """
     if any(least and is_device(name) for name, least in bounds.least.items()):
-        return False  # a LimitRange refuses a container without that device
+        return False  # a LimitRange demands a device, and a waiting container asks for none
     if place != "auto":
         return place == "node"
     if beyond_runner:
@@ -71,8 +75,9 @@ def copies_memory(setting: Literal["auto"] | bool, spec: Json, needs: Needs) -> 
     """Decides whether a waiting container asks for as much memory as the app.
 
     The kubelet's Static memory manager places a small init container on one NUMA node, and then refuses an
-    app that needs that node and another. A copy avoids that, but a restarted kubelet reserves it again beside
-    the app's. So only an app that may span NUMA nodes is copied. Other policies ignore the difference.
+    app that needs that node and another. Asking for the app's amount avoids that, but a restarted kubelet
+    reserves that amount again on top of the app's. So the amount is copied only from an app that may span
+    NUMA nodes. Under the kubelet's other memory policies, the choice makes no difference.
     """
     if setting != "auto":
         return setting
@@ -95,16 +100,17 @@ def _is_guaranteed(spec: Json) -> bool:
 def waiting_resources(needs: Needs, bounds: Bounds, *, copy_memory: bool) -> Json:
     """Returns the resources of a container that only waits for the runner.
 
-    It has the same keys as an app container and never more, so the pod keeps its QoS class and its totals.
+    The container states the same resources as an app container, and never a larger amount. So the pod keeps
+    its QoS class and its totals.
     """
     caps = {name: max(cap, bounds.least.get(name, cap)) for name, cap in _SMALL.items()}
-    if caps["cpu"] % 1 == 0:  # see `_SMALL`
+    if caps["cpu"] % 1 == 0:  # avoid whole CPUs, for the reason given at `_SMALL`
         caps["cpu"] += _MILLI
     if copy_memory:
         del caps["memory"]
     resources = {
         key: {name: _capped(name, amount, caps.get(name)) for name, amount in needs.compute[key].items()}
-        | dict.fromkeys(bounds.most, "0")  # or a LimitRange would give it its default
+        | dict.fromkeys(bounds.most, "0")  # without a zero, a LimitRange would add its default devices
         for key in ("limits", "requests")
     }
     return {key: value for key, value in resources.items() if value}

@@ -48,8 +48,9 @@ class Server(BaseApplication):  # type: ignore[misc]
             "bind": bind,
             "workers": workers,
             "worker_class": DeadlineWorker,
-            "threads": 256,  # made on demand; a stalled client holds one for a few seconds
-            # Longer than the API server's 90 s, so that it never writes to a connection that is closing.
+            "threads": 256,  # created on demand; a stalled client holds a thread for a few seconds
+            # Longer than the API server's idle time-out of 90 s, so that the API server never writes to a
+            # connection that is closing.
             "keepalive": 120,
             "graceful_timeout": 10,
             "certfile": str(pem),
@@ -71,10 +72,14 @@ class Server(BaseApplication):  # type: ignore[misc]
 
 @lru_cache(maxsize=1)
 def _tls_context(pem: Path, version: int) -> ssl.SSLContext:
-    """Loads the certificate. `version` is the file's time, so that a new file replaces the cached context."""
+    """Loads the certificate.
+
+    `version` is the file's modification time. It is only a cache key, so that a new file is loaded again.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.options |= getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)  # or a stalled client is not told why
+    # Without this option, a stalled client would not get the response that says why it was cut off.
+    context.options |= getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)
     context.load_cert_chain(pem)
     return context
 
@@ -90,12 +95,14 @@ def serve(
     scratch: Path,
 ) -> None:
     """Runs until SIGTERM. Each process calls `connect` for itself: connections do not survive a fork."""
+    # The processes share state through files: the certificate, a mark that a worker has started, and the name
+    # of a worker's thread that has died.
     pem, started, died = scratch / "tls.pem", scratch / "worker-started", scratch / "thread-died"
     pem.touch(0o600)
     keeper = Keeper(connect(), namespace, settings.webhook.tls, pem)
     policies = Policies(settings)
     listener = _listen(listen, port)
-    _listen(listen, metrics_port).close()  # to fail here, where the error reaches the user
+    _listen(listen, metrics_port).close()  # fail here if the port is taken, so that the user sees the error
 
     def keep_certificate_and_serve_probes() -> None:
         listener.close()
@@ -104,7 +111,8 @@ def serve(
             listen,
             metrics_port,
             registry=scraped_registry(lambda: keeper.expiry),
-            # This process ends with the master, which replaces a worker that hangs.
+            # Liveness need not test the master, because this process ends with it. It need not test for a
+            # worker that hangs either, because the master replaces that worker.
             fatal=lambda: [f"the thread {died.read_text()} of a worker has died"] if died.exists() else [],
             # A stale watch is no reason to stop admitting.
             unready=lambda: (
@@ -118,7 +126,7 @@ def serve(
         facts.start()
         return create_app(policies, facts, Metrics(policies.of("").catalogue))
 
-    gc.freeze()  # the other processes then share these pages with the master, and collect garbage faster
+    gc.freeze()  # the forked processes then share these pages with the master, and collect garbage faster
     _in_own_process(keep_certificate_and_serve_probes)
     Server(
         load,
@@ -132,8 +140,8 @@ def serve(
 def _in_own_process(start_threads: Callable[[], None]) -> None:
     """Forks a process that runs the threads, and that ends when the master and its workers have ended.
 
-    The master must have no threads, because a worker that is forked while one holds an OpenSSL lock would
-    hang.
+    The master must have no threads, because a worker would hang if it were forked while a thread held an
+    OpenSSL lock.
     """
     ended, alive = os.pipe()
     if os.fork():

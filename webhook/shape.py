@@ -123,7 +123,7 @@ _POD = TypeAdapter(_Pod)
 
 
 def check_pod(pod: Json) -> None:
-    """Raises InputError if one of those parts has the wrong type. The API server validates the rest."""
+    """Raises InputError if a field that the mutation reads has the wrong type. Other fields are ignored."""
     try:
         _POD.validate_python(pod)
     except ValidationError as error:

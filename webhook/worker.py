@@ -1,6 +1,7 @@
 """gunicorn's threaded worker, with a deadline for each request.
 
-The original waits for a stalled client for ever, so a few such clients could use up all of its threads.
+gunicorn's own worker waits for a stalled client for ever, so a few such clients could use up all of its
+threads.
 """
 
 import socket
@@ -29,7 +30,8 @@ class DeadlineWorker(ThreadWorker):  # type: ignore[misc]
         finally:
             del self._deadlines[conn]
         if not keep:
-            # Closing waits for the client. gunicorn would do that in the thread that serves all the others.
+            # Close here, because closing waits for the client. gunicorn would close the connection in its
+            # main thread, which would delay all other connections.
             util.close_graceful(conn.sock)
         return keep
 
@@ -51,7 +53,8 @@ class DeadlineWorker(ThreadWorker):  # type: ignore[misc]
         now = time.monotonic()
         for conn, deadline in self._deadlines.copy().items():
             if deadline < now:
-                # The blocked read ends, and a refusal can still be sent; if that stalls too, so does writing.
+                # First shut down only reading, which ends a blocked read and still lets an error response be
+                # sent. If the connection stalls for another `REQUEST_SECONDS`, shut down writing too.
                 how = socket.SHUT_RD if now - deadline < REQUEST_SECONDS else socket.SHUT_RDWR
                 with suppress(OSError):
                     socket.socket.shutdown(conn.sock, how)

@@ -25,9 +25,9 @@ _UPGRADING = ("pod-deletion-required", "drain-required", "pod-restart-required")
 class NodeView:
     """The parts of the Node that the agent uses."""
 
-    conditions: dict[str, Json]  # only the agent's own, by type
-    release_reason: str  # why the agent must close NVML; empty if it need not
-    offers_rdma: bool
+    conditions: dict[str, Json]  # only the conditions that the agent writes, by type
+    release_reason: str  # why the GPU Operator needs the agent to close NVML; empty if it does not
+    offers_rdma: bool  # the Node's capacity includes an RDMA resource
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""Works out a node condition's status, reason and message from the faults and the state of the watches."""
+"""Works out a node condition's status, reason and message from the faults and the state of the watches.
+
+A watch judges one aspect of the hardware. Each watch is responsible for one or more conditions.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -8,7 +11,7 @@ from gpugate.api.names import NOTHING_TO_WATCH, Condition
 from gpugate.util.text import printable
 
 NOT_YET = "NotYet"  # the code of a watch that has not finished its first reading
-_MAX_SHOWN = 3
+_MAX_SHOWN = 3  # how many findings a condition's message lists
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,12 @@ class ConditionValue:
 
 @dataclass(frozen=True)
 class WatchStatus:
-    """What one watch could not judge in its latest reading. The other fields are those of `Watch`."""
+    """What one watch could not judge in its latest reading, with three attributes of that `Watch`."""
 
     conditions: Collection[Condition]
-    standby: bool
+    standby: bool  # the watch stands in for the other watches of its conditions while they are unavailable
     inconclusive: Sequence[Finding] | None  # None until the first reading
-    optional: bool = False
+    optional: bool = False  # if the watch has nothing to watch, the other watches decide
 
     @property
     def can_be_ignored(self) -> bool:
@@ -63,8 +66,9 @@ def condition_value(faults: Sequence[Finding], watches: Sequence[WatchStatus]) -
         if not watch.can_be_ignored:
             inconclusive += watch.inconclusive
     if any(watch.standby and watch.inconclusive == [] for watch in watches):
-        # A working standby replaces a watch that is unavailable, whose finding names no condition.
-        # It does not settle what that watch has read and cannot judge.
+        # A working standby makes up for a watch that is unavailable, so drop the findings that only say
+        # "unavailable". Such findings name no condition. Keep the findings about something that a watch has
+        # read and could not judge.
         inconclusive = [finding for finding in inconclusive if finding.condition]
     if inconclusive:
         return ConditionValue("Unknown", inconclusive[0].code, _summary(inconclusive))

@@ -19,7 +19,8 @@ from gpugate.util.paths import resolve
 
 # GKE's ids are nvidia3, nvidia3/gi1 and nvidia3/vgpu0. DRA's are gpu-3 and gpu-3-mig-1g.10gb-19-0.
 _BY_MINOR = re.compile(r"(?:nvidia|gpu-)(\d+)(/.+|-mig-.+)?")
-# HAMi's ids only begin like this, and its scheduler gives the pod other GPUs than they name.
+# The whole id must match. HAMi's ids only begin with a UUID, and HAMi may give the pod other GPUs than its
+# ids name.
 _UUID = re.compile(r"(GPU|MIG)-[0-9a-f-]{36}")
 _PCI = re.compile(r"([0-9a-f]{4})[:-]([0-9a-f]{2})[:-]([0-9a-f]{2})[.-]([0-7])")
 _VERBS = re.compile(rb"/dev/infiniband/(uverbs\d+)")
@@ -85,7 +86,10 @@ def gpu_of(device_id: str, gpus: Collection[DriverGpu]) -> tuple[str, bool]:
 
 
 def verbs_of(rdma: list[Device], uid: str, containers: Collection[str], host_root: Path) -> dict[str, str]:
-    """Finds a pod's RDMA adapters. Returns their PCI addresses by device file, such as `uverbs0`."""
+    """Finds a pod's RDMA adapters. Returns their PCI addresses by device file, such as `uverbs0`.
+
+    `rdma` has the RDMA devices that the kubelet lists for the pod, and `uid` is the pod's uid.
+    """
     if not rdma:
         return {}
     ids = {device.id for device in rdma}
@@ -110,8 +114,8 @@ def all_verbs(host_root: Path) -> dict[str, tuple[str, str]]:
 def _granted_files(uid: str, containers: Collection[str], host_root: Path) -> set[str]:
     """Returns the device files that a device plugin gave to a pod, from the kubelet's checkpoint.
 
-    A plugin that shares adapters uses ids that name no adapter. The checkpoint has the plugin's whole answer,
-    which does.
+    A plugin that shares adapters uses ids that name no adapter. The checkpoint has the plugin's whole
+    response, which names the device files.
     """
     with suppress(OSError, ValueError, LookupError, TypeError):
         entries = json.loads(resolve(host_root, _CHECKPOINT).read_bytes())["Data"]["PodDeviceEntries"]

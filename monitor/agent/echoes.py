@@ -1,8 +1,8 @@
 """Records echoes: the times at which a GPU began to log NVLink errors that are not fatal.
 
-When a link dies, every GPU that was using it logs such errors, on any node of the NVLink domain. They are no
-fault of those nodes. The controller matches the echoes with the real fault, and tells the affected pods which
-node caused it.
+When a link dies, every GPU that was using it logs such errors, on any node of the NVLink domain. The errors
+do not mean that those nodes are faulty. The controller matches the echoes with the real fault, and tells the
+affected pods which node caused it.
 """
 
 from collections.abc import Iterable
@@ -11,9 +11,10 @@ from gpugate.api.findings import Finding
 from gpugate.api.names import Condition
 from gpugate.api.nvlink import LINK_XIDS, Echo
 
-# A rank may wait for a dead peer until its time-out, which is usually 10 or 30 minutes.
+# How long an echo is kept, in seconds. A job's process may wait for a dead peer until its time-out, which is
+# usually 10 or 30 minutes.
 _RETENTION = 3600.0
-_QUIET_TIME = 120.0  # errors with shorter gaps than this are one echo
+_QUIET_TIME = 120.0  # errors that are fewer seconds apart than this belong to one echo
 _MAX_ECHOES = 32
 
 

@@ -14,8 +14,8 @@ from gpugate.util.paths import resolve
 
 _LOCAL_ADDRESS = re.compile(r"(\d+\.\d+\.\d+\.\d+)\s+/32 host LOCAL")
 FABRIC_MANAGER_PROCESS = "nv-fabricmanage"  # the kernel keeps 15 characters of a name
-_NVIDIA = "0x10de"  # the PCI vendor id, followed by the PCI classes of its devices
-_DISPLAY_GPU, _COMPUTE_GPU, _NVSWITCH = "0x0300", "0x0302", "0x0680"
+_NVIDIA = "0x10de"  # the PCI vendor id
+_DISPLAY_GPU, _COMPUTE_GPU, _NVSWITCH = "0x0300", "0x0302", "0x0680"  # PCI classes
 _LIBRARY = "libnvidia-ml.so.1"
 _LIBRARY_VERSION = re.compile(r"\.so\.(\d+\.[\d.]+)$")
 _LIBRARY_FOLDERS = (
@@ -51,8 +51,8 @@ class BusGpu:
 class DriverVersions:
     """The versions of the driver's parts. A version that cannot be determined is empty."""
 
-    module: str = ""  # of the kernel module that is loaded
-    libraries: tuple[str, ...] = ()  # of each NVML that is installed; the agent loads the first
+    module: str = ""  # the version of the loaded kernel module
+    libraries: tuple[str, ...] = ()  # one for each installed NVML library; the agent loads the first
 
 
 class Host:
@@ -63,7 +63,7 @@ class Host:
         self.kernel_log = root / "dev/kmsg"
         self.infiniband = root / "sys/class/infiniband"
         self.state_file = root / "var/lib/gpugate/agent.json"
-        self.release_request = root / "run/gpugate/release-driver"
+        self.release_request = root / "run/gpugate/release-driver"  # if it exists, the agent closes NVML
         self._pci = root / "sys/bus/pci/devices"
         self._boot_id = root / "proc/sys/kernel/random/boot_id"
         self._boot: Boot | None = None
@@ -117,6 +117,7 @@ class Host:
         It reads the routes of process 1, because the agent itself is not in the host's network namespace.
         """
         routes = (line.split() for line in _read_text(self.root / "proc/1/net/route").splitlines())
+        # A default route has a destination (column 1) and a mask (column 7) of zero.
         pending = [route[0] for route in routes if route[1:2] == route[7:8] == ["00000000"]]
         routes = (line.split() for line in _read_text(self.root / "proc/1/net/ipv6_route").splitlines())
         pending += [route[-1] for route in routes if route[:2] == ["0" * 32, "00"]]
@@ -176,7 +177,8 @@ class Host:
             if not driver.is_dir():
                 continue
             for folder in _LIBRARY_FOLDERS:
-                # An absolute symlink is meant for the root where it was made: a driver container or the host.
+                # An absolute symlink is relative to the root in which it was made, which is either a driver
+                # container or the host. Try both.
                 for base, path in ((driver, folder), (self.root, f"{name}/{folder}")):
                     if (library := resolve(base, f"{path}/{_LIBRARY}")).is_file():
                         yield driver, library
@@ -198,7 +200,7 @@ def link_device_nodes(sources: Iterable[Path], own: Path = Path("/dev")) -> None
         for node in folder.glob("nvidia*"):
             link = own / node.name
             if (node.is_char_device() or node.is_dir()) and not link.exists():
-                with suppress(OSError):  # NVML will say so if it needs the node
+                with suppress(OSError):  # NVML reports an error later if it needs this device node
                     link.unlink(missing_ok=True)
                     link.symlink_to(node)
 

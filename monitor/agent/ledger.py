@@ -22,8 +22,8 @@ class Debounce:
 
     onset: float = 0  # the finding must last this long to become a fault
     recovery: float = 0  # the fault ends when its part has been read, without the finding, for this long
-    latched: bool = False  # it is a single event and not a state, so its absence proves nothing
-    episodic: bool = False  # it is found only while it happens, and stays active for the recovery time
+    latched: bool = False  # the fault is a single event and not a state, so its absence proves nothing
+    episodic: bool = False  # it is found only during an episode, and stays active for the recovery time
 
 
 @dataclass
@@ -31,14 +31,18 @@ class _Entry:
     """A suspicion or a fault on one part."""
 
     finding: Finding
-    watch: str
+    watch: str  # the name of the watch that found it
     debounce: Debounce
     since: float  # when it was first found
-    last_seen: float  # as published: it moves only when the fault recurs, since each move is a write
-    last_found: float  # the time of the latest reading that had it
+    # The published time of the latest occurrence. It changes only when the fault recurs, because each change
+    # causes a write to the API server.
+    last_seen: float
+    last_found: float  # the time of the latest reading that had the finding
     raised: bool = False  # it is a fault, and no longer a suspicion
-    absent_since: float | None = None
-    repaired: bool = False  # it needs no recovery time, and finding it again is a recurrence
+    absent_since: float | None = None  # since when readings have lacked the finding; None while they have it
+    # A repair has been done. The fault then ends without the recovery time, and finding it again counts as a
+    # recurrence.
+    repaired: bool = False
 
     def reported(self) -> ReportedFinding:
         return ReportedFinding(
@@ -58,7 +62,8 @@ class _Entry:
 
     def is_recurrence(self, debounce: Debounce, now: float) -> bool:
         """Says whether finding this fault again is news that the controller needs."""
-        # The longer that episodes go on, the less often one is worth a write.
+        # Report a new episode only after a quarter of the fault's duration so far has passed. A fault that
+        # goes on for long then causes fewer and fewer writes.
         is_new_episode = debounce.episodic and now - self.last_seen >= (self.last_seen - self.since) / 4
         return debounce.latched or self.repaired or is_new_episode
 
@@ -98,7 +103,7 @@ class Ledger:
             entry = _Entry(finding, watch, debounce, since=now, last_seen=now, last_found=now)
             self._entries[_identity(finding)] = entry
         if entry.raised:
-            # A fault otherwise keeps its first evidence, or every poll would cause a write.
+            # The fault keeps its first evidence unless it is superseded, or every poll would cause a write.
             if entry.is_superseded_by(finding):
                 entry.finding, entry.debounce = finding, debounce
                 self.revision += 1
@@ -113,7 +118,7 @@ class Ledger:
         entry.last_found, entry.absent_since, entry.repaired = now, None, False
 
     def sweep(self, watch: str, unreadable: Iterable[Part], now: float) -> None:
-        """Ends the watch's entries that were absent from its reading at `now`, and for long enough.
+        """Ends the watch's entries that its reading at `now` lacks, if they have been absent for long enough.
 
         A fault on an `unreadable` part does not recover. An empty `Part()` stands for every part.
         """
@@ -141,7 +146,8 @@ class Ledger:
     def acknowledge(self, ack: Acknowledgement) -> list[ReportedFinding]:
         """Applies the controller's acknowledgement, and returns the faults that it covers.
 
-        A latched fault ends at once. Any other fault ends only after a reading no longer has it.
+        A latched fault ends at once. Any other fault ends only when a reading no longer has it. A fault that
+        has recurred since `ack.through` is not covered.
         """
         entries = [
             entry
@@ -169,9 +175,11 @@ class Ledger:
 def _track_absence(entry: _Entry, unreadable: set[Part], now: float, *, has_suspicion: bool) -> bool:
     """Notes that a reading did not have the entry's finding, and says whether the entry has now ended."""
     if not entry.raised:
-        # A GPU that keeps slowing down cools a little each time, so a short gap does not restart the onset.
+        # A suspicion survives a gap of up to half the onset time. A GPU that keeps throttling cools a little
+        # each time, and such a gap must not restart the count.
         return now - entry.last_found >= entry.debounce.onset / 2
     if entry.debounce.latched:
+        # A latched fault expires by itself only if its remedy is to wait.
         return entry.finding.remedy is Remedy.WAIT and now - entry.last_seen >= entry.debounce.recovery
     if Part() in unreadable or any(_same_part(part, entry.finding.part) for part in unreadable):
         entry.absent_since = None

@@ -41,7 +41,7 @@ class SourceLoops:
             FabricManagerSource(agent, host),
         ]
         self._monitor = monitor
-        self._reading_since: dict[Source, float] = {}
+        self._reading_since: dict[Source, float] = {}  # when each reading in progress began
         self._threads: list[threading.Thread] = []
         self._stopped = threading.Event()
 

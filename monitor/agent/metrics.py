@@ -40,7 +40,7 @@ class AgentMetrics(Collector):
         self._monitor, self._writers = monitor, writers
 
     def collect(self) -> Iterator[Metric]:
-        report = self._monitor.state(0).report
+        report = self._monitor.state(0).report  # the argument is the heartbeat, which is not used here
         yield from self._health(report)
         yield from self._gpus(report)
         yield from _ports(report)

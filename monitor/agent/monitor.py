@@ -1,7 +1,8 @@
 """The agent's core: passes each reading through its watches, and keeps the resulting faults.
 
-The caller supplies the time, and this module does no I/O. The writers in `publish/` ask it for the node's
-conditions and report.
+A source reads data from the node, a watch turns that reading into findings, and the ledger debounces the
+findings into faults. The caller supplies the time, and this module does no I/O. The writers in `publish/` ask
+the monitor for the node's conditions and report.
 """
 
 import logging
@@ -34,7 +35,8 @@ _MAX_ANNOUNCED_XIDS = 1024
 class Monitor:
     """Owns the watches and the ledger.
 
-    Each source calls it from its own thread. Watches judge outside the lock, so that none delays another.
+    Each source calls the monitor from its own thread. Watches judge outside the lock, so that no watch delays
+    another.
     """
 
     def __init__(
@@ -61,7 +63,7 @@ class Monitor:
         self._last_summary: object = None
         self.on_change: Callable[[], None] = lambda: None
         self.on_warning: Callable[[Finding], None] = lambda warning: None
-        self.readings: dict[str, Any] = {}  # the latest of each source
+        self.readings: dict[str, Any] = {}  # the latest reading of each source, by the source's name
         for fault in saved.report.findings:
             self._restore(fault, settings)
         self.note_boot(boot)
@@ -69,7 +71,8 @@ class Monitor:
     def _restore(self, fault: ReportedFinding, settings: Settings) -> None:
         """Puts a saved fault back into the ledger.
 
-        If this release lacks the fault's watch, another watch of the same condition inherits the fault.
+        If this version of gpugate lacks the fault's watch, another watch of the same condition inherits the
+        fault.
         """
         if watch := self._watches.get(fault.watch):
             self._ledger.restore(fault, watch.debounce(fault))
@@ -93,7 +96,7 @@ class Monitor:
         self._notify_if_changed()
 
     def observe(self, source: str, reading: Any, now: float) -> None:
-        """Has each of the source's watches judge a reading. A watch that raises an error affects no other."""
+        """Passes a reading to each of the source's watches. An error in one watch affects no other."""
         self.readings[source] = reading
         for watch in self._watches_of(source):
             try:
@@ -132,7 +135,8 @@ class Monitor:
     def conditions(self) -> dict[Condition, ConditionValue]:
         """Returns the conditions that have a value so far.
 
-        The others are left out, so that a restart of the agent leaves them on the Node as they were.
+        A condition with no value yet is left out, so that a restart of the agent does not change it on the
+        Node.
         """
         with self._lock:
             faults = self._ledger.faults()
@@ -152,7 +156,10 @@ class Monitor:
             return values
 
     def _may_report_healthy(self, condition: Condition) -> bool:
-        """Says whether the status False can be trusted. After a start, a fault may still be on its way."""
+        """Says whether the condition's status False can be trusted.
+
+        Just after the agent starts, a fault may exist that has not been read or debounced yet.
+        """
         if condition in self._answered:
             return True
         # A log that has not been read yet may hold a fault of any condition.
@@ -165,7 +172,8 @@ class Monitor:
     def inconclusive(self) -> list[Finding]:
         """Returns what the watches could not judge.
 
-        A standby is left out, as it knows nothing of the past.
+        A standby watch, which only stands in for another, is left out. It sees only new events, and cannot
+        judge the past.
         """
         names = [name for name, watch in self._watches.items() if not watch.standby]
         return [finding for name in names for finding in self._inconclusive.get(name, ())]
@@ -221,7 +229,8 @@ class Monitor:
                 else:
                     warnings.append(outcome)
                     self._echoes.note(outcome, now)
-            # Where there is nothing to watch, there is no fault to keep either.
+            # A fault on an unreadable part stays active. "Nothing to watch" does not count as unreadable, so
+            # that the faults of hardware that is no longer watched can end.
             unreadable = [finding.part for finding in inconclusive if finding.code != NOTHING_TO_WATCH]
             self._ledger.sweep(watch.name, unreadable, now)
             if not any(finding.code == NOT_YET for finding in inconclusive):
@@ -274,7 +283,10 @@ def _restored_facts(saved: Report, boot: Boot) -> Facts:
 
 
 def watch_report(name: str, inconclusive: list[Finding] | None) -> ReportedWatch:
-    """Returns a watch's entry in the report, given what it could not judge. `armed` means that it works."""
+    """Returns a watch's entry in the report, given what the watch could not judge.
+
+    `inconclusive` is None before the first reading. In the entry, `armed` means that the watch is working.
+    """
     if inconclusive is None:
         return ReportedWatch(name=name, armed=False, reason="it has not looked yet")
     if not inconclusive:
@@ -285,6 +297,7 @@ def watch_report(name: str, inconclusive: list[Finding] | None) -> ReportedWatch
         reason=printable(describe(inconclusive[0]), 400),
         applicable=inconclusive[0].code != NOTHING_TO_WATCH,
         starting=all(finding.code == DCGM_WARMING_UP for finding in inconclusive),
-        # A finding about a line of the log names a condition. One about an unreadable log does not.
+        # `in_doubt` means that the log is readable, but has lines that could not be judged. A finding about a
+        # line names a condition, and a finding about an unreadable log does not.
         in_doubt=name == KernelLogWatch.name and all(finding.condition for finding in inconclusive),
     )

@@ -40,7 +40,8 @@ class Look:
     def read(self, only: str | None = None) -> None:
         """Reads every source, or the one named `only`.
 
-        It reads them in turn, so that the inventory is known when the kernel log names a PCI address.
+        The sources are read one after another, so that the inventory is known when the kernel log names a PCI
+        address.
         """
         for source in self._loops.sources:
             if only in (None, source.name):

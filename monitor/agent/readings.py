@@ -29,7 +29,7 @@ class FabricManagerReading:
     """Whether NVIDIA's Fabric Manager runs on the node."""
 
     running: bool
-    needed: bool = False  # the node has NVSwitches, and no process even has the Fabric Manager's name
+    needed: bool = False  # the node has NVSwitches, and no process has the Fabric Manager's name
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,19 @@ class LogReading:
     """One batch of new records from the kernel log."""
 
     records: Sequence[Record] = ()
-    sequence: int | None = None  # of the last record, whether or not it is to be judged
-    overruns: int = 0  # since the log was opened
-    replaying: bool = False  # more of what the log held when it was opened is to come
-    error: str = ""
+    sequence: int | None = None  # of the last record that was read, even if that record is not to be judged
+    overruns: int = 0  # how often the kernel has overwritten unread records since the log was opened
+    replaying: bool = False  # records that were already in the log when it was opened remain to be read
+    error: str = ""  # why the log cannot be read; empty if it can
     earlier: Sequence[Record] = ()  # logged long before the agent's very first start
 
 
 @dataclass(frozen=True)
 class PortReading:
-    """The node's RDMA ports, with the counters of those that carry data."""
+    """The node's RDMA ports, with the counters of the data ports, which are the ports that jobs use."""
 
     ports: Sequence[Port]
-    ignored: Mapping[str, str] = field(default_factory=dict)  # by a port's key, why it is no data port
-    # The driver of each known adapter that is on the PCI bus but shows no port.
+    ignored: Mapping[str, str] = field(default_factory=dict)  # why a port is not a data port, by its key
+    # By PCI address, the driver of each known adapter that is on the bus but shows no port.
     idle_functions: Mapping[str, str] = field(default_factory=dict)
-    in_pods: frozenset[str] = frozenset()  # addresses of adapters that exclusive mode has moved into a pod
+    in_pods: frozenset[str] = frozenset()  # PCI addresses of adapters that are in a pod's network namespace

@@ -35,8 +35,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_SUPERVISE_INTERVAL = 2.0
-_SYNC_TIMEOUT = 3.0  # the wait for the API server at start-up, if there is a state file to go on with
+_SUPERVISE_INTERVAL = 2.0  # seconds
+_SYNC_TIMEOUT = 3.0  # seconds to wait for the API server at start-up, if there is a state file to resume from
 
 
 class Agent:
@@ -104,10 +104,10 @@ class Agent:
     def _load_state(self) -> State | None:
         """Returns the state to resume from: the newer of the state file and the GpuNode's report."""
         state = load_state(self._host.state_file)
-        if state and state.node != self._name:  # it came with a disk image of another machine
+        if state and state.node != self._name:  # the file came with another machine's disk image
             state = None
-        # With no file, wait without limit. Only the report has the active faults, and the agent could
-        # publish nothing without the API server anyway.
+        # With no state file, wait without limit. Only the GpuNode's report then has the active faults, and
+        # the agent could publish nothing without the API server anyway.
         give_up = time.monotonic() + (_SYNC_TIMEOUT if state else float("inf"))
         for informer in (self._gpunodes, self._nodes):
             while not informer.synced.wait(0.2):

@@ -18,7 +18,7 @@ class State(Record):
     """The content of the state file: the last report, and what each watch has learnt about the hardware."""
 
     version: Literal[1] = 1
-    node: str = ""
+    node: str = ""  # the name of the node that wrote the file
     report: Report = Report()
     baselines: dict[str, dict[str, float]] = {}  # noqa: RUF012 (by watch; pydantic copies defaults)
 
@@ -48,7 +48,7 @@ def save_state(path: Path, state: State) -> None:
 def newest(state: State | None, report: Report | None) -> State | None:
     """Returns the newer of the state file and the GpuNode's report.
 
-    The report replaces a file that was lost, or that could not be kept up to date.
+    The report is the newer one if the file was lost, or could not be kept up to date.
     """
     if report is None or not report.heartbeat or (state and state.report.heartbeat >= report.heartbeat):
         return state
@@ -58,7 +58,8 @@ def newest(state: State | None, report: Report | None) -> State | None:
 def without_tenants(state: State) -> State:
     """Removes process names from the evidence of saved faults.
 
-    An earlier release may have stored such names, and a fault's evidence is shown to the next tenant's pod.
+    An earlier version of gpugate may have stored such names, and a fault's evidence is shown to the next
+    tenant's pod.
     """
     changes = {
         field: tuple(

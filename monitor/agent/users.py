@@ -27,11 +27,11 @@ from monitor.agent.host import Host
 
 log = logging.getLogger(__name__)
 
-# An ended pod stays listed for this long. A fault often ends a pod before the fault is raised, since some
-# faults must last for minutes to count.
+# An ended pod stays listed for this many seconds. A fault often ends a pod before the fault is raised, since
+# some faults must last for minutes to count.
 _RETENTION = 600.0
-_JUST_ENDED = 10.0  # an Xid may still belong to a pod that ended this recently
-_UNTRACED_INTERVAL = 120.0  # between reports of a memory error that belongs to no known pod
+_JUST_ENDED = 10.0  # an Xid may still belong to a pod that ended up to this many seconds ago
+_UNTRACED_INTERVAL = 120.0  # seconds between reports of a memory error that belongs to no known pod
 _MAX_ENDED_PODS, _MAX_XIDS = 64, 16
 _MIN_RETRY, _MAX_RETRY = 0.5, 30.0
 # The Xids that are no fault of the node, but that explain a pod's failure.
@@ -45,9 +45,11 @@ class GpuPod(NamedTuple):
     namespace: str
     name: str
     uid: str
-    containers: tuple[str, ...] = ()  # ids of started containers; the kubelet lists a claim only then
-    # How many GPUs the kubelet must list before its answer counts. It does not list an init container's
-    # devices, which may be more than the app's.
+    # The ids of the containers that have started. The kubelet lists a DRA claim only after its container has
+    # started, so a change here causes a new look-up.
+    containers: tuple[str, ...] = ()
+    # How many GPUs the kubelet must list before its answer counts as complete. The kubelet does not list an
+    # init container's devices, and an init container may ask for more GPUs than the app does.
     min_gpus: int = 0
 
     @property
@@ -70,9 +72,9 @@ def read_gpu_pod(pod: Json, kinds: ResourceNames) -> GpuPod | None:
 
 class _TrackedPod(NamedTuple):
     pod: GpuPod
-    devices: tuple[Device, ...]
-    user: DeviceUser
-    shares: bool = False  # it has only a time-shared replica or a MIG slice of a GPU
+    devices: tuple[Device, ...]  # as the kubelet lists them
+    user: DeviceUser  # the pod's entry in the report
+    shares: bool = False  # the pod has only a time-shared replica or a MIG slice of a GPU
 
 
 def _was_running_within(user: DeviceUser, seconds: float, now: float) -> bool:
@@ -87,9 +89,8 @@ class DeviceUsers:
 
     def __init__(self, settings: Settings, host: Host, facts: Facts) -> None:
         self._settings, self._host, self._facts = settings, host, facts
-        self._tracked: dict[
-            str, _TrackedPod
-        ] = {}  # by uid; replaced whole, so that other threads can read it
+        # By the pod's uid. The dict is replaced whole, so that other threads can read it.
+        self._tracked: dict[str, _TrackedPod] = {}
         self._xids: tuple[PodXid, ...] = ()
         self._lock = threading.Lock()
         self.wake = threading.Event()
@@ -144,7 +145,7 @@ class DeviceUsers:
         return all(pod.uid in self._tracked for pod in pods)
 
     def _note_ended(self, present: set[str], now: float) -> None:
-        """Gives an end time to each pod that is no longer present, and forgets the oldest of too many."""
+        """Gives an end time to each pod that is no longer present, and keeps only the latest ended pods."""
         pods = self._tracked.copy()
         for uid, tracked in self._tracked.items():
             if uid not in present and tracked.user.ended is None:
@@ -174,13 +175,15 @@ class DeviceUsers:
         """Translates a pod's device ids into GPUs and adapters. Returns None if the answer is incomplete."""
         kinds = self._settings.resource_names
         granted, rdma = gpu_devices(devices, kinds), rdma_devices(devices, kinds)
+        # A pod with no GPU listed and no started container may still get GPUs from a claim.
         if not (granted or pod.containers) or len(granted) < pod.min_gpus:
             return None
         resolved = self._resolve_gpus(granted)
         if resolved is None:
             return None
         gpus, shares = resolved
-        # A claim of another DRA driver may be for GPUs too, and only NVIDIA's names are known.
+        # If no GPU was recognised, the pod may still have GPUs from a DRA driver other than NVIDIA's. The
+        # answer is complete only if all of the pod's devices are known to be RDMA adapters.
         has_only_adapters = bool(devices) and len(rdma) == len(devices)
         if not (gpus or has_only_adapters):
             return None
@@ -190,7 +193,7 @@ class DeviceUsers:
         return _TrackedPod(pod, devices, user, shares)
 
     def _resolve_gpus(self, devices: list[Device]) -> tuple[set[str], bool] | None:
-        """Returns the UUIDs of the devices' GPUs, and whether any is shared. None if a GPU is unknown."""
+        """Returns the UUIDs of the devices' GPUs and whether any is shared, or None if a GPU is unknown."""
         inventory = self._facts.gpus
         in_driver = driver_gpus(self._host.root, {gpu.pci: gpu.uuid for gpu in inventory})
         try:
@@ -215,8 +218,8 @@ class DeviceUsers:
     def note(self, warning: Finding, now: float) -> None:
         """Attributes a warning to a pod, if it is an Xid that explains a pod's failure.
 
-        Only a pod's first Xid of each kind is worth a write. DCGM's warnings are ignored, because DCGM
-        repeats old Xids.
+        Only a pod's first Xid of each kind is recorded, to save writes. DCGM's warnings are ignored, because
+        DCGM repeats old Xids.
         """
         xid = _REPORTED_XIDS.get(warning.code) if warning.condition is Condition.XID else None
         if xid is None:
@@ -224,7 +227,8 @@ class DeviceUsers:
         user = self._pod_that_caused(warning, now)
         if user is None and xid != CONTAINED:
             return
-        # A memory error that was traced to no pod has no uid. It keeps an exit from being called healthy.
+        # A memory error that was traced to no pod is recorded with an empty uid. The controller then does not
+        # tell a pod that failed at that time that the hardware was healthy.
         uid, repeats_after = (user.uid, _RETENTION) if user else ("", _UNTRACED_INTERVAL)
         with self._lock:
             if any((old.uid, old.xid) == (uid, xid) and now < old.at + repeats_after for old in self._xids):

@@ -1,4 +1,4 @@
-"""Saves the logs that a repair would destroy on the node's own disk. `gpugate report` fetches them later."""
+"""Saves the logs that a repair would destroy. They go on the node's own disk, for `gpugate report`."""
 
 import io
 import os
@@ -17,15 +17,17 @@ from gpugate.hardware.privacy import driver_records
 from monitor.repair.recipe import place_for
 
 FOLDER = "var/lib/gpugate/evidence"
+# How many captures are kept, for how many days, and the largest size of a file that a program may write.
 KEPT, KEPT_DAYS, MAX_MIB = 5, 90, 32
 KERNEL_LOG, QUERY, BUG_REPORT = "kernel.log", "nvidia-smi.txt", "nvidia-bug-report.log"
 _QUERY_SECONDS = 20.0
 
 
 def capture(host_root: Path, step: str, driver_roots: Sequence[str], timeout: float) -> str:
-    """Saves the kernel log, `nvidia-smi -q` and NVIDIA's bug report, and returns a sentence about that.
+    """Saves the kernel log, `nvidia-smi -q` and NVIDIA's bug report, and returns a sentence for the log.
 
-    Whatever goes wrong, it returns within the time-out, and keeps what it has saved.
+    `step` becomes part of the folder's name. Whatever goes wrong, the function returns within `timeout`
+    seconds, and keeps what it has saved.
     """
     deadline = time.monotonic() + timeout
     folder = host_root / FOLDER / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{step}"
@@ -82,7 +84,7 @@ def _run(
         resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_MIB << 20, MAX_MIB << 20))
         os.chroot(place.root)  # the working folder stays outside, so the script writes its file there
 
-    with suppress(OSError, subprocess.SubprocessError):  # as where the node has no such program
+    with suppress(OSError, subprocess.SubprocessError):  # for example, the node has no such program
         process = subprocess.Popen(
             command,
             cwd=folder,
@@ -95,12 +97,16 @@ def _run(
         )
         with suppress(subprocess.TimeoutExpired):
             process.wait(seconds)
-        # One that is stuck in the driver never ends, so it is not waited for.
+        # Kill the program without waiting for it, because a process that is stuck in the driver never ends.
         os.killpg(process.pid, signal.SIGKILL)
 
 
 def write_archive(host_root: Path, driver_roots: Sequence[str], scratch: Path, output: IO[bytes]) -> None:
-    """Writes a tar.gz of the captures. Its folder `now/` has what can be read without disturbing a job."""
+    """Writes a tar.gz of the saved captures to `output`.
+
+    The archive's folder `now/` has the current kernel log and `nvidia-smi -q`, which can be read without
+    disturbing a job.
+    """
     with tarfile.open(fileobj=output, mode="w|gz") as archive, (scratch / QUERY).open("w+b") as query:
         _run(["nvidia-smi", "-q"], host_root, driver_roots, scratch, query, _QUERY_SECONDS)
         archive.add(scratch / QUERY, f"now/{QUERY}")

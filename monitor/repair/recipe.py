@@ -15,9 +15,10 @@ from gpugate.util.paths import resolve
 
 _SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin")
 _FOLDERS = (*_SYSTEM_FOLDERS, "/sbin", "/bin", "/usr/libexec/nvidia/tesla/bin")  # the last is Bottlerocket's
-# systemctl otherwise ignores a request from a chroot, and cannot use its socket from another PID namespace.
+# Without the last two variables, systemctl ignores a request from a chroot, and cannot reach systemd from
+# another PID namespace.
 _ENVIRONMENT = {"PATH": ":".join(_FOLDERS), "SYSTEMD_IGNORE_CHROOT": "1", "SYSTEMCTL_FORCE_BUS": "1"}
-_PAUSE = 2.0
+_PAUSE = 2.0  # seconds between tries of a failing command
 _QUERY_SECONDS = 30.0
 
 
@@ -91,15 +92,15 @@ def run_recipe(
 
 @contextmanager
 def _persistence_off(reset: Sequence[str], environment: Mapping[str, str]) -> Iterator[None]:
-    """Turns persistence mode off during a reset, and on again afterwards.
+    """Turns persistence mode off while the command `reset` runs, and on again afterwards.
 
     In that mode a daemon holds each GPU open, and a reset fails with "in use by another client".
     """
 
     def nvidia_smi(*arguments: str) -> str:
-        """Returns the output, if any.
+        """Runs nvidia-smi, and returns its output, which is empty after a time-out.
 
-        A faulty GPU can make it fail or hang, which must not stop the reset.
+        A faulty GPU can make nvidia-smi fail or hang, which must not stop the reset.
         """
         try:
             done = subprocess.run(
@@ -124,9 +125,10 @@ def _persistence_off(reset: Sequence[str], environment: Mapping[str, str]) -> It
 
 
 def _persistent(listing: str, reset: Sequence[str]) -> list[str]:
-    """Returns the GPUs to be reset that are in persistence mode.
+    """Returns the UUIDs of the GPUs that the command `reset` covers and that are in persistence mode.
 
-    A GPU that is too faulty to report its mode is taken to be like the others.
+    `listing` is nvidia-smi's CSV of UUIDs and modes. A GPU that is too faulty to report its mode counts as
+    persistent if any other GPU is.
     """
     rows = (line.partition(",") for line in listing.splitlines())
     modes = {uuid.strip(): mode.strip() for uuid, _, mode in rows if uuid.startswith("GPU-")}

@@ -14,13 +14,16 @@ from gpugate.api.record import Json
 from gpugate.util.errors import GpugateError, InputError
 from gpugate.util.text import printable
 
-_REQUEST_TIMEOUT, _POLL_INTERVAL = 30.0, 1.0
-_RESEND_AFTER = 30.0  # a BMC may accept `On` and drop it, if the power has only just gone off
+_REQUEST_TIMEOUT, _POLL_INTERVAL = 30.0, 1.0  # seconds
+_RESEND_AFTER = 30.0  # seconds; a BMC may accept `On` and ignore it, if the power has only just gone off
 _SYSTEMS = "/redfish/v1/Systems"
 
 
 class Bmc:
-    """A client of one BMC. It takes only paths, so no answer can send the password to another host."""
+    """A client of one BMC.
+
+    It uses only the path of a URL, so no response can make it send the password to another host.
+    """
 
     def __init__(self, host: str, login: tuple[str, str], verify: str | bool) -> None:
         self._host, self._verify = host, verify
@@ -53,7 +56,8 @@ class Bmc:
 def power_cycle(node: str, secret: Path, *, timeout: float, insecure: bool = False) -> str:
     """Turns the node's machine off and on again, and says what it did.
 
-    It leaves a machine alone that is not on, since someone may have turned it off to work on it.
+    `secret` is the folder of a mounted Secret, which has the login and each node's BMC address. A machine
+    that is not on is left alone, since someone may have turned it off to work on it.
     """
     address = urlsplit(_read(secret, node))
     if address.scheme != "https" or not address.hostname or address.username:
@@ -63,7 +67,7 @@ def power_cycle(node: str, secret: Path, *, timeout: float, insecure: bool = Fal
     if verify and authority.exists():
         verify = str(authority)
     bmc = Bmc(address.netloc, (_read(secret, "username"), _read(secret, "password")), verify)
-    # A container's first process ignores a signal for which it has no handler.
+    # Exit on SIGTERM. That needs a handler, because a container's PID 1 ignores a signal that has none.
     with _on_sigterm(lambda number, _: sys.exit(128 + number)):
         path = address.path if address.path.strip("/") else _only_system(bmc)
         system = bmc.request(path)
@@ -72,11 +76,11 @@ def power_cycle(node: str, secret: Path, *, timeout: float, insecure: bool = Fal
     action = system.get("Actions", {}).get("#ComputerSystem.Reset", {}).get("target")
     if not action:
         raise GpugateError(f"{printable(path)} is not a system that can be reset")
-    with _on_sigterm(signal.SIG_IGN):  # from here on, to stop would leave the machine off
+    with _on_sigterm(signal.SIG_IGN):  # stopping from here on would leave the machine off
         try:
             bmc.request(action, {"ResetType": "ForceOff"})
             _wait_until_off(bmc, path, timeout)
-        finally:  # even if only the BMC's answer was lost
+        finally:  # also after an error, because the power may be off although the BMC's response was lost
             _turn_on(bmc, path, action, timeout)
     return f"{printable(node)} was turned off and on again"
 
@@ -120,7 +124,7 @@ def _turn_on(bmc: Bmc, path: str, action: str, timeout: float) -> None:
             try:
                 bmc.request(action, {"ResetType": "On"})
                 send_at = time.monotonic() + _RESEND_AFTER
-            except GpugateError as error:  # some refuse it for a machine that is on already
+            except GpugateError as error:  # some BMCs refuse `On` for a machine that is already on
                 refusal = error
         if bmc.request(path).get("PowerState") == "On":
             return True

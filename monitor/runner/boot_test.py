@@ -9,12 +9,16 @@ from monitor.runner.pods import BoundPod
 
 
 def is_confirmed(result: CheckResult, *, alone: bool, seen_before: str) -> bool:
-    """Says whether a failure of the boot test counts. `alone` says that no other process was on the GPUs.
+    """Says whether a failure of the boot test counts against the node.
 
-    Just after a boot, the fabric may not be ready, and the neighbours' jobs can slow a link for a moment.
-    So what gpugate only infers must have been `seen_before`, in the previous run. A miscalculation need not.
+    `alone` says that no other process was on the GPUs. `seen_before` is the code of the previous run's
+    unconfirmed failure, or empty.
+
+    A failure that the hardware or the driver reported counts at once. A failure that gpugate only inferred
+    must repeat, because just after a boot the fabric may not be ready, and other pods' jobs can slow a link
+    for a moment. A miscalculation need not repeat.
     """
-    if result.remedy is Remedy.WAIT:  # the agent knows for how long a GPU has been hot
+    if result.remedy is Remedy.WAIT:  # leave heat to the agent, which knows how long a GPU has been hot
         return False
     if kind_of(result.code) is FailureKind.REPORTED:
         return True

@@ -40,10 +40,13 @@ from monitor.runner.spare_devices import (
 from monitor.runner.tester import DRIVER_RELEASED, PlannedCheck
 from preflight.outcome import CheckOutcome
 
-# RoCE addresses belong to the host's interfaces, which the runner's own network lacks.
+# RDMA tests run in the host's network, because RoCE addresses belong to the host's interfaces.
 _HOST_NETWORK = "/proc/1/ns/net"
-_IDLE_ADAPTER_BYTES = 1 << 20  # while the GPUs are looked at, which takes about a second
-# No scheduler has counted the test's memory. The kubelet evicts pods when 100 MiB are left, by default.
+# An adapter is idle if it carries at most this many bytes during the search for idle GPUs, which takes about
+# a second.
+_IDLE_ADAPTER_BYTES = 1 << 20
+# The bytes that a test must leave free on the node, because no scheduler has reserved memory for the test. By
+# default, the kubelet evicts pods when 100 MiB are left.
 _MEMORY_RESERVE = 1 << 30
 _MEMORY_INFO = Path("/proc/meminfo")
 _POD_ARRIVED = "a pod arrived during the test"
@@ -68,10 +71,11 @@ def _require_memory(needed: int) -> None:
 class BorrowedRun(ABC):
     """One test on borrowed devices. A subclass says when it may run, and which failures count.
 
-    `pods` returns the node's pods, or None while the watch on them is down.
+    `run` is the controller's request. `pods` returns the node's pods, or None while the watch on them is
+    down. A test that ends without a result gives the reason in its answer's `doubt`.
     """
 
-    at_planned_level = False  # otherwise the checks are those that a user's pod gets
+    at_planned_level = False  # if True, test at the plan's level; otherwise as deeply as for a user's pod
 
     def __init__(
         self,
@@ -91,19 +95,20 @@ class BorrowedRun(ABC):
         )
         self._policy = services.policies.of(run.plan.settings_of)
         self._kubelet_root = self._tester.kubelet_root() or "/"
-        self._known_pods: set[str] = set()  # the uids of those that were there first, or want no device
-        self._skipped: dict[str, Skip] = {}
+        # The uids of the pods that do not end the test: they were there before it began, or want no device.
+        self._known_pods: set[str] = set()
+        self._skipped: dict[str, Skip] = {}  # why each skipped GPU is not tested, by UUID
 
     @abstractmethod
     def _objection(self, pods: list[BoundPod]) -> str:
-        """Says why the test must not go on, or nothing if it may."""
+        """Returns the reason why the test must not go on, or "" if it may."""
 
     @abstractmethod
     def _counts(self, result: CheckResult, *, alone: bool) -> bool:
         """Says whether a failure counts. `alone` says that no other process was on the GPUs."""
 
     def _lender(self, pods: list[BoundPod]) -> BoundPod | None:
-        """Returns the one pod whose devices the test may use as well."""
+        """Returns the pod that lends its devices to the test, or None if there is no such pod."""
         return None
 
     def perform(self) -> Retest:
@@ -123,7 +128,10 @@ class BorrowedRun(ABC):
         return pods
 
     def _kubelets_pods(self) -> set[str]:
-        """Returns the uids of the pods that have a folder. The kubelet makes it before any container."""
+        """Returns the uids of the pods that have a folder in the kubelet's root.
+
+        The kubelet creates a pod's folder before it starts any of the pod's containers.
+        """
         return {folder.name for folder in (resolve(self._host.root, self._kubelet_root) / "pods").iterdir()}
 
     def _tick(self) -> None:
@@ -161,7 +169,8 @@ class BorrowedRun(ABC):
     def _read_allocations(self) -> Allocations:
         """Returns which devices the pods have, apart from a pod that lends its own.
 
-        The pods are noted before the kubelet is asked, so one that arrives meanwhile ends the test.
+        The node's pods are recorded before the kubelet is asked, so a pod that arrives in between ends the
+        test.
         """
         in_kubelet, pods = self._kubelets_pods(), self._current_pods()
         self._known_pods = in_kubelet | {pod.uid for pod in pods}
@@ -174,7 +183,7 @@ class BorrowedRun(ABC):
         return Allocations(pods, listed, offered)
 
     def _find_idle_gpus(self, devices: Devices) -> tuple[str, ...]:
-        """Returns the GPUs on which NVML sees no process and no used memory, also outside Kubernetes."""
+        """Returns the GPUs on which NVML sees no process and no used memory, even from outside Kubernetes."""
         outcome = (
             self._check(PlannedCheck(names.NVML, self._policy, devices, list_idle_only=True)).outcome
             or CheckOutcome()
@@ -197,14 +206,15 @@ class BorrowedRun(ABC):
             test = PlannedCheck(check, self._policy, devices, node=self._node_state().facts(devices))
             test.plan = self._run.plan if self.at_planned_level else None
             ended = self._check(replace(test, network=_HOST_NETWORK) if test.uses_rdma else test)
-            self._tick()  # the result may be the doing of a pod that has just arrived
+            self._tick()  # a pod that has just arrived may have caused this result
             outcome = ended.outcome or CheckOutcome()
             result = outcome.result(check, time.monotonic() - started)
             if result.code in _NOT_TESTED_CODES:
                 return answer.replace(doubt=f"{check}: {result.message}")
             self._services.publisher.add_passes(known.node_type, outcome.passed)
             if result.code == SLOW and self._skipped:
-                # A job on the other GPUs shares PCIe switches and memory with these, also in a second run.
+                # A job on the other GPUs shares PCIe switches and memory with the tested GPUs, and may have
+                # slowed them. Repeating the test would not rule that out.
                 message = f"the speed is not judged, as not all GPUs were free: {result.message}"
                 result = result.replace(
                     verdict=Verdict.INCONCLUSIVE, message=message, remedy=Remedy.NONE, failed=()

@@ -1,8 +1,8 @@
 """Gives each check a cgroup with a memory limit, and the runner's pod its share of the CPUs.
 
-On cgroup v1, a check's cgroup lies inside the runner's own. On v2 it lies beside it, in the runner's pod,
-for two reasons. A cgroup that holds processes cannot give its children limits. The kubelet also sets
-`memory.oom.group` on a container, so the kernel would kill the runner along with any check inside it.
+On cgroup v1, a check's cgroup lies inside the runner's own. On v2 it lies beside the runner's cgroup, in the
+runner's pod, for two reasons. A cgroup that holds processes cannot give its children limits. The kubelet also
+sets `memory.oom.group` on a container, so the kernel would kill the runner along with any check inside it.
 """
 
 import re
@@ -24,14 +24,14 @@ _SHARES_PER_CPU, _MIN_SHARES, _MAX_SHARES, _MAX_WEIGHT = 1024, 2, 262144, 10000
 
 
 class CheckCgroup:
-    """The cgroup of one check. No cgroup that exists already is changed for it."""
+    """The cgroup of one check. Creating it changes no existing cgroup."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     @classmethod
     def create(cls, pid: int, memory: int) -> Self:
-        """Moves a process into a new cgroup that has `memory` bytes. Raises GpugateError."""
+        """Moves a process into a new cgroup with a limit of `memory` bytes, or raises GpugateError."""
         try:
             own = _own_cgroup("memory")
             parent = _nearest_parent_with_memory(own) if _is_v2() else own
@@ -49,14 +49,14 @@ class CheckCgroup:
         return cgroup
 
     def was_out_of_memory(self) -> bool:
-        """Tells whether the kernel has killed a process here, at this limit or because the node ran short."""
+        """Says whether the OOM killer has killed a process here, at the cgroup's limit or at the node's."""
         events = self.folder / ("memory.events" if _is_v2() else "memory.oom_control")
         with suppress(OSError):
             return re.search(r"^oom_kill [1-9]", events.read_text(), re.MULTILINE) is not None
         return False
 
     def remove(self) -> bool:
-        """Removes the cgroup, and tells whether it is gone. It stays while it holds a process."""
+        """Removes the cgroup, and says whether it is gone. A cgroup that holds a process cannot go."""
         with suppress(OSError):
             self.folder.rmdir()
         return not self.folder.exists()
@@ -70,16 +70,17 @@ class CheckCgroup:
                 time.sleep(0.05)
 
         if not self.remove():
-            # A program that is about to exit waits for this thread, and so leaves no cgroup behind.
+            # The thread is not a daemon, so the program waits for it at exit and leaves no cgroup behind.
             threading.Thread(target=keep_trying, name="cgroup removal", daemon=False).start()
 
     def _limit(self, memory: int, own: Path) -> None:
+        """Writes the cgroup's limits. `own` is the folder of the runner's cgroup."""
         optional: dict[str, int | str]
         if _is_v2():
             (self.folder / "memory.max").write_text(str(memory))
             optional = {"memory.swap.max": 0, "memory.oom.group": 1}
-            # The check must stay off the cores that the kubelet has given to other pods alone,
-            # and must not outweigh the runner, which tells the waiting pods that it is alive.
+            # Copy the runner's CPUs and weight. The check must stay off the cores that other pods have
+            # exclusively. It must also not starve the runner, which sends heartbeats to the waiting pods.
             for name, source in (("cpuset.cpus", "cpuset.cpus.effective"), ("cpu.weight", "cpu.weight")):
                 with suppress(FileNotFoundError):
                     optional[name] = (own / source).read_text().strip()
@@ -103,7 +104,8 @@ def raise_cpu_weight(cpus: int) -> None:
     the Burstable class as a whole, whose weight the kubelet sets from its pods' requests.
     """
     shares = min(cpus * _SHARES_PER_CPU, _MAX_SHARES)
-    weight = 1 + (shares - _MIN_SHARES) * (_MAX_WEIGHT - 1) // (_MAX_SHARES - _MIN_SHARES)  # as the kubelet
+    # This is the kubelet's conversion from cgroup v1 shares to a v2 weight.
+    weight = 1 + (shares - _MIN_SHARES) * (_MAX_WEIGHT - 1) // (_MAX_SHARES - _MIN_SHARES)
     name, wanted = ("cpu.weight", weight) if _is_v2() else ("cpu.shares", shares)
     try:
         pod = next(
@@ -146,7 +148,7 @@ def _nearest_parent_with_memory(own: Path) -> Path:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """Removes what a killed runner, or a check that was stuck in the driver, has left behind."""
+    """Removes the cgroups that a killed runner, or a check that was stuck in the driver, has left behind."""
     for folder in parent.glob(f"{_PREFIX}*"):
         if not (_PROC / folder.name.removeprefix(_PREFIX)).exists():
             CheckCgroup(folder).remove()

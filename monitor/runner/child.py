@@ -1,7 +1,8 @@
 """The main function of the process in which the runner runs one check.
 
-The runner starts it early, so that the imports are done before a pod waits for them. It reads its task from
-stdin, confines itself, runs the check, and writes messages to stdout. It opens no GPU until it has its task.
+The runner starts the process early, so that the imports are done before a pod waits for them. The process
+reads its task from stdin, confines itself, runs the check, and writes messages to stdout. It opens no GPU
+until it has its task.
 """
 
 import gc
@@ -32,7 +33,7 @@ from preflight.outcome import CheckOutcome
 from preflight.run import CheckRun, NotTested
 from preflight.worker import Worker, WorkerFailed
 
-_NVML_TIMEOUT = 5
+_NVML_TIMEOUT = 5  # seconds
 _ADAPTERS_FOLDER = "sys/class/infiniband"
 _CHECKS_WITHOUT_CUDA = (names.NVML, names.DCGM_DIAG)  # DCGM's tests run in its hostengine
 _TOPOLOGY_COPY = Path("/dev/shm/topology.xml")
@@ -71,7 +72,7 @@ def _prepare(task: CheckTask, check: str) -> None:
     """Confines this process, and sets the variables that the check would have in a pod."""
     topology = task.topology_file.read_bytes() if task.topology_file else None
     _confine(task, check)
-    if topology and TOPOLOGY_VARIABLE not in os.environ:  # the site's own variable wins
+    if topology and TOPOLOGY_VARIABLE not in os.environ:  # a variable that the site has set takes precedence
         _TOPOLOGY_COPY.write_bytes(topology)
         os.environ[TOPOLOGY_VARIABLE] = str(_TOPOLOGY_COPY)
     gpus = list(task.gpus)
@@ -105,6 +106,7 @@ def _is_alone(task: CheckTask) -> bool:
 
 def main(check: str) -> None:
     importlib.import_module(f"preflight.{BUILT_IN[check].key}")
+    # Build pydantic's validators now, before the task arrives.
     for model in (CheckTask, ChildMessage, CheckOutcome, Finding):
         model.model_rebuild()
     if not (text := sys.stdin.readline()):
@@ -120,6 +122,7 @@ def main(check: str) -> None:
         )
         return
     if task.dry_run:
+        # If the parent process is visible, `confine` could not hide the other processes.
         if Path(f"/proc/{os.getppid()}").exists():
             _send(
                 ChildMessage(say="checks can list the node's processes, since this kernel is older than 5.8")

@@ -16,8 +16,9 @@ from pathlib import Path
 from monitor.runner.cgroups import CGROUP_ROOT
 from monitor.runner.device_files import DeviceFile
 
-# A child's user is this plus its process id, so that no two checks share one. The range lies above
-# OpenShift's and those of user namespaces, and below 2**31, which some programs read as negative.
+# A child's user id is this number plus its process id, so that no two checks share a user. The range lies
+# above the ranges of OpenShift and of user namespaces. It ends below 2**31, because some programs read higher
+# ids as negative.
 FIRST_USER = 2_100_000_000
 
 _CLONE_NEWNS, _CLONE_NEWIPC, _CLONE_NEWNET = 0x20000, 0x8000000, 0x40000000
@@ -38,13 +39,14 @@ def confine(
     network: str | None,
     memory: int,
 ) -> None:
-    """Confines this process for good, or raises OSError with the step that failed.
+    """Confines this process irreversibly, or raises OSError with the step that failed.
 
-    The host's files are hidden, except for its sysfs and the folders in `visible`. Where `host_root` is `/`,
-    they stay, and only their modes protect them. `network` is the path of a network namespace to enter.
+    The host's files are hidden, except for its sysfs and the folders in `visible`. If `host_root` is `/`, the
+    host's files stay visible, and only their permissions protect them. `network` is the path of a network
+    namespace to enter. `memory` is the size of /dev/shm in bytes.
     """
     _call("unshare", _CLONE_NEWNS | _CLONE_NEWIPC, doing="make a mount namespace")
-    # A slave still follows the host's unmounts. A private mount would pin the volumes of other pods.
+    # A slave mount still follows the host's unmounts. A private mount would pin other pods' volumes.
     _call("mount", None, "/", None, _MS_REC | _MS_SLAVE, None, doing="make the mounts slaves of the host's")
     os.umask(0o022)
     kept = _existing([*visible, CGROUP_ROOT, *([] if host_root == _ROOT else [host_root / "sys"])])
@@ -65,6 +67,7 @@ def confine(
 
 
 def _call(name: str, *arguments: int | str | None, doing: str) -> None:
+    """Calls a function of libc, or raises OSError. `doing` completes the error message "cannot ..."."""
     converted = (
         value.encode() if isinstance(value, str) else ctypes.c_ulong(value or 0) for value in arguments
     )
@@ -90,10 +93,12 @@ def _folders_to_hide(host_root: Path, kept: list[Path]) -> list[Path]:
     """Returns the folders to cover with an empty tmpfs, parents first."""
     hidden = {_TOKENS}
     if host_root != _ROOT:
-        # Bottlerocket's SELinux policy forbids a mount on the host's root directory. The chart therefore
-        # mounts the host one level down, and the parent is a folder of the container's own.
+        # Cover the parent of `host_root` if possible, because Bottlerocket's SELinux policy forbids a mount
+        # on the host's root directory. The chart mounts the host one level down for this reason, so that the
+        # parent is one of the container's own folders.
         hidden.add(host_root if host_root.parent in (_ROOT, *kept) else host_root.parent)
-    # The child could not pass through a folder such as /root to reach Python or a library below it.
+    # Also cover each parent folder that other users may not enter, such as /root. The child could otherwise
+    # not reach Python or a library below it.
     hidden.update(
         parent for folder in kept for parent in folder.parents if not parent.stat().st_mode & stat.S_IXOTH
     )
@@ -113,14 +118,17 @@ def _enter_network(namespace: str) -> None:
     _call("setns", handle, _CLONE_NEWNET, doing="enter the pod's network")
     os.close(handle)
     try:
-        _mount("sysfs", "/sys", _MS_RDONLY)  # a fresh one shows that namespace's adapters
+        _mount("sysfs", "/sys", _MS_RDONLY)  # a new sysfs mount shows that namespace's adapters
     except OSError as error:
         if error.errno != errno.EBUSY:  # /sys belongs to that namespace already
             raise
 
 
 def _make_dev(device_files: Mapping[str, DeviceFile], memory: int) -> None:
-    """Replaces /dev. The driver's libraries and libibverbs pass over a device whose file is not there."""
+    """Replaces /dev with one that has only these files, and a /dev/shm of `memory` bytes.
+
+    The driver's libraries and libibverbs skip a device whose file is not there.
+    """
     _cover("/dev")
     for name, device in device_files.items():
         path = Path("/dev", name)
@@ -148,7 +156,7 @@ def _hide_other_processes() -> None:
 def _drop_privileges() -> None:
     with suppress(OSError, ValueError):  # RDMA pins memory; the check says so if it cannot
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
-    Path("/proc/self/oom_score_adj").write_text("1000")  # a node that runs short loses the check, not a job
+    Path("/proc/self/oom_score_adj").write_text("1000")  # the OOM killer picks the check before any job
     for capability in range(int(Path("/proc/sys/kernel/cap_last_cap").read_text()) + 1):
         _call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0, doing="drop the capabilities")
     _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, doing="forbid new privileges")
@@ -159,5 +167,5 @@ def _drop_privileges() -> None:
         os.setresuid(user, user, user)
     except OSError as error:
         raise OSError(error.errno, f"cannot become the user {user}: {error.strerror}") from error
-    # A change of user gives /proc/self to root, and CUDA writes there.
+    # A change of user makes root the owner of /proc/self. Undo that, because CUDA writes there.
     _call("prctl", _PR_SET_DUMPABLE, 1, 0, 0, 0, doing="take back /proc/self")

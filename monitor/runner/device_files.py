@@ -49,13 +49,13 @@ def gpu_files(
 
 
 def _find(folders: Iterable[Path], patterns: Collection[str]) -> dict[str, DeviceFile]:
-    """Looks for character devices. If several folders have one name, the last folder wins."""
+    """Finds the character devices that match. If several folders have the same name, the last folder wins."""
     found = {}
     for folder in folders:
         for pattern in patterns:
             for path in filter(Path.is_char_device, folder.glob(pattern)):
                 original = path.stat()
-                # A MIG slice's files grant rights by their mode, so that is kept.
+                # The permissions of a MIG slice's files control access to the slice, so keep them.
                 mode = stat.S_IMODE(original.st_mode) if pattern == _SLICE_FILES else _ANYONE
                 found[str(path.relative_to(folder))] = DeviceFile(original.st_rdev, mode)
     return found
@@ -64,8 +64,8 @@ def _find(folders: Iterable[Path], patterns: Collection[str]) -> dict[str, Devic
 def _from_loaded_modules(host_root: Path, names: Iterable[str]) -> dict[str, DeviceFile]:
     """Works out the numbers of NVIDIA's files from /proc/devices, as nvidia-modprobe does.
 
-    The driver creates no files itself. On many machines they appear only when a privileged program first
-    uses them, and a confined check cannot do that.
+    The driver creates no device files itself. On many machines the files appear only when a privileged
+    program first uses the GPUs, and a confined check has no privileges.
     """
     majors: dict[str, int] = {}
     with suppress(OSError):

@@ -17,12 +17,12 @@ class Devices(Record):
 
     gpus: tuple[str, ...]  # UUIDs
     slices: tuple[str, ...] = ()  # MIG UUIDs, whose GPUs only NVML knows
-    shared: bool = False  # a GPU is a slice or a replica
-    whole: bool = False  # they come from a device plugin; a DRA claim can share its GPU without saying so
-    wants_rdma: bool = False
+    shared: bool = False  # a GPU is a MIG slice or a time-shared replica
+    whole: bool = False  # the GPUs come from a device plugin; a DRA claim can share its GPU without saying so
+    wants_rdma: bool = False  # RDMA devices were given, even if `adapters` could not identify them
     adapters: tuple[str, ...] = ()  # PCI addresses
-    adapters_shared: bool = False  # another pod may be using their ports
-    files: tuple[str, ...] = ()  # under /dev
+    adapters_shared: bool = False  # another pod may be using the adapters' ports
+    files: tuple[str, ...] = ()  # the names of the device files under /dev
 
 
 def devices_of(
@@ -54,7 +54,8 @@ def devices_of(
         wants_rdma=bool(rdma),
         adapters=tuple(sorted(set(verbs.values()))),
         adapters_shared=bool(verbs) and share_adapters(verbs.values(), others, host_root, kinds),
-        # A slice's check only reads, and needs to see the GPUs in order to find its own.
+        # A MIG slice's check gets every GPU's file, because it must search them for its slice. Such a check
+        # only reads.
         files=device_files((gpu for gpu in gpus if slices or gpu.uuid in uuids), verbs),
     )
 
@@ -71,7 +72,7 @@ def _entry_of(pod: PendingPod, listed: Collection[PodDevices]) -> PodDevices:
 def _resolve_ids(
     given: Iterable[Device], gpus: Collection[DriverGpu]
 ) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
-    """Returns the UUIDs of the GPUs, those of the MIG slices, and whether any id names a part of a GPU."""
+    """Returns the GPUs' UUIDs, the MIG slices' UUIDs, and whether any id names a part of a GPU."""
     resolved = [gpu_of(device.id, gpus) for device in given]
     uuids = sorted({uuid for uuid, _ in resolved})
     return (

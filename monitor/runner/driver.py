@@ -15,9 +15,9 @@ _LIBRARIES = ("libcuda.so*", "libnvidia-*.so*")
 
 
 class Driver(NamedTuple):
-    folders: tuple[str, ...] = ()  # those that the links lead into
-    device_folders: tuple[str, ...] = ()
-    version: str = ""  # anything that differs between two drivers
+    folders: tuple[str, ...] = ()  # the folders that hold the links' targets
+    device_folders: tuple[str, ...] = ()  # the folders in which to look for the driver's device files
+    version: str = ""  # NVML's path and modification time, which change with the driver; empty without one
 
 
 class DriverLinks:

@@ -1,6 +1,8 @@
-"""Runs a test of a held node on the GPUs that a drained `slurmd` pod lends, and on those that no pod has.
+"""Tests a held Slurm node on its free GPUs, and on the GPUs that a drained `slurmd` pod lends.
 
-The runner ends the test as soon as its own watch shows that Slurm could start a job in that pod.
+A held node is one that gpugate keeps out of service. A `slurmd` pod lends its GPUs while Slurm runs no job in
+it and can start none. The runner ends the test as soon as its own watch shows that Slurm could start a job in
+that pod.
 """
 
 from gpugate.api.checks import WITHIN_A_NODE
@@ -23,6 +25,7 @@ class LentTestRun(BorrowedRun):
         return super().perform()
 
     def _lender(self, pods: list[BoundPod]) -> BoundPod | None:
+        # `holder` is the uid of the pod whose GPUs the controller wants tested.
         return next((pod for pod in pods if pod.uid == self._run.holder and pod.lends_gpus), None)
 
     def _objection(self, pods: list[BoundPod]) -> str:

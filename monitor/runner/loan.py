@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# A check's container gives up on a runner that is silent for 10 s.
+# This must stay below 10 s, after which a check's container gives up on a silent runner.
 _MAX_SECONDS_TO_RETURN = 5.0
 
 

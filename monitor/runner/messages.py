@@ -16,14 +16,14 @@ class CheckTask(Record):
     request: CheckRequest
     gpus: tuple[str, ...]  # UUIDs
     slices: tuple[str, ...]  # MIG UUIDs
-    variables: dict[str, str]  # the tenant's
+    variables: dict[str, str]  # the environment variables that come from the user's pod
     host_root: Path
-    driver_folders: tuple[str, ...]
-    device_folders: tuple[str, ...]
+    driver_folders: tuple[str, ...]  # the folders with the driver's libraries, which stay visible
+    device_folders: tuple[str, ...]  # where to look for the driver's device files
     files: tuple[str, ...]  # the device files that it gets, by their names under /dev
     network: str | None  # the path of a network namespace to enter
-    memory: int  # its limit, in bytes
-    topology_file: Path | None = None  # the node's, for NCCL
+    memory: int  # the child's memory limit, in bytes
+    topology_file: Path | None = None  # the node's topology file for NCCL
     dry_run: bool = False  # the child only confines itself, and gets no GPU's device file
     list_idle_only: bool = False  # the child runs no check, and its outcome lists the idle GPUs
 
@@ -33,4 +33,4 @@ class ChildMessage(Record):
 
     say: str | None = None
     outcome: CheckOutcome | None = None
-    alone: bool = False  # after a failure, no other process was on those GPUs
+    alone: bool = False  # the check failed, and no other process was on its GPUs afterwards

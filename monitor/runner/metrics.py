@@ -8,6 +8,8 @@ from preflight.outcome import CheckOutcome
 
 
 class Answer(StrEnum):
+    """How the runner answered a request from a check's container."""
+
     RAN = "ran"
     REUSED = "reused"
     KNOWN_FAULT = "known_fault"

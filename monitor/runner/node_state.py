@@ -1,6 +1,8 @@
 """What the agent and the controller already know about this node, from its GpuNode and the baselines.
 
-The runner uses it to stop a pod on a known fault without testing, and to decide whether it may test at all.
+A baseline is a test that has passed on a node of the same type. An incident is the controller's record of the
+node's current faults. The runner uses all this to stop a pod on a known fault without testing, and to decide
+whether it may test at all.
 """
 
 from collections.abc import Iterator
@@ -27,9 +29,9 @@ _DRIVER_FAULT_CODES = ("NvmlHung", "GpuDriverCrash", "GpuDriverLockup")
 
 @dataclass(frozen=True)
 class NodeState:
-    uid: str = ""
+    uid: str = ""  # the GpuNode's uid; empty while there is no GpuNode
     spec: GpuNodeSpec = field(default_factory=GpuNodeSpec)
-    report: Report = field(default_factory=Report)  # the agent's
+    report: Report = field(default_factory=Report)  # the agent's report
     published: RunnerReport | None = None  # what the runner has last written to the GpuNode
     baselines: Baselines = field(default_factory=Baselines)
 
@@ -43,8 +45,8 @@ class NodeState:
     def driver_wanted(self) -> bool:
         """Says whether a reset or a driver upgrade is under way. Both fail while a process uses a GPU.
 
-        The agent also releases the driver in case an operator wants to reset a GPU. A pod that starts then is
-        still tested.
+        While a node waits for an operator, the agent also releases the driver, in case the operator wants to
+        reset a GPU. That does not count here, so a pod that starts then is still tested.
         """
         by_hand = self.spec.release_driver and self.spec.state is State.NEEDS_HUMAN
         return (self.spec.release_driver or self.report.driver_released) and not by_hand
@@ -66,7 +68,10 @@ class NodeState:
         )
 
     def faults_of(self, devices: Devices, *, evict_after: float, now: float) -> list[Finding]:
-        """Returns the known faults that concern these devices. `evict_after` is that of the drain."""
+        """Returns the known faults that concern these devices.
+
+        `evict_after` is the setting `drain.evictAfter`, in seconds.
+        """
         found = [fault for fault in self._agents_faults(devices) if not _is_over(fault, evict_after, now)]
         plain = [Finding(**{name: getattr(fault, name) for name in Finding.model_fields}) for fault in found]
         return [*plain, *self._failed_checks(devices)]
@@ -74,7 +79,7 @@ class NodeState:
     def _is_suppressed(self, condition: str | None, code: str) -> bool:
         """Says whether many nodes have this failure at once, and gpugate only inferred it.
 
-        That may be gpugate's own mistake, and must not stop the fleet's pods.
+        Such a failure may be gpugate's own mistake, and must not stop the fleet's pods.
         """
         shared = self.spec.incident.shared if self.spec.incident else ()
         widespread = any(mark.covers(f"{condition}/{code}") for mark in shared)
@@ -88,6 +93,8 @@ class NodeState:
         for fault in self.report.findings:
             if (
                 fault.verdict is Verdict.UNHEALTHY
+                # `accepted` has the time of the last occurrence that an operator has accepted. A later
+                # occurrence counts again.
                 and fault.last_seen > accepted.get(fault.key, -1)
                 and not self._is_suppressed(fault.condition, fault.code)
                 and self._concerns(fault, devices)
@@ -100,12 +107,14 @@ class NodeState:
             return part.pci in devices.adapters
         if uuid := part.uuid or next((gpu.uuid for gpu in self.report.gpus if gpu.pci == part.pci), None):
             return uuid in devices.gpus
-        # A switch or the driver serves all GPUs. A missing GPU that has no UUID cannot be this pod's.
+        # The fault names no GPU. A fault of a switch or of the driver concerns all GPUs. Any other device
+        # fault is about a missing GPU with no UUID, which cannot be this pod's.
         return fault.condition is not Condition.DEVICE or fault.code in _DRIVER_FAULT_CODES
 
     def _failed_checks(self, devices: Devices) -> Iterator[Finding]:
         """Yields the confirmed check failures that name one of these GPUs."""
-        # A node that is opted out or only observed is not held, so it would draw pods that can never start.
+        # A node that is opted out or only observed stays schedulable. Failing pods there would make it
+        # attract one pod after another that can never start.
         incident = self.spec.incident
         if incident is None or incident.opted_out:
             return
@@ -128,8 +137,12 @@ class NodeState:
 
 
 def _is_over(fault: ReportedFinding, evict_after: float, now: float) -> bool:
-    """Says whether a burst is too brief for a drain, or has long ended. Either way it stops no pod."""
-    # While a burst goes on, the agent reports it again each time that it has lasted a quarter longer.
+    """Says whether a fault is a burst that is too brief for a drain, or that ended long ago.
+
+    A burst is a transient fault that stays in the report after it has ended. Such bursts stop no pod.
+    """
+    # While a burst goes on, the agent moves `last_seen` each time that the burst has lasted a quarter longer.
+    # A gap of half its duration therefore means that it has ended.
     has_ended = now - fault.last_seen > max(evict_after, (fault.last_seen - fault.since) / 2)
     return fault.was_brief(evict_after) or (fault.is_burst and has_ended)
 

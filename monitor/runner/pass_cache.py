@@ -15,7 +15,7 @@ from preflight.outcome import CheckOutcome
 
 _MAX_PASSES = 1024
 _MAX_LOG_BATCHES = 100
-# Any Xid, also one that is no fault, and the driver being loaded again.
+# Matches any Xid, even one that is not a fault, and a reload of the driver.
 _GPU_EVENT = re.compile(r"Xid|NVRM: loading")
 
 
@@ -27,7 +27,7 @@ class PassCache:
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._passes: dict[Hashable, tuple[float, CheckOutcome]] = {}
+        self._passes: dict[Hashable, tuple[float, CheckOutcome]] = {}  # each with its monotonic time
         self._generation = 0
         self._log: LogReader | None = None
         self._lock = threading.RLock()
@@ -40,7 +40,7 @@ class PassCache:
     def generation(self) -> int:
         """Returns the present generation, after clearing the cache if the kernel log has a GPU event.
 
-        It reads the log itself, because the agent reports only faults, and a moment later.
+        The cache reads the log itself, because the agent reports only faults, and does so with a delay.
         """
         with self._lock:
             if not self._nothing_happened():

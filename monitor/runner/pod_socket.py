@@ -22,7 +22,7 @@ from typing import Any
 from gpugate.checking import channel
 from monitor.runner.pods import CheckContainer, PendingPod
 
-_SOCKET_TIMEOUT = 3.0  # for a request to arrive, and for the container to read a line
+_SOCKET_TIMEOUT = 3.0  # seconds for a request to arrive, or for the container to read a line
 
 
 class RequestRefused(Exception):
@@ -58,7 +58,8 @@ def connect(pod_folder: Path, volume: str) -> socket.socket | None:
         if stat.S_ISSOCK(os.fstat(found).st_mode):
             connection = socket.socket(socket.AF_UNIX)
             connection.settimeout(_SOCKET_TIMEOUT)
-            # The whole path would not fit in a socket's address, and could be changed meanwhile.
+            # Connect through the open handle. The whole path would not fit in a socket's address, and the
+            # tenant could change what it leads to in the meantime.
             if connection.connect_ex(f"/proc/self/fd/{found}") == 0:
                 return connection
             connection.close()
@@ -74,9 +75,9 @@ class CheckConnection:
     def __init__(self, connection: socket.socket, pod: PendingPod, pod_folder: Path) -> None:
         self._connection = connection
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
-        self.pid: int = struct.unpack("3i", credentials)[0]
+        self.pid: int = struct.unpack("3i", credentials)[0]  # the listener's process id on the host
         self.container = _identify(self.pid, pod, pod_folder)
-        self.variables = self._read_request()
+        self.variables = self._read_request()  # the pod's fabric variables, such as NCCL's
 
     def _read_request(self) -> dict[str, str]:
         data, deadline = b"", time.monotonic() + _SOCKET_TIMEOUT
@@ -113,8 +114,9 @@ class CheckConnection:
 def _identify(pid: int, pod: PendingPod, pod_folder: Path) -> CheckContainer:
     """Returns the check's container in which the process runs, or raises RequestRefused.
 
-    The kubelet mounts a file of its own as each container's termination log, which no tenant can fake. It
-    runs no app container while an ordinary init container lives.
+    The container is recognised by its termination log. The kubelet mounts a different file there for each
+    container, and no tenant can fake that file. The kubelet also runs no app container while an ordinary init
+    container is running, so a request from a pod that has started is refused.
     """
     if not pod.started:
         with suppress(OSError), _open_without_links(f"/proc/{pid}/root", "dev", "termination-log") as mounted:

@@ -27,15 +27,15 @@ from gpugate.kube.slinky import read_slurmd
 
 
 class CheckContainer(NamedTuple):
-    """A check's init container, which may ask the runner. The pod's owner can have written all of this."""
+    """A check's init container that may ask the runner. The pod's owner may have forged any field."""
 
-    name: str
-    check: str
+    name: str  # the container's name
+    check: str  # the check's name
     volume: str  # the emptyDir that has its socket
     on_node: bool  # the runner runs the check; otherwise it only reports known faults
-    observe: bool  # this and the next are as in `CheckRequest`
-    shared: bool
-    users: frozenset[str]  # the containers after it that keep running, whose devices it is to check
+    observe: bool  # a failure must not stop the pod
+    shared: bool  # the pod's GPUs are known to be MIG slices or replicas
+    users: frozenset[str]  # the names of the app containers and later sidecars, whose devices are checked
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,13 @@ class PendingPod:
     name: str
     uid: str
     checks: tuple[CheckContainer, ...]
-    apps: frozenset[str]
+    apps: frozenset[str]  # the names of the app containers
     started: bool  # an app container is running
     # For each container that has devices: how often it has been restarted, and whether it is running.
     device_users: tuple[tuple[int, bool], ...]
-    has_sidecar: bool = False  # it runs beside the checks, and may use the GPUs without asking for them
-    group: str = ""  # its assignment for `nccl-peers`
+    # A sidecar runs beside the checks, and may use the GPUs without requesting them.
+    has_sidecar: bool = False
+    group: str = ""  # the encoded partners that the controller has assigned for `nccl-peers`, or empty
 
 
 class BoundPod(NamedTuple):
@@ -60,10 +61,10 @@ class BoundPod(NamedTuple):
     namespace: str
     name: str
     uid: str
-    wants_devices: bool = False  # of any kind, by an extended resource or by a claim
+    wants_devices: bool = False  # it asks for devices of any kind, by an extended resource or by a claim
     is_starting: bool = False  # it wants devices, and the kubelet may have yet to choose them
     gpus: int = 0  # how many it asks for by an extended resource
-    has_claims: bool = False  # a container names one
+    has_claims: bool = False  # one of its containers uses a DRA claim
     shares_gpus: bool = False  # it asks for a part of a GPU that another scheduler chooses
     lends_gpus: bool = False  # it is a `slurmd` in which Slurm runs no job, and starts none
 
@@ -87,7 +88,7 @@ def read_bound_pod(pod: Json, kinds: ResourceNames) -> BoundPod:
 
 
 def salvage_bound_pod(pod: Json) -> BoundPod:
-    """Describes a pod that cannot be read. To be safe, it counts as about to get any GPU."""
+    """Describes a pod that cannot be parsed. To be safe, the pod is assumed to be about to get any GPU."""
     metadata = pod["metadata"]
     return BoundPod(metadata["namespace"], metadata["name"], metadata["uid"], True, is_starting=True)
 
@@ -148,9 +149,9 @@ def _has_devices(container: Json) -> bool:
 
 
 def _read_check(container: Json, empty_dirs: set[str], users: frozenset[str]) -> CheckContainer | None:
-    """Returns None unless the container may ask the runner.
+    """Describes a check's container, or returns None if the container may not ask the runner.
 
-    A sidecar never may, because it would still be running once the app is.
+    A sidecar may never ask, because it would still be running when the app runs.
     """
     env = {variable["name"]: variable.get("value", "") for variable in container.get("env", ())}
     mounts = container.get("volumeMounts", ())

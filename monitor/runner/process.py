@@ -22,9 +22,10 @@ from preflight.memory import memory_of
 from preflight.outcome import CheckOutcome
 
 _POLL_INTERVAL = 0.05
-# Added to the check's own deadline, which does not count starting up and the last look at the GPUs.
+# Added to the check's own deadline, which covers neither the start-up nor the last reading of the GPUs.
 _EXTRA_SECONDS = 10.0
-_STOP_TIMEOUT = 6.0  # dcgmi must first free the hostengine
+_STOP_TIMEOUT = 6.0  # seconds; dcgmi needs time to stop its diagnostic in the hostengine
+# The runner's own environment variables that a check inherits.
 _PASSED_ON = ("PATH", "KUBERNETES_SERVICE_HOST", NODE_IP_VARIABLE)
 # A site's image may set up its fabric with ENV, as for EFA.
 _PASSED_ON_PREFIXES = ("NCCL_", "FI_", "OFI_NCCL_", "UCX_", "RDMAV_", "IBV_")
@@ -32,7 +33,11 @@ _PASSED_ON_PREFIXES = ("NCCL_", "FI_", "OFI_NCCL_", "UCX_", "RDMAV_", "IBV_")
 
 class CheckProcess:
     def __init__(self, check: str, libraries: Path, variables: Mapping[str, str]) -> None:
-        """Starts the process, which then waits for its task. `variables` are the site's own."""
+        """Starts the process, which then waits for its task.
+
+        `libraries` is the folder of links to the driver's libraries. `variables` are the environment
+        variables from the site's settings.
+        """
         self.check = check
         env = {
             name: value
@@ -56,9 +61,9 @@ class CheckProcess:
                 pass_fds=[child_end],
             )
             _terminate_on_hangup(child_end, self._process.pid)
-        self._is_working = False
+        self._is_working = False  # the process has its task, and has not sent its outcome yet
         self._cgroup: CheckCgroup | None = None
-        self.cgroup_problem = ""  # why the check has no cgroup, so that its memory is only polled
+        self.cgroup_problem = ""  # why the check has no cgroup, in which case its memory is only polled
 
     def run(self, task: CheckTask, say: Callable[[str], None], tick: Callable[[], None]) -> ChildMessage:
         """Gives the process its task, and returns its last message, which has an outcome.
@@ -71,7 +76,8 @@ class CheckProcess:
         except GpugateError as error:
             self.cgroup_problem = str(error)
         ended = self._follow(task, say, tick)
-        # Whatever the check says after it has lost a process may be a result of that loss.
+        # If the OOM killer has killed one of the check's processes, discard the outcome. The kill may be what
+        # caused it.
         if ended is None or (self._cgroup and self._cgroup.was_out_of_memory()):
             stop_process(self._process, group=True, timeout=0)
             message = f"the check ran out of memory and was ended; its limit is {task.memory >> 20} MiB"
@@ -111,7 +117,8 @@ class CheckProcess:
     def close(self, *, at_once: bool = False) -> None:
         """Stops the process, or abandons it if it is stuck in the driver.
 
-        `at_once` gives it no time to clean up, and waits until its own children have released the GPUs too.
+        With `at_once`, the process gets no time to clean up, and the call waits until the process's children
+        have released the GPUs too.
         """
         grace = _STOP_TIMEOUT if self._is_working and not at_once else 0
         stop_process(self._process, grace=grace, group=True)
@@ -133,8 +140,8 @@ class CheckProcess:
 def _terminate_on_hangup(pipe: int, group: int) -> None:
     """Has the kernel send SIGTERM to a process group when the pipe's other end is closed.
 
-    That ends a check when the runner dies. The container runtime may not, because the check has left
-    the container's cgroup, and the next runner would then load the same GPUs.
+    That ends a check when the runner dies. The container runtime may miss the check, because the check has
+    left the container's cgroup. The next runner would then put load on the same GPUs.
     """
     fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
     fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGTERM)

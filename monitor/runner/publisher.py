@@ -1,6 +1,8 @@
 """Writes the runner's results to `status.runner` of the GpuNode, where the controller reads them.
 
-It is that field's only writer, and writes only when the content has changed.
+The publisher is that field's only writer, and writes only when the content has changed. An inferred failure
+is one that gpugate concluded, such as a low speed, and that the hardware did not report. A baseline is a test
+that has passed on a type of node.
 """
 
 import threading
@@ -18,10 +20,12 @@ from monitor.agent.publish.loop import Allowance, Writer
 from monitor.runner.node_state import NodeState
 from monitor.runner.pods import PendingPod
 
-# A failure that the controller has not taken by then, as during a pause, is left to the pod's own report.
+# A failure is withdrawn if the controller has not taken it within this many seconds, for example because
+# gpugate is paused. The controller then has only the result in the pod's own status.
 _FAILURE_LIFETIME = 600.0
 _MAX_FAILURES = 16
-# Long enough for the controller to have found free GPUs and repeated the check.
+# How many seconds the code of an inferred failure stays published. It is long enough for the controller to
+# find free GPUs and repeat the check.
 _COUNTED_CODE_LIFETIME = 3600.0
 
 
@@ -39,10 +43,10 @@ class Publisher(Writer):
         super().__init__(heartbeat=60, allowance=Allowance(burst=10, interval=2))
         self._api, self._path, self._host = api, f"{GPUNODES}/{node}/status", host
         self._node_state, self._kubelet_root, self._root = node_state, kubelet_root, ""
-        self._failures: list[tuple[float, ProvenFailure]] = []
-        self._passed: set[str] = set()
-        self._passed_on = ""  # the id of the node's type at that time
-        self._counted: dict[str, float] = {}  # by code, when it was last seen
+        self._failures: list[tuple[float, ProvenFailure]] = []  # each with the monotonic time it was added
+        self._passed: set[str] = set()  # the tests that have passed here, and are not baselines yet
+        self._passed_on = ""  # the id of the node's type when the tests in `_passed` ran
+        self._counted: dict[str, float] = {}  # when each inferred failure was last seen, by its code
         self._has_resumed = False
         self._retest: Retest | None = None
         self._lock = threading.Lock()
@@ -68,7 +72,7 @@ class Publisher(Writer):
         self.wake.set()
 
     def add_passes(self, node_type: NodeType | None, tests: Iterable[str]) -> None:
-        """Offers these tests as baselines. `node_type` is the one that the node had when they began."""
+        """Offers passed tests as baselines. `node_type` is the node's type when the tests began."""
         if node_type is None:
             return
         with self._lock:
@@ -124,6 +128,7 @@ class Publisher(Writer):
         return tuple(sorted(code for code, seen in self._counted.items() if seen > oldest))
 
     def _awaited_retest(self, known: NodeState) -> Retest | None:
+        """Returns the last answer if the controller still waits for it. `step` identifies the test."""
         run, retest = known.spec.run, self._retest
         is_awaited = retest and run and run.ended is None and run.step == retest.step
         return retest if is_awaited else None

@@ -15,14 +15,15 @@ from monitor.runner.process import CheckProcess
 log = logging.getLogger(__name__)
 
 _SECONDS_AFTER_SUCCESS, _SECONDS_AFTER_FAILURE = 600.0, 10.0
-_MEMORY = 256 << 20
+_MEMORY = 256 << 20  # the child's limit, in bytes
 
 
 class ConfinementProbe:
     def __init__(self, host_root: Path, links: DriverLinks) -> None:
         self._host_root, self._links = host_root, links
         self._logged: set[str] = set()
-        self.problem = "the runner has not started a confined child yet"  # empty once it has started one
+        # Empty while a confined child can start.
+        self.problem = "the runner has not started a confined child yet"
 
     def run_forever(self) -> None:
         """Repeats the test for as long as the runner lives."""
@@ -31,7 +32,7 @@ class ConfinementProbe:
             time.sleep(_SECONDS_AFTER_FAILURE if self.problem else _SECONDS_AFTER_SUCCESS)
 
     def refresh(self) -> None:
-        """Tries once. A failure, or a protection that this node lacks, is logged when it first appears."""
+        """Tests once. A failure, or a protection that this node lacks, is logged when it first appears."""
         warnings: list[str] = []
         try:
             failure = self._try_confinement(warnings)

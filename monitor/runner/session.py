@@ -1,6 +1,9 @@
 """Serves one pod's checks, from the pod's arrival on the node until it starts or is deleted.
 
 Each pod has its own thread. The thread connects to each check's container in turn, and answers its request.
+
+A retest is a test that the controller asks for, on GPUs that the pod still has. An inferred failure is one
+that gpugate concluded, such as a low speed, and that the hardware did not report.
 """
 
 import logging
@@ -41,17 +44,20 @@ log = logging.getLogger(__name__)
 
 _POLL_INTERVAL = 0.02
 _HEARTBEAT_INTERVAL = 1.0
-# These limit the rate of a pod's requests. The kubelet restarts a container after 10 s at the soonest.
+# A pod may send this many requests at once, and then one in each interval (in seconds). That is enough,
+# because the kubelet restarts a container after 10 s at the soonest.
 _REQUEST_BURST, _REQUEST_INTERVAL = 8, 5.0
-# The kubelet reports a container's start within about a second.
+# Seconds to allow for a pod's status to catch up. The kubelet reports a container's start within about a
+# second.
 _STATUS_LAG = 3.0
 _INTERFACE_VARIABLES = ("NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY")
-# These can force a path that a healthy platform does not support, which gives wrong sums.
+# By failure code, the variables that can cause that failure on healthy hardware. They can force a path that
+# the platform does not support, which gives wrong sums.
 _VARIABLES_THAT_CAN_CAUSE = {
     "WrongSums": {"NCCL_P2P_LEVEL"},
     "RdmaWrongSums": {"NCCL_NET_GDR_LEVEL", "NCCL_NET_GDR_READ", "NCCL_IB_PCI_RELAXED_ORDERING"},
 }
-# A spare is a check's process that was started before its container asked. This limits them on the node.
+# A spare is a check's process that is started before its container asks. This limits the node's spares.
 _SPARE_SLOTS = threading.BoundedSemaphore(MAX_CONCURRENT_CHECKS // 2)
 
 
@@ -68,7 +74,11 @@ class Services:
 
 
 def variables_for(pod_variables: dict[str, str], *, in_pods_network: bool) -> dict[str, str]:
-    """Returns the pod's variables that a check takes. The runner's network lacks the pod's interfaces."""
+    """Returns the pod's variables that a check gets.
+
+    Outside the pod's network, the variables that select an interface are dropped, because the runner's
+    network lacks the pod's interfaces.
+    """
     return {
         name: value
         for name, value in pod_variables.items()
@@ -77,20 +87,27 @@ def variables_for(pod_variables: dict[str, str], *, in_pods_network: bool) -> di
 
 
 def is_proven(result: CheckResult, test: PlannedCheck, *, alone: bool) -> bool:
-    """Says whether a failure that the runner saw holds the node with no further test.
+    """Says whether a failure that the runner saw takes the node out of service with no further test.
 
     `alone` says that no other process was on the GPUs.
     """
     if result.remedy is Remedy.WAIT or test.group is not None:
-        return False  # heat can be the last job's doing, and a gang's other members are the tenant's
+        # The previous job may have caused the heat. `nccl-peers` depends on the gang's other pods, which the
+        # tenant controls.
+        return False
     if kind_of(result.code) is FailureKind.REPORTED:
         return not test.variables.keys() & _VARIABLES_THAT_CAN_CAUSE.get(result.code, set())
-    # CUDA also fails for a moment while the last job is cleaned up, or while the fabric manager starts.
+    # An inferred failure is proven only if no other process, and none of the pod's settings, took part. A
+    # CUDA failure never is, because CUDA also fails for a moment while the previous job is cleaned up, or
+    # while the Fabric Manager starts.
     return alone and result.code != CUDA_FAILED and not (test.variables or test.network)
 
 
 class PodSession:
-    """The runner's work for one pod. The runner keeps `pod` up to date, and sets `ended` when it is over."""
+    """The runner's work for one pod.
+
+    The runner keeps `pod` up to date, and sets `ended` when the pod has started or is gone.
+    """
 
     def __init__(self, pod: PendingPod, services: Services) -> None:
         self.pod, self._services, self._tester = pod, services, services.tester
@@ -123,7 +140,7 @@ class PodSession:
             self._handle(connection, folder, root)
 
     def _handle(self, connection: socket.socket, folder: Path, root: str) -> None:
-        """Serves one connection. No error in it ends the session."""
+        """Serves one connection. An error ends only the connection, and not the session."""
         about = {"namespace": self.pod.namespace, "pod": self.pod.name}
         try:
             client = pod_socket.CheckConnection(connection, self.pod, folder)
@@ -160,8 +177,8 @@ class PodSession:
     def _answer(self, client: pod_socket.CheckConnection, root: str) -> Devices:
         """Answers a check's request, and returns the devices that the check was about.
 
-        A known fault answers it at once. Otherwise a container that has the devices is told to test by
-        itself. For any other, the runner reuses a recent pass or runs the check.
+        A known fault is the answer at once. Otherwise a container that has the devices is told to run the
+        check itself. For any other container, the runner reuses a recent pass or runs the check.
         """
         container, started = client.container, time.monotonic()
         test = self._test_for(container, Devices(gpus=()))
@@ -191,7 +208,7 @@ class PodSession:
         return PlannedCheck(container.check, self._policy, devices, container.observe, container.shared)
 
     def _await_group(self, client: pod_socket.CheckConnection) -> str:
-        """Returns the pod's assignment for `nccl-peers`. It is empty if the controller gives none in time."""
+        """Returns the pod's encoded partners for `nccl-peers`, or "" if none are assigned in time."""
         deadline = time.monotonic() + self._policy.checks.nccl_peers.longest_wait + ASSIGNMENT_LAG
         while not self.pod.group and time.monotonic() < deadline:
             self._heartbeat(client)
@@ -214,7 +231,8 @@ class PodSession:
         if outcome.verdict is Verdict.UNHEALTHY:
             self._publish_failure(test, outcome.result(test.check, 0), alone=ended.alone)
             return outcome
-        # The load may have brought a fault out, and only now is it known which GPU a slice is on.
+        # Look for known faults again. The check's load may have exposed a fault, and only now is it known
+        # which GPU a MIG slice is on.
         tested = test.devices.model_copy(update={"gpus": test.devices.gpus or outcome.gpus})
         return self._tester.known_faults(tested) or outcome
 
@@ -237,7 +255,11 @@ class PodSession:
         return ended
 
     def _publish_failure(self, test: PlannedCheck, result: CheckResult, *, alone: bool) -> None:
-        """Reports a proven failure. For any other that gpugate inferred, it only vouches for the code."""
+        """Reports a proven failure to the controller.
+
+        For an inferred failure that is not proven, it reports only the code. The controller then knows that
+        the pod's own report of that failure is genuine.
+        """
         if is_proven(result, test, alone=alone):
             self._services.publisher.add_failure(self.pod, result)
         elif kind_of(result.code) is FailureKind.INFERRED and test.group is None:
@@ -246,7 +268,8 @@ class PodSession:
     def _start_spare(self, *, after: str | None, devices: Devices | None = None) -> None:
         """Starts the next check's process now, so that the pod does not wait while it loads its libraries.
 
-        `devices` are those of the last check. If a recent pass on them will answer the next, it needs none.
+        `after` names the container of the previous check, and `devices` are that check's devices. No process
+        is started if a recent pass on those devices will answer the next check.
         """
         self._drop_spare()
         container = self._next_check(after)
@@ -283,7 +306,10 @@ class PodSession:
         return spare or self._tester.start(check, self._policy)
 
     def retest(self, run: Run, is_wanted: Callable[[], bool]) -> Retest:
-        """Runs the controller's test on this pod's GPUs, without the pod's variables or network."""
+        """Runs the controller's test on this pod's GPUs, without the pod's variables or network.
+
+        If the test is inconclusive, the answer's `doubt` says why.
+        """
 
         def tick() -> None:
             if self.ended.is_set() or self.pod.started or not is_wanted():
@@ -313,7 +339,7 @@ class PodSession:
             # The failure counts only if none of the pod's containers has used the GPUs meanwhile.
             self.ended.wait(_STATUS_LAG if users_before else 0)
             tick()
-            alone = ended.alone or result.code == NOT_IDLE  # there, the other process is the fault
+            alone = ended.alone or result.code == NOT_IDLE  # with GpuNotIdle, the other process is the fault
             was_running = any(running for _, running in users_before)
             if not alone or was_running or self.pod.device_users != users_before:
                 return Retest(step=run.step, doubt=f"{check} failed, but the pod may have used the GPUs too")

@@ -24,8 +24,9 @@ class Allocations(NamedTuple):
     """What the API server and the kubelet say of the node."""
 
     pods: Collection[BoundPod]
-    listed: Collection[PodDevices]
-    offered: Collection[Device] | None  # by device plugins. None with DRA, whose offer the kubelet lacks
+    listed: Collection[PodDevices]  # the devices that the kubelet has given to each pod
+    # The devices that device plugins offer. It is None with DRA, whose devices the kubelet does not list.
+    offered: Collection[Device] | None
 
 
 def gpus_to_skip(
@@ -62,7 +63,7 @@ def _offered(
     for device in gpu_devices(offered, kinds):
         try:
             uuid, is_part = gpu_of(device.id, gpus)
-        except GpugateError:  # such ids are HAMi's, whose scheduler can put any pod on any GPU
+        except GpugateError:  # HAMi uses such ids, and its scheduler can put any pod on any GPU
             return set(), everything
         if is_part or kinds.is_partial(device.kind):
             shared.add(uuid)
@@ -87,7 +88,7 @@ def _require_fully_listed(pod: BoundPod, listed: Collection[PodDevices], kinds: 
         raise GpugateError("a pod has a share of a GPU, and the kubelet does not say of which")
     entries = (entry for entry in listed if (entry.namespace, entry.name) == (pod.namespace, pod.name))
     devices = [device for entry in entries for device in entry.devices]
-    # The kubelet lists no init container's GPUs, and before 1.34 by default no claims.
+    # The kubelet does not list an init container's GPUs. Before 1.34, it lists no claims by default.
     lacks_claims = pod.has_claims and not any(device.by_dra for device in devices)
     if lacks_claims or len(gpu_devices(devices, kinds)) < pod.gpus:
         raise GpugateError("the kubelet does not list all of a pod's devices")
@@ -102,7 +103,10 @@ def unallocated_adapters(
 
 
 def bytes_carried(rdma_folder: Path) -> dict[str, int]:
-    """Returns each adapter's traffic so far. Storage and pods in the host's network allocate none."""
+    """Returns the bytes that each adapter has carried so far, by PCI address.
+
+    Traffic reveals users that allocate no adapter, such as storage and pods in the host's network.
+    """
     reader = Reader(rdma_folder)
     carried: dict[str, int] = {}
     with suppress(OSError):
@@ -131,7 +135,8 @@ def spare_devices(
         gpus=tuple(sorted(uuids)),
         wants_rdma=bool(verbs),
         adapters=tuple(sorted(set(verbs.values()))),
-        # These may be adapters that no job uses, such as those for storage, so their speed is not judged.
+        # Marking the adapters as shared keeps their speed from being judged. They may be adapters that no job
+        # uses, such as those for storage.
         adapters_shared=True,
         files=device_files((gpu for gpu in gpus if gpu.uuid in uuids), verbs),
     )

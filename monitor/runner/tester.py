@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 
 # Twice the GPUs of the largest common node. Only slices and replicas bring more pods at once.
 MAX_CONCURRENT_CHECKS = 16
-_QUEUE_TIMEOUT = 20.0
+_QUEUE_TIMEOUT = 20.0  # seconds that a check waits for a free slot
 DRIVER_RELEASED = "DriverReleased"
 
 
@@ -59,15 +59,15 @@ class PlannedCheck:
     check: str
     policy: Policy
     devices: Devices
-    observe: bool = False  # this and the next are as in `CheckRequest`
-    shared: bool = False
-    variables: dict[str, str] = field(default_factory=dict)  # from the pod
-    network: str | None = None  # the pod's namespace, for a check that uses its adapters
+    observe: bool = False  # a failure must not stop the pod
+    shared: bool = False  # the GPUs are known to be MIG slices or replicas
+    variables: dict[str, str] = field(default_factory=dict)  # the fabric variables from the pod
+    network: str | None = None  # the path of the network namespace to enter, for a check that uses RDMA
     node: NodeFacts = field(default_factory=NodeFacts)
-    group: str | None = None  # the assignment for `nccl-peers`, whose pass is never reused
+    group: str | None = None  # the encoded partners for `nccl-peers`; None for any other check
     borrowed: bool = False  # no pod has the devices, and any pod may get them at any moment
-    list_idle_only: bool = False  # as in `CheckTask`
-    plan: RunPlan | None = None  # if it stands in for gpugate's test pod, this says how deeply to test
+    list_idle_only: bool = False  # run no check, and only list the idle GPUs
+    plan: RunPlan | None = None  # says how deeply to test, if the runner stands in for gpugate's test pod
 
     @property
     def uses_rdma(self) -> bool:
@@ -131,7 +131,7 @@ class Tester:
     def start(self, check: str, policy: Policy) -> CheckProcess:
         """Starts a check's process, which then waits for its task."""
         self._links.refresh()
-        with suppress(GpugateError):  # systemd puts the old weight back when it reloads
+        with suppress(GpugateError):  # raise it again, as systemd restores the old weight when it reloads
             raise_cpu_weight(self._cpus)
         variables = self._settings.verify.env if policy.catalogue[check].fabric else {}
         return CheckProcess(check, self._links.folder, variables)

@@ -17,7 +17,7 @@ _ASSIGNMENT = re.compile(rf"^\s*{TOPOLOGY_VARIABLE}\s*=\s*(.*\S)", re.MULTILINE)
 
 
 def find_topology_file(host_root: Path, stated: str) -> Path | None:
-    """Returns the stated file if this node has it, or else the one that NCCL would read on the node."""
+    """Returns the configured file `stated` if this node has it, or else the file that NCCL would read."""
     configured = []
     with suppress(OSError):
         text = resolve(host_root, _NCCL_CONFIGURATION).read_text(encoding="utf-8-sig", errors="replace")

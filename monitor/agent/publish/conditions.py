@@ -33,12 +33,14 @@ class ConditionWriter(Writer):
     def __init__(self, api: Api, node: str, monitor: Monitor, *, heartbeat: float) -> None:
         super().__init__(heartbeat=heartbeat, allowance=Allowance(burst=20, interval=1))
         self._api, self._path, self._monitor = api, f"{NODES}/{node}/status", monitor
+        # Both hold the Node's conditions by type, or None while there is no Node. `_observed` is the
+        # informer's latest view. `_published` is that view, or the result of a later patch by this writer.
         self._published: dict[str, Json] | None = None
         self._observed: dict[str, Json] | None = None
 
     def update_observed(self, conditions: dict[str, Json] | None) -> None:
         """Takes the conditions that the informer shows on the Node, or None if there is no such Node."""
-        if conditions is not self._observed:  # the same view again may be older than this writer's last patch
+        if conditions is not self._observed:  # a view that was seen before may be older than the last patch
             self._published = self._observed = conditions
             self.wake.set()
 

@@ -16,7 +16,7 @@ from monitor.agent.publish.loop import Allowance, Writer
 
 log = logging.getLogger(__name__)
 
-_MAX_REMEMBERED = 500
+_MAX_REMEMBERED = 500  # how many recent warnings are remembered, to mute their repeats
 
 
 class _Event(NamedTuple):
@@ -29,6 +29,7 @@ class EventWriter(Writer):
     name = "events"
 
     def __init__(self, api: Api, node: str, monitor: Monitor, *, interval: float) -> None:
+        """`interval` is the number of seconds for which the repeats of a warning are muted."""
         super().__init__(heartbeat=3600, allowance=Allowance(burst=10, interval=1))
         self._api, self._node, self._monitor, self._interval = api, node, monitor, interval
         self._faults = self._active_faults()

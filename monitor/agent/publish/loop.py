@@ -12,8 +12,8 @@ from gpugate.kube.client import ApiError
 
 log = logging.getLogger(__name__)
 
-# A change is retried within seconds. After a long outage a heartbeat is due on every node, so the retries of
-# heartbeats are spread over a minute.
+# The longest pauses between retries, in seconds. A change is retried quickly. After a long outage a heartbeat
+# is due on every node, so the retries of heartbeats are spread over a minute.
 _MAX_CHANGE_RETRY, _MAX_HEARTBEAT_RETRY = 5.0, 60.0
 
 
@@ -22,7 +22,7 @@ class Allowance:
 
     def __init__(self, burst: int, interval: float) -> None:
         self._burst, self._interval = burst, interval
-        self._spent_until = float("-inf")
+        self._spent_until = float("-inf")  # when the bucket will be full again
 
     def delay(self, now: float) -> float:
         """Returns the seconds until the next action is allowed, or 0 if it is allowed now."""
@@ -44,7 +44,7 @@ class Writer(ABC):
     def __init__(self, *, heartbeat: float, allowance: Allowance) -> None:
         self.wake = threading.Event()
         self.outcomes = Counter({"ok": 0, "error": 0})
-        self.problem: str | None = None  # set while the API server denies it the right to write
+        self.problem: str | None = None  # set while the API server denies this writer permission
         self._heartbeat, self._allowance = heartbeat, allowance
         self._stopped = threading.Event()
         self.thread = threading.Thread(target=self._run, name=self.name, daemon=True)

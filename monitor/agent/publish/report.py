@@ -18,11 +18,11 @@ from monitor.agent.users import DeviceUsers
 
 # A report leaves out fields that are None, and a merge patch would then keep their old values.
 _CLEARED = dict.fromkeys(("logSequence", "resetsAlone", "domain", "unstableLink"))
-_SAVE_INTERVAL = 30  # for baselines, which change without waking anyone
+_SAVE_INTERVAL = 30  # seconds; the watches' baselines change without waking the writer, so it polls
 
 
 def _without_volatile_fields(report: Report) -> Report:
-    """Blanks the fields that change all the time, so that a change of those alone causes no write."""
+    """Blanks the fields that change all the time, so that a change in only those causes no write."""
     return report.model_copy(update={"heartbeat": 0, "log_sequence": None})
 
 
@@ -35,15 +35,16 @@ class ReportWriter(Writer):
         super().__init__(heartbeat=heartbeat, allowance=Allowance(burst=20, interval=2))
         self._api, self._path, self._monitor = api, f"{GPUNODES}/{node}/status", monitor
         self._users, self._host = users, host
-        self._uid: str | None = None
-        self._users_wanted = False
-        self._resets_alone: bool | None = None
-        self._written: tuple[str, Report] | None = None
+        self._uid: str | None = None  # the GpuNode's uid; None while there is no GpuNode
+        self._users_wanted = False  # the controller needs to know which pod has which devices
+        self._resets_alone: bool | None = None  # whether one GPU can be reset while the others work
+        self._written: tuple[str, Report] | None = None  # the GpuNode's uid and the report at the last write
 
     def update_observed(self, gpunode: GpuNodeView | None) -> None:
-        """Takes the GpuNode from the informer.
+        """Takes the GpuNode from the informer, or None if there is no such object.
 
-        The controller creates it, and a new one needs the report again.
+        The controller creates the GpuNode. If it is created again, with a new uid, the report is written
+        again.
         """
         if gpunode and self._uid is None:
             self._users.restore(gpunode.report)
@@ -58,7 +59,7 @@ class ReportWriter(Writer):
         uid, report = self._uid, self._report()
         if uid is None or (not beat and self._written == (uid, _without_volatile_fields(report))):
             return False
-        # A merge patch, which leaves the runner's key alone.
+        # This is a merge patch, so it leaves the runner's `status.runner` alone.
         self._api.patch(self._path, {"status": _CLEARED | report.to_json()})
         self._written = (uid, _without_volatile_fields(report))
         return True

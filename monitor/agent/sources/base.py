@@ -11,8 +11,8 @@ class Source(ABC):
     name: ClassVar[str]
 
     def __init__(self, *, interval: float, deadline: float) -> None:
-        self.interval = interval
-        self.deadline = deadline  # its watches are unavailable if one reading takes longer
+        self.interval = interval  # seconds between readings
+        self.deadline = deadline  # if a reading takes more seconds than this, the watches become unavailable
         self.wake = threading.Event()
 
     @abstractmethod

@@ -10,7 +10,7 @@ from monitor.agent.host import Host
 from monitor.agent.readings import DCGM
 from monitor.agent.sources.base import Source
 
-_INTERVAL_WITHOUT_GPUS = 1.0
+_INTERVAL_WITHOUT_GPUS = 1.0  # seconds
 
 
 class DcgmSource(Source):
@@ -27,7 +27,7 @@ class DcgmSource(Source):
     def read(self) -> HealthReading | None:
         """Returns DCGM's health report, or None while no GPU is known.
 
-        It takes a GPU's UUID to tell this node's hostengine from another node's.
+        A GPU's UUID is needed to tell this node's hostengine from another node's.
         """
         uuids = [gpu.uuid for gpu in self._facts.gpus[:1]]
         self.interval = self._normal_interval if uuids else min(self._normal_interval, _INTERVAL_WITHOUT_GPUS)

@@ -38,9 +38,10 @@ class FabricManagerSource(Source):
         return self._host.has_nvswitches()
 
     def _is_fabric_manager(self, process: Path) -> bool:
-        """Says whether a process has that name, and runs on the host or in the driver's container.
+        """Says whether a process has the Fabric Manager's name, and runs on the host or in the driver's root.
 
-        Any pod can give a process this name, and could get its node held by ending that process.
+        The name alone is not enough. Any pod could give a process that name, and then get its node taken out
+        of service by ending the process.
         """
         roots = (resolve(self._host.root, name) for name in ("/", *self._settings.driver_roots))
         return process_name(process) == FABRIC_MANAGER_PROCESS and any(

@@ -11,7 +11,7 @@ from monitor.agent.host import Boot, Host
 from monitor.agent.readings import KERNEL_LOG, LogReading
 from monitor.agent.sources.base import Source
 
-_MAX_REPLAY_BATCHES = 500  # in a flood the reader may never reach the end
+_MAX_REPLAY_BATCHES = 500  # limits the replay, because in a flood of lines the reader may never catch up
 _IDLE_INTERVAL = 2.0  # with no new line, an empty reading tells the watch that the log is still readable
 
 
@@ -29,15 +29,17 @@ class KernelLogSource(Source):
         on_boot: Callable[[Boot], None],
         since: float,
     ) -> None:
-        """Calls `on_boot` after a reboot.
+        """Takes `on_boot`, which is called after a reboot, and `since`, which is in epoch seconds.
 
-        At the very first start, records from before `since` are "earlier".
+        At the agent's very first start, records from before `since` go into `LogReading.earlier`, and raise
+        no fault.
         """
         super().__init__(interval=_IDLE_INTERVAL, deadline=settings.read_deadline)
         self._host, self._facts, self._on_boot, self._since = host, facts, on_boot, since
         self._reader: LogReader | None = None
         self._batches, self._first_start = 0, False
-        self._is_new: Callable[[Record], bool] | None = None  # set during the replay
+        # Picks the records to judge during the replay; None after it.
+        self._is_new: Callable[[Record], bool] | None = None
 
     def read(self) -> LogReading:
         if (boot := self._host.boot()).id != self._facts.boot.id:

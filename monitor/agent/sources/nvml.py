@@ -20,8 +20,8 @@ from monitor.agent.readings import DRIVER_RELEASED, NVML, NVML_HUNG, GpuReading
 from monitor.agent.sources.base import Source
 from monitor.agent.watches.base import unavailable
 
-_MAX_BACKOFF = 300
-_POLL_INTERVAL = 0.25  # while it waits for NVML, the source checks this often for a request to release
+_MAX_BACKOFF = 300  # the longest time between restarts of the child while GPUs are missing, in seconds
+_POLL_INTERVAL = 0.25  # seconds between checks for a request to release the driver, while waiting for NVML
 
 
 class _Worker:
@@ -61,11 +61,11 @@ class NvmlSource(Source):
         self._worker: _Worker | None = None
         self._stuck: _Worker | None = None  # a child that was killed, and has not ended yet
         self._stuck_since = 0.0
-        self._failed, self._retry_at = GpuReading(), 0.0  # the failure is repeated until the retry
+        self._failed, self._retry_at = GpuReading(), 0.0  # `read` returns `_failed` until `_retry_at`
         self._detail_at = 0.0  # when the next detailed snapshot is due
-        self._restart_after = self._settings.retry
+        self._restart_after = self._settings.retry  # a child that lacks GPUs restarts at this age
         self._bus: list[BusGpu] = []
-        self._requested_release = ""
+        self._requested_release = ""  # the reason that `release` was given; empty if NVML may be open
 
     def release(self, reason: str) -> None:
         """Closes NVML, and keeps it closed until this is called with an empty reason."""
@@ -97,7 +97,7 @@ class NvmlSource(Source):
     def _read_from(self, worker: _Worker) -> GpuReading:
         answer = self._request_snapshot(worker)
         if answer is None:
-            return self.read()  # which reports the release
+            return self.read()  # the worker is closed now, so this returns the finding "driver released"
         if isinstance(answer, Finding):
             return self._fail(GpuReading(failure=answer))
         if judge_library(answer):
@@ -163,7 +163,7 @@ class NvmlSource(Source):
         return snapshot
 
     def _fail(self, reading: GpuReading) -> GpuReading:
-        """Ends the child, and makes `reading` the answer until it is time to start another."""
+        """Ends the child, and has `read` return `reading` until it is time to start a new child."""
         self.close()
         self._failed, self._retry_at = reading, time.monotonic() + self._settings.retry
         return reading

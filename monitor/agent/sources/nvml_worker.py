@@ -15,8 +15,8 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main(descriptor: int, library: str) -> None:
-    # Have the kernel kill this process when the agent dies. If it is stuck in a call, it would otherwise
-    # never notice, and would keep the driver open.
+    # Have the kernel kill this process when the agent dies. A process that is stuck in a call would otherwise
+    # never notice the agent's death, and would keep the driver open.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     agent, reader = Connection(descriptor), Reader(library, listen=True)

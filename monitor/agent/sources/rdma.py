@@ -1,4 +1,4 @@
-"""Reads the RDMA ports, and the counters of those that carry data."""
+"""Reads the RDMA ports, and the counters of the data ports, which are the ports that jobs use."""
 
 from functools import cached_property
 
@@ -23,7 +23,8 @@ class RdmaSource(Source):
     def read(self) -> PortReading:
         ports = self._reader.ports()
         if any(port.link_layer == "Ethernet" for port in ports):
-            # The set only grows: an interface that goes down loses its routes, but is still no data port.
+            # A port whose interface has had the default route is never a data port. The set only grows,
+            # because an interface that goes down loses its routes.
             self._default_route |= self._host.default_route_interfaces()
         ignored = ignored_ports(
             ports, self._settings, default_route=self._default_route, gpu_numa_nodes=self._gpu_numa_nodes

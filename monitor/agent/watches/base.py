@@ -1,4 +1,4 @@
-"""The base classes of the watches."""
+"""The base classes of the watches. A watch judges one aspect of the node's hardware."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -36,17 +36,19 @@ class Watch(ABC, Generic[R]):
 
     name: ClassVar[str]
     source: ClassVar[str]  # the name of the source whose readings it gets
-    conditions: ClassVar[tuple[Condition, ...]]  # these are Unknown while it is unavailable
-    standby: ClassVar[bool] = (
-        False  # it stands in for the conditions' other watches while they are unavailable
-    )
-    optional: ClassVar[bool] = False  # where it has nothing to watch, its conditions' other watches decide
-    raises_others: ClassVar[bool] = False  # its faults may belong to any condition
+    conditions: ClassVar[tuple[Condition, ...]]  # these conditions are Unknown while the watch is unavailable
+    # A standby watch stands in for the other watches of its conditions while they are unavailable.
+    standby: ClassVar[bool] = False
+    optional: ClassVar[bool] = False  # if it has nothing to watch, the other watches of its conditions decide
+    # Its faults may belong to any condition, and not only to `conditions`.
+    raises_others: ClassVar[bool] = False
 
     def __init__(self, settings: Settings, facts: Facts, baseline: dict[str, float]) -> None:
         self.settings, self.facts = settings, facts
-        self.baseline = baseline  # what it has learnt is normal here; saved across restarts and reboots
-        self.accepted: list[Finding] = []  # the monitor passes these to `accept` before the next reading
+        self.baseline = baseline  # what the watch has learnt is normal here; it survives restarts and reboots
+        # The faults that an operator has accepted, and the episodic ones that an operator has marked as
+        # repaired. The monitor passes each one to `accept` before the next reading is judged.
+        self.accepted: list[Finding] = []
         self.uneven = False  # some parts have always been worse than the node's other parts of their kind
         self.start()
 
@@ -117,6 +119,7 @@ class GpuWatch(Watch[GpuReading]):
         return (unnamed | known).values()
 
     def _lowest_baseline(self) -> int:
+        """Returns the lowest of the GPUs' baseline values. A GPU that has no value yet counts as 0."""
         return int(min((self.baseline.get(gpu.uuid, 0) for gpu in self.facts.gpus), default=0))
 
     @abstractmethod

@@ -12,7 +12,7 @@ from monitor.agent.readings import DCGM
 from monitor.agent.watches.base import Watch, unavailable
 
 # Keys of the baseline.
-_ANSWERED = "answered"  # a hash of the configured addresses at which a hostengine has answered
+_ANSWERED = "answered"  # its value is a hash of the addresses that were configured when a hostengine answered
 _HAS_LISTED = "listed"  # set once DCGM has given a complete report
 _XID = re.compile(r"Xid\d+")
 
@@ -20,11 +20,12 @@ _XID = re.compile(r"Xid\d+")
 class DcgmWatch(Watch[HealthReading | None]):
     """Reports DCGM's failures, and the Xids that only DCGM knows of.
 
-    Its baseline records whether a hostengine has ever answered. Most clusters have none, and that is no
-    problem.
+    The watch's baseline (its saved memory) records whether a hostengine has ever answered. Most clusters have
+    no hostengine, which is not a problem.
 
-    The baseline also records the Xids that DCGM has listed, because DCGM lists each until it restarts, even
-    after a GPU reset. An Xid in the very first report is of unknown age, so it only produces one warning.
+    The baseline also records the Xids that DCGM has listed, because DCGM lists an Xid until DCGM restarts,
+    even after a GPU reset. An Xid in the very first report is of unknown age, so it only produces one
+    warning.
     """
 
     name = "dcgm"
@@ -32,8 +33,9 @@ class DcgmWatch(Watch[HealthReading | None]):
     conditions = (Condition.DCGM,)
 
     def start(self) -> None:
-        self._listed: set[str] = set()
-        # An answer counts only for the addresses that were configured then. A stored 1 matches any addresses.
+        self._listed: set[str] = set()  # the keys of the Xids in the latest report
+        # Forget that a hostengine has answered if the configured addresses have changed since. A stored value
+        # of 1 matches any addresses, and adding 2 keeps the hash from being 1.
         self._addresses_hash = float(crc32(" ".join(self.settings.dcgm.addresses).encode()) + 2)
         if self.baseline.get(_ANSWERED, 1) not in (1, self._addresses_hash):
             del self.baseline[_ANSWERED]
@@ -61,7 +63,8 @@ class DcgmWatch(Watch[HealthReading | None]):
     def recorded(self, reading: HealthReading | None) -> None:
         """Saves the listed Xids in the baseline.
 
-        This waits for the ledger, because an Xid that was saved before its fault would be lost in a restart.
+        This happens only after the ledger has the faults. If an Xid were saved as reported before its fault
+        was saved, a restart in between would lose the fault.
         """
         kept = (
             {_ANSWERED: self._addresses_hash, _HAS_LISTED: 1}
@@ -84,6 +87,7 @@ class DcgmWatch(Watch[HealthReading | None]):
                 return None
             message = f"{xid.message}. It was already listed when gpugate first asked, so it is no fault"
             return xid.replace(verdict=Verdict.HEALTHY, remedy=Remedy.NONE, message=message)
+        # The kernel log's watch has already given the warning for an Xid that is not a fault.
         is_in_the_log = xid.verdict is Verdict.HEALTHY and self.facts.log_readable
         return None if is_in_the_log else xid
 

@@ -22,7 +22,8 @@ _MISSING, _TOO_FEW = "GpuMissing", "TooFewGpus"
 class DeviceWatch(Watch[GpuReading]):
     """Reports GPUs that are lost, missing or in need of a recovery, and an NVML that hangs.
 
-    Its baseline holds the addresses of the GPUs whose absence an operator has accepted.
+    The watch's baseline (its saved memory) holds the PCI addresses of the GPUs whose absence an operator has
+    accepted. The key `too-few` means that an operator has accepted a node that has always had too few GPUs.
     """
 
     name = "device"
@@ -30,9 +31,11 @@ class DeviceWatch(Watch[GpuReading]):
     conditions = (Condition.DEVICE,)
 
     def start(self) -> None:
-        self._recovery_actions: dict[str, int] = {}  # what the driver last asked for, by address
-        self._complete_in_boot = ""  # the id of the boot in which all GPUs have been present
-        self._unloaded_at = 0.0
+        # The recovery that the driver last asked for, by PCI address.
+        self._recovery_actions: dict[str, int] = {}
+        # The id of the boot in which all GPUs were seen; emptied if the driver unloads.
+        self._complete_in_boot = ""
+        self._unloaded_at = 0.0  # when the driver was last found unloaded; 0 if never
 
     def judge(self, reading: GpuReading, now: float) -> Iterator[Finding | Cure]:
         snapshot, failure = reading.snapshot, reading.failure
@@ -76,7 +79,8 @@ class DeviceWatch(Watch[GpuReading]):
     def _judge_shape(self, count: int, now: float) -> Iterator[Finding]:
         """Reports a node that has always had fewer GPUs than its type or its board should have.
 
-        A virtual machine gets 1, 2, 4 or 8 of a board's GPUs, and never 7.
+        Without other nodes to compare with, only 7 of a board's 8 GPUs count as too few. A virtual machine
+        may get 1, 2, 4 or 8 of them, but never 7.
         """
         details, usual = self.facts.details, self.facts.usual_shape
         self.uneven = count == BOARD - 1 and all(map(on_baseboard, details)) and bool(details)
@@ -86,7 +90,7 @@ class DeviceWatch(Watch[GpuReading]):
             expected, compared_with = BOARD, "its board has"
         else:
             return
-        if count >= expected or self.baseline:
+        if count >= expected or self.baseline:  # any entry in the baseline means that fewer GPUs are accepted
             return
         if self._is_starting(now):
             yield _gpus_starting(count, expected)
@@ -122,7 +126,11 @@ class DeviceWatch(Watch[GpuReading]):
             self._recovery_actions[gpu.pci] = gpu.recovery_action
 
     def _initialisation_cures(self, snapshot: Snapshot) -> Iterator[Cure]:
-        """Yields cures for each GPU that answers: it has initialised, and a new UUID shows a replacement."""
+        """Yields a cure for the failed initialisation of each GPU that answers.
+
+        A new UUID at the same address shows that the GPU was replaced. The cure then also ends the faults
+        that needed a replacement.
+        """
         if not snapshot.detailed:
             return
         known = {gpu.pci: gpu.uuid for gpu in self.facts.gpus}
@@ -140,7 +148,8 @@ class DeviceWatch(Watch[GpuReading]):
         accounted_for = (
             present | self.baseline.keys() | {gpu.pci for gpu in reading.bus if gpu.passed_through}
         )
-        # A cloud machine can come back with its GPUs at other addresses, so only a shortfall counts.
+        # A cloud machine can come back with its GPUs at other addresses. So a GPU counts as missing only if
+        # NVML shows fewer GPUs than the inventory has.
         missing = []
         if len(named) < len(self.facts.gpus):
             missing = [gpu for gpu in self.facts.gpus if gpu.pci not in accounted_for]

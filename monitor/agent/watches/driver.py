@@ -41,7 +41,10 @@ class DriverWatch(Watch[GpuReading]):
             yield why
 
     def _may_be_leftover(self, versions: DriverVersions) -> bool:
-        """Says whether the agent may have loaded a library that is left over, and that pods do not get."""
+        """Says whether the agent may have loaded a leftover library, which pods do not get.
+
+        That is possible if NVML has never worked here, or if an installed library matches the kernel module.
+        """
         has_worked = bool(self.facts.driver_version)
         return not has_worked or (bool(versions.module) and versions.module in versions.libraries)
 

@@ -9,13 +9,13 @@ from monitor.agent.ledger import Debounce
 from monitor.agent.readings import FABRIC_MANAGER, FabricManagerReading
 from monitor.agent.watches.base import Watch, unavailable
 
-_HAS_RUN = "has-run"
+_HAS_RUN = "has-run"  # the key in the baseline, which is the watch's saved memory
 
 
 class FabricManagerWatch(Watch[FabricManagerReading]):
     """Reports a missing Fabric Manager, but only if its baseline says that one has run on this node.
 
-    PCIe machines and NVL72 trays have none, and a cloud may run it outside the virtual machine.
+    PCIe machines and NVL72 trays have no Fabric Manager, and a cloud may run it outside the virtual machine.
     """
 
     name = "fabric-manager"

@@ -1,4 +1,7 @@
-"""Watches for faults that are reported once, in the kernel log or by an NVML event. They are latched."""
+"""Watches for faults that are reported once, in the kernel log or by an NVML event.
+
+Such a fault is latched: it stays active although it is not reported again.
+"""
 
 from collections.abc import Iterator
 
@@ -20,8 +23,9 @@ from monitor.agent.readings import KERNEL_LOG, NVML, GpuReading, LogReading
 from monitor.agent.watches.base import Watch, as_warning, unavailable
 
 _MAX_EARLIER_FAULTS = 4
-_MAX_KEPT = 64
-# These faults' drivers also run plain Ethernet cards, whose unused RDMA function often fails at boot.
+_MAX_KEPT = 64  # limits both the inconclusive findings and the deferred faults
+# These faults count only on an adapter with a data port (a port that jobs use). The same drivers also run
+# plain Ethernet cards, whose unused RDMA function often fails at boot.
 _NEED_A_DATA_PORT = (ADAPTER_FIRMWARE_FAILED.code, ADAPTER_DRIVER_CRASH.code, ADAPTER_DRIVER_LOCKUP.code)
 
 
@@ -38,7 +42,7 @@ class KernelLogWatch(Watch[LogReading]):
         self._judge_of_earlier = LogJudge(self.settings.agent.kernel_log)
         self._overruns = 0
         self._inconclusive: dict[str, tuple[Finding, float]] = {}  # with the time when each was last logged
-        self._deferred: list[Finding] = []  # faults of adapters, until the node's ports are known
+        self._deferred: list[Finding] = []  # faults of adapters, kept until the node's ports are known
 
     def judge(self, reading: LogReading, now: float) -> Iterator[Finding | Cure]:
         yield from self._judge_reader(reading)
@@ -115,7 +119,8 @@ class KernelLogWatch(Watch[LogReading]):
         self.facts.earlier_faults = tuple(found)
 
     def recorded(self, reading: LogReading) -> None:
-        # The position moves only now. If it were saved ahead of its faults, a restart would lose them.
+        # The position in the log moves only after the ledger has the faults. If the position were saved
+        # first, a restart in between would lose them.
         if reading.sequence is not None:
             self.facts.log_sequence = reading.sequence
 
@@ -132,7 +137,8 @@ class KernelLogWatch(Watch[LogReading]):
         if finding.condition is Condition.RDMA_PORT and pci in self.facts.spare_adapters:
             return True
         if finding.code == GPU_INIT_FAILED:
-            # The driver initialises a GPU only when nothing has it open, so the line predates NVML's answer.
+            # If NVML can read the GPU now, the logged failure is over. The driver initialises a GPU only
+            # while nothing has it open, so the line must be older than NVML's answer.
             return pci in self.facts.answering
         if finding.code in _NEED_A_DATA_PORT:
             data_adapters = {port.pci for port in self.facts.ports} - self.facts.spare_adapters

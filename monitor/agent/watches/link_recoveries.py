@@ -6,12 +6,15 @@ from gpugate.api.nvlink import UnstableLink
 from gpugate.hardware.nvml.readings import Gpu
 from monitor.agent.watches.rates import Rates
 
-# In the one known case, the count rose by 3 in 21 minutes, and no other link of 320 GPUs had a recovery.
+# A link is unstable after at least `_MIN_BURSTS` bursts of recoveries within `_WINDOW` seconds. In the one
+# known case, the count rose by 3 in 21 minutes, and no other link of 320 GPUs had a recovery.
 _WINDOW, _MIN_BURSTS = 3600.0, 3
-_BURST_TIME = 60.0  # recoveries within this time count once
-_MAX_UNSTABLE = 2  # a bridge between two GPUs of one node shows as a link at each end
+_BURST_TIME = 60.0  # recoveries within this many seconds count as one burst
+# How many of the worst links are left out of the peers. A bridge between two GPUs of one node shows as a link
+# at each end.
+_MAX_UNSTABLE = 2
 
-_LinkId = tuple[str, int]
+_LinkId = tuple[str, int]  # the GPU's UUID and the link's index
 
 
 class LinkRecoveries:
@@ -23,7 +26,10 @@ class LinkRecoveries:
         self._found: UnstableLink | None = None
 
     def update(self, gpus: Sequence[Gpu], now: float, *, training: bool) -> UnstableLink | None:
-        """Takes a reading, and returns the unstable link, if any. Recoveries during `training` are normal."""
+        """Takes a reading, and returns the unstable link, if any.
+
+        `training` says that the links may still be coming up. Recoveries are normal then, and do not count.
+        """
         counts = {
             (gpu.uuid, link.index): link.recovery_events for gpu in gpus for link in gpu.links if link.up
         }

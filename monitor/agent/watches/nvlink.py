@@ -22,9 +22,10 @@ _NEVER_UP = "NvLinksNeverUp"
 class NvLinkWatch(GpuWatch):
     """Reports NVLink faults. It also keeps the facts about the NVLink domain and an unstable link.
 
-    Its baseline has the most links that each GPU has had up, and the last driver load at which all of them
-    came up. The key `UUID/unlike-peers` says that an operator has accepted fewer links than the GPU's peers
-    have.
+    The watch's baseline (its saved memory) has up to four keys for each GPU. `UUID` is the most links that
+    the GPU has had up. `UUID/trained-in` is the time of the last driver load after which all its links came
+    up, and `UUID/trained-links` is their number. `UUID/unlike-peers` says that an operator has accepted fewer
+    links than the GPU's peers have.
     """
 
     name = "nvlink"
@@ -79,9 +80,9 @@ class NvLinkWatch(GpuWatch):
         count_key, load_key = f"{gpu.uuid}/trained-links", f"{gpu.uuid}/trained-in"
         # Links may train again until the last GPU has appeared and this one has joined the fabric.
         settled = len(readable) >= len(self.facts.gpus) and not list(judge_fabric(gpu))
-        if (
-            settled and _links_up(gpu) == len(gpu.links) >= expected
-        ):  # a link that does not answer is not listed
+        # All listed links must be up, and there must be as many as expected, because a link that does not
+        # answer is not listed.
+        if settled and _links_up(gpu) == len(gpu.links) >= expected:
             self.baseline |= {count_key: _links_up(gpu), load_key: self._driver_loaded_at}
         all_came_up = self.baseline.get(load_key) == self._driver_loaded_at
         return settled and all_came_up and _links_up(gpu) < self.baseline[count_key]
@@ -106,7 +107,10 @@ class NvLinkWatch(GpuWatch):
             yield fault(gpu, Condition.LINK, _DOWN, "an NVLink is down", Remedy.RESET, evidence)
 
     def _expected_links(self, gpu: Gpu, readable: list[Gpu]) -> float:
-        """Updates the GPU's best count of links, and returns the best count on its whole board."""
+        """Updates the most links that the GPU has had up, and returns how many should be up.
+
+        A GPU on a baseboard should also have as many links up as any other GPU of its model there.
+        """
         best = self.baseline[gpu.uuid] = max(self.baseline.get(gpu.uuid, 0), _links_up(gpu))
         if not on_baseboard(gpu) or f"{gpu.uuid}/unlike-peers" in self.baseline:
             return best
@@ -116,7 +120,10 @@ class NvLinkWatch(GpuWatch):
         return {"nvlinks": self._lowest_baseline()}
 
     def _usual_links(self, gpu: Gpu, readable: list[Gpu]) -> int:
-        """Returns how many links should be up, going by other nodes of this type, or else by the board."""
+        """Returns how many links should be up, going by other nodes of this type, or else by the board.
+
+        It returns 0 if there is nothing to go by, or if an operator has accepted fewer links.
+        """
         self.uneven = is_whole_board(readable) and not any(map(_links_up, readable))
         if f"{gpu.uuid}/unlike-peers" in self.baseline:
             return 0

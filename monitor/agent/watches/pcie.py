@@ -13,15 +13,16 @@ from monitor.agent.watches.base import GpuWatch
 from monitor.agent.watches.rates import Rates
 
 _NARROW, _NEVER_WIDE, _REPLAYS = "PcieWidthReduced", "PcieNeverWide", "PcieReplays"
-_MIN_SIBLINGS = 4
-_GEN3_REPLAYS = 0.48  # for each lane and minute, as DCGM allows; it doubles with each generation
+_MIN_SIBLINGS = 4  # a GPU is compared with the others of its model only if the node has this many
+_GEN3_REPLAYS = 0.48  # the replays per lane and minute that DCGM allows; it doubles with each generation
 
 
 class PcieWatch(GpuWatch):
     """Reports PCIe faults.
 
-    Its baseline is the best width that each GPU has had. The GPU's maximum width would not do, because
-    healthy cloud cards run at half of it.
+    The watch's baseline (its saved memory) has the best width that each GPU has had, in lanes. The GPU's
+    maximum width cannot be used, because healthy cloud cards run at half of it. The key `UUID/at-work` has
+    the width under load. `UUID/unlike-peers` says that an operator has accepted a narrow link.
     """
 
     name = "pcie"
@@ -79,15 +80,17 @@ class PcieWatch(GpuWatch):
         return {"pcie_lanes": self._lowest_baseline()}
 
     def _usual_width(self, gpu: Gpu, readable: list[Gpu]) -> float:
-        """Returns the width that a GPU should have, going by its node's type or else by its siblings, or 0.
+        """Returns the width that a GPU should have, or 0 if there is nothing to go by.
 
-        Cards often sit in slots of half the width, so only a GPU on a baseboard must match its siblings.
+        The width comes from other nodes of this type, or else from the GPU's siblings, which are the node's
+        GPUs of the same model. A GPU on a baseboard must match its siblings. Any other GPU needs only half of
+        their width, because cards often sit in narrower slots.
         """
         widths = sorted(self.baseline.get(peer.uuid, 0) for peer in readable if peer.name == gpu.name)
         # Three quarters of the siblings reach this width.
         typical = widths[len(widths) // 4] if len(widths) >= _MIN_SIBLINGS else 0
         minimum = typical if on_baseboard(gpu) else typical / 2
-        self.uneven = 0 < widths[0] < minimum
+        self.uneven = 0 < widths[0] < minimum  # the narrowest sibling's width is known, and too low
         if f"{gpu.uuid}/unlike-peers" in self.baseline:
             return 0
         if (usual := self.facts.usual_shape) and usual.pcie_lanes:
@@ -95,7 +98,7 @@ class PcieWatch(GpuWatch):
         return typical if self.baseline[gpu.uuid] < minimum else 0
 
     def _working_width(self, gpu: Gpu) -> float:
-        """Returns the width that the link had when the GPU last worked, or 0 if that is not known.
+        """Returns the width that the link had when the GPU was last busy, or 0 if that is not known.
 
         An idle GPU may narrow its link to save power, which must neither raise nor end a fault.
         """

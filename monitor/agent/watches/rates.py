@@ -7,7 +7,8 @@ from collections.abc import Hashable
 class Rates:
     """Tracks any number of counters by key.
 
-    A counter's first value is history and does not count. A fall means that the counter was reset.
+    `window` is in seconds. A counter's first value does not count as a rise, because its age is unknown. A
+    fall means that the counter was reset.
     """
 
     def __init__(self, window: float) -> None:
@@ -27,7 +28,7 @@ class Rates:
         self._rises.setdefault(key, deque()).append((now, rise))
 
     def rebase(self, key: Hashable, value: int) -> None:
-        """Takes a value without counting its rise."""
+        """Takes a value as the counter's new starting point, without counting its rise."""
         self._last[key] = value
 
     def total(self, key: Hashable, now: float) -> int:

@@ -22,7 +22,7 @@ from monitor.agent.ledger import Debounce
 from monitor.agent.readings import RDMA, PortReading
 from monitor.agent.watches.base import Watch, as_warning, unavailable
 
-_ACCEPTED = "/accepted"  # ends the baseline's key for a port whose state an operator has accepted
+_ACCEPTED = "/accepted"  # the suffix of the baseline's key for a port whose state an operator has accepted
 
 
 def port_key(port: Part | ReportedPort) -> str:
@@ -31,9 +31,10 @@ def port_key(port: Part | ReportedPort) -> str:
 
 
 class PortWatch(Watch[PortReading]):
-    """Compares each data port with its own past, with its siblings, and with other nodes of the type.
+    """Compares each data port with its own past, the node's other ports, and other nodes of the same type.
 
-    Its baseline is the best rate of each data port that has ever been active, and so is known to be cabled.
+    The watch's baseline (its saved memory) has the best rate of each data port that has ever been active, in
+    Gb/s. A port in the baseline is therefore known to be cabled.
     """
 
     name = "rdma"
@@ -41,9 +42,10 @@ class PortWatch(Watch[PortReading]):
     conditions = (Condition.RDMA_PORT,)
 
     def start(self) -> None:
-        self._active_in: dict[str, str] = {}  # the boot in which each port was last seen active
-        self._drivers: dict[str, str] = {}  # by the adapter's address
-        self._unloaded_at: dict[str, float] = {}  # when a port lost its driver, until it is active again
+        self._active_in: dict[str, str] = {}  # the id of the boot in which each port was last active
+        self._drivers: dict[str, str] = {}  # each adapter's kernel driver, by PCI address
+        # When each port lost its driver; kept until it is active again.
+        self._unloaded_at: dict[str, float] = {}
 
     def judge(self, reading: PortReading, now: float) -> Iterator[Finding]:
         data = [port for port in reading.ports if port.key not in reading.ignored]
@@ -120,7 +122,8 @@ class PortWatch(Watch[PortReading]):
     def _judge_against_peers(self, data: list[Port]) -> Iterator[Finding]:
         """Reports ports that have always been down, stuck or slow, and so have no better past to go by.
 
-        The node may have been built that way. Other nodes of its type tell a fault from a design.
+        The node may have been built that way. A comparison with other nodes of its type shows whether it is a
+        fault.
         """
         too_few, too_slow = self._compare_with_type(data)
         self.uneven = False
@@ -128,6 +131,7 @@ class PortWatch(Watch[PortReading]):
             if port.state is None or self._is_accepted(port):
                 continue
             if port.key in self.baseline:
+                # The port runs at the best rate that it has ever had, and is still slower than its peers.
                 if port.rate_gbps == self.baseline[port.key] < peers_rate(port, data):
                     yield from self._judge_weak_port(port, data, unlike_type=too_slow)
             elif _is_down(port):
@@ -141,7 +145,8 @@ class PortWatch(Watch[PortReading]):
         if usual is None:
             return False, False
         own = self.shape()
-        # A port that is switched off or in a pod may be cabled, and so may one that an operator has accepted.
+        # Ports that have never been active are not counted as missing if they are `parked` (switched off, or
+        # in a pod), or if an operator has accepted them.
         excused = sum(
             port.key not in self.baseline and (port.parked or self._is_accepted(port)) for port in data
         )
@@ -203,7 +208,7 @@ class PortWatch(Watch[PortReading]):
 
 
 def _is_down(port: Port) -> bool:
-    """Says whether a port is down for another reason than its interface being switched off or in a pod."""
+    """Says whether a port is down, unless that is only because its interface is switched off or in a pod."""
     return port.state is not None and port.state <= DOWN and not port.parked
 
 

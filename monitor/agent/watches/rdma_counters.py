@@ -14,8 +14,8 @@ from monitor.agent.watches.rdma import port_key
 
 _FLAPPING = "PortFlapping"
 _OBSERVED_DROPS = "drops seen"
-# Three counts of the same link drops, with the amount by which one drop raises each. The highest is used,
-# because any of them can be missing or saturated. The last is the watch's own count.
+# Three counters of the same link drops, each with the amount by which one drop raises it. The highest count
+# is used, because any counter can be missing or saturated. The last counter is the watch's own.
 _DROP_COUNTERS = {"link_downed": 1, CARRIER_CHANGES: 2, _OBSERVED_DROPS: 1}
 
 
@@ -29,8 +29,8 @@ class PortCounterWatch(Watch[PortReading]):
     def start(self) -> None:
         self._drops = Rates(self.settings.agent.rdma.flap_window)
         self._errors = Rates(self.settings.agent.rdma.error_window)
-        self._previous: dict[str, Port] = {}
-        self._in_use: set[str] = set()  # the ports that have been active since their last expected bounce
+        self._previous: dict[str, Port] = {}  # each data port's previous reading, by the port's key
+        self._in_use: set[str] = set()  # the ports that have been active since their last expected link drop
 
     def judge(self, reading: PortReading, now: float) -> Iterator[Finding]:
         data = {port.key: port for port in reading.ports if port.key not in reading.ignored}
@@ -47,9 +47,9 @@ class PortCounterWatch(Watch[PortReading]):
             )
 
     def _judge_counters(self, port: Port, now: float) -> Iterator[Finding]:
-        """Compares a port with its previous reading. Counts from a boot or an expected bounce are skipped."""
+        """Compares a port with its previous reading, except during a boot or an expected link drop."""
         previous = self._previous.get(port.key)
-        # An adapter bounces when its driver reloads, or its interface moves into a pod or out of one.
+        # A link drop is expected when the driver reloads, or when the interface moves into or out of a pod.
         if previous is None or previous.adapter != port.adapter or port.parked:
             self._in_use.discard(port.key)
         booting = now - self.facts.boot.time < self.settings.agent.boot_grace
@@ -57,7 +57,7 @@ class PortCounterWatch(Watch[PortReading]):
             self._rebase(port)
         elif self._count_drops(previous, port, now):
             yield from self._judge_drops(port, now)
-            self._rebase(port)  # one bounce brings a burst of errors
+            self._rebase(port)  # a link drop brings a burst of errors, which must not count as well
         elif previous.active and port.active:
             yield from self._judge_errors(port, now)
         else:

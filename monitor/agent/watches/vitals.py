@@ -1,7 +1,7 @@
 """Checks each GPU's memory, temperature and power.
 
-One snapshot is enough to judge these, so the rules are in `hardware/nvml/judges.py`, which the `nvml` check
-uses too. These watches add only the settings and the debounce.
+One snapshot is enough to judge these, so the `nvml` check uses the same rules, which are in
+`hardware/nvml/judges.py`. These watches add only the settings and the debounce.
 """
 
 from collections.abc import Iterable
