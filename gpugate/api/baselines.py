@@ -18,8 +18,8 @@ from gpugate.api.record import Json, Record, Time
 
 _TEST_NAME = r"^([a-z-]{1,24})\.([a-z0-9-]{1,32})\.([0-9]{1,2})gpu\.(local|rdma)\.(pod|runner)$"
 TestName = Annotated[str, Field(pattern=_TEST_NAME)]
-IDLE = "idle"  # the level of the test that checks that no other process uses a GPU
-SPEED = "gbps"  # ends the level of a test against a minimum bandwidth, as in `256mib-243gbps`
+IDLE = "idle"  # the `Test.level` of the test that no other process is using a GPU
+SPEED = "gbps"  # the suffix of a `Test.level` that has a minimum bandwidth, as in `256mib-243gbps`
 
 
 class Test(NamedTuple):
@@ -27,9 +27,9 @@ class Test(NamedTuple):
 
     check: str
     level: str  # how the check was set up, such as `deep`, or the size of an all-reduce
-    gpus: int
+    gpus: int  # how many GPUs took part
     rdma: bool
-    in_pod: bool  # otherwise the node's runner ran it
+    in_pod: bool  # True if the test ran in a pod; False if the node's runner ran it
 
     def __str__(self) -> str:
         path, place = "rdma" if self.rdma else "local", "pod" if self.in_pod else "runner"
@@ -45,7 +45,7 @@ class Test(NamedTuple):
 
     @property
     def subject(self) -> str:
-        """What the test examines, whatever its size, minimum bandwidth and number of GPUs."""
+        """A key for what the test examines. It ignores the size, minimum bandwidth and number of GPUs."""
         aspect = "speed" if self.level.endswith(SPEED) else "result"
         return str(self._replace(level=aspect, gpus=0))
 
@@ -67,7 +67,7 @@ class NodeType(Record):
     """The traits that make up a type of node. Nodes of one type share their baselines."""
 
     model: str
-    gpus: int  # how many the node should have
+    gpus: int  # how many GPUs the node should have
     driver: str
     instance_type: str = ""
     os_image: str = ""
@@ -96,19 +96,19 @@ class PendingTest(Record):
     """
 
     check: str
-    test: str = ""  # empty if the check could not run at all
-    code: str = ""  # empty for a pass
+    test: str = ""  # the test's name; empty if the check could not run at all
+    code: str = ""  # the failure's code; empty for a pass
     message: str = ""
     gpus: tuple[str, ...] = ()
-    settings_of: str = ""  # the namespace whose own settings it ran with; empty for the chart's
-    seen: Time  # when the latest such check ended, by the node's clock
-    in_own_pod: bool = False  # it failed in gpugate's test pod, so no user can have made it up
-    has_baseline: bool = False  # the test has gained a baseline since
+    settings_of: str = ""  # the namespace whose overrides the check ran with; empty for the chart's settings
+    seen: Time  # when the latest check with this result ended, by the node's clock
+    in_own_pod: bool = False  # the test failed in gpugate's test pod, so no user forged the result
+    has_baseline: bool = False  # the test has gained a baseline since this result
     answered: bool = False  # another run of gpugate's test pod would add nothing
     refuted: bool = False  # the test pod has passed the test on the same GPUs
-    runs: int = 0  # how many times the test pod has run for it
+    runs: int = 0  # how many times the test pod has run to settle this result
     free_gpus: int = 0  # how many GPUs were free for the latest of those runs
-    next_run: Time = 0
+    next_run: Time = 0  # the earliest time for the test pod's next run
 
     @property
     def subject(self) -> str:
@@ -141,8 +141,8 @@ class Baselines:
     for each baseline, two writers cannot undo each other's work.
     """
 
-    tests: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by the type's id
-    types: Mapping[str, NodeType] = field(default_factory=dict)
+    tests: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the tests' names, by type id
+    types: Mapping[str, NodeType] = field(default_factory=dict)  # by type id
     last_gain: Mapping[str, int] = field(default_factory=dict)  # when each type last gained a baseline
 
     @classmethod

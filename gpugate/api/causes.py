@@ -1,7 +1,9 @@
-"""The causes of an incident, as a GpuNode stores them. The node is released when each has cleared.
+"""The causes of an incident, as a GpuNode stores them.
 
-A class here holds what is fixed about a cause. What the controller does about it is in the module of the same
-name in `monitor/controller/node/causes/`.
+A cause is one reason for a node to be out of service. The node is released when all causes have cleared.
+
+The classes here hold a cause's data and its fixed properties. What the controller does about each kind of
+cause is in the matching module of `monitor/controller/node/causes/`.
 """
 
 from typing import Annotated, Literal
@@ -18,16 +20,20 @@ from gpugate.api.record import Record, Time
 class BaseCause(Record):
     """The fields of every cause. By default a cause concerns the whole node, and is not a failure."""
 
-    condition: str = ""  # the NodeCondition that reports it, if there is one
+    condition: str = ""  # the NodeCondition that reports the cause; empty if none does
     code: str = ""
     message: str = ""
     remedy: Remedy = Remedy.NONE
     part: Part = Part()
     evidence: str = ""
-    noticed: Time = 0  # by the controller's clock, so that different nodes can be compared
-    resume_order: float = 0  # identifies the last `gpugate resume --fault` for its code before it was noticed
-    widespread: bool = False  # many nodes had it at once, so it does not count against this node
-    was_held: bool = False  # it has come with its GPU from a node that was held for it
+    # When the controller first saw the cause, by the controller's clock, so that the times of different nodes
+    # can be compared.
+    noticed: Time = 0
+    # The time of the last `gpugate resume --fault` for this code before the cause was noticed; 0 if there was
+    # none.
+    resume_order: float = 0
+    widespread: bool = False  # many nodes had this cause at once, so it does not count against this node
+    was_held: bool = False  # the GPU was moved here from a node that was held for this cause
 
     @property
     def identity(self) -> str:
@@ -41,7 +47,7 @@ class BaseCause(Record):
 
     @property
     def names_in_requests(self) -> dict[str, float]:
-        """The names under which a GpuRequest covers it, each with the time of this occurrence, if any."""
+        """The names by which a GpuRequest refers to this cause, each with when it occurred, or else 0."""
         return {self.identity: 0}
 
     @property
@@ -51,7 +57,7 @@ class BaseCause(Record):
 
     @property
     def is_report(self) -> bool:
-        """Whether it is an unconfirmed failure, which only a user's pod has reported."""
+        """Whether the cause is an unconfirmed failure, which only a user's pod has reported."""
         return False
 
     @property
@@ -71,12 +77,12 @@ class BaseCause(Record):
 
     @property
     def needs_proof(self) -> bool:
-        """Whether it ends only once gpugate's own checks have passed. If not, it can clear by itself."""
+        """Whether the cause ends only once gpugate's own checks have passed, rather than by itself."""
         return True
 
     @property
     def counts_against_hardware(self) -> bool:
-        """Whether the hardware is to blame. It is not for a process that was left behind on a GPU."""
+        """Whether the hardware is to blame. A process left behind on a GPU is no hardware failure."""
         return self.is_failure and self.code != NOT_IDLE
 
     @property
@@ -101,7 +107,7 @@ class BaseCause(Record):
 
     @property
     def is_described(self) -> bool:
-        """Whether its details are complete. False while the part at fault is about to become known."""
+        """Whether the cause's details are complete. False while the name of the faulty part is awaited."""
         return True
 
     @property
@@ -125,7 +131,8 @@ class Fault(BaseCause):
     condition: str
     since: FiniteFloat  # the condition's lastTransitionTime, by the node's clock
     key: str = ""  # the key of the agent's finding; empty when the condition is all that is known
-    latched: bool = False  # it is active until a reboot or a release, even if its tool clears the condition
+    # The fault stays active until a reboot or a release, even if the tool that set the condition clears it.
+    latched: bool = False
 
     @property
     def identity(self) -> str:
@@ -178,20 +185,21 @@ class FailedCheck(BaseCause):
     condition: str = Condition.PREFLIGHT.value
     check: str
     gpus: tuple[str, ...] = ()  # the GPUs that a pass must cover
-    rdma: bool = False  # it failed over RDMA, so a pass must include that path
-    level: Level | None = None  # it failed in a burn-in, which a lighter run does not repeat
-    settings_of: str = ""  # the namespace whose own settings it ran with; empty for the chart's
-    confirmed: bool = False
-    by_runner: bool = False  # the node's runner saw it: on the GPUs of the pod named below, or on free ones
-    since: Time = 0  # when it first failed with this code
-    repaired: bool = False  # the node was repaired since, so only a new run can tell whether it still fails
-    needs_person: bool = False  # a pass clears it only in the verification that `gpugate release` asks for
+    rdma: bool = False  # the check failed over RDMA, so a pass must include RDMA
+    level: Level | None = None  # set if the check failed in a burn-in, which a lighter run cannot repeat
+    settings_of: str = ""  # the namespace whose overrides the check ran with; empty for the chart's settings
+    confirmed: bool = False  # gpugate's own run found the failure, and not only a user's pod
+    # The node's runner saw the failure, on the GPUs of the pod named below or on free GPUs.
+    by_runner: bool = False
+    since: Time = 0  # when the check first failed with this code
+    repaired: bool = False  # the node was repaired since, so only a new run can tell if the check still fails
+    needs_person: bool = False  # a pass clears the failure only after an operator has run `gpugate release`
     explained: bool = False  # the node also had a proven fault, so a pass does not disprove this failure
-    cleared: Time | None = None  # when a later run passed
-    namespace: str = ""  # this and the next three identify the pod in which it failed
+    cleared: Time | None = None  # when a later run passed; None while the failure is open
+    namespace: str = ""  # this field and the next three identify the pod in which the check failed
     pod: str = ""
     pod_uid: str = ""
-    workload: str = ""  # the uid of the pod's owner, or else its own
+    workload: str = ""  # the uid of the pod's owner, or the pod's own uid if it has no owner
 
     @property
     def identity(self) -> str:
@@ -216,7 +224,10 @@ class FailedCheck(BaseCause):
 
     @property
     def severity(self) -> int:
-        """Outranks any fault. The agent finds its faults again, but only this record remembers a check."""
+        """Ranks a failed check above any fault.
+
+        The agent finds a fault again on the GPU's next node, but only this record remembers a failed check.
+        """
         return self.remedy.rank + len(Remedy) * (2 if self.needs_person else 1)
 
     @property
@@ -240,9 +251,9 @@ class Maintenance(BaseCause):
     """A manual hold or a maintenance window is in effect. It clears when that ends."""
 
     kind: Literal["maintenance"] = "maintenance"
-    source: str = ""  # as in its `Window`
-    manual: bool = False  # it is a manual hold, not a maintenance window
-    by_operator: bool = False  # a GpuMaintenance asks for it, and not a cloud
+    source: str = ""  # the name of the GpuMaintenance, or the key of the cloud's mark on the Node
+    manual: bool = False  # True for a manual hold, False for a maintenance window
+    by_operator: bool = False  # True if a GpuMaintenance asks for it, False if a cloud announced it
 
     @property
     def identity(self) -> str:
@@ -304,7 +315,10 @@ class Unresponsive(BaseCause):
 
     @property
     def needs_proof(self) -> bool:
-        """False, because it says nothing about any GPU. So it does not follow a GPU to another node."""
+        """False, because a node that does not answer says nothing about any GPU.
+
+        So this cause does not follow a GPU to another node.
+        """
         return False
 
     @property

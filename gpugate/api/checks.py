@@ -1,4 +1,4 @@
-"""The registry of built-in checks. A new one is an entry here, and a module of `preflight/`."""
+"""The registry of built-in checks. To add a check, add an entry here and a module in `preflight/`."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -19,18 +19,19 @@ class Level(StrEnum):
 
 
 class BuiltIn(NamedTuple):
-    """A built-in check. `key` names its module, and its settings under `checks` and `injection.minMemory`.
+    """A built-in check, with its default settings.
 
-    Those settings are optional. Without them, the values here apply.
+    `key` names the check's module, and its Helm values under `checks` and `injection.minMemory`. A check need
+    not have such values. Without them, the defaults here apply.
     """
 
     name: str
-    loads_gpu: bool = True  # so it is left out on slices and shared GPUs
-    fabric: bool = False  # it gets RDMA resources, fabric settings and a /dev/shm
+    loads_gpu: bool = True  # the check puts load on the GPU, so it is left out on MIG slices and shared GPUs
+    fabric: bool = False  # the check gets RDMA resources, fabric settings and a /dev/shm
     enabled: bool = True
-    timeout: float = 55
-    min_memory: str = "128Mi"
-    memory_per_gpu: str = "0"
+    timeout: float = 55  # seconds
+    min_memory: str = "128Mi"  # the least host memory that the check's container needs
+    memory_per_gpu: str = "0"  # the host memory for each GPU, if the total comes to more than `min_memory`
 
     @property
     def key(self) -> str:

@@ -13,17 +13,17 @@ EXIT_REVIEW_ANNOTATION = f"{names.GROUP}/exit-review"
 NO_FAULT_EVENT, UNEXPLAINED_EVENT = "NoFaultSeen", "ExitUnexplained"
 AFTER_NOTICE_EVENT = "ExitAfterNotice"
 FACTS_ANNOTATION = f"{names.GROUP}/facts"  # on an Event about a pod
-# It is "true" on a Pending pod for which a held node has enough GPUs, and empty once that is no longer so.
+# "true" on a Pending pod while a held node has enough GPUs for the pod. Afterwards the value is empty.
 WAITS_ANNOTATION = f"{names.GROUP}/waits-for-held-nodes"
 
-# A fault can be noticed this long after the exits that it has caused.
+# A fault can be noticed this many seconds after the exits that it has caused.
 FAULT_LAG = 45.0
-# The other ranks wait for a dead one until their time-out, which is usually 10 or 30 minutes.
+# Seconds. When one rank of a job dies, the others hang until their time-out, usually 10 or 30 minutes.
 LONGEST_HANG = 3600.0
-# An older exit is not reviewed, since the agent no longer lists the Xids of that time.
+# Seconds. An older exit is not reviewed, since the agent no longer lists the Xids of that time.
 REVIEWED_WITHIN = 600.0
 
-_MAX_LENGTH = 2000
+_MAX_LENGTH = 2000  # characters of an annotation that are read
 
 
 class ExitReview(Record):
@@ -33,9 +33,10 @@ class ExitReview(Record):
     exited_at: AwareDatetime
     healthy: bool
     message: str
-    # When the newest member of its gang had started. This shows a replacement after its Events have expired.
+    # When the newest pod of this pod's gang had started. It shows that a member was replaced, even after that
+    # member's Events have expired.
     last_start: AwareDatetime | None = None
-    after_notice: str | None = None  # what the pod had been told was coming, from `coming_disruption`
+    after_notice: str | None = None  # the disruption that the pod had been told of; see `coming_disruption`
 
     def encode(self) -> str:
         return self.model_dump_json(exclude_none=True)

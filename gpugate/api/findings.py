@@ -1,4 +1,7 @@
-"""Findings: what the agent's watches, the checks and `gpugate explain` conclude about hardware."""
+"""Findings: what the agent's watches, the checks and `gpugate explain` conclude about hardware.
+
+A watch is the part of the agent that judges one aspect of the hardware, such as memory.
+"""
 
 from collections.abc import Iterable
 from enum import StrEnum

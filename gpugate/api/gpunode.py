@@ -1,4 +1,9 @@
-"""A GpuNode's `spec`: the controller's record of one node. Its times are by the API server's clock."""
+"""A GpuNode's `spec`: the controller's record of one node.
+
+Times are epoch seconds by the API server's clock, unless a comment says otherwise. An incident lasts from a
+node's first cause (a reason to be out of service) until the node is back in service. A hold is a taint or a
+cordon that keeps new pods away.
+"""
 
 from enum import StrEnum
 from typing import Literal, Self
@@ -18,8 +23,8 @@ from gpugate.api.runs import BootTest, LastTest, Run
 from gpugate.api.speeds import Outlier, PartSpeeds
 from gpugate.api.transitions import Wait
 
-VERSION = 3
-HISTORY_LENGTH = 20
+VERSION = 3  # of the stored format; `migrations.py` converts older ones
+HISTORY_LENGTH = 20  # how many transitions `GpuNodeSpec.history` keeps
 
 
 class Transition(Record):
@@ -27,7 +32,7 @@ class Transition(Record):
 
     at: Time
     state: State
-    reason: str  # a `Reason`; kept as text, so that it can be read after a release drops that reason
+    reason: str  # a `Reason`; kept as text, so that a later version without that reason can read it
     message: str
 
 
@@ -36,13 +41,13 @@ class Settlement(StrEnum):
 
     REFUTED = "refuted"  # gpugate's test pod passed
     OBSTRUCTED = "obstructed"  # the tenant kept the GPUs, so they could not be tested
-    UNTESTABLE = "untestable"  # gpugate could not test them for reasons of its own, so it does not count
+    UNTESTABLE = "untestable"  # gpugate could not test the GPUs, and the tenant is not to blame for that
 
 
 class SettledReport(Record):
     """A failure in a user's pod that gpugate's test pod did not confirm."""
 
-    at: Time
+    at: Time  # when the failure was settled
     namespace: str
     workload: str
     settlement: Settlement
@@ -56,12 +61,13 @@ class IntermittentGpu(Record):
 
     uuid: str
     since: Time
-    runs_left: int
-    logged: str = ""  # the fault, if the suspicion comes from an old line of the kernel log
-    passed: bool = False  # a deep run has met the rule for release
+    runs_left: int  # how many more times gpugate may test the GPU
+    logged: str = ""  # the fault's code, if the suspicion comes from an old line of the kernel log
+    # A deep run has passed all that the rule for release asks (see docs/reference/lifecycle.md).
+    passed: bool = False
     whole_node: bool = False  # the other GPUs may be affected too
-    free_gpus: int = 0  # how many the latest run had
-    next_run: Time = 0  # it runs earlier if more GPUs become free
+    free_gpus: int = 0  # how many GPUs were free for the latest run
+    next_run: Time = 0  # when the next run is due; it starts earlier if more GPUs become free
 
     def __str__(self) -> str:
         if self.logged:
@@ -73,29 +79,29 @@ class Relapse(Record):
     """One time that a transient fault cleared. Several for one condition show that it keeps returning."""
 
     condition: str
-    at: Time
-    since: float = 0  # the condition's lastTransitionTime, so that one ending is counted once
+    at: Time  # when the fault cleared
+    since: float = 0  # the condition's lastTransitionTime, so that the same clearing is not counted twice
 
 
 class Waiver(Record):
     """A fault that was still active when an operator released the node. It is ignored until it changes."""
 
     condition: str
-    since: float  # its lastTransitionTime: the waiver ends when the condition next changes
+    since: float  # the condition's lastTransitionTime; the waiver ends when the condition next changes
 
 
 class Ack(Record):
     """An operator's acknowledgement of the node's present state, which quiets its alerts."""
 
-    order: OperatorAction  # who acknowledged it, and why
+    order: OperatorAction  # who acknowledged the state, and why
     of: tuple[str, ...]  # the node's state and causes at that time
-    faults: tuple[str, ...] | None = None  # the identities of its incident's main failures, if they are known
+    faults: tuple[str, ...] | None = None  # the identities of the incident's main failures; None if unknown
 
 
 class Offender(Record):
     """The node is a repeat offender: it has had too many hardware incidents lately."""
 
-    until: Time
+    until: Time  # when the node stops being a repeat offender
     why: str
 
 
@@ -111,55 +117,63 @@ class GpuNodeSpec(Record):
 
     v: Literal[3] = 3
     state: State = State.HEALTHY
-    since: Time = 0  # deadlines count from here, so it moves on by the time spent frozen
-    reason: str = ""  # as in `Transition`
+    # When the node entered its state. Deadlines count from here, so this time is moved forward by the time
+    # for which they were frozen.
+    since: Time = 0
+    reason: str = ""  # the `Reason` of the last transition, as text
     message: str = ""
     wait: Wait | None = None  # what the node waits for before its next state
-    waiting_for: str = ""  # the same, in words
-    wait_ends: Time | None = None  # in an incident: when that wait is over at the latest, if it has an end
-    wait_cause: str = ""  # why it is that long, as a sentence
-    next_step: str = ""
+    waiting_for: str = ""  # `wait`, in words
+    # The latest time at which `wait` ends; None if it has no end, or outside an incident.
+    wait_ends: Time | None = None
+    wait_cause: str = ""  # a sentence that explains the length of the wait
+    next_step: str = ""  # what gpugate will do next, in words
     deadline: Time | None = None
-    on_deadline: str = ""  # what happens then, in words
-    frozen_at: Time | None = None  # when a pause or a driver upgrade stopped its deadlines
-    faulty_since: Time | None = None  # when a fault was first seen, while a pause delays its incident
+    on_deadline: str = ""  # what happens at `deadline`, in words
+    frozen_at: Time | None = None  # when a pause or a driver upgrade froze the node's deadlines
+    # When a fault was first seen; set while a pause keeps its incident from opening.
+    faulty_since: Time | None = None
     incident: Incident | None = None
     last_incident: Incident | None = None
     run: Run | None = None
     history: tuple[Transition, ...] = ()  # oldest first
-    repairs: tuple[Attempt, ...] = ()  # of earlier incidents
-    recoveries: tuple[Time, ...] = ()
+    repairs: tuple[Attempt, ...] = ()  # the repair attempts of earlier incidents
+    recoveries: tuple[Time, ...] = ()  # when the node lately returned to service after a hold for a fault
     relapses: tuple[Relapse, ...] = ()
-    disrupted_at: Time | None = None  # when its latest drain began
+    disrupted_at: Time | None = None  # when the node's latest drain began
     settled_reports: tuple[SettledReport, ...] = ()
     intermittent: IntermittentGpu | None = None
     seen_pods: tuple[str, ...] = ()  # uids of pods whose failed check has been dealt with
     seen_failures: tuple[str, ...] = ()  # ids of the runner's failures that have been dealt with
     waivers: tuple[Waiver, ...] = ()
-    waived_causes: tuple[str, ...] = ()  # the identities of other causes that it was released in spite of
-    lifted_hold: Time | None = None  # when the hold that was last lifted had begun
+    # The identities of other causes that the node was released in spite of.
+    waived_causes: tuple[str, ...] = ()
+    lifted_hold: Time | None = None  # the start time of the hold that was lifted last
     admit: bool = False  # the unverified taint is to be removed
-    earlier_faults_of: str = ""  # the boot whose earlier faults have been dealt with
-    node_type: NodeType | None = None  # the runner finds the node's baselines by it
-    node_type_since: Time | None = None  # when it last changed, by the node's clock
+    earlier_faults_of: str = ""  # the id of the boot whose `Report.earlier_faults` have been dealt with
+    node_type: NodeType | None = None  # the runner looks up the node's baselines by this type
+    node_type_since: Time | None = None  # when `node_type` last changed, by the node's clock
     pending_tests: tuple[PendingTest, ...] = ()
-    failed_gpus: tuple[str, ...] = ()  # the starts of the UUIDs that have had a permanent fault here
+    failed_gpus: tuple[str, ...] = ()  # abbreviated UUIDs of the GPUs that have had a permanent fault here
     requests: tuple[RequestProgress, ...] = ()  # oldest first
     ack: Ack | None = None
     last_test: LastTest | None = None
     boot_test: BootTest | None = None
-    deep_tests: dict[str, int] = Field(default_factory=dict)  # by the start of a GPU's UUID, when it had one
-    speeds: dict[str, PartSpeeds] = Field(default_factory=dict)  # by UUID or adapter
+    # When each GPU last had a deep test, by its abbreviated UUID.
+    deep_tests: dict[str, int] = Field(default_factory=dict)
+    speeds: dict[str, PartSpeeds] = Field(default_factory=dict)  # by GPU UUID or adapter name
     outliers: tuple[Outlier, ...] = ()
-    probation_until: Time | None = None
-    unstable_link: UnstableLink | None = None  # the agent's report for which it was put on probation
+    probation_until: Time | None = None  # until then, the scheduler prefers other nodes
+    unstable_link: UnstableLink | None = None  # the link for which the node was put on probation
     offender: Offender | None = None
-    forgiven: Time | None = None  # by `release --accept-hardware`: earlier incidents no longer count
-    rma: tuple[RmaCandidate, ...] = ()
+    # When an operator ran `release --accept-hardware`; incidents before that no longer count.
+    forgiven: Time | None = None
+    rma: tuple[RmaCandidate, ...] = ()  # GPUs that may be returned to their vendor
     maintenance: tuple[Window, ...] = ()
-    withdrawn_since: Time | None = None  # the device plugin has offered too few GPUs, with no active fault
-    plugin_restarts: tuple[Time, ...] = ()
-    # The agent reads these as `AgentInstructions`.
+    # Since when the device plugin has offered too few GPUs although no fault is active.
+    withdrawn_since: Time | None = None
+    plugin_restarts: tuple[Time, ...] = ()  # when gpugate restarted the device plugin
+    # The agent reads the next four fields. `AgentInstructions` in report.py explains them.
     acknowledged: tuple[Acknowledgement, ...] = ()
     release_driver: bool = False
     report_users: bool = False
@@ -172,7 +186,7 @@ class GpuNodeSpec(Record):
 
     @property
     def marked_parts(self) -> set[str]:
-        """The parts that have alerts of their own, also while the node has no incident."""
+        """The parts that have alerts of their own, even while the node has no incident."""
         parts = {outlier.part for outlier in self.outliers} | {candidate.gpu for candidate in self.rma}
         return parts | {self.intermittent.uuid} if self.intermittent else parts
 

@@ -1,6 +1,7 @@
-"""A GpuHistory: what has happened on the nodes of one name, and to the GPUs that they have had.
+"""A GpuHistory: what has happened on the nodes of one name, and to the GPUs that those nodes have had.
 
-It has no owner, so it outlives the Node. A label for each GPU finds every history in which that GPU appears.
+A GpuHistory has no owner reference, so it outlives the Node. It has a label for each GPU, so a label selector
+finds every history in which that GPU appears. An episode is the stored summary of one incident.
 """
 
 import re
@@ -17,8 +18,8 @@ from gpugate.api.findings import Remedy
 from gpugate.api.record import REPAIR_KEY, Editable, Json, Record, Time
 
 VERSION = 1
-PART_LABEL = f"gpu.{names.GROUP}/"
-DELETED = "Deleted"  # the state in the entry that ends the incident of a Node that is gone
+PART_LABEL = f"gpu.{names.GROUP}/"  # the prefix of each GPU's label
+DELETED = "Deleted"  # the state of the entry that ends an incident because its Node is gone
 MAX_EPISODES = 30
 # An autoscaler makes new names without end, so only this many histories of departed nodes are kept.
 MAX_DEPARTED = 10_000
@@ -34,9 +35,9 @@ class Span(NamedTuple):
     """The start and the end of a hardware incident."""
 
     began: float
-    ended: float  # infinite while it is open
+    ended: float  # infinite while the incident is open
     node: str = ""
-    gpus: tuple[str, ...] = ()  # the UUIDs of those at fault; empty if it was some other part
+    gpus: tuple[str, ...] = ()  # the UUIDs of the GPUs at fault; empty if some other part was at fault
 
 
 class Entry(Record):
@@ -60,7 +61,7 @@ class Stay(Editable):
     uuid: str
     serial: str = ""
     since: Time
-    until: Time | None = None
+    until: Time | None = None  # None while the GPU is still installed
 
     @property
     def name(self) -> str:
@@ -93,29 +94,29 @@ class PastFault(Record):
     evidence: str = ""
     gpus: tuple[str, ...] = ()
     pci: str = ""
-    remedy: Remedy | None = None  # None in what an older release wrote
-    resume_order: float = 0  # as in its cause
+    remedy: Remedy | None = None  # None in a record that an older release wrote
+    resume_order: float = 0  # see `BaseCause.resume_order`
 
 
 class PastRepair(Record):
     at: Time
     repair: Annotated[Remedy, REPAIR_KEY]
-    worked: bool | None = None  # None until that is known
-    gpus: tuple[str, ...] = ()  # the GPUs that it was meant to fix; empty if that is not known
+    worked: bool | None = None  # whether the repair fixed the faults; None until that is known
+    gpus: tuple[str, ...] = ()  # the GPUs that the repair was meant to fix; empty if they are not known
 
 
 class Service(StrEnum):
     """Whether a node that has an incident takes new work."""
 
-    NOT_HELD = "notHeld"  # it does, because of the mode, an opt-out or a budget
+    NOT_HELD = "notHeld"  # the node takes new work, because of the mode, an opt-out or a full budget
     HELD = "held"
-    MAINTENANCE = "maintenance"  # it is held, and has no active fault
+    MAINTENANCE = "maintenance"  # the node is held, but has no active fault
 
 
 class Phase(Record):
     """A part of an incident. It lasts until the next one begins."""
 
-    at: Time
+    at: Time  # when the phase began
     service: Service
 
 
@@ -125,27 +126,30 @@ class Hit(Record):
     at: Time
     namespace: str
     workload: str  # the top-level owner of the pod, as in `Job/train`, or else the pod
-    drained: bool | None = None  # True if its own parts were healthy
+    drained: bool | None = None  # True if a drain moved the workload although its own parts were healthy
 
 
 class Episode(Record):
     """One incident, as the node's history remembers it."""
 
     opened: Time
-    closed: Time | None = None
+    closed: Time | None = None  # None while the incident is open
     held_since: Time | None = None
     nature: Nature
     model: str = ""
-    gpus: int = 0
+    gpus: int = 0  # how many GPUs the node had
     driver: str = ""
     pool: str = ""
     faults: tuple[PastFault, ...] = ()
     repairs: tuple[PastRepair, ...] = ()
-    drained_at: Time | None = None  # when its latest drain began
-    failed_at: Time | None = None  # its first fault, if it opened earlier as maintenance or later for a pause
-    reopened: Time | None = None  # set if its record was lost: when the GpuNode that continued it was created
-    node_deleted: bool | None = None  # True if it ended because the Node was deleted
-    phases: tuple[Phase, ...] = ()  # oldest first; empty in what an older release wrote
+    drained_at: Time | None = None  # when the incident's latest drain began
+    # When the first fault was seen, if that differs from `opened`. The incident then opened earlier, as
+    # maintenance, or later, because of a pause.
+    failed_at: Time | None = None
+    # Set if the incident's GpuNode was lost: when the new GpuNode that continued the incident was created.
+    reopened: Time | None = None
+    node_deleted: bool | None = None  # True if the incident ended because the Node was deleted
+    phases: tuple[Phase, ...] = ()  # oldest first; empty in a record that an older release wrote
     hits: tuple[Hit, ...] = ()
 
     @property
@@ -162,7 +166,7 @@ class Episode(Record):
     def known_phases(self) -> tuple[Phase, ...]:
         """The incident's phases.
 
-        An older release stored none, so only the start of its last hold is known.
+        An older release stored no phases. For its records, only the start of the last hold is known.
         """
         if self.phases:
             return self.phases
@@ -178,7 +182,7 @@ class Episode(Record):
         return sorted({f"{namespace}/{kind.lower()}/{name}" for namespace, kind, _, name in named})
 
     def span(self, node: str) -> Span:
-        """Returns the incident's times and its faulty GPUs. It names no GPU unless every fault does."""
+        """Returns the incident's times and its faulty GPUs. It lists no GPU if any fault names none."""
         named = all(fault.gpus for fault in self.faults)
         gpus = {gpu for fault in self.faults for gpu in fault.gpus if named}
         return Span(self.began, self.closed or float("inf"), node, tuple(sorted(gpus)))
@@ -207,7 +211,8 @@ class PastRun(Record):
     at: Time
     level: str
     verdict: str
-    speeds: dict[str, dict[str, float]] = Field(default_factory=dict)  # by UUID or adapter, and metric
+    # By GPU UUID or adapter name, and then by metric.
+    speeds: dict[str, dict[str, float]] = Field(default_factory=dict)
 
 
 class GpuFault(Record):
@@ -215,14 +220,15 @@ class GpuFault(Record):
 
     uuid: str
     at: Time
-    failure: Cause | None = None  # None once it has been cleared
+    failure: Cause | None = None  # None once the fault has cleared
 
 
 class Paged(Record):
     """What a Slack receiver has been told of a node's open incident."""
 
-    incident: str  # its id
-    states: tuple[str, ...] = ()  # those that it was paged for; empty if the node has had no page of its own
+    incident: str  # the incident's id
+    # The states for which a page was sent; empty if the node has had no page of its own.
+    states: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()  # the identities of the causes that those pages named
     shared: tuple[str, ...] = ()  # the codes of the shared faults whose page covers this node
 
@@ -235,20 +241,21 @@ class History(Editable):
     digest: int = 0  # a checksum of what was last copied from the GpuNode
     through: Time = 0  # the time of the last transition that was copied
     stays: tuple[Stay, ...] = ()
-    entries: tuple[Entry, ...] = ()  # these are oldest first
+    entries: tuple[Entry, ...] = ()  # this list and the following ones are oldest first
     episodes: tuple[Episode, ...] = ()
     runs: tuple[PastRun, ...] = ()
     gpu_faults: tuple[GpuFault, ...] = ()
-    tenures: tuple[Tenure, ...] = ()  # those that have ended
-    label_sums: str = ""  # in hex, the CRC-32 of each `key=value` among the labels that its Node had last
+    tenures: tuple[Tenure, ...] = ()  # only those that have ended
+    label_sums: str = ""  # the CRC-32 of each of the Node's last labels, as `key=value`, joined in hex
     dropped_until: Time | None = None  # incidents or tenures up to this time were dropped for lack of room
     last: int = 0  # the number of the latest entry
-    delivered: dict[str, int] = Field(default_factory=dict)  # by receiver, the last entry that it was sent
+    # By receiver, the number of the last entry that was sent to it.
+    delivered: dict[str, int] = Field(default_factory=dict)
     paged: dict[str, Paged] = Field(default_factory=dict)  # by receiver
 
     @property
     def ends_in_incident(self) -> bool:
-        """Whether the latest entry leaves the node out of service."""
+        """Whether the node was still in an incident at the latest entry."""
         return bool(self.entries) and self.entries[-1].in_incident
 
     def spans(self, node: str) -> list[Span]:

@@ -1,4 +1,7 @@
-"""An incident: the time from a node's first cause until it is back in service."""
+"""An incident: the time from a node's first cause until it is back in service.
+
+A cause is one reason for the node to be out of service, such as a fault or a failed check.
+"""
 
 from enum import StrEnum
 from typing import Annotated
@@ -22,24 +25,31 @@ class Attempt(Record):
     """One attempt to repair the node. It is recorded before anything is done."""
 
     repair: Annotated[Remedy, AfterValidator(_is_repair), REPAIR_KEY]
-    at: Time
-    method: str = ""  # how it is carried out; empty in what an earlier release wrote
-    boot_id: str = ""
-    gpus: tuple[str, ...] = ()  # those to reset; empty for all
-    for_gpus: tuple[str, ...] = ()  # the GPUs that it is meant to fix; empty if a fault named none
-    seen: tuple[tuple[str, float], ...] = ()  # each finding's key and `lastSeen`, by the agent's clock
-    launched: bool = False  # its Job or resource has been seen, and is never created again
-    called_off: bool = False  # cancelled before it was launched, or before the platform began it
-    exempt_from_cap: bool = False  # it was called off, and then released or withdrawn on purpose
+    at: Time  # when the attempt was recorded
+    # The name of the way to repair, such as `command` or `job`; see `monitor/controller/node/methods/`. Empty
+    # in a record that an earlier release wrote.
+    method: str = ""
+    boot_id: str = ""  # the node's boot id before the repair
+    gpus: tuple[str, ...] = ()  # the GPUs to reset; empty for all
+    for_gpus: tuple[str, ...] = ()  # the GPUs that the repair is meant to fix; empty if a fault named no GPU
+    # The key and `lastSeen` (by the agent's clock) of each finding that needed a repair when the attempt
+    # began.
+    seen: tuple[tuple[str, float], ...] = ()
+    launched: bool = False  # the repair's Job or resource has been seen, so it is never created again
+    called_off: bool = False  # cancelled before the launch, or before the platform began the repair
+    # The attempt was called off, and gpugate withdrew its request or an operator released the node.
+    exempt_from_cap: bool = False
+    # Since when the request has waited for the platform to begin; None if it is not waiting.
     awaiting_take_up_since: Time | None = None
-    taken_up_at: Time | None = None  # when that wait first ended; the step's timeout counts from then
-    returned_at: Time | None = None  # when the node was back, if the platform had not finished with it
-    left_disruption_budget: bool = False  # the platform has had it for long, so other repairs go on
-    worked: bool | None = None  # whether it fixed the faults; None until that is known
+    taken_up_at: Time | None = None  # when the platform first began; the repair's time-out counts from then
+    returned_at: Time | None = None  # when the node came back, if the platform was still working on it
+    # The platform has taken so long that the node no longer uses a slot in the disruption budget.
+    left_disruption_budget: bool = False
+    worked: bool | None = None  # whether the repair fixed the faults; None until that is known
 
     @property
     def counts_towards_cap(self) -> bool:
-        """Whether it counts towards the cap on repairs.
+        """Whether the attempt counts towards the cap on repairs.
 
         A launched attempt counts even if it was called off, because it may have reached the machine.
         """
@@ -57,10 +67,11 @@ class SharedFault(Record):
 
     signature: str  # condition/code
     pool: str = ""  # set if the fault is widespread in that pool only
-    domain: str = ""  # likewise, the UUID of an NVLink domain
-    latched: bool = False  # the circuit breaker has tripped, so it lasts until `gpugate resume --fault`
-    resume_order: float = 0  # as in its cause
-    lapsed: Time | None = None  # if it is not latched: when too few nodes still had the fault
+    domain: str = ""  # the UUID of an NVLink domain, if the fault is widespread in that domain only
+    # The circuit breaker has tripped, so this record stays until `gpugate resume --fault`.
+    latched: bool = False
+    resume_order: float = 0  # see `BaseCause.resume_order`
+    lapsed: Time | None = None  # when the fault stopped being widespread; only set if `latched` is False
 
     @property
     def condition(self) -> str:
@@ -84,7 +95,7 @@ class Obstacle(StrEnum):
     """What gpugate has given up on. While a node has an obstacle, no new drain or repair starts."""
 
     DRAIN = "drain"  # a pod does not leave
-    REPAIR = "repair"  # it cannot be launched, or pods keep returning
+    REPAIR = "repair"  # the repair cannot be launched, or pods keep returning
     TEST = "test"  # the checks give no answer
     REPORTS = "reports"  # a failure in a user's pod can be neither confirmed nor refuted
     UPGRADE = "upgrade"  # a driver upgrade does not end
@@ -97,30 +108,37 @@ class Incident(Record):
 
     opened: Time
     causes: tuple[Cause, ...] = Field(min_length=1)  # cleared ones included
-    faulty_since: Time | None = None  # set if a pause delayed its opening: when its fault was first seen
+    # When the fault was first seen, if a pause delayed the incident's opening.
+    faulty_since: Time | None = None
     held_since: Time | None = None  # None while the node is not held
-    left_maintenance: Time | None = None  # when it last left that state
+    left_maintenance: Time | None = None  # when the node last left the state Maintenance
     boot_id: str = ""
     driver_version: str = ""
     shared: tuple[SharedFault, ...] = ()
-    resumed: bool = False  # `gpugate resume --fault` has made a fault that many nodes had this node's own
+    # After `gpugate resume --fault`, a fault that many nodes had counts as this node's own.
+    resumed: bool = False
     drain_began: Time | None = None
-    drain_gpus: tuple[str, ...] | None = None  # the GPUs that it drains; empty for the whole node
+    # The GPUs whose pods the drain evicts; empty for the whole node.
+    drain_gpus: tuple[str, ...] | None = None
     drains: int = 0  # how many drains have emptied the node since it was last verified
     attempts: tuple[Attempt, ...] = ()
     platform_marks: tuple[str, ...] = ()  # the cordon and the taints that came with a repair by the platform
-    healthy_since: Time | None = None  # None while a condition reports a fault, or has yet to clear one
-    earlier_failures: tuple[str, ...] | None = None  # identities of failures before its last verification
-    release_ordered: bool = False  # an operator has asked for it back, so it is tested with no wait
-    serviced: bool = False  # its maintenance window has begun
-    free_gpus: int | None = None  # how many were free when checks last gave no answer
+    # Since when the node's conditions have been healthy; None while a fault has not cleared.
+    healthy_since: Time | None = None
+    # The identities of the failures that were known when the latest verification began.
+    earlier_failures: tuple[str, ...] | None = None
+    release_ordered: bool = False  # an operator has asked to release the node, so it is tested with no wait
+    serviced: bool = False  # maintenance or other work on the node has begun, so its parts may come and go
+    free_gpus: int | None = None  # how many GPUs were free when the checks last gave no verdict
     opted_out: bool = False  # gpugate may not act on the node, so a past failure stops no pod there
-    passed: bool = False  # it has ended, with a pass of gpugate's own checks
-    # These describe the present state, and each transition resets them.
-    obstacle: Obstacle | None = None  # in NeedsHuman
-    settling: bool = False  # in Verifying: it has just been repaired, so its old fault may still be reported
-    evicting: bool = False  # its drain for maintenance is under way, and counts against the budgets
-    overdue: bool = False  # that drain has taken too long, and has given up its slot in the budgets
+    passed: bool = False  # the incident has ended with a pass of gpugate's own checks
+    # The remaining fields describe the node's present state, and each transition resets them.
+    obstacle: Obstacle | None = None  # only in the state NeedsHuman
+    # In the state Verifying: the node has just been repaired, so its old fault may still be reported.
+    settling: bool = False
+    evicting: bool = False  # a drain for maintenance is under way, and counts against the budgets
+    # The drain for maintenance has taken too long, and has given up its slot in the budgets.
+    overdue: bool = False
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -168,9 +186,9 @@ class Incident(Record):
     def hardware_failures(self) -> list[Cause]:
         """The failures that count against the hardware.
 
-        None counts during maintenance, when parts come and go. None counts if many nodes had one of them,
-        until an operator resumes that fault, because one failure can have several codes. A fault of the
-        NVLink fabric excuses only the failures that it explains.
+        No failure counts during maintenance, when parts come and go. If one failure is widespread, none
+        counts until an operator resumes that fault, because one problem can show under several codes. A fault
+        of the NVLink fabric excuses only the failures that it explains.
         """
         counted = (cause for cause in self.causes if cause.counts_against_hardware)
         failures = [cause for cause in counted if not self.puts_down_to_fabric(cause)]
@@ -188,6 +206,7 @@ class Incident(Record):
 
     @property
     def needs_hold(self) -> bool:
+        """Whether the node must be held. A new node need not be, as its unverified taint keeps work away."""
         return all(cause.needs_hold for cause in self.causes)
 
     @property
@@ -202,7 +221,7 @@ class Incident(Record):
 
     @property
     def has_own_trouble(self) -> bool:
-        """Whether it has a cause other than unconfirmed failures and maintenance."""
+        """Whether the incident has a cause other than unconfirmed failures and maintenance."""
         return not all(cause.is_report or cause.is_planned for cause in self.causes)
 
     @property

@@ -1,6 +1,7 @@
 """The kind GpuMaintenance, and a node's record of one.
 
-A GpuMaintenance is a manual hold, a maintenance window or rolling maintenance.
+A GpuMaintenance is a manual hold, a maintenance window or rolling maintenance. Rolling maintenance takes a
+few nodes out of service at a time. A node's time out of service is called its turn.
 """
 
 from enum import StrEnum
@@ -67,9 +68,9 @@ class MaintenancePhase(StrEnum):
     PLANNED = "Planned"  # the node is not yet held for it
     HELD = "Held"
     DRAINING = "Draining"
-    DRAINED = "Drained"  # it has its turn and no GPU pods, so the work on it can begin
-    VERIFYING = "Verifying"  # the work of its turn is over, but it is not back in service yet
-    FAILED = "Failed"  # it has not passed verification, which stops rolling maintenance
+    DRAINED = "Drained"  # the node has its turn and no GPU pods, so the work on it can begin
+    VERIFYING = "Verifying"  # the work of the node's turn is over, but the node is not back in service yet
+    FAILED = "Failed"  # the node has not passed verification, which stops rolling maintenance
     DONE = "Done"
     IGNORED = "Ignored"  # gpugate does not know the node, or may not act on it
 
@@ -110,9 +111,9 @@ class Turn(Record):
 class RollPhase(StrEnum):
     WAITING = "Waiting"  # for its start, or for a pause to end
     ROLLING = "Rolling"
-    STOPPED = "Stopped"  # it needs an operator
+    STOPPED = "Stopped"  # an operator must step in
     COMPLETE = "Complete"
-    EXPIRED = "Expired"  # its end came before every node had had its turn
+    EXPIRED = "Expired"  # `spec.end` came before every node had had its turn
 
 
 class Roll(Record):
@@ -142,25 +143,28 @@ class MaintenanceStatus(Record):
 
 
 class TurnOutcome(StrEnum):
-    FAILED = "failed"  # it is replaced by one of the others once the node is back in service
+    FAILED = "failed"  # changes to one of the other outcomes once the node is back in service
     PASSED = "passed"
-    UNTESTED = "untested"  # an operator has returned it to service by force
+    UNTESTED = "untested"  # an operator has returned the node to service by force
 
 
 class Window(Record):
     """A GpuMaintenance, or maintenance that a cloud has announced, as a GpuNode's `spec` records it."""
 
     source: str  # the name of the GpuMaintenance, or the key of the cloud's mark on the Node
-    uid: str = ""  # of the GpuMaintenance; empty for a cloud's
+    uid: str = ""  # the GpuMaintenance's uid; empty for maintenance that a cloud announced
     note: str = ""  # who asked for it and why, as in "by alice: firmware"
-    at: Time | None = None  # when it begins; None for a manual hold, or if its time cannot be read
+    # When the maintenance begins; None for a manual hold, or if the time cannot be read.
+    at: Time | None = None
     until: Time | None = None
-    drain: bool = False  # whatever the mode
-    problem: str = ""  # why nothing is done about it
+    drain: bool = False  # evict the node's GPU pods, even in the mode `block`
+    problem: str = ""  # why gpugate does nothing about this maintenance; empty if it acts on it
     boot_id: str = ""  # the node's boot id, while the maintenance is in effect
-    near: bool = False  # it is in effect, so the node takes no new work
-    over: bool = False  # it has ended for this node, although its object or its mark is still there
-    turn: Time | None = None  # in rolling maintenance, which has no `at` or `until`: when its turn began
+    # The maintenance is in effect (it has begun or soon will), so the node takes no new work.
+    near: bool = False
+    over: bool = False  # the maintenance has ended for this node, although its GpuMaintenance or mark remains
+    # When the node's turn began. Only set in rolling maintenance, which sets neither `at` nor `until`.
+    turn: Time | None = None
     outcome: TurnOutcome | None = None  # of the verification that follows the turn
 
     @property
@@ -172,7 +176,7 @@ class Window(Record):
         return self.by_operator and self.at is None
 
     def has_begun(self, now: float) -> bool:
-        """Says whether someone may be working on the machine. A window is in effect some time before that."""
+        """Says whether someone may be working on the machine. `near` becomes true some time earlier."""
         return self.near and now >= (self.at or 0)
 
     def __str__(self) -> str:

@@ -19,7 +19,8 @@ MISSHAPEN = (ValueError, TypeError, AttributeError, LookupError, OverflowError)
 # Version 2 stored a manual hold and a window as faults with these conditions.
 _HOLD = "HeldByHand"
 _PLANNED = (_HOLD, "Maintenance")
-# Version 2 had no fields for the next three. They follow from the reason of its last transition.
+# Version 2 had no fields `obstacle`, `settling` and `passed`. The next three tables derive them from the
+# reason of the record's last transition.
 _OBSTACLES = {
     "DrainOverdue": Obstacle.DRAIN,
     "KeepsOverheating": Obstacle.RELAPSES,
@@ -61,7 +62,7 @@ def _incident_from_v1(incident: Json) -> Json:
         )
     if incident.get("newNode"):
         causes.append({"kind": "newNode"})
-    # Version 1 took any sighting by the time of a repair for one from before it.
+    # Version 1 treated a fault that was last seen up to the time of a repair as being from before it.
     attempts = [
         attempt | {"seen": [(fault.get("key", ""), attempt["at"]) for fault in faults]}
         for attempt in incident.get("attempts", ())
@@ -118,7 +119,7 @@ class LegacyRequests(NamedTuple):
 
     maintenances: tuple[tuple[str, MaintenanceSpec], ...]  # each with a name for its GpuMaintenance
     dropped: tuple[str, ...]  # the releases, tests and acknowledgements that were never carried out
-    annotations: tuple[str, ...]  # to be removed
+    annotations: tuple[str, ...]  # the keys of the annotations to remove
 
 
 def legacy_requests(gpunode: Json) -> LegacyRequests | None:
@@ -137,7 +138,8 @@ def legacy_requests(gpunode: Json) -> LegacyRequests | None:
             dropped.append("verify")
     for kind, text in texts.items():
         action = OperatorAction.decode(text)
-        # An annotation that was written by hand has no time, and version 2 noted it as taken at 0.
+        # Skip a request that version 2 had already taken. An annotation that was written by hand decodes to a
+        # time of 0 or less, and version 2 noted it as taken at 0.
         if action is None or max(action.at, 0) == taken.get(kind):
             continue
         if kind in ("hold", "maintenance"):
@@ -146,7 +148,7 @@ def legacy_requests(gpunode: Json) -> LegacyRequests | None:
             dropped.append(kind)
     if not (texts or wanted or dropped):
         return None
-    # The same after a restart, and different once the record has been written again.
+    # The names stay the same if the controller restarts, and change once the record is written again.
     prefix = f"migrated-{metadata['uid'][:13]}-{metadata.get('generation', 0)}"
     specs = [_maintenance(metadata["name"], fields) for fields in wanted]
     return LegacyRequests(

@@ -1,4 +1,7 @@
-"""The public names. Users' programs depend on each of these, so none may change."""
+"""The public names of labels, annotations, taints, conditions and states.
+
+Users' programs depend on each of these names, so none may change.
+"""
 
 from enum import StrEnum
 
@@ -11,10 +14,11 @@ CHECKS_ANNOTATION = f"{GROUP}/checks"
 RUN_IN_ANNOTATION = f"{GROUP}/run-in"
 # On every pod that was given checks.
 INJECTED_LABEL = f"{GROUP}/injected"
-# For a gang that gpugate cannot recognise by itself.
+# These declare a gang (the pods of one multi-node job) that gpugate cannot recognise by itself.
 GANG_ANNOTATION = f"{GROUP}/gang"
 GANG_SIZE_ANNOTATION = f"{GROUP}/gang-size"
-# The label is on each pod that has `nccl-peers`, and the controller writes its group into the annotation.
+# The label is on each pod that has the check `nccl-peers`. The controller writes the group of pods that the
+# pod is to test with into the annotation of the same name.
 PEERS_LABEL = PEERS_ANNOTATION = f"{GROUP}/peers"
 
 # What the controller tells a pod. A program can watch the annotation through a downward-API file.
@@ -32,11 +36,12 @@ COMPUTE = "compute"
 NCCL_PEERS = "nccl-peers"
 CONTAINER_PREFIX = "gpugate-"
 
-# A second try may well miss these, so a check's container repeats such a failure at every restart.
+# A second try may well miss these failures. So a check's container saves such a failure, and reports it again
+# at every restart.
 REPLAYED_CODES = ("WrongSums", "UncorrectedEcc", "WrongAnswer", "WrongMemory", "PeerDead")
 
 NOT_IDLE = "GpuNotIdle"  # a process was left behind on a GPU
-SHARED_GPU = "SharedGpu"  # a check did not load a GPU that a neighbour may be using
+SHARED_GPU = "SharedGpu"  # a check put no load on a GPU, because another pod may be using it
 # The reason of a condition that is `Unknown` only because the node has no such hardware.
 NOTHING_TO_WATCH = "NothingToWatch"
 DCGM_WARMING_UP = "DcgmWarmingUp"
@@ -52,23 +57,27 @@ UNVERIFIED_TAINT = f"{GROUP}/unverified"
 UNVERIFIED_TAINTS = (UNVERIFIED_TAINT, "startup-taint.cluster-autoscaler.kubernetes.io/gpugate-unverified")
 PROBATION_TAINT = f"{GROUP}/probation"
 PROBATION_LABEL = PROBATION_TAINT
-REPAIRED, REPEAT_OFFENDER, UNSTABLE_LINK = "repaired", "repeat-offender", "unstable-link"  # its values
+# The values of the probation label and taint.
+REPAIRED, REPEAT_OFFENDER, UNSTABLE_LINK = "repaired", "repeat-offender", "unstable-link"
 HELD_LABEL = f"{GROUP}/held"
 HELD_SINCE_LABEL = f"{GROUP}/held-since"
 MANAGED_LABEL = f"{GROUP}/managed"
-# On a held node: which of the cordon and other tools' annotations gpugate set, and so may take away.
+# On a held node. It lists what gpugate itself set, and so may remove: the cordon, and annotations that other
+# tools read.
 OWNED_ANNOTATION = f"{GROUP}/owned"
-CORDON = "cordon"  # the entry for the cordon
+CORDON = "cordon"  # the entry in that list for the cordon
 
-# On a node that an uninstall left cordoned: why.
+# On a node that an uninstall left cordoned. The value says why.
 LEFT_CORDONED_ANNOTATION = f"{GROUP}/left-cordoned"
 # On a pod or its namespace: `evict` or `wait`, and how long to wait.
 DRAIN_ANNOTATION = f"{GROUP}/drain"
 DRAIN_DEADLINE_ANNOTATION = f"{GROUP}/drain-deadline"
 
-# On a GpuNode. The fleet's pause is in the state's ConfigMap, which the chart does not manage.
+# Pauses one node, and is set on its GpuNode. A pause of the whole fleet is stored in STATE_CONFIGMAP, which
+# the chart does not manage.
 PAUSE_ANNOTATION = f"{GROUP}/pause"
-# On a GpuMaintenance that no person applied from a file. gpugate deletes it once it is done.
+# On a GpuMaintenance or GpuRequest that gpugate or its CLI created, rather than a person from a file. gpugate
+# deletes such a GpuMaintenance once it is done.
 MANAGED_BY_LABEL, MANAGED_BY = "app.kubernetes.io/managed-by", "gpugate"
 LEASE = "gpugate-controller"
 STATE_CONFIGMAP = "gpugate-state"
@@ -80,9 +89,9 @@ NODE_ANNOTATION = f"{GROUP}/node"
 
 DRIVER_UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
 SKIP_UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade.skip"
-# With this, the GPU Operator's next driver upgrade would leave the node cordoned.
+# While a node has this annotation, the GPU Operator's next driver upgrade would leave it cordoned.
 WAS_CORDONED_ANNOTATION = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
-# These tell the Cluster Autoscaler and Karpenter to leave a node alone. An emptied one looks idle to both.
+# These tell the Cluster Autoscaler and Karpenter to leave a node alone. A drained node looks idle to both.
 AUTOSCALER_ANNOTATIONS = (
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",

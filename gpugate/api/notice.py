@@ -22,24 +22,25 @@ _FAULT_KEYS, _TIME_KEYS = ("fault", "cause", "since"), ("evictAfter", "maintenan
 class _Disruption(Record):
     """A fault, a coming eviction, or coming maintenance."""
 
-    fault: str | None = None  # the message
-    cause: str | None = None  # the node's condition
-    since: AwareDatetime | None = None
-    evict_after: AwareDatetime | None = None
-    maintenance: AwareDatetime | None = None  # when the node's window begins, once that is near
+    fault: str | None = None  # the fault's message
+    cause: str | None = None  # the type of the NodeCondition that reports the fault
+    since: AwareDatetime | None = None  # when the fault began
+    evict_after: AwareDatetime | None = None  # the earliest time at which a drain may evict the pod
+    # When the node's maintenance window begins; set once the window is near.
+    maintenance: AwareDatetime | None = None
 
     @property
     def fatal_fault(self) -> str | None:
-        """The fault, unless it only slows the program down. Only such a fault excuses a crash."""
+        """The fault, or None if it only slows the program down. Only a fatal fault excuses a crash."""
         return None if self.cause in SLOWING else self.fault
 
 
 class Elsewhere(_Disruption):
     """A disruption that affects the pod's work, although it is not on the pod's own devices."""
 
-    via: str  # what connects the pod to it, such as "gang"
+    via: str  # what connects the pod to the disruption, such as "gang"
     node: str
-    pod: str | None = None  # only ever one of the same namespace
+    pod: str | None = None  # the affected pod; only ever a pod of the same namespace
 
 
 class Notice(_Disruption):
@@ -54,12 +55,14 @@ class Notice(_Disruption):
     """
 
     v: Literal[1] = 1
-    xids: Annotated[tuple[int, ...], Field(min_length=1)] | None = None  # caused by its program
+    # The Xids (errors of NVIDIA's driver) that the pod's own program caused.
+    xids: Annotated[tuple[int, ...], Field(min_length=1)] | None = None
     elsewhere: Annotated[tuple[Elsewhere, ...], Field(min_length=1)] | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _restore_own_fields(cls, stored: Any) -> Any:
+        """Undoes the second layout: moves the fields under `own` back to the top level."""
         if not (isinstance(stored, dict) and isinstance(own := stored.get("own"), dict)):
             return stored
         return stored | {key: own.get(key) for key in (*_FAULT_KEYS, *_TIME_KEYS)}

@@ -11,7 +11,7 @@ from gpugate.api.record import Record
 DOMAIN_FAULT_PREFIX = "NvLinkDomain-"
 LINK_XIDS = frozenset(f"Xid{number}" for number in (74, *range(144, 151), 155))
 _OTHER_LINK_CODES = re.compile(r"(?i:nvlink)|^Fabric|^FatalSxid$")
-# These say that a GPU or a node is stuck or needs a restart, but not why.
+# These codes say that a GPU or a node is stuck or needs a restart, but not why.
 _FABRIC_SYMPTOMS = re.compile(
     r"(Reset|Reboot|Recovery)Required|GpuUnusable|NvmlHung|NodeUnresponsive|Xid(119|120|154)"
 )
@@ -22,10 +22,10 @@ class Domain(Record):
     """A node's place in its NVLink domain."""
 
     uuid: str = Field(pattern=r"^[0-9a-f-]{36}$")  # NVML calls it the cluster UUID
-    clique: int  # the partition. Two GPUs reach each other only if both this and the UUID match
+    clique: int  # the domain's partition. Two GPUs reach each other only if both this and the UUID match
     chassis: str = ""  # the rack's serial number
-    slot: int | None = None  # in the rack, counting the switch trays
-    tray: int | None = None  # among the compute trays
+    slot: int | None = None  # the node's position in the rack, counting the switch trays too
+    tray: int | None = None  # the node's position among the compute trays
 
 
 class Echo(Record):
@@ -41,7 +41,7 @@ class UnstableLink(Record):
 
     gpu: str
     link: int
-    at: float  # it is updated now and then while the errors go on
+    at: float  # when the errors were seen, in epoch seconds; updated now and then while they go on
 
     def __str__(self) -> str:
         return f"NVLink {self.link} of {self.gpu} keeps recovering from errors, unlike its peers"
@@ -55,7 +55,7 @@ def is_nvlink_fault(code: str) -> bool:
 def may_come_from_fabric(signature: str) -> bool:
     """Says whether a broken fabric would explain a failure, which is given as condition/code.
 
-    A check can fail in many ways without the fabric, but it then finds no bad memory and no miscalculation.
+    A broken fabric can make a check fail in many ways, but it never causes bad memory or a miscalculation.
     """
     condition, _, code = signature.rpartition("/")
     if condition == Condition.LINK or is_nvlink_fault(code) or _FABRIC_SYMPTOMS.fullmatch(code):

@@ -14,13 +14,18 @@ class OperatorAction(Record):
     """An operator's action: when it was taken, by whom, and why."""
 
     v: Literal[1] = 1
-    at: float = 0  # by the operator's clock, so it only tells one action from another
+    # Epoch seconds by the operator's clock, so only good for telling one action from another. For an
+    # annotation of free text, it is the text's checksum, negated.
+    at: float = 0
     by: str = "unknown"
     reason: str = ""
 
     @classmethod
     def decode(cls, text: str | None) -> "OperatorAction | None":
-        """Reads an annotation. Any text can pause a node, as in `gpugate.io/pause=true`."""
+        """Reads an annotation, or returns None if it is absent or says no, as `false` does.
+
+        Any other text counts as an action, so that `gpugate.io/pause=true` pauses a node.
+        """
         if text is None or text.strip().lower() in _NO:
             return None
         try:

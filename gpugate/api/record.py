@@ -11,7 +11,7 @@ Json = dict[str, Any]
 LATEST_TIME = 1e11
 Time = Annotated[float, Field(ge=0, le=LATEST_TIME)]
 
-# The step of a repair has this key in stored records and in the JSON that commands print.
+# The kind of a repair, such as `reboot`, has the key `rung` in stored records and in commands' JSON.
 REPAIR_KEY = Field(validation_alias="rung", serialization_alias="rung")
 
 _WIRE = ConfigDict(

@@ -1,4 +1,8 @@
-"""What the agent and the controller tell each other through a GpuNode. Times are epoch seconds."""
+"""What the agent and the controller tell each other through a GpuNode. Times are epoch seconds.
+
+The agent writes a `Report` to the GpuNode's `status`, and reads `AgentInstructions` from its `spec`. A
+latched finding is one that the hardware reports only once, such as an Xid.
+"""
 
 from contextlib import suppress
 from typing import Any
@@ -27,7 +31,7 @@ class ReportedPort(Record):
     link_layer: str = ""
     rate_gbps: float = 0
     active: bool = False
-    ignored: str = ""  # why it is not a data port, if it is not
+    ignored: str = ""  # why jobs do not use this port; empty for a data port, which they do use
 
 
 class ReportedFinding(Finding):
@@ -35,17 +39,17 @@ class ReportedFinding(Finding):
 
     since: float
     last_seen: float  # moves when the fault recurs, not at every poll
-    watch: str = ""
-    latched: bool = False  # it stays until a reset, a reboot or an acknowledgement, seen or not
-    episodic: bool = False  # it stays active for a while after each occurrence, so it may be over already
+    watch: str = ""  # the name of the watch that found it
+    latched: bool = False  # stays until a reset, a reboot or an acknowledgement, even if no longer seen
+    episodic: bool = False  # stays active for a while after each occurrence, so the trouble may be over
 
     @property
     def is_burst(self) -> bool:
-        """Whether it is a transient fault that is still reported long after it has ended."""
+        """Whether the finding is a transient fault of a kind that stays in the report after it has ended."""
         return self.remedy is Remedy.WAIT and (self.episodic or self.latched)
 
     def was_brief(self, evict_after: float) -> bool:
-        """Says whether it is a burst that has neither gone on nor come back for long enough to matter."""
+        """Says whether the finding is a burst that was seen for less than half of `evict_after` seconds."""
         return self.is_burst and self.last_seen - self.since < evict_after / 2
 
 
@@ -54,10 +58,10 @@ class ReportedWatch(Record):
 
     name: str
     armed: bool  # the watch is working
-    reason: str = ""  # why it is not
-    applicable: bool = True  # False if this node has nothing for it to watch, which needs no attention
-    starting: bool = False  # it needs nothing but a few more minutes to begin working
-    in_doubt: bool = False  # it works, and has seen something that it cannot judge
+    reason: str = ""  # why the watch is not working
+    applicable: bool = True  # False if this node has no such hardware to watch, which needs no attention
+    starting: bool = False  # the watch needs only a few more minutes to begin working
+    in_doubt: bool = False  # the watch works, but has seen something that it cannot judge
 
     @property
     def needs_attention(self) -> bool:
@@ -68,17 +72,17 @@ class Shape(Record):
     """The most hardware that a node has been seen to have. Nodes of one type should have the same shape."""
 
     gpus: int = 0
-    nvlinks: int = 0  # this and the next are of its worst GPU; 0 while that is not known
+    nvlinks: int = 0  # this field and the next are those of the node's worst GPU; 0 while not known
     pcie_lanes: int = 0
     ports: int = 0  # data ports that have been active
-    gbps: float = 0  # the sum of their rates
+    gbps: float = 0  # the sum of those ports' rates, in Gb/s
 
 
 class DeviceUser(Record):
     """A pod, and what the kubelet gave it."""
 
     uid: str
-    gpus: tuple[str, ...] = ()  # UUIDs; for a slice or a replica, that of its GPU
+    gpus: tuple[str, ...] = ()  # UUIDs; for a MIG slice or a replica, the UUID of its physical GPU
     adapters: tuple[str, ...] = ()  # PCI addresses, as far as they are known
     ended: float | None = None
 
@@ -94,7 +98,7 @@ class PodXid(Record):
 class Report(Record):
     """The agent's report on its node's hardware and faults."""
 
-    heartbeat: float = 0
+    heartbeat: float = 0  # when the agent made this report; 0 if it has never reported
     release: str = ""  # the agent's version of gpugate
     boot_id: str = ""
     driver_version: str = ""
@@ -102,18 +106,20 @@ class Report(Record):
     ports: tuple[ReportedPort, ...] = ()
     findings: tuple[ReportedFinding, ...] = ()
     watches: tuple[ReportedWatch, ...] = ()
-    log_sequence: int | None = None  # the kernel log of this boot is judged up to this record
+    log_sequence: int | None = None  # the number of the last judged record in this boot's kernel log
     driver_released: bool = False  # the agent has closed NVML
     shape: Shape = Shape()
-    uneven: bool = False  # some of its parts fall short of their siblings
-    engine_ip: str = ""  # of the pod or host in which a DCGM hostengine runs
-    earlier_faults: tuple[Finding, ...] = ()  # logged in this boot, long before the agent's first start
-    # These two are filled in only while the controller needs them, so that pods come and go with no write.
-    users: tuple[DeviceUser, ...] = ()  # a pod whose GPUs cannot be told is left out
+    uneven: bool = False  # some parts are worse than the node's other parts of the same kind
+    engine_ip: str = ""  # the IP address of the pod or host in which a DCGM hostengine runs
+    # Faults that were logged in this boot, long before the agent first started.
+    earlier_faults: tuple[Finding, ...] = ()
+    # The next two fields are filled in only while the controller needs them. Otherwise every pod that starts
+    # or ends would cause a write.
+    users: tuple[DeviceUser, ...] = ()  # leaves out a pod whose GPUs cannot be determined
     resets_alone: bool | None = None  # one GPU can be reset while the others work
-    pod_xids: tuple[PodXid, ...] = ()  # of the last minutes
-    domain: Domain | None = None  # of NVLink, if it spans nodes. It is remembered through a fault
-    echoes: tuple[Echo, ...] = ()  # of the last hour, and only in a domain
+    pod_xids: tuple[PodXid, ...] = ()  # those of the last few minutes
+    domain: Domain | None = None  # the NVLink domain, if it spans several nodes; remembered during a fault
+    echoes: tuple[Echo, ...] = ()  # those of the last hour; empty unless the node is in a domain
     unstable_link: UnstableLink | None = None
 
     @property
@@ -163,9 +169,10 @@ class Acknowledgement(Record):
 
     key: str
     through: float  # the finding's own `last_seen`, so that no two clocks are compared
-    accepted: bool = False  # the hardware as it is now becomes what the agent expects
-    mended: bool = False  # an operator says that it is fixed, so it ends at once if it is no longer seen
-    waived: bool = False  # the node was released in spite of it, and seeing it again is no recurrence
+    accepted: bool = False  # the agent is to take the present hardware as normal from now on
+    # An operator says that the fault is fixed, so it ends at once if it is no longer seen.
+    mended: bool = False
+    waived: bool = False  # the node was released in spite of the fault, and seeing it again is no recurrence
 
 
 class AgentInstructions(Record):
@@ -175,4 +182,5 @@ class AgentInstructions(Record):
     acknowledged: tuple[Acknowledgement, ...] = ()
     release_driver: bool = False  # close NVML, so that a GPU can be reset
     report_users: bool = False  # say which pod has which GPU, although the node has no incident
-    usual_shape: Shape | None = None  # of its instance type; set only where that makes a difference
+    # The shape of other nodes of this instance type; set only if this node falls short of it or is uneven.
+    usual_shape: Shape | None = None

@@ -87,7 +87,7 @@ class RequestSpec(Record):
 
 
 class RequestPhase(StrEnum):
-    PENDING = "Pending"  # no controller has taken it
+    PENDING = "Pending"  # no controller has taken the request yet
     RUNNING = "Running"
     DONE = "Done"
     REFUSED = "Refused"
@@ -117,8 +117,8 @@ class RequestProgress(Record):
 
     uid: str
     name: str
-    since: Time  # when it was taken, or for a verification when its turn came
+    since: Time  # when the request was taken or, for a verification, when its turn came
     status: RequestStatus
-    level: Level = Level.DEEP  # this and the rest are for a verification
+    level: Level = Level.DEEP  # this field and the rest are only for a verification
     peers: PeerGroup | None = None
-    runs: int = 0  # how many of its runs have ended
+    runs: int = 0  # how many test runs for this request have ended

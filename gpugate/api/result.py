@@ -10,9 +10,9 @@ from gpugate.api.findings import Remedy, Verdict
 from gpugate.api.record import Record
 from gpugate.api.speeds import Speeds
 
-# The kubelet shares 12 KiB among all of a pod's containers.
+# The kubelet shares 12 KiB of termination messages among all of a pod's containers.
 MAX_BYTES = 1023
-# Every code of a finding on the RDMA path begins so.
+# The code of every finding on the RDMA path begins with this prefix.
 RDMA_PREFIX = "Rdma"
 RDMA_NOT_TESTED = f"{RDMA_PREFIX}NotTested"
 
@@ -29,19 +29,21 @@ class CheckResult(Record):
     code: str = Field("", pattern=r"^[A-Za-z0-9]{0,63}$")
     message: str = ""
     remedy: Remedy = Remedy.NONE
-    gpus: Uuids = ()  # those that were tested
-    failed: Uuids = ()  # those at fault; empty when the check cannot tell which of `gpus` it is
-    seconds: float = Field(0, ge=0, allow_inf_nan=False)
-    busbw: float | None = Field(None, ge=0, allow_inf_nan=False)  # GB/s
+    gpus: Uuids = ()  # the GPUs that were tested
+    failed: Uuids = ()  # the GPUs at fault; empty when the check cannot tell which of `gpus` is at fault
+    seconds: float = Field(0, ge=0, allow_inf_nan=False)  # how long the check took
+    busbw: float | None = Field(None, ge=0, allow_inf_nan=False)  # the measured bus bandwidth, in GB/s
     floor: float | None = Field(None, ge=0, allow_inf_nan=False)  # the minimum bandwidth, in GB/s
-    reused: float | None = Field(None, ge=0, allow_inf_nan=False)  # the age of the pass that was reused
-    not_run: bool | None = None  # it does not apply here, as when DCGM is not installed
+    # Set if an earlier pass was reused: its age in seconds.
+    reused: float | None = Field(None, ge=0, allow_inf_nan=False)
+    not_run: bool | None = None  # the check does not apply here, as when DCGM is not installed
     passed: tuple[TestName, ...] | None = Field(None, max_length=6)  # the tests that passed
-    # By level, the smaller numbers of GPUs with which gpugate's test pod passed its local tests too.
+    # gpugate's test pod also runs its tests without RDMA on fewer GPUs. For each `Test.level`, this lists the
+    # numbers of GPUs with which those tests passed.
     also_passed: dict[str, Counts] | None = Field(None, max_length=8)
     no_baseline: TestName | None = None  # the test that failed, and is inconclusive for lack of a baseline
     known: bool | None = None  # nothing was tested: gpugate already had this fault on record
-    seed: int | None = None  # of the inputs of `compute`
+    seed: int | None = None  # the seed from which the `compute` check made its inputs
     speeds: Speeds | None = None
 
     @property
@@ -64,8 +66,8 @@ class CheckResult(Record):
     def encode(self) -> str:
         """Returns JSON within the size limit.
 
-        To make it fit, the UUIDs are abbreviated (see `same_gpu`), then the message is cut, and then the
-        speeds go.
+        To make the result fit, it first abbreviates the UUIDs (see `same_gpu`), then cuts the message, and
+        then drops the speeds.
         """
         fields = self.to_json()
 
@@ -76,6 +78,7 @@ class CheckResult(Record):
             for key in ("gpus", "failed"):
                 fields[key] = list(map(abbreviated, fields[key]))
         while (excess := len(text()) - MAX_BYTES) > 0 and fields["message"]:
+            # An escaped character takes six bytes, so this cuts a sixth of the excess at a time.
             fields["message"] = fields["message"][: -max(1, excess // 6)]
         if len(text()) > MAX_BYTES:
             fields.pop("speeds", None)

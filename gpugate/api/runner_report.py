@@ -24,9 +24,9 @@ class Skip(StrEnum):
     """Why the boot test left a GPU alone."""
 
     ALLOCATED = "allocated"
-    BUSY = "busy"  # no pod has it, but a process does
+    BUSY = "busy"  # no pod has the GPU, but a process is using it
     SHARED = "shared"  # by MIG, MPS or time-slicing
-    NOT_OFFERED = "notOffered"  # the device plugin has withdrawn it, or has never had it
+    NOT_OFFERED = "notOffered"  # the device plugin has withdrawn the GPU, or has never offered it
 
 
 class SkippedGpu(Record):
@@ -37,12 +37,12 @@ class SkippedGpu(Record):
 class Retest(Record):
     """The answer to a run that the controller asked for: on GPUs that a pod still has, or the boot test."""
 
-    step: str
+    step: str  # the `Run.step` of the run that this answers
     results: tuple[CheckResult, ...] = ()
-    doubt: str = ""  # why the run was inconclusive
+    doubt: str = ""  # why the run was inconclusive; empty if it was not
     # The rest is only for the boot test.
     skipped: tuple[SkippedGpu, ...] = ()
-    had_adapters: bool = False
+    had_adapters: bool = False  # the run had RDMA adapters to test
     unconfirmed: str = ""  # the code of a failure that counts only if the next run has it too
 
 
@@ -54,6 +54,7 @@ class RunnerReport(Record):
     failures: tuple[ProvenFailure, ...] = ()
     node_type: str = ""  # the id of the node's type when the tests in `passed` ran
     passed: tuple[str, ...] = ()  # tests that have passed here, and that are not yet among the baselines
-    # The codes of inferred failures that it has lately counted, and that gpugate's test pod is to confirm.
+    # The codes of inferred failures, such as a low speed, that the runner has lately counted against the
+    # node. gpugate's test pod is to confirm them.
     counted_codes: tuple[str, ...] = ()
     retest: Retest | None = None

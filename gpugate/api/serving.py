@@ -16,11 +16,11 @@ _MAX_LENGTH = 1000
 class Reason(StrEnum):
     """Why a replica's label `gpugate.io/serving` has its value."""
 
-    # With these two, gpugate has set the label to "false".
+    # With these two reasons, gpugate has set the label to "false".
     GPU_UNUSABLE = "GpuUnusable"
-    AWAITS_RESTART = "AwaitsRestart"  # the fault is over, but the program from before it is still there
-    # With the others the label is "true", although the GPU is unusable.
-    SET_BY_OWNER = "SetByOwner"  # someone has set it back
+    AWAITS_RESTART = "AwaitsRestart"  # the fault is over, but the program has not restarted since
+    # With the other reasons, the label stays "true" although the GPU is unusable.
+    SET_BY_OWNER = "SetByOwner"  # someone has set the label back to "true"
     WIDESPREAD = "WidespreadFault"
     LAST_REPLICA = "LastReplica"
     IN_SELECTOR = "LabelInSelector"
@@ -31,9 +31,9 @@ class ServingStatus(Record):
     """The annotation's content. It is written with the label, so it shows whether gpugate set a "false"."""
 
     v: Literal[1] = 1
-    uid: str  # the pod's. A copy of the annotation on another pod means nothing
+    uid: str  # the pod's uid, so that a copy of the annotation on another pod is ignored
     reason: Reason
-    code: str  # the fault's
+    code: str  # the fault's code
     since: Time  # when the fault began, by the node's clock
     needs_restart: bool = False  # a program that was using the GPU cannot use it again
 

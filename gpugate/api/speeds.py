@@ -46,9 +46,9 @@ _WORDS = {
 
 class AdapterSpeed(NamedTuple):
     name: str
-    rate_gbps: float
-    busbw: Figure
-    gpu: int  # the places, in the result's `gpus`, of the two GPUs that it joined
+    rate_gbps: float  # the port's rate, in Gb/s
+    busbw: Figure  # the measured bus bandwidth, in GB/s
+    gpu: int  # this field and the next are indices into the result's `gpus`: the two GPUs that took part
     other_gpu: int
 
 
@@ -56,7 +56,7 @@ class Speeds(Record):
     """The speeds that one check measured. `watts` and each figure are in the order of the result's `gpus`."""
 
     figures: dict[Metric, tuple[Figure, ...]] = Field(default_factory=dict)
-    watts: tuple[int, ...] = ()
+    watts: tuple[int, ...] = ()  # each GPU's power limit
     adapters: tuple[AdapterSpeed, ...] = ()
 
 
@@ -70,8 +70,10 @@ class Series(Record):
 
     latest: float
     past: tuple[float, ...] = ()  # earlier figures that were not low, oldest first
-    low: int | None = None  # how many of the latest were low, in a row
-    why: str | None = None  # what the latest is low compared with
+    # How many figures in a row have been low, up to the latest; None if that was not low.
+    low: int | None = None
+    # In words, how much slower the latest figure is, and than what; None if it is not low.
+    why: str | None = None
 
 
 class PartSpeeds(Record):

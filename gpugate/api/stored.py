@@ -12,7 +12,7 @@ from gpugate.api.record import Json
 from gpugate.util.text import printable
 
 _MIGRATIONS = {1: from_v1, 2: from_v2}
-# These mean the same with or without the incident, so each is kept if it can be read by itself.
+# These keys do not depend on the incident, so each is kept from a damaged `spec` if it can still be read.
 _INDEPENDENT = (
     *("history", "repairs", "recoveries", "relapses", "waivers", "requests"),
     *("acknowledged", "settledReports", "seenFailures", "nodeType", "earlierFaultsOf"),
@@ -25,12 +25,15 @@ class Damage(NamedTuple):
     """Why a `spec` could not be read in full."""
 
     problem: str
-    newer: bool = False  # a later release wrote it, so it must not be overwritten
-    causes: tuple[Cause, ...] = ()  # those that could still be read
+    newer: bool = False  # a later release wrote the `spec`, so it must not be overwritten
+    causes: tuple[Cause, ...] = ()  # the incident's causes that could still be read
 
 
 def open_spec(spec: Json) -> tuple[GpuNodeSpec, Damage | None]:
-    """Returns the spec, and what is wrong with it. A damaged one is Healthy, and has what could be saved."""
+    """Returns the spec, and its damage or None.
+
+    A damaged spec comes back in the state Healthy, with whichever fields could be saved.
+    """
     version = spec.get("v", 1)
     if isinstance(version, int) and version > VERSION:
         problem = f"its record has the version {version}, and this release reads up to {VERSION}"

@@ -330,7 +330,10 @@ class Wait(StrEnum):
     SUSPECT_BUDGET = "SuspectBudget"
 
     def words(self, detail: str) -> str:
-        """Returns the words that complete "The node is waiting for ..."."""
+        """Returns the words that complete "The node is waiting for ...".
+
+        `detail` fills the `{}` in `_WORDS`. A member that is not listed there stands for a full budget.
+        """
         return _WORDS.get(self, "room in {}").format(detail)
 
 

@@ -18,12 +18,12 @@ from typing import Any
 
 from gpugate.api.names import GROUP
 
-# Set in a check's container.
+# The environment variables of a check's container.
 REQUEST_VARIABLE = "GPUGATE_REQUEST"
 NODE_IP_VARIABLE = "GPUGATE_NODE_IP"
 NODE_NAME_VARIABLE = "GPUGATE_NODE_NAME"
 FOLDER_VARIABLE = "GPUGATE_FOLDER"  # where the emptyDir is mounted
-RUNNER_VARIABLE = "GPUGATE_RUNNER"  # the runner's role, one of the next two; unset if there is no runner
+RUNNER_VARIABLE = "GPUGATE_RUNNER"  # the runner's role: RUNS_IT or KNOWS_FAULTS; unset if there is no runner
 RUNS_IT = "runs"  # the runner runs the check
 KNOWS_FAULTS = "advises"  # the container runs the check, unless the runner already knows of a fault
 TIMEOUT_VARIABLE = "GPUGATE_TIMEOUT"
@@ -32,18 +32,20 @@ FOLDER = "/run/gpugate"
 SOCKET = "socket"
 MAX_REQUEST_BYTES = 16384
 
-# While a node's runner is starting, the controller writes into this annotation of each waiting pod until when
-# the runner can be expected. The kubelet shows it to the container as a file in a subfolder of FOLDER.
+# While a node's runner is starting, the controller writes a time into this annotation of each waiting pod:
+# the latest at which the runner is expected. The kubelet shows the annotation to the container as a file in a
+# subfolder of FOLDER.
 RUNNER_EXPECTED_ANNOTATION = f"{GROUP}/runner-expected-until"
 RUNNER_FOLDER, RUNNER_EXPECTED_FILE = "runner", "expected-until"
-MAX_RUNNER_START_SECONDS = 600.0  # nearly all of it is for pulling the runner's image
+MAX_RUNNER_START_SECONDS = 600.0  # nearly all of this time is for pulling the runner's image
 
-# The code of the result that a check writes first, in case it cannot write another.
+# A check first writes a result with the code KILLED. That result stays if the check is killed before it can
+# write its real one.
 KILLED = "Killed"
 RUNNER_UNAVAILABLE = "RunnerUnavailable"
 
-# The pod's variables that a check on the node takes. None of them names a file or code to load.
-# NCCL_PROTO is left out: it can give wrong sums on healthy hardware, and those hold the node.
+# The pod's environment variables that the runner passes on to a check. None of them names a file or code to
+# load. NCCL_PROTO is left out: it can give wrong sums on healthy hardware, and wrong sums hold the node.
 FABRIC_VARIABLES = frozenset(
     """
     NCCL_ALGO NCCL_BUFFSIZE NCCL_CROSS_NIC NCCL_CUMEM_ENABLE NCCL_CUMEM_HOST_ENABLE NCCL_DMABUF_ENABLE

@@ -1,6 +1,7 @@
 """Divides a gang into the small groups whose members test each other in `nccl-peers`.
 
-The controller forms the groups, and gives each pod an `Assignment` in an annotation. The check reads it.
+A gang is the pods of one multi-node job. The controller forms the groups, and gives each pod an `Assignment`
+in an annotation, which the check reads.
 """
 
 import math
@@ -15,9 +16,10 @@ from gpugate.api.record import Record
 T = TypeVar("T")
 
 MAX_GROUP_SIZE = 8
-# Where the container finds its assignment, if it tests by itself.
+# Where the check's container finds its assignment when it runs the check itself, without the runner.
 GROUP_FOLDER, GROUP_FILE = "/run/gpugate-group", "group"
-# The controller may first hear of a member this much later than the member begins to wait.
+# Seconds that are added to a member's wait for its group. The controller may hear of the member this much
+# later than the member begins to wait.
 ASSIGNMENT_LAG = 5.0
 
 Name = Annotated[str, Field(max_length=253)]
@@ -25,23 +27,23 @@ Name = Annotated[str, Field(max_length=253)]
 
 class Member(Record):
     node: Name
-    switch: Name = ""
+    switch: Name = ""  # the network switch that the node is on; empty if that is not known
 
 
 class Assignment(Record):
     """The value of a pod's annotation. The first member listens, and the others connect to it."""
 
     v: Literal[1] = 1
-    alone: Name = ""  # why it has no group
+    alone: Name = ""  # why the pod has no group; empty if it has one
     members: Annotated[tuple[Member, ...], Field(max_length=MAX_GROUP_SIZE)] = ()
-    me: int = Field(0, ge=0)
-    address: IPvAnyAddress | None = None
+    me: int = Field(0, ge=0)  # this pod's index in `members`
+    address: IPvAnyAddress | None = None  # this field and the next are where the first member listens
     port: int = Field(0, ge=0, le=65535)
-    secret: Name = ""
+    secret: Name = ""  # the other members send it to the first, to show that they belong to the group
 
     @classmethod
     def decode(cls, text: str) -> "Assignment":
-        """Reads an annotation. One that is damaged leaves the pod alone, with that as the reason."""
+        """Reads an annotation. If it is damaged, the result has no group, and `alone` says why."""
         try:
             found = cls.model_validate_json(text)
         except ValidationError:
@@ -55,7 +57,7 @@ def form_groups(members: Sequence[tuple[T, Member]]) -> list[list[tuple[T, Membe
 
     Neighbours in a group are paired in the first round. The groups follow three rules:
     1. A node is in a group only once, since two pods of one node would not use the network.
-    2. A switch's nodes join a group two at a time, so that its fault can be told from a node's.
+    2. A switch's nodes join a group two at a time, so that a switch's fault can be told from a node's.
     3. The first pairs are across switches, where the group has several.
     """
     seen: Counter[str] = Counter()

@@ -33,12 +33,12 @@ class Check:
     name: str
     image: str
     enabled: bool
-    min_memory: Decimal
+    min_memory: Decimal  # bytes, as is the next field
     memory_per_gpu: Decimal = Decimal()
     loads_gpu: bool = True
-    fabric: bool = False  # it gets RDMA resources, fabric settings and a /dev/shm
+    fabric: bool = False  # the check gets RDMA resources, fabric settings and a /dev/shm
     custom: CustomCheck | None = None
-    on_node: bool = False  # its container only waits for the node's runner
+    on_node: bool = False  # the node's runner runs the check, and the container only waits for the result
 
     def memory_for(self, gpus: int) -> Decimal:
         return max(self.min_memory, self.memory_per_gpu * gpus)
@@ -64,7 +64,10 @@ class Policy:
         self._mode = own.mode
 
     def request(self) -> CheckRequest:
-        """Returns a request that has the settings, and nothing yet about the pod or the node."""
+        """Returns a request that holds only the settings.
+
+        The caller adds the facts about the pod and node.
+        """
         agent = self.settings.agent
         return CheckRequest(
             checks=self.checks,

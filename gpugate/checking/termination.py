@@ -11,7 +11,7 @@ from gpugate.checking.channel import KILLED
 def last_termination(status: Json) -> Json | None:
     """Returns how a container last ended, or None if it never has.
 
-    Between the restarts of a crash loop, that is in `lastState`.
+    Between the restarts of a crash loop, the kubelet keeps that state in `lastState`.
     """
     ended: Json | None = status.get("state", {}).get("terminated")
     return ended or status.get("lastState", {}).get("terminated")

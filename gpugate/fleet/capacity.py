@@ -31,7 +31,7 @@ class Capacity(NamedTuple):
 
     model: str
     gpus: Count
-    advertised: float  # the GPUs' worth that Kubernetes is offered, in use or not
+    advertised: float  # how many physical GPUs' worth Kubernetes is offered, in use or not
 
 
 def count_node(
@@ -42,7 +42,8 @@ def count_node(
     claimed: Collection[DeviceId] = (),
 ) -> Capacity:
     """Counts one node's GPUs. `requests` sums the effective requests of its pods that have not ended."""
-    # DRA can serve a request for an extended resource that the node lacks. The claim then counts it.
+    # DRA can serve a request for an extended resource of which the node has no capacity. Such an offer is
+    # left out here, because the pod's claim already counts the GPU.
     offers = [offer for offer in supply.offers if offer.capacity or not devices]
     shares = _claimed_shares(devices, claimed)
     total = max(_physical(supply, inventory), len(shares))
@@ -80,20 +81,22 @@ def _tidy(number: float) -> float:
 def _physical(supply: Supply, inventory: Inventory) -> int:
     """Returns the number of physical GPUs, from the agent's count and from the Node's capacity.
 
-    Kubernetes counts slices and replicas, where the agent counts GPUs. But the agent may miss a GPU that is
-    lost.
+    Neither source is enough alone. Kubernetes counts MIG slices and replicas rather than GPUs, and the agent
+    may miss a GPU that is lost.
     """
     sizes = {offer: _nominal_size(supply, offer) for offer in supply.offers}
     whole = math.ceil(_tidy(sum(size * offer.capacity for offer, size in sizes.items() if not offer.slices)))
     if not inventory.gpus:
         sliced = math.ceil(_tidy(sum(size * offer.capacity for offer, size in sizes.items() if offer.slices)))
         return max(whole + sliced, 0 if supply.slices else supply.gpus)
+    # With no label for replicas, a capacity that is a multiple of the agent's count is taken to be replicas.
     unlabelled_replicas = not supply.replicas and whole % inventory.gpus == 0
     return inventory.gpus if inventory.mig or unlabelled_replicas else max(inventory.gpus, whole)
 
 
 def _nominal_size(supply: Supply, offer: Offer) -> float:
     """Returns the share of a GPU that one unit of the resource is, going only by the Node."""
+    # If replicas have a resource name of their own, the other resources are not replicated.
     renamed = any(other.shared and other.capacity for other in supply.offers)
     replicas = (supply.replicas or 1) if offer.shared or not renamed else 1
     if offer.slices:
@@ -106,7 +109,7 @@ def _unit_sizes(supply: Supply, offers: list[Offer], inventory: Inventory, total
     sizes = {offer: _nominal_size(supply, offer) for offer in offers}
     sliced = [offer for offer in offers if offer.slices and offer.capacity]
     whole = [offer for offer in offers if not offer.slices and offer.capacity]
-    # With the `single` strategy, slices go by the name of whole GPUs.
+    # With the MIG strategy `single`, slices are offered under the resource name of whole GPUs.
     if inventory.mig == total and not sliced:
         sliced, whole = whole, []
     for offer, size in _fitted(sliced, sizes, inventory.mig).items():
@@ -117,7 +120,7 @@ def _unit_sizes(supply: Supply, offers: list[Offer], inventory: Inventory, total
 
 
 def _fitted(offers: list[Offer], sizes: Mapping[Offer, float], gpus: int) -> dict[Offer, float]:
-    """Scales the offers' sizes so that their capacity adds up to `gpus`. With no GPUs, it returns none."""
+    """Scales the offers' sizes so that their capacity adds up to `gpus`. Returns {} if `gpus` is 0."""
     if not gpus:
         return {}
     nominal = sum(sizes[offer] * offer.capacity for offer in offers)

@@ -10,7 +10,8 @@ from gpugate.config.history import HistorySettings
 def joined(spans: Iterable[Span]) -> list[Span]:
     """Joins each incident with those that begin within a day of its end, as after a repair that failed.
 
-    The day counts from the end of the first one, so that a fault which returns daily is not one incident.
+    The day counts from the end of the first incident of such a series, so that a fault which returns daily is
+    not one incident.
     """
     found: list[Span] = []
     joins_until = 0.0
@@ -24,6 +25,10 @@ def joined(spans: Iterable[Span]) -> list[Span]:
 
 
 def offences(spans: Iterable[Span], settings: HistorySettings, now: float) -> list[Span]:
-    """Returns the incidents that make it a repeat offender now, oldest first. Empty if it is none."""
+    """Returns the incidents that make the node or GPU a repeat offender now, oldest first.
+
+    The list is empty if it is no repeat offender.
+    """
     recent = [span for span in joined(spans) if now < span.began + settings.offender_window]
+    # `offender_incidents` is the number of incidents that make an offender. 0 turns the rule off.
     return recent if 0 < settings.offender_incidents <= len(recent) else []

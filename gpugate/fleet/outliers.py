@@ -1,4 +1,8 @@
-"""Finds GPUs and adapters that are slower than the node's others, than the fleet's, or than they were."""
+"""Finds GPUs and adapters that are unusually slow.
+
+A part is compared with its siblings (the node's other parts of the same kind), with the other nodes of the
+fleet, and with its own past.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from statistics import median
@@ -6,12 +10,13 @@ from typing import NamedTuple
 
 from gpugate.api.speeds import Metric, Outlier, PartSpeeds, Series
 
-# How far a speed may be below the median. Healthy GPUs of one model differ by a few percent in matrix
-# products, and by much more in copies.
+# The fraction by which a speed may be below the median. The first two margins are for matrix products,
+# compared with other parts and with the part's own past. Healthy GPUs of one model differ by a few percent in
+# those, and by much more in copies.
 _PEER_MARGIN, _PAST_MARGIN, _COPY_MARGIN = 0.10, 0.05, 0.25
 # How many figures a comparison needs.
 _MIN_SIBLINGS, _MIN_NODES, _MIN_PAST = 3, 4, 3
-_MAX_PAST = 5
+_MAX_PAST = 5  # how many earlier figures are kept for a part
 _MIN_LOW_READINGS = 2  # how many low readings in a row make an outlier
 _HOST_COPIES = (Metric.TO_GPU, Metric.FROM_GPU)
 
@@ -21,10 +26,10 @@ class Reading(NamedTuple):
     kind: str  # parts of one kind should be equally fast: model, power limit and driver
     metric: Metric
     value: float
-    through: tuple[str, ...] = ()  # for an adapter, the GPUs that fed it
+    through: tuple[str, ...] = ()  # for an adapter, the GPUs that sent data through it
 
 
-# For a kind and a metric, the median of each other node that has such parts.
+# Given a kind and a metric, returns the median speed of each other node that has parts of that kind.
 Others = Callable[[str, Metric], Sequence[float]]
 
 
@@ -58,8 +63,8 @@ def record(
 def _is_starved(reading: Reading, parts: dict[str, PartSpeeds]) -> bool:
     """Says whether an adapter's reading may be low only because of the GPUs that fed it.
 
-    A GPU with a slow PCIe link makes a healthy adapter look slow, so its host copies must be known to be
-    fast.
+    A GPU with a slow PCIe link makes a healthy adapter look slow, so the GPU's copies to and from the host
+    must be known to be fast.
     """
     copies = [
         parts[gpu].series.get(metric) if gpu in parts else None

@@ -43,10 +43,10 @@ class Offer(NamedTuple):
     """One of a node's extended resources."""
 
     resource: str
-    capacity: int
+    capacity: int  # this field and the next are in units of the resource, as in the Node's status
     allocatable: int
     slices: int = 0  # compute slices in one unit of a MIG resource; 0 for any other
-    shared: bool = False
+    shared: bool = False  # a unit is a replica of a shared GPU
 
 
 class Supply(NamedTuple):
@@ -56,14 +56,17 @@ class Supply(NamedTuple):
     ready: bool = False
     schedulable: bool = False
     offers: tuple[Offer, ...] = ()
-    replicas: int = 0  # this and what follows come from labels, which may be absent
+    replicas: int = 0  # this field and the rest come from Node labels, and are 0 or empty without the label
     gpus: int = 0
     product: str = ""
-    slices: int = 0  # set when MIG slices are offered under the name of whole GPUs
+    slices: int = 0  # the compute slices in one unit, if MIG slices are offered under the name of whole GPUs
 
     @property
     def withdrawn(self) -> int:
-        """The devices that the plugin lists as unhealthy, on a node where gpugate sees no fault."""
+        """How many devices the device plugin lists as unhealthy.
+
+        It is 0 unless gpugate sees a healthy node.
+        """
         unhealthy = sum(max(0, offer.capacity - offer.allocatable) for offer in self.offers)
         return unhealthy if self.standing is Standing.HEALTHY else 0
 
@@ -80,7 +83,7 @@ class Device(NamedTuple):
     """One device of a ResourceSlice. Several devices can be views of one GPU."""
 
     id: DeviceId
-    gpu: str
+    gpu: str  # identifies the physical GPU, normally by its UUID
     slices: int = 0  # 0 for a whole GPU
     model: str = ""
 
@@ -139,7 +142,10 @@ def read_inventory(gpus: Sequence[ReportedGpu]) -> Inventory:
 
 
 def read_slice(resource_slice: Json) -> tuple[str, tuple[Device, ...]] | None:
-    """Returns a node's name and its GPUs, from a ResourceSlice of any API version."""
+    """Returns a node's name and GPUs from a ResourceSlice of any API version.
+
+    Returns None if the slice is another driver's, or belongs to no single node.
+    """
     spec = resource_slice["spec"]
     if spec["driver"] != DRA_DRIVER or not spec.get("nodeName"):
         return None
@@ -159,7 +165,7 @@ def _device(pool: str, device: Json) -> Device:
 
 
 def read_claimed(claim: Json) -> tuple[DeviceId, ...] | None:
-    """Returns the GPUs that a ResourceClaim keeps from other pods. Administrative access keeps none."""
+    """Returns the GPUs that a ResourceClaim keeps from other pods, or None. `adminAccess` keeps no GPU."""
     results = claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())
     taken = [result for result in results if result["driver"] == DRA_DRIVER and not result.get("adminAccess")]
     return tuple((sys.intern(result["pool"]), sys.intern(result["device"])) for result in taken) or None
@@ -176,5 +182,8 @@ def _number(label: str) -> int:
 
 
 def _model(name: str) -> str:
-    """Spells a model as the product label does, so that it stays the same while the agent cannot read it."""
+    """Spells a model's name as the Node's product label does.
+
+    The name then stays the same when the agent cannot read it and the label is used instead.
+    """
     return sys.intern("-".join(printable(name, 63).split()))

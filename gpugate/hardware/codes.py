@@ -15,7 +15,8 @@ _NVML = """
 """
 _PORTS = "PortDown PortStuckInInit PortSlow PortVanished TooFewPorts PortFlapping PortErrors"
 _NCCL = "WrongSums WrongValues BandwidthLow UncorrectedEcc NvlinkError"
-# The hardware has always been like this, and the jobs on it have coped. So these faults start no drain.
+# With these faults, the hardware has always been worse than its peers, and the jobs on it have coped. So they
+# start no drain.
 UNLIKE_PEERS = ("TooFewGpus", "NvLinksNeverUp", "PcieNeverWide", "PortNeverUp")
 FABRIC_MANAGER_DOWN, DRIVER_MISMATCH = "FabricManagerDown", "DriverMismatch"
 # The driver's own software is broken. No new job can start, but a job that is still running is unharmed.
@@ -25,7 +26,8 @@ WRONG_ANSWER, WRONG_MEMORY, SLOW_PART = "WrongAnswer", "WrongMemory", "SlowPart"
 ENDED_BY_A_PERSON = (WRONG_ANSWER, WRONG_MEMORY, SLOW_PART)
 # The driver no longer has this GPU, so whatever is scheduled onto it fails.
 GPU_LOST = ("GpuLost", "Xid79")
-# The code for a failed test between two nodes, by what went wrong. The empty key means that it was slow.
+# The code for a failed test between two nodes, by its `Trouble` in nccl/pairing.py. The empty key means that
+# the test finished but was slow.
 PEER_CODES = {"": "RdmaPeerSlow", "dead": "RdmaPeerDead", "wrong": "RdmaPeerWrongSums"}
 
 # The faults that meet NVIDIA's criteria for returning a GPU. Only NVIDIA's Field Diagnostic can approve one.
@@ -59,6 +61,6 @@ FAULT_CODES = tuple(
 def is_hold_only(code: str, remedy: Remedy) -> bool:
     """Says whether a fault only holds its node, and starts no drain or repair.
 
-    That is so if its policy is `HOLD_ONLY`, and the site has given it no other remedy.
+    That is so if the fault's built-in remedy is `HOLD_ONLY`, and the site has not overridden it.
     """
     return remedy is HOLD_ONLY and any((line.code, line.remedy) == (code, remedy) for line in LINE_POLICIES)

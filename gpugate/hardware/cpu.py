@@ -1,4 +1,4 @@
-"""Tells whether this process is short of CPU. NCCL looks slow or hung when it is."""
+"""Tells whether this process is short of CPU. Without enough CPU, NCCL looks slow or hung."""
 
 import math
 import os

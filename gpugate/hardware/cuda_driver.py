@@ -22,7 +22,8 @@ def ok(answer: tuple[Any, ...]) -> Any:
 
 def device_number(gpu: str) -> int:
     """Returns CUDA's own number for a GPU or a MIG slice, given its UUID."""
-    # Depending on the version of the call, CUDA gives a slice's UUID or that of its GPU.
+    # For a MIG slice, CUDA gives either the slice's UUID or that of its GPU, depending on the version of the
+    # call. So a slice is recognised by being the only visible device.
     if gpu.startswith("MIG-") and os.environ.get("CUDA_VISIBLE_DEVICES") == gpu and len(_devices()) == 1:
         return 0
     if gpu not in _devices():

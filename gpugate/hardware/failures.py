@@ -1,8 +1,8 @@
-"""Decides whether a check's failure counts against the node. This is the rule for blame.
+"""Decides whether a check's failure counts against the node. The manual calls this the rule for blame.
 
 `FAILURES` sorts every failure code into a `FailureKind`, and also generates a table in the manual. A
-*baseline* is a pass of the same test on this node or on another of its type. It shows that the test can pass
-here.
+*baseline* is a pass of the same test on this node or on another of its type. A baseline shows that the test
+can pass on this node.
 """
 
 from collections.abc import Iterable

@@ -82,7 +82,7 @@ def without_processes(text: str) -> str:
 def stored_evidence(code: str, evidence: str) -> str:
     """Returns what may be shown of a fault's evidence, which an earlier release may have stored.
 
-    That release kept process names, and whatever line a site's own rule had matched.
+    Earlier releases stored process names, and any line that a site's own rule had matched.
     """
     return without_processes(evidence) if code in FAULT_CODES or is_driver_message(evidence) else ""
 

@@ -17,7 +17,8 @@ UNUSABLE = frozenset(
         *(f"Xid{xid}" for xid in numbers(_FATAL_XIDS)),
     ]
 )
-# This recovery action has the same codes as a plain reset, but lets the running work go on.
+# The driver's recovery action "drain and reset" has the same fault codes as a plain reset, but lets the
+# running work go on. Only the fault's message tells the two apart.
 _DRAIN_AND_RESET = RECOVERY_ACTIONS[4][0]
 
 

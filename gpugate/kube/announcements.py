@@ -18,9 +18,9 @@ _RFC_1123 = re.compile(r"\d{1,2} [A-Z][a-z]{2} 2\d{3} \d\d:\d\d:\d\d GMT")
 
 class Announcement(NamedTuple):
     source: str  # the key of the label, annotation, taint or condition
-    when: str  # as in its `Signal`
+    when: str  # the `when` of the `Signal` that matched, such as `underWay`
     value: str
-    at: float | None  # the time in the value, if it has one
+    at: float | None  # the time in the value, in epoch seconds; None if the value has no time
 
 
 def read_time(text: str) -> float | None:

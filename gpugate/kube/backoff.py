@@ -5,6 +5,7 @@ import random
 
 class Backoff:
     def __init__(self, first: float, longest: float) -> None:
+        """`first` and `longest` are the first and the longest pause, in seconds."""
         self._first, self._longest = first, longest
         self._next = first
 

@@ -13,7 +13,7 @@ from gpugate.config.injection import CustomCheck
 from gpugate.config.root import Images
 from gpugate.kube.pods import CHECK_VARIABLE
 
-IMAGE_USER = 65532
+IMAGE_USER = 65532  # the uid with which gpugate's images run
 _SHM_PATH = "/dev/shm"
 
 

@@ -20,7 +20,8 @@ from gpugate.kube.pods import requests_of
 SOURCES = {"ResourceClaim": "resourceClaimName", "ResourceClaimTemplate": "resourceClaimTemplateName"}
 LOOKUP_SECONDS = 1.0
 _CACHE_SECONDS = 10
-_NOT_RDMA = re.compile(r"\.rdma *(?:== *false|!= *true)")  # DRANET offers plain interfaces in the same class
+# A selector that excludes RDMA. DRANET offers plain interfaces in the same device class as RDMA adapters.
+_NOT_RDMA = re.compile(r"\.rdma *(?:== *false|!= *true)")
 _VERSIONS = ("v1", "v1beta2", "v1beta1")
 
 
@@ -31,12 +32,16 @@ class Claim:
     gpu_requests: frozenset[str]  # the names of its requests that are for GPUs
     partial: bool  # other pods may be using those GPUs
     rdma_requests: frozenset[str] = frozenset()
-    like_rdma: frozenset[str] = frozenset()  # device classes that the settings do not list
-    unread: bool = False  # it could not be read, and is taken to be for GPUs
+    # Device classes that look like RDMA, but that the settings do not list.
+    like_rdma: frozenset[str] = frozenset()
+    unread: bool = False  # the claim could not be read, and is assumed to be for GPUs
 
 
 def read_claim(obj: Json, resources: ResourceNames) -> Claim:
-    """Reads a ResourceClaim or a ResourceClaimTemplate, of any API version. An item of a list has no kind."""
+    """Reads a ResourceClaim or a ResourceClaimTemplate, of any API version.
+
+    An object with no `kind`, as the items of a list are, is read as a ResourceClaim.
+    """
     spec = obj["spec"]["spec"] if obj.get("kind") == "ResourceClaimTemplate" else obj["spec"]
     devices = spec.get("devices") or {}
     gpus, rdma, like_rdma = set(), set(), set()
@@ -93,7 +98,10 @@ def holds_no_gpu(claim: Json, resources: ResourceNames) -> bool:
 
 
 def claim_names(pod: Json) -> tuple[str, ...]:
-    """Returns the names of a pod's ResourceClaims, or none while a template has yet to yield one of them."""
+    """Returns the names of a pod's ResourceClaims.
+
+    The result is empty while any of them has yet to be created from its template.
+    """
     statuses = pod.get("status", {}).get("resourceClaimStatuses") or ()
     generated = {status["name"]: status.get("resourceClaimName", "") for status in statuses}
     found = tuple(
@@ -137,7 +145,10 @@ def rdma_claims(containers: list[Json], claims: Mapping[str, Claim]) -> list[Jso
 
 
 def _entries(containers: list[Json], wanted: Mapping[str, frozenset[str]]) -> list[Json]:
-    """Returns the containers' claim entries that cover a `wanted` request. `wanted` is by claim."""
+    """Returns the containers' claim entries that cover a wanted request.
+
+    `wanted` has the names of the wanted requests, by the name of their claim.
+    """
     used = dict.fromkeys((entry["name"], entry.get("request")) for entry in _claim_entries(containers))
     found = []
     for name, request in used:
@@ -177,7 +188,7 @@ class ClaimLookup:
 
     def _call(self, namespace: str, kind: str, name: str) -> Future[Claim | None]:
         call = self._cached(namespace, kind, name)
-        # A miss is asked again: a template is often applied just after the workload that uses it.
+        # Look up a missing claim again: a template is often applied just after the workload that uses it.
         return self._start(namespace, kind, name) if call.done() and not _answer(call) else call
 
     def _start(self, namespace: str, kind: str, name: str) -> Future[Claim | None]:

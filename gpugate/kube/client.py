@@ -39,12 +39,13 @@ REQUESTS = "/apis/gpugate.io/v1alpha1/gpurequests"
 HISTORIES = "/apis/gpugate.io/v1alpha1/gpuhistories"
 
 CONFLICT = 409
-TIMEOUT = 10.0
-# Parsed pods are large, so pages start small. Each costs the server more in a long list, so they grow.
+TIMEOUT = 10.0  # seconds, as are all times in this module
+# The number of objects in a page. Parsed pods are large, so the first page is small. In a long list each page
+# costs the server more, so each page has `_GROWTH` more objects than the last.
 _FIRST_PAGE, _LARGEST_PAGE, _GROWTH = 100, 500, 5
 _PAGE_TIMEOUT = 60.0
 _MAX_RETRIES = 10  # as in client-go
-_TOKEN_SECONDS = 30
+_TOKEN_SECONDS = 30  # how long a token is used before it is read again
 _MAX_RETRY_AFTER = 60.0
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -174,7 +175,10 @@ class Api:
         )
 
     def now(self) -> float:
-        """Returns epoch seconds by the API server's clock, but follows a step of that clock only slowly."""
+        """Returns epoch seconds by the API server's clock.
+
+        If that clock jumps, this one catches up slowly.
+        """
         return self._clock.now()
 
     def clock_lag(self) -> float:
@@ -213,8 +217,8 @@ class Api:
     def pages(self, path: str, query: Query | None = None) -> Iterator[Json]:
         """Yields a list a page at a time, so that a large one is never in memory at once.
 
-        A page that fails is asked for again. If the first one fails, nothing is lost yet, and a command
-        should say at once that the server is down. So that page is repeated only if it was throttled.
+        A page that fails with a transient error is asked for again. The first page is repeated only if it was
+        throttled: nothing is lost yet, and a command should say at once that the server is down.
         """
         page_query = dict(query or {})
         for size in count(_FIRST_PAGE, _GROWTH):

@@ -1,8 +1,9 @@
 """A clock that shows the API server's time, and that never jumps.
 
-Deadlines are stored as times of day. If this clock followed a step of the local or the API server's clock, a
-running repair would time out at once, or a wait of minutes would last for hours. So it is set once, from the
-Date header of the first answer, and from then on it corrects a difference by running a little fast or slow.
+Deadlines are stored as times of day. If this clock followed a step (a sudden jump) of the local or the API
+server's clock, a running repair would time out at once, or a wait of minutes would last for hours. So it is
+set once, from the Date header of the first answer, and from then on it corrects a difference by running a
+little fast or slow.
 """
 
 import logging
@@ -13,9 +14,10 @@ from typing import NamedTuple
 
 log = logging.getLogger(__name__)
 
-# The header has whole seconds, and the answer takes time to come, so a smaller difference is noise.
+# Seconds. The Date header has only whole seconds, and takes time to arrive, so a smaller difference between
+# the clocks is noise.
 _TOLERANCE = 2.0
-_MAX_ROUND_TRIP = 1.0
+_MAX_ROUND_TRIP = 1.0  # seconds; the Date header of a slower answer is ignored
 # While a difference is corrected, a wait is longer or shorter by about this share.
 _SLEW_RATE = 0.1
 
@@ -67,6 +69,7 @@ class ServerClock:
             return
         self._last_date = date
         try:
+            # The header is rounded down to a whole second, and was written about half a round trip ago.
             server = parsedate_to_datetime(date).timestamp() + 0.5 + round_trip / 2
         except ValueError:
             return

@@ -14,8 +14,8 @@ _NO_DISRUPTION = {
 
 
 class DrainPolicy(NamedTuple):
-    policy: str | None = None  # `evict` or `wait`
-    deadline: float | None = None
+    policy: str | None = None  # `evict` or `wait`; None if the annotations state only a deadline
+    deadline: float | None = None  # how many seconds a drain waits for the pod
     foreign_key: str = ""  # the annotation of another tool that the policy comes from, if any
 
 

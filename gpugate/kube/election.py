@@ -20,24 +20,25 @@ from gpugate.kube.pods import annotations_of
 
 log = logging.getLogger(__name__)
 
-# What the leader has to say to `gpugate status` and `doctor`. The election itself does not read it.
+# The annotation in which the leader reports to `gpugate status` and `doctor`. The election does not use it.
 _REPORT = f"{names.GROUP}/leader-report"
-# Release 56e943c stored this duration, 68 years, and kept the real one in an annotation.
+# An earlier release stored this duration, 68 years, in the Lease, and kept the real one in this annotation.
 _STORED_DURATION, _STORED_TERM = 2**31 - 1, f"{names.GROUP}/term"
-# How often a standby looks at the Lease, and for how long one that is not prepared leaves it to others.
+# In seconds: how often a standby looks at the Lease, and how much longer a standby that is not prepared to
+# lead waits before it takes a free Lease.
 _POLL_INTERVAL, _HEAD_START = 0.5, 3.0
 
 
 class Term(Record):
     """What the Lease says about its leader: who it is, for how long, and what it reports."""
 
-    holder: str = ""
-    seconds: float = 0  # for how long a renewal holds; 0 once it has resigned
-    renewed: float = 0
+    holder: str = ""  # the leader's identity; empty if there is no leader
+    seconds: float = 0  # how long a renewal is valid; 0 once the leader has resigned
+    renewed: float = 0  # when the Lease was last renewed, in epoch seconds
     release: str = ""  # the leader's version of gpugate
     problems: tuple[str, ...] = ()  # what keeps the leader from seeing or acting
-    listing: tuple[str, ...] = ()  # the resources that it has yet to read, after a cold start
-    set_aside: tuple[str, ...] = ()  # the first few objects that it cannot handle, and why
+    listing: tuple[str, ...] = ()  # the resources that the leader has yet to list, after a cold start
+    set_aside: tuple[str, ...] = ()  # the first few objects that the leader cannot handle, and why
 
     @property
     def pod(self) -> str:
@@ -78,12 +79,12 @@ class Election:
         self._leases = namespaced(namespace, "leases", group="coordination.k8s.io/v1")
         self._path = f"{self._leases}/{name}"
         self._leads_until = -math.inf
-        self._not_before = -math.inf  # as Retry-After has asked
-        self._seen, self._seen_at = "", 0.0
+        self._not_before = -math.inf  # no call before this time, as Retry-After has asked
+        self._seen, self._seen_at = "", 0.0  # the Lease's resourceVersion, and when it was first seen
         self._error, self._tolerated_until = "it has not answered yet", -math.inf
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-        self.interval = duration / 7.5
-        self.news: Callable[[], Term] = Term  # what the leader has to say with each renewal
+        self.interval = duration / 7.5  # seconds between renewals
+        self.news: Callable[[], Term] = Term  # returns the report to write with each renewal
 
     def leading(self) -> bool:
         """Says whether this process is the leader now."""
@@ -98,7 +99,7 @@ class Election:
     def acquire(self, stop: threading.Event, *, is_prepared: Callable[[], bool] = lambda: True) -> bool:
         """Waits until this process leads, or returns False once `stop` is set.
 
-        While it is not prepared, it gives other candidates a head start.
+        While `is_prepared` returns False, this process gives other candidates a head start.
         """
         while not self._try(self._duration / 3, defer=0 if is_prepared() else _HEAD_START):
             if stop.wait(max(min(self.interval / 2, _POLL_INTERVAL), self._not_before - time.monotonic())):

@@ -21,7 +21,7 @@ def epoch(stamp: str | None) -> float:
 
 
 def node_reference(name: str) -> Json:
-    # The name as the uid is the kubelet's own habit, and `kubectl describe node` looks for it.
+    # The kubelet uses a Node's name as its uid in Events, and `kubectl describe node` looks for that.
     return {"apiVersion": "v1", "kind": "Node", "name": name, "uid": name}
 
 

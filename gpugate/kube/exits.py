@@ -12,8 +12,8 @@ class Exit(NamedTuple):
     container: str
     code: int
     reason: str
-    started: float  # this and the next are by the node's clock
-    at: float
+    started: float  # when the container started, in epoch seconds by the node's clock
+    at: float  # when the container exited, by the same clock
 
     def __str__(self) -> str:
         return f"{self.container} exited with {self.code} at {timestamp(self.at)}"

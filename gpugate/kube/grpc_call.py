@@ -1,4 +1,7 @@
-"""One gRPC call with an empty request, over a Unix socket. grpcio would cost each node's services 14 MB."""
+"""Makes one gRPC call with an empty request, over a Unix socket.
+
+The package grpcio is not used, because it would cost each node's services 14 MB.
+"""
 
 import socket
 from pathlib import Path
@@ -7,7 +10,7 @@ from h2 import events
 from h2.connection import H2Connection
 from h2.exceptions import H2Error
 
-_PREFIX = bytes(5)  # each message begins with a flag for compression, and its length
+_PREFIX = bytes(5)  # a message's header: a compression flag and the length. All zeros is an empty message
 
 
 def call(path: Path, method: str, *, timeout: float) -> bytes:

@@ -20,9 +20,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 V = TypeVar("V")
 
-# An API server that restarts, or a load balancer that fails over, takes less than this.
+# Seconds for which a watch may fail before the copy counts as out of date. An API server that restarts, or a
+# load balancer that fails over, takes less than this.
 STALE_AFTER = 30.0
-# A watch that has stayed open this long works. One that the server ends with an error does so at once.
+# A watch that has stayed open for this many seconds works. When the server refuses a watch, it ends the watch
+# at once.
 _STEADY = 2.0
 _WATCH_SECONDS_WHILE_LISTING = 30
 
@@ -64,11 +66,12 @@ class Informer(Store[T]):
         self._stores: list[Store[Any]] = [self]
         self._stopped = threading.Event()
         self._lock = threading.Lock()  # a long list is watched from a second thread
-        self._version = "0"  # to a list, this means any version, and an empty one means the latest
+        # The last resourceVersion seen. In a list request, "0" means any version, and "" means the latest.
+        self._version = "0"
         self._must_list = True
         self._has_watched = False  # a watch has worked since the last list
         self._failure: _Failure | None = None
-        self._open_since = math.inf
+        self._open_since = math.inf  # since when the watch has been open; infinity while it is not
         self.resource = path.rpartition("/")[2]
         self.synced = threading.Event()  # set once the first list is complete
 
@@ -122,7 +125,7 @@ class Informer(Store[T]):
         if known and known.expired:
             if self._must_list:  # not even a list can begin at this version
                 self._version = ""
-            elif self._has_watched:  # the server is there, and only wants a new list
+            elif self._has_watched:  # the server is up, and only wants a new list
                 self._backoff.reset()
         if known is None or known.expired:
             self._must_list = True
@@ -158,10 +161,11 @@ class Informer(Store[T]):
         self.synced.set()
 
     def _list_query(self) -> Query:
-        """Asks for selected pods from the server's cache, as the kubelet does, to spare etcd a scan.
+        """Returns the query for a list.
 
-        Another server's cache may be behind, so a later list must not be older than what was already seen.
-        With a limit, the server would return exactly that version instead.
+        Pods that a selector chooses are read from the server's cache, as the kubelet does, to spare etcd a
+        scan. The cache of another API server may be behind, so the query asks for a version no older than the
+        last one seen. It sets no limit, because with a limit the server would return exactly that version.
         """
         if self._version and self._query and self._path == PODS:
             return {**self._query, "resourceVersion": self._version, "limit": 0}
@@ -177,10 +181,12 @@ class Informer(Store[T]):
 
     @contextmanager
     def _watching_meanwhile(self) -> Iterator[set[str]]:
-        """Follows the changes during a list. Yields the keys that have changed, of which the pages are stale.
+        """Watches the collection while a long list is read.
 
-        The server keeps events for little more than a minute. After a longer list the watch could not begin,
-        and the informer would list again for ever.
+        Yields the set of keys that have changed meanwhile. The list's pages are out of date for those keys.
+
+        The server keeps events for little more than a minute. After a longer list, a watch could no longer
+        begin at the list's version, and the informer would list again for ever.
         """
         changed: set[str] = set()
         ended = threading.Event()
@@ -195,7 +201,7 @@ class Informer(Store[T]):
                                 return
                             if key := self._apply(event):
                                 changed.add(key)
-                except ApiError as error:  # the watch after the list goes on from where this one got to
+                except ApiError as error:  # the watch after the list continues where this one stopped
                     log.warning("watch interrupted", extra={"path": self._path, "error": str(error)})
                     pause = max(pause, error.retry_after)
                 ended.wait(pause)

@@ -10,10 +10,10 @@ from gpugate.kube.protobuf import text, values
 from gpugate.util.errors import GpugateError
 from gpugate.util.paths import resolve
 
-# Those of kubeadm and most others, of k0s, and of MicroK8s.
+# The kubelet's folder under kubeadm and most other installers, under k0s, and under MicroK8s.
 ROOTS = ("/var/lib/kubelet", "/var/lib/k0s/kubelet", "/var/snap/microk8s/common/var/lib/kubelet")
 _SOCKET = "pod-resources/kubelet.sock"
-_TIMEOUT, _RETRY_INTERVAL = 5, 0.2
+_TIMEOUT, _RETRY_INTERVAL = 5, 0.2  # seconds
 
 # The numbers of the fields that are read, by message, from k8s.io/kubelet/pkg/apis/podresources/v1/api.proto.
 _RESPONSE_ITEMS = 1  # the pods of a List, or the ContainerDevices of GetAllocatableResources
@@ -33,12 +33,12 @@ class Device(NamedTuple):
 
 class PodDevices(NamedTuple):
     namespace: str
-    name: str  # there is no uid, so a name that is used again can be listed twice
+    name: str  # the kubelet gives no uid, so a pod name that is used again can be listed twice
     devices: tuple[Device, ...]
 
 
 def find_kubelet_root(host_root: Path, stated: str) -> str | None:
-    """Returns the kubelet's folder if it has the socket. With none stated, it tries the usual ones."""
+    """Returns the kubelet's folder, or None if it has no socket. If `stated` is empty, tries `ROOTS`."""
     candidates = (stated,) if stated else ROOTS
     return next((root for root in candidates if resolve(host_root, f"{root}/{_SOCKET}").is_socket()), None)
 

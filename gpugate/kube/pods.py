@@ -20,7 +20,7 @@ Amounts = dict[str, Decimal]
 
 
 def requests_of(container: Json) -> Amounts:
-    """Returns a container's requests. A limit with no request counts as one, as in the API server."""
+    """Returns a container's requests. As in the API server, a missing request defaults to the limit."""
     resources = container.get("resources") or {}
     stated = {**(resources.get("limits") or {}), **(resources.get("requests") or {})}
     return {name: parse_quantity(amount) for name, amount in stated.items()}
@@ -63,7 +63,10 @@ def gpu_requests(spec: Json, resources: ResourceNames) -> dict[str, int]:
 
 
 def check_of(container: Json) -> str | None:
-    """Returns the check that an init container runs, or None. It needs both the name and the variable."""
+    """Returns the check that an init container runs, or None.
+
+    A check's container has both gpugate's prefix in its name and the variable `CHECK_VARIABLE`.
+    """
     if not container["name"].startswith(names.CONTAINER_PREFIX):
         return None
     marks = (entry.get("value") for entry in container.get("env") or () if entry["name"] == CHECK_VARIABLE)

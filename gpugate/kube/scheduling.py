@@ -19,14 +19,15 @@ def refusal(pod: Json) -> str | None:
 def may_be_kept_off(pod: Json) -> bool:
     """Says whether the scheduler has refused a pod, perhaps for a taint or a cordon.
 
-    The default scheduler says so, although its newer versions name no taint. Others use words of their own.
+    The default scheduler's message says when a taint or a cordon is the reason, although newer versions do
+    not name the taint. Other schedulers use words of their own, so any refusal of theirs counts.
     """
     spec, message = pod["spec"], refusal(pod)
     if message is None or spec.get("nodeName") or spec.get("schedulingGates"):
         return False
     if spec.get("schedulerName", "default-scheduler") != "default-scheduler":
         return True
-    # The webhook keeps a pod that tolerates every taint off held nodes by an affinity.
+    # If a pod tolerates every taint, the webhook gives it a node affinity that keeps it off held nodes.
     rules = (rule for term in required_terms(spec) for rule in term.get("matchExpressions", ()))
     by_affinity = "node affinity" in message and any(rule["key"] == HELD_SINCE_LABEL for rule in rules)
     return by_affinity or "untolerated taint" in message or "were unschedulable" in message

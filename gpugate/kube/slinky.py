@@ -21,7 +21,8 @@ DEADLINE_ANNOTATION = f"nodeset.{GROUP}/pod-deadline"
 CONDITION_PREFIX = "SlurmNodeState"
 
 _BUSY = {"Allocated", "Mixed", "Completing"}
-# For a job with no time limit, Slinky writes a deadline that is centuries away.
+# For a job with no time limit, Slinky writes a deadline that is centuries away. So a deadline that is more
+# than this many seconds after the pod's creation counts as none.
 _MAX_POD_AGE = 10 * 366 * 86400
 _OWN_PREFIX = "gpugate: "
 _BEFORE_EARLIER = " | earlier reason: "
@@ -32,9 +33,9 @@ _ENTRY_PREFIX = "slurm-reason:"
 class SlurmState(StrEnum):
     UNKNOWN = "unknown"  # Slinky's operator has not said, or cannot reach Slurm
     BUSY = "busy"
-    OPEN = "open"  # it runs no job, but Slurm may start one at any moment
-    DOWN = "down"  # it runs no job, and Slurm may use it again as soon as `slurmd` answers
-    DRAINED = "drained"  # it runs no job, and Slurm starts none
+    OPEN = "open"  # the node runs no job, but Slurm may start one at any moment
+    DOWN = "down"  # the node runs no job, and Slurm may use it again as soon as `slurmd` answers
+    DRAINED = "drained"  # the node runs no job, and Slurm starts none
 
 
 class Slurmd(NamedTuple):
@@ -94,7 +95,10 @@ def _jobs_end(pod: Json) -> float | None:
 
 
 def own_reason(cause: str, present: str | None) -> str:
-    """Returns gpugate's reason for a cordon. It carries along a reason that someone has left on the Node."""
+    """Returns gpugate's reason for a cordon, followed by any reason that someone else left on the Node.
+
+    `present` is the current value of the Node's annotation for that reason.
+    """
     own = _OWN_PREFIX + printable(cause.replace("|", "/"), _MAX_REASON_LENGTH)
     earlier = without_own_reason(present)
     return own if earlier is None else own + _BEFORE_EARLIER + earlier

@@ -19,9 +19,11 @@ _STACK = re.compile(
 )
 # NVIDIA's registry also has frameworks, such as nvidia/pytorch, so an image's folder alone says nothing.
 _STACK_IMAGE = re.compile(r"nvidia/(driver|gpu-operator|k8s|cloud-native|mellanox)")
-# The GPU Operator's, the plain manifest's and the Helm chart's. Its MPS daemon has a longer name.
+# The device plugin's name under the GPU Operator, the plain manifest and the Helm chart. The plugin's MPS
+# daemon has a longer name, and does not match.
 _DEVICE_PLUGIN = re.compile(r"nvidia-device-plugin(-daemonset)?$")
-# These change while a pod is paused, and the pod is needed again afterwards.
+# The GPU Operator changes node labels with this prefix to pause a DaemonSet's pod. The pod is needed again
+# afterwards, so these labels are left out of a selector.
 _PAUSABLE = "nvidia.com/gpu.deploy."
 
 
@@ -71,10 +73,10 @@ class Intolerant(NamedTuple):
     Only its node selector is kept. Ignoring its affinity errs towards a cordon, which is the safe side.
     """
 
-    selector: tuple[bytes, ...]
+    selector: tuple[bytes, ...]  # the `label_sums` of each label in the node selector
 
     def selects(self, sums: bytes) -> bool:
-        """Says whether it runs on a node with these `label_sums`."""
+        """Says whether the DaemonSet runs on a node with these `label_sums`."""
         return all(label in sums for label in self.selector)
 
 

@@ -18,10 +18,10 @@ class Store(Generic[T]):
     """Keeps `transform(object)` for each object, which should be the few fields that the reader needs.
 
     1. An object for which `transform` returns None is left out.
-    2. The listeners run in the informer's thread, and only when the kept value changed. One that fails
-       affects neither the object nor another listener.
-    3. An object on which `transform` fails is named in `unreadable`. `salvage(object)` is kept for it, or
-       else its last value. No other object is affected.
+    2. The listeners run in the informer's thread, and only when the kept value changed. A listener that
+       fails affects neither the object nor another listener.
+    3. An object on which `transform` fails is named in `unreadable`. The store keeps `salvage(object)`
+       for it, or else the object's last value. No other object is affected.
     """
 
     def __init__(

@@ -15,8 +15,8 @@ class Suspension(Record):
     namespace: str
     image: str
     since: float  # epoch seconds
-    not_before: float  # the earliest that it may end
-    node: str = ""  # one on which the pull failed
+    not_before: float  # the earliest time at which the suspension may end
+    node: str = ""  # a node on which the pull failed
 
 
 class _Stored(Record):

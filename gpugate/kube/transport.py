@@ -11,8 +11,8 @@ from urllib3.util import create_urllib3_context, make_headers, parse_url
 
 from gpugate.util.errors import InputError
 
-# A watch only reads, so it would never notice that the server's machine is gone. With these, the kernel ends
-# such a connection after 45 s, as client-go does with its pings. macOS lacks the first name.
+# A watch only reads, so it would never notice that the server's machine is gone. With these options, the
+# kernel ends such a connection after 45 s, as client-go does with its pings. macOS lacks TCP_KEEPIDLE.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 _SOCKET_OPTIONS = [
     *HTTPConnection.default_socket_options,

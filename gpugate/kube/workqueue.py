@@ -10,7 +10,7 @@ from enum import IntEnum
 
 from gpugate.kube.backoff import Backoff
 
-_FIRST_PAUSE = 0.1
+_FIRST_PAUSE = 0.1  # seconds
 _MAX_URGENT_ONLY_SECONDS = 5.0
 
 
@@ -24,16 +24,17 @@ class Priority(IntEnum):
 class Lane:
     """The keys of one reconciler. Each lane has its own workers, which no other lane can use up."""
 
-    workers: int = 1  # only urgent keys may take more than half of them
+    workers: int = 1  # only urgent keys may use more than half of the workers
     batch: int = 1  # how many keys of one priority a worker takes at once
-    longest_pause: float = 30.0
+    longest_pause: float = 30.0  # the longest back-off, in seconds
     is_open: bool = False
     # By priority, the keys that can be taken, oldest first. A dict serves as an ordered set.
     ready: dict[Priority, dict[Hashable, None]] = field(default_factory=lambda: {p: {} for p in Priority})
-    wanted: dict[Hashable, Priority] = field(default_factory=dict)  # ready, or added again while it was taken
-    taken: set[Hashable] = field(default_factory=set)
+    # The priority of each key that is ready, or that was added again while a worker had it.
+    wanted: dict[Hashable, Priority] = field(default_factory=dict)
+    taken: set[Hashable] = field(default_factory=set)  # the keys that workers have now
     busy_workers: int = 0
-    due: dict[Hashable, float] = field(default_factory=dict)
+    due: dict[Hashable, float] = field(default_factory=dict)  # when each key's timer fires
     backoffs: dict[Hashable, Backoff] = field(default_factory=dict)
 
     def has_work(self, priority: Priority) -> bool:

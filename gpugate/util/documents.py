@@ -43,7 +43,7 @@ def load_documents(text: str) -> list[Any]:
         documents = _load(text)
     except RecursionError as error:
         raise ValueError(_TOO_DEEP) from error
-    # PyYAML lets the last two out when a value does not fit its explicit tag.
+    # PyYAML raises LookupError or AttributeError when a value does not fit its explicit tag.
     except (yaml.YAMLError, LookupError, AttributeError) as error:
         raise ValueError(_TOO_DEEP if "nesting depth" in str(error) else str(error)) from error
     size = _Size()
@@ -108,7 +108,7 @@ def _copy_as_json(value: Any, size: _Size, depth: int) -> Any:
     """Returns a copy in which no two places share a value, as they do after a YAML alias."""
     if depth > _MAX_DEPTH:
         raise ValueError(_TOO_DEEP)
-    indent = 2 * depth  # each line has it when the documents are printed
+    indent = 2 * depth  # each line has this indent when the documents are printed
     size.add(1, indent + (len(value) + indent * value.count("\n") if isinstance(value, str) else 0))
     if isinstance(value, dict):
         return {_key(key, size): _copy_as_json(item, size, depth + 1) for key, item in value.items()}

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 # Far deeper than any field that gpugate reads. Only free-form parts, such as managedFields, can reach it.
 _MAX_DEPTH = 100
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[{]|[\]}]', re.DOTALL)
-# Versions and times never come again, and would fill the parser's cache of strings.
+# Only keys are cached. Values such as versions and times never come again, and would fill the cache.
 _parse = partial(from_json, allow_inf_nan=False, cache_strings="keys")
 
 

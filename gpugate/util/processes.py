@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from multiprocessing.process import BaseProcess
 
-_KILL_TIMEOUT = 1.0
+_KILL_TIMEOUT = 1.0  # seconds
 _EXIT_POLL_INTERVAL = 0.001
 
 

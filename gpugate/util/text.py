@@ -17,7 +17,7 @@ def printable(text: str, limit: int = 1000) -> str:
 
 def decode(data: bytes) -> str:
     """Decodes a file as UTF-8, or as its byte order mark says, which covers PowerShell's UTF-16."""
-    import webencodings  # a check's container needs only `printable`, and every pod waits for it
+    import webencodings  # imported late: a check's container needs only `printable`, and must start fast
 
     return str(webencodings.decode(data, "utf-8")[0])
 

@@ -1,5 +1,6 @@
 """Turns one pass of the `compute` check's kernels into findings.
 
+A pass is one run of all the kernels, whatever its result. An SM is one of a GPU's streaming multiprocessors.
 A miscalculation that all GPUs share is inconclusive, because it is more likely gpugate's own mistake.
 """
 
@@ -44,6 +45,7 @@ def judge_pass(parts: Sequence[Part], passes: Sequence[Pass], seed: int) -> list
 
 
 def _is_wrong_on_every_sm(form: str, passes: Sequence[Pass]) -> bool:
+    """Says whether, on every GPU, some SMs took part and all of them miscalculated in this format."""
     return all(len(reading.wrong[form]) == reading.reached[form] > 0 for reading in passes)
 
 

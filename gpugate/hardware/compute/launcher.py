@@ -22,10 +22,10 @@ from gpugate.hardware.compute.readings import Pass
 from gpugate.hardware.cuda_driver import device_number, ok
 
 PTX = Path(__file__).with_name("kernels.ptx")
-_WARPS = 4  # an SM has four tensor cores, and gives a block's warps one each
-_SLOTS = 1024  # an SM's id can be above the number of SMs
+_WARPS = 4  # warps in a block: an SM has four tensor cores, and gives each warp of a block one of them
+_SLOTS = 1024  # SM ids that the tally has room for, at 16 bytes each; an id can exceed the number of SMs
 _INPUT_BYTES = 1 << 16
-_LAUNCH_SECONDS, _FIRST_ROUNDS = 0.1, 1
+_LAUNCH_SECONDS, _FIRST_ROUNDS = 0.1, 1  # how long a launch should take, and the rounds in the first one
 _QUICK_MEMORY_BYTES = 2 << 30  # many times the largest L2 cache
 _HOST_BYTES, _DEVICE_COPY_BYTES, _COPIES = 16 << 20, 512 << 20, 8
 _SPEED_OF = {"BF16": Metric.TENSOR, "FP32": Metric.FP32}
@@ -34,9 +34,10 @@ _Attribute = cuda.CUdevice_attribute
 
 @contextmanager
 def _on_cpus_near(device: Any) -> Iterator[None]:
-    """Runs the block on the CPU socket that is nearest to the GPU.
+    """Runs the `with` block on the CPU socket that is nearest to the GPU.
 
-    Memory comes from the socket that asks for it, and copies from the other socket are slower.
+    Linux allocates host memory on the socket of the CPU that asks for it, and copies between the GPU and the
+    other socket's memory are slower.
     """
     allowed = os.sched_getaffinity(0)
     error, node = cuda.cuDeviceGetAttribute(_Attribute.CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device)
@@ -71,6 +72,7 @@ class _Gpu:
         self.rounds = dict.fromkeys(FORMATS, _FIRST_ROUNDS)
 
     def enter(self) -> None:
+        """Makes this GPU's CUDA context the current one."""
         ok(cuda.cuCtxSetCurrent(self._context))
 
     def blocks(self, kernel: str) -> int:
@@ -121,7 +123,7 @@ def _open(uuids: tuple[str, ...], all_memory: bool) -> list[_Gpu]:
 def run_pass(uuids: tuple[str, ...], seed: int, all_memory: bool) -> list[Pass]:
     """Runs every kernel once on all GPUs, which takes about a second, and returns each GPU's readings.
 
-    The process keeps what it has set up, so later passes should run in the same one.
+    The process keeps the GPUs' contexts and buffers, so later passes should run in the same process.
     """
     gpus = _open(uuids, all_memory)
     passes = [Pass(gpu.sms) for gpu in gpus]
@@ -144,7 +146,7 @@ def _multiply(gpus: Sequence[_Gpu], passes: Sequence[Pass], form: Format, seed: 
     for gpu in gpus:
         gpu.enter()
         ok(cuda.cuMemcpyHtoD(gpu.input, data, len(data)))
-    # The first launches are short, and find out how many rounds fill the time.
+    # The first launches are short. They find out how many rounds take `_LAUNCH_SECONDS`.
     while True:
         ended = _run_on_all(gpus, lambda gpu: gpu.launch(form.name, gpu.input, gpu.rounds[form]))
         for gpu, reading, (seconds, tally) in zip(gpus, passes, ended, strict=True):
@@ -197,7 +199,8 @@ def _copy(metric: Metric, gpu: _Gpu) -> None:
 def _time_copies(gpus: Sequence[_Gpu], passes: Sequence[Pass]) -> None:
     """Measures the speed of copies within, to and from each GPU.
 
-    GPUs behind one PCIe switch share its link to the host, so each also gets a turn alone.
+    GPUs behind one PCIe switch share its link to the host, so each GPU's host copies are also timed alone,
+    and the better time counts.
     """
     for metric in (Metric.DEVICE_COPY, Metric.TO_GPU, Metric.FROM_GPU):
         work = partial(_copy, metric)

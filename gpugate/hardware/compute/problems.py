@@ -9,20 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-# kernels.cu has the same two numbers.
+# The number of sets of operands, and how often a round adds each product to its sum. kernels.cu has the same
+# two numbers.
 SETS, REPEATS = 4, 16
 
 
 class Format(NamedTuple):
     """A number format in which the check multiplies."""
 
-    name: str  # in lower case, that of its kernel
-    side: int  # a product is of (side x depth) and (depth x side)
+    name: str  # the format's kernel has the same name in lower case
+    side: int  # a product multiplies a (side x depth) matrix by a (depth x side) matrix
     depth: int
-    bits: tuple[int, int]  # of the two operands; together they fill the sum
+    bits: tuple[int, int]  # the bits of the two operands, chosen so that a sum uses all of its own bits
     exponents: tuple[int, int]  # the range of the powers of two
-    operand: str
-    sum: str
+    operand: str  # the data type of the operands
+    sum: str  # the data type of the sums
 
     @property
     def operations(self) -> int:

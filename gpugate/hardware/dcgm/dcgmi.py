@@ -18,10 +18,10 @@ from gpugate.util.errors import GpugateError
 from gpugate.util.processes import stop_process, wait_for_exit
 from gpugate.util.text import printable
 
-STOP_SECONDS = 5.0  # how long a signalled dcgmi gets to stop its remote run
+STOP_SECONDS = 5.0  # how long dcgmi gets after SIGTERM to stop its diagnostic in the hostengine
 _DEFAULT_PORT = 5555
 _MAX_OUTPUT_BYTES = 4 << 20
-_DISCOVERY_TIMEOUT = 15
+_DISCOVERY_TIMEOUT = 15  # seconds
 _VERSION_MISMATCH = 244  # an exit status of dcgmi
 _DISCOVERY_ROW = re.compile(r"^\| *(\d*) *\| *(?:(PCI Bus ID|Device UUID): *(\S+))?", re.MULTILINE)
 
@@ -73,7 +73,7 @@ def dcgmi(arguments: Sequence[str], *, timeout: float, stop: float = STOP_SECOND
             for file in (output, errors)
         ]
     raw.keep(f"dcgmi-{arguments[0].lstrip('-')}.txt", "".join(texts))
-    # `dcgmi health` gives its general status for this, and names the cause only in words.
+    # On a version mismatch, `dcgmi health` exits with its general error status, and only its text tells.
     if status == _VERSION_MISMATCH or (status and "API version mismatch" in "".join(texts)):
         raise DcgmUnavailable(
             "DcgmVersionMismatch",

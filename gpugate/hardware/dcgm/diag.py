@@ -1,4 +1,4 @@
-"""Runs `dcgmi diag` for the `dcgm` check. It tests only the chosen GPUs, and never all of the node's."""
+"""Runs `dcgmi diag` for the `dcgm-diag` check. It always names the GPUs to test."""
 
 import random
 import time
@@ -10,9 +10,9 @@ from gpugate.hardware.dcgm.dcgmi import STOP_SECONDS, Answer, DcgmUnavailable, c
 from gpugate.hardware.dcgm.output import Diagnosis, read_diagnosis
 
 # Exit statuses of dcgmi.
-_BUSY = (217, 222)  # up to DCGM 4.2, and since
+_BUSY = (217, 222)  # another diagnostic is running: 217 up to DCGM 4.2, and 222 in later versions
 _FOUND_ERRORS = (205, 226)
-_RETRY_SECONDS = (0.2, 1.0)
+_RETRY_SECONDS = (0.2, 1.0)  # the range of the random pause before a retry
 
 
 def diag_arguments(

@@ -19,7 +19,7 @@ from gpugate.hardware.kernel_log.judge import judge_reported_xid
 from gpugate.hardware.kernel_log.policy import XIDS
 from gpugate.util.text import printable
 
-_TIMEOUT = 20
+_TIMEOUT = 20  # seconds
 _NOT_WATCHING = "Health watches not enabled"
 _GPU_NUMBER = re.compile(r"\bGPU \d+\b")
 _IS_FAILURE = {"healthy": None, "warning": False, "failure": True}  # None: nothing to report
@@ -30,10 +30,10 @@ class Incident:
     """One warning or failure in DCGM's health report. "Incident" is DCGM's word here, and not gpugate's."""
 
     part: Part
-    system: str
-    failure: bool  # else a warning
+    system: str  # DCGM's name for what it watches, such as PCIe or memory
+    failure: bool  # True for a failure, False for a warning
     text: str
-    where: str = ""  # the entity, if it is not a GPU that is known
+    where: str = ""  # names DCGM's entity, such as a switch, if it is not one of the known GPUs
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ class HealthReader:
     def read(self, uuids: Collection[str] = (), engine_ip: str = "") -> HealthReading:
         """Returns the current health report. Every wait in here has a time-out.
 
-        `uuids` are GPUs of this node, if known, which keep another node's hostengine from being used.
+        `uuids` are GPUs of this node, if any are known. A hostengine that lacks them belongs to another node,
+        and is not used.
         """
         try:
             if self._engine is None:
@@ -112,7 +113,7 @@ def _parse_reports(text: str, engine: Hostengine) -> Iterator[Incident]:
 
 
 def _parse_report(body: Json, engine: Hostengine) -> list[Incident]:
-    """Returns a report's incidents. It adds one for the overall health if that is worse than all of them."""
+    """Returns a report's incidents, and one more for the overall health if that is worse than any of them."""
     overall_is_failure = _IS_FAILURE[body["Overall Health"]["value"].lower()]
     incidents = list(_incidents(body, engine))
     if overall_is_failure is None:

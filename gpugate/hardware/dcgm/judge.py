@@ -88,13 +88,17 @@ def _contradicts_status(result: TestResult, problem: Problem, ruling: Ruling) ->
     """Says whether an error counts although its test says Pass or Skip."""
     if ruling.verdict is not Verdict.INCONCLUSIVE:
         return ruling.verdict is Verdict.UNHEALTHY
-    # A test that does not apply here, as one that needs two GPUs, is skipped with its reason as an error.
+    # DCGM skips a test that does not apply here, such as one that needs two GPUs, and gives the reason as an
+    # error.
     does_not_apply = not problem.error_id or problem.error_id in SET_UP.errors
     return not (result.status == "skip" and does_not_apply)
 
 
 def _by_nvlink_counter(ruling: Ruling, text: str) -> Ruling:
-    """Turns the ruling into a warning if the text names only totals since the driver loaded."""
+    """Turns the ruling into a warning if the text names only harmless counters.
+
+    Those count errors that the link corrected, or totals since the driver loaded.
+    """
     found = [meaning for meaning, _ in meanings(text)]
     harmless = [known for known in found if isinstance(known, KnownMessage) and known.remedy is None]
     return Ruling(ruling.code, Verdict.HEALTHY, meaning=harmless[0].meaning) if harmless == found else ruling
@@ -123,7 +127,7 @@ def _wrapped_fault(text: str, xids: Mapping[int, Action]) -> Ruling | None:
 
 
 def _inconclusive_if_xid(ruling: Ruling, text: str) -> Ruling:
-    """Makes a failure inconclusive if it names an Xid. The caller has found that Xid to be no fault."""
+    """Makes a failure inconclusive if it names an Xid. Call it only if `_wrapped_fault` found no fault."""
     if ruling.verdict is Verdict.HEALTHY or not (numbers := _xids_in(text)):
         return ruling
     return Ruling(

@@ -1,6 +1,7 @@
-"""Recognises the sentences in DCGM's reports. A health report has no error ids, so only its words tell.
+"""Recognises the sentences in DCGM's reports.
 
-The table `KNOWN` also generates a page of the manual.
+A health report has no error ids, so an error can be identified only by its words. The table `KNOWN` also
+generates a page of the manual.
 """
 
 import re
@@ -15,10 +16,10 @@ from gpugate.hardware.kernel_log.policy import FALLEN_OFF_BUS
 class KnownMessage:
     """A sentence that DCGM prints, and what it means for the node."""
 
-    error: int | None  # DCGM's id, by which `dcgm.errors` overrides it
+    error: int | None  # DCGM's error id, by which the Helm value `dcgm.errors` can override this entry
     meaning: str
     remedy: Remedy | None  # None: it is no fault, even where DCGM calls it a failure
-    pattern: str  # in lower case with no punctuation, since dcgmi drops some where it cuts a line
+    pattern: str  # in lower case and with no punctuation, since dcgmi drops some when it wraps a line
 
 
 KNOWN = (
@@ -126,7 +127,7 @@ def meanings(text: str) -> Iterator[tuple[KnownMessage | int | None, str]]:
             if (group := match.lastgroup or "").startswith("k"):
                 found.append(KNOWN[int(group[1:])])
                 continue
-            if match["cause"]:  # the sentence before it only restates the Xid
+            if match["cause"]:  # the previous match only restates this Xid, so it is dropped
                 del found[-1:]
             found.append(int(match["xid"] or FALLEN_OFF_BUS))
         for meaning in dict.fromkeys(found) or (None,):

@@ -32,9 +32,9 @@ class TestResult:
     """The result of one test on some GPUs."""
 
     test: str
-    deployment: bool  # it looks at software and counters, and puts no load on the GPU
+    deployment: bool  # the test only looks at software and counters, and puts no load on the GPU
     status: str  # pass, fail, warn or skip
-    gpus: tuple[int, ...]  # DCGM's ids; empty when the result is tied to none
+    gpus: tuple[int, ...]  # DCGM's ids of the GPUs; empty when the result names no GPU
     problems: tuple[Problem, ...] = ()
 
 
@@ -141,7 +141,7 @@ def _result(test: str, deployment: bool, entry: Json) -> TestResult:
 
 
 def _problem(warning: Json | str, entry: Json) -> Problem:
-    # In 3.2 the message is a string, and its id is beside it.
+    # In DCGM 3.2 a warning is a string, and its id is a field of the enclosing entry.
     fields = {**entry, "warning": warning} if isinstance(warning, str) else warning
     numbers = (fields.get(key) for key in ("error_id", "error_severity", "error_category"))
     text = str(fields.get("warning") or fields.get("warnings") or "")

@@ -1,7 +1,7 @@
-"""What each DCGM error means for a node. Ids and names are DCGM 4.6.0's; 3.3 uses the same numbers.
+"""What each DCGM error means for a node. Ids and names are from DCGM 4.6.0; DCGM 3.3 has the same ids.
 
-DCGM's own severity and category mislead (a bad NVML library is ISOLATE, ECC turned off is a hardware
-category), so every id is placed here by what it says about the hardware.
+DCGM's own severity and category are misleading: a bad NVML library has the severity ISOLATE, and ECC that is
+turned off has a hardware category. So each id is grouped here by what it says about the hardware.
 """
 
 import re
@@ -110,7 +110,7 @@ GROUPS = (
 NOT_TESTED = (48, 55, 60, 78, 117)
 NVLINK_ERROR_CRITICAL = 71
 
-# Before DCGM 3.2 there are no ids. Each of these tests has only one way to fail.
+# Before DCGM 3.2, errors have no ids. Each of these tests can fail in only one way, so its name gives the id.
 _ERROR_OF_TEST = {
     "persistence mode": 29,
     "graphics processes": 25,
@@ -118,7 +118,7 @@ _ERROR_OF_TEST = {
     "environmental variables": 28,
     "inforom": 9,
 }
-_ISOLATE = 2  # a severity of DCGM's
+_ISOLATE = 2  # DCGM's severity for hardware that should be taken out of use
 _HARDWARE_CATEGORIES = range(9, 16)
 
 # A failure of one of these systems gets a code such as DcgmPcieFailure. Any other gets DcgmWatchFailure.

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-KERNEL = 0  # the facility that user space cannot write with
+KERNEL = 0  # the syslog facility of the kernel's own messages; user space cannot write with it
 MAX_MESSAGE_LENGTH = 2048
 
 _RECORD = re.compile(r"(\d{1,4}),(\d{1,20}),(\d{1,20}),[^;]*;")

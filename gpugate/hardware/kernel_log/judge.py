@@ -1,4 +1,7 @@
-"""Turns kernel messages into findings about GPUs, NVSwitches, adapters and the host's memory."""
+"""Turns kernel messages into findings about GPUs, NVSwitches, adapters and the host's memory.
+
+A judge can also yield a `Cure`, which is evidence that an earlier fault has ended.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,7 +29,8 @@ _FALLEN_START = re.compile(rf"NVRM: The NVIDIA GPU {PCI}", re.IGNORECASE)
 _FALLEN_END = re.compile(r"NVRM: (?:GPU has )?fallen off the bus", re.IGNORECASE)
 _UUID = re.compile(rf"NVRM: GPU at (?:PCI:)?{PCI}: (?P<uuid>GPU-[0-9a-f-]{{36}})", re.IGNORECASE)
 _SERIAL = re.compile(r"NVRM: GPU Board Serial Number: (\w{1,30})", re.IGNORECASE)
-# These are longer than a process name can be, so the name that the line quotes cannot imitate them.
+# An Xid's line quotes a process name, which a user chooses. The next three patterns are longer than such a
+# name can be, so no name can imitate them.
 _FATAL = re.compile(r" Fatal +XC[01] +i\d+ +Link ", re.IGNORECASE)
 _RECOVERY = re.compile(r"recovery action changed from 0x([0-9a-f]+) .{0,200}?to 0x([0-9a-f]+)", re.IGNORECASE)
 _CAUSE = re.compile(r" caused by previous Xid (\d{1,5})\b", re.IGNORECASE)
@@ -79,7 +83,7 @@ class LogJudge:
             yield from self._judge_other(text, uptime)
 
     def _judge_xid(self, xid: int, part: Part, text: str) -> Iterator[Finding | Cure]:
-        """Judges an Xid, and also the Xid that it names as its cause if that one's own line is missing."""
+        """Judges an Xid. If it names an earlier Xid as its cause, and that line is missing, judges both."""
         yield from judge_xid(xid, part, text, self._settings.xids)
         if len(self._seen_xids) < _MAX_SEEN_XIDS:
             self._seen_xids.add((part.pci, f"Xid{xid}"))

@@ -24,7 +24,7 @@ class Origin(Enum):
 
     KERNEL = auto()
     PROGRAM = auto()
-    RELAY = auto()  # a program that may be passing on the kernel's words
+    RELAY = auto()  # a program that may be forwarding the kernel's messages
     UNKNOWN = auto()
 
 
@@ -55,9 +55,9 @@ _PROGRAM_TAG = re.compile(
     rf"(?:\d\d:\d\d\S*(?: [A-Z]{{3,5}})?|\d\.\d+\]?) \S+ ([\w.@()/-]+)\[\d+\]: (?!{_UPTIME})"
 )
 _KERNEL_TIME = re.compile(rf"(?:^(?:\S+: ?|>+ *)?{_TIME}|{_UPTIME} *|{_ISO_TIME}|^<[0-7]>){_TIME}*")
-# With `dmesg -t`, a healthy node's log has only such lines to show what it is.
+# `dmesg -t` prints no prefixes. In a healthy node's log, only lines like these show that it is a kernel log.
 _BARE = re.compile(r"nvidia[-_ :]|Linux version |pci \w{4}:|ACPI: |IPv6: |audit: |EXT4-fs ")
-# An object with no other inside it, on one line or on many.
+# A JSON object with no other object inside it, on one line or on many.
 _JSON_ENTRY = re.compile(r'\{(?=\s*")(?:[^{}"\\]++|"(?:[^"\\\n]++|\\.)*+")*+\}')
 
 
@@ -143,5 +143,6 @@ def _as_lines(found: re.Match[str]) -> str:
         text = bytes(message).decode(errors="replace") if isinstance(message, list) else str(message)
     except (ValueError, KeyError, TypeError, RecursionError):
         return found[0]
+    # The priority 4 has the kernel's facility, and 12 has the facility `user`.
     header = "4,0,0,-;" if is_kernel else "12,0,0,-;"
     return "".join(f"\n{header}{line}" for line in uncoloured(text).split("\n")) + "\n"

@@ -89,7 +89,8 @@ XID_POLICIES = (
 )
 XIDS = {code: policy for policy in XID_POLICIES for code in numbers(policy.codes)}
 
-# Any other SXid is a fault if its line says Fatal. A GPU reset leaves the switches as they are.
+# These SXids are always faults. Any other SXid is a fault only if its line says Fatal. The remedy is a
+# reboot, because a GPU reset does not reset the switches.
 ALWAYS_FATAL_SXIDS = "10003 12020 22003 22011 23001-23017"
 SXID_REMEDY = Remedy.REBOOT
 
@@ -103,19 +104,19 @@ class LinePolicy:
     meaning: str
     remedy: Remedy | None
     pattern: re.Pattern[str] | None = None  # None if `sequences.py`, `traces.py` or `judge.py` finds it
-    inconclusive: bool = False  # with no remedy: it may be a fault, but gpugate cannot judge it
+    inconclusive: bool = False  # for a line with no remedy: it may be a fault, but gpugate cannot judge it
 
 
 class LineMatch(NamedTuple):
     """An occurrence in the log of what a `LinePolicy` describes."""
 
     policy: LinePolicy
-    address: str = ""  # of the part, if a line names it
-    evidence: str = ""  # where the last line alone does not show it
+    address: str = ""  # the part's PCI address, if a line names it
+    evidence: str = ""  # set if the last line alone does not show the fault
 
 
-# The remedy of a fault whose pattern has not met real hardware. It holds the node, and starts no drain or
-# repair until a site gives it another remedy in `agent.kernelLog.builtin`.
+# The remedy of a fault whose pattern has not been tested on real hardware. Such a fault holds the node, but
+# starts no drain or repair until a site gives it another remedy in `agent.kernelLog.builtin`.
 HOLD_ONLY = Remedy.NONE
 
 PCI = r"(?P<pci>[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}(?:\.[0-7])?)"
@@ -141,7 +142,8 @@ KNOWN_PREFIX = re.compile(
     rf"|(?:{PCI_DRIVERS}|\b(?:{_MORE_ADAPTER_DRIVERS})) [0-9a-f]{{4,8}}:[0-9a-f]{{2}}:",
     re.IGNORECASE,
 )
-# The kernel's report of a program's crash. Its user chose the name at the start and the file name at the end.
+# The kernel's report of a program's crash. A user chose the program's name at the start of the line and the
+# file name at its end, so neither can be trusted.
 ABOUT_A_PROGRAM = re.compile(
     r"(?:traps: )?.{0,15}\[\d+\]:? (?:segfault at|unhandled exception|general protection|trap )", re.DOTALL
 )

@@ -11,8 +11,8 @@ from gpugate.hardware.kernel_log.formats import Record, parse_record
 
 _READ_SIZE = 8192  # a read of /dev/kmsg fails if the record does not fit
 _MAX_BATCH = 1000
-_IN_MODIFY = 2
-_POLL_INTERVAL = 0.02
+_IN_MODIFY = 2  # inotify's flag for a write to the file
+_POLL_INTERVAL = 0.02  # seconds
 
 
 class LogReader:
@@ -34,7 +34,7 @@ class LogReader:
         for _ in range(_MAX_BATCH):
             try:
                 data = os.read(self._log, _READ_SIZE)
-            except BrokenPipeError:  # the position has already moved on to the oldest record
+            except BrokenPipeError:  # records were overwritten; the kernel has moved on to its oldest one
                 self.overruns += 1
                 continue
             except BlockingIOError:

@@ -25,7 +25,7 @@ _ALARMING = re.compile(
     r"|fallen off the bus|(?<!chip )\b(?-i:Xid|XID)[ :=\"]+(?P<xid>[1-9]\d{0,2})\b(?!,? IRQ)",
     re.IGNORECASE,
 )
-# The line ends, as when it is wrapped, before it has said whether this is a fault.
+# A line that ends before it has said whether the error is a fault, as a wrapped line may.
 _CUT_SHORT = re.compile(
     r"Xid \([^)]*\): (?:\d+$|(?:14[4-9]|150),(?!.*non-?fatal)|154,(?!.* to 0x\w))"
     r"|SXid \([^)]*\): \d+, *(?:f|fa|fat|fata)?$",
@@ -95,7 +95,10 @@ def _judge(message: Message, judge: LogJudge) -> Iterator[Finding | Cure]:
 
 
 def _judge_unconfirmed(message: Message, judge: LogJudge) -> Iterator[Finding]:
-    """Judges a message that the kernel may not have written. It is no fault, as any user can log an Xid."""
+    """Judges a message that the kernel may not have written.
+
+    It never yields a fault, because any user can write a line that looks like an Xid.
+    """
     findings = [outcome for outcome in _judge(message, judge) if isinstance(outcome, Finding)]
     if message.origin is Origin.PROGRAM and any(finding.verdict is Verdict.UNHEALTHY for finding in findings):
         text = "a program wrote this line, not the kernel; agent.kernelLog.acceptUserLines would judge it"

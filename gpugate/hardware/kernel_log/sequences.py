@@ -46,7 +46,7 @@ class Probes:
 
     def __init__(self) -> None:
         self._skipped_address = ""  # the address of the device that the driver has just turned down
-        self._unsupported = False  # the same, where that line has no address
+        self._unsupported = False  # the driver has just turned down a device, in a line with no address
         self._itemised = False  # lines about single devices have come since the last summary line
 
     def feed(self, text: str) -> Iterator[LineMatch]:
@@ -82,13 +82,15 @@ class _PcieError:
 class PcieErrors:
     """Finds fatal PCIe errors from which a GPU or an adapter did not recover.
 
-    NVIDIA's driver has no error handler, so the kernel says "recovery failed" after a harmless error too. The
-    severity in an earlier line decides.
+    NVIDIA's driver has no error handler, so the kernel says "recovery failed" after a harmless error too. So
+    the severity in an earlier line decides whether there is a fault.
     """
 
     def __init__(self) -> None:
         self._by_port: dict[str, _PcieError] = {}
-        self._latest = _PcieError()  # a device's lines do not name its port, and follow the report at once
+        # The error reported last. A device's lines do not name its port, but they follow the port's report at
+        # once.
+        self._latest = _PcieError()
 
     def feed(self, text: str) -> Iterator[LineMatch]:
         device = _DEVICE.match(text)

@@ -12,16 +12,19 @@ from enum import Enum, auto
 from gpugate.hardware.kernel_log import policy
 from gpugate.hardware.kernel_log.policy import LineMatch, LinePolicy
 
-# A soft lock-up is first reported after 20 s. Busy hosts get over those, as when a driver unpins much memory.
+# A soft lock-up is first reported after 20 s. Busy hosts recover from short ones, as when a driver unpins
+# much memory, so only one of this length is a fault.
 SOFT_LOCKUP_FAULT_SECONDS = 120
-# A driver is blamed if it ran, or if it called the kernel's function that ran, such as kfree or a spin lock.
-# Further down a trace, an adapter's driver has merely delivered the packet that other code choked on.
+# How many functions at the top of a trace count. A driver is blamed if it was running, or if it called the
+# kernel function that was running, such as kfree or a spin lock. Further down a trace, an adapter's driver
+# has merely delivered a packet on which other code failed.
 MAX_DEPTH = 4
-# A hard lock-up is reported once, after about 10 s. A second one on the same CPU within this time is a fault.
+# A hard lock-up is reported once, after about 10 s. A second one on the same CPU within this many seconds is
+# a fault.
 HARD_LOCKUP_WINDOW = 3600
 _MAX_REPORT_LINES = 200
 _MAX_TRACKED_LOCKUPS = 1024
-_REPEAT_SLACK = 15  # the watchdog's own period, and a margin
+_REPEAT_SLACK = 15  # seconds: the watchdog's own period, and a margin
 
 _EXCEPTION = (
     r"(?:Oops|Internal error|(?:segment-related )?general protection fault|invalid opcode|divide error"
@@ -73,7 +76,7 @@ class _Report:
     kind: _Kind
     heading: str
     lines: int = 0
-    functions: set[str] = field(default_factory=set)  # arm64 prints the first two twice
+    functions: set[str] = field(default_factory=set)  # a set, as arm64 prints the first two frames twice
     landmarks: set[str | None] = field(default_factory=set)
 
 
@@ -94,7 +97,8 @@ class StackTraces:
         # By CPU and task: when the soft lock-up began, and when it was last reported.
         self._lockups: dict[tuple[str, str], tuple[float, float]] = {}
         self._hard_lockups: dict[str, float] = {}  # by CPU, when it was last reported
-        self._on_panic: LineMatch | None = None  # what the last report is, if the kernel panics over it
+        # The fault to report if the last hard lock-up turns into a kernel panic.
+        self._on_panic: LineMatch | None = None
 
     def feed(self, text: str, uptime: float | None) -> Iterator[LineMatch]:
         text = text.strip()
@@ -106,7 +110,10 @@ class StackTraces:
             yield from self._continue_report(self._report, text)
 
     def _continue_report(self, report: _Report, text: str) -> Iterator[LineMatch]:
-        """Takes the next line of a report. The first frame in a module, or the last that counts, decides."""
+        """Takes the next line of a report.
+
+        The blame is decided at the first frame that is in a module, or else at frame number `MAX_DEPTH`.
+        """
         report.lines += 1
         if _END.match(text) or report.lines > _MAX_REPORT_LINES:
             self._report = None
@@ -152,6 +159,7 @@ class StackTraces:
             return seconds
         key = lockup["cpu"], lockup["task"]
         began, reported = self._lockups.pop(key, (uptime - seconds, uptime))
+        # If this report does not closely follow the last one, a new lock-up has begun.
         if not 0 <= uptime - reported <= seconds + _REPEAT_SLACK:
             began = uptime - seconds
         self._lockups[key] = began, uptime

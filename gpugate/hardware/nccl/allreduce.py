@@ -24,15 +24,17 @@ from gpugate.hardware.nccl.measurement import MIB, Measurement, bus_bandwidth
 
 # The input repeats one tile, so the host needs a few megabytes whatever the size of the test.
 _TILE = MIB
-_SHIFTS = 1 << 16
+_SHIFTS = 1 << 16  # how many different inputs a seed can choose; see `_tile`
 _ZEROS = np.zeros(_TILE // 4, np.float32)
 _SUM, _FLOAT32, _IN_PROGRESS = 0, 7, 7  # NCCL's ncclSum, ncclFloat32 and ncclInProgress
 _WARM_UP_ROUNDS = 2
-_PAIR = ("00000000", "00004321")  # between nodes, these choose the inputs in place of the GPUs' UUIDs
+_PAIR = ("00000000", "00004321")  # the seeds of the two ranks between nodes, in place of the GPUs' UUIDs
 _PAIR_ROUNDS = 7
 _ID_BYTES = 128
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 20
-_TIMED_SECONDS = 0.5  # a collapsed link gets fewer rounds, which leaves time to find it
+# The time to spend on timed rounds. A very slow link gets fewer rounds, which leaves time to find out which
+# link it is.
+_TIMED_SECONDS = 0.5
 
 
 class _Hung(Exception):
@@ -91,9 +93,10 @@ def _measure(
         warm = _time_rounds(ranks, comms, size, _WARM_UP_ROUNDS, hang_after)[-1]
         rounds = min(_MAX_ROUNDS, max(_MIN_ROUNDS, int(_TIMED_SECONDS / warm)))
         if len(own) != len(seeds):
-            rounds = _PAIR_ROUNDS  # two processes must agree
+            rounds = _PAIR_ROUNDS  # both processes must run the same number of rounds
         waiting = CpuWait()
         times = _time_rounds(ranks, comms, size, rounds, hang_after)
+        # The seconds that a round would have taken if no thread had waited for a CPU.
         at_best = max((sum(times) - waiting.seconds()) / rounds, 1e-6)
         wrong = _count_wrong(ranks, _sum_of_tiles(seeds), size)
         for comm in comms:
@@ -107,7 +110,7 @@ def _measure(
     except nccl.NCCLError as error:
         cause = nccl.get_last_error(nccl.Comm(0))
         return Measurement(len(seeds), size, wrong=wrong, error=f"{error} / {cause}")
-    # The median, because a pod's CPU limit can hold up the launch of a few rounds.
+    # The bandwidth uses the median time, because a pod's CPU limit can delay the launch of a few rounds.
     busbw, best = (
         bus_bandwidth(size, seconds, len(seeds)) for seconds in (statistics.median(times), at_best)
     )
@@ -210,7 +213,7 @@ def _wait(ranks: Sequence[_Rank], comms: Any, hang_after: float) -> None:
     while busy := [rank for rank in ranks if _is_busy(rank)]:
         ranks = busy
         late_by = time.monotonic() - launched - hang_after
-        # NCCL's kernels can wait for its threads, so the time that those had no CPU does not count.
+        # NCCL's kernels can wait for NCCL's CPU threads, so the time that those had no CPU does not count.
         if late_by > 0 and late_by > waiting.seconds() and any(map(_is_busy, busy)):
             raise _Hung(f"its kernels were launched, and had not ended after {hang_after:g} s")
         for comm in comms:

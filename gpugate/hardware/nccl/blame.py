@@ -11,8 +11,8 @@ Pair = tuple[int, int]
 class Blame:
     """The parts at fault. GPUs are given by their position in the pod's list."""
 
-    gpus: tuple[int, ...] = ()  # they fail with every partner, at least one of which is healthy
-    links: tuple[Pair, ...] = ()  # they fail, though both of their ends work with others
+    gpus: tuple[int, ...] = ()  # these GPUs fail with every partner, at least one of which is healthy
+    links: tuple[Pair, ...] = ()  # failed pairs that no bad GPU explains; empty if no pair has passed
 
 
 def pairs(count: int) -> Iterator[Pair]:
@@ -44,5 +44,5 @@ def settled(healthy: Mapping[Pair, bool], count: int) -> bool:
     if len(healthy) < count:
         return False
     found = blame(healthy)
-    # On the ring alone, a healthy GPU between two bad ones looks like a third.
+    # Several blamed GPUs settle nothing: on the ring alone, a healthy GPU between two bad ones looks bad.
     return not any(healthy.values()) or (len(found.gpus) == 1 and not found.links)

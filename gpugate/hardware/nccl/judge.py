@@ -29,7 +29,7 @@ HARDWARE_ERRORS = (
         "an NVLink has an uncorrectable error",
     ),
 )
-# The others say nothing about the GPUs: a pattern, and the cause with its fix.
+# Errors that say nothing about the GPUs: a pattern, and the cause with its fix.
 OTHER_ERRORS = (
     ("/dev/shm/nccl-", "/dev/shm is too small; mount an emptyDir with `medium: Memory` there"),
     ("NVLink SHARP", "NVLS cannot be set up; restart the fabric manager, or set NCCL_NVLS_ENABLE=0"),
@@ -103,14 +103,15 @@ def judge_error(error: str) -> Finding:
 def is_unexplained(measurement: Measurement) -> bool:
     """Says whether an all-reduce hung, or failed in a way that its environment does not explain.
 
-    This blames nothing by itself. It is an inferred failure, which must repeat and needs a baseline.
+    Such a failure does not blame the node by itself. It must repeat, and the same test must have passed
+    before on this type of node.
     """
     error = measurement.error[:2000]
     if measurement.hung or measurement.cut_short or not error:
         return measurement.hung
     cause = next((pattern for pattern, _ in OTHER_ERRORS if re.search(pattern, error)), None)
     if cause:
-        return cause in (_FABRIC_NOT_READY, _NO_DEVICE)  # NVML has just seen the GPUs
+        return cause in (_FABRIC_NOT_READY, _NO_DEVICE)  # unexplained, because NVML has just seen the GPUs
     return bool(re.search("cuda[_ ](error|failure)", error, re.IGNORECASE)) or not _NOT_THE_GPUS.search(error)
 
 

@@ -1,4 +1,8 @@
-"""Turns the trials of an `nccl-peers` group into the findings for one of its members."""
+"""Turns the trials of an `nccl-peers` group into the findings for one of its members.
+
+A trial is one all-reduce between two members, through one adapter of each. `pairing.py` decides each
+adapter's status, and this module puts that status into words.
+"""
 
 from collections.abc import Mapping, Sequence
 

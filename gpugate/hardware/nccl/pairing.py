@@ -3,7 +3,8 @@
 A failed pair does not show which end is at fault. An adapter is blamed only if it has never passed, and has
 failed with two partners, one of which has passed with another node.
 
-All members have the same trials, so each reaches the same answers by itself.
+A member is one pod of the group. A rail is the adapters that have the same name or position on each node.
+Every member knows all trials, so each reaches the same answers by itself.
 """
 
 from collections.abc import Collection, Sequence
@@ -12,12 +13,13 @@ from functools import cached_property
 from itertools import combinations
 from typing import Literal, NamedTuple
 
-# A member that is left out of the first round needs two more to fail twice.
+# A member that is left out of the first round needs two more rounds to fail with two partners.
 MAX_ROUNDS = 3
 _TRIO = 3
 # A pair is slow below this share of the best pair on its rail. Healthy pairs differ by a few percent.
 _MIN_SHARE_OF_BEST = 0.75
-# By whether it had GPUDirect. A healthy pair reaches about 96% of the port's rate with it, far less without.
+# The share of the port's rate that counts as fast, by whether the trial had GPUDirect. A healthy pair reaches
+# about 96% with GPUDirect, and far less without.
 _MIN_SHARE_OF_PORT = {True: 0.7, False: 0.05}
 
 # What went wrong in a trial: nothing, a dead path, wrong sums, or something that kept it from running.
@@ -27,7 +29,7 @@ Trouble = Literal["", "dead", "wrong", "untested"]
 class End(NamedTuple):
     """One adapter of one member."""
 
-    member: int
+    member: int  # the member's index in the group
     adapter: str
 
 
@@ -38,11 +40,11 @@ class PairTrial(NamedTuple):
     rail: str
     ends: tuple[End, End]
     trouble: Trouble = ""
-    share: float = 0  # of the slower port's rate
-    direct: bool = True  # with GPUDirect
+    share: float = 0  # the measured speed, as a fraction of the slower port's rate
+    direct: bool = True  # the trial used GPUDirect
     note: str = ""
-    rate_gbps: float = 0  # of the slower port
-    caveat: str = ""  # what else may have slowed it, at either end
+    rate_gbps: float = 0  # the rate of the slower port
+    caveat: str = ""  # what else may have slowed the trial, at either end; empty if nothing did
 
     @property
     def speed_counts(self) -> bool:
@@ -63,9 +65,9 @@ class AdapterStatus(StrEnum):
 
     HEALTHY = "healthy"
     BLAMED = "blamed"
-    SWITCH = "switch"  # it failed, and so did every other member on its switch
+    SWITCH = "switch"  # the adapter failed, and so did every other member on its switch
     WIDESPREAD = "widespread"  # most pairs failed on its rail
-    UNPROVEN = "unproven"  # it failed, but not twice, or with no partner that has passed
+    UNPROVEN = "unproven"  # the adapter failed, but with only one partner or with none that has passed
     ALL_SLOW = "allSlow"  # as fast as the others, which are all far under the port's rate
     INCOMPARABLE = "incomparable"  # its pairs lacked GPUDirect or the others' rate, or had a caveat
     UNTESTED = "untested"
@@ -82,7 +84,7 @@ class TrialTable:
         self._switches, self._trials = switches, trials
         self._by_end: dict[End, list[PairTrial]] = {}
         self._best: dict[tuple[str, tuple[bool, float]], float] = {}
-        self._best_kind: dict[str, tuple[bool, float]] = {}  # by rail, the best kind
+        self._best_kind: dict[str, tuple[bool, float]] = {}  # by rail, the best `PairTrial.kind` seen
         for trial in trials:
             for end in trial.ends:
                 self._by_end.setdefault(end, []).append(trial)
@@ -123,7 +125,7 @@ class TrialTable:
         return {rail for rail, failed in first.items() if len(failed) > 1 and 2 * sum(failed) > len(failed)}
 
     def _fails_by_itself(self, end: End) -> bool:
-        """Says whether the adapter has never passed, and has failed with two partners, one of which has."""
+        """Says whether the adapter never passed, and failed with two partners, one of which has passed."""
         failures = filter(self.failed, self._by_end[end])
         partners = {other for trial in failures for other in trial.ends if other != end}
         return not self._passes(end) and len(partners) > 1 and any(map(self._passes, partners))
@@ -152,7 +154,7 @@ class TrialTable:
         return bool(switch) and len(on_switch) > 1 and all(map(self._fails_by_itself, on_switch))
 
     def next_pairs(self, present: Collection[int]) -> list[tuple[int, int]]:
-        """Returns the pairs for the next round, or none once nothing more can be learnt."""
+        """Returns the pairs for the next round, or an empty list once nothing more can be learnt."""
         members = sorted(present)
         if not self._trials:
             return list(zip(members[::2], members[1::2], strict=False))
@@ -165,7 +167,7 @@ class TrialTable:
         return pairs
 
     def _pair_with_proven(self, waiting: list[int], members: list[int]) -> list[tuple[int, int]]:
-        """Gives waiting members a new partner that has passed on all of their open rails."""
+        """Gives each waiting member a new partner that has passed on every rail that the member needs."""
         passed = {member: self._passed_rails(member) for member in members}
         pairs: list[tuple[int, int]] = []
         taken: set[int] = set()
@@ -195,7 +197,7 @@ class TrialTable:
         return pairs
 
     def _new_partners(self, member: int, candidates: list[int], taken: set[int]) -> list[int]:
-        """Returns the candidates that are free and have not met the member, if it is free itself."""
+        """Returns the free candidates that the member has not been paired with. Empty if it is taken."""
         if member in taken:
             return []
         free = (other for other in candidates if other != member and other not in taken)
@@ -211,7 +213,8 @@ class TrialTable:
     def _open_rails(self, member: int) -> set[str]:
         """Returns the rails on which the member needs another trial.
 
-        Rails that have failed come first, since no partner may have passed on all undecided ones as well.
+        If the member has failed on some rails, only those are returned. There may be no partner that has also
+        passed on all of its other undecided rails.
         """
         return self._rails(member, AdapterStatus.UNPROVEN) or self._rails(member, *_UNDECIDED)
 

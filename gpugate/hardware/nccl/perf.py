@@ -39,11 +39,11 @@ class PerfRun:
     """What the output says about one run."""
 
     rows: tuple[Row, ...] = ()
-    models: tuple[str, ...] = ()  # of each rank
+    models: tuple[str, ...] = ()  # the GPU model of each rank
     hosts: int = 0
-    out_of_bounds: int | None = None  # from the footer, which a run that was cut short lacks
+    out_of_bounds: int | None = None  # the footer's count of wrong values; None if the run was cut short
     error: str = ""
-    other: str = ""  # the collective, if it is not an all-reduce
+    other: str = ""  # the collective's name, if it is not an all-reduce
     restrictions: tuple[str, ...] = ()  # NCCL's settings that kept it from NVLink's full speed
 
 
@@ -107,7 +107,8 @@ def _measurement(run: PerfRun) -> Measurement:
     if not run.rows:  # another collective's table may be complete, and only have other columns
         return Measurement(None, wrong=wrong, error="" if run.other else "the output holds no finished size")
     row = max(run.rows, key=lambda row: (row.size, max(row.busbw)))
-    # The banner counts the GPUs of one process, and the list of ranks may be missing or cut.
+    # A single rank is recognised by its bus bandwidth of 0. The banner counts only the GPUs of one process,
+    # and the list of ranks may be missing or cut.
     alone = max(row.busbw) == 0 and (row.algbw > 0 or len(run.models) == 1)
     return Measurement(1 if alone else None, row.size, max(row.busbw), wrong)
 
@@ -148,7 +149,11 @@ def _split_runs(text: str) -> list[list[str]]:
 
 
 def _restrictions(earlier: Sequence[str], lines: Sequence[str]) -> tuple[str, ...]:
-    """Returns a run's restrictions. Its command, and the first lines of its log, come before its banner."""
+    """Returns the settings that limited a run's use of NVLink.
+
+    `earlier` has the lines of the previous run. They are searched too, because a run's command and the first
+    lines of its log come before its banner.
+    """
     own = list(takewhile(lambda line: not _FOOTER.search(line), lines))
     before = list(takewhile(lambda line: not _is_of_a_run(line), reversed(earlier)))
     return tuple(dict.fromkeys([*assigned_restrictions(before), *logged_restrictions([*before, *own])]))
@@ -211,7 +216,7 @@ def _from_json(text: str) -> PerfRun:
     try:
         report = json.loads(text)
         rows = [_json_row(result) for result in report["results"]]
-        # Its booleans are strings.
+        # The report writes its booleans as strings.
         failed = str(report["out_of_bounds"]["okay"]).lower() != "true"
         return PerfRun(
             tuple(filter(None, rows)),

@@ -12,7 +12,8 @@ ROW_HEAD = re.compile(
 )
 _NUMBER = re.compile(r"-?\d[\d.]*(?:e[+-]?\d+)?|N/A|-?nan|inf")
 _TAG = re.compile(r"\[[^\]]{1,60}\](?:<\w+>)?:?")
-# Time, algbw, busbw and #wrong; once out of place, once in place. Only a speed is sure to have decimals.
+# A row has two halves: one for the out-of-place run, and one for the in-place run. Each half has these four
+# cells: time, algbw, busbw and #wrong. Only the two speeds are sure to have decimals.
 _HALF = 4
 _SPEED = re.compile(r"\d+\.\d+|\d{4,}|\d[\d.]*e[+-]?\d+")
 _COUNT = re.compile(r"\d+|\d(?:\.\d+)?e[+-]\d+|N/A")
@@ -20,30 +21,30 @@ _COUNT = re.compile(r"\d+|\d(?:\.\d+)?e[+-]\d+|N/A")
 
 @dataclass(frozen=True)
 class Row:
-    size: int
+    size: int  # bytes
     algbw: float
     busbw: tuple[float, float]  # out of place, in place
-    wrong: int | None
+    wrong: int | None  # how many values were wrong; None if they were not checked
 
 
 @dataclass
 class Table:
     rows: list[Row] = field(default_factory=list)
     unread: int = 0  # rows that begin and cannot be read to their end
-    foreign: bool = False  # it is another collective's; an all-reduce has an operator and no root
+    foreign: bool = False  # the table is another collective's; an all-reduce has an operator and no root
 
 
 class _Columns(NamedTuple):
     """The layout that the table's header shows, or the usual one if there is no header."""
 
-    width: int = _HALF  # of each half of a row; options add columns
-    counts_wrong: bool = True
-    has_root: bool | None = None
+    width: int = _HALF  # the cells in each half of a row; options add columns
+    counts_wrong: bool = True  # False if the last cell of a half is a rounding error, and not a count
+    has_root: bool | None = None  # whether there is a `root` column; None if there is no header
 
 
 def read_table(lines: Sequence[str]) -> Table:
     table, columns, size = Table(), _Columns(), 0
-    cells: list[str] | None = None  # of the row that is being read
+    cells: list[str] | None = None  # the cells of the row that is being read; None between rows
     for line in lines:
         words = line.split()
         if words.count("busbw") == 2:

@@ -25,8 +25,9 @@ def is_whole_board(gpus: Sequence[Gpu]) -> bool:
 
 
 def usable_nvlinks(gpus: Sequence[Gpu]) -> int:
-    """Returns the NVLinks per GPU that traffic among exactly these can use, or 0 if some must cross PCIe."""
-    # The best GPU shows what a switched board should have. One that lost links must not lower the minimum.
+    """Returns how many NVLinks each GPU can use to reach the others, or 0 if some must cross PCIe."""
+    # On a board with switches, the best GPU shows how many links each should have. A GPU that has lost links
+    # must not lower the minimum bandwidth.
     if switched := max(sum(link.up and link.remote_kind == "switch" for link in gpu.links) for gpu in gpus):
         return switched
     if is_whole_board(gpus) and not any(link.up for gpu in gpus for link in gpu.links):

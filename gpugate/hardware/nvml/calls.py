@@ -20,8 +20,8 @@ _UNION_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal"
 def ask(call: Callable[..., Any], *arguments: object, vital: bool = False) -> Any:
     """Calls NVML and returns its answer, or None if the GPU does not offer the value.
 
-    It raises NVMLError if the GPU or the driver has failed. An unknown error means that only on a `vital`
-    call.
+    It raises NVMLError if the GPU or the driver has failed. NVML's unknown error counts as such a failure
+    only if the call is `vital`.
     """
     try:
         return call(*arguments)

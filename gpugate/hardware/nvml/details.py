@@ -14,7 +14,8 @@ from gpugate.hardware.nvml.readings import ClockReason, Fabric, Gpu, Link
 
 # NVML's field ids.
 _RETIRED_SINGLE_BIT, _RETIRED_DOUBLE_BIT, _LINK_COUNT, _LINK_STATE = 29, 30, 91, 165
-# The field of each counter of a link. NVLink 5 has its own: receive errors, failed and all recoveries.
+# The field id of each counter of a link. NVLink 5 has other fields, which count receive errors, failed
+# recoveries and all recoveries.
 _COUNTERS = {"replays": 161, "recoveries": 162, "crc_errors": 163}
 _NVLINK5_COUNTERS = {"crc_errors": 208, "recoveries": 214, "recovery_events": 215}
 _BLACKWELL = 10  # NVML's number for the architecture
@@ -133,7 +134,8 @@ def _links(handle: Any, architecture: int) -> list[Link]:
         state = next(values)
         counts: dict[str, Any] = {name: next(values) or 0 for name in counters}
         counts.setdefault("recovery_events", counts["recoveries"])
-        if state is None:  # only the field knows of sleep, but older drivers lack it
+        # Older drivers lack the field, which is tried first because only it can tell that a link sleeps.
+        if state is None:
             state = ask(pynvml.nvmlDeviceGetNvLinkState, handle, index)
         if state is not None:
             links.append(Link(index, up=state != 0, **counts))

@@ -121,7 +121,7 @@ def _judge_recovery(gpu: Gpu, action: int) -> Finding:
 
 
 def judge_memory(gpu: Gpu, *, retired_page_limit: int | None = None) -> Iterator[Finding]:
-    """Reports memory faults. Lifetime counts and corrected errors are only history, and are not even read."""
+    """Reports memory faults. Lifetime counts and corrected errors show no present fault, and are not read."""
     worn = retired_page_limit is not None and (gpu.retired_pages or 0) >= retired_page_limit
     replace, reset = Remedy.REPLACE, Remedy.RESET
     signs = (

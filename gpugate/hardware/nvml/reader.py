@@ -36,7 +36,7 @@ def read_snapshot() -> Snapshot:
 class Reader:
     """Keeps NVML open between snapshots.
 
-    It remembers each GPU's identity, which a lost GPU no longer tells.
+    It remembers each GPU's identity, which can no longer be read once the GPU is lost.
     """
 
     def __init__(self, library: str | None = None, *, listen: bool = False) -> None:
@@ -48,7 +48,7 @@ class Reader:
         self._open = False
         self._identities: dict[int, dict[str, Any]] = {}
         self._events: Any = None
-        self._listening: dict[int | None, int] = {}  # a handle's address to its GPU's index
+        self._listening: dict[int | None, int] = {}  # the GPU's index, by the address of its handle
 
     def read(self, *, detailed: bool, topology: bool = False) -> Snapshot:
         """Returns a snapshot. `topology` adds the far end of each NVLink, and the compute processes."""
@@ -71,8 +71,8 @@ class Reader:
         if self._open:
             return
         if self._library:
-            # pynvml asks for the library by its soname, and so gets this one. Its folder stays off the
-            # search path, because the host's libc is there too.
+            # Load the library by its path first. pynvml then asks for it by its soname, and gets the loaded
+            # copy. The library's folder stays off the search path, because the host's libc is there too.
             try:
                 ctypes.CDLL(self._library)
             except OSError as error:

@@ -48,7 +48,7 @@ class Link:
     up: bool  # a link that sleeps to save power is up
     replays: int = 0
     recoveries: int = 0  # on NVLink 5, only those that failed
-    recovery_events: int = 0  # all of them
+    recovery_events: int = 0  # all recoveries, failed or not
     crc_errors: int = 0
     remote_kind: str = ""  # "gpu" or "switch"
     remote_pci: str = ""
@@ -65,7 +65,7 @@ class Fabric:
     cluster_uuid: str = ""  # of the NVLink domain; empty where NVML gives all zeros
     clique: int = 0
     # The GPU's place in its rack is read only in a domain.
-    chassis: str = ""
+    chassis: str = ""  # the rack's serial number
     slot: int | None = None
     tray: int | None = None
 
@@ -79,18 +79,18 @@ class Gpu:
     name: str = ""
     pci: str = ""  # as sysfs spells it: 0000:9b:00.0
     serial: str = ""
-    error: int = 0  # the NVML code that ended the reading of this GPU
-    temperature: int | None = None
+    error: int = 0  # the NVML error that ended the reading of this GPU; 0 if there was none
+    temperature: int | None = None  # degrees Celsius, as are the next three fields
     slowdown_temperature: int | None = None
-    margin: int | None = None  # T.Limit, from Ada on: headroom, which falls as the GPU heats
+    margin: int | None = None  # NVML's T.Limit, from Ada on: the headroom, which falls as the GPU heats up
     slowdown_margin: int | None = None  # the margin at which it slows down: zero or negative
     power_milliwatts: int | None = None
-    clock_reasons: int | None = None
-    recovery_action: int | None = None
+    clock_reasons: int | None = None  # a mask of `ClockReason` bits
+    recovery_action: int | None = None  # a key of `RECOVERY_ACTIONS` in judges.py; 0 if none is needed
     # The rest is only in a detailed snapshot.
     mig: bool = False
     slices: list[str] = field(default_factory=list)  # the UUIDs of its MIG slices
-    architecture: int = 0  # NVML's number for it
+    architecture: int = 0  # NVML's number for the architecture; 0 if it is not known
     uncorrected_errors: int | None = None  # since the driver was loaded
     remap_pending: bool | None = None
     remap_failed: bool | None = None
@@ -99,7 +99,8 @@ class Gpu:
     retired_pages: int | None = None
     retirement_pending: bool | None = None
     pcie_width: int | None = None
-    pcie_generation: int | None = None  # the best that GPU and host share; the current one drops at idle
+    # The highest that GPU and host both support; the current one drops at idle.
+    pcie_generation: int | None = None
     pcie_resting: bool = False  # the idle GPU saves power, which can narrow the link too
     pcie_replays: int | None = None
     fabric: Fabric | None = None
@@ -113,6 +114,6 @@ class Snapshot:
 
     gpus: list[Gpu] = field(default_factory=list)
     driver_version: str = ""
-    error: int = 0  # the NVML code with which the library as a whole failed
+    error: int = 0  # the NVML error with which the library as a whole failed; 0 if it did not
     detailed: bool = False
     xids: list[tuple[int, int]] | None = None  # (GPU index, Xid) since the last snapshot, if listening

@@ -60,7 +60,10 @@ class Affinity:
         )
 
     def gpus_for(self, adapter: Adapter) -> list[str]:
-        """Returns the pod's GPUs, nearest first. Adapters in the same place begin with different GPUs."""
+        """Returns the pod's GPUs, nearest first.
+
+        Adapters in the same place each get a different first GPU.
+        """
         nearest = self._nearest_gpus(adapter)
         equally_placed = [
             other
@@ -81,7 +84,8 @@ class Affinity:
     def is_near(self, adapter: Adapter, gpu_count: int = 1) -> bool:
         """Says whether the first GPUs of `gpus_for` are known to be the node's nearest to the adapter.
 
-        Only then does its speed compare with that of the same adapter in a pod that has other GPUs.
+        "First" means the first `gpu_count`. Only if they are the nearest can the adapter's speed be compared
+        with its speed in a pod that has other GPUs.
         """
         if any(gpu not in self._node_gpus for gpu in self._gpus):
             return False

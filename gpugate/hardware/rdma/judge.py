@@ -1,4 +1,7 @@
-"""Turns one reading of the RDMA ports into findings. The agent's watches add comparisons with the past."""
+"""Turns one reading of the RDMA ports into findings. The agent's watches add comparisons with the past.
+
+A data port is a port that jobs use; see `roles.py`. A parameter named `data` lists the node's data ports.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -111,14 +114,17 @@ def judge_count(data: Sequence[Port], settings: RdmaSettings, *, in_pods: int = 
 def peers_rate(port: Port, data: Sequence[Port]) -> float:
     """Returns the best rate that a quarter of the ports of this kind reach.
 
-    One fast port sets no standard.
+    Taking a quarter keeps a single fast port from making all others look slow.
     """
     rates = sorted(peer.rate_gbps for peer in data if peer.rate_gbps and _kind(peer) == _kind(port))
     return rates[len(rates) * 3 // 4] if rates else 0
 
 
 def is_lone_dead_port(port: Port, data: Sequence[Port]) -> bool:
-    """Says whether a port is the only inactive one in a set of eight. Nobody cables only seven of those."""
+    """Says whether a port is the only inactive one in a set of eight.
+
+    Nobody cables just seven of eight ports, so such a port has failed.
+    """
     siblings = [other for other in data if other is not port and _kind(other) == _kind(port)]
     return len(siblings) % _RAILS == _RAILS - 1 and all(other.active for other in siblings)
 

@@ -35,7 +35,7 @@ class Adapter:
     interfaces: tuple[str, ...] = ()
     virtual: bool = False  # an SR-IOV virtual function, seen from its host
     manages_switches: bool = False  # marked as the NVSwitches' management adapter
-    parent: str = ""  # of a virtual function, the PCI address of its physical function
+    parent: str = ""  # for a virtual function, the PCI address of its physical function
 
     @property
     def physical_pci(self) -> str:
@@ -117,7 +117,8 @@ class Reader:
             except ValueError:  # "N/A (no PMA)"
                 continue
             except OSError as error:
-                # Each read of a function that firmware restricts logs an error, which would flood the log.
+                # Stop reading a counter that the firmware denies to this PCI function. Each such read logs an
+                # error, which would flood the kernel log.
                 if error.errno in (errno.EINVAL, errno.EOPNOTSUPP, errno.EACCES):
                     del paths[name]
 

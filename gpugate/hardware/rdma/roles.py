@@ -14,8 +14,8 @@ def ignored_ports(
     default_route: Collection[str] = (),
     gpu_numa_nodes: Collection[int] = (),
 ) -> dict[str, str]:
-    """Returns the ports that are no data ports, as a reason by each port's key."""
-    # Only some functions of the switches' management adapter carry the mark.
+    """Returns, by port key, the reason why each ignored port is not a data port."""
+    # Only some PCI functions of the NVSwitches' management adapter are marked, so this goes by the card.
     managing = {_card_of(port.adapter) for port in ports if port.adapter.manages_switches}
 
     def reason(port: Port) -> str:
