@@ -9,11 +9,14 @@ from gpugate.api.report import Acknowledgement
 from gpugate.api.request import RequestSpec
 from monitor.controller.cache.snapshot import NodeSnapshot
 
-_MAX_KEPT = 64
+_MAX_KEPT = 64  # older acknowledgements are dropped, unless one call adds more than this
 
 
 def after_reset(view: NodeSnapshot, gpus: tuple[str, ...]) -> tuple[Acknowledgement, ...]:
-    """Returns the spec's acknowledgements, with the findings that a reset of these GPUs has dealt with."""
+    """Returns the spec's acknowledgements, plus one for each finding that the reset has dealt with.
+
+    An empty `gpus` means that all of the node's GPUs were reset.
+    """
     resettable = (finding for finding in view.findings if finding.remedy is Remedy.RESET)
     cured = (finding for finding in resettable if not gpus or finding.part.uuid in gpus)
     return _with(view, [Acknowledgement(key=finding.key, through=finding.last_seen) for finding in cured])
@@ -22,7 +25,7 @@ def after_reset(view: NodeSnapshot, gpus: tuple[str, ...]) -> tuple[Acknowledgem
 def after_release(
     view: NodeSnapshot, request: RequestSpec, *, force: bool, accept: bool
 ) -> tuple[Acknowledgement, ...]:
-    """Returns the spec's acknowledgements, with the findings that an operator's release covers.
+    """Returns the spec's acknowledgements, plus one for each finding that an operator's release covers.
 
     A fault that has recurred since the request was made stays active.
     """

@@ -1,4 +1,9 @@
-"""What a decision can ask for. Actions are taken in order, and a failed write drops those after it."""
+"""The actions that a decision can ask for. `executor.py` carries them out.
+
+A *decision* is one reconcile of one node. Its actions are taken in order, and a failed write drops the
+actions after it. A field named `step` holds the name of one test run or repair attempt, which is also the
+name of its pod or Job.
+"""
 
 from dataclasses import dataclass, field
 
@@ -18,7 +23,7 @@ from monitor.controller.node.eviction import Evict
 
 @dataclass(frozen=True)
 class PatchNode:
-    """A merge patch, which applies only to the Node as it was seen."""
+    """Applies a merge patch to the Node. It fails if the Node has changed since the decision read it."""
 
     patch: Json
 
@@ -30,14 +35,14 @@ class SetConditions:
 
 @dataclass(frozen=True)
 class Save:
-    """Writes the spec, only to the GpuNode as it was seen, or creates the GpuNode."""
+    """Writes the GpuNode's spec, or creates the GpuNode. It fails if the GpuNode has changed meanwhile."""
 
     spec: GpuNodeSpec
 
 
 @dataclass(frozen=True)
 class CountReplacement:
-    """Adds to the fleet's hourly count, which must outlive the node that is replaced."""
+    """Counts a replacement towards the fleet's hourly cap. The count must outlive the replaced node."""
 
     step: str
     at: float
@@ -45,13 +50,16 @@ class CountReplacement:
 
 @dataclass(frozen=True)
 class Publish:
-    """Puts a recorded transition or note on the stream."""
+    """Publishes a recorded transition or note on the controller's stream (see `stream.py`).
+
+    A *note* is an entry in the node's history that changes no state.
+    """
 
     entry: Transition
     warning: bool
     before: GpuNodeSpec
     after: GpuNodeSpec
-    public: str = ""  # the message without a tenant's names, if it has any
+    public: str = ""  # the message without tenants' names; empty if the message names no tenant
 
     @property
     def is_note(self) -> bool:
@@ -80,15 +88,19 @@ class ForceDelete:
 
 @dataclass(frozen=True)
 class RunChecks:
+    """Creates a test pod."""
+
     step: str
     plan: RunPlan
     gpus: int
-    rdma: tuple[tuple[str, int], ...] = ()  # resource and count
+    rdma: tuple[tuple[str, int], ...] = ()  # each RDMA resource to request, with its count
     node: NodeFacts = field(default_factory=NodeFacts)
 
 
 @dataclass(frozen=True)
 class StopChecks:
+    """Deletes a test pod."""
+
     pod: Pod
 
 
@@ -96,28 +108,30 @@ class StopChecks:
 class StartRepair:
     step: str
     attempt: Attempt = field(compare=False)
-    drain_began: float = 0  # with the kind of repair, this says which pods must be gone
+    drain_began: float = 0  # this time and the kind of repair decide which pods must be gone
     spared: frozenset[str] = frozenset()  # the uids of pods on other GPUs, which may stay
-    only_evidence: bool = False
-    causes: tuple[Cause, ...] = field(default=(), compare=False)  # those that it is to cure, worst first
+    only_evidence: bool = False  # only run the Job that captures evidence, and repair nothing
+    causes: tuple[Cause, ...] = field(default=(), compare=False)  # what the repair is to fix, worst first
     from_outside: bool = False  # the node does not answer, so its evicted pods cannot end before the repair
 
 
 @dataclass(frozen=True)
 class WithdrawRepair:
-    """Takes an attempt's request off the Node."""
+    """Removes from the Node the request that a repair attempt made to the platform."""
 
     step: str
-    method: str
+    method: str  # the name of the repair method that made the request
 
 
 @dataclass(frozen=True)
 class RestartDevicePlugin:
-    created_before: float  # a younger pod has not had the time to be at fault, or is the replacement
+    created_before: float  # a newer plugin pod is spared: it is the replacement, or is too new to be at fault
 
 
 @dataclass(frozen=True)
 class Delete:
+    """Deletes the object at an API path, if the object still has this uid."""
+
     path: str
     uid: str
 
@@ -126,7 +140,7 @@ class Delete:
 class RecordBaselines:
     node_type: NodeType
     tests: tuple[str, ...]
-    forget: tuple[str, ...] = ()  # keys of the ConfigMap that make room
+    forget: tuple[str, ...] = ()  # the keys to remove from the ConfigMap, to make room
 
 
 @dataclass(frozen=True)
@@ -146,13 +160,14 @@ class SetMaintenanceProgress:
 
 @dataclass(frozen=True)
 class CreateMaintenance:
-    """Turns a hold or a window that an earlier release stored into a GpuMaintenance."""
+    """Creates a GpuMaintenance for a hold or a maintenance window that an older gpugate stored."""
 
     name: str
     spec: MaintenanceSpec
 
 
-# Steps come after their spec has been recorded. Each may be repeated, and none depends on another.
+# These actions are taken only after the spec that calls for them has been written. Each is safe to repeat,
+# and none depends on another.
 Step = (Evict | ForceDelete | RunChecks | StopChecks | StartRepair | Delete | RecordBaselines) | (
     SetRequestStatus | SetMaintenanceProgress | CreateMaintenance | RestartDevicePlugin | WithdrawRepair
 )

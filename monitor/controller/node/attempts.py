@@ -1,4 +1,8 @@
-"""Follows a repair attempt once it is recorded: how far it is, when to call it off, and whether it worked."""
+"""Follows a recorded repair attempt: how far it has come, when to call it off, and whether it worked.
+
+A *method* is a way to carry out a repair, such as a Job on the node (see `methods/`). One method puts a
+*request* on the Node, which the platform *takes up* when it begins the repair.
+"""
 
 from dataclasses import replace
 
@@ -27,7 +31,7 @@ def progress(ctx: Context) -> Progress:
 
 
 def has_deleted_node(ctx: Context) -> bool:
-    """Says whether gpugate has deleted the Node. Nobody can undo that, so its machine will be ended."""
+    """Says whether gpugate has deleted the Node. That cannot be undone, so the machine will go away."""
     attempts = ctx.spec.incident.attempts if ctx.spec.incident else ()
     has_tried = any(attempt.method == NodeDeletion.name and not attempt.called_off for attempt in attempts)
     return has_tried and ctx.node.platform.deleting
@@ -39,6 +43,7 @@ def current_step(ctx: Context) -> str:
 
 
 def time_allowed(ctx: Context, repair: Remedy) -> float:
+    """Returns how many seconds a repair may take, including the capture of evidence."""
     return repairs.step_settings(ctx, repair).timeout + ctx.settings.repair.evidence_timeout
 
 
@@ -47,7 +52,11 @@ def is_launched(ctx: Context) -> bool:
 
 
 def call_off(ctx: Context) -> UpdateAttempt:
-    """Gives the latest attempt up. One that nobody has taken up is no reason for a harsher repair."""
+    """Returns the update that gives up the latest attempt.
+
+    An attempt that was never carried out is marked `called_off`, so that it does not lead to a harsher
+    repair.
+    """
     if _is_withdrawable(ctx):
         return UpdateAttempt(called_off=True, launched=True, exempt_from_cap=True)
     stage = progress(ctx).stage
@@ -63,16 +72,17 @@ def _is_withdrawable(ctx: Context) -> bool:
 
 
 def is_unwanted_request(ctx: Context) -> bool:
-    """Says whether a request that nobody has taken up is to be withdrawn before its time is up."""
+    """Says whether a request that nobody has taken up must be withdrawn now, before it times out."""
     if ctx.spec.state is not State.REPAIRING or not _is_withdrawable(ctx):
         return False
     return ctx.paused or is_overruled(ctx) or _is_stopped_by_breaker(ctx)
 
 
 def _is_stopped_by_breaker(ctx: Context) -> bool:
-    """Says whether the latest attempt would not be made now, as other nodes share its fault."""
+    """Says whether the circuit breaker now rules out the latest attempt, as other nodes share the fault."""
     if not ctx.incident.shared:
         return False
+    # Choose the repair again, as if the latest attempt had not been made.
     *earlier, latest = ctx.incident.attempts
     spec = ctx.spec.replace(incident=ctx.incident.replace(attempts=tuple(earlier)))
     repair = repairs.mildest_repair(replace(ctx, view=replace(ctx.view, spec=spec)))
@@ -80,7 +90,7 @@ def _is_stopped_by_breaker(ctx: Context) -> bool:
 
 
 def why_not_withdrawable(ctx: Context) -> str:
-    """Says which request on the Node a person must remove, or nothing if there is none."""
+    """Describes a request on the Node that only a person can remove. Empty if there is none."""
     return next(filter(None, (method.why_not_withdrawable(ctx) for method in methods.METHODS)), "")
 
 
@@ -95,7 +105,7 @@ def is_overruled(ctx: Context) -> bool:
 
 
 def why_overruled(ctx: Context) -> str:
-    """Says why repairs are ruled out for now, as by a hold, a maintenance window or a lower mode."""
+    """Says why no repair may run for now, such as a manual hold, maintenance or the mode. Else empty."""
     if ctx.mode is not Mode.REPAIR:
         return f"the mode is {ctx.mode}"
     return repairs.why_forbidden(ctx) or ("its maintenance has begun" if repairs.is_postponed(ctx) else "")
@@ -104,7 +114,8 @@ def why_overruled(ctx: Context) -> str:
 def is_no_longer_wanted(ctx: Context) -> bool:
     """Says whether a recorded repair should no longer be launched.
 
-    An Unknown condition is no reason to call it off, because the agent closes NVML for a reset.
+    A condition that has turned Unknown is no reason to call the repair off, because the agent itself closes
+    NVML before a reset.
     """
     repair = ctx.incident.attempts[-1].repair
     if (
@@ -131,7 +142,7 @@ def judge_attempts(ctx: Context) -> Effects:
 
 
 def _judged(ctx: Context, attempt: Attempt) -> Attempt:
-    """Returns an attempt with its outcome, as soon as the faults that it was for show one."""
+    """Returns the attempt with `worked` set, once its faults are known to be still active or gone."""
     if attempt.worked is False or not attempt.launched:
         return attempt
     concerned = [
@@ -146,8 +157,8 @@ def _judged(ctx: Context, attempt: Attempt) -> Attempt:
 
 
 def _stale_requests(ctx: Context) -> list[WithdrawRepair]:
-    """Returns the withdrawal of each request on the Node whose attempt is over."""
-    if why_not_withdrawable(ctx):  # gpugate's note is all that tells of it
+    """Returns an action to withdraw each request on the Node whose attempt is over."""
+    if why_not_withdrawable(ctx):  # withdrawing would remove gpugate's only record of the request
         return []
     wanted = current_step(ctx) if ctx.spec.state is State.REPAIRING else ""
     requests = ((method.open_request(ctx.node), method.name) for method in methods.METHODS)
@@ -155,12 +166,16 @@ def _stale_requests(ctx: Context) -> list[WithdrawRepair]:
 
 
 def delete_leftovers(ctx: Context) -> Effects:
-    """Deletes the repairs that are no longer wanted. A Job that has ended is left to expire, for its log."""
+    """Withdraws the repair requests, and deletes the Jobs and resources, that are no longer wanted.
+
+    A Job that has ended is left to expire, so that its log can still be read.
+    """
     incident = ctx.spec.incident
-    # A repair that a lost record had begun is left to finish.
+    # The node's record was lost, so a repair that began before the loss is left to finish.
     if incident and incident.obstacle is Obstacle.RECORD:
         return
-    # Even on a frozen node, since the platform could otherwise take down one that is back in service.
+    # Requests are withdrawn even on a frozen node. Otherwise the platform could take down a node that is back
+    # in service.
     yield from _stale_requests(ctx)
     if not ctx.view.repairs or ctx.frozen:
         return
@@ -180,7 +195,8 @@ def is_resetting(ctx: Context) -> bool:
 def needs_driver_released(ctx: Context) -> bool:
     """Says whether the agent must close the GPUs for a reset, by gpugate or by a person.
 
-    For a person's reset it closes them only if its faults are latched, as it could not see them clear anyway.
+    When the reset is left to a person, the agent closes the GPUs only if no pod is working on them and all of
+    the faults are latched. A latched fault does not clear by itself, so the agent misses nothing.
     """
     if ctx.spec.state is not State.NEEDS_HUMAN or not ctx.problems:
         return is_resetting(ctx)

@@ -13,15 +13,21 @@ from gpugate.api.transitions import Reason
 
 
 class Attention(NamedTuple):
-    incident: str  # its id
-    own: tuple[Cause, ...]  # the `worsenings` that are this node's own
-    shared: tuple[Cause, ...]  # the failures that many nodes have, which are one page for all of them
-    entered: dict[State, Transition]  # the first entry into each state that may call someone for this node
-    shared_codes: frozenset[str] = frozenset()  # the names of those pages, as `resume --fault` takes them
+    """What alerts and pages need to know about one open incident."""
+
+    incident: str  # the incident's id
+    own: tuple[Cause, ...]  # the failures from `worsenings` that other nodes do not share
+    shared: tuple[Cause, ...]  # the failures that many nodes have; one page covers all of those nodes
+    # The first transition into each state; empty if nobody is to be paged for this node.
+    entered: dict[State, Transition]
+    shared_codes: frozenset[str] = frozenset()  # the shared faults' codes, as `resume --fault` takes them
 
     @property
     def needs_human(self) -> bool:
-        """Whether it has needed one. A test or a release that fails then calls nobody a second time."""
+        """Whether the incident has ever entered NeedsHuman.
+
+        This stays true, so a test or a release that fails later does not page anyone a second time.
+        """
         return State.NEEDS_HUMAN in self.entered
 
     @property
@@ -30,15 +36,16 @@ class Attention(NamedTuple):
 
 
 def attention_of(spec: GpuNodeSpec) -> Attention | None:
-    """Returns None for a node with no open incident."""
+    """Returns what alerts need to know about the node's open incident, or None if there is none."""
     if (incident := spec.incident) is None:
         return None
     covered = [
         (m, cause) for cause in incident.failures for m in incident.shared if m.covers(cause.signature)
     ]
     shared, codes = tuple(cause for _, cause in covered), frozenset(mark.code for mark, _ in covered)
-    # One failure of a GPU often has several codes, and not every node shows them all.
-    # A fabric's fault reaches every GPU, so there it means nothing that two failures name the same one.
+    # One failure of a GPU often has several codes, and not every node shows them all. So a failure on the
+    # same GPU as a shared fault is not counted as the node's own. The exception is a fault of the NVLink
+    # fabric: it reaches every GPU, so naming the same GPU proves nothing.
     related = [cause for mark, cause in covered if not mark.is_fabric_fault]
     own = tuple(
         cause
@@ -50,11 +57,14 @@ def attention_of(spec: GpuNodeSpec) -> Attention | None:
 
 
 def worsenings(incident: Incident) -> list[Cause]:
-    """Returns the incident's first failure, and each later one that has made it worse.
+    """Returns the incident's first failure, and each later failure that has made the incident worse.
 
-    That is a fault on another part or with a more drastic remedy, or the first failure that is
-    permanent. Any other failed check only repeats what is known, as when an operator tests the node.
-    The failures that are put down to an NVLink fabric are judged apart, so that they hide no other.
+    A later failure makes it worse if it is the first permanent failure, or a permanent fault on another part
+    or with a more drastic remedy. Any other failed check only repeats what is known, as when an operator
+    tests the node.
+
+    Failures that are attributed to the NVLink fabric are judged separately, so that they hide no other
+    failure.
     """
     described = [cause for cause in incident.failures if cause.is_described] or incident.failures
     of_fabric = [cause for cause in described if incident.puts_down_to_fabric(cause)]
@@ -64,8 +74,9 @@ def worsenings(incident: Incident) -> list[Cause]:
 
 
 def _worsenings_among(described: Sequence[Cause], incident: Incident) -> list[Cause]:
-    """Returns the first of these failures, and each later one that adds to those before it."""
-    # Of the codes that come together, the most drastic one names the failure, by preference the Xid.
+    """Returns the first of these failures, and each later failure that is worse than the earlier ones."""
+    # When several codes are noticed at once, the most drastic code names the failure. The reverse sort by
+    # signature makes an Xid win a tie.
     by_code = sorted(described, key=lambda cause: cause.signature, reverse=True)
     found: list[Cause] = []
     for cause in sorted(by_code, key=lambda cause: (cause.noticed, -cause.remedy.rank)):
@@ -80,7 +91,7 @@ def _worsenings_among(described: Sequence[Cause], incident: Incident) -> list[Ca
 
 
 def _is_within(cause: Cause, others: Sequence[Cause]) -> bool:
-    """Says whether the other causes already name the parts that this one names."""
+    """Says whether `others` already name every part that `cause` names."""
     if not cause.named_gpus:
         return any(not other.named_gpus and other.part == cause.part for other in others)
     named = [gpu for other in others for gpu in other.named_gpus]
@@ -88,9 +99,10 @@ def _is_within(cause: Cause, others: Sequence[Cause]) -> bool:
 
 
 def _entered(spec: GpuNodeSpec, incident: Incident) -> dict[State, Transition]:
-    """Returns the incident's first entry into each state, unless an operator caused that entry."""
+    """Returns the incident's first transition into each state, apart from those that an operator caused."""
     changes = [Transition(at=spec.since, state=spec.state, reason=spec.reason, message=spec.message)]
-    # The states that a shared fault led to were part of its page. They call nobody once that has ended.
+    # The page for a shared fault has covered the states that the fault led to. Those earlier states are left
+    # out, so that they page nobody once the fault is no longer shared.
     if not any(cause.widespread for cause in incident.failures):
         earlier = (change for change in spec.history if change.at >= incident.opened)
         changes = [*_entries_into_states(list(earlier)), *changes]
@@ -102,7 +114,7 @@ def _entered(spec: GpuNodeSpec, incident: Incident) -> dict[State, Transition]:
 
 
 def _entries_into_states(changes: Sequence[Transition]) -> list[Transition]:
-    """Keeps the real transitions. A note only repeats the state that the node is in."""
+    """Drops the notes from a history, and keeps the transitions. A note only repeats the current state."""
     return [change for change in changes if change.reason in set(Reason)]
 
 

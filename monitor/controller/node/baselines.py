@@ -1,7 +1,8 @@
-"""Keeps the baselines of a node's type, and the node's results that have none.
+"""Records the baselines of a node's type, and the node's results that have no baseline yet.
 
-A baseline shows that a test can pass on this type of node. A result without one is kept as a *pending test*,
-until a run from `diagnostics/baseline.py` can judge it.
+A *baseline* is a recorded pass, which shows that a test can pass on this type of node. A result without a
+baseline is kept as a *pending test*, until a run from `diagnostics/baseline.py` can judge the result. A
+pending test with a `code` is a failure, and one without a code is a pass in a user's pod.
 """
 
 from collections.abc import Iterator
@@ -39,7 +40,7 @@ def _tests_of(ctx: Context, check: str) -> list[Test]:
 
 
 def _update_type(ctx: Context) -> Effects:
-    """Records the node's type. The last one stays while the agent cannot read the driver."""
+    """Records the node's type. The recorded type is kept while the agent cannot read the driver."""
     spec, record = ctx.spec, ctx.view.record
     if not (record and record.inventory.model and record.driver_version):
         return
@@ -71,7 +72,8 @@ def _outcomes(ctx: Context, pods: tuple[Pod, ...]) -> Iterator[tuple[Pod, Outcom
 def _record_passes(ctx: Context) -> Effects:
     """Records a baseline for each new test that the runner or a test pod has passed.
 
-    A user's pod creates none, or a tenant could put a wrong minimum bandwidth into force.
+    A pass in a user's pod creates no baseline. Otherwise a tenant could forge a pass, and so put a wrong
+    minimum bandwidth into force.
     """
     if (node_type := ctx.spec.node_type) is None or ctx.view.retiring:
         return
@@ -84,7 +86,7 @@ def _record_passes(ctx: Context) -> Effects:
 
 
 def _keys_to_forget(ctx: Context) -> tuple[str, ...]:
-    """Makes room in a full ConfigMap, by dropping the oldest type that no node has any more."""
+    """Returns the keys to drop if the ConfigMap is full: those of the oldest type that no node has."""
     baselines = ctx.view.baselines
     if sum(map(len, baselines.tests.values())) < _MAX_BASELINES:
         return ()
@@ -112,20 +114,20 @@ def _update_pending(ctx: Context) -> Effects:
 
 
 def _with_baseline(ctx: Context, entry: PendingTest, passed_here: set[str]) -> PendingTest:
-    """Returns the entry, marked if its test has gained a baseline."""
+    """Returns the pending test, with `has_baseline` set if its test has gained a baseline."""
     if entry.has_baseline:
         return entry
-    if not entry.test:  # any pass shows that the check can run
+    if not entry.test:  # the check could not run at all, and any pass shows that it can
         return entry.replace(has_baseline=entry.check in passed_here or bool(_tests_of(ctx, entry.check)))
     if entry.test not in ctx.baselines and not _has_passed_with_other_gpus(ctx, entry):
         return entry
     if entry.refuted:
         return entry.replace(has_baseline=True)
-    return entry.replace(has_baseline=True, answered=False, next_run=0)  # it can now get a verdict
+    return entry.replace(has_baseline=True, answered=False, next_run=0)  # retest now, for a verdict
 
 
 def _has_passed_with_other_gpus(ctx: Context, entry: PendingTest) -> bool:
-    """Says whether a failure has ended here, in a test that has passed in its place with other GPUs."""
+    """Says whether a retest has refuted the failure, and its test has a baseline with some GPU count."""
     failed = Test.parse(entry.test)
     tests = _tests_of(ctx, entry.check)
     return (
@@ -136,16 +138,17 @@ def _has_passed_with_other_gpus(ctx: Context, entry: PendingTest) -> bool:
 
 
 def _merged(old: PendingTest, new: PendingTest) -> PendingTest:
-    """Returns the one entry that a node keeps of two for the same subject. A failure outranks a pass."""
+    """Merges two pending tests with the same subject into one. A failure outranks a pass."""
     if not new.code:
         return new if old.has_baseline and not old.code else old
     if not old.code:
         return new.replace(runs=old.runs if new.in_own_pod else 0)
+    # Both are failures. The later failure wins. At the same time, a failure in a test pod beats any other.
     if (new.seen, new.in_own_pod) <= (old.seen, old.in_own_pod):
         return old
     if old.in_own_pod and not (new.in_own_pod or old.has_baseline or old.refuted):
         return old.replace(seen=new.seen)  # gpugate's test pod has already failed in this way
-    # The waits between runs go on growing, and the GPUs of an open failure still have to be tested.
+    # Keep the old entry's back-off. While the old failure is unanswered, its GPUs must still be tested too.
     gpus = new.gpus if old.answered else tuple(dict.fromkeys((*old.gpus, *new.gpus)))
     same_test = new.test == old.test and not old.refuted
     kept = {
@@ -161,7 +164,7 @@ def _merged(old: PendingTest, new: PendingTest) -> PendingTest:
 def _pending_from(ctx: Context, pod: Pod | None, outcome: Outcome) -> Iterator[PendingTest]:
     """Yields the pending tests that one check's result leaves open.
 
-    In a user's pod, the user may have written that result. The boot test's results have no pod.
+    A result from a user's pod may be forged. `pod` is None for a result of the boot test.
     """
     entry = PendingTest(check=outcome.check, seen=outcome.finished, settings_of=_settings_of(ctx, pod))
     by_user = pod is not None and not pod.step
@@ -190,13 +193,18 @@ def _passes_to_repeat(ctx: Context, outcome: Outcome, entry: PendingTest) -> Ite
 
 
 def _settings_of(ctx: Context, pod: Pod | None) -> str:
+    """Returns the namespace whose own settings a check ran with, or "" for the chart's settings."""
     if pod is None or pod.step:
         return ctx.spec.run.plan.settings_of if ctx.spec.run else ""
     return reports.settings_of(ctx, pod.namespace)
 
 
 def _is_genuine(ctx: Context, test: Test, entry: PendingTest) -> bool:
-    """Says whether the entry's check, with its settings, has this test, and infers its failure."""
+    """Says whether a test that a user's pod has named is plausible.
+
+    The entry's check must have this test under its settings, and the test must be one whose failure needs a
+    baseline. The node must also have that many GPUs.
+    """
     checks = ctx.fleet.policies.of(entry.settings_of).checks
     levels = {NCCL_LOOPBACK: f"{checks.nccl_loopback.size_mib}mib", COMPUTE: checks.compute.level}
     of_the_check = test.check == entry.check and test.level.partition("-")[0] == levels.get(test.check)

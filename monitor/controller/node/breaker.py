@@ -7,7 +7,9 @@ enough nodes within a window. `quarantine.correlation` gives three such threshol
 2. `share` of the fleet or of a pool within `shareWindow`, for any fault.
 3. Most of an NVLink domain, and at least `nodes`, within `window`, for any fault.
 
-`shared_faults.py` says what a trip means for one node.
+An *onset* is the time at which a fault began on one node. A *signature* is a fault's condition and code. A
+*mark* is the entry in a node's record which says that the fault is shared. `shared_faults.py` sets the marks,
+and says what a trip means for one node.
 """
 
 import re
@@ -25,28 +27,30 @@ from monitor.controller.node.budgets import FLEET, domain_scope
 
 
 class Trip(NamedTuple):
-    scope: str  # the pool in which the threshold was reached, or the fleet
-    by_share: bool
-    domain: str = ""  # set if it was reached only in this NVLink domain
+    """The threshold that a fault has reached."""
+
+    scope: str  # the pool in which the threshold was reached, or `FLEET`
+    by_share: bool  # True for thresholds 2 and 3 above, and False for threshold 1
+    domain: str = ""  # set if the threshold was reached only in this NVLink domain
 
 
 class _Threshold(NamedTuple):
     trip: Trip
-    onsets: dict[str, Onset]  # those that count towards it, by node
-    nodes: int
+    onsets: dict[str, Onset]  # the onsets that count towards this threshold, by node
+    nodes: int  # how many onsets trip the breaker
     window: float
 
 
 class Breaker:
-    """Keeps each answer until its inputs change, as every node of a burst asks the same question."""
+    """Works out the trips. It caches them, because every node in a burst of faults asks for the same."""
 
     def __init__(self, settings: Correlation, size_of: Callable[[str], int]) -> None:
         self._settings, self._size_of = settings, size_of
         self._onsets: defaultdict[str, dict[str, Onset]] = defaultdict(dict)  # by signature and node
-        self._marks: defaultdict[str, dict[str, SharedFault]] = defaultdict(dict)  # likewise
-        self._trips: dict[str, dict[str, Trip]] = {}  # likewise
+        self._marks: defaultdict[str, dict[str, SharedFault]] = defaultdict(dict)  # same keys
+        self._trips: dict[str, dict[str, Trip]] = {}  # the cache, by signature and node
         self._announced: dict[str, dict[str, Trip]] = {}  # the trips as `take_affected` last saw them
-        self._changed: set[str] = set()
+        self._changed: set[str] = set()  # the signatures that `take_affected` must look at again
 
     def replace_onsets(self, node: str, old: Iterable[Onset], new: Iterable[Onset]) -> None:
         """Replaces the times at which one node's faults began."""
@@ -60,7 +64,7 @@ class Breaker:
             self._onsets[onset.signature][node] = onset
 
     def replace_marks(self, node: str, old: Iterable[SharedFault], new: Iterable[SharedFault]) -> None:
-        """Replaces the faults that one node's record calls shared."""
+        """Replaces the marks of one node."""
         for signature in {mark.signature for mark in old}:
             del self._marks[signature][node]
             if not self._marks[signature]:
@@ -113,7 +117,7 @@ class Breaker:
         )
 
     def _thresholds(self, onsets: dict[str, Onset]) -> Iterator[_Threshold]:
-        """Yields the thresholds. Where a node is over several, the last one counts."""
+        """Yields the thresholds for one fault. If a node reaches several, the last one yielded counts."""
         rule = self._settings
         listed = {node: onset for node, onset in onsets.items() if onset.correlated}
         yield _Threshold(Trip(FLEET, by_share=False), listed, rule.nodes, rule.window)
@@ -138,9 +142,10 @@ def within_window(onsets: Mapping[str, Onset], needed: int, window: float) -> li
         return []
     nodes = sorted(onsets, key=lambda node: onsets[node].at)
     times = [onsets[node].at for node in nodes]
-    # Entry n says whether the `needed` onsets from the nth on are close enough.
+    # `close[n]` says whether the `needed` onsets that start at index n all fall within one window.
     close = [last - first <= window for first, last in zip(times, times[needed - 1 :], strict=False)]
     found: list[str] = []
+    # `start` is where the current run of equal entries begins. The nodes before `taken` are already handled.
     start = taken = 0
     for is_close, run in groupby(close):
         end = start + len(list(run))
@@ -166,7 +171,7 @@ def last_resume_time(resumed: Mapping[str, OperatorAction], code: str) -> float:
 
 
 def in_common(onsets: Iterable[Onset]) -> str:
-    """Returns what all of these nodes share, in words."""
+    """Describes what the nodes of these onsets have in common, such as a driver or a pool."""
     onsets = list(onsets)
     traits = {
         "NVLink domain": {onset.domain for onset in onsets},
@@ -179,7 +184,10 @@ def in_common(onsets: Iterable[Onset]) -> str:
 
 
 def distinct(nodes_by_code: Mapping[str, set[str]]) -> dict[str, set[str]]:
-    """Keeps one of the codes that one failure of a GPU often has, by preference the Xid."""
+    """Drops each code whose nodes all have another code too.
+
+    One failure of a GPU often has several codes. Where two codes have the same nodes, the Xid is preferred.
+    """
     kept: dict[str, set[str]] = {}
     for code in sorted(nodes_by_code, key=lambda code: (len(nodes_by_code[code]), code), reverse=True):
         if not any(nodes_by_code[code] <= nodes for nodes in kept.values()):

@@ -1,6 +1,8 @@
 """The budgets, which limit how many nodes gpugate may hold, drain or test at once.
 
 A node *claims* a slot in each budget that it counts for. A budget is full when its claims reach its limit.
+Claims are counted separately in each *scope*: the fleet, a pool, a namespace, a type of node or an NVLink
+domain. A *report* is a failed check in a user's pod that gpugate has not confirmed.
 """
 
 from collections import defaultdict
@@ -18,36 +20,38 @@ from gpugate.config.root import Settings
 from monitor.controller.cache.snapshot import Node, NodeSnapshot
 from monitor.controller.node.gpus import has_gpu_pods
 
-HOUR = 3600.0
-FLEET = ""  # the scope of what is not a pool's or a namespace's
-# Below this, unrelated faults in a small fleet would queue for an hour each.
+HOUR = 3600.0  # in seconds
+FLEET = ""  # the scope of the whole fleet
+# The least that `disruptedPerHour` allows when it is given as a percentage. With less, unrelated faults in a
+# small fleet would queue for an hour each.
 _MIN_PER_HOUR = 3
-PLUGIN_RESTART_TIME = 60.0  # for this long, gpugate tries to evict the device plugin's pod
+PLUGIN_RESTART_TIME = 60.0  # for this many seconds, gpugate tries to evict the device plugin's pod
 _DOWN_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class Budget(StrEnum):
-    """What is counted. Unless a comment says otherwise, its scopes are the fleet and each pool."""
+    """The kinds of budget. Unless a comment says otherwise, each is counted for the fleet and per pool."""
 
-    NODES = "nodes"  # all GPU nodes, of which the limits are shares; also each NVLink domain
+    NODES = "nodes"  # all GPU nodes, which percentages refer to; also counted per NVLink domain
     HELD = "held"
-    HELD_ON_REPORTS = "heldOnReports"  # those of the held nodes that have only users' reports against them
-    DISRUPTED = "disrupted"
+    HELD_ON_REPORTS = "heldOnReports"  # the held nodes that have only users' reports against them
+    DISRUPTED = "disrupted"  # the nodes that are being drained or repaired
     DISRUPTED_PER_HOUR = "disruptedPerHour"
-    SUSPECT = "suspect"  # a report is being tested; the fleet and each namespace
-    UNSETTLED = "unsettled"  # a report has needed a human; the same
+    SUSPECT = "suspect"  # a report is being tested; counted for the fleet and per namespace
+    UNSETTLED = "unsettled"  # a report has led to NeedsHuman; counted for the fleet and per namespace
     IDLE_TESTS = "idleTests"
     BOOT_TESTS = "bootTests"
     PLUGIN_RESTARTS = "pluginRestarts"
-    BASELINE_RUNS = "baselineRuns"  # each type of node
-    UNAVAILABLE = "unavailable"  # no new job can have the node, for whatever reason; each NVLink domain
-    UNAVAILABLE_WITHOUT_JOBS = "unavailableWithoutJobs"  # also if they are being ended; the same
-    ONLY_TESTED = "onlyTested"  # those that are back in service when a test ends; the same
+    BASELINE_RUNS = "baselineRuns"  # counted per type of node
+    # These three are counted only per NVLink domain.
+    UNAVAILABLE = "unavailable"  # no new job can have the node, for whatever reason
+    UNAVAILABLE_WITHOUT_JOBS = "unavailableWithoutJobs"  # unavailable, and its jobs are gone or are ending
+    ONLY_TESTED = "onlyTested"  # unavailable only until a test ends
 
 
-Claim = tuple[Budget, str]  # with the scope
+Claim = tuple[Budget, str]  # a budget and a scope
 
-# The budgets that have a setting under `budgets`, with its field.
+# The budgets that have a setting under `budgets`, each with the name of its field there.
 CONFIGURED = {
     Budget.HELD: "held",
     Budget.DISRUPTED: "disrupted",
@@ -65,8 +69,8 @@ class Shortage(NamedTuple):
     """A budget that has no room."""
 
     budget: Budget
-    wait: Wait
-    name: str
+    wait: Wait  # the wait to record for a node that this budget blocks
+    name: str  # the setting and its scope, in words for a message
     taken_by: tuple[str, ...] = ()  # the nodes that have its slots; only for an NVLink domain
 
 
@@ -117,7 +121,7 @@ def _counts_as_held(node: Node, spec: GpuNodeSpec) -> bool:
     """Says whether a node takes a slot of `budgets.held`. An operator's own maintenance takes none."""
     incident = spec.incident
     if incident is None or incident.held_since is None:
-        # The Node is marked before the record is written, and unmarked after it.
+        # Go by the Node's label. It is set before the record shows the hold, and removed after the hold ends.
         return node.labels.get(HELD_LABEL, State.MAINTENANCE) != State.MAINTENANCE
     by_operator = any(window.near and window.by_operator for window in spec.maintenance)
     if spec.state is State.MAINTENANCE and by_operator:
@@ -142,7 +146,7 @@ def slots_in_domain(view: NodeSnapshot, spec: GpuNodeSpec) -> Iterator[Budget]:
     node, incident, run = view.node, spec.incident, spec.run_under_way
     yield Budget.NODES
     is_failing = bool(incident and not incident.only_planned) or any(map(node.has_taint, _DOWN_TAINTS))
-    is_tested = run is not None and run.plan.purpose is not Purpose.BOOT  # that one allocates no GPU
+    is_tested = run is not None and run.plan.purpose is not Purpose.BOOT  # the boot test allocates no GPU
     is_out = is_failing or bool(incident or node.held or node.cordoned or view.others_work)
     if not (is_out or is_tested):
         return
@@ -160,21 +164,23 @@ def _claims_of_reports(spec: GpuNodeSpec, incident: Incident) -> Iterator[Claim]
     budget = Budget.UNSETTLED if spec.state is State.NEEDS_HUMAN else Budget.SUSPECT
     for scope in (FLEET, *(report.namespace for report in incident.reports)):
         yield budget, scope
-    # A tenant that kept its GPUs from being tested does not get a second node on top of this one.
+    # If the tenant kept its GPUs from being tested, the node also keeps its SUSPECT slot in that namespace.
+    # That stops the tenant from getting a second node held in its place.
     last = spec.settled_reports[-1] if spec.settled_reports else None
     if budget is Budget.UNSETTLED and last and last.settlement is Settlement.OBSTRUCTED:
         yield Budget.SUSPECT, last.namespace
 
 
 class Budgets:
-    """Keeps the counts up as nodes change, so that no question costs a pass over the fleet."""
+    """Counts the claims. The counts are updated as nodes change, so that no query has to scan the fleet."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._holders: defaultdict[Claim, set[str]] = defaultdict(set)
-        self._freed: set[Budget] = set()
-        self.waiting: dict[str, Budget] = {}  # by node
-        # Until the histories have been read, the drains of nodes that are gone are not among the counts.
+        self._freed: set[Budget] = set()  # the budgets that have gained room since `take_affected`
+        self.waiting: dict[str, Budget] = {}  # by node, the budget that the node waits for
+        # False until the GpuHistories have been read. Until then, the counts lack the drains of deleted
+        # nodes.
         self.knows_past_drains = True
 
     def replace_claims(self, node: str, old: frozenset[Claim], new: frozenset[Claim]) -> None:
@@ -186,9 +192,9 @@ class Budgets:
                 del self._holders[claim]
         for claim in new - old:
             self._holders[claim].add(node)
-            if claim[0] is Budget.NODES:  # a share of a larger fleet is more
+            if claim[0] is Budget.NODES:  # a larger fleet raises every limit that is a percentage
                 self._freed.update(Budget)
-            elif claim[0] is Budget.UNAVAILABLE:  # it may be the last node of its domain
+            elif claim[0] is Budget.UNAVAILABLE:  # the whole domain may now be out, which lifts its limit
                 self._freed.add(Budget.UNAVAILABLE_WITHOUT_JOBS)
 
     def learn_past_drains(self) -> None:
@@ -209,6 +215,7 @@ class Budgets:
         return {node for claim, nodes in self._holders.items() if claim[0] is budget for node in nodes}
 
     def used(self, budget: Budget, scope: str = FLEET, *, besides: str = "") -> int:
+        """Counts the slots in use, not counting the node named by `besides`."""
         holders = self.holders(budget, scope)
         return len(holders) - (besides in holders)
 
@@ -222,7 +229,10 @@ class Budgets:
         return nodes
 
     def _shortage(self, budget: Budget, node: Node, *, ignoring: Budget | None = None) -> Shortage | None:
-        """Returns the budget of the node's pool or of the fleet, if it has no slot for this node."""
+        """Returns the shortage if this budget has no slot for the node, in its pool or in the fleet.
+
+        The nodes that count for the budget `ignoring` are subtracted from the slots in use.
+        """
         for pool in _pools_of(node):
             used = self.used(budget, scope_of(pool), besides=node.name)
             if ignoring:
@@ -236,7 +246,8 @@ class Budgets:
     def hold_shortage(self, node: Node, *, on_reports: bool) -> Shortage | None:
         """Returns the budget that keeps a node from being held.
 
-        Anyone can forge a report, so the nodes that are held on reports never keep a failure waiting.
+        Anyone can forge a report. So when a node is to be held for a real failure, the nodes that are held
+        only for reports do not count.
         """
         if not on_reports:
             return self._shortage(Budget.HELD, node, ignoring=Budget.HELD_ON_REPORTS)
@@ -244,7 +255,7 @@ class Budgets:
         return shortage and shortage._replace(wait=Wait.SUSPECT_BUDGET)
 
     def must_make_room(self, node: Node) -> bool:
-        """Says whether a node is held on reports alone in a slot that a failure has since taken."""
+        """Says whether a node that is held only for reports must give its slot up to a real failure."""
         return any(node.name in self._in_excess(pool) for pool in _pools_of(node))
 
     def _in_excess(self, pool: Pool | None) -> list[str]:
@@ -269,8 +280,8 @@ class Budgets:
     ) -> Shortage | None:
         """Returns the limit that keeps a test or planned work from taking a node out of its NVLink domain.
 
-        A node that is out already takes no further slot. `promised` has nodes that are about to take one.
-        No fault's hold, drain or repair asks this.
+        A node that is already out of service takes no further slot. `promised` names the nodes that are about
+        to take a slot. This limit never applies to a hold, a drain or a repair for a fault.
         """
         if not domain:
             return None
@@ -283,8 +294,8 @@ class Budgets:
     def planned_drain_shortage(self, view: NodeSnapshot) -> Shortage | None:
         """Returns the limit that keeps a drain for maintenance from emptying a node of an NVLink domain.
 
-        The nodes that wait for such a drain do not count, or none of them could begin. Once the whole domain
-        is out of service, no job is left that the limit could protect.
+        The nodes that still wait for such a drain do not count, or none of the drains could begin. Once the
+        whole domain is out of service the limit is lifted, because no job is left for it to protect.
         """
         scope = domain_scope(view.domain)
         if self.used(Budget.UNAVAILABLE, scope) >= self.used(Budget.NODES, scope):
@@ -292,7 +303,7 @@ class Budgets:
         return self.domain_shortage(view.domain, view.node.name, budget=Budget.UNAVAILABLE_WITHOUT_JOBS)
 
     def report_shortage(self, budget: Budget, node: Node, namespace: str) -> Shortage | None:
-        """Returns the limit that a namespace's report would exceed, of `SUSPECT` or of `UNSETTLED` nodes."""
+        """Returns the limit on `SUSPECT` or `UNSETTLED` nodes that a namespace's report would exceed."""
         confirm = self._settings.confirm
         for scope, name, stated in (
             (FLEET, "confirm.maxSuspect", confirm.max_suspect),

@@ -11,7 +11,11 @@ REPORTED = "a pod reports a failed check"
 
 
 def condition_changes(ctx: Context) -> dict[str, NodeCondition]:
-    """Returns the conditions to write: those of a silent agent, and `GpuPreflightFault`."""
+    """Returns the conditions to write to the Node.
+
+    These are `GpuPreflightFault`, and the agent's healthy conditions, which turn Unknown if the agent is
+    silent.
+    """
     present, changes = ctx.node.conditions, {}
     if ctx.now >= ctx.view.heard + ctx.settings.controller.agent_timeout:
         silent = NodeCondition("Unknown", ctx.now, "AgentSilent", "gpugate's agent on this node is silent")
@@ -28,7 +32,7 @@ def condition_changes(ctx: Context) -> dict[str, NodeCondition]:
 
 
 def _preflight(ctx: Context) -> NodeCondition | None:
-    """Returns what `GpuPreflightFault` should be. None leaves it as it is."""
+    """Returns what `GpuPreflightFault` should be, or None to leave the condition unchanged."""
     incident = ctx.spec.incident if ctx.managed else None
     failed = incident.failed_check if incident else None
     if failed and failed.cleared is None:
@@ -42,7 +46,8 @@ def _while_failed(ctx: Context, failed: FailedCheck) -> NodeCondition | None:
     """Returns the condition for a failed check that has not been cleared."""
     if failed.confirmed:
         return NodeCondition("True", ctx.now, Reason.CHECK_CONFIRMED, str(failed))
-    # A report never makes it True, because other tools act on conditions and anyone can forge a report.
+    # An unconfirmed failure from a user's pod never makes the condition True. Other tools act on conditions,
+    # and anyone can forge such a failure.
     if ctx.spec.state is State.DEFERRED and ctx.may_act:
         return None
     return NodeCondition("Unknown", ctx.now, Reason.CHECK_FAILED, REPORTED)

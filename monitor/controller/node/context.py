@@ -1,4 +1,8 @@
-"""What a step of a decision reads: the facts, and the policy of each of the node's causes."""
+"""The context that each step of a decision reads: the facts, and a policy for each of the node's causes.
+
+A *decision* is one reconcile of one node. A *cause* is one reason for the node to be out of service, and its
+*policy* says what the cause calls for now (see `causes/base.py`).
+"""
 
 from functools import cached_property
 from typing import Self
@@ -31,13 +35,13 @@ class Context(Facts):
 
     @cached_property
     def problems(self) -> list[Policy]:
-        """What is known to be wrong now, worst first. A user's report and maintenance are not among it."""
+        """The causes that are active now, worst first, apart from maintenance and unconfirmed failures."""
         active = (policy for policy in self.policies if policy.active and not policy.cause.is_planned)
         return sorted(active, key=lambda p: (p.cause.remedy is Remedy.WAIT, -p.cause.remedy.rank))
 
     @cached_property
     def own_problems(self) -> list[Policy]:
-        """The problems that the circuit breaker does not put down to something outside the node."""
+        """The problems that the circuit breaker does not attribute to something outside the node."""
         shared = self.spec.incident.shared if self.spec.incident else ()
         return [policy for policy in self.problems if not any(_explains(mark, policy) for mark in shared)]
 
@@ -48,7 +52,7 @@ class Context(Facts):
 
     @property
     def maintenance(self) -> list[Policy]:
-        """The manual holds and the windows that are in effect."""
+        """The manual holds and the maintenance windows that are in effect."""
         return [policy for policy in self.policies if policy.active and policy.cause.is_planned]
 
     @property
@@ -57,14 +61,16 @@ class Context(Facts):
 
     @property
     def calls_for_a_hold(self) -> bool:
-        """Whether a Healthy node must be held now, or deferred if that is not possible."""
+        """Whether a Healthy node must now be held, or moved to Deferred if it cannot be held."""
         return self.held_by_operator or (bool(self.problems or self.maintenance) and not self.paused)
 
     @property
     def hold_shortage(self) -> Shortage | None:
         """The budget that would keep the node from being held now."""
         for policy in self.policies:
-            # A Node that registers again keeps its hold, even if another has taken its slot meanwhile.
+            # No budget applies to an urgent cause, or to a cause that was already held under an earlier
+            # record. So a Node that registers again keeps its hold, even if another node has taken its slot
+            # meanwhile.
             if policy.cause.was_held or (policy.active and policy.urgency > Urgency.WITHIN_BUDGET):
                 return None
         on_reports = self.spec.incident is not None and self.spec.incident.only_reported
@@ -72,16 +78,17 @@ class Context(Facts):
 
     @property
     def looks_healthy(self) -> bool:
-        """Whether no problem is seen without a test, and each earlier one has been seen to go."""
+        """Whether no problem is visible without a test, and each earlier problem has been seen to clear."""
         return not any(policy.may_be_present for policy in self.policies)
 
     @property
     def awaits_release(self) -> bool:
-        """Whether something is against the node that only an operator can end."""
+        """Whether the node has a cause that only an operator's `gpugate release` can end."""
         return any(policy.needs_operator for policy in self.policies)
 
 
 def _explains(shared: SharedFault, policy: Policy) -> bool:
+    """Says whether a fault that many nodes share accounts for this cause."""
     if shared.covers(policy.cause.signature) or (policy.may_be_symptom and not shared.is_fabric_fault):
         return True
     # A bad switch or cooling loop shows under several codes of one condition.

@@ -22,7 +22,10 @@ class Departed:
             self.add(Departure(f"departed/{summary.uid}", summary.pool, summary.drained_at, summary.onsets))
 
     def update(self, now: float, resumed: Mapping[str, OperatorAction]) -> None:
-        """Puts what still counts into the fleet. After a resume, only new nodes trip the breaker again."""
+        """Updates the fleet with what each deleted Node still counts for, and forgets what has expired.
+
+        A deleted Node's fault stops counting once an operator has run `gpugate resume --fault` for its code.
+        """
         for key, departure in list(self._departures.items()):
             recent = departure.drained_at is not None and now < departure.drained_at + HOUR
             claims = {(Budget.DISRUPTED_PER_HOUR, scope) for scope in (FLEET, departure.pool) if recent}

@@ -1,8 +1,8 @@
-"""How the faults of a node in an NVLink domain are put to the circuit breaker.
+"""Presents the faults of a node in an NVLink domain to the circuit breaker.
 
-A lost switch shows under many codes, and not under the same ones on every node. So a node's NVLink faults
-also count as one *fabric fault*, whose code names the domain. Once the breaker has tripped for that, it
-stands for each failure that a broken fabric would explain. Any other failure stays the node's own.
+A lost switch shows under many codes, and the codes differ from node to node. So a node's NVLink faults also
+count as one *fabric fault*, whose code names the domain. Once the breaker has tripped for the fabric fault,
+that fault covers each failure that a broken fabric would explain. Any other failure is still the node's own.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,10 @@ def _resumed_at(facts: Facts) -> float:
 
 
 def is_resumed(facts: Facts, cause: Cause) -> bool:
-    """Says whether `gpugate resume --fault` has let a failure go on, by its own code or by its domain's."""
+    """Says whether `gpugate resume --fault` has been run for this failure's code, or for its domain's code.
+
+    Only a resume that came after the failure counts.
+    """
     by_domain = bool(facts.view.domain) and cause.noticed < _resumed_at(facts)
     if by_domain and may_come_from_fabric(cause.signature):
         return True
@@ -29,7 +32,10 @@ def is_resumed(facts: Facts, cause: Cause) -> bool:
 
 
 def fabric_fault(facts: Facts, failures: Sequence[Cause]) -> Fault | None:
-    """Returns the fault that stands for those of these failures that concern NVLink. It is never stored."""
+    """Returns one fabric fault in place of the NVLink faults among these failures, or None.
+
+    The fabric fault is never stored as a cause.
+    """
     if not facts.view.domain:
         return None
     of_links = [cause for cause in failures if is_nvlink_fault(cause.code) and not is_resumed(facts, cause)]
@@ -52,10 +58,11 @@ def is_put_down_to_fabric(incident: Incident | None, cause: Cause) -> bool:
 
 
 def end_of_wait_for_peers(facts: Facts, cause: Cause) -> float:
-    """Returns when a failure may be taken for the node's own, so that its drain and its repair can begin.
+    """Returns when a failure may be treated as the node's own, so that its drain and its repair can begin.
 
-    The nodes of a domain do not all report a common fault at the same moment. The first waits for
-    `quarantine.correlation.delay`. If another has a failure by then, they wait for the whole `window`.
+    The nodes of a domain do not all report a common fault at the same moment. So a node waits for
+    `quarantine.correlation.delay`. If another node of the domain has had a failure at about the same time,
+    the node waits for the whole `window`. The result is 0 if there is nothing to wait for.
     """
     if not (facts.view.domain and cause.is_failure) or is_resumed(facts, cause):
         return 0

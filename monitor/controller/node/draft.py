@@ -1,4 +1,7 @@
-"""Applies the effects of a decision's steps. This is the only code that builds a new spec."""
+"""Applies the effects that the steps of a decision yield. No other code builds the spec that is written.
+
+A *decision* is one reconcile of one node. `effects.py` describes the effects.
+"""
 
 import math
 from collections.abc import Callable
@@ -35,20 +38,20 @@ class Entry(NamedTuple):
 
     transition: Transition
     warning: bool
-    public: str  # its message without a tenant's names, if it has any
+    public: str  # the message without tenants' names; empty if the message names no tenant
 
 
 class Draft:
-    """A decision in the making. No step sees it."""
+    """Collects the results of a decision while its steps run. The steps see only the context."""
 
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx
-        self.decided = False  # a step has moved the node, or has stopped the others
+        self.decided = False  # a step has changed the node's state, or has yielded `Stop`
         self.entries: list[Entry] = []
         self.events: list[EmitEvent] = []
         self.replacements: list[CountReplacement] = []
-        self.steps: list[Step] = []
-        self.wake = math.inf
+        self.steps: list[Step] = []  # actions for the executor, not steps of the decision
+        self.wake = math.inf  # when to decide again, even if nothing changes
         self.blocked_by: Budget | None = None
 
     def run(self, step: Callable[[Context], Effects]) -> None:
@@ -125,7 +128,10 @@ class Draft:
         self.wake = min([self.wake, *(time for time in times if time > self.ctx.now)])
 
     def _wait_for(self, wait: effects.WaitFor) -> None:
-        """Records a wait. Its end is left out on a node in service, where it would cost a write."""
+        """Records what the node waits for.
+
+        The end of the wait is not recorded for a node in service, where it would cost an extra write.
+        """
         has_end = self.ctx.spec.incident is not None and wait.until <= LATEST_TIME
         self._update(
             wait=wait.what,
@@ -148,9 +154,10 @@ class Draft:
             self._update(run=run.replace(ended=run.ended or self.ctx.now, doubt=doubt))
 
     def _hold_time(self) -> float:
-        """Returns when a hold began.
+        """Returns when the current hold began.
 
-        The taint goes on before the record is written. A restart in between must not move the time.
+        The Node is tainted and labelled before the record is written. The label's time is used if there is
+        one, so that a restart between the two writes does not change the time.
         """
         ctx = self.ctx
         return ctx.now if ctx.is_being_released else ctx.node.held_since or ctx.now
@@ -179,7 +186,7 @@ class Draft:
         """Changes the node's state, and adds the transition to its history."""
         source, self.decided = self.ctx.spec.state, True
         if move.state is source is State.DEFERRED and move.reason == self.ctx.spec.reason:
-            return  # a deferred node asks for its hold at every decision, and the same answer is no news
+            return  # a Deferred node asks for its hold at every decision; a repeated refusal is not recorded
         assert (source, move.state, move.reason) in ALLOWED, f"no transition from {source}: {move}"
         message = printable(f"{move.message}: {move.private}" if move.private else move.message, 400)
         self._update(
@@ -199,7 +206,7 @@ class Draft:
         )
 
     def _close(self, close: effects.Close) -> None:
-        """Ends the incident, and carries on what counts towards a relapse."""
+        """Ends the incident. Its repairs and its recovery are kept, as they count if the node relapses."""
         spec, incident, now = self.ctx.spec, self.ctx.incident, self.ctx.now
         start = now - self.ctx.settings.quarantine.relapse_window
         attempts = tuple(attempt.replace(seen=()) for attempt in incident.attempts)
@@ -226,7 +233,7 @@ class Draft:
         self.entries.append(Entry(entry, warning, printable(public, 400)))
 
     def _add_eviction(self, new: Evict) -> None:
-        """Evicts a pod once: on the first grounds given."""
+        """Adds an eviction, unless the pod is already terminating or already listed on other grounds."""
         is_listed = any(isinstance(step, Evict) and step.pod == new.pod for step in self.steps)
         if new.pod.deletion_deadline is None and not is_listed:
             self.steps.append(new)

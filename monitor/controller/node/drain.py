@@ -1,4 +1,8 @@
-"""Decides which pods must leave a held node, and when."""
+"""Decides which pods must leave a held node, and when.
+
+A *repair* argument is the repair that follows the drain, or None if no repair follows. A *policy* says what
+one cause of the node's incident calls for (see `causes/base.py`).
+"""
 
 import math
 from collections.abc import Iterable
@@ -19,11 +23,14 @@ from monitor.controller.node.effects import Effects, Note, Then, Update, UpdateI
 from monitor.controller.node.eviction import Evict, Grounds, StatedBy, stated_policy
 from monitor.controller.node.gpus import has_any
 
-# A pod that tolerates the taint can come straight back, and would be evicted for ever.
+# How many times one node is drained before gpugate gives up. A pod that tolerates the taint can come straight
+# back, and would be evicted for ever.
 MAX_DRAINS = 5
 
 
 class Overdue(NamedTuple):
+    """The time at which a pod will have held up a drain for too long."""
+
     at: float
     pod: Pod
     message: str
@@ -32,16 +39,16 @@ class Overdue(NamedTuple):
 class Delay(StrEnum):
     """Why a drain has not yet got rid of a pod."""
 
-    EVICTION_DUE = "evictionDue"  # gpugate asks for it again and again, so something may be refusing it
-    NO_OWNER = "noOwner"  # nothing would create it again
-    SLURM_JOBS = "slurmJobs"  # it is a `slurmd` that runs jobs, or in which Slurm may still start one
+    EVICTION_DUE = "evictionDue"  # gpugate keeps asking for the eviction, so something may be refusing it
+    NO_OWNER = "noOwner"  # nothing would create the pod again
+    SLURM_JOBS = "slurmJobs"  # the pod is a `slurmd` that runs jobs, or in which Slurm may still start one
     POD_ANNOTATION = "podAnnotation"
     NAMESPACE_ANNOTATION = "namespaceAnnotation"
     SETTING = "setting"  # `drain.policy` is `wait`
-    GPUS_UNKNOWN = "gpusUnknown"  # the agent may yet report that it has other GPUs
-    CAME_LATER = "cameLater"  # it came after the drain became overdue, so it needs a new drain
+    GPUS_UNKNOWN = "gpusUnknown"  # the agent may yet report that the pod has only healthy GPUs
+    CAME_LATER = "cameLater"  # the pod came after the drain became overdue, so it needs a new drain
     TERMINATING = "terminating"
-    HUNG = "hung"
+    HUNG = "hung"  # the pod has been terminating for too long
 
 
 _STATED_DELAYS = {
@@ -54,7 +61,7 @@ _STATED_DELAYS = {
 class Blocker(NamedTuple):
     pod: Pod
     delay: Delay
-    until: float | None  # when it is evicted; if it is terminating, when it counts as hung
+    until: float | None  # when the pod is evicted or, if it is terminating, counts as hung; None if unknown
 
 
 def _due_at(ctx: Context, policy: Policy) -> float:
@@ -63,7 +70,10 @@ def _due_at(ctx: Context, policy: Policy) -> float:
 
 
 def due_at(ctx: Context, policies: Iterable[Policy] | None = None) -> float:
-    """Returns when the first of these causes calls for a drain. By default, any of the node's own can."""
+    """Returns when the first of these causes calls for a drain, or infinity if none does.
+
+    By default, the causes are the node's own problems and its maintenance.
+    """
     policies = (*ctx.own_problems, *ctx.maintenance) if policies is None else policies
     return min((_due_at(ctx, policy) for policy in policies), default=math.inf)
 
@@ -73,12 +83,12 @@ def is_due(ctx: Context) -> bool:
 
 
 def is_needed(ctx: Context, repair: Remedy | None) -> bool:
-    """Says whether a drain should start. Every repair has one, even if it finds no pod."""
+    """Says whether a drain should start. Every repair begins with a drain, even if the node has no pods."""
     return is_due(ctx) and bool(repair or remaining(ctx, None))
 
 
 def drained_for(ctx: Context) -> list[Policy]:
-    """Returns the causes whose drain is due, or else those whose drain is to come."""
+    """Returns the causes whose drain is due, or else those with a drain to come, or else all active ones."""
     active = [*ctx.own_problems, *ctx.maintenance]
     due = [policy for policy in active if ctx.now >= _due_at(ctx, policy)]
     return due or [policy for policy in active if policy.drain_at < math.inf] or active
@@ -90,7 +100,10 @@ def reaches(policy: Policy, pod: Pod) -> bool:
 
 
 def in_the_way(pods: Iterable[Pod], repair: Remedy | None, drain_began: float) -> list[Pod]:
-    """Returns the pods that must be gone before this repair; with none, those that use GPUs."""
+    """Returns the pods that must be gone before this repair.
+
+    With no repair or with a reset, those are only the pods that use GPUs.
+    """
     everything = repair not in (None, Remedy.RESET)
     began = int(drain_began)  # the API's times are whole seconds
     return [
@@ -109,9 +122,10 @@ def _hung_at(pod: Pod, settings: Drain) -> float:
 
 
 def given_up_at(pod: Pod, settings: Drain, repair: Remedy | None, *, from_outside: bool = False) -> float:
-    """Returns when a drain stops waiting for a pod.
+    """Returns when a drain stops waiting for a terminating pod, or infinity if it never does.
 
-    A repair starts past a hung one only if that is deleted, or if only a repair from outside can end it.
+    A repair may start despite a hung pod in only two cases: gpugate deletes such pods by force, or the node
+    does not answer and is repaired from outside.
     """
     return math.inf if repair and not (settings.force_delete or from_outside) else _hung_at(pod, settings)
 
@@ -129,13 +143,15 @@ def _confined_to(ctx: Context, repair: Remedy | None) -> tuple[str, ...]:
 
 
 def spared(ctx: Context, repair: Remedy | None) -> frozenset[str]:
-    """Returns the uids of the pods that are known to have other GPUs than those that are drained."""
+    """Returns the uids of the pods that may stay, as they are known to have none of the drained GPUs."""
     gpus = _confined_to(ctx, repair)
     return frozenset(pod.uid for pod in ctx.view.pods if gpus and has_any(ctx.view, pod, gpus) is False)
 
 
 def _in_scope(ctx: Context, repair: Remedy | None) -> list[Pod]:
+    """Returns the pods that this drain applies to."""
     left_alone, policies = spared(ctx, repair), drained_for(ctx)
+    # Before the drain has begun, `now + 1` makes every pod count as older than the drain.
     pods = in_the_way(ctx.view.pods, repair, ctx.incident.drain_began or ctx.now + 1)
     pods = [pod for pod in pods if pod.uid not in left_alone]
     if repair or not policies:
@@ -156,7 +172,10 @@ def begin(ctx: Context, repair: Remedy | None) -> Effects:
 
 
 def _note_scope(ctx: Context, repair: Remedy | None) -> Effects:
-    """Records which GPUs are drained. When a drain widens, the pods that it had spared wait afresh."""
+    """Records which GPUs are drained. An empty `drain_gpus` means the whole node.
+
+    When a drain widens to the whole node it starts again, so that the pods it had spared get their full wait.
+    """
     gpus = _confined_to(ctx, repair)
     if ctx.incident.drain_gpus and not gpus:
         yield UpdateIncident(drain_began=ctx.now)
@@ -165,9 +184,10 @@ def _note_scope(ctx: Context, repair: Remedy | None) -> Effects:
 
 
 def delete_hung_pods(ctx: Context, repair: Remedy | None) -> Effects:
-    """Deletes pods that do not end by force, if the site allows it, as their owners wait for them to go.
+    """Force-deletes the pods that hang in Terminating, if the site allows it.
 
-    On a node that does not answer they may still be running, and their replacements would run beside them.
+    Their owners wait for them to go before creating replacements. No pod is force-deleted on a node that does
+    not answer: the pod may still be running, and its replacement would run beside it.
     """
     may_force = ctx.settings.drain.force_delete and not ctx.node.platform.silent
     for pod in _in_scope(ctx, repair):
@@ -189,7 +209,10 @@ def _why_waited_for(ctx: Context, pod: Pod) -> Delay | None:
 
 
 def _evict_at(ctx: Context, pod: Pod, due: float = 0) -> float:
-    """Returns when a drain evicts a pod. No annotation outlasts `drain.waitTimeout` or a window's start."""
+    """Returns when a drain evicts a pod. `due` is the drain's expected start, if it has not begun.
+
+    No annotation delays an eviction beyond `drain.waitTimeout`, or beyond the start of a maintenance window.
+    """
     settings, began = ctx.settings.drain, ctx.incident.drain_began or due or ctx.now
     if ctx.incident.drain_gpus and has_any(ctx.view, pod, ()) is None:
         began = max(began, pod.created + drain_scope.AGENT_GRACE)
@@ -209,7 +232,7 @@ def blockers(ctx: Context, repair: Remedy | None) -> list[Blocker]:
 
 
 def _blocker(ctx: Context, pod: Pod) -> Blocker:
-    """Returns why a drain has not yet got rid of one pod, and until when that lasts."""
+    """Returns why a drain has not yet got rid of one pod, and when that delay ends."""
     if pod.deletion_deadline is not None:
         hung_at = _hung_at(pod, ctx.settings.drain)
         return Blocker(pod, Delay.HUNG if ctx.now >= hung_at else Delay.TERMINATING, hung_at)
@@ -223,7 +246,8 @@ def _blocker(ctx: Context, pod: Pod) -> Blocker:
 def evictions_ahead(ctx: Context, repair: Remedy | None) -> dict[str, float]:
     """Returns, by uid, the earliest time at which each pod of a held node is evicted, if nothing changes."""
     due = due_at(ctx)
-    # A program may stop at the warning, so none is given while the agent may yet spare its pod.
+    # A program may stop as soon as it is warned of an eviction. So no times are given while the agent's
+    # report may still show that a pod can stay.
     if due == math.inf or any(ctx.now < drain_scope.known_at(ctx, policy) for policy in ctx.own_problems):
         return {}
     confined = drain_scope.is_by_gpu(ctx) or _confined_to(ctx, repair)
@@ -253,7 +277,7 @@ def _evict(ctx: Context, repair: Remedy | None, created_before: float) -> Effect
 
 
 def first_overdue(ctx: Context, repair: Remedy | None) -> Overdue | None:
-    """Returns the pod that will first have refused eviction for too long, or hung in the way of a repair."""
+    """Returns the first pod to become overdue, by refusing eviction or by hanging in the way of a repair."""
     settings, began = ctx.settings.drain, max(ctx.spec.since, ctx.spec.disrupted_at or 0)
     refuses = f"a pod has refused eviction for {format_duration(settings.timeout)}"
     hangs = "a pod does not end, and may still be running; if it is not, delete it by force"

@@ -12,7 +12,8 @@ from monitor.controller.node.causes.base import Policy
 from monitor.controller.node.context import Context
 from monitor.controller.node.gpus import devices_of, gpus_named
 
-# The agent needs well under a second to say which part is at fault, and which pod has it.
+# Seconds to wait for the agent to report which part is at fault, and which pod has that part. The agent needs
+# well under a second.
 AGENT_GRACE = 10.0
 
 
@@ -26,7 +27,10 @@ def is_by_gpu(ctx: Context) -> bool:
 
 
 def known_at(ctx: Context, policy: Policy) -> float:
-    """Returns until when a drain waits for the agent's report, without which it would take the whole node."""
+    """Returns until when a drain waits for the agent's report, or 0 if it need not wait.
+
+    Without the report, the drain would have to take the whole node.
+    """
     cause, told = policy.cause, ctx.record is not None and ctx.record.resets_alone is not None
     repair_follows = policy.repair is not None and ctx.mode is Mode.REPAIR
     by_default = _scope(ctx) == "auto" and _is_confined(cause) and not repair_follows
@@ -35,16 +39,17 @@ def known_at(ctx: Context, policy: Policy) -> float:
 
 
 def may_yet_be_spared(ctx: Context, pod: Pod) -> bool:
-    """Says whether a pod is so new that the agent may yet report that it has other GPUs."""
+    """Says whether a pod is so new that the agent may yet report that the pod has only healthy GPUs."""
     return devices_of(ctx.view, pod) is None and ctx.now < pod.created + AGENT_GRACE
 
 
 def confined_to(ctx: Context, policies: Sequence[Policy], repair: Remedy | None) -> tuple[str, ...]:
-    """Returns the GPUs whose pods must leave, or nothing for the whole node.
+    """Returns the GPUs whose pods must leave. An empty tuple means the whole node.
 
-    A drain that has widened stays so, and one more GPU widens it.
+    A drain of the whole node never narrows again. A confined drain widens to the whole node as soon as
+    another GPU is at fault.
     """
-    so_far = ctx.incident.drain_gpus
+    so_far = ctx.incident.drain_gpus  # None before the first drain, and empty for the whole node
     if _scope(ctx) == "node" or so_far == () or (repair and not _spares_the_others(ctx, repair)):
         return ()
     named = [gpus_named(ctx.view, policy.cause) if _is_confined(policy.cause) else () for policy in policies]
@@ -55,6 +60,7 @@ def confined_to(ctx: Context, policies: Sequence[Policy], repair: Remedy | None)
 
 
 def _is_confined(cause: Cause) -> bool:
+    """Says whether a cause concerns only the GPUs that it names, and needs at most a reset."""
     return cause.remedy.rank <= Remedy.RESET.rank and not (cause.concerns_all_gpus or cause.concerns_adapters)
 
 

@@ -1,7 +1,8 @@
-"""What a step of a decision can ask for. A step only reads its context, and yields these.
+"""The effects that a step of a decision can ask for. A step only reads its context, and yields effects.
 
-`draft.py` applies them. The context that a step was given does not change while it runs, so a step that needs
-the result of its own effects goes on through `Then`.
+A *decision* is one reconcile of one node, and `reconcile.py` lists its steps. `draft.py` applies the effects.
+A step's context does not change while the step runs. A step that needs the result of its own effects
+continues in another function, through `Then`.
 """
 
 import math
@@ -22,14 +23,18 @@ P = ParamSpec("P")
 
 @dataclass(frozen=True)
 class Move:
-    """Changes the node's state, and ends the deciding steps. The reason is only a label for people."""
+    """Changes the node's state, and skips the rest of `_DECIDING` in `reconcile.py`.
+
+    The reason is only a label for people.
+    """
 
     state: State
     reason: Reason
     message: str
-    private: str = ""  # ends the message in the record. It is for tenants' names, which no Node Event has
-    obstacle: Obstacle | None = None
-    settling: bool = False
+    # Text with tenants' names, which is appended to the message in the record but not in the Node's Event.
+    private: str = ""
+    obstacle: Obstacle | None = None  # for NeedsHuman: what gpugate has given up on
+    settling: bool = False  # for Verifying: the node was just repaired, so its old fault may still show
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Close:
 
 @dataclass(frozen=True)
 class Stop:
-    """Ends the deciding steps with no change of state."""
+    """Skips the rest of `_DECIDING` in `reconcile.py`, with no change of state."""
 
 
 @dataclass(frozen=True)
@@ -100,15 +105,15 @@ class AddCauses:
     """Adds the causes that the incident does not have yet. It opens an incident if there is none."""
 
     causes: tuple[Cause, ...]
-    replacing: tuple[Cause, ...] = ()
+    replacing: tuple[Cause, ...] = ()  # the causes to remove from the incident
 
 
 @dataclass(frozen=True)
 class EndRun:
-    """Ends the latest diagnostic run, so that no later result of it counts.
+    """Ends the latest diagnostic run, so that no result which arrives later counts.
 
-    With a doubt, the next run starts after `verify.retryAfter`, or as soon as more GPUs are free. Without
-    one, it may start at once.
+    `doubt` says why the run was inconclusive. If it is set, the next run starts after `verify.retryAfter`, or
+    as soon as more GPUs are free. If it is empty, the next run may start at once.
     """
 
     doubt: str = ""
@@ -120,25 +125,27 @@ class WaitFor:
 
     what: Wait
     detail: str = ""
-    until: float = math.inf
+    until: float = math.inf  # when the wait ends at the latest
     cause: str = ""  # why the wait is that long, as a sentence
 
 
 @dataclass(frozen=True)
 class WaitForRoom:
-    """Has the node decided again as soon as this budget has room."""
+    """Records a wait for a budget. The node is reconciled again as soon as the budget has room."""
 
     shortage: Shortage
 
 
 @dataclass(frozen=True)
 class Deadline:
+    """Records the node's next deadline, and reconciles the node again at that time."""
+
     time: float
-    outcome: str  # it completes "If nothing has changed by then, ..."
+    outcome: str  # completes the sentence "If nothing has changed by then, ..."
 
 
 class WakeAt:
-    """Has the node decided again when each of these times comes, even if nothing changes."""
+    """Reconciles the node again at the earliest of these times. Times in the past are ignored."""
 
     def __init__(self, *times: float) -> None:
         self.times = times

@@ -15,14 +15,18 @@ from gpugate.kube.drain_policy import DrainPolicy
 from monitor.controller.cache.read_pods import ignores_eviction, is_unstarted
 from monitor.controller.cache.snapshot import NodeSnapshot, Pod
 
-# Any other owner, such as a workflow or a training operator, may take an eviction for a failure.
+# The owners that simply replace an evicted pod. Any other owner, such as a workflow or a training operator,
+# may treat an eviction as a failure.
 _REPLACING = (("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet"), ("v1", "ReplicationController"))
 _JOB = ("batch/v1", "Job")
-# The budgets for holds and drains bound the evictions from a faulty node. This bounds those from any other.
+# The limit on evictions from nodes that are not faulty (`Grounds.ADMISSION`). On faulty nodes, the budgets
+# for holds and drains limit the evictions.
 _MAX_PER_MINUTE = 30
 
 
 class Grounds(StrEnum):
+    """Why a pod is to be evicted. In the comments, "it" is the pod."""
+
     DRAIN = "drain"  # its node is being drained, and any wait that the pod asks for is over
     FAILED_CHECK = "failedCheck"  # its own failed check keeps it from ever starting
     UNSTARTED = "unstarted"  # it has yet to start on a node that is held
@@ -35,7 +39,7 @@ class Evict:
     pod: Pod
     grounds: Grounds
     why: str
-    planned: bool = False  # for maintenance, and no fault
+    planned: bool = False  # the eviction is for maintenance, not for a fault
 
     @property
     def event_reason(self) -> str:
@@ -50,7 +54,7 @@ class Circumstances(NamedTuple):
     mode: Mode
     managed: bool
     paused: bool
-    draining: bool = False  # the node's record shows a drain, which has had its slot in the budgets
+    draining: bool = False  # the node's record shows a drain, so the budgets have already allowed it
     namespace_policy: DrainPolicy | None = None
 
     @classmethod
@@ -71,15 +75,15 @@ class StatedBy(Enum):
 
 
 class StatedPolicy(NamedTuple):
-    policy: str | None
-    deadline: float | None
+    policy: str | None  # "evict" or "wait"; None if nothing states a policy
+    deadline: float | None  # how many seconds a drain is asked to wait at most
     by: StatedBy
 
 
 def stated_policy(pod: Pod, namespace_policy: DrainPolicy | None) -> StatedPolicy:
-    """Returns what the drain annotations ask for. A pod's own come before its namespace's.
+    """Returns what the drain annotations ask for. A pod's annotations override its namespace's.
 
-    A `slurmd` pod never completes, so its work is waited for until Slurm's jobs have ended, and no longer.
+    A `slurmd` pod never completes. So a drain waits for such a pod only until Slurm's jobs in it have ended.
     """
     own, inherited = pod.drain_policy or DrainPolicy(), namespace_policy or DrainPolicy()
     deadline = inherited.deadline if own.deadline is None else own.deadline
@@ -92,7 +96,7 @@ def stated_policy(pod: Pod, namespace_policy: DrainPolicy | None) -> StatedPolic
 
 
 def objection(eviction: Evict, circumstances: Circumstances, settings: Settings) -> str:
-    """Says why a pod must not be evicted, or nothing if it may be."""
+    """Says why a pod must not be evicted. An empty string means that the pod may be evicted."""
     pod = eviction.pod
     if circumstances.mode is Mode.OBSERVE or circumstances.paused or not circumstances.managed:
         return "gpugate may not act on its node"
@@ -156,9 +160,9 @@ class Evictor:
         return True
 
     def _loses_nothing(self, pod: Pod, circumstances: Circumstances) -> bool:
-        """Asks the API server whether a pod has still not started, and whether its Job would spend a retry.
+        """Asks the API server whether the pod is still unstarted, and its eviction costs no Job a retry.
 
-        The cache of pods can be minutes behind that of nodes, and users' Jobs are not cached.
+        The cache cannot answer: its pods can be minutes behind its nodes, and users' Jobs are not cached.
         """
         owner, stated = pod.owner, stated_policy(pod, circumstances.namespace_policy).policy
         if owner and (owner.api_version, owner.kind) == _JOB and stated != "evict":

@@ -1,4 +1,4 @@
-"""Carries out one decision's actions. It makes no choices of its own."""
+"""Carries out the actions of one decision, which is one reconcile of one node. It makes no choices."""
 
 import logging
 from collections.abc import Callable
@@ -47,7 +47,11 @@ _PRECONDITION_FAILED = 412
 
 
 class Executor:
-    """For one decision. Writes are made to the versions that it saw, or to those that it wrote itself."""
+    """Carries out one decision.
+
+    A write to the Node or the GpuNode succeeds only on the resourceVersion that the decision saw, or on the
+    version that this executor's own last write produced.
+    """
 
     def __init__(
         self,
@@ -64,7 +68,8 @@ class Executor:
         self._record_version = view.record.version if view.record else None
         self._evictor = Evictor(api, settings, leading)
         self._rechecked = False
-        # Versions that are known to be out of date. Until the cache moves past them, deciding is futile.
+        # The resourceVersions of the Node and of the GpuNode that are known to be out of date. There is no
+        # point in deciding again until the cache has newer versions.
         self.old_nodes: set[str] = set()
         self.old_record: str | None = None
 
@@ -134,12 +139,13 @@ class Executor:
             self.old_nodes.add(seen)
 
     def _save(self, spec: GpuNodeSpec) -> None:
-        """Writes the spec to the GpuNode as it was seen, or creates the GpuNode."""
+        """Writes the spec, unless the GpuNode has changed since the decision. Creates a missing one."""
         record, orphan, path = self.view.record, self.view.orphan, f"{GPUNODES}/{self._name}"
         owners = manifests.owned_by(self.view.node)
         seen = existing.version if (existing := record or orphan) else ""
         try:
-            # A finalizer can keep an earlier Node's record for good, so such a one is taken over.
+            # An orphan is the GpuNode of an earlier Node with this name. A finalizer can keep a deleted
+            # orphan for good, so such an orphan is overwritten and not created anew.
             if record or (orphan and orphan.deleting):
                 changes: Json = {"/metadata/resourceVersion": seen, "/metadata/ownerReferences": owners}
                 changes["/spec"] = spec.to_json()
@@ -162,9 +168,9 @@ class Executor:
             self.old_record = seen
 
     def _recheck(self) -> None:
-        """Raises a conflict unless the API server still has the objects that the decision was made on.
+        """Raises a conflict if the Node or the GpuNode has changed, or the fleet has been paused.
 
-        The cache can lag, so this comes before every destructive step.
+        The cache can lag, so this asks the API server before the first destructive action.
         """
         if self._rechecked:
             return
@@ -195,7 +201,8 @@ class Executor:
     def _restart_device_plugin(self, created_before: float) -> None:
         """Evicts the device plugin's pod, unless a GPU pod is starting on the node.
 
-        It lists the pods itself. The cache does not keep the plugin's, and may lack one that was just bound.
+        The pods are listed from the API server. The cache does not keep the plugin's pod, and may lack a pod
+        that was just bound.
         """
         self._recheck()
         listed = list(self._api.items(PODS, {"fieldSelector": f"spec.nodeName={self._name}"}))
@@ -239,12 +246,13 @@ class Executor:
     def _mark_node(self, patch: Json) -> None:
         """Patches the Node for a repair method.
 
-        A patch of the status can change the metadata too, so a condition and an annotation go together.
+        A patch of the status subresource can change the metadata too. So one request can set both a condition
+        and an annotation.
         """
         self._patch_node("/status" if "status" in patch else "", patch, STRATEGIC_PATCH)
 
     def _delete_node(self) -> None:
-        """Deletes the Node only as it was decided on, and so with the finalizers that it had then."""
+        """Deletes the Node, unless it has changed since the decision and so may have lost a finalizer."""
         preconditions = {"uid": self.view.node.uid, "resourceVersion": self._node_version}
         self._api.delete(f"{NODES}/{self._name}", {"preconditions": preconditions})
         self.old_nodes.add(self._node_version)
@@ -278,7 +286,7 @@ class Executor:
         return found is not None and holds_no_gpu(found, self._settings.resource_names)
 
     def _create(self, path: str, body: Json) -> None:
-        """Creates a step's object. The name says which step it is, so one that exists is no error."""
+        """Creates an object. Its name identifies the test or the repair, so it is no error if it exists."""
         try:
             self._api.create(path, body)
         except ApiError as error:
@@ -286,7 +294,7 @@ class Executor:
                 raise
 
     def _delete(self, path: str, uid: str, **options: object) -> None:
-        """Leaves alone a newer object of the same name."""
+        """Deletes the object with this uid. A newer object of the same name is left alone."""
         try:
             self._api.delete(path, {"preconditions": {"uid": uid}, **options})
         except ApiError as error:

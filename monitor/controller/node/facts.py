@@ -1,4 +1,4 @@
-"""The read-only inputs of one decision, and what follows from them directly."""
+"""The read-only inputs of one decision (one reconcile of one node), and what follows directly from them."""
 
 import hashlib
 import math
@@ -20,7 +20,7 @@ _USES_THE_DRIVER = (State.SUSPECT, State.REPAIRING, State.VERIFYING)
 
 @dataclass(frozen=True)
 class Facts:
-    view: NodeSnapshot  # its spec has the changes that this decision has made so far
+    view: NodeSnapshot  # `view.spec` includes the changes that this decision has made so far
     recorded: GpuNodeSpec  # the spec as the API server has it
     fleet: Fleet
     settings: Settings
@@ -32,6 +32,7 @@ class Facts:
 
     @property
     def record(self) -> GpuNode | None:
+        """The node's GpuNode, or None if it has none yet."""
         return self.view.record
 
     @property
@@ -57,6 +58,7 @@ class Facts:
 
     @property
     def others_work(self) -> str:
+        """The mark on the Node which shows that someone else is working on it. Empty if there is none."""
         return self.view.others_work
 
     @property
@@ -69,7 +71,11 @@ class Facts:
 
     @property
     def frozen(self) -> bool:
-        """Whether a pause or someone else's work stops everything, or a driver upgrade a test or a repair."""
+        """Whether gpugate must take no further step on the node for now.
+
+        A pause or someone else's work freezes a node in any state. A driver upgrade freezes only a node that
+        is being tested or repaired.
+        """
         upgrading = self.node.upgrading and self.spec.state in _USES_THE_DRIVER
         return self.paused or upgrading or (self.may_act and bool(self.others_work))
 
@@ -85,7 +91,7 @@ class Facts:
 
     @property
     def answer_deadline(self) -> float:
-        """When a silent node has had its time to answer again by itself. Infinite if it answers."""
+        """When gpugate stops waiting for a silent node to answer by itself. Infinite if the node answers."""
         since = self.node.platform.silent_since
         if since is None:
             return math.inf
@@ -95,6 +101,7 @@ class Facts:
 
     @property
     def inventory(self) -> tuple[str, ...]:
+        """The UUIDs of the node's GPUs, as the agent reports them."""
         return self.record.gpus if self.record else ()
 
     @property
@@ -115,12 +122,13 @@ class Facts:
 
     @property
     def is_being_released(self) -> bool:
-        """Whether the Node still has the marks of a hold that its record has already ended."""
+        """Whether the Node still has the labels of a hold that its record has already ended."""
         since, lifted = self.node.held_since, self.spec.lifted_hold
+        # The label holds whole milliseconds, so the two times are compared to that precision.
         return since is not None and lifted is not None and abs(since - lifted) < 0.001
 
     def step_name(self, what: str, number: int, began: float) -> str:
-        """Names a pod or a Job: the same after a restart, and different for every node and attempt."""
+        """Names a pod or a Job. The name is the same after a restart, and unique to the node and attempt."""
         digest = hashlib.sha256(f"{self.node.uid}/{began:.3f}".encode()).hexdigest()
         return f"gpugate-{what}-{digest[:12]}-{number}"
 
@@ -130,7 +138,7 @@ def _is_managed(view: NodeSnapshot) -> bool:
 
 
 def may_test(view: NodeSnapshot) -> bool:
-    """Says whether gpugate may run a test on a node now. Every mode allows one; `observe` only reports it."""
+    """Says whether gpugate may run a test on a node now. Every mode allows tests, even `observe`."""
     return _is_managed(view) and not (view.pause or view.node.upgrading or view.others_work)
 
 

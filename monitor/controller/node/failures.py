@@ -1,4 +1,8 @@
-"""Records the failures that need no confirmation: from a test pod, from the runner, or from a GPU's past."""
+"""Records the failed checks and faults that need no confirmation.
+
+They come from gpugate's test pod, from the node's runner, or from the history of one of the node's GPUs.
+`reports.py` handles the failures in users' pods, which do need confirmation.
+"""
 
 from collections.abc import Sequence
 
@@ -28,8 +32,9 @@ from monitor.controller.node.effects import (
 )
 from monitor.controller.node.states import healthy, moves
 
-_MAX_CONFIRMED = 16
-# The states that a confirmed failure ends. In any other, the node is already held or deferred for a problem.
+_MAX_CONFIRMED = 16  # the runner adds no failure to an incident that has this many active ones
+# The states that a node leaves when a failure is confirmed, each with the transition's reason. In any other
+# state, the node is already held or deferred for a problem.
 _REASONS = {
     State.HEALTHY: Reason.CHECK_CONFIRMED,
     State.SUSPECT: Reason.CHECK_CONFIRMED,
@@ -44,7 +49,8 @@ def confirmed_failure(
     """Returns the cause for a check that has failed in gpugate's test pod or runner."""
     failed = reports.failed_check(ctx, check, result, origin, settings_of)
     code, remedy = failed.code or check, failed.remedy  # a custom check may give only an exit status
-    if check == names.COMPUTE:  # it has not met enough real GPUs to start a repair
+    # This check has not run on enough real GPUs to be trusted with starting a repair.
+    if check == names.COMPUTE:
         remedy = Remedy.NONE
     elif code == names.NOT_IDLE and ctx.mode is not Mode.REPAIR:  # the process may yet end
         remedy = Remedy.WAIT
@@ -60,14 +66,15 @@ def confirmed_failure(
 def has_new_failure(ctx: Context) -> bool:
     """Says whether a check of gpugate's has failed on the node's GPUs, and is not yet on record."""
     result = result_of(ctx)
-    # A frozen node leaves the runner's failures for later, so no operator could see them.
+    # The runner's failures do not count on a frozen node. They are recorded only once the freeze ends, so
+    # until then no operator could see them.
     return bool((result and result.failure) or _inherited(ctx) or (_unseen_by_runner(ctx) and not ctx.frozen))
 
 
 def _add(ctx: Context, new: Sequence[Cause], replacing: Sequence[Cause] = ()) -> Effects:
     if new:
         yield AddCauses((*causes.present(ctx), *new), tuple(replacing))
-        yield UpdateIncident(release_ordered=False)  # no operator has seen these
+        yield UpdateIncident(release_ordered=False)  # an earlier release does not cover these failures
         yield Then(_leave_state)
 
 
@@ -83,7 +90,10 @@ def _leave_state(ctx: Context) -> Effects:
 
 
 def take_from_run(ctx: Context) -> Effects:
-    """Records the failure of a run that has ended. It replaces those that it repeated on the same GPUs."""
+    """Records the failure of a run that has ended.
+
+    The new failure replaces the earlier failures that the run repeated on the same GPUs.
+    """
     run = result_of(ctx)
     if run is None or (new := _failure_of(ctx, run)) is None:
         return
@@ -93,7 +103,8 @@ def take_from_run(ctx: Context) -> Effects:
         if old.confirmed and old.code == new.code:
             new = new.replace(since=old.since, noticed=old.noticed, resume_order=old.resume_order)
     covered = [old for old in repeated if _is_covered(old, new)]
-    # A check stops at its first fault, so it may have told nothing of the other GPUs or of the adapters.
+    # A check stops at its first fault, so it may have said nothing about the other GPUs or the adapters. The
+    # earlier failures on those parts stay open, and a later run must clear them.
     for old in repeated:
         if old not in covered:
             yield UpdateCause(old, repaired=old.confirmed and not old.needs_person)
@@ -103,7 +114,7 @@ def take_from_run(ctx: Context) -> Effects:
 
 
 def _failure_of(ctx: Context, run: RunResult) -> FailedCheck | None:
-    """Returns the failure that a run has found. A slow part is one, where the site holds slow nodes."""
+    """Returns the failure that a run has found. A slow part counts as one if the site holds slow nodes."""
     outliers = ctx.spec.outliers
     if run.failure:
         check, result = run.failure.check, run.failure.result
@@ -125,6 +136,7 @@ def _failure_of(ctx: Context, run: RunResult) -> FailedCheck | None:
 
 
 def _repeats(ctx: Context, old: FailedCheck, new: FailedCheck, run: RunResult) -> bool:
+    """Says whether the run that found `new` repeated the check of `old`, and had all of the GPUs of `old`."""
     failure = run.failure
     missed = (
         failure and failure.result and failure.result.gpus and release.not_covered(ctx, old.gpus, failure)
@@ -145,15 +157,17 @@ def _published_by_runner(ctx: Context) -> tuple[ProvenFailure, ...]:
 
 
 def _unseen_by_runner(ctx: Context) -> list[ProvenFailure]:
+    """Returns the failures that the runner has published, and that the controller has not yet dealt with."""
     return [failure for failure in _published_by_runner(ctx) if failure.id not in ctx.spec.seen_failures]
 
 
 def take_from_runner(ctx: Context) -> Effects:
-    """Records the checks that failed in the node's runner with nothing of the tenant's taking part."""
+    """Records the checks that failed in the node's runner in a way that no tenant could have influenced."""
     if not (unseen := _unseen_by_runner(ctx)):
         return
     yield Update(seen_failures=tuple(failure.id for failure in _published_by_runner(ctx)))
-    # Where gpugate only observes, the pod's own report shows the failure, and ends with that pod.
+    # Where gpugate only observes, the failure is not recorded as confirmed. The pod's own report shows it,
+    # and that report ends when the pod goes.
     if not ctx.may_act or ctx.node.upgrading:
         return
     incident = ctx.spec.incident
@@ -179,6 +193,7 @@ def _from_runner(ctx: Context, failure: ProvenFailure) -> FailedCheck:
 
 
 def _inherited(ctx: Context) -> list[Cause]:
+    """Returns the unresolved failures in the histories of the node's GPUs that this record does not know."""
     known = _failed_gpus(ctx)
     unresolved = (ctx.view.unresolved or {}).items()
     return [
@@ -198,6 +213,9 @@ def _failed_gpus(ctx: Context) -> tuple[str, ...]:
 
 
 def remember_gpus(ctx: Context) -> Effects:
-    """Notes which GPUs have had a permanent failure in this record. For those, it outranks any history."""
+    """Notes which GPUs have had a permanent failure in this record.
+
+    For those GPUs the record is authoritative, so no failure is inherited from their history.
+    """
     if ctx.inventory:
         yield Update(failed_gpus=_failed_gpus(ctx))

@@ -1,4 +1,8 @@
-"""Keeps what one node's decision needs to know of the other nodes. `planner.py` keeps it up to date."""
+"""Keeps what one node's decision needs to know of the other nodes. `planner.py` keeps it up to date.
+
+A *report* is a failed check in a user's pod that gpugate has not confirmed. A *shape* is a node's hardware,
+such as its number of GPUs and of ports.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -20,8 +24,9 @@ from monitor.controller.cache.snapshot import Onset
 from monitor.controller.node.breaker import Breaker
 from monitor.controller.node.budgets import FLEET, HOUR, Budget, Budgets, Claim
 
-# So many nodes have their boot test at a time. That spreads out the writes of an install on a large fleet,
-# and lets the circuit breaker trip before a mistake of ours has reached many nodes.
+# The share of the fleet that may have a boot test at once, with a lower and an upper limit in nodes. The
+# limit spreads out the writes of an install on a large fleet. It also lets the circuit breaker trip before a
+# mistake in gpugate has reached many nodes.
 _BOOT_TEST_SHARE, _MIN_BOOT_TESTS, _MAX_BOOT_TESTS = 0.05, 4, 64
 
 
@@ -33,19 +38,19 @@ class NodeSummary:
     onsets: tuple[Onset, ...] = ()
     shared: tuple[SharedFault, ...] = ()
     settled_reports: tuple[SettledReport, ...] = ()
-    shape: tuple[str, Shape] | None = None  # with the name of the nodes that it is compared with
-    speeds: dict[tuple[str, Metric], float] | None = None
-    idle_due: float | None = None  # since when it has been waiting for an idle test
+    shape: tuple[str, Shape] | None = None  # the name of its group of similar nodes, and its shape
+    speeds: dict[tuple[str, Metric], float] | None = None  # the median speed, by kind of part and metric
+    idle_due: float | None = None  # when its idle test became due; None if it is not waiting for one
     boot_test_due: bool = False
     type_id: str = ""
     pending_tests: tuple[tuple[NodeType, PendingTest], ...] = ()
-    drained_at: float | None = None
+    drained_at: float | None = None  # when its latest drain began
     uid: str = ""
     pool: str = FLEET
     domain: str = ""  # the UUID of its NVLink domain
     # Only the metrics read these.
     state: State | None = None  # None for a Node that has been deleted
-    flags: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()  # the keys of `summary.FLAGS` that apply
     last_test: tuple[float, Level, Verdict] | None = None
 
 
@@ -53,7 +58,7 @@ _NOTHING = NodeSummary()
 
 
 class Fleet:
-    """Indexes the summaries as nodes change, so that no frequent question costs a pass over the fleet."""
+    """Indexes the summaries as nodes change, so that no frequent query has to scan the fleet."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -62,16 +67,16 @@ class Fleet:
             settings.quarantine.correlation, lambda scope: self.budgets.used(Budget.NODES, scope)
         )
         self.summaries: dict[str, NodeSummary] = {}
-        self.replacements: dict[str, float] = {}  # by step, when each began
+        self.replacements: dict[str, float] = {}  # when each replacement began, by the attempt's name
         self._with_reports: set[str] = set()
         self._with_pending_tests: set[str] = set()
-        self._wanted_baselines: set[tuple[str, str, str]] = set()
+        self._wanted_baselines: set[tuple[str, str, str]] = set()  # as `_wanted_by` yields them
         self._shapes: defaultdict[str, Counter[Shape]] = defaultdict(Counter)
         self._usual_shapes: dict[str, Shape | None] = {}
-        self._idle_queue: list[str] | None = None
+        self._idle_queue: list[str] | None = None  # None when it must be sorted again
         self._boot_test_queue: dict[str, None] = {}  # the nodes that are due, in the order of their arrival
         self._affects_all = False
-        self.has_demand = False  # a GPU pod that cannot preempt a test has lately waited for a node
+        self.has_demand = False  # a GPU pod that cannot preempt a test has recently waited for a node
 
     @cached_property
     def policies(self) -> Policies:
@@ -109,7 +114,7 @@ class Fleet:
             self._update_wanted_baselines()
 
     def take_affected(self) -> set[str]:
-        """Returns the nodes whose decision may have changed since the last call, because others have."""
+        """Returns the nodes to reconcile again, because of changes to other nodes since the last call."""
         affected = self.budgets.take_affected() | self.breaker.take_affected()
         if self._settings.tests.idle.enabled:
             affected.update(self.next_for_idle_test())
@@ -134,14 +139,18 @@ class Fleet:
     def _update_wanted_baselines(self) -> None:
         """Collects the baselines that nodes wait for.
 
-        A new one has all nodes decided again, as any of them may be able to give it.
+        When another baseline becomes wanted, all nodes are reconciled again, as any node may be able to pass
+        that test.
         """
         wanted = {test for node in self._with_pending_tests for test in _wanted_by(self.summaries[node])}
         self._affects_all |= not wanted <= self._wanted_baselines
         self._wanted_baselines = wanted
 
     def wanted_baselines(self, type_id: str) -> list[tuple[str, str]]:
-        """Returns each test that a node of this type wants a baseline for, and whose settings it ran with."""
+        """Returns the tests for which nodes of this type wait for a baseline.
+
+        Each test comes with the namespace whose settings it ran with, or "" for the chart's settings.
+        """
         return [
             (test, owner) for of_type, test, owner in sorted(self._wanted_baselines) if of_type == type_id
         ]
@@ -167,7 +176,7 @@ class Fleet:
         return self._usual_shapes.get(kind)
 
     def speeds_of_others(self, node: str, kind: str, metric: Metric) -> list[float]:
-        """Returns the other nodes' speeds. That is a pass over the fleet, but only when a long run ends."""
+        """Returns the other nodes' speeds. This scans the fleet, but is called only when a long run ends."""
         others = (summary.speeds for name, summary in self.summaries.items() if name != node)
         return [speeds[kind, metric] for speeds in others if speeds and (kind, metric) in speeds]
 
@@ -187,7 +196,10 @@ class Fleet:
         return list(islice(waiting, self.budgets.room_for_idle_tests()))
 
     def room_for_boot_tests(self, *, besides: str = "") -> int:
-        """Returns how many may start. None may while many nodes fail a check, as that may be our mistake."""
+        """Returns how many more boot tests may start.
+
+        None may start while many nodes fail a check, because the check itself may be at fault.
+        """
         if self.breaker.has_tripped_for(Condition.PREFLIGHT):
             return 0
         share = int(_BOOT_TEST_SHARE * self.budgets.used(Budget.NODES))
@@ -200,7 +212,11 @@ class Fleet:
         return [report for report in settled if report.namespace == namespace and report.at > start]
 
     def trusts(self, namespace: str, workload: str, now: float) -> bool:
-        """Says whether few enough reports of a workload and of its namespace have gone unconfirmed."""
+        """Says whether a workload's reports are still believed.
+
+        They are not once too many recent reports from the workload, or from its namespace, have gone
+        unconfirmed.
+        """
         confirm, recent = self._settings.confirm, self._recent_reports(namespace, now)
         unconfirmed = [report for report in recent if report.settlement is not Settlement.UNTESTABLE]
         own = sum(report.workload == workload for report in unconfirmed)
@@ -209,7 +225,8 @@ class Fleet:
     def is_worth_a_hold(self, namespace: str, check: str, now: float) -> bool:
         """Says whether a namespace's report may hold a node.
 
-        A report that gpugate could not test costs no trust, but it must not give a forger endless holds.
+        A report that gpugate could not test does not count in `trusts`. It does count here, or a forger could
+        use such reports to get nodes held without end.
         """
         confirm, recent = self._settings.confirm, self._recent_reports(namespace, now)
         futile = sum(
@@ -218,7 +235,7 @@ class Fleet:
         return futile < confirm.workload_strikes and len(recent) < confirm.namespace_strikes
 
     def next_replacement(self, step: str) -> float:
-        """Returns the earliest time at which the hourly cap on replacements allows this one."""
+        """Returns when the hourly cap allows the replacement named `step` to begin. 0 means at once."""
         others = sorted(at for name, at in self.replacements.items() if name != step)
         cap = self._settings.repair.replace.per_hour
         return others[-cap] + HOUR if len(others) >= cap else 0
@@ -239,7 +256,10 @@ def _wanted_by(summary: NodeSummary) -> Iterator[tuple[str, str, str]]:
 
 
 def _median(shapes: Counter[Shape]) -> Shape | None:
-    """Returns, for each field, the most that half of the nodes reach. One node alone sets no standard."""
+    """Returns the usual shape: for each field, the highest value that at least half of the nodes reach.
+
+    A single node sets no standard, so the result is None for fewer than two.
+    """
     total = shapes.total()
     if total < 2:
         return None

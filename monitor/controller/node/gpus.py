@@ -8,12 +8,13 @@ from gpugate.api.result import same_gpu
 from gpugate.config.root import Settings
 from monitor.controller.cache.snapshot import NodeSnapshot, Pod
 
-# No machine has more adapters. A plugin that shares them offers hundreds of units, and any one gives all.
+# The most units of an RDMA resource that a test asks for. No machine has more adapters than this. A plugin
+# that shares adapters offers hundreds of units, and any one unit gives access to all of the adapters.
 _MAX_ADAPTERS = 32
 
 
 def in_inventory(view: NodeSnapshot, named: Collection[str]) -> tuple[str, ...]:
-    """Returns these GPUs by the agent's own UUIDs, so that no other text reaches a command."""
+    """Returns the agent's own UUIDs for the named GPUs, so that no untrusted text reaches a command."""
     inventory = view.record.gpus if view.record else ()
     return tuple(gpu for gpu in inventory if any(same_gpu(gpu, name) for name in named))
 
@@ -23,6 +24,7 @@ def gpus_named(view: NodeSnapshot, cause: BaseCause) -> tuple[str, ...]:
 
 
 def devices_of(view: NodeSnapshot, pod: Pod) -> DeviceUser | None:
+    """Returns the agent's report of which devices a pod has, or None if the agent has not reported it."""
     users = view.record.users if view.record else ()
     return next((user for user in users if user.uid == pod.uid), None)
 
@@ -44,7 +46,8 @@ def is_starting_on_gpus(pod: Pod) -> bool:
 def lender(view: NodeSnapshot, settings: Settings) -> Pod | None:
     """Returns the pod whose GPUs a test may borrow: the drained `slurmd` of a node that a hold has cordoned.
 
-    Only the runner can reach them, and it runs no custom check and tests no share of a GPU.
+    Only the runner can reach borrowed GPUs. The runner runs no custom check and tests no share of a GPU, so
+    there is no lender where either would be needed.
     """
     if not (view.node.held and view.node.cordoned and settings.runner.enabled):
         return None
@@ -54,7 +57,10 @@ def lender(view: NodeSnapshot, settings: Settings) -> Pod | None:
 
 
 def free_gpus(view: NodeSnapshot, settings: Settings) -> int:
-    """Counts the GPUs that no pod has, or that one lends. The kubelet chooses, so a run asks for all."""
+    """Counts the GPUs that no pod has, and those that can be borrowed from the `lender`.
+
+    The kubelet chooses which GPUs a pod gets, so a test asks for all of the free ones.
+    """
     lending = lender(view, settings)
     node, running = view.node, [pod for pod in view.pods if not pod.finished and pod is not lending]
     if not node.gpu_resource:
@@ -77,7 +83,7 @@ def why_unavailable(view: NodeSnapshot) -> str:
 
 
 def free_whole_gpus(view: NodeSnapshot, settings: Settings) -> int:
-    """Counts the GPUs that a device plugin offers whole and that no pod has, also beside MIG slices."""
+    """Counts the whole GPUs that a device plugin offers and no pod has, even on a node with MIG slices."""
     node, kinds = view.node, settings.resource_names
     whole = {name for name in node.allocatable if kinds.is_gpu(name) and not kinds.is_partial(name)}
     used = sum(count for pod in view.pods if not pod.finished for name, count in pod.gpus if name in whole)
@@ -85,11 +91,16 @@ def free_whole_gpus(view: NodeSnapshot, settings: Settings) -> int:
 
 
 def _unclaimed(view: NodeSnapshot, settings: Settings, pods: list[Pod]) -> int:
-    """Counts the free GPUs under DRA. A site's own claim template needs an empty node."""
+    """Counts the free GPUs under DRA.
+
+    With a site's own claim template, with MIG or with no inventory, single GPUs cannot be counted. The result
+    is then 1 for a node that has no GPU pods, and otherwise 0.
+    """
     record, stated = view.record, bool(settings.verify.resource_claim_template)
     if stated or not (view.by_dra and record and record.gpus) or record.inventory.mig:
         return int((stated or view.by_dra) and not pods)
     users = [devices_of(view, pod) for pod in pods]
+    # A pod whose devices are not yet known may have any of the GPUs.
     taken = {gpu for user in users for gpu in (user.gpus if user else record.gpus)}
     return len(set(record.gpus) - taken)
 
@@ -118,7 +129,7 @@ def adapters_in_use(view: NodeSnapshot) -> set[str]:
 def adapters_are_shared(view: NodeSnapshot) -> bool:
     """Says whether a job may be using the very ports that gpugate's test pod would get.
 
-    A plugin that offers more units than there are ports shares them, or offers their virtual functions.
+    If a plugin offers more units than there are ports, it shares the ports or offers their virtual functions.
     """
     ports = view.record.shape.ports if view.record and view.record.shape else 0
     if any(pod.lends_gpus for pod in view.pods):  # the runner treats borrowed adapters as shared

@@ -1,4 +1,8 @@
-"""Keeps the record up to date while a platform or the site's Job repairs a node, even a frozen one."""
+"""Keeps the record up to date while a platform or the site's Job repairs a node.
+
+This goes on even while the node is frozen, as by a pause. The *platform* is whatever manages the machine,
+such as a cloud. Its *marks* are the cordon and the taints that it sets for the repair.
+"""
 
 from gpugate.api.incident import Attempt
 from gpugate.api.names import CORDON, State
@@ -8,7 +12,8 @@ from monitor.controller.node.context import Context
 from monitor.controller.node.effects import Effects, UpdateAttempt, UpdateIncident, WakeAt
 from monitor.controller.node.methods.base import Stage
 
-# A reboot is over well before this. A host's repair is not, and the budget of held nodes bounds those.
+# After this long, a repair from outside gives up its slot in `budgets.disrupted`. A reboot is over well
+# before then. The repair of a host takes longer, and `budgets.held` still limits such repairs.
 _DISRUPTED_FOR = HOUR
 
 
@@ -30,9 +35,11 @@ def update(ctx: Context) -> Effects:
 
 
 def _reviewed(ctx: Context, attempt: Attempt) -> Attempt:
-    """Counts an attempt that was called off if the machine has restarted for it, as a failed Job may do.
+    """Returns an attempt, corrected for what has happened since it was launched and then called off.
 
-    If it has not, an operator's release frees its slot under the cap, so that gpugate can ask again.
+    If the machine has restarted after all, as it may after a failed Job, the attempt counts as carried out.
+    Otherwise an operator's release exempts the attempt from the cap on repairs, so that gpugate can ask
+    again.
     """
     if not (attempt.called_off and attempt.launched):
         return attempt
@@ -47,7 +54,8 @@ def _reviewed(ctx: Context, attempt: Attempt) -> Attempt:
 def _remaining_marks(ctx: Context) -> set[str]:
     """Returns the platform's marks that the Node still has.
 
-    Nothing says who has set a cordon. One that outlasts all other signs of the repair may be an operator's.
+    Kubernetes does not record who set a cordon. A cordon that outlasts all other marks of the repair may be
+    an operator's, so it no longer counts as the platform's.
     """
     node, known = ctx.node, set(ctx.incident.platform_marks)
     present = {taint["key"] for taint in node.taints} | {mark.source for mark in node.announcements}

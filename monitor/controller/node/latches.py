@@ -1,7 +1,8 @@
-"""Ends and renews the faults of other tools' conditions that `quarantine.conditions` marks as `latched`.
+"""Ends and renews the latched faults that come from other tools' NodeConditions.
 
-node-problem-detector sets its conditions to `False` whenever it restarts, and gpugate's checks test no disk.
-So such a fault stays active until a reboot or a release, as one from the kernel log does.
+A *latched* fault stays active until a reboot or a release, as a fault from the kernel log does.
+`quarantine.conditions` says which conditions are latched. They need it because node-problem-detector sets its
+conditions to `False` whenever it restarts, and gpugate's checks test no disk.
 """
 
 from gpugate.api.causes import Fault
@@ -14,7 +15,8 @@ from monitor.controller.node.effects import Effects, UpdateCause
 def update(ctx: Context) -> Effects:
     """Ends a latch after a reboot or a release, and sets it again if its condition is raised anew.
 
-    A condition that has merely stayed raised sets none, as its tool may not have restarted yet.
+    A condition that has merely stayed raised does not set the latch again, because its tool may not have
+    restarted yet.
     """
     incident, latching = ctx.spec.incident, latched_conditions(ctx.settings)
     if incident is None:
@@ -28,6 +30,6 @@ def update(ctx: Context) -> Effects:
 
 
 def _is_released(ctx: Context, fault: Fault) -> bool:
-    """Says whether an operator has asked for the node back. That covers no fault which came later."""
+    """Says whether an operator's release covers this fault. It covers no fault that appeared later."""
     came_later = ctx.spec.state is State.VERIFYING and fault.noticed > ctx.spec.since
     return ctx.incident.release_ordered and not came_later

@@ -1,4 +1,7 @@
-"""Rebuilds a GpuNode that was deleted or damaged. What cannot be read is not healthy, so a hold stays."""
+"""Rebuilds a node's record, its GpuNode, after the record was deleted or damaged.
+
+An unreadable record is no evidence of health, so a held node stays held.
+"""
 
 from gpugate.api import names
 from gpugate.api.causes import Cause, FailedCheck, LostRecord
@@ -16,7 +19,7 @@ _FIRST_STATES = (State.SUSPECT, State.QUARANTINED, State.MAINTENANCE, State.VERI
 
 
 def recover(ctx: Context) -> Effects:
-    """Writes a new record with all that is still known. The node's next decision carries on from that."""
+    """Writes a new record with all that is still known. The node's next decision starts from that record."""
     damage = ctx.view.damage
     if not (damage or _has_unexplained_hold(ctx) or has_unexplained_failure(ctx)):
         return
@@ -44,7 +47,8 @@ def _has_unexplained_hold(ctx: Context) -> bool:
     node, record = ctx.node, ctx.record
     if ctx.spec.incident or not node.held or ctx.is_being_released:
         return False
-    # A new hold is written to the Node first. Its record is then as it was, and its cause is still present.
+    # A new hold is written to the Node before the record. Between the two writes nothing is lost: the record
+    # is older than the hold, and the hold's cause is still present.
     older = record is not None and node.held_since is not None and record.created <= node.held_since
     reported = any(pod.failure and pod.uid not in ctx.spec.seen_pods for pod in ctx.view.pods)
     unrecorded = ctx.problems or ctx.maintenance or reported or failures.has_new_failure(ctx)
@@ -53,13 +57,13 @@ def _has_unexplained_hold(ctx: Context) -> bool:
 
 
 def has_unexplained_failure(ctx: Context) -> bool:
-    """Says whether the Node shows a confirmed failure that a record with no past knows nothing of."""
+    """Says whether an unheld Node's condition shows a confirmed failure, although its record is new."""
     condition = ctx.node.conditions.get(Condition.PREFLIGHT)
     return bool(condition and condition.status == "True") and not (ctx.spec.history or ctx.node.held)
 
 
 def _evidence(ctx: Context) -> list[FailedCheck]:
-    """Returns the failures that gpugate's test pods still show. Each is kept until its incident ends."""
+    """Returns the failures that gpugate's test pods still show. Such a pod stays until its incident ends."""
     return [
         failures.confirmed_failure(ctx, pod.failure.check, pod.failure.result, Origin.of(pod), "")
         for pod in ctx.view.check_pods
@@ -68,9 +72,9 @@ def _evidence(ctx: Context) -> list[FailedCheck]:
 
 
 def _keep_hold(ctx: Context, problem: str) -> Effects:
-    """Moves a held node to Verifying, or to NeedsHuman if it was there or may be under repair.
+    """Moves a held node to Verifying, or to NeedsHuman if it was in that state or may be under repair.
 
-    Which repairs the node has had is no longer known, so none may be repeated.
+    The node's earlier repairs are no longer known, so gpugate must not risk repeating one.
     """
     state = ctx.node.labels[names.HELD_LABEL]
     repairing = any(work.succeeded is None for work in ctx.view.repairs) or (

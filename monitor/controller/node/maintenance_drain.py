@@ -1,7 +1,7 @@
-"""The drain for a manual hold or a maintenance window. It changes no state, so it never ends in a page.
+"""Drains a node for a manual hold or a maintenance window.
 
-It has a slot in the budgets like any other drain. If a pod does not leave in time, it gives that slot up,
-and goes on asking the pod to leave.
+This drain does not change the node's state, so it never pages anyone. It takes a slot in the budgets like any
+other drain. If a pod does not leave in time, the drain gives the slot up and goes on trying to evict the pod.
 """
 
 from gpugate.api.transitions import NoteReason, Wait
@@ -34,7 +34,8 @@ def advance(ctx: Context) -> Effects:
 def _start(ctx: Context) -> Effects:
     """Begins the drain, or waits for a slot in the budgets."""
     budgets, last_call = ctx.fleet.budgets, min(policy.evict_by for policy in ctx.maintenance)
-    # A window takes the node down at its time in any case, and an eviction is kinder than that.
+    # The NVLink domain's limit no longer applies from `last_call` on. The maintenance takes the node down on
+    # time in any case, and an eviction does the pods less harm.
     in_domain = budgets.planned_drain_shortage(ctx.view) if ctx.now < last_call else None
     if shortage := budgets.drain_shortage(ctx.node) or in_domain:
         yield WakeAt(last_call)
@@ -65,7 +66,7 @@ def _report_if_stuck(ctx: Context, shortage: Shortage) -> Effects:
 
 
 def _continue(ctx: Context) -> Effects:
-    """Evicts the pods that are due, and gives the slot up once one has refused for too long."""
+    """Evicts the pods that are due. Gives up the budget's slot once a pod has refused for too long."""
     yield WaitFor(Wait.PODS)
     yield from drain.evict_due_pods(ctx, None)
     if ctx.incident.overdue or (overdue := drain.first_overdue(ctx, None)) is None:

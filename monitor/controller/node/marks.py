@@ -1,6 +1,8 @@
 """Works out the taints, labels, cordon and annotations that a Node should have, from its record.
 
-gpugate lists what it has set in the annotation `gpugate.io/owned`, and takes away nothing else.
+gpugate lists what it has set in the annotation `gpugate.io/owned`, and removes nothing else. In this file,
+`was_owned` is that list as the Node has it, and `owned` is the list as it should be. An *operand* is a
+component that the GPU Operator runs on the node, such as the device plugin.
 """
 
 from collections.abc import Mapping
@@ -16,21 +18,24 @@ from monitor.controller.node.attempts import is_resetting
 from monitor.controller.node.context import Context
 
 PAUSED_OPERAND = "paused-for-gpugate"
-# These keep no GPU open. The toolkit restarts the container runtime when it stops, and the validator
-# wants a GPU when it starts, so they stay where other pods run on through a reset.
+# The operands that are not paused while other pods keep running through a reset. They keep no GPU open.
+# Stopping the toolkit would restart the container runtime, and the validator needs a GPU when it starts
+# again.
 _NEEDED_BY_JOBS = (".container-toolkit", "-validator")
 _MAX_LABEL_LENGTH = 63
 _HOLD_TAINT = {"key": names.UNHEALTHY_TAINT, "effect": "NoSchedule"}
 _PROBATION_TAINT = {"key": names.PROBATION_TAINT, "effect": "PreferNoSchedule"}
-# The entries of the annotation, besides `names.CORDON`, its reason, and the keys of labels and annotations.
+# Entries of `gpugate.io/owned`. Its other entries are `names.CORDON`, the cordon's reason, and the keys of
+# labels and annotations.
 _TAINT, _PROBATION = "taint", "probation"
-_FOUND = "found:"  # followed by the effect of a taint with our key that someone had set before the hold
+# An entry's prefix; the rest is the effect with which someone else had set our taint before the hold.
+_FOUND = "found:"
 
 _Changes = dict[str, str | None]
 
 
 def node_patch(ctx: Context) -> Json:
-    """Returns the merge patch that brings the Node into line with its record, or nothing if it is."""
+    """Returns the merge patch that brings the Node into line with its record. Empty if nothing differs."""
     node = ctx.node
     was_owned = node.owned
     left_cordoned = names.LEFT_CORDONED_ANNOTATION in node.annotations
@@ -66,8 +71,9 @@ def _is_held(ctx: Context) -> bool:
 def _is_held_by_cordon(ctx: Context) -> bool:
     """Says whether a cordon takes the taint's place, because the GPU stack does not tolerate the taint.
 
-    The stack's running pods do not mind the taint, so that matters only where they are to restart. gpugate
-    cannot tell an administrator's cordon from its own, so it cordons as seldom as it can.
+    The GPU stack is the DaemonSets that the GPUs and adapters need. The taint does not affect their running
+    pods, so a cordon is needed only if those pods are going to restart. gpugate cannot tell an
+    administrator's cordon from its own, so it cordons as seldom as it can.
     """
     if not (ctx.view.taint_not_tolerated and _is_held(ctx)):
         return False
@@ -77,14 +83,16 @@ def _is_held_by_cordon(ctx: Context) -> bool:
 
 
 def _to_own(ctx: Context, was_owned: set[str]) -> set[str]:
-    """Returns what gpugate should have set. What someone else has set never becomes gpugate's."""
+    """Returns the entries that `gpugate.io/owned` should have. gpugate never owns what someone else set."""
     node, state, owned = ctx.node, ctx.spec.state, set()
     if _is_held(ctx):
         wanted = set()
         if ctx.settings.quarantine.cordon or _is_held_by_cordon(ctx) or slurm.needs_cordon(ctx):
-            # The GPU Operator upgrades the driver of a cordoned node at once, which deletes its GPU pods.
+            # The label goes with the cordon. Without the label, the GPU Operator would upgrade the driver of
+            # a cordoned node at once, which deletes its GPU pods.
             wanted = {names.CORDON, names.SKIP_UPGRADE_LABEL}
-        # Once the Node is deleted, nothing of gpugate's may stand in the way of the autoscaler that ends it.
+        # The annotations keep autoscalers from removing a node that is being drained or repaired. Once the
+        # Node is deleted they must go, so that the autoscaler can end the machine.
         repaired = ctx.incident.attempts and state is not State.NEEDS_HUMAN and not node.platform.deleting
         if state is State.DRAINING or ctx.incident.evicting or repaired:
             wanted.update(AUTOSCALER_ANNOTATIONS)
@@ -105,7 +113,8 @@ def _labels(ctx: Context) -> _Changes:
         names.HELD_LABEL: None if held_since is None else spec.state,
         names.HELD_SINCE_LABEL: None if held_since is None else str(round(held_since * 1000)),
     }
-    # A restarted kubelet kills a running pod whose required node affinity no longer holds.
+    # The probation label is left unchanged while a pod's required node affinity reads it. A restarted kubelet
+    # kills a running pod whose affinity no longer holds.
     is_read = any(pod.reads_probation and not pod.finished for pod in ctx.view.pods)
     if ctx.view.retiring or (ctx.view.pods_known and not is_read):
         probation = names.UNSTABLE_LINK if spec.unstable_link else names.REPAIRED
@@ -131,7 +140,11 @@ def _annotations(ctx: Context, owned: set[str], was_owned: set[str]) -> _Changes
 
 
 def _taints(ctx: Context, owned: set[str], was_owned: set[str]) -> list[Json]:
-    """Puts back a hold's taint that someone has weakened, and leaves one that someone has added to it."""
+    """Returns the taints that the Node should have.
+
+    If someone has weakened the hold's taint, `NoSchedule` is put back. If someone has added `NoExecute` with
+    the same key, that taint stays.
+    """
     wanted = (_is_held(ctx) and not _is_held_by_cordon(ctx)) or _TAINT in owned
     effects = _set_by_hand(ctx, was_owned) | ({"NoSchedule", "NoExecute"} if wanted else set())
     taints = [
@@ -157,7 +170,10 @@ def _set_by_hand(ctx: Context, was_owned: set[str]) -> set[str]:
 
 
 def _unresolved_cause(ctx: Context) -> str:
-    """Names what keeps a node cordoned after an uninstall, if it was held or waited for a budget."""
+    """Names the cause for which a node stays cordoned after an uninstall. Empty if there is none.
+
+    Only a node that is held, or that has the probation taint, can have such a cause.
+    """
     if not (ctx.node.held or _PROBATION in ctx.node.owned):
         return ""
     before = replace(ctx, view=replace(ctx.view, spec=ctx.recorded))
@@ -170,7 +186,11 @@ def _unresolved_cause(ctx: Context) -> str:
 
 
 def _is_scheduled_last(ctx: Context) -> bool:
-    """Says whether the node is distrusted, has an untested fault from the past, or is faulty but not held."""
+    """Says whether the node should have the probation taint, which makes the scheduler prefer other nodes.
+
+    That applies to a node that is on probation, is a repeat offender, has an untested fault from the past, or
+    should be held but is not.
+    """
     spec = ctx.spec
     unheld = spec.state is State.DEFERRED and bool(
         ctx.problems or ctx.maintenance or ctx.incident.needs_proof
@@ -180,15 +200,19 @@ def _is_scheduled_last(ctx: Context) -> bool:
 
 
 def _failed_to_join(ctx: Context) -> bool:
-    """Says whether a new node could not be verified. It then gets the hold's taint too, with no budget.
+    """Says whether a new node could not be verified.
 
-    Karpenter counts a node with only a start-up taint as capacity on its way, and starts no other.
+    Such a node also gets the hold's taint, whatever the budgets say. Karpenter counts a node that has only a
+    start-up taint as capacity on its way, and would start no other node.
     """
     return ctx.spec.state is State.NEEDS_HUMAN and not _is_held(ctx) and ctx.node.unverified
 
 
 def _paused(value: str) -> str:
-    """Pauses an operand as the GPU Operator's driver manager does, so that a site's own value comes back."""
+    """Returns the label value that pauses an operand.
+
+    The format is that of the GPU Operator's driver manager, from which the site's own value can be restored.
+    """
     if (
         value in ("", "false")
         or "paused-for-" in value
@@ -199,7 +223,7 @@ def _paused(value: str) -> str:
 
 
 def _resumed(value: str) -> str:
-    """Takes gpugate's pause out of a label. The driver manager may have appended one of its own meanwhile."""
+    """Returns a label's value without gpugate's pause. A pause by the driver manager stays in it."""
     return "_".join(part for part in value.split("_") if part != PAUSED_OPERAND) or (value and "true")
 
 

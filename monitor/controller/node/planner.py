@@ -1,4 +1,7 @@
-"""Decides for the nodes that changed, worst first, and keeps the fleet's counts true meanwhile."""
+"""Makes a decision for each node that has changed, worst node first, and keeps the fleet's counts correct.
+
+A *decision* is one reconcile of one node (see `reconcile.py`).
+"""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -23,30 +26,32 @@ from monitor.controller.node.summary import summarise
 
 log = logging.getLogger(__name__)
 
-# The API server gives up on a request after a minute, so a write whose answer was lost cannot land later.
+# Seconds for which a reservation lasts. The API server gives up on a request after a minute, so a write whose
+# answer was lost cannot take effect later than this.
 _RESERVATION_TIMEOUT = 70.0
-_MIN_WAKE_DELAY = 0.05
+_MIN_WAKE_DELAY = 0.05  # seconds
 
-_Rank = tuple[int, float]
+_Rank = tuple[int, float]  # the negated severity, and when the incident opened; the lowest goes first
 
 
 class _Reservation(NamedTuple):
-    """What a node counts for because of a write that the cache does not show yet."""
+    """The slots and shared faults that a node has through a write that the cache does not show yet."""
 
     claims: frozenset[Claim]
     shared: tuple[SharedFault, ...]
-    version: str  # of the GpuNode that the write was aimed at
-    until: float
+    version: str  # the resourceVersion of the GpuNode before the write
+    until: float  # when the reservation expires
 
     def added_to(self, summary: NodeSummary) -> NodeSummary:
         return replace(summary, claims=summary.claims | self.claims, shared=(*summary.shared, *self.shared))
 
 
 class Planner:
-    """Takes a slot in a budget as soon as a decision asks for it, and frees it once the API shows it free.
+    """Makes the decisions, and keeps the budgets exact although the cache lags.
 
-    Nothing here needs to survive a restart: the first pass over all nodes and `restore` rebuild it.
-    An error in one node's decision sets that node aside, and harms no other.
+    A slot in a budget is taken as soon as a decision asks for it, and is freed only once the cache shows it
+    free. Nothing here needs to survive a restart: the first pass over all nodes and `restore` rebuild it. An
+    error in one node's decision sets that node aside (see `set_aside.py`), and harms no other node.
     """
 
     def __init__(self, settings: Settings, snapshot: Callable[[str], NodeSnapshot | None]) -> None:
@@ -55,24 +60,25 @@ class Planner:
         self._resumed: Mapping[str, OperatorAction] = {}
         self.fleet = Fleet(settings)
         self._departed = Departed(self.fleet, settings.quarantine.correlation.share_window)
-        self.set_aside: dict[str, str] = {}  # by node, the reason
-        self.errors: dict[str, Exception] = {}  # by node, why the last call could not even set it aside
+        self.set_aside: dict[str, str] = {}  # by node, why it is set aside
+        # By node, an error in the last call that could not be handled by setting the node aside.
+        self.errors: dict[str, Exception] = {}
         self._troubled: dict[str, _Rank] = {}
 
     def restore(self, departures: Iterable[Departure]) -> None:
-        """Counts the Nodes that were deleted before this controller began to lead. Drains wait for that."""
+        """Counts the Nodes that were deleted before this controller became leader. No drain starts before."""
         for departure in departures:
             self._departed.add(departure)
         self.fleet.budgets.learn_past_drains()
 
     def observe(self, changed: Iterable[str], now: float) -> None:
-        """Keeps the fleet's counts true, and decides nothing. A standby does this, to be ready to lead."""
+        """Updates the fleet's counts, and decides nothing. A standby does this, to be ready to lead."""
         self._observe_all(changed, now, lambda name: False)
 
     def plan(
         self, changed: Iterable[str], now: float, *, is_busy: Callable[[str], bool] = lambda name: False
     ) -> Iterator[tuple[NodeSnapshot, Decision]]:
-        """Yields the decisions. A node whose last one is still being carried out is only counted."""
+        """Yields the decisions. A busy node, whose last decision is still being carried out, gets none."""
         ranks = self._observe_all(changed, now, is_busy)
         for _, name in sorted((rank, name) for name, rank in ranks.items() if rank and not is_busy(name)):
             with self._isolated(name):
@@ -112,7 +118,7 @@ class Planner:
         return ranks
 
     def _observe(self, name: str, now: float, *, busy: bool) -> _Rank | None:
-        """Brings the node's summary up to date. Returns its place in the queue, or None if it is gone."""
+        """Updates the node's summary. Returns the node's rank in the queue, or None if the node is gone."""
         view, old = self._snapshot(name), self.fleet.summary(name)
         if view is None or view.node.uid != old.uid:
             self._departed.add_node(old)
@@ -125,10 +131,11 @@ class Planner:
         try:
             ctx = Context.of(view, self.fleet, self._settings, now)
             summary, severity = summarise(ctx), _severity(ctx)
-        except Exception:  # the decision will fail alike, and report it
+        except Exception:  # the decision will fail in the same way, and report the error
             claims = claims_of(view, GpuNodeSpec(), now)
             summary, severity = NodeSummary(claims=claims, uid=view.node.uid, state=view.spec.state), 0
         if reserved := self._reserved.get(name):
+            # The reservation still counts until the cache shows a newer record that has all of its slots.
             if busy or reserved.version == _version(view) or not reserved.claims <= summary.claims:
                 summary = reserved.added_to(summary)
             else:
@@ -154,10 +161,10 @@ class Planner:
         return replace(decision, wake=wake)
 
     def _reserve(self, view: NodeSnapshot, decision: Decision, now: float) -> float:
-        """Counts what a decision takes before it is written. Returns when to look at the reservation again.
+        """Reserves a decision's slots before it is written. Returns when to look at the reservation again.
 
-        Only the node's own decision gives its reservation up. With a cache that is behind, it asks for the
-        same again, and no other node gets in between.
+        Only the node's own next decision drops a reservation that the cache has not confirmed. If the cache
+        is behind, that decision reserves the same slots again, so no other node can take them in between.
         """
         name, spec, wake = view.node.name, decision.spec, float("inf")
         earlier = self._reserved.get(name)
@@ -177,7 +184,7 @@ class Planner:
         return min(wake, self._reserved[name].until) if name in self._reserved else wake
 
     def _decide_or_set_aside(self, view: NodeSnapshot, now: float) -> Decision:
-        """Decides for one node. If that is impossible, only the node's hold is looked after."""
+        """Decides for one node. If that is impossible, it sets the node aside and manages only the hold."""
         name = view.node.name
         try:
             if view.damage and view.damage.newer:
@@ -211,6 +218,6 @@ def _version(view: NodeSnapshot) -> str:
 
 
 def _severity(ctx: Context) -> int:
-    """Ranks a node by its worst remedy. A user's report comes after every failure."""
+    """Ranks a node by its worst remedy; higher is worse. A node with only a user's report ranks 0."""
     open_failures = (p.cause for p in ctx.policies if p.active or p.cause.needs_proof)
     return max((cause.remedy.rank + 1 for cause in open_failures), default=0)

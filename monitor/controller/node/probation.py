@@ -1,4 +1,8 @@
-"""Keeps what counts against a node even in service: probation, repeated incidents, and GPUs to return."""
+"""Tracks what counts against a node even in service: probation, repeated incidents, and GPUs to return.
+
+A node is on *probation* for a while after a repair or an unstable NVLink, and is then scheduled last. A
+*widespread* fault is one that many nodes had at once.
+"""
 
 from gpugate.api.causes import Cause
 from gpugate.api.gpunode import Offender, RmaCandidate
@@ -26,7 +30,11 @@ def update(ctx: Context) -> Effects:
 
 
 def _note_widespread(ctx: Context) -> Effects:
-    """Marks the causes that many nodes had. The first can be back in service before the breaker trips."""
+    """Marks the causes that many nodes had at once.
+
+    The last closed incident is marked too, as the first node can be back in service before the circuit
+    breaker trips.
+    """
     incident, last = ctx.spec.incident, ctx.spec.last_incident
     if incident:
         for cause in incident.failures:
@@ -45,9 +53,10 @@ def _has_spread(ctx: Context, cause: Cause) -> bool:
 
 
 def _note_resumed(ctx: Context) -> Effects:
-    """Counts a widespread fault against the node once an operator has resumed it.
+    """Counts a widespread fault against the node once an operator has run `gpugate resume --fault` for it.
 
-    That includes a node that is back in service, unless its fault is too old to be what the operator means.
+    This applies to a node that is back in service too, if its fault is less than a day old. An older fault is
+    unlikely to be the one that the operator means.
     """
     incident, last = ctx.spec.incident, ctx.spec.last_incident
     if incident and _has_resumed_fault(ctx, incident, since=0):
@@ -57,7 +66,10 @@ def _note_resumed(ctx: Context) -> Effects:
 
 
 def _has_resumed_fault(ctx: Context, incident: Incident, since: float) -> bool:
-    """Says whether any of the incident's codes was resumed. A lost switch stays the fabric's fault."""
+    """Says whether the incident had a widespread fault, and one of its failures has been resumed.
+
+    Only failures noticed after `since` count. A failure that is attributed to the NVLink fabric never counts.
+    """
     return any(cause.widespread for cause in incident.failures) and any(
         last_resume_time(ctx.view.resumed, cause.code) not in (0, cause.resume_order)
         for cause in incident.failures
@@ -66,7 +78,7 @@ def _has_resumed_fault(ctx: Context, incident: Incident, since: float) -> bool:
 
 
 def _note_fault_during_pause(ctx: Context) -> Effects:
-    """Remembers when a paused node's fault was first seen, and hands that to the incident once it opens."""
+    """Remembers when a paused node's fault was first seen, and copies the time to the incident later."""
     incident, since = ctx.spec.incident, ctx.spec.faulty_since
     if incident is None:
         is_faulty = any(policy.cause.is_failure for policy in ctx.problems)
@@ -78,7 +90,7 @@ def _note_fault_during_pause(ctx: Context) -> Effects:
 
 
 def _newly_ended(ctx: Context) -> Incident | None:
-    """Returns the incident that this decision has ended, or has made the node's own after its end."""
+    """Returns the incident that this decision has closed, or the closed one that it has marked as resumed."""
     last, before = ctx.spec.last_incident, ctx.recorded.last_incident
     if ctx.spec.incident or last is None:
         return None
@@ -90,8 +102,8 @@ def _update_probation(ctx: Context) -> Effects:
     """Begins a probation after a repair, and ends one whose time is up."""
     spec, until, ended = ctx.spec, ctx.spec.probation_until, _newly_ended(ctx)
     if ended and spec.forgiven and all(cause.noticed <= spec.forgiven for cause in ended.failures):
-        ended = None  # `release --accept-hardware` has ended it, with or without a verification first
-    # If a node passes after a fault that does not go by itself, a person has repaired it.
+        ended = None  # `release --accept-hardware` has forgiven the incident, so no probation follows
+    # If a node passes its tests after a permanent fault, a person must have repaired it.
     repaired_by_hand = ended and ended.passed and ended.needs_proof and ended.hardware_failures
     if ended and (ended.effective_attempts or repaired_by_hand):
         until = max(until or 0, spec.since + ctx.settings.history.probation)
@@ -100,7 +112,7 @@ def _update_probation(ctx: Context) -> Effects:
 
 
 def _note_unstable_link(ctx: Context) -> Effects:
-    """Begins a probation for each new report of such a link. A link that goes on recovering prolongs it."""
+    """Begins a probation when the agent reports an unstable NVLink. Each new report prolongs it."""
     reported, known = ctx.record.unstable_link if ctx.record else None, ctx.spec.unstable_link
     probation = ctx.settings.history.probation
     if reported and reported != known and probation:
@@ -130,7 +142,7 @@ def _offender(ctx: Context) -> Offender | None:
 
 
 def _update_offender(ctx: Context) -> Effects:
-    """Records whether the node is a repeat offender, and notes each change of that."""
+    """Records whether the node is a repeat offender, and adds a note to its history when that changes."""
     was, offender = ctx.spec.offender, _offender(ctx)
     yield Update(offender=offender)
     if offender:
@@ -143,7 +155,10 @@ def _update_offender(ctx: Context) -> Effects:
 
 
 def _update_rma(ctx: Context) -> Effects:
-    """Lists the GPUs that meet NVIDIA's criteria for a return. The agent finds their flags in any node."""
+    """Lists the GPUs that meet NVIDIA's criteria for a return (an RMA).
+
+    The list needs no history, as the agent finds a GPU's flags again in whichever node has the GPU.
+    """
     waived = active_faults(ctx.view, ctx.settings, ctx.now, waived_too=True) if ctx.spec.waivers else ()
     causes = [
         cause for cause in (*(policy.cause for policy in ctx.problems), *waived) if cause.code in RMA_CRITERIA

@@ -1,9 +1,11 @@
-"""One node's next step, as a pure function of the present state.
+"""Decides one node's next step, as a pure function of the present state.
 
-A decision runs the three lists of steps below. Each step reads a `Context` and yields effects.
+A *decision* is one reconcile of one node. It runs the three lists of steps below. Each step reads a `Context`
+and yields effects (see `effects.py`). The node's *record* is its GpuNode.
 
-A decision makes at most one transition. Whatever disturbs a workload comes only after its spec has been
-recorded, so a controller that is killed at any point loses no step and repeats none that matters.
+A decision makes at most one transition. An action that disturbs a workload is taken only after the spec that
+calls for it has been written. So a controller that is killed at any point loses no action, and repeats none
+that matters.
 """
 
 import math
@@ -51,11 +53,11 @@ class Decision:
     spec: GpuNodeSpec
     actions: tuple[Action, ...]
     wake: float = math.inf  # when to decide again, even if nothing changes
-    blocked_by: Budget | None = None  # the budget that it waits for
+    blocked_by: Budget | None = None  # the budget that the node waits for
 
 
 def _admit_unchecked(ctx: Context) -> Effects:
-    """Lifts the unverified taint where gpugate may run no checks, as it would keep the node idle for ever."""
+    """Lifts the unverified taint where gpugate may not act, or the node would stay idle for ever."""
     if ctx.spec.admit and not ctx.node.unverified:
         yield Update(admit=False)
     elif ctx.node.unverified and not ctx.spec.admit and not ctx.may_act:
@@ -67,7 +69,7 @@ def _admit_unchecked(ctx: Context) -> Effects:
 
 
 def _observe_causes(ctx: Context) -> Effects:
-    """Adds the causes that are present to the incident. On a Healthy node that opens one."""
+    """Adds the causes that are present to the incident. On a Healthy node, this opens an incident."""
     yield AddCauses(causes.present(ctx))
     if ctx.spec.state is not State.HEALTHY:
         incident = ctx.incident
@@ -79,7 +81,7 @@ def _observe_causes(ctx: Context) -> Effects:
 
 
 def _consult_breaker(ctx: Context) -> Effects:
-    """Marks the shared faults of a node that has just been moved, before any pod is evicted for them."""
+    """Marks the shared faults of a node that has just changed state, before any pod is evicted for them."""
     if ctx.spec.incident and ctx.spec.state is not ctx.recorded.state and not ctx.frozen:
         yield from shared_faults.update(ctx)
 
@@ -89,7 +91,7 @@ def _instruct_agent(ctx: Context) -> Effects:
     if ctx.spec.incident:
         yield UpdateIncident(opted_out=not ctx.may_act)
     yield Update(report_users=baseline.needs_users(ctx), release_driver=attempts.needs_driver_released(ctx))
-    # The first gives the node's slot in the hourly budget back, and the second finds a silent agent.
+    # Wake up to free the node's slot in the hourly budget, and to notice if the agent has gone silent.
     yield WakeAt((ctx.spec.disrupted_at or 0) + HOUR, ctx.view.heard + ctx.settings.controller.agent_timeout)
 
 
@@ -104,7 +106,7 @@ _FIRST = (
     windows.update,
     latches.update,
 )
-# These run in turn, until one of them moves the node or stops the rest.
+# These run in turn, until one of them changes the node's state or yields `Stop`.
 _DECIDING = (
     lost_record.recover,
     # A request is compared with the record that the operator could see, before this decision adds to it.
@@ -150,7 +152,8 @@ def decide(view: NodeSnapshot, fleet: Fleet, settings: Settings, now: float) -> 
     older = view.record.legacy_requests if view.record else None
     known = {maintenance.name for maintenance in view.maintenances}
     if older and (missing := [wanted for wanted in older.maintenances if wanted[0] not in known]):
-        # Until the cache has an earlier release's holds as GpuMaintenances, they would seem to have ended.
+        # An older gpugate stored these holds in the record. They would seem to have ended until the cache has
+        # them as GpuMaintenances, so nothing else is decided yet.
         return Decision(view.spec, tuple(CreateMaintenance(*wanted) for wanted in missing))
     draft = Draft(Context.of(view, fleet, settings, now))
     draft.apply(Update(**NO_WAIT))
@@ -172,7 +175,7 @@ def decide(view: NodeSnapshot, fleet: Fleet, settings: Settings, now: float) -> 
 
 
 def _decide_without_pods(draft: Draft) -> Decision:
-    """Holds a node that must be held. Nothing else happens to any node until the pods have been listed."""
+    """Decides while the pods have not been listed yet. It only takes or keeps a hold that is needed."""
     before = draft.ctx
     if before.spec.incident and before.spec.incident.held_since is not None and before.may_act:
         patch = node_patch(before)  # someone may have removed the taint
@@ -195,7 +198,7 @@ def _decide_without_pods(draft: Draft) -> Decision:
 
 
 def _is_withdrawn(ctx: Context) -> bool:
-    """Says whether only maintenance calls for a hold, and an unanswered release ends all of it."""
+    """Says whether only maintenance calls for a hold, and a pending release request ends all of it."""
     releases = (
         r for r in ctx.view.requests if r.spec.action is RequestAction.RELEASE and not r.status.is_final
     )
@@ -204,7 +207,7 @@ def _is_withdrawn(ctx: Context) -> bool:
 
 
 def _record_needs_pods(ctx: Context) -> bool:
-    """Says whether writing the record now could lose a failure that only a pod or the old one shows."""
+    """Says whether writing the record now could lose a failure that only a pod or the old record shows."""
     unread_run = ctx.spec.run is not None and not ctx.spec.run.noted
     reported = ctx.spec.incident is not None and bool(ctx.spec.incident.reports)
     migrating = ctx.record is not None and ctx.record.legacy_requests is not None
@@ -218,7 +221,11 @@ def _record_needs_pods(ctx: Context) -> bool:
 
 
 def _actions(draft: Draft) -> list[Action]:
-    """Returns the writes in the order that is safe, or the steps if the record is up to date."""
+    """Returns the decision's actions in a safe order.
+
+    If the record must change, the actions are the writes. Other actions, such as evictions and repairs, wait
+    for a later decision that finds the record up to date.
+    """
     ctx, spec = draft.ctx, draft.ctx.spec
     to_node: list[Action] = []
     if not _keeps_marks(ctx) and (patch := node_patch(ctx)):
@@ -232,18 +239,20 @@ def _actions(draft: Draft) -> list[Action]:
         Publish(entry, warning, ctx.recorded, spec, public) for entry, warning, public in draft.entries
     ]
     to_record: list[Action] = [*draft.replacements, Save(spec), *published, *draft.events]
-    # The kubelet may start such a pod at any moment, so its eviction does not wait for another decision.
+    # The kubelet may start an unstarted pod at any moment, so its eviction does not wait for another
+    # decision.
     urgent = [step for step in draft.steps if isinstance(step, Evict) and step.grounds is Grounds.UNSTARTED]
-    # A new hold starts with the taint, as every moment counts. All else is recorded first.
+    # A new hold is written to the Node first, as every moment counts. Any other change is recorded first.
     if spec.incident and spec.incident.held_since is not None and not ctx.node.held:
         return [*to_node, *to_record, *urgent]
     return [*to_record, *to_node, *urgent]
 
 
 def _keeps_marks(ctx: Context) -> bool:
-    """Says whether a held Node stays as it is although its record has no incident, so that no pod slips in.
+    """Says whether a held Node keeps its taint and labels although its record has no incident.
 
-    Either the record of that hold has yet to be written, or the next decision opens another incident.
+    Either the record of the hold has yet to be written, or the next decision will open another incident.
+    Lifting the hold in between would let a pod in.
     """
     if ctx.spec.incident or not ctx.node.held:
         return False

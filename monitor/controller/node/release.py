@@ -35,10 +35,12 @@ _MAX_DOUBLINGS = 5
 
 
 class Judgement(NamedTuple):
+    """How far a run has met the rule for release."""
+
     missing: str = ""  # what the rule still needs, in words; empty if it is met
     passed: tuple[str, ...] = ()  # the checks that passed
-    untested: tuple[str, ...] = ()  # what was not tested and need not be, in words
-    conclusive: bool = True  # every check that applies has done its work, whether or not it had to
+    untested: tuple[str, ...] = ()  # what was not tested and did not have to be, in words
+    conclusive: bool = True  # every check that applies has done its work, even those that the rule excuses
 
     def __str__(self) -> str:
         return "; ".join([f"passed {', '.join(self.passed) or 'no check'}", *self.untested])
@@ -48,7 +50,7 @@ class _Baselines(NamedTuple):
     """The tests that are known to be able to pass on a node."""
 
     tests: list[Test]
-    known: bool  # without the node's type they are not, and then no check is excused
+    known: bool  # False if the node's type is unknown; then no check is excused for lack of a baseline
 
     @classmethod
     def of(cls, ctx: Context, proof: Proof) -> "_Baselines":
@@ -61,7 +63,10 @@ class _Baselines(NamedTuple):
 
 
 def hold_time(ctx: Context) -> float:
-    """Returns how long the conditions must stay healthy before a release. It doubles at each relapse."""
+    """Returns for how many seconds the conditions must stay healthy before the node is tested or released.
+
+    The time doubles at each relapse.
+    """
     incident = ctx.incident
     had_trouble = incident.serviced or incident.has_own_trouble
     if incident.held_since is None or incident.release_ordered or not had_trouble:
@@ -88,7 +93,7 @@ def explain_hold_time(ctx: Context) -> str:
 
 
 def skipped_by_release(spec: GpuNodeSpec, now: float) -> str:
-    """Says which wait a release would cut short, or nothing if the record shows none."""
+    """Describes the wait that a release would cut short. Empty if the record shows no such wait."""
     if spec.wait is not Wait.HOLD_TIME or spec.wait_ends is None or spec.wait_ends <= now:
         return ""
     left = spec.wait_ends - now
@@ -103,11 +108,12 @@ def testable_at(ctx: Context) -> float:
 
 
 def required_proof(ctx: Context) -> Proof | None:
-    """Returns what the node's causes ask of its checks together, or None if none of them needs a test."""
+    """Returns what a test must cover for all of the node's causes together, or None if no test is needed."""
     proofs = [policy.proof for policy in ctx.policies if policy.proof]
     if ctx.incident.attempts or (ctx.incident.release_ordered and not ctx.incident.only_planned):
         proofs.append(Proof(unless_full=not ctx.incident.attempts))
-    # Where jobs have run on through maintenance, they have all of the GPUs, and no hold waits for them.
+    # Jobs that kept running through maintenance may have all of the GPUs. An optional test is then dropped,
+    # so that the hold does not have to wait for the jobs to end.
     if has_gpu_pods(ctx.view) and not free_gpus(ctx.view, ctx.settings) and not ctx.spec.run_under_way:
         proofs = [proof for proof in proofs if not proof.unless_full]
     if not proofs:
@@ -146,7 +152,7 @@ def judge(ctx: Context, proof: Proof, run: RunResult) -> Judgement:
 def _gaps_of_checks(
     ctx: Context, gpus: tuple[str, ...], run: RunResult, baselines: _Baselines
 ) -> tuple[list[str], list[str]]:
-    """Returns, in words, what a run's checks still have to pass, and what they have left out and may."""
+    """Returns two lists of phrases: what the checks must still pass, and what they were allowed to skip."""
     missing: list[str] = []
     untested: list[str] = []
     for outcome in run.outcomes:
@@ -166,7 +172,11 @@ def _code(outcome: Outcome) -> str:
 
 
 def applies(outcome: Outcome) -> bool:
-    """Says whether a check is installed. One that only spared a neighbour's GPU is."""
+    """Says whether a check applies to this node.
+
+    A check that did not run does not apply, with two exceptions: the check is always needed, or it was
+    skipped only to spare a GPU that a neighbour may be using.
+    """
     needed = outcome.check in (names.NVML, names.NCCL_PEERS)
     return needed or not outcome.not_run or _code(outcome) == names.SHARED_GPU
 
@@ -179,7 +189,11 @@ def _has_done_its_work(outcome: Outcome) -> bool:
 
 
 def _must_pass(outcome: Outcome, baselines: _Baselines) -> bool:
-    """Says whether the part of a check that gave no verdict is known to be able to pass here."""
+    """Says whether a check that gave no verdict blocks the release.
+
+    It does if the part without a verdict has a baseline. `nvml`, `nccl-peers` and custom checks must pass
+    even without one.
+    """
     if failed := Test.parse((outcome.result and outcome.result.no_baseline) or ""):
         return failed.has_passed_anywhere(map(str, baselines.tests))
     if _has_done_its_work(outcome):
@@ -216,7 +230,7 @@ def _must_cross_adapters(ctx: Context, proof: Proof, run: RunResult) -> bool:
     if loopback is None:
         return False
     if ctx.node.labels.get(names.MPS_LABEL) == "true" or (ctx.record and ctx.record.inventory.mig):
-        return proof.adapters  # NCCL cannot join slices, so no run here could cross them
+        return proof.adapters  # NCCL cannot join MIG or MPS slices, so no run here could use the adapters
     had_everything = run.had_adapters and not not_covered(ctx, ctx.inventory, loopback)
     return proof.adapters or proof.whole_node or had_everything
 
@@ -229,13 +243,13 @@ def _why_no_rdma(run: RunResult) -> str:
 
 
 def not_covered(ctx: Context, gpus: tuple[str, ...], outcome: Outcome) -> list[str]:
-    """Returns those of the GPUs that a check did not have. One that the node does not have needs no test."""
+    """Returns which of these GPUs a check did not test. A GPU that has left the node needs no test."""
     present = (gpu for gpu in gpus if not ctx.inventory or any(same_gpu(gpu, own) for own in ctx.inventory))
     return [gpu for gpu in present if not (outcome.result and outcome.result.covers(gpu))]
 
 
 def no_verdict(check: str, outcome: Outcome | None) -> str:
-    """Says that a check gave no verdict, and why if it told."""
+    """Returns a message that a check gave no verdict, with the check's own reason if it gave one."""
     why = printable(outcome.result.message, 200) if outcome and outcome.result else ""
     return f"{check} gave no verdict: {why}" if why else f"{check} gave no verdict"
 
@@ -252,7 +266,7 @@ def was_repeated(ctx: Context, failed: FailedCheck, run: RunResult) -> bool:
 
 
 def why_not_cleared(ctx: Context, failed: FailedCheck, run: RunResult) -> str:
-    """Says why a run that repeated this check, and had no failure, does not meet part 1 of the rule."""
+    """Says why a run that repeated this check with no failure does not meet part 1 of the rule, or ""."""
     repeat = run.outcome_of(failed.check) if failed.check in ctx.catalogue else next(iter(run.outcomes), None)
     if repeat is None or not _has_passed_again(failed, repeat):
         return no_verdict(failed.check, repeat)
@@ -263,14 +277,18 @@ def why_not_cleared(ctx: Context, failed: FailedCheck, run: RunResult) -> str:
     if repeat.result and repeat.result.gpus and failed.gpus:
         missed = not_covered(ctx, failed.gpus, repeat)
         return f"{failed.check} passed, but {missed[0]} was {why_unavailable(ctx.view)}" if missed else ""
-    # With no UUIDs to go by, the GPUs that failed were among the free ones if their pod has let go.
+    # There are no UUIDs to compare. The run had all free GPUs, so it covered the GPUs that failed unless the
+    # pod that failed still has them.
     holder = reports.reporter(ctx, failed)
     kept = holder is not None and not holder.finished and holder.uid != run.origin.pod_uid
     return "the pod that failed still has those GPUs" if kept else ""
 
 
 def _has_passed_again(failed: FailedCheck, repeat: Outcome) -> bool:
-    """Says whether the very test that failed has passed. A check goes on to other tests after it."""
+    """Says whether the very test that failed has now passed.
+
+    The check as a whole can still be inconclusive, because it goes on to other tests afterwards.
+    """
     if repeat.verdict is not Verdict.INCONCLUSIVE:
         return repeat.verdict is Verdict.HEALTHY
     code = _code(repeat)

@@ -1,4 +1,8 @@
-"""Chooses a node's next repair step: a reset, then a reboot, a power cycle and a replacement."""
+"""Chooses a node's next repair step. The steps escalate: reset, reboot, power cycle, replacement.
+
+A *method* is the way in which the site has a step carried out, such as a Job on the node (see `methods/`). A
+step's *cap* is how often the step may be tried within `quarantine.relapseWindow`.
+"""
 
 import math
 from dataclasses import replace
@@ -43,7 +47,7 @@ def why_forbidden(ctx: Context) -> str:
 
 
 def why_only_reset(ctx: Context) -> str:
-    """Says why only a person may take this node down."""
+    """Says why gpugate may at most reset this node's GPUs, and not take the node down. Else empty."""
     if ctx.node.control_plane:
         return "it is a control-plane node"
     return "someone else has cordoned it" if ctx.cordoned_by_another else ""
@@ -58,7 +62,7 @@ def next_repair(ctx: Context) -> Remedy | None:
 
 
 def repair_after_hold(ctx: Context) -> Remedy | None:
-    """Returns the repair that only the node's manual holds stand in the way of."""
+    """Returns the repair that would be next if the node's manual holds ended, or None."""
     if ctx.spec.incident is None or ctx.incident.obstacle not in (None, Obstacle.DRAIN):
         return None
     if not any(policy.forbids_repair for policy in ctx.maintenance):
@@ -68,7 +72,7 @@ def repair_after_hold(ctx: Context) -> Remedy | None:
 
 
 def _why_withheld(ctx: Context, repair: Remedy) -> str:
-    """Says why the node gets neither the repair that is next nor a harsher one."""
+    """Says why the node gets neither this repair nor a harsher one. Empty if nothing withholds the repair."""
     if sum(a.counts_towards_cap for a in _recent_attempts(ctx, repair)) >= step_settings(ctx, repair).cap:
         return f"the {repair.noun} has been asked for as often as its cap allows, and was not carried out"
     if _is_replacement(ctx, repair) and _has_only_gone_silent(ctx):
@@ -77,7 +81,7 @@ def _why_withheld(ctx: Context, repair: Remedy) -> str:
 
 
 def _has_only_gone_silent(ctx: Context) -> bool:
-    """Says whether only its silence calls for a repair, and no restart from outside has been tried."""
+    """Says whether the node needs a repair only for not answering, and has had no restart from outside."""
     policies = (
         *repairable(ctx),
         *(policy for policy in ctx.policies if policy.unobservable and policy.repair),
@@ -90,14 +94,18 @@ def _has_only_gone_silent(ctx: Context) -> bool:
 def _recent_attempts(ctx: Context, repair: Remedy) -> list[Attempt]:
     """Returns the attempts of one repair step within `quarantine.relapseWindow`.
 
-    The cap counts earlier incidents too, which is how a node that keeps coming back escalates.
+    The attempts of earlier incidents are included. So a node whose fault keeps coming back reaches the cap,
+    and gets the next harsher repair.
     """
     start = ctx.now - ctx.settings.quarantine.relapse_window
     return [a for a in (*ctx.spec.repairs, *ctx.incident.attempts) if a.repair is repair and a.at > start]
 
 
 def mildest_repair(ctx: Context) -> Remedy | None:
-    """Returns the mildest repair that may cure all that is wrong, and that no cause has already outlasted."""
+    """Returns the mildest available repair that may fix all of the node's problems.
+
+    The repair must be harsher than any that has already been tried for those problems in this incident.
+    """
     policies = repairable(ctx)
     if not policies or ctx.mode is not Mode.REPAIR or why_forbidden(ctx):
         return None
@@ -125,7 +133,7 @@ def why_unfit(ctx: Context, repair: Remedy) -> str:
 
 
 def awaits_answer(ctx: Context, repair: Remedy) -> bool:
-    """Says whether a repair must wait, as the node is silent and that is not known to be its own fault."""
+    """Says whether a repair must wait, because the node is silent and may not be to blame for that."""
     if not ctx.node.platform.silent or drain.needs_outside_repair(ctx):
         return False
     method = method_for(ctx, repair)
@@ -145,7 +153,7 @@ def _is_kept_open(ctx: Context) -> bool:
 
 
 def why_none(ctx: Context) -> tuple[Reason, str]:
-    """Says why a permanent fault gets no repair."""
+    """Says why a permanent fault gets no repair, as the reason and the message of a transition."""
     worst, curable = ctx.own_problems[0].cause, repairable(ctx)
     held_by_hand = any(policy.needs_operator for policy in ctx.maintenance)
     if repair := repair_after_hold(ctx):
@@ -178,7 +186,7 @@ def is_postponed(ctx: Context) -> bool:
 
 
 def startable_at(ctx: Context) -> float:
-    """Returns when the next repair may start. Infinite if there is none, or if no time can be told."""
+    """Returns when the next repair may start: 0 for at once, and infinity for no repair or no known time."""
     repair = next_repair(ctx)
     if repair is None or ctx.node.upgrading or is_postponed(ctx) or awaits_answer(ctx, repair):
         return math.inf
@@ -192,7 +200,7 @@ def startable(ctx: Context) -> Remedy | None:
 
 
 def start(ctx: Context, repair: Remedy) -> Effects:
-    """Records an attempt. The next decision, which reads that record, launches it."""
+    """Records an attempt. The next decision reads the record and launches the repair."""
     number = len(ctx.incident.attempts) + 1
     method = method_for(ctx, repair)
     assert method
@@ -212,13 +220,13 @@ def start(ctx: Context, repair: Remedy) -> Effects:
 
 
 def _faulty_gpus(ctx: Context) -> tuple[str, ...]:
-    """Returns the GPUs that need a repair, or nothing if a cause names none."""
+    """Returns the GPUs that need a repair. Empty if any cause names no GPU."""
     named = [gpus_named(ctx.view, policy.cause) for policy in repairable(ctx)]
     return tuple(sorted({gpu for of_one_cause in named for gpu in of_one_cause})) if all(named) else ()
 
 
 def _gpus_to_reset(ctx: Context) -> tuple[str, ...]:
-    """Returns nothing for all of the GPUs, as it must where linked GPUs can only be reset together."""
+    """Returns the GPUs to reset. Empty means all, as where linked GPUs can only be reset together."""
     return () if ctx.record and ctx.record.resets_alone is False else _faulty_gpus(ctx)
 
 

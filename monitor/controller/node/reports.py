@@ -21,11 +21,13 @@ from monitor.controller.node.effects import AddCauses, Effects, Update, WakeAt
 from monitor.controller.node.eviction import Evict, Grounds, has_controller
 from monitor.controller.node.gpus import in_inventory
 
-# These bound what a tenant can add to a record.
+# These limit what a tenant can add to a record: the failed pods that are looked at, the open reports, and the
+# settled reports that are remembered.
 _MAX_CONSIDERED, _MAX_OPEN, _MAX_SETTLED = 64, 16, 16
-# These owners replace a pod that is missing, but not one that has failed.
+# These owners replace a pod that is missing, but not a pod that has failed.
 _KEEP_FAILED_PODS = {("kubeflow.org", "MPIJob"), ("batch.volcano.sh", "Job")}
-# On a node that is not held, a pod's replacement may land there again.
+# How many seconds old a failed pod must be to be evicted from a node that is not held. Its replacement may
+# land on the same node again, and this slows that loop down.
 _MIN_AGE_IF_UNHELD = 10.0
 
 
@@ -48,12 +50,16 @@ def failed_check(
 
 
 def settings_of(ctx: Context, namespace: str) -> str:
-    """Returns the namespace if it runs its checks with settings of its own, and otherwise nothing."""
+    """Returns the namespace if it runs its checks with its own settings, or "" for the chart's settings."""
     return namespace if ctx.fleet.policies.checks_differ(namespace) else ""
 
 
 def _failing(ctx: Context) -> list[tuple[Pod, Outcome]]:
-    """Returns the latest failures, newest first. The agent's heartbeat is by the node's clock too."""
+    """Returns the pods whose check has failed within `confirm.window`, newest first.
+
+    A check's time is by the node's clock. So the window is measured from the agent's heartbeat, which uses
+    the same clock.
+    """
     heartbeat = ctx.record.heartbeat if ctx.record else 0
     start = heartbeat - ctx.settings.confirm.window if heartbeat else -math.inf
     found = [(pod, pod.failure) for pod in ctx.view.pods if pod.failure and pod.failure.finished > start]
@@ -63,7 +69,8 @@ def _failing(ctx: Context) -> list[tuple[Pod, Outcome]]:
 def take(ctx: Context) -> Effects:
     """Tells the owner of each newly failed pod, and adds the reports that are worth testing to the incident.
 
-    A pod that finds the incident full stays new, and is taken once a run has made room.
+    If the incident has no room for a report, the pod is not marked as seen. Its report is added once a run
+    has cleared others.
     """
     failing, incident, seen = _failing(ctx), ctx.spec.incident, set(ctx.spec.seen_pods)
     if not ctx.managed or all(pod.uid in seen for pod, _ in failing):
@@ -120,16 +127,21 @@ def is_trusted(ctx: Context, report: FailedCheck) -> bool:
 
 
 def reporter(ctx: Context, report: FailedCheck) -> Pod | None:
+    """Returns the pod that made a report, if it is still on the node and still shows a failure."""
     return next((pod for pod in ctx.view.pods if pod.uid == report.pod_uid and pod.failure), None)
 
 
 def _is_stuck(pod: Pod) -> bool:
-    """Says whether a pod's failed check restarts for ever. A container ends a moment before its pod."""
+    """Says whether a pod's failed check restarts for ever.
+
+    A pod that never restarts a check is not stuck, even in the moment between its container's end and its
+    own.
+    """
     return not (pod.finished or pod.runs_once) and pod.failure is not None and pod.failure.exit_code != 0
 
 
 def stuck_pods(ctx: Context) -> list[Pod]:
-    """Returns the pods that their own failed check keeps from starting, and that an owner will re-create."""
+    """Returns the pods that cannot start because their own check fails, and that an owner will re-create."""
     reporters = {report.pod_uid for report in ctx.incident.reports}
     return [
         pod
@@ -175,14 +187,20 @@ def _replays_its_failure(pod: Pod) -> bool:
 
 
 def _strands_its_gang(pod: Pod) -> bool:
-    """Says whether a pod has failed, and its owner waits for it to be gone. An Event keeps the result."""
+    """Says whether a pod has failed, and its owner replaces it only once it is gone.
+
+    Evicting the pod loses nothing, because an Event keeps the check's result.
+    """
     if not (pod.owner and pod.finished and pod.failure and pod.failure.exit_code):
         return False
     return (pod.owner.api_version.partition("/")[0], pod.owner.kind) in _KEEP_FAILED_PODS
 
 
 def why_untested(ctx: Context, report: FailedCheck) -> Settlement:
-    """Says whose doing it is that a report was not tested. A pod that is slow to end is not the tenant's."""
+    """Says whether the tenant kept a report from being tested, or gpugate was unable to test it.
+
+    A pod that is still terminating after its grace period does not count against the tenant.
+    """
     run = ctx.spec.run
     # Once a run has had as many GPUs as failed, the tenant's other pods were not in the way.
     had_enough = run is not None and run.gpus >= max(1, len(report.gpus))

@@ -1,4 +1,8 @@
-"""Carries out GpuRequests, oldest first. The answer is recorded in the GpuNode, and then in the request."""
+"""Carries out GpuRequests, oldest first.
+
+A GpuRequest is how an operator asks for a release, a test or an acknowledgement. The answer is recorded in
+the GpuNode first, and is then copied into the request's status.
+"""
 
 from gpugate.api.gpunode import Ack, Waiver
 from gpugate.api.maintenance import Window
@@ -26,8 +30,8 @@ from monitor.controller.node.effects import Close, Effects, Note, Stop, Then, Up
 from monitor.controller.node.gpus import free_gpus
 from monitor.controller.node.states import moves
 
-_MAX_VERIFICATIONS = 16  # further ones stay Pending until there is room in the record
-# The watch on GpuMaintenances may be this far behind the one on GpuRequests.
+_MAX_VERIFICATIONS = 16  # further requests for a test stay Pending until there is room in the record
+# The watch on GpuMaintenances may be this many seconds behind the watch on GpuRequests.
 _WATCH_LAG = 10.0
 
 
@@ -50,13 +54,14 @@ def take(ctx: Context) -> Effects:
 
 
 def _unknown_maintenance(ctx: Context, request: Request) -> set[str]:
-    """Returns the names in a request of holds and windows that the node does not have."""
+    """Returns the manual holds and maintenance windows that a request names but the node does not have."""
     known = {window.source for window in ctx.spec.maintenance}
     known.update(m.name for m in ctx.view.maintenances if not m.awaits_turn)
     return set(request.spec.maintenance) - known
 
 
 def _signature(request: Request) -> str:
+    """Returns who made the request and why, in words for a message."""
     return printable(signed(request.spec.requested_by, request.spec.reason), 300)
 
 
@@ -75,6 +80,7 @@ def final_status(phase: RequestPhase, message: str, now: float, ended: tuple[str
 
 
 def _why_outdated(ctx: Context, request: Request) -> str:
+    """Says what has happened to the node that the request's author cannot have seen. Else empty."""
     if why := seen.why_outdated(request.spec, ctx.view, ctx.settings):
         return why
     last = ctx.spec.last_incident
@@ -84,7 +90,7 @@ def _why_outdated(ctx: Context, request: Request) -> str:
 
 
 def why_not_releasable(ctx: Context) -> str:
-    """Says why every release of the node is refused, if it is. `gpugate release --dry-run` asks this too."""
+    """Says why any release of the node would be refused, or "". `gpugate release --dry-run` uses this too."""
     if attempts.has_deleted_node(ctx):
         return "gpugate has deleted the Node, and its machine goes away in any case"
     if ctx.node.held and (by_hand := attempts.why_not_withdrawable(ctx)):
@@ -175,7 +181,7 @@ def _answer_release(ctx: Context, request: Request, ended: list[Window]) -> Effe
 
 
 def _verify(ctx: Context, request: Request) -> Effects:
-    """Queues a test. On a node that waits for a repair by hand, the test is that of a release."""
+    """Queues a test. On a node in NeedsHuman, a pass can also return the node to service."""
     spec = request.spec
     yield _record(ctx, request, RequestStatus(phase=RequestPhase.RUNNING, message="waiting for its turn"))
     yield Note(NoteReason.TEST_REQUESTED, f"a {spec.level} test was requested {_signature(request)}")
@@ -209,7 +215,7 @@ _HANDLERS = {
 
 
 def _state_and_problems(ctx: Context) -> tuple[str, ...]:
-    """Returns the node's state and all that is against it."""
+    """Returns the node's state, then its problems' signatures and the parts that have their own alerts."""
     problems = {policy.cause.signature for policy in ctx.problems}
     return (ctx.spec.state, *sorted(problems | ctx.spec.marked_parts))
 
@@ -254,7 +260,7 @@ def expire_waivers(ctx: Context) -> Effects:
 
 
 def publish(ctx: Context) -> Effects:
-    """Copies each answer into its request, and forgets the requests that have their final one or are gone."""
+    """Copies each answer into its GpuRequest, and forgets the requests that are finished or deleted."""
     unanswered = {request.uid: request for request in ctx.view.requests if not request.status.is_final}
     kept = tuple(progress for progress in ctx.spec.requests if progress.uid in unanswered)
     yield Update(requests=kept)

@@ -1,6 +1,6 @@
 """Lists the incident and the faults that an operator can see on a node.
 
-A GpuRequest names them, so that it does nothing to an incident or a fault that comes later.
+A GpuRequest names that incident and those faults, so that the request has no effect on any that come later.
 """
 
 from gpugate.api.names import HELD_SINCE_LABEL
@@ -11,7 +11,7 @@ from monitor.controller.node.causes.fault import raised_conditions
 
 
 def incident_of(view: NodeSnapshot) -> str:
-    """Returns the id of the node's incident. Where the record does not show one, the hold names it."""
+    """Returns the id of the node's incident, or "". If the record has none, the hold's label gives the id."""
     return view.spec.incident.id if view.spec.incident else view.node.labels.get(HELD_SINCE_LABEL, "")
 
 
@@ -41,7 +41,8 @@ def why_outdated(request: RequestSpec, view: NodeSnapshot, settings: Settings) -
 
 def first_unseen_fault(request: RequestSpec, view: NodeSnapshot, settings: Settings) -> str:
     """Returns the name of a fault that the request does not cover, if the node has one."""
-    # A finding that has only recurred is still the one that the operator saw. One that began anew is not.
+    # A finding that has only been seen again is still the finding that the operator saw. A finding that
+    # cleared and then began again is new.
     began = {finding.key: finding.since for finding in view.findings}
     for fault in faults_of(view, settings):
         since = began.get(fault.name, fault.last_seen or 0)

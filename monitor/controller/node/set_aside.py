@@ -1,8 +1,8 @@
-"""Decides for a node that is *set aside*: a later release wrote its record, or a decision on it has failed.
+"""Decides for a node that is *set aside*: a newer gpugate wrote its record, or a decision on it has failed.
 
-The record is left alone. With nowhere to note a step, only the hold is looked after. The hold stays, a fault
-or a GpuMaintenance adds it, and a forced release ends it. The finished GpuRequest is then the only record of
-that release.
+The record is left alone. Without a record no drain or repair can be tracked, so only the hold is managed. An
+existing hold stays, a fault or a GpuMaintenance adds a hold, and a forced release ends the hold. The finished
+GpuRequest is then the only trace of that release.
 """
 
 from dataclasses import replace

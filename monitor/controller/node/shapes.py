@@ -1,6 +1,6 @@
 """Tells a node's agent what hardware the other nodes of its instance type have.
 
-That is their *shape*, such as the number of GPUs and of ports.
+A node's *shape* is that hardware, such as its number of GPUs and of ports.
 """
 
 from gpugate.api.report import Shape
@@ -10,7 +10,7 @@ from monitor.controller.node.effects import Effects, Update
 
 
 def update(ctx: Context) -> Effects:
-    """Sets the usual shape for the agent to compare with, but only on a node that falls short of it."""
+    """Sets the usual shape for the agent to compare with, but only on a node that may lack some hardware."""
     if ctx.record is None or not ctx.record.inventory.model:
         return
     own = shape_of(ctx.view)
@@ -20,12 +20,13 @@ def update(ctx: Context) -> Effects:
 
 
 def shape_of(view: NodeSnapshot) -> tuple[str, Shape] | None:
-    """Returns the name of the nodes that this one is compared with, and its own shape."""
+    """Returns the name of the group of nodes that this node is compared with, and this node's shape."""
     record, kind = view.record, view.node.instance_type
     if not (kind and record and record.shape):
         return None
     name = f"{kind} {record.inventory.model}"
     if not view.node.fixed_gpu_count:
-        # Machines are built with 1, 2, 4 or 8 GPUs. One with 3 is compared with those that have 4.
+        # Round the count up to a power of two. Machines are built with 1, 2, 4 or 8 GPUs, so a machine with 3
+        # is compared with those that have 4.
         name += f" x{1 << (record.shape.gpus - 1).bit_length()}"
     return name, record.shape

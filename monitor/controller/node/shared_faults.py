@@ -1,7 +1,8 @@
-"""Marks the faults of one node for which the circuit breaker has tripped. They start no drain and no repair.
+"""Marks those faults of one node for which the circuit breaker has tripped.
 
-A fault that needs a repair stays marked until an operator resumes it. Any other is the node's own again once
-too few nodes have had it for a while.
+A marked fault starts no drain and no repair. A mark is *latched* if its fault needs a repair, and then stays
+until an operator runs `gpugate resume --fault`. Any other mark *lapses* once too few nodes have the fault. A
+while later, the fault counts as the node's own again.
 """
 
 from gpugate.api.causes import Cause
@@ -33,13 +34,14 @@ def update(ctx: Context) -> Effects:
 
 
 def _store(ctx: Context, recorded: dict[str, SharedFault], current: dict[str, SharedFault]) -> Effects:
-    """Records the current marks, and those earlier ones that are latched or have only just lapsed."""
+    """Records the current marks, and the earlier marks that are latched or have only just lapsed."""
     kept = []
     for signature, mark in (current | recorded).items():
         if mark.latched or signature in current:
             kept.append(mark if mark.latched else current[signature])
             continue
-        # The last nodes to recover from a common cause get this long before the fault is their own.
+        # The last nodes to recover from a common cause get one more `window` before the fault counts as their
+        # own.
         lapsed = mark.lapsed or ctx.now
         end = lapsed + ctx.settings.quarantine.correlation.window
         yield WakeAt(end)
@@ -63,7 +65,7 @@ def _current_marks(ctx: Context) -> dict[str, SharedFault]:
 
 
 def _mark_for_latecomer(ctx: Context, fabric: Cause) -> SharedFault | None:
-    """Returns the mark for a node that notices its domain's fault after the others have."""
+    """Returns the mark for a node that notices its NVLink domain's fault after the other nodes have."""
     breaker = ctx.fleet.breaker
     goes_on = not breaker.marks(fabric.signature).keys().isdisjoint(breaker.trips(fabric.signature))
     return SharedFault(signature=fabric.signature, resume_order=fabric.resume_order) if goes_on else None
@@ -76,7 +78,7 @@ def _is_marked_elsewhere(ctx: Context, signature: str) -> bool:
 def _mark_for(ctx: Context, cause: Cause) -> SharedFault | None:
     """Returns the mark for one failure if the circuit breaker has tripped for it, and else None."""
     breaker, resume = ctx.fleet.breaker, last_resume_time(ctx.view.resumed, cause.code)
-    if cause.resume_order != resume:  # it was there before the latest resume, which let it go on
+    if cause.resume_order != resume:  # an operator has resumed this code since the failure was noticed
         return None
     mark = SharedFault(signature=cause.signature, resume_order=resume)
     # Where nothing would be drained, there is nothing for an operator to resume.
@@ -85,6 +87,7 @@ def _mark_for(ctx: Context, cause: Cause) -> SharedFault | None:
     if trip and trip.by_share:
         return mark.replace(pool=trip.scope, domain=trip.domain, latched=latches)
     if latches:
+        # Join a latch that other nodes still have in the fleet, in this node's pool or in its NVLink domain.
         others = breaker.marks(cause.signature).values()
         latched = {(o.pool, o.domain) for o in others if o.latched and o.resume_order == resume}
         for pool, domain in ((FLEET, ""), (scope_of(ctx.node.pool), ""), (FLEET, ctx.view.domain)):

@@ -1,4 +1,7 @@
-"""Passes a hold on to Slurm. Slurm ignores taints, but Slinky drains the Slurm nodes of a cordoned Node."""
+"""Passes a hold on to Slurm, by a cordon with a reason.
+
+Slurm ignores taints. But Slinky, which runs Slurm on Kubernetes, drains the Slurm nodes of a cordoned Node.
+"""
 
 from gpugate.kube import slinky
 from monitor.controller.cache.snapshot import Node
@@ -6,24 +9,25 @@ from monitor.controller.node.context import Context
 
 
 def needs_cordon(ctx: Context) -> bool:
-    """Says whether the node runs `slurmd`, or did earlier in this hold. A drain evicts that pod.
+    """Says whether the node runs `slurmd`, or did so earlier in this hold, before a drain evicted the pod.
 
-    A tenant can forge the pod's owner, but that only adds a cordon to a node that is held already.
+    A tenant can make a pod look like `slurmd`, but that only adds a cordon to a node that is already held.
     """
     runs_slurmd = any(pod.slurmd for pod in ctx.view.pods)
     return runs_slurmd or bool(slinky.reason_entries(ctx.node.owned))
 
 
 def has_anothers_reason(node: Node) -> bool:
-    """Says whether the Node has a reason for a cordon that gpugate did not write."""
+    """Says whether someone other than gpugate has written the reason for the Node's cordon."""
     present = node.annotations.get(slinky.CORDON_REASON_ANNOTATION)
     return present is not None and slinky.without_own_reason(present) == present
 
 
 def cordon_reason(ctx: Context) -> str | None:
-    """Returns the reason that gpugate's own cordon should have. It follows the worst present cause.
+    """Returns the reason that gpugate's cordon should have, or None if Slurm needs no reason.
 
-    Slinky leaves a drained Slurm node drained when the reason changes.
+    The reason follows the worst present cause. Changing it is safe, as Slinky leaves a drained Slurm node
+    drained.
     """
     present, owned = ctx.node.annotations.get(slinky.CORDON_REASON_ANNOTATION), ctx.node.owned
     policies = (*ctx.problems, *ctx.maintenance)
@@ -39,7 +43,7 @@ def cordon_reason(ctx: Context) -> str | None:
 
 
 def reason_annotation(node: Node, reason: str | None) -> dict[str, str | None]:
-    """Returns the change that sets gpugate's reason or, with None, takes it away."""
+    """Returns the change of annotations that sets gpugate's reason. A reason of None removes it."""
     key = slinky.CORDON_REASON_ANNOTATION
     if reason is not None:
         return {key: reason}

@@ -23,7 +23,7 @@ def _is_acknowledged(spec: GpuNodeSpec) -> bool:
     return spec.ack is not None or (planned and spec.state is not State.NEEDS_HUMAN)
 
 
-# The gauges `gpugate_node_NAME`, each with its meaning and its test.
+# The gauges `gpugate_node_NAME`, each with its description and a function that says whether it is set.
 FLAGS: dict[str, tuple[str, Callable[[GpuNodeSpec], object]]] = {
     "intermittent_gpu": (
         "a GPU fails pods but passes its retests",
@@ -44,7 +44,8 @@ def summarise(ctx: Context) -> NodeSummary:
     """Returns what the other nodes' decisions and the metrics need to know of this node."""
     spec, last, due = ctx.spec, ctx.spec.last_test, idle.due_at(ctx)
     claims = claims_of(ctx.view, spec, ctx.now)
-    if ctx.problems:  # its next decision records them, and until then it keeps its slot like any failure
+    # The node's next decision records these, and until then it must not be made to give up its slot.
+    if ctx.problems:
         claims = frozenset(claim for claim in claims if claim[0] is not Budget.HELD_ON_REPORTS)
     return NodeSummary(
         claims=claims,
@@ -70,7 +71,7 @@ def summarise(ctx: Context) -> NodeSummary:
 def _onsets(ctx: Context) -> tuple[Onset, ...]:
     """Returns when each of the node's failures began.
 
-    One that needs a repair counts also once it is gone, as a bad driver may break nodes one by one.
+    A failure that needs a repair still counts after it is gone, as a bad driver may break nodes one by one.
     """
     if not ctx.node.managed:
         return ()
@@ -95,7 +96,8 @@ def _counted_failures(ctx: Context) -> list[tuple[Cause, bool]]:
     if fabric is None:
         return failures
     is_active = domain_faults.fabric_fault(ctx, [policy.cause for policy in ctx.problems]) is not None
-    # What is put down to the fabric must not make another domain's single fault look widespread.
+    # Leave out the failures that are attributed to the fabric. They would make a single fault in another
+    # domain look widespread.
     others = [
         (cause, listed)
         for cause, listed in failures

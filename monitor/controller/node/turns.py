@@ -1,7 +1,8 @@
 """Records how a node's turn in a rolling maintenance has ended.
 
-`rolls/plan.py` gives the turns, and `windows.py` holds the node. A reboot or a release ends the work. The
-node keeps its slot until it is back in service.
+A *turn* is the time for which one node is out of service. `rolls/plan.py` gives out the turns, and
+`windows.py` holds the node. A reboot or a release ends the work on the node. The node keeps its slot in the
+rolling maintenance until it is back in service.
 """
 
 from gpugate.api.maintenance import MaintenancePhase, TurnOutcome, Window
@@ -17,7 +18,7 @@ def has_ended(window: Window) -> bool:
 
 
 def note_outcomes(ctx: Context) -> Effects:
-    """Records how each turn has turned out, so that a later incident of the node changes nothing about it."""
+    """Records the outcome of each turn, so that a later incident on the node cannot change the outcome."""
     windows = (
         window.replace(outcome=_outcome(ctx, window)) if window.turn and window.over else window
         for window in ctx.spec.maintenance
@@ -26,9 +27,9 @@ def note_outcomes(ctx: Context) -> Effects:
 
 
 def _outcome(ctx: Context, window: Window) -> TurnOutcome | None:
-    """Returns how a node's turn has turned out so far.
+    """Returns the outcome of a node's turn so far, or None if there is none yet.
 
-    A failure is kept while the node is tested again, as no other node may begin before this one has passed.
+    FAILED is kept while the node is tested again, as no other node may begin before this node has passed.
     """
     spec = ctx.spec
     if has_ended(window) or not ctx.may_act:
@@ -36,7 +37,8 @@ def _outcome(ctx: Context, window: Window) -> TurnOutcome | None:
     if spec.incident is None and not ctx.node.held:
         passed = spec.last_incident and spec.last_incident.passed and spec.since >= (window.turn or 0)
         return TurnOutcome.PASSED if passed else TurnOutcome.UNTESTED
-    # A fault from the time of the work is looked at afresh after the reboot, once gpugate may do so.
+    # It is too early to call the turn failed. A fault that appeared during the work is looked at again after
+    # the reboot, once the node is not frozen.
     if spec.state in _ON_ITS_WAY_BACK or ctx.frozen or ctx.has_rebooted:
         return window.outcome
     return TurnOutcome.FAILED

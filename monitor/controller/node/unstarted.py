@@ -1,4 +1,4 @@
-"""Evicts the pods that were bound to a node before its taint, but have yet to start. That needs no drain."""
+"""Evicts the pods that were bound to a node before its taint, but have not started. This needs no drain."""
 
 from monitor.controller.cache.snapshot import Pod
 from monitor.controller.node import drain, drain_scope
@@ -7,7 +7,8 @@ from monitor.controller.node.context import Context
 from monitor.controller.node.effects import Effects, WakeAt
 from monitor.controller.node.eviction import Circumstances, Evict, Grounds, objection
 
-# A scheduler may learn of the taint this late. Pods that come later ignore it, and would for ever.
+# A scheduler may learn of the taint this many seconds late. A pod that arrives even later ignores the taint,
+# and so would each of its replacements.
 _SCHEDULER_LAG = 30.0
 
 
@@ -32,13 +33,13 @@ def evict_unstarted(ctx: Context) -> Effects:
 
 
 def _without_spared(ctx: Context, pods: list[Pod]) -> list[Pod]:
-    """Leaves out the pods that have other GPUs than the faulty ones, or may yet turn out to."""
+    """Leaves out the pods that have none of the faulty GPUs, or whose GPUs are not known yet."""
     spared = drain.spared(ctx, None)
     return [pod for pod in pods if pod.uid not in spared and not drain_scope.may_yet_be_spared(ctx, pod)]
 
 
 def _evict(ctx: Context, pod: Pod, policies: list[Policy]) -> Effects:
-    """Evicts a pod for the first cause that reaches it, unless the eviction policy objects."""
+    """Evicts a pod for the first cause that can harm the pod, unless the eviction policy objects."""
     cause = next((policy.cause for policy in policies if drain.reaches(policy, pod)), None)
     if cause is None:
         return

@@ -1,4 +1,9 @@
-"""Keeps `spec.maintenance` up to date: the node's manual holds, and operators' and a cloud's windows."""
+"""Keeps `spec.maintenance` up to date: the node's manual holds and maintenance windows.
+
+A `Window` stands for a manual hold, an operator's or a cloud's maintenance window, or the node's *turn* in a
+rolling maintenance. It is `near` while it is in effect, which can be before the work begins. It is `over`
+once it has ended for this node. A cloud announces its windows by a *mark* on the Node.
+"""
 
 import math
 import re
@@ -22,7 +27,8 @@ from monitor.controller.node.effects import Effects, Note, Then, Update, UpdateI
 from monitor.controller.node.facts import Facts
 from monitor.controller.node.gpus import has_gpu_pods
 
-# A window is some hours long. A cloud's mark that is older than that when it is first seen was left behind.
+# A maintenance window lasts a few hours. If a cloud's mark is first seen more than this many seconds after
+# its time, the mark is a leftover.
 _STALE_AFTER = 4 * 3600.0
 DRAIN_IS_NEXT = "the node takes no new work, and its drain is next"
 _LIKE_A_TIME = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d")
@@ -45,7 +51,7 @@ def update(ctx: Context) -> Effects:
         if not gone.over:
             yield _ended(gone, "was cancelled" if gone.by_operator else "is no longer announced")
     if ctx.spec.incident:
-        # One that is gone may have begun and ended while no controller was looking.
+        # A window that is gone counts too: it may have begun and ended while no controller was running.
         yield Then(_note_service, any(_has_begun(ctx, window) for window in (*windows, *before.values())))
 
 
@@ -54,14 +60,15 @@ def _listed_windows(ctx: Context, known: Mapping[tuple[str, str], Window]) -> It
     for maintenance in ctx.view.maintenances:
         if not (maintenance.is_done or maintenance.awaits_turn):
             yield _requested(maintenance, known.get((maintenance.name, maintenance.uid)))
-    marks = {mark.source: mark for mark in ctx.node.announcements}  # a site's own signal comes last
+    # For one source, the site's own signal comes last and wins.
+    marks = {mark.source: mark for mark in ctx.node.announcements}
     for source, mark in marks.items():
         if mark.when != "underWay" and ctx.managed:
             yield _announced(ctx, mark, known.get((source, "")))
 
 
 def _requested(maintenance: NodeMaintenance, known: Window | None) -> Window:
-    """Returns the window that a GpuMaintenance asks for, with what is already known of its course."""
+    """Returns the window that a GpuMaintenance asks for. It keeps its progress unless its start changed."""
     window = Window(
         source=maintenance.name,
         uid=maintenance.uid,
@@ -106,19 +113,25 @@ def _was_rebooted_by_others(ctx: Context, window: Window, boot_id: str) -> bool:
 
 
 def _shortage_for(ctx: Context, window: Window) -> Shortage | None:
-    """Returns the limit that a turn waits for. A test or other maintenance may have taken the slot."""
+    """Returns the NVLink domain's limit if a turn must wait for it.
+
+    A test or other maintenance may have taken the slot since the turn was given.
+    """
     if not window.turn or window.over or ctx.spec.incident or not ctx.may_act:
         return None
     return ctx.fleet.budgets.domain_shortage(ctx.view.domain, ctx.node.name)
 
 
 def _followed(ctx: Context, window: Window) -> Window:
-    """Returns the window as it is now. An operator's window with no end lasts until the node reboots."""
+    """Returns the window with `over`, `near` and `boot_id` up to date.
+
+    An operator's window with no end time lasts until the node reboots.
+    """
     over = window.over or (window.until is not None and ctx.now >= window.until)
     if window.turn:
         over = over or _was_rebooted_by_others(ctx, window, ctx.boot_id)
     elif window.by_operator and window.at and window.until is None:
-        # An earlier reboot has some other reason, and the technician is still to come.
+        # A reboot before this time has some other reason, and the technician is still to come.
         on_time = ctx.now >= window.at - ctx.settings.maintenance.drain_ahead
         over = over or (on_time and _was_rebooted_by_others(ctx, window, ctx.boot_id))
     near = not over and ctx.now >= _in_effect_from(ctx, window) and not _shortage_for(ctx, window)
@@ -131,13 +144,16 @@ def _has_begun(ctx: Context, window: Window) -> bool:
         return not window.over
     if window.at is None or ctx.now < _in_effect_from(ctx, window):
         return False
-    # The kubelet is back before the agent, and a cloud may take its mark away in between.
+    # Check both boot ids: the kubelet is back before the agent, and a cloud may remove its mark in between.
     rebooted = any(_was_rebooted_by_others(ctx, window, boot) for boot in (ctx.boot_id, ctx.node.boot_id))
     return rebooted or ctx.now >= window.at or bool(ctx.others_work)
 
 
 def _note_service(ctx: Context, has_begun: bool) -> Effects:
-    """Notes that parts may be coming and going. A fault from before or after that is the node's own."""
+    """Sets `incident.serviced` while someone may be swapping parts.
+
+    Faults during the work do not count against the hardware. A fault from before or after the work does.
+    """
     if has_begun and not ctx.incident.failures:
         yield UpdateIncident(serviced=True)
     in_effect = ctx.others_work or any(window.near for window in ctx.spec.maintenance)
@@ -242,7 +258,7 @@ def _progress(ctx: Context, window: Window) -> tuple[MaintenancePhase, str]:
 
 
 def _progress_of_drain(ctx: Context) -> tuple[MaintenancePhase, str]:
-    """Returns the progress of a held node that has GPU pods. It is Draining only while they are evicted."""
+    """Returns the progress of a held node that has GPU pods. The phase is Draining only during evictions."""
     spec, due_at = ctx.spec, drain.due_at(ctx, ctx.maintenance)
     if ctx.now < due_at:
         return MaintenancePhase.HELD, f"the node takes no new work, and {_what_follows(due_at)}"

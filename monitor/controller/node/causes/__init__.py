@@ -1,4 +1,7 @@
-"""The kinds of cause. Each has a class in `gpugate/api/causes.py`, a module here, and an entry in `KINDS`."""
+"""The kinds of cause. Each has a class in `gpugate/api/causes.py`, a module here, and an entry in `KINDS`.
+
+A *cause* is one reason for a node to be out of service. Its *policy* says what the cause calls for now.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -57,7 +60,7 @@ def policies_of(facts: Facts) -> list[Policy]:
 
 
 def merge(stored: Sequence[Cause], new: Iterable[Cause]) -> tuple[Cause, ...]:
-    """Returns the stored causes with the new ones added. The first sighting of each stays as its evidence."""
+    """Returns the stored causes with the new ones added. A cause seen again keeps its first evidence."""
     merged = {cause.identity: cause for cause in stored}
     for cause in new:
         merged.setdefault(cause.identity, cause)

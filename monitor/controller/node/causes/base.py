@@ -1,6 +1,6 @@
-"""The interface of a kind of cause. The state machine reads nothing else about a cause.
+"""The interface of a kind of cause. The state machine knows a cause only through this interface.
 
-A *cause* is one reason for a node to be out of service. Its *policy* says what it calls for now.
+A *cause* is one reason for a node to be out of service. Its *policy* says what the cause calls for now.
 """
 
 import math
@@ -27,7 +27,7 @@ MAX_CAUSES = 16  # of one kind in one incident
 
 
 class Urgency(IntEnum):
-    """How far a cause's hold may go."""
+    """Which limits a cause's hold may override."""
 
     WITHIN_BUDGET = 0
     BEYOND_BUDGET = 1
@@ -42,8 +42,8 @@ class Proof:
     whole_node: bool = False  # every GPU, and the adapters
     adapters: bool = False
     level: Level = Level.DEEP
-    unless_full: bool = False  # it is waived while jobs have all of the GPUs
-    no_fault_known: bool = False  # only the tests that have passed on this very type of node must pass
+    unless_full: bool = False  # the test is skipped while jobs have all of the GPUs
+    no_fault_known: bool = False  # only this very type's baselines count, and not those under earlier drivers
 
     @classmethod
     def of(cls, cause: BaseCause) -> "Proof":
@@ -57,40 +57,40 @@ class Proof:
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """What one cause calls for now. With the defaults it calls for nothing."""
+    """What one cause calls for now. The defaults call for nothing. In the comments, "it" is the cause."""
 
     cause: Cause
     # The hold.
     active: bool = False  # it keeps the node out of service now
     urgency: Urgency = Urgency.WITHIN_BUDGET
-    reason: Reason | None = None  # labels the transition that it causes, in place of the usual one
+    reason: Reason | None = None  # the reason for the transition that it causes; None for the usual reason
     expects_restart: bool = False  # a repair or a reboot is likely, which restarts the GPU stack's pods
     # The circuit breaker.
     may_be_shared: bool = False  # it may lie outside the node, as in a switch
     may_be_symptom: bool = False  # any fault that the node shares with others would explain it
-    # Pods. These count only while it is active.
-    drain_at: float = math.inf
+    # Pods. These fields count only while the cause is active.
+    drain_at: float = math.inf  # when its drain is due; infinite for never
     drain_waits_for: Wait = Wait.OTHER_NODES  # why the drain for a permanent problem is not due yet
-    jobs_awaited_since: float = math.inf  # the wait before its drain counts towards `drain.waitTimeout`
-    evict_by: float = math.inf  # no pod's annotation delays its eviction beyond this
-    evicts_unstarted: bool = False
-    harms_jobs: bool = False  # the pods that it touches are told
+    jobs_awaited_since: float = math.inf  # if finite, `drain.waitTimeout` counts from this earlier time
+    evict_by: float = math.inf  # no annotation delays an eviction beyond this time
+    evicts_unstarted: bool = False  # pods that have not started are evicted at once, with no drain
+    harms_jobs: bool = False  # the pods that it affects are notified
     # Repairs.
-    repair: Remedy | None = None  # the mildest that may cure it, while it is active
-    forbids_repair: str = ""  # why the node gets no repair for any cause
+    repair: Remedy | None = None  # the mildest repair that may fix it, while it is active
+    forbids_repair: str = ""  # if set, why the node gets no repair, even for other causes
     why_no_repair: str = ""  # says why `repair` is None, where a setting could change that
-    postpones_repair: bool = False
+    postpones_repair: bool = False  # repairs for other causes wait until it has ended
     needs_outside_repair: bool = False  # nothing can run on the node, and no pod on it can end
     # The release.
     unobservable: bool = False  # it is not active, but nothing can see whether it has gone
-    proof: Proof | None = None
-    only_a_test_clears: bool = False  # nothing else can tell that it has gone
-    retest: bool = False  # while it is active, a run now and then may show that it has passed
+    proof: Proof | None = None  # what a test must cover; None if it needs no test
+    only_a_test_clears: bool = False  # only a test can tell that it has gone
+    retest: bool = False  # while it is active, a run now and then may show that it has cleared
     needs_operator: bool = False  # only `gpugate release` ends it
 
     @property
     def is_observed(self) -> bool:
-        """Whether it is a problem that is present now, and will be seen to go with no test."""
+        """Whether the cause is a problem that is present now, and whose end can be seen without a test."""
         return self.active and not (self.only_a_test_clears or self.cause.is_planned)
 
     @property
@@ -99,31 +99,31 @@ class Policy:
 
 
 class CauseKind(ABC, Generic[C]):
-    """The behaviour of one class of `gpugate.api.causes`. List a new one in `KINDS`."""
+    """The behaviour of one class in `gpugate.api.causes`. Add each new kind to `KINDS`."""
 
-    stored: type[C]
-    # A forced release waives a cause for as long as `observe` goes on returning it, unless its kind does
-    # that in a way of its own.
+    stored: type[C]  # the class that the record stores
+    # A forced release waives a cause for as long as `observe` keeps returning the cause. A kind that handles
+    # waivers in its own way sets this to True.
     has_own_waivers = False
 
     def observe(self, facts: Facts) -> Iterable[C]:
-        """Returns the causes of this kind that are present now. The incident gains those that it lacks."""
+        """Returns the causes of this kind that are present now. New ones are added to the incident."""
         return ()
 
     @abstractmethod
     def policy(self, cause: C, facts: Facts, *, present: bool) -> Policy:
-        """Returns what a cause calls for. It is `present` if `observe` has just returned it."""
+        """Returns what a cause calls for. `present` is True if `observe` has just returned the cause."""
 
     def onsets_without_cause(self, facts: Facts) -> Iterable[Onset]:
-        """Returns what the circuit breaker should count on this node even if it is no cause here."""
+        """Returns the onsets that the circuit breaker should count even if the node has no such cause."""
         return ()
 
     def worth_keeping(self, causes: list[C]) -> list[C]:
-        """Returns those of an incident's causes of this kind, given oldest first, that its record keeps."""
+        """Given an incident's causes of this kind, oldest first, returns those that the record keeps."""
         return causes[:MAX_CAUSES]
 
     def inherit(self, cause: C) -> C:
-        """Returns the cause as another record takes it over, with the GPU that it follows."""
+        """Returns the cause in the form in which another record takes it over, along with its GPU."""
         return cause
 
     def touches(self, cause: C, pod: Pod, facts: Facts) -> bool | None:
@@ -132,7 +132,10 @@ class CauseKind(ABC, Generic[C]):
 
 
 def has_its_parts(cause: BaseCause, pod: Pod, facts: Facts) -> bool | None:
-    """Says whether a pod has the faulty parts. If the cause names none, every pod counts."""
+    """Says whether a pod has the faulty parts, or None if that is not known.
+
+    If the cause names no part, every pod counts, except a pod that is known to have no GPU.
+    """
     user, gpus = devices_of(facts.view, pod), gpus_named(facts.view, cause)
     if cause.concerns_adapters:
         address = cause.part.pci
@@ -141,7 +144,7 @@ def has_its_parts(cause: BaseCause, pod: Pod, facts: Facts) -> bool | None:
 
 
 def dated(cause: C, view: NodeSnapshot, now: float) -> C:
-    """Returns a cause that was just observed, with the times of its first sighting in this incident."""
+    """Returns a cause that was just observed, with the time of its first sighting in this incident."""
     known = view.spec.incident.causes if view.spec.incident else ()
     first = next((other for other in known if other.signature == cause.signature), None)
     if first:
@@ -165,9 +168,10 @@ def waiting_since(cause: BaseCause, facts: Facts) -> float:
 
 
 def usual_drain_time(cause: BaseCause, facts: Facts, *, shared_since: float | None = None) -> float:
-    """Returns when a failure gets its node drained.
+    """Returns when a failure gets its node drained, or infinity for never.
 
-    One that may be shared waits from `shared_since`, so that the circuit breaker can trip first.
+    Pass `shared_since` for a failure that other nodes may share. Its drain is then delayed from that time, so
+    that the circuit breaker can trip first.
     """
     start, settings = waiting_since(cause, facts), facts.settings
     if not facts.mode.allows(Mode.DRAIN) or not harms_jobs(cause) or is_hold_only(cause.code, cause.remedy):

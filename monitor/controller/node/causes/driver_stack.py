@@ -1,4 +1,7 @@
-"""The policy for a broken driver stack. No new job can start, but a job that is still running is unharmed."""
+"""The policy for a broken driver stack: the fabric manager is down, or the driver's versions do not match.
+
+No new job can start, but a job that is already running is unharmed.
+"""
 
 import math
 from collections.abc import Iterable
@@ -17,9 +20,9 @@ _NO_REPAIR = "running jobs can finish, and gpugate repairs this only with `agent
 
 
 def spare_running_jobs(policy: Policy, facts: Facts) -> Policy:
-    """Returns the policy of a driver stack's failure in place of the usual one. Any other is unchanged.
+    """Adjusts the policy of a driver stack failure, and returns any other policy unchanged.
 
-    Only a repair needs a drain, and that waits for the jobs to end.
+    The node is drained only for a repair, and that drain waits for the jobs to end.
     """
     if policy.cause.code not in DRIVER_STACK:
         return policy
@@ -34,7 +37,7 @@ def spare_running_jobs(policy: Policy, facts: Facts) -> Policy:
     return replace(
         policy,
         harms_jobs=False,
-        # A bad package reaches many nodes, so the circuit breaker gets its time too.
+        # A bad package reaches many nodes, so the drain also waits for the circuit breaker.
         drain_at=start + max(for_jobs, settings.quarantine.correlation.delay),
         drain_waits_for=Wait.PODS if has_jobs else Wait.OTHER_NODES,
         jobs_awaited_since=start,
@@ -42,5 +45,5 @@ def spare_running_jobs(policy: Policy, facts: Facts) -> Policy:
 
 
 def explains(check: FailedCheck, faults: Iterable[Fault]) -> bool:
-    """Says whether CUDA only failed as every new job does on a broken driver stack. That fault decides."""
+    """Says whether a broken driver stack explains a failed check. The stack's fault then sets the policy."""
     return check.code in (CUDA_FAILED, *DRIVER_STACK) and any(fault.code in DRIVER_STACK for fault in faults)

@@ -1,6 +1,7 @@
 """The cause for a failed check.
 
-From a user's pod it is only a report. From gpugate's test pod or runner it is a confirmed failure.
+A failure in a user's pod is only a *report*, and calls for nothing by itself. A failure in gpugate's test pod
+or runner is *confirmed*.
 """
 
 import math
@@ -16,11 +17,11 @@ from monitor.controller.node.causes.base import CauseKind, Policy, Proof
 from monitor.controller.node.causes.fault import active_faults
 from monitor.controller.node.facts import Facts
 
-_MAX_CLEARED = 8
+_MAX_CLEARED = 8  # how many cleared failures an incident keeps
 
 
 class FailedChecks(CauseKind[FailedCheck]):
-    """Nothing observes these. `reports.py` and `failures.py` add them when a check ends."""
+    """Failed checks are not found by `observe`. `reports.py` and `failures.py` add them when a check ends."""
 
     stored = FailedCheck
 
@@ -28,10 +29,11 @@ class FailedChecks(CauseKind[FailedCheck]):
         if cause.is_report:
             return Policy(cause=cause)
         echo = driver_stack.explains(cause, active_faults(facts.view, facts.settings, facts.now))
-        # Its cause may lie in a switch, or in a minimum bandwidth that is too high.
+        # A slow or failed transfer may be due to a switch, or to a minimum bandwidth that is set too high.
         listed = base.is_listed(cause, facts.settings.quarantine.correlation.conditions)
         may_be_shared = listed or cause.rdma or cause.code in (SLOW, CUDA_FAILED)
-        # The time as a suspect does not count, as other nodes need as long to confirm their failures.
+        # The wait for other nodes counts from the confirmation, not from the report. Other nodes need just as
+        # long to confirm their failures.
         drain_at = base.usual_drain_time(cause, facts, shared_since=cause.since if may_be_shared else None)
         may_drain = cause.check != names.COMPUTE or facts.settings.checks.compute.drain
         usual = Policy(
@@ -52,14 +54,15 @@ class FailedChecks(CauseKind[FailedCheck]):
         return driver_stack.spare_running_jobs(usual, facts)
 
     def worth_keeping(self, causes: list[FailedCheck]) -> list[FailedCheck]:
-        """Drops the oldest of those that have cleared. Whoever adds open ones bounds their number."""
+        """Drops the oldest cleared failures. The code that adds open failures limits their number."""
         dropped = [check for check in causes if check.cleared is not None][:-_MAX_CLEARED]
         return [check for check in causes if check not in dropped]
 
     def inherit(self, cause: FailedCheck) -> FailedCheck:
         """Returns the failure as the GPU's new node takes it over.
 
-        A failure that named no GPU may have stayed behind in the old machine, so a test comes first.
+        A failure that named no GPU may have stayed behind in the old machine. It is marked `repaired`, so
+        that the new node is tested before anything else is done.
         """
         return cause.replace(repaired=not cause.gpus)
 
@@ -75,7 +78,7 @@ def _is_explained_by_a_port(cause: FailedCheck, facts: Facts) -> bool:
 
 
 def _failed_alike(pod: Pod, cause: FailedCheck) -> bool:
-    """Says whether the pod's own check failed, and this is gpugate's confirmation of that."""
+    """Says whether the pod's own check failed, and `cause` is gpugate's confirmation of that failure."""
     result = pod.failure.result if pod.failure else None
     if result is None or result.check != cause.check:
         return pod.uid == cause.pod_uid

@@ -1,4 +1,8 @@
-"""A fault that a NodeCondition shows. The agent's report says what it is, and which part has it."""
+"""The cause for a fault that a NodeCondition shows.
+
+A *finding* in the agent's report says what the fault is, and which part has it. A *waiver* makes gpugate
+ignore a fault that was still active when an operator released the node by force.
+"""
 
 import math
 from collections.abc import Collection
@@ -18,13 +22,14 @@ from monitor.controller.node.causes.base import CauseKind, Policy, Proof, Urgenc
 from monitor.controller.node.facts import Facts
 from monitor.controller.node.gpus import devices_of
 
-# A fault is dated up to this long after it has ended a pod, if a poll finds it or if it is logged.
+# How many seconds after a pod's end a fault may be dated and still have ended that pod. The first value is
+# for a fault that polling finds, and the second for a fault in the kernel log.
 _POLLED_LAG, _LOGGED_LAG = 30.0, 2.0
 
 
 class Faults(CauseKind[Fault]):
     stored = Fault
-    has_own_waivers = True  # they end as soon as the fault recurs
+    has_own_waivers = True  # a fault's waiver ends as soon as the fault recurs
 
     def observe(self, facts: Facts) -> tuple[Fault, ...]:
         return active_faults(facts.view, facts.settings, facts.now)
@@ -47,11 +52,12 @@ class Faults(CauseKind[Fault]):
         return driver_stack.spare_running_jobs(usual, facts)
 
     def worth_keeping(self, causes: list[Fault]) -> list[Fault]:
-        """Keeps the worst faults. A finding takes the place of a bare condition."""
+        """Keeps the worst faults. A fault with only a condition is dropped once a finding describes it."""
         described = {fault.condition for fault in causes if fault.key}
         kept = [fault for fault in causes if fault.key or fault.condition not in described]
         kept.sort(key=lambda fault: -fault.remedy.rank)
-        # One of each signature comes first, so that many parts with one fault cannot crowd out another.
+        # One fault of each signature comes first, so that the same fault on many parts cannot crowd out
+        # others.
         firsts = {fault.signature: fault for fault in reversed(kept)}
         return sorted(kept, key=lambda fault: firsts[fault.signature] is not fault)[: base.MAX_CAUSES]
 
@@ -73,7 +79,8 @@ def _finding_of(fault: Fault, facts: Facts) -> ReportedFinding | None:
 def _drain_time(fault: Fault, facts: Facts, *, may_be_shared: bool) -> float:
     """Returns when a fault gets its node drained.
 
-    A burst of errors stays on record long after it has ended. It drains only if it comes back, or goes on.
+    A short burst of errors stays on record long after it has ended. It leads to a drain only if the errors
+    come back or continue.
     """
     finding = _finding_of(fault, facts)
     if finding and finding.was_brief(facts.settings.drain.evict_after):
@@ -111,14 +118,17 @@ def raised_conditions(view: NodeSnapshot, settings: Settings) -> dict[str, NodeC
 
 
 def latched_conditions(settings: Settings) -> set[str]:
-    """Returns the other tools' conditions whose faults outlast them. `latches.py` ends those faults."""
+    """Returns the other tools' conditions whose faults stay active after the condition has cleared.
+
+    `latches.py` ends those faults.
+    """
     return {rule.type for rule in settings.quarantine.conditions if rule.latched}
 
 
 def active_faults(
     view: NodeSnapshot, settings: Settings, now: float, *, waived_too: bool = False
 ) -> tuple[Fault, ...]:
-    """Returns the node's faults, worst first, less those that an operator released it in spite of."""
+    """Returns the node's active faults, worst first. Waived faults are left out, unless `waived_too`."""
     waivers = () if waived_too else view.spec.waivers
     raised = raised_conditions(view, settings)
     found = [
@@ -137,19 +147,22 @@ def active_faults(
 def _faults_behind(
     name: str, condition: NodeCondition, view: NodeSnapshot, settings: Settings, waivers: Collection[Waiver]
 ) -> list[Fault]:
-    """Returns the faults that one raised condition shows: the agent's findings, or else itself."""
+    """Returns the faults behind one raised condition: one per finding, or else one for the condition."""
     findings = [finding for finding in view.findings if finding.condition == name]
     if Waiver(condition=name, since=condition.since) in waivers:
+        # The condition is waived. Only the findings that were seen after their acknowledgement still count.
         through = {ack.key: ack.through for ack in view.spec.acknowledged}
         findings = [finding for finding in findings if finding.last_seen > through.get(finding.key, -1)]
     elif not findings:
-        # The report follows the condition by a moment. Until then only the mildest remedy is safe.
+        # The agent's report arrives a moment after its condition, and until then only the mildest remedy is
+        # safe. Another tool's condition has the remedy that the settings give it.
         remedy = next((r.remedy for r in settings.quarantine.conditions if r.type == name), Remedy.WAIT)
         code, message = condition.reason or name, f"{name} is {condition.status}"
         fault = Fault(condition=name, code=code, message=message, remedy=remedy, since=condition.since)
         if name in AGENT_CONDITIONS:
             return [fault.replace(message=condition.message or message)]
-        # Another tool's message may name a pod. As evidence, it reaches operators but no Event or annotation.
+        # Another tool's message may name a pod. So it is stored as evidence, which operators can read but
+        # which appears in no Event or annotation.
         evidence = printable(condition.message, 500)
         latched = name in latched_conditions(settings)
         latch_note = ", which stays active until a reboot or a release" if latched else ""
@@ -171,7 +184,7 @@ def _faults_behind(
 
 
 def has_cleared(fault: Fault, view: NodeSnapshot, settings: Settings) -> bool:
-    """Says whether a fault that is no longer active has been seen to go. `Unknown` clears nothing."""
+    """Says whether an inactive fault is known to have cleared. An `Unknown` condition clears nothing."""
     condition = view.node.conditions.get(fault.condition)
     foreign = (rule.type for rule in settings.quarantine.conditions)
     watched = fault.condition in (*AGENT_CONDITIONS, *foreign)

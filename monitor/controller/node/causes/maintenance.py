@@ -1,4 +1,4 @@
-"""A manual hold or a window that is in effect. `windows.py` keeps the node's list of them."""
+"""The cause for a manual hold or a maintenance window that is in effect. `windows.py` keeps their list."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,8 @@ from gpugate.util.text import printable
 from monitor.controller.node.causes.base import CauseKind, Policy, Proof, Urgency
 from monitor.controller.node.facts import Facts
 
-# The share of `maintenance.drainAhead` that is left to the pods which ask a drain to wait.
+# When this share of `maintenance.drainAhead` is left before a window starts, even the pods that ask a drain
+# to wait are evicted.
 _LAST_CALL = 1 / 6
 
 

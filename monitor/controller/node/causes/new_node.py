@@ -1,4 +1,4 @@
-"""A node that has registered with the unverified taint. It gets work once it has passed its checks."""
+"""The cause for a node that registered with the unverified taint. It gets work once it passes its checks."""
 
 from collections.abc import Iterator
 

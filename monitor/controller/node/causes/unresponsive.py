@@ -1,4 +1,4 @@
-"""A node that has had a failure no longer answers, so only a repair from outside can reach it."""
+"""The cause for a node that has had a failure and no longer answers. Only a repair from outside can help."""
 
 from collections.abc import Iterator
 
@@ -40,7 +40,8 @@ class UnresponsiveNodes(CauseKind[Unresponsive]):
     def onsets_without_cause(self, facts: Facts) -> Iterator[Onset]:
         """Yields when the node fell silent, even if it has no incident.
 
-        A network fault silences healthy nodes as well, and that is how the circuit breaker recognises one.
+        A network fault silences healthy nodes as well. Counting them lets the circuit breaker recognise such
+        a fault.
         """
         since, resumed = facts.node.platform.silent_since, last_resume_time(facts.view.resumed, _KIND.code)
         if not facts.settings.repair.unresponsive.enabled or since is None or since <= resumed:
@@ -55,7 +56,8 @@ def _may_be_off_on_purpose(facts: Facts) -> bool:
     spec, platform = facts.spec, facts.node.platform
     if platform.deleting or platform.scaling_down or any(window.near for window in spec.maintenance):
         return True
-    if spec.state is State.NEEDS_HUMAN:  # a technician may have their hands in it
+    if spec.state is State.NEEDS_HUMAN:  # a technician may be working on the machine
         is_known = any(cause.signature == _KIND.signature for cause in facts.incident.causes)
+        # The exception is a node that was already unresponsive when it entered NeedsHuman.
         return not (is_known and (platform.silent_since or 0) <= spec.since)
     return spec.state is State.REPAIRING and facts.incident.attempts[-1].launched

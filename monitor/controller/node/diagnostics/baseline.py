@@ -1,11 +1,14 @@
-"""The runs for results that had no baseline, on a node that is in service. They hold nothing.
+"""Requests test runs for results that had no baseline. The node stays in service during these runs.
+
+A *baseline* is a recorded pass, which shows that a test can pass on this type of node. A result without a
+baseline is kept as a *pending test*. It is *answered* once another run would add nothing.
 
 A run is due for one of three reasons:
 
-1. A check failed here without a baseline, and gpugate's test pod may be able to judge it, now or since the
-   type has gained that baseline.
-2. A check passed here in a user's pod, and only gpugate's test pod can turn that into a baseline.
-3. gpugate's test pod failed on another node of this type, which waits for this node to give it a baseline.
+1. A check failed here without a baseline. gpugate's test pod may be able to judge the failure, either at once
+   or because the node's type has since gained the baseline.
+2. A check passed here in a user's pod, and only gpugate's test pod can turn the pass into a baseline.
+3. gpugate's test pod failed on another node of this type. A pass here would give that node its baseline.
 """
 
 from gpugate.api.baselines import PendingTest, Test
@@ -20,7 +23,7 @@ from monitor.controller.node.diagnostics.result import Diagnostic, RunResult
 from monitor.controller.node.effects import Effects, Update, WakeAt
 from monitor.controller.node.gpus import adapters_in_use, free_gpus
 
-# Once so many nodes of a type have tried in vain to give a baseline, no further one is asked.
+# Once this many nodes of a type have failed to produce a baseline, no further node tries.
 _MAX_TRYING_NODES = 4
 # Each run for the same pending test waits four times as long as the one before.
 _BACKOFF_FACTOR, _MAX_BACKOFF_STEPS, _MAX_BACKOFF = 4, 8, 6 * HOUR
@@ -36,7 +39,7 @@ def request(ctx: Context) -> Diagnostic | WakeAt | None:
     free = free_gpus(ctx.view, ctx.settings)
     if not (due := _due(ctx, free)):
         return WakeAt(*(entry.next_run for entry in _answerable(ctx, free)))
-    # Only one node of a type seeks a baseline at a time. A failure's own retest does not wait.
+    # Only one node of a type tries for a baseline at a time. A retest of the node's own failure is exempt.
     others = ctx.fleet.budgets.used(Budget.BASELINE_RUNS, _type_id(ctx), besides=ctx.node.name)
     if ctx.fleet.has_demand or (others and not any(entry.code for entry in due)):
         return WakeAt(ctx.now + ctx.settings.verify.retry_after)
@@ -46,7 +49,7 @@ def request(ctx: Context) -> Diagnostic | WakeAt | None:
 
 
 def needs_users(ctx: Context) -> bool:
-    """Says whether the agent must report which pod has which GPU. With DRA, only it knows what is free."""
+    """Says whether the agent must report which pod has which GPU. With DRA, only the agent knows."""
     if not (ctx.view.by_dra and _may_run(ctx)):
         return False
     return plans.is_under_way(ctx, Purpose.BASELINE) or bool(_due(ctx, len(ctx.inventory)))
@@ -62,6 +65,7 @@ def _type_id(ctx: Context) -> str:
 
 
 def _tried(ctx: Context, entry: PendingTest, free: int) -> PendingTest:
+    """Returns the pending test with one more run counted, and its next run backed off."""
     pause = ctx.settings.verify.retry_after * _BACKOFF_FACTOR ** min(entry.runs, _MAX_BACKOFF_STEPS)
     return entry.replace(runs=entry.runs + 1, free_gpus=free, next_run=ctx.now + min(pause, _MAX_BACKOFF))
 
@@ -73,7 +77,7 @@ def _answerable(ctx: Context, free: int) -> list[PendingTest]:
 
 def _due(ctx: Context, free: int) -> list[PendingTest]:
     """Returns the pending tests for which a run on `free` GPUs should start now."""
-    # More free GPUs than last time may include those that failed, so that ends the wait.
+    # The back-off ends if more GPUs are free than last time, as they may include the GPUs that failed.
     return [entry for entry in _answerable(ctx, free) if ctx.now >= entry.next_run or free > entry.free_gpus]
 
 
@@ -82,7 +86,8 @@ def _can_be_answered(ctx: Context, entry: PendingTest, free: int) -> bool:
     if (test := Test.parse(entry.test)) is None:
         return False
     if entry.code:
-        # What failed in the runner would get no verdict in a pod either, unless it has passed somewhere.
+        # A test that failed in the runner would get no verdict in a pod either, unless it has passed
+        # somewhere.
         return test.in_pod or test.has_passed_anywhere(ctx.baselines)
     if entry.has_baseline or free < test.gpus:
         return False
@@ -130,5 +135,5 @@ def _after_run(ctx: Context, entry: PendingTest, run: RunResult) -> PendingTest:
         if any(passed.subject == subject for passed in outcome.tests_passed):
             entry = entry.replace(answered=True, refuted=True)
         elif unjudged and unjudged.subject == subject and str(unjudged) not in ctx.baselines:
-            entry = entry.replace(answered=True)  # the pod's own failure is pending now
+            entry = entry.replace(answered=True)  # the run failed too, and that failure is now pending
     return entry

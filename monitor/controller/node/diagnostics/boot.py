@@ -1,8 +1,8 @@
 """The boot test: a quick test of a node's free GPUs, once for each boot and driver.
 
-The node's runner does it, and allocates nothing. The runner also decides which GPUs and adapters are free,
-and ends the test when a pod arrives, so neither depends on the controller's cache. This module decides when
-a run is due, and remembers which GPUs have had the test.
+The node's runner does the test, and allocates no GPU. The runner also decides which GPUs and adapters are
+free, and ends the test when a pod arrives. So neither depends on the controller's cache. This module decides
+when a run is due, and remembers which GPUs have had the test.
 """
 
 import math
@@ -22,14 +22,14 @@ from monitor.controller.node.diagnostics.result import Diagnostic, RunResult, re
 from monitor.controller.node.effects import Effects, EndRun, Then, Update, WakeAt
 from monitor.controller.node.gpus import free_whole_gpus, in_inventory
 
-# DCGM's diagnostic is left out. It runs in the hostengine, where the runner cannot end it at once, and the
-# engine runs one at a time, so a pod's own check would have to wait for it.
+# DCGM's diagnostic is left out. It runs in the hostengine, where the runner cannot stop it at once. The
+# hostengine runs one diagnostic at a time, so a pod's own check would have to wait.
 _CHECKS = (names.NVML, names.NCCL_LOOPBACK, names.COMPUTE)
-MAX_RUNS = 8
-_EXTRA_RUNS_FOR_BASELINES = 2
+MAX_RUNS = 8  # for one boot and driver
+_EXTRA_RUNS_FOR_BASELINES = 2  # runs beyond `MAX_RUNS`, to repeat a test that has gained a baseline
 # The pause after each run is three times as long as the one before.
 _BACKOFF_FACTOR, _MAX_BACKOFF = 3, 6 * HOUR
-# After so many boots in a row that ended during a run, the test itself may be what brings the node down.
+# After this many reboots in a row during a run, the test is called off: it may be what crashes the node.
 _MAX_CRASHES = 2
 _MAX_AWAITED_PODS = 16
 _SKIP_WORDS = {
@@ -41,7 +41,7 @@ _SKIP_WORDS = {
 
 
 def update(ctx: Context) -> Effects:
-    """Opens the test anew for each boot and driver, once the node has a runner."""
+    """Starts a new boot test for each boot and driver, once the node has a runner."""
     test, node_type, record = ctx.spec.boot_test, ctx.spec.node_type, ctx.record
     if not (ctx.settings.tests.boot and ctx.settings.runner.enabled):
         yield Update(boot_test=None)
@@ -51,11 +51,13 @@ def update(ctx: Context) -> Effects:
     new = BootTest(boot_id=ctx.boot_id, driver=node_type.driver, node_type=node_type.id)
     if test and (test.boot_id, test.driver) == (new.boot_id, new.driver):
         if test.node_type == new.node_type or test.called_off:
-            # The runner also answers a run that something else has ended.
+            # The runner's answer may arrive after the controller has ended the run. It still shows that the
+            # run did not crash the node.
             if test.unanswered and ctx.spec.run and retest_of(ctx, ctx.spec.run):
                 yield Update(boot_test=test.replace(unanswered=False))
             return
-        # The adapters can appear after the GPUs, and the type that the node then has needs baselines too.
+        # Only the node's type has changed, as when the adapters appear after the GPUs. The new type needs
+        # baselines too, so the test starts again.
         new = new.replace(runs=test.runs, crashes=test.crashes)
     elif test and test.unanswered and test.boot_id != new.boot_id:
         new = new.replace(crashes=test.crashes + 1)
@@ -90,7 +92,7 @@ def _gpu_pods(ctx: Context) -> list[Pod]:
 
 
 def due_at(ctx: Context) -> float:
-    """Returns when the next run may start. That is never, if something must change first."""
+    """Returns when the next run may start: 0 for at once, and infinity if something must change first."""
     test = ctx.spec.boot_test
     if test is None or (test.ended and not test.no_baseline):
         return math.inf
@@ -128,18 +130,19 @@ def _plan(ctx: Context) -> RunPlan:
         purpose=Purpose.BOOT,
         level=Level.QUICK,
         checks=plans.in_order(ctx, wanted.intersection(_CHECKS)),
-        # The kubelet knows only of the adapters that a pod has asked for.
+        # The kubelet knows only of the adapters that pods have requested. So RDMA is not tested while a pod
+        # may be using an adapter without having requested one.
         rdma=not any(pod.may_use_rdma and not pod.rdma for pod in _gpu_pods(ctx)),
         by_dra=ctx.view.by_dra,
     )
 
 
 def note_result(ctx: Context, run: RunResult) -> Effects:
-    """Notes which GPUs a run has passed. One in gpugate's test pod spares them the boot test too."""
+    """Notes which GPUs have passed a run. A GPU that passes in a test pod needs no boot test either."""
     test, last = ctx.spec.boot_test, ctx.spec.last_test
     if test is None or last is None:
         return
-    if run.failure:  # the incident takes over, and a release by force must not be undone by the next run
+    if run.failure:  # the incident takes over; another run could undo a forced release
         yield _stored(ctx, test.replace(called_off=True, unanswered=False, note=""))
     elif last.verdict is Verdict.HEALTHY and names.COMPUTE in run.plan.checks and not run.plan.settings_of:
         passed = {*test.passed, *map(abbreviated, in_inventory(ctx.view, run.gpus))}
@@ -148,7 +151,7 @@ def note_result(ctx: Context, run: RunResult) -> Effects:
 
 
 def judge(ctx: Context, run: RunResult) -> Effects:
-    """Plans the next run, after one that came to its end with no failure."""
+    """Handles a run that finished with no failure, and plans the next run."""
     test, last = ctx.spec.boot_test, ctx.spec.last_test
     assert test and last
     unjudged = (outcome.result.no_baseline for outcome in run.outcomes if outcome.result)
@@ -159,7 +162,7 @@ def judge(ctx: Context, run: RunResult) -> Effects:
 
 
 def end_run(ctx: Context, doubt: str) -> Effects:
-    """Ends a run, and notes what the GPUs that are still untested wait for."""
+    """Ends a run, and notes what the untested GPUs wait for. `doubt` says why the run was inconclusive."""
     test, run = ctx.spec.boot_test, ctx.spec.run
     assert test and run
     answer = retest_of(ctx, run)
@@ -183,7 +186,7 @@ def end_run(ctx: Context, doubt: str) -> Effects:
 
 
 def _describe(ctx: Context, skipped: dict[str, Skip], untested: list[str]) -> list[str]:
-    """Returns a phrase for each reason that untested GPUs were left out for."""
+    """Returns one phrase for each reason why untested GPUs were skipped, with those GPUs' indices."""
     indices: dict[Skip, list[str]] = {}
     for index, gpu in enumerate(map(abbreviated, ctx.inventory)):
         if gpu in skipped and gpu in untested:

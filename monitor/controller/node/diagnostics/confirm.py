@@ -1,4 +1,8 @@
-"""The runs that repeat the checks which failed in users' pods, on a Suspect node."""
+"""The runs that repeat the checks which failed in users' pods, on a Suspect node.
+
+Such a failure is a *report* until a run confirms it or clears it. A *holder* is a failed pod that still keeps
+its GPUs, so that only the node's runner can test them.
+"""
 
 from gpugate.api.causes import FailedCheck
 from gpugate.api.checks import Level
@@ -25,7 +29,10 @@ def request(ctx: Context) -> Diagnostic | None:
 
 
 def _next_holder(ctx: Context) -> Pod | None:
-    """Gives each pod that keeps its GPUs a turn, and gpugate's test pod one if it has anything to test."""
+    """Returns the holder whose GPUs the next run tests, or None for a test pod on the free GPUs.
+
+    The holders take turns. A test pod gets a turn too if it has anything to test.
+    """
     turns: list[Pod | None] = [*reports.holders(ctx)] if ctx.settings.runner.enabled else []
     if not turns or (len(turns) < len(ctx.incident.reports) and free_gpus(ctx.view, ctx.settings)):
         turns.append(None)
@@ -35,7 +42,7 @@ def _next_holder(ctx: Context) -> Pod | None:
 def _plan(ctx: Context, to_repeat: list[FailedCheck]) -> RunPlan:
     """Plans a run for the reports that share one namespace's settings.
 
-    Reports with different settings take turns, so that one that cannot be settled holds up no other.
+    Reports with different settings take turns, so that a report which cannot be settled delays no other.
     """
     last = ctx.spec.run
     turns = list(dict.fromkeys(report.settings_of for report in to_repeat))

@@ -1,4 +1,4 @@
-"""Deep tests of GPUs that no pod is using. The scheduler preempts their pod for any job."""
+"""Deep tests of GPUs that no pod is using. The scheduler preempts the test pod for any job."""
 
 import math
 
@@ -11,9 +11,9 @@ from monitor.controller.node.diagnostics.result import Diagnostic
 from monitor.controller.node.effects import WakeAt
 from monitor.controller.node.gpus import free_gpus
 
-# In multiples of `verify.retryAfter`, how long a node is left alone after a test that told nothing.
+# The least time between two idle tests of a node, in multiples of `verify.retryAfter`.
 _BACKOFF_FACTOR = 10
-_TRIES_PER_MAX_AGE = 4
+_TRIES_PER_MAX_AGE = 4  # how often a node is tested within `maxAge` while its overdue GPUs may be busy
 _OFFENDER_TEST_FACTOR = 7  # a repeat offender is tested this many times as often
 
 
@@ -30,16 +30,20 @@ def _backoff(ctx: Context) -> float:
 
 
 def due_at(ctx: Context) -> float:
-    """Returns when the node is due for a test.
+    """Returns when the node is due for a test, or infinity if it cannot have one.
 
-    It is not known which GPUs are free. Unless one that is due must be among them, tries are spaced out.
+    The controller knows how many GPUs are free, but not which. So tests are spaced out, unless the free GPUs
+    must include a GPU that is due.
     """
     if not (ctx.inventory and _may_test(ctx) and (free := free_gpus(ctx.view, ctx.settings))):
         return math.inf
     spec, run = ctx.spec, ctx.spec.run
     age = ctx.settings.tests.idle.max_age / (_OFFENDER_TEST_FACTOR if spec.offender else 1)
+    # When each GPU last had a deep test, oldest first; 0 for never.
     times = sorted(spec.deep_tests.get(abbreviated(gpu), 0) for gpu in ctx.inventory)
+    # From this time on, more GPUs are due than are busy, so at least one free GPU is due.
     surely = times[max(0, len(times) - free)] + age
+    # From this time on, some GPU is due, and the latest test is long enough ago for another try.
     perhaps = max(times[0] + age, times[-1] + age / _TRIES_PER_MAX_AGE)
     not_before = 0.0
     if run and run.plan.purpose is Purpose.IDLE:

@@ -1,4 +1,4 @@
-"""What a run that has ended adds to the node's record: its results and its speeds."""
+"""Adds a finished run's results, and the speeds that it measured, to the node's record."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -21,7 +21,8 @@ from monitor.controller.node.diagnostics.result import RunResult
 from monitor.controller.node.effects import Effects, Note, Update
 from monitor.controller.node.gpus import in_inventory
 
-# Raise it when the kernels' speed changes, so that old figures are not held against new ones.
+# Increase this when a change to the CUDA kernels alters their speed, so that old and new figures are not
+# compared.
 _KERNELS_VERSION = 1
 
 
@@ -37,8 +38,9 @@ def note(ctx: Context, run: RunResult) -> Effects:
         new_outliers = {outlier.part: outlier for outlier in found if outlier.part not in known}
         for part, outlier in new_outliers.items():
             yield Note(NoteReason.SLOW_PART, f"{part} is {outlier.message}", warning=True)
-    # A part that was slow for the first time is due again at once. A test with no verdict is not repeated
-    # before its time, since the same cause would keep the node under test for good.
+    # Record the time of the deep test, unless a part was slow for the first time: that test is due again at
+    # once. The time is recorded even for a test with no verdict, or the same cause would keep the node under
+    # test for good.
     again = outliers.awaits_second_look(speeds) and not outliers.awaits_second_look(spec.speeds)
     if run.plan.level is not Level.QUICK and not again:
         times = spec.deep_tests | {abbreviated(gpu): int(ctx.now) for gpu in tested or ctx.inventory}
@@ -76,7 +78,7 @@ def _summary(outcome: Outcome) -> CheckSummary:
 
 
 def _with_new_speeds(ctx: Context, run: RunResult) -> dict[str, PartSpeeds]:
-    """Returns the node's speeds with this run's added, less those of parts that have left."""
+    """Returns the node's speeds with this run's added, and without those of parts that were removed."""
     results = (outcome.result for outcome in run.outcomes if outcome.result)
     readings = [reading for result in results for reading in _readings(ctx, result)]
     adapters = {reading.part for reading in readings if reading.metric is Metric.RDMA}
@@ -99,7 +101,7 @@ def _readings(ctx: Context, result: CheckResult) -> Iterator[Reading]:
             for gpu, watts, figure in zip(gpus, result.speeds.watts, figures, strict=False):
                 if gpu:
                     yield Reading(gpu, f"{model} {watts}W {driver} {_KERNELS_VERSION}", metric, figure)
-    # An adapter that a distant GPU feeds looks slow, so only a run with all of the GPUs counts.
+    # An adapter looks slow when a distant GPU feeds it, so only a run with all of the GPUs counts.
     if len(gpus) == len(ctx.inventory):
         for adapter in result.speeds.adapters:
             through = tuple(gpus[at] for at in (adapter.gpu, adapter.other_gpu) if at < len(gpus))

@@ -20,11 +20,16 @@ from monitor.controller.node.effects import Effects, EndRun, Note, Then, Update,
 from monitor.controller.node.facts import within
 from monitor.controller.node.gpus import free_gpus, has_withdrawn_gpus, why_unavailable
 
+# The states in which gpugate is not testing, draining or repairing the node itself.
 _AT_REST = (State.HEALTHY, State.QUARANTINED, State.NEEDS_HUMAN, State.MAINTENANCE)
 
 
 def _is_at_rest(ctx: Context) -> bool:
-    """Says whether the node's state allows a test. In `observe` a Deferred node waits for nothing."""
+    """Says whether the node's state allows a test.
+
+    Deferred does only where gpugate may not act, as in the mode `observe`. There the node is not waiting for
+    a hold.
+    """
     return ctx.spec.state in _AT_REST or (ctx.spec.state is State.DEFERRED and not ctx.may_act)
 
 
@@ -42,7 +47,7 @@ def _is_running(ctx: Context, asked: RequestProgress) -> bool:
 
 
 def _finished_test(ctx: Context, asked: RequestProgress) -> LastTest | None:
-    """Returns the request's result, unless a part that was slow for the first time needs a second look."""
+    """Returns the request's result. None if there is none yet, or if a slow part must be measured again."""
     test, surveyed = asked.status.test, ctx.spec.run is not None and ctx.spec.run.plan.survey
     passed = test is not None and test.verdict is Verdict.HEALTHY
     again = passed and surveyed and asked.runs == 1 and awaits_second_look(ctx.spec.speeds)
@@ -69,7 +74,7 @@ def request(ctx: Context) -> Diagnostic | None:
 
 
 def note_test(ctx: Context, run: RunResult) -> Effects:
-    """Gives a run's result to the request that asked for it, and to no other."""
+    """Gives a run's result to the request that asked for the run, and to no other request."""
     if (asked := current(ctx)) and asked.uid == run.plan.request:
         status = asked.status.replace(test=ctx.spec.last_test)
         yield _changed(ctx, asked.replace(runs=asked.runs + 1, status=status))
@@ -115,7 +120,7 @@ def _answer(ctx: Context, asked: RequestProgress) -> tuple[Verdict, str] | None:
         return None
     if test := _finished_test(ctx, asked):
         return _verdict_of(ctx, test)
-    if ctx.recorded.state is State.VERIFYING and ctx.observed_problems:  # it has outlasted its repair
+    if ctx.recorded.state is State.VERIFYING and ctx.observed_problems:  # the fault has outlasted its repair
         return Verdict.UNHEALTHY, str(ctx.observed_problems[0].cause)
     if not (free_gpus(ctx.view, ctx.settings) or _is_running(ctx, asked)):
         withdrawn = " and offered by the device plugin" if has_withdrawn_gpus(ctx.view) else ""
@@ -132,7 +137,7 @@ def _why_untestable(ctx: Context) -> str:
 
 
 def _verdict_of(ctx: Context, test: LastTest) -> tuple[Verdict, str]:
-    """Adds to a run's own verdict what else is known of the node."""
+    """Returns a request's verdict and message, from the run's result and what else is known of the node."""
     verdict, notes, outliers = test.verdict, _notes_of(test), ctx.spec.outliers
     if verdict is not Verdict.UNHEALTHY and (fault := _unlatched_fault(ctx)):
         verdict, notes = Verdict.UNHEALTHY, [str(fault)]

@@ -1,4 +1,4 @@
-"""What the sources of diagnostic runs share: a run's checks, its time, and when it may start."""
+"""Helpers for the modules that request test runs: a run's checks, its duration, and when it may start."""
 
 from collections.abc import Iterable
 
@@ -14,19 +14,20 @@ from monitor.controller.node.facts import may_test
 from monitor.controller.node.gpus import adapters_in_use, are_whole
 
 NO_RUNNER = "the node's runner did not answer"
-# An autoscaler is removing the node, or Kubernetes has found it unfit.
+# Prefixes of the taints which show that an autoscaler is removing the node, or that Kubernetes finds it
+# unfit.
 _LEAVING = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt", "node.kubernetes.io/")
 
 
 def enabled_checks(ctx: Context) -> set[str]:
-    """Returns the enabled single-node checks, and those without which no node could be released."""
+    """Returns the enabled single-node checks, plus the checks without which no node could be released."""
     enabled = {name for name, check in ctx.catalogue.items() if check.enabled} - {names.NCCL_PEERS}
     cuda_work = names.NCCL_LOOPBACK if names.NCCL_LOOPBACK in enabled else names.COMPUTE
     return enabled | {names.NVML, cuda_work}
 
 
 def in_order(ctx: Context, checks: Iterable[str]) -> tuple[str, ...]:
-    """Sorts checks as they run in a pod. An unknown name stands for all that are enabled."""
+    """Sorts checks into the order in which a pod runs them. An unknown name adds all enabled checks."""
     wanted = set(checks)
     if not wanted <= ctx.catalogue.keys():
         wanted |= enabled_checks(ctx)
@@ -51,7 +52,10 @@ def full_plan(ctx: Context, purpose: Purpose, level: Level, *, compute: bool = T
 
 
 def longest(ctx: Context, plan: RunPlan) -> float:
-    """Returns the sum of the built-in checks' deadlines, on each kind of device that the node has."""
+    """Returns how many seconds a run's checks may take at most.
+
+    That is the sum of the built-in checks' timeouts, once for each kind of device that the node has.
+    """
     settings = ctx.fleet.policies.of(plan.settings_of).checks.for_node_test(plan.level, survey=plan.survey)
     once = sum(settings.timeout(check, verifying=True) for check in plan.checks if check in BUILT_IN)
     return once * most_groups(ctx.node, ctx.settings, ctx.record.inventory if ctx.record else Inventory())
@@ -83,8 +87,9 @@ def may_run_unasked(view: NodeSnapshot) -> bool:
 
 
 def may_lend_gpus(view: NodeSnapshot) -> bool:
-    """Says whether a test that gives way to any job may use the node's free GPUs.
+    """Says whether a test that any job can preempt may use the node's free GPUs.
 
-    The scheduler cannot preempt for a DRA claim, and load on a shared GPU would reach a neighbour.
+    The GPUs must be whole and come from a device plugin. The scheduler cannot preempt for a DRA claim, and
+    load on a shared GPU would slow a neighbour.
     """
     return may_run_unasked(view) and are_whole(view)

@@ -1,7 +1,10 @@
 """A node's queue of diagnostic runs. It starts, follows and ends every run, whatever its purpose.
 
-The first source that asks for a run gets it, and a run of any other source ends. A failure in a run is a
-confirmed cause at once (see `failures.py`). The source judges any other result.
+A *run* is one execution of gpugate's own checks, in a test pod or in the node's runner. A *source* is a
+module that asks for runs for one purpose. The first source in `_SOURCES` that asks for a run gets it, and any
+other source's run is ended.
+
+A failure in a run becomes a confirmed cause at once (see `failures.py`). The source judges any other result.
 """
 
 from collections.abc import Callable
@@ -46,7 +49,7 @@ from monitor.controller.node.gpus import (
     lender,
 )
 
-_RUNNER_GRACE = 30.0
+_RUNNER_GRACE = 30.0  # seconds that the runner has to answer, beyond the checks' own timeouts
 
 
 def _end_run(ctx: Context, result: RunResult) -> Effects:
@@ -59,14 +62,16 @@ def _give_up(ctx: Context, doubt: str) -> Effects:
 
 class _Source(NamedTuple):
     purposes: tuple[Purpose, ...]
-    # Returns the run that it wants now, also while that is under way; or else when it may want one.
+    # Returns the run that the source wants now, and keeps returning it while the run is under way. Otherwise
+    # it returns when to ask again, or None.
     request: Callable[[Context], Diagnostic | WakeAt | None]
+    # Handles the result of a run that found no failure.
     judge: Callable[[Context, RunResult], Effects] = _end_run
-    # Ends a run for which the runner has no result. It is told why.
+    # Ends a run for which the runner has no result. The second argument says why.
     give_up: Callable[[Context, str], Effects] = _give_up
 
 
-# By priority.
+# Highest priority first.
 _SOURCES = (
     _Source((Purpose.CONFIRM,), confirm.request, confirm.judge),
     _Source((Purpose.VERIFY, Purpose.NEW_NODE), verification.request, verification.judge),
@@ -79,7 +84,7 @@ _SOURCES = (
 
 
 def note_result(ctx: Context) -> Effects:
-    """Adds what a run that has ended shows to the record, whatever its purpose was."""
+    """Records the result of a finished run, whatever the run's purpose was."""
     run, result = ctx.spec.run, result_of(ctx)
     if run is None or result is None or run.noted:
         return
@@ -93,7 +98,7 @@ def note_result(ctx: Context) -> Effects:
 
 
 def advance(ctx: Context) -> Effects:
-    """Serves the first source that wants a run. If none does, it ends the run under way."""
+    """Serves the first source that wants a run. If no source wants one, any run under way is ended."""
     sources = _SOURCES if ctx.may_test else ()
     for source in sources:
         wanted = source.request(ctx)
@@ -129,12 +134,12 @@ def _is_for(run: Run, source: _Source, wanted: Diagnostic) -> bool:
 
 
 def _start(ctx: Context, wanted: Diagnostic, previous: Run | None) -> Effects:
-    """Records a run. The next decision, which reads that record, creates its pod."""
+    """Records a new run, or what it waits for. The next decision reads the record and creates the pod."""
     holder = wanted.holder
     gpus = max(1, sum(count for _, count in holder.gpus)) if holder else free_gpus(ctx.view, ctx.settings)
     if ctx.spec.incident and reports.stuck_pods(ctx):
         yield WaitFor(Wait.FAILED_POD)
-    elif not (gpus or wanted.plan.purpose is Purpose.BOOT):  # for that, the runner finds the GPUs
+    elif not (gpus or wanted.plan.purpose is Purpose.BOOT):  # for a boot test, the runner finds the GPUs
         yield WaitFor(Wait.FREE_GPU)
     elif previous and ctx.now < (retry_at := _retry_time(ctx, previous, wanted, gpus)):
         yield WaitFor(Wait.NEXT_RUN, previous.doubt, until=retry_at)
@@ -148,12 +153,12 @@ def _start(ctx: Context, wanted: Diagnostic, previous: Run | None) -> Effects:
         step, uid = ctx.step_name("check", number, ctx.now), holder.uid if holder else ""
         yield Update(run=Run(plan=plan, number=number, step=step, gpus=gpus, holder=uid, started=ctx.now))
         yield from wanted.on_start
-        if wanted.plan.purpose is Purpose.BOOT:  # no pod has to be created, so that saves a write
+        if wanted.plan.purpose is Purpose.BOOT:  # no pod is needed, so recording the wait now saves a write
             yield WaitFor(Wait.BOOT_TEST)
 
 
 def _retry_time(ctx: Context, previous: Run, wanted: Diagnostic, gpus: int) -> float:
-    """Returns when a run that settled nothing may be repeated. That is at once if more GPUs are free."""
+    """Returns when an inconclusive run may be repeated. 0 means at once, as when more GPUs are free."""
     if previous.holder:
         more_are_free = all(pod.uid != previous.holder for pod in ctx.view.pods)
     else:
@@ -180,14 +185,16 @@ def _follow_runner(ctx: Context, source: _Source, run: Run) -> Effects:
 
 
 def _follow_pod(ctx: Context, run: Run, wanted: Diagnostic) -> Effects:
-    """Creates the run's test pod and waits for it. It ends the run if that pod cannot finish."""
+    """Creates the run's test pod and waits for it. The run is ended if the pod cannot finish."""
     pod = pod_of(ctx, run)
     scheduled = pod is not None and pod.scheduled
     deadline = run.started + wanted.grace
     if scheduled or not run.plan.gives_way:
         deadline += plans.longest(ctx, run.plan)
-    # A device plugin that registers late shows that the node does not offer its GPUs by DRA after all.
+    # The test pod asks for its GPUs through DRA, but a device plugin has registered since. So the node does
+    # not offer its GPUs through DRA after all.
     claims_in_vain = pod is not None and pod.uses_gpus and not pod.gpus and bool(ctx.node.gpu_resource)
+    # A preemptible pod has been preempted if it is terminating, or if it was seen earlier and is now gone.
     if run.plan.gives_way and (pod.deletion_deadline is not None if pod else run.launched):
         yield EndRun("a job has preempted it")
     elif not scheduled and (claims_in_vain or run.gpus > free_gpus(ctx.view, ctx.settings)):
@@ -217,9 +224,10 @@ def _node_facts(ctx: Context) -> NodeFacts:
 
 
 def _counted_codes(ctx: Context) -> tuple[str, ...]:
-    """Returns the failures of this incident that gpugate's runner or pod has already counted.
+    """Returns the codes of this incident's failures that gpugate's runner or test pod has already counted.
 
-    Each had a baseline. The pod that repeats one may have none, as it is another place and has other GPUs.
+    Each of these failures had a baseline. The test pod that repeats one may have no baseline, because a
+    baseline is specific to the runner or a pod, and to the number of GPUs.
     """
     if (incident := ctx.spec.incident) is None:
         return ()
@@ -229,7 +237,7 @@ def _counted_codes(ctx: Context) -> tuple[str, ...]:
 
 
 def stop_leftover_pods(ctx: Context) -> Effects:
-    """Deletes gpugate's test pods that no run needs. One that confirmed a failure is kept for its log."""
+    """Deletes the test pods that no run needs. A pod that confirmed a failure is kept for its log."""
     incident, run = ctx.spec.incident, ctx.spec.run_under_way
     kept = {failed.pod for failed in incident.confirmed} if incident else set()
     for pod in ctx.view.check_pods:

@@ -1,4 +1,7 @@
-"""What a diagnostic run is asked to do, and what comes of it."""
+"""The request for a diagnostic run, and the run's result.
+
+A *run* is one execution of gpugate's own checks, in a test pod or in the node's runner.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,16 +19,16 @@ from monitor.controller.node.effects import Effect
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """A request for a run. One that is under way goes on with the plan that it began with."""
+    """A request for a run. A run that is already under way keeps the plan that it began with."""
 
     plan: RunPlan
-    grace: float  # how long the run may take besides its checks' own time
+    grace: float  # seconds that the run may take beyond its checks' own timeouts
     holder: Pod | None = None  # a pod that keeps the GPUs to be tested, so the node's runner tests them
-    on_start: tuple[Effect, ...] = ()
+    on_start: tuple[Effect, ...] = ()  # the effects to apply when the run is recorded
 
 
 class Origin(NamedTuple):
-    """The pod on whose GPUs a check ran. The boot test has none."""
+    """The pod on whose GPUs a check ran. The pod's fields are empty for the boot test, which has no pod."""
 
     namespace: str = ""
     pod: str = ""
@@ -39,7 +42,7 @@ class Origin(NamedTuple):
 
     @property
     def tester(self) -> str:
-        """What ran a test of gpugate's, in words."""
+        """Names what ran the test, for a message."""
         return "gpugate's runner" if self.by_runner else "gpugate's test pod"
 
 
@@ -59,7 +62,7 @@ class RunResult:
 
     @property
     def gpus(self) -> set[str]:
-        """The UUIDs of the GPUs that its built-in checks had."""
+        """The UUIDs of the GPUs that the run's built-in checks tested."""
         results = (outcome.result for outcome in self.outcomes if outcome.check in BUILT_IN)
         return {gpu for result in results if result for gpu in result.gpus}
 
@@ -78,9 +81,9 @@ def retest_of(ctx: Context, run: Run) -> Retest | None:
 
 
 def result_of(ctx: Context) -> RunResult | None:
-    """Returns the result of the run under way, once it has ended.
+    """Returns the result of the current run once its checks have finished, and otherwise None.
 
-    There is none during a driver upgrade, or from a pod that a job has preempted.
+    It also returns None during a driver upgrade, and for a test pod that a job has preempted.
     """
     if (run := ctx.spec.run_under_way) is None or ctx.node.upgrading:
         return None
@@ -123,7 +126,7 @@ def _one_for_each_check(outcomes: Sequence[Outcome]) -> tuple[Outcome, ...]:
 
 
 def _merged(outcomes: list[Outcome]) -> Outcome:
-    """Returns the worst outcome. Unless that is a failure, it also covers the GPUs that passed elsewhere."""
+    """Returns the worst outcome. Unless that is a failure, the passed outcomes' GPUs and tests are added."""
     worst = max(outcomes, key=_severity)
     if len(outcomes) == 1 or worst.verdict is Verdict.UNHEALTHY or worst.result is None:
         return worst
@@ -140,5 +143,5 @@ def _severity(outcome: Outcome) -> int:
     if outcome.exit_code or outcome.verdict is None:
         return 3
     if outcome.not_run and not (outcome.result and outcome.result.code == names.SHARED_GPU):
-        return 0  # it does not apply to these devices
+        return 0  # the check does not apply to these devices
     return 1 if outcome.verdict is Verdict.HEALTHY else 2

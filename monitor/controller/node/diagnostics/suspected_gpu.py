@@ -2,8 +2,8 @@
 
 A GPU comes under suspicion in one of two ways:
 
-1. Pods of several namespaces fail on it, although each retest passes. That is no proof, since one forger can
-   have several namespaces.
+1. Pods of several namespaces fail on it, although each retest passes. That is no proof, since one tenant can
+   forge failures in several namespaces.
 2. Its fault was logged before the agent first started, and a reset may have cured it since. The node is then
    scheduled last, until it meets the rule for release or reboots.
 """
@@ -27,7 +27,7 @@ _MAX_RUNS = 3  # a run that turns out to have had other GPUs does not count
 
 
 def look_for_intermittent(ctx: Context) -> Effects:
-    """Suspects a GPU on which pods of several namespaces have failed, although it passes."""
+    """Suspects a GPU on which pods of several namespaces have failed, although it passed each retest."""
     refuted = [report for report in reports.recently_settled(ctx) if report.settlement is Settlement.REFUTED]
     for gpu in ctx.inventory:
         namespaces = {report.namespace for report in refuted if gpu in report.gpus}
@@ -61,7 +61,7 @@ def note_earlier_faults(ctx: Context) -> Effects:
 
 
 def lapse(ctx: Context) -> Effects:
-    """Ends a suspicion from the kernel log at a reboot, and any other after `confirm.window`."""
+    """Ends a suspicion from the kernel log at a reboot, and any other suspicion after `confirm.window`."""
     if (suspicion := ctx.spec.intermittent) is None:
         return
     end = suspicion.since + ctx.settings.confirm.window
@@ -80,7 +80,7 @@ def _proof(suspicion: IntermittentGpu) -> Proof:
 def request(ctx: Context) -> Diagnostic | WakeAt | None:
     """Returns a deep run on the free GPUs, or else when to try again.
 
-    After a run that missed the suspected GPU, the next waits until more GPUs are free.
+    After a run that missed the suspected GPU, the next run waits for an hour, or until more GPUs are free.
     """
     suspicion = ctx.spec.intermittent
     if suspicion is None or ctx.spec.incident:
@@ -114,7 +114,7 @@ def note_pass(ctx: Context, run: RunResult) -> Effects:
 
 
 def judge(ctx: Context, run: RunResult) -> Effects:
-    """Plans the next try after a run that settled nothing. `note_pass` has dealt with one that passed."""
+    """Plans the next try after an inconclusive run. `note_pass` has already handled a run that passed."""
     suspicion = ctx.spec.intermittent
     if suspicion is None or suspicion.passed:
         yield EndRun()

@@ -21,9 +21,10 @@ def request(ctx: Context) -> Diagnostic | None:
 
 
 def _plan(ctx: Context, proof: Proof) -> RunPlan:
-    """Plans the run. It also serves the `gpugate verify` whose turn it is.
+    """Plans the verification run, which also answers the current `gpugate verify` request.
 
-    A check that failed with a namespace's own settings is repeated with those, in a run ahead of the rest.
+    A check that failed with a namespace's own settings is repeated with those settings, in a separate run
+    that comes first.
     """
     incident, tests, asked = ctx.incident, ctx.settings.tests, on_demand.current(ctx)
     asked = None if asked and asked.peers else asked
@@ -71,7 +72,7 @@ def judge(ctx: Context, run: RunResult) -> Effects:
 def _needs_second_look(ctx: Context, run: RunResult) -> bool:
     """Says whether a part was slow for the first time, and must be measured again.
 
-    A slow part must not get past a new node's test, or a site that holds slow nodes, on one measurement.
+    In a new node's test, or at a site that holds slow nodes, one slow measurement is not enough to decide.
     """
     strict = ctx.settings.tests.hold_slow_nodes or run.plan.purpose is Purpose.NEW_NODE
     first = ctx.spec.run is not None and ctx.spec.run.number == 1

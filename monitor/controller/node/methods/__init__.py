@@ -1,4 +1,7 @@
-"""The ways to carry out a repair step. Each has a module here, and an entry in `METHODS`."""
+"""The repair methods, which are the ways to carry out a repair step such as a reset or a reboot.
+
+Each method has a module here, and an entry in `METHODS`.
+"""
 
 from gpugate.api.incident import Attempt
 from gpugate.config.repair import RepairStep
@@ -20,5 +23,5 @@ def method_for(step: RepairStep) -> Method | None:
 
 
 def method_of(attempt: Attempt, step: RepairStep) -> Method:
-    """Returns an attempt's method. An earlier release stored none, so the settings tell for its attempts."""
+    """Returns an attempt's method. An older gpugate stored no method, and then the settings decide."""
     return BY_NAME.get(attempt.method) or method_for(step) or NODE_JOB

@@ -1,4 +1,8 @@
-"""The interface of a repair method. The state machine and the executor read nothing else about a method."""
+"""The interface of a repair method, which is one way to carry out a repair step such as a reboot.
+
+The state machine and the executor know a method only through this interface. An *attempt* is one try of a
+repair step on one node.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -21,21 +25,21 @@ from monitor.controller.node.facts import Facts
 
 
 class Stage(Enum):
-    """How far an attempt has come. A new boot id ends it; see `Method.is_done_by_any_boot`."""
+    """How far an attempt has come. A new boot id also ends an attempt; see `Method.is_done_by_any_boot`."""
 
     NOT_LAUNCHED = auto()
-    REQUESTED = auto()  # nobody shows any sign of carrying it out
+    REQUESTED = auto()  # the repair was asked for, but there is no sign yet that it has begun
     UNDER_WAY = auto()
-    DONE = auto()  # only a reset ends so; any other repair ends with a new boot id or a new Node
-    FAILED = auto()  # it was tried, so a harsher repair may follow
-    REFUSED = auto()  # it was not tried, so a human is needed
+    DONE = auto()  # only for a reset; any other repair ends with a new boot id or a new Node
+    FAILED = auto()  # the repair was tried, so a harsher repair may follow
+    REFUSED = auto()  # the repair was not tried, so a human is needed
 
 
 class Progress(NamedTuple):
     stage: Stage
     detail: str = ""  # for people: what is awaited, or what went wrong
-    platform_marks: frozenset[str] = frozenset()  # the cordon and the taints that are this repair's doing
-    platform_has_yet_to_finish: bool = False
+    platform_marks: frozenset[str] = frozenset()  # the cordon and the taints that came with this repair
+    platform_has_yet_to_finish: bool = False  # the request and the platform's marks are still on the Node
 
 
 @dataclass(frozen=True)
@@ -46,19 +50,19 @@ class Target:
     settings: Settings
     namespace: str
     view: NodeSnapshot
-    create: Callable[[str, Json], None]  # it does nothing if the object exists
+    create: Callable[[str, Json], None]  # takes a path and a body; does nothing if the object exists
     # These two fail if the Node has changed since the decision.
     patch_node: Callable[[Json], None]
     delete_node: Callable[[], None]
 
 
 class Method(ABC):
-    """One way to carry out a repair step. It keeps no state. List a new one in `METHODS`."""
+    """One way to carry out a repair step. A method keeps no state. Add each new method to `METHODS`."""
 
-    name: str  # an attempt stores it
-    runs_on_node = False  # it needs a node that answers, and captures the evidence by itself
-    replaces_machine = False  # whatever its step, it counts towards `repair.replace.perHour`
-    # On a node that does not answer, it waits for `repair.unresponsive` and the circuit breaker.
+    name: str  # stored in `Attempt.method`
+    runs_on_node = False  # the method needs a node that answers, and captures the evidence by itself
+    replaces_machine = False  # it counts towards `repair.replace.perHour`, whichever step it carries out
+    # On a node that does not answer, the method waits for `repair.unresponsive` and the circuit breaker.
     guards_silent_nodes = True
 
     @abstractmethod
@@ -66,7 +70,7 @@ class Method(ABC):
         """Says whether the settings of a step choose this method."""
 
     def why_unfit(self, node: Node, step: RepairStep) -> str:
-        """Says why this node cannot be repaired so, or nothing if it can."""
+        """Says why this method cannot repair this node. Empty if it can."""
         return ""
 
     @abstractmethod
@@ -77,30 +81,31 @@ class Method(ABC):
     def launch(self, target: Target, start: StartRepair, step: RepairStep) -> None:
         """Begins the repair, on a node that has just been seen to be drained.
 
-        It may be called again until `progress` sees the launch, and must then do nothing twice.
+        `launch` may be called again until `progress` sees the launch, so it must be idempotent.
         """
 
     @abstractmethod
     def progress(self, facts: Facts, attempt: Attempt, name: str) -> Progress:
-        """Says how far the attempt of this name has come. The settings may have changed since its launch."""
+        """Says how far the attempt with this name has come. The settings may have changed since it began."""
 
     def is_done_by_any_boot(self, attempt: Attempt) -> bool:
         """Says whether a new boot id means that the repair was carried out, even with no other sign of it."""
         return True
 
     def why_not_withdrawable(self, facts: Facts) -> str:
-        """Says which request on the Node a person must remove, or nothing if there is none."""
+        """Describes a request on the Node that only a person can remove. Empty if there is none."""
         return ""
 
     def open_request(self, node: Node) -> str:
-        """Returns the name of the attempt whose request is on the Node itself, if there is one.
+        """Returns the name of the attempt whose request is on the Node itself, or "" if there is none.
 
-        A Job or a resource that has the step's label needs none of this. It is deleted for every method.
+        A method that creates a Job or a resource with the step's label need not override this. `attempts.py`
+        deletes such objects for every method.
         """
         return ""
 
     def withdraw(self, target: Target) -> None:
-        """Takes that request off the Node."""
+        """Removes from the Node the request that `open_request` has found."""
         raise NotImplementedError
 
 
@@ -110,7 +115,7 @@ def find_work(view: NodeSnapshot, name: str) -> RepairWork | None:
 
 
 def create_job(target: Target, job: Json) -> None:
-    """Creates a repair's Job, unless the cache lacks one of the node's Jobs.
+    """Creates a repair's Job. Raises a conflict if the cache lacks one of the node's existing Jobs.
 
     While the watch on Jobs is behind, a repair that did start looks like one that did not.
     """

@@ -1,4 +1,8 @@
-"""gpugate asks the platform for the repair by a label, an annotation or a condition on the Node."""
+"""The repair method that asks the platform for the repair, by a *mark* on the Node.
+
+The mark is a label, an annotation or a condition. The platform is whatever manages the machine, such as a
+cloud. gpugate also stores the *request* in an annotation of its own, so that it knows what it has asked for.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -28,10 +32,10 @@ class NodeMark(Method):
         return step.mark is not None
 
     def rights(self, step: RepairStep, namespace: str) -> Iterable[Right]:
-        return ()  # RBAC cannot name a label, so the chart's admission policy does
+        return ()  # RBAC cannot limit a patch to one label, so the chart's admission policy does that
 
     def launch(self, target: Target, start: StartRepair, step: RepairStep) -> None:
-        """Sets the mark. Where someone else has set it already, gpugate only waits for that repair."""
+        """Sets the mark. If someone else has already set the mark, gpugate only waits for that repair."""
         mark, live = step.mark, target.api.get(f"{NODES}/{target.view.node.name}")
         assert mark
         present = mark_value(live, mark.kind, mark.key)
@@ -82,10 +86,11 @@ class NodeMark(Method):
         )
 
     def _has_restarted(self, facts: Facts, attempt: Attempt) -> bool:
-        """Says whether the machine is down or back by the platform's doing. Others can turn it off too."""
+        """Says whether the platform has taken the machine down or restarted it. Others can do so too."""
         node = facts.node
         was_taken_up = attempt.launched and attempt.awaiting_take_up_since is None
-        if not {node.boot_id, facts.boot_id} <= {"", attempt.boot_id}:  # the kubelet is back before the agent
+        # The machine has rebooted if either boot id is new. The kubelet is back before the agent.
+        if not {node.boot_id, facts.boot_id} <= {"", attempt.boot_id}:
             return was_taken_up or not node.platform.has_mark or self.is_done_by_any_boot(attempt)
         return was_taken_up and node.platform.silent
 
@@ -95,7 +100,7 @@ class NodeMark(Method):
     def why_not_withdrawable(self, facts: Facts) -> str:
         """Says which mark a person must remove.
 
-        The chart lets the controller change only a mark that the values name.
+        The chart lets the controller change only the marks that the Helm values name.
         """
         request = facts.node.platform.request
         if request is None or request.adopted or not facts.node.platform.has_mark:
@@ -109,9 +114,10 @@ class NodeMark(Method):
         return node.platform.request.step if node.platform.request else ""
 
     def withdraw(self, target: Target) -> None:
-        """Takes away what is left of a request.
+        """Removes what is left of a request from the Node.
 
-        A node can write its own annotations, so only a key that the settings name is ever changed.
+        A node can write its own annotations, and so could forge the request. So only a mark that the settings
+        name is ever changed.
         """
         platform = target.view.node.platform
         request = platform.request
@@ -124,13 +130,16 @@ class NodeMark(Method):
 
 
 def _value_for(mark: Mark, causes: Sequence[Cause]) -> str:
-    """Returns the value for the worst fault that has one. A code is more exact than a condition."""
+    """Returns the mark's value for the worst fault that has its own value, or else the default value.
+
+    An entry for a fault's code takes precedence over an entry for its condition.
+    """
     keys = (key for cause in causes for key in (cause.signature, cause.code, cause.condition))
     return next((mark.by_fault[key] for key in keys if key in mark.by_fault), mark.value)
 
 
 def _signs_of_work(node: Node) -> set[str]:
-    """Returns what would show that someone is at work on the node. None of it is gpugate's doing."""
+    """Returns the taints, announcements and cordon that may show someone else's work on the node."""
     signs = {taint["key"] for taint in node.taints}
     signs |= {mark.source for mark in node.announcements if mark.when == "underWay"}
     signs = {sign for sign in signs if sign != names.CORDON_TAINT and not sign.startswith(f"{names.GROUP}/")}
@@ -140,9 +149,10 @@ def _signs_of_work(node: Node) -> set[str]:
 
 
 def _platforms_marks(node: Node, request: RepairRequest, *, has_status: bool) -> set[str]:
-    """Returns the new taints in the domain of the mark's key, and a new cordon if that is the platform's.
+    """Returns the taints and the cordon that the platform has set since the request.
 
-    Nothing says who has set a cordon, so it counts only together with such a taint or the platform's status.
+    A taint is the platform's if its key has the same domain as the mark's key. Kubernetes does not record who
+    set a cordon, so a cordon counts only together with such a taint or with the platform's status.
     """
     signs = _signs_of_work(node) - set(request.signs)
     domain, slash, _ = request.key.partition("/")
@@ -151,7 +161,7 @@ def _platforms_marks(node: Node, request: RepairRequest, *, has_status: bool) ->
 
 
 def _annotations(mark: Mark | None, request: RepairRequest | None, description: str | None) -> Json:
-    """Returns the patch of gpugate's note of a request and of the fault's description. None removes them."""
+    """Returns the patch for the annotations that hold the request and the description. None removes one."""
     annotations = {repair_request.ANNOTATION: request.model_dump_json() if request else None}
     if mark and mark.description_annotation:
         annotations[mark.description_annotation] = description

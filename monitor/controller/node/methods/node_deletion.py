@@ -1,4 +1,7 @@
-"""gpugate deletes the Node, and the platform whose finalizer it has ends the machine, as Karpenter does."""
+"""The repair method that deletes the Node.
+
+A platform that has a finalizer on the Node, such as Karpenter, then terminates the machine.
+"""
 
 from collections.abc import Iterable
 
@@ -34,7 +37,7 @@ class NodeDeletion(Method):
         return [Right("delete", "nodes"), Right("get", "gpuhistories", names.GROUP)]
 
     def launch(self, target: Target, start: StartRepair, step: RepairStep) -> None:
-        """Deletes the Node, once its history has this repair. The GpuNode is deleted with the Node."""
+        """Deletes the Node, once its GpuHistory has this repair. The GpuNode goes with the Node."""
         found = target.api.find(f"{HISTORIES}/{target.view.node.name}")
         episodes = open_history(found)[0].episodes if found else ()
         if not any(repair.at == start.attempt.at for episode in episodes for repair in episode.repairs):

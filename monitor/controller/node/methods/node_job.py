@@ -1,4 +1,7 @@
-"""A privileged Job on the faulty node captures the evidence, and runs the step's `command` in a chroot."""
+"""The repair method that runs a privileged Job on the faulty node.
+
+The Job captures the evidence, and then runs the step's `command` in a chroot on the host.
+"""
 
 from collections.abc import Iterable
 
@@ -44,7 +47,10 @@ class NodeJob(Method):
 
 
 def _recipe(attempt: Attempt, step: RepairStep) -> list[str]:
-    """Returns the step's command, with the UUIDs of the GPUs to reset filled in."""
+    """Returns the step's command, with the UUIDs of the GPUs to reset filled in.
+
+    For a reset of all GPUs, the arguments that contain `{gpus}` are dropped.
+    """
     if attempt.repair is Remedy.RESET and not attempt.gpus:
         return [word for word in step.command if "{gpus}" not in word]
     return [word.replace("{gpus}", ",".join(attempt.gpus)) for word in step.command]
@@ -56,7 +62,7 @@ def repair_job(start: StartRepair, node: Node, settings: Settings) -> Json:
     timeout, capture = int(step.timeout), settings.repair.evidence_timeout
     arguments = [f"--host-root={_HOST}", f"--boot-id={attempt.boot_id}"]
     arguments += [f"--driver-root={root}" for root in settings.agent.nvml.driver_roots]
-    if attempt.repair is Remedy.RESET:  # it fails until the last process has closed the GPU
+    if attempt.repair is Remedy.RESET:  # a reset fails until the last process has closed the GPU
         arguments.append(f"--retry-for={timeout // 2}")
     if capture:
         arguments += [f"--evidence={start.step}", f"--evidence-timeout={capture:g}"]

@@ -1,4 +1,4 @@
-"""The site's own Job asks for the repair from another node, as through a BMC or a cloud's API."""
+"""The repair method that runs the site's own Job on another node, to call a BMC or a cloud's API."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,7 @@ from monitor.controller.node.facts import Facts
 from monitor.controller.node.methods.base import Method, Progress, Stage, Target, create_job, find_work
 
 _SECRET_DIR = "/var/run/secrets/gpugate.io/repair"
-_GRACE_PERIOD = 360  # a Job that is stopped may have to turn the machine on again
+_GRACE_PERIOD = 360  # seconds; a Job that is stopped may still have to turn the machine on again
 
 
 class SiteJob(Method):
@@ -48,7 +48,8 @@ class SiteJob(Method):
             return Progress(Stage.NOT_LAUNCHED)
         if work and work.succeeded is False:
             return Progress(Stage.REFUSED, f"the Job {name} has failed; see its log")
-        # A Job that has ended expires, and the attempt then remembers how it went.
+        # A finished Job is deleted after a while. The attempt then tells how the Job went:
+        # `awaiting_take_up_since` was cleared if the Job succeeded.
         if not (work.succeeded if work else attempt.awaiting_take_up_since is None):
             return Progress(Stage.REQUESTED, f"the Job {name} to succeed")
         if attempt.repair is Remedy.RESET:
@@ -72,7 +73,7 @@ def _environment(start: StartRepair, node: Node, provider_id: str) -> dict[str, 
 
 
 def _pod(job: JobSettings, facts: dict[str, str], node: Node, settings: Settings) -> Json:
-    """Returns a pod that runs where the controller may, but on no node that is held and may go down."""
+    """Returns the Job's pod. It runs where the controller may, but not on a held node, which may go down."""
     env = job.env | facts | ({"GPUGATE_SECRET_DIR": _SECRET_DIR} if job.secret else {})
     container = {
         "name": "repair",
@@ -108,6 +109,7 @@ def _pod(job: JobSettings, facts: dict[str, str], node: Node, settings: Settings
     if job.secret:
         container["volumeMounts"] = [{"name": "secret", "mountPath": _SECRET_DIR, "readOnly": True}]
         spec["volumes"] = [{"name": "secret", "secret": {"secretName": job.secret}}]
-    # It has no step's label, so a drain of the node that it runs on sees it, and waits for it to end.
+    # The pod has no step label. So a drain of the node that it runs on treats it as any other pod, and waits
+    # for it to end.
     metadata = {"labels": manifests.labels_of("repair"), "annotations": {names.DRAIN_ANNOTATION: "wait"}}
     return {"metadata": metadata, "spec": spec}

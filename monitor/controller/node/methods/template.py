@@ -1,4 +1,7 @@
-"""A medik8s operator repairs the node. gpugate creates its resource from the step's `template`."""
+"""The repair method that hands the node to a medik8s operator.
+
+gpugate creates the operator's remediation resource from the step's `template`.
+"""
 
 from collections.abc import Iterable
 

@@ -29,7 +29,8 @@ def _hold_or_close(ctx: Context) -> Effects:
     if ctx.problems or ctx.maintenance:
         yield from moves.take_out_of_service(ctx)
     elif ctx.has_rebooted and ctx.managed and ctx.looks_healthy:
-        # `observe` cannot hold a node for a test. One that is opted out is tested when it is back.
+        # The mode `observe` cannot hold a node for a test, so a reboot ends the incident. A node that is
+        # opted out keeps its incident, and is tested once gpugate manages it again.
         yield Close(Reason.CLEARED, "the node was rebooted, and no fault is present")
     elif needs_test or any(policy.only_a_test_clears for policy in ctx.policies):
         yield from moves.hold_for_a_test(ctx, "gpugate may test the node again")
@@ -44,7 +45,11 @@ def _hold_or_close(ctx: Context) -> Effects:
 
 
 def _is_still_wanted(ctx: Context, report: FailedCheck) -> bool:
-    """Says whether a report is still to be tested. One that waits for room outlives its pod."""
+    """Says whether a failure in a user's pod (a report) still has to be tested.
+
+    A report normally ends with its pod. A report that waits for a slot in a budget is kept for
+    `confirm.window`.
+    """
     if not (ctx.managed and reports.is_trusted(ctx, report)):
         return False
     waiting = ctx.may_act and ctx.recorded.wait in WAITS_FOR_A_HOLD

@@ -1,4 +1,4 @@
-"""Draining: the pods that a problem reaches, or that a repair would harm, are being evicted."""
+"""Draining: gpugate is evicting the pods that a problem affects, or that a repair would harm."""
 
 from gpugate.api.incident import Obstacle
 from gpugate.api.names import State
@@ -28,7 +28,7 @@ def stop(why: str) -> Effects:
 
 
 def _follow(ctx: Context) -> Effects:
-    """Starts the repair once the pods have left, or calls a human if one takes too long."""
+    """Starts the repair once the pods have left, or calls a human if a pod takes too long."""
     repair = repairs.startable(ctx)
     if not drain.remaining(ctx, repair):
         if repair:

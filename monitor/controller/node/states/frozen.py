@@ -1,4 +1,8 @@
-"""A node in any state can be frozen: by a pause, by someone else's work on it, or by a driver upgrade."""
+"""Handles a *frozen* node, on which gpugate takes no further step for now.
+
+Frozen is not a state. A node in any state can be frozen by a pause or by someone else's work on it. A driver
+upgrade freezes a node that is being tested or repaired.
+"""
 
 from gpugate.api.incident import Obstacle
 from gpugate.api.names import State
@@ -24,7 +28,7 @@ from monitor.controller.node.states import draining, moves
 
 
 def freeze_or_thaw(ctx: Context) -> Effects:
-    """Stops the decision on a frozen node. The time that it was frozen uses up no deadline."""
+    """Stops the decision on a frozen node. When the freeze ends, the deadlines move on by its length."""
     spec = ctx.spec
     if not ctx.frozen:
         if spec.frozen_at is not None:
@@ -32,11 +36,11 @@ def freeze_or_thaw(ctx: Context) -> Effects:
             yield Note(NoteReason.UNFROZEN, "gpugate goes on with this node")
         return
     yield Stop()
-    # A pause leaves the run that would settle an incident, and goes on with it afterwards.
+    # A pause does not end a run that would settle an incident. gpugate goes on with that run afterwards.
     if not (ctx.paused and spec.state in (State.SUSPECT, State.VERIFYING)):
         yield EndRun()
     takes_a_hold = spec.state in (State.HEALTHY, State.DEFERRED) and ctx.calls_for_a_hold
-    # What appears during a driver upgrade is the upgrade's doing.
+    # Faults that appear during a driver upgrade are due to the upgrade, so they are not recorded.
     if takes_a_hold or (spec.incident and (ctx.paused or ctx.others_work)):
         yield from _observe(ctx)
     if takes_a_hold:
@@ -48,7 +52,7 @@ def freeze_or_thaw(ctx: Context) -> Effects:
 
 
 def _observe(ctx: Context) -> Effects:
-    """Records the active faults, so that one which has gone again by the thaw must still be cleared."""
+    """Records the active faults, so that a fault which is gone when the freeze ends must still be cleared."""
     yield AddCauses(causes.present(ctx))
     if ctx.others_work and not (ctx.spec.incident and ctx.incident.failures):
         yield UpdateIncident(serviced=True)  # parts come and go during such work

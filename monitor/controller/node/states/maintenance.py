@@ -1,4 +1,7 @@
-"""Maintenance: a manual hold or a window is in effect, and nothing is known to be wrong. It pages nobody."""
+"""Maintenance: a manual hold or a maintenance window is in effect, and nothing is known to be wrong.
+
+This state pages nobody.
+"""
 
 from gpugate.api.transitions import Reason, Wait
 from monitor.controller.node import maintenance_drain

@@ -1,4 +1,9 @@
-"""The transitions that several states share. Every hold is taken through `_if_held`."""
+"""The transitions that several states share. Every state takes its holds through `_if_held`.
+
+To *defer* a node is to move it to Deferred, where it has an incident but is not held. A *report* is a failed
+check in a user's pod that gpugate has not confirmed. An argument named `private` is text with tenants' names,
+which is kept out of the Node's Events.
+"""
 
 from collections.abc import Iterable
 
@@ -25,7 +30,7 @@ from monitor.controller.node.effects import (
 
 
 def take_out_of_service(ctx: Context) -> Effects:
-    """Holds a node that has a problem, or else a manual hold or a window that is in effect."""
+    """Holds a node: in Quarantined if it has a problem, and otherwise in Maintenance."""
     return quarantine(ctx) if ctx.problems else begin_maintenance(ctx)
 
 
@@ -47,7 +52,11 @@ def begin_maintenance(ctx: Context) -> Effects:
 
 
 def begin_verifying(ctx: Context, reason: Reason, message: str, *, repaired: bool = False) -> Effects:
-    """Moves a node to Verifying. Once it is `repaired`, only another run can tell whether a check fails."""
+    """Moves a node to Verifying.
+
+    With `repaired`, the node's failed checks no longer count as failing, and only another run can tell
+    whether they still fail.
+    """
     yield EndRun()
     yield UpdateIncident(
         boot_id=ctx.boot_id,
@@ -63,7 +72,7 @@ def begin_verifying(ctx: Context, reason: Reason, message: str, *, repaired: boo
 
 
 def hold_for_a_test(ctx: Context, message: str) -> Effects:
-    """Holds a node that has nothing wrong with it now, but has not been verified since it had."""
+    """Holds a node that shows no problem now, but has not been verified since its last problem."""
     effects = begin_verifying(ctx, Reason.RETESTING, message)
     return _if_held(ctx, "it has not been verified since its fault", effects)
 
@@ -74,7 +83,10 @@ def mark_repaired(checks: Iterable[FailedCheck]) -> Effects:
 
 
 def suspect_if_room(ctx: Context) -> Effects:
-    """Holds a node on a report for which there is room. Its other reports are tested along with that."""
+    """Moves a node to Suspect if the budgets have room for one of its reports, and otherwise defers it.
+
+    The node's other reports are then tested too.
+    """
     fleet, reports, confirm = ctx.fleet, ctx.incident.reports, ctx.settings.confirm
     worthy = [report for report in reports if fleet.is_worth_a_hold(report.namespace, report.check, ctx.now)]
     shortages = [fleet.budgets.report_shortage(Budget.SUSPECT, ctx.node, r.namespace) for r in worthy]
@@ -107,7 +119,7 @@ def stand_down(ctx: Context) -> Effects:
 
 
 def withdraw_request(ctx: Context) -> Effects:
-    """Calls off a request that nobody has taken up. It is made again once nothing rules it out."""
+    """Calls off a repair request that nobody has taken up. gpugate asks again once nothing rules it out."""
     yield attempts.call_off(ctx)
     if attempts.why_not_withdrawable(ctx):
         yield leave_request_to_a_human(ctx)
@@ -117,13 +129,13 @@ def withdraw_request(ctx: Context) -> Effects:
 
 
 def leave_request_to_a_human(ctx: Context) -> Move:
-    """Keeps a node held whose request gpugate cannot withdraw, as the platform may yet take it down."""
+    """Keeps a node held if its repair request cannot be withdrawn, as the platform may still act on it."""
     message = f"{attempts.why_not_withdrawable(ctx)}; then run `gpugate release`"
     return Move(State.NEEDS_HUMAN, Reason.REPAIR_NOT_TAKEN_UP, message, obstacle=Obstacle.REPAIR)
 
 
 def make_room(ctx: Context) -> Effects:
-    """Gives up a hold that rests on reports alone, once failures have filled the budget."""
+    """Lifts a hold that is only for reports, once real failures need its slot in the budget."""
     budgets, incident = ctx.fleet.budgets, ctx.spec.incident
     if not (incident and incident.only_reported and incident.reports and budgets.must_make_room(ctx.node)):
         return
@@ -132,9 +144,10 @@ def make_room(ctx: Context) -> Effects:
 
 
 def _if_held(ctx: Context, cause: str, effects: Iterable[Effect], private: str = "") -> Effects:
-    """Holds the node and yields `effects`, or else defers it.
+    """Holds the node and yields `effects`. If the node cannot be held, defers it instead.
 
-    A node keeps the hold that it has, unless that rested on reports alone and the budget is now full.
+    A node that is already held keeps its hold, with one exception. A node that was held only for reports must
+    pass the budget again when it gets a real cause.
     """
     before = ctx.recorded.incident
     was_on_reports = before is not None and before.only_reported and not ctx.incident.only_reported

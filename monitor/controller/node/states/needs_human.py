@@ -1,4 +1,4 @@
-"""NeedsHuman: gpugate can do no more by itself. It goes on as soon as something changes that."""
+"""NeedsHuman: gpugate can do no more by itself. It carries on as soon as the situation changes."""
 
 from gpugate.api.incident import Obstacle
 from gpugate.api.transitions import Reason, Wait
@@ -11,13 +11,14 @@ from monitor.controller.node.states import moves, recovery
 
 def reconcile(ctx: Context) -> Effects:
     """Moves the node on if it has recovered or gpugate can act again. Until then, any drain goes on."""
+    # `free_before` is set only if the checks gave no answer. It is how many GPUs were free at that time.
     obstacle, free_before = ctx.incident.obstacle, ctx.incident.free_gpus
     if recovery.has_recovered(ctx):
         yield from recovery.recover(ctx)
     elif free_before is not None and ctx.looks_healthy and free_gpus(ctx.view, ctx.settings) > free_before:
         yield from moves.begin_verifying(ctx, Reason.RETESTING, "more GPUs are free to be tested")
     elif free_before is not None and ctx.observed_problems:
-        yield from moves.quarantine(ctx)  # the checks gave no answer, but now the agent has one
+        yield from moves.quarantine(ctx)  # the checks gave no answer, but now the agent has found a fault
     elif obstacle is Obstacle.UPGRADE and not ctx.node.upgrading:
         yield from moves.begin_verifying(ctx, Reason.RESUMED, "the driver upgrade has ended")
     elif ctx.problems and _can_continue(ctx):

@@ -1,4 +1,4 @@
-"""Quarantined: the node is held for a problem. It waits for that to clear, or for its drain to be due."""
+"""Quarantined: the node is held for a problem, until the problem clears or the node's drain is due."""
 
 import math
 
@@ -24,6 +24,7 @@ def reconcile(ctx: Context) -> Effects:
         yield from drain.delete_hung_pods(ctx, None)
     if drain.is_needed(ctx, repair):
         yield from _start_drain(ctx, repair)
+    # The permanent fault will get a drain, but the drain is not due yet.
     elif permanent and ctx.now < drain.due_at(ctx, ctx.own_problems) < math.inf:
         yield WaitFor(min(ctx.own_problems, key=lambda policy: policy.drain_at).drain_waits_for)
         yield Deadline(drain_at, "its drain begins")
@@ -68,7 +69,7 @@ def _wait_to_repair(ctx: Context, repair: Remedy) -> Effects:
 
 
 def _wait_for_an_answer(ctx: Context) -> Effects:
-    """Gives a silent node its time. If other nodes are silent too, it waits as any shared fault does."""
+    """Waits for a silent node to answer. If other nodes are silent too, it waits as for any shared fault."""
     settings, deadline = ctx.settings.repair.unresponsive, ctx.answer_deadline
     if ctx.now < deadline:
         yield WaitFor(Wait.ANSWER)
@@ -95,9 +96,10 @@ def _wait_to_clear(ctx: Context) -> Effects:
     yield limit
     if isinstance(limit, Move):
         return
+    # If a drain comes before the wait's limit, show the drain as the next deadline.
     if ctx.now < drain.due_at(ctx) < limit.time and drain.remaining(ctx, None):
         yield Deadline(drain.due_at(ctx), "its GPU pods are evicted")
-    # No condition tells when a fault that only a check saw has passed, so the check is run again.
+    # If only a check saw the fault, no condition shows when the fault clears. So the check is run again.
     if ctx.looks_healthy and not ctx.maintenance and all(policy.retest for policy in ctx.problems):
         retest_at = ctx.spec.since + ctx.settings.verify.retry_after
         yield WakeAt(retest_at)
@@ -107,7 +109,11 @@ def _wait_to_clear(ctx: Context) -> Effects:
 
 
 def _limit_wait(ctx: Context, what: str) -> Deadline | Move:
-    """Returns the end of the wait. It counts from the hold, or from a window that begins or ends later."""
+    """Returns the deadline of the wait, or the move to NeedsHuman once the deadline has passed.
+
+    The time counts from the start of the hold. If a maintenance window is in effect, it counts from the
+    window's end instead, or from its start if it has no end, provided that this is later.
+    """
     timeout = ctx.settings.quarantine.timeout
     windows = (window.until or window.at or 0 for window in ctx.spec.maintenance if window.near)
     deadline = max([ctx.incident.waiting_since, *windows]) + timeout

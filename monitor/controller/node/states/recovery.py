@@ -1,4 +1,4 @@
-"""The way out that Quarantined, Draining and NeedsHuman share: a reboot, or a fault that has cleared."""
+"""Moves a Quarantined, Draining or NeedsHuman node on, after a reboot or once its fault has cleared."""
 
 from gpugate.api.gpunode import Relapse
 from gpugate.api.incident import Obstacle
@@ -9,14 +9,15 @@ from monitor.controller.node.effects import Effects, Move, Update
 from monitor.controller.node.facts import within
 from monitor.controller.node.states import moves
 
-_MAX_RELAPSES = 3
-_MAX_REMEMBERED = 32
+_MAX_RELAPSES = 3  # a transient fault that clears this often within `quarantine.relapseWindow` needs a human
+_MAX_REMEMBERED = 32  # relapses in one record
 
 
 def has_recovered(ctx: Context) -> bool:
     """Says whether the node has been rebooted, or its problems have gone.
 
-    Where gpugate has given up, or only an operator can end the hold, a fault must have just cleared.
+    The rule is stricter for a node in NeedsHuman on which gpugate has given up, or whose hold only an
+    operator can end. Having no problem is not enough there: a fault must have cleared in this very decision.
     """
     if ctx.has_rebooted:
         return True
@@ -50,7 +51,7 @@ def recover(ctx: Context) -> Effects:
 
 
 def _endings(ctx: Context) -> list[Relapse]:
-    """Returns the conditions whose transient faults have cleared, and were the node's own."""
+    """Returns a relapse for each condition whose transient fault has cleared, and was the node's own."""
     if ctx.incident.serviced:
         return []
     transient = {cause.condition for cause in ctx.incident.faults if not cause.needs_proof}

@@ -1,4 +1,7 @@
-"""Suspect: a check has failed in a user's pod, and the node is held while gpugate repeats that check."""
+"""Suspect: a check has failed in a user's pod, and the node is held while gpugate repeats that check.
+
+The failure is a *report* until gpugate's own run confirms it or clears it.
+"""
 
 from gpugate.api.causes import FailedCheck
 from gpugate.api.gpunode import Settlement
@@ -24,7 +27,7 @@ from monitor.controller.node.states import moves
 
 
 def reconcile(ctx: Context) -> Effects:
-    """Watches the deadline. `diagnostics/confirm.py` runs the checks."""
+    """Ends the wait for the reports whose time is up. `diagnostics/confirm.py` runs the checks."""
     if ctx.problems or ctx.maintenance:
         yield from moves.take_out_of_service(ctx)
         return
@@ -50,7 +53,11 @@ def _extra_time(ctx: Context) -> float:
 
 
 def _needs_human(ctx: Context, late: list[FailedCheck]) -> bool:
-    """Says whether there is more against the node than these reports, and the limit has room."""
+    """Says whether reports that could not be tested in time call for a human.
+
+    They do if the node also had a proven fault, or an earlier report that was not tested either. The limit on
+    such nodes, `Budget.UNSETTLED`, must have room too.
+    """
     unanswered = [old for old in reports.recently_settled(ctx) if old.settlement is not Settlement.REFUTED]
     return any(
         (report.explained or any(old.at <= max(report.since, ctx.spec.since) for old in unanswered))

@@ -25,7 +25,7 @@ from monitor.controller.node.facts import within
 from monitor.controller.node.gpus import free_gpus
 from monitor.controller.node.states import moves
 
-# The agent dates their first sighting after a repair.
+# The remedies of the findings whose `last_seen` the agent renews if it finds them again after a repair.
 _SEEN_AFRESH = (Remedy.RESET, Remedy.REBOOT, Remedy.POWER_CYCLE)
 
 
@@ -82,7 +82,7 @@ def finish(ctx: Context, message: str, *, passed: bool) -> Effects:
 def _limit_wait(ctx: Context) -> Effects:
     """Calls a human if the node has not been verified within `verify.timeout`."""
     timeout, run = ctx.settings.verify.timeout, ctx.spec.run_under_way
-    # Each earlier run that cleared a check has used up time, and so will the one that is under way.
+    # The timeout starts again whenever a run clears a check, and the run under way gets its own time on top.
     cleared = (check.cleared or 0 for check in ctx.incident.checks if check.confirmed)
     start = max([ctx.spec.since + release.hold_time(ctx), *cleared])
     deadline = start + timeout + (plans.longest(ctx, run.plan) if run else 0)
@@ -98,8 +98,9 @@ def _limit_wait(ctx: Context) -> Effects:
 def _wait_to_settle(ctx: Context) -> Effects:
     """Gives a fault that is still active some time to clear after a repair, and then quarantines the node.
 
-    A permanent fault that has only appeared since gets no such time. An old fault beside it still does, or
-    its repair would count as failed too early.
+    If only new faults are active and one of them is permanent, the node is quarantined at once. If an old
+    fault is active too, the wait still applies. Otherwise the repair of the old fault would count as failed
+    too early.
     """
     settings, since = ctx.settings.verify, ctx.spec.since
     new = [policy.cause for policy in ctx.observed_problems if _is_new(ctx, policy.cause)]
@@ -126,7 +127,8 @@ def _wait_to_settle(ctx: Context) -> Effects:
 def _is_new(ctx: Context, cause: Cause) -> bool:
     """Says whether a fault has first appeared during this verification.
 
-    A condition that names no part may be an old fault.
+    A fault that names no part yet is not new if an earlier fault had the same condition, as it may be that
+    fault.
     """
     earlier = ctx.incident.earlier_failures
     if earlier is None or cause.identity in earlier or cause.condition in earlier:
@@ -136,7 +138,10 @@ def _is_new(ctx: Context, cause: Cause) -> bool:
 
 
 def _is_unseen_since_repair(ctx: Context) -> bool:
-    """Says whether the agent only keeps a fault that it cannot yet look for, as while the driver loads."""
+    """Says whether the agent has not seen any of the permanent faults again since the repair.
+
+    The agent keeps reporting a fault while it cannot look for it, as while the driver loads.
+    """
     incident, tried = ctx.incident, ctx.incident.effective_attempts
     if not (incident.settling and tried and ctx.record) or incident.release_ordered:
         return False
