@@ -22,7 +22,8 @@ def dra_root(api: Api) -> str | None:
 def supply_of(node: Node, record: GpuNode | None) -> Supply:
     """Returns the GPUs that a node offers.
 
-    Their health is unknown while a watch is unavailable, or a failed check has no verdict.
+    Their health counts as unknown while one of the agent's watches is unavailable, or while it is not known
+    whether the node is to blame for a failed check.
     """
     in_doubt = record and (record.awaits_verdict or record.has_unavailable_watch) and record.belongs_to(node)
     if in_doubt and node.supply.standing is Standing.HEALTHY:

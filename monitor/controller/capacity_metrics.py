@@ -1,4 +1,4 @@
-"""Capacity as Prometheus gauges. Only the leader has them, so a plain `sum` is right."""
+"""Exports the counts of GPUs as Prometheus gauges. Only the leader does, so a plain `sum` is right."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -21,7 +21,7 @@ _MEANINGS = {
     "allocated": "GPUs that pods have; a slice or a replica counts as its share",
     "free": "GPUs that a new pod could get",
 }
-# The other two are left to the sums by model, to spare Prometheus 10,000 series at 5,000 nodes.
+# "faulty" and "unknown" are exported only by model. That spares Prometheus 10,000 series at 5,000 nodes.
 _BY_NODE = ("total", "healthy", "held", "allocated", "free")
 
 
@@ -64,7 +64,7 @@ class CapacityMetrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         cache = self._cache
-        # Half a list would read as a fleet that has shrunk.
+        # Wait for the complete lists. Counts from a partial list would look like a fleet that has shrunk.
         if self._leading() and cache.pods_synced.is_set():
             pods, records = cache.pods.snapshot().values(), cache.records.snapshot()
             nodes = count_fleet(

@@ -1,4 +1,8 @@
-"""Decides how gpugate's test pod asks for GPUs, so that on an empty node it reaches every one of them."""
+"""Decides how gpugate's test pod asks for GPUs. On an empty node, the pod must reach all of the GPUs.
+
+A node is "empty" when no other pod has any of its GPUs. A "replica" is a share of a GPU that NVIDIA's device
+plugin offers through time-slicing or MPS.
+"""
 
 from typing import NamedTuple
 
@@ -21,16 +25,16 @@ class DeviceGroup(NamedTuple):
     claims: tuple[Json, ...] = ()
     env: tuple[Json, ...] = ()
     gpus: int | None = None  # the most GPUs that the container should see, if that is known
-    shared: bool = False  # they are known to be MIG slices or replicas
-    sliced: bool = False  # they are known to be MIG slices
-    exclusive: bool = True  # on an empty node, no other pod can get a share of them while the checks run
+    shared: bool = False  # the devices are known to be MIG slices or replicas
+    sliced: bool = False  # the devices are known to be MIG slices
+    exclusive: bool = True  # on an empty node, no other pod can get a share of the GPUs during the checks
 
 
 def device_groups(run: RunChecks, node: Node, settings: Settings, inventory: Inventory) -> list[DeviceGroup]:
     """Returns a group for each kind of device that the run tests.
 
-    Each kind needs containers of its own. One that asks NVIDIA's plugin for several kinds gets only one of
-    them, and CUDA hides whole GPUs from a process that can see a MIG slice.
+    Each kind needs containers of its own. A container that asks NVIDIA's plugin for several kinds gets only
+    one kind, and CUDA hides whole GPUs from a process that can see a MIG slice.
     """
     if not node.gpu_resource:
         return _claimed_groups(run, settings, inventory)
@@ -49,7 +53,7 @@ def device_groups(run: RunChecks, node: Node, settings: Settings, inventory: Inv
 
 
 def most_groups(node: Node, settings: Settings, inventory: Inventory) -> int:
-    """Returns how many times, at most, a pod on this node runs each check."""
+    """Returns the most device groups that a test pod on this node can have. Each check runs once for each."""
     if not node.gpu_resource:
         return 2 if 0 < inventory.mig < inventory.gpus else 1
     offered = [
@@ -59,9 +63,10 @@ def most_groups(node: Node, settings: Settings, inventory: Inventory) -> int:
 
 
 def _mps_group(run: RunChecks, node: Node) -> DeviceGroup:
-    """Asks for one replica, since NVIDIA's plugin refuses a container that asks for more.
+    """Returns the group for a node with MPS. It has one replica, because NVIDIA's plugin refuses more.
 
-    The other replicas stay free, so the pod loads GPUs only while a hold or a cordon keeps other pods away.
+    The other replicas stay free for other pods. So the container gets all GPUs, and may put load on them,
+    only while a hold or a cordon keeps other pods away.
     """
     if run.node.empty and not node.supply.schedulable:
         every_gpu = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}
@@ -86,7 +91,10 @@ def pod_claims(run: RunChecks, settings: Settings, inventory: Inventory) -> list
 
 
 def claim_template(run: RunChecks, settings: Settings, api_version: str, inventory: Inventory) -> Json:
-    """Returns a template for all GPUs that are free. A claim for `All` waits until the whole node is."""
+    """Returns the ResourceClaimTemplate with which the test pod claims the node's free GPUs.
+
+    A claim for `All` stays pending until every GPU is free, so it is used only on an empty node.
+    """
     amount: Json = {"allocationMode": "All"} if run.node.empty else {"count": run.gpus}
     requests = []
     for name, device_class in _requested_classes(run, settings, inventory).items():
@@ -104,7 +112,10 @@ def claim_template(run: RunChecks, settings: Settings, api_version: str, invento
 
 
 def _requested_classes(run: RunChecks, settings: Settings, inventory: Inventory) -> dict[str, str]:
-    """Returns each request's device class. A request for all of a class fails on a node that has none."""
+    """Returns the device class of each request in the claim, by the request's name.
+
+    A class that the node has no device of is left out, because a request for `All` of it would fail.
+    """
     kinds = settings.resource_names
     whole = {_WHOLE: _first_name(kinds.gpu_classes, DRA_DRIVER)}
     if not (run.node.empty and inventory.mig):

@@ -1,4 +1,4 @@
-"""Builds gpugate's test pod, from the chart's settings and from nothing in a user's pod."""
+"""Builds gpugate's test pod. It is made from the chart's settings, and copies nothing from a user's pod."""
 
 from decimal import Decimal
 
@@ -18,9 +18,10 @@ from monitor.controller.manifests import marks_of, own_pod_spec, owned_by
 from monitor.controller.node.actions import RunChecks
 
 _UNKNOWN = Inventory()
+# The annotations of a test pod that gives way to any workload.
 _EXPENDABLE = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
-    # Kueue's topology-aware scheduling would otherwise count its GPUs as taken.
+    # Kueue's topology-aware scheduling would otherwise count the test pod's GPUs as taken.
     "kueue.x-k8s.io/podset-unconstrained-topology": "true",
 }
 
@@ -35,7 +36,7 @@ def runtime_class_of(api: Api, settings: Settings) -> str:
 
 
 def free_cpus(api: Api, node: str) -> Decimal:
-    """Returns how many of a node's CPUs no pod has requested. The cache does not keep that."""
+    """Returns how many of a node's CPUs no pod has requested. The cache does not keep CPU requests."""
     allocatable = api.get(f"{NODES}/{node}").get("status", {}).get("allocatable", {})
     unfinished = f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"
     requested = sum(_requested_cpus(pod["spec"]) for pod in api.items(PODS, {"fieldSelector": unfinished}))
@@ -78,7 +79,8 @@ def check_pod(
     if "cpu" not in verify.resources:
         for container in containers:
             container["resources"] |= _cpu_request(run.gpus, cpus_free)
-    # With nodeName, the kubelet would refuse the pod while another winds down; the scheduler waits.
+    # Use node affinity, and not nodeName. While another pod is still terminating, the scheduler waits for its
+    # devices, but the kubelet would reject a pod that has nodeName.
     here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}
     spec = {
         **own_pod_spec(settings),
@@ -106,10 +108,13 @@ def check_pod(
 
 
 def _groups_for(check: str, groups: list[DeviceGroup]) -> list[DeviceGroup]:
-    """Returns the groups that a check runs on. Each container leaves less room for the others' results."""
-    if check == names.NCCL_PEERS:  # a pod is one member of its gang
+    """Returns the device groups that a check runs on.
+
+    Needless containers are left out, because all containers share the pod's room for termination messages.
+    """
+    if check == names.NCCL_PEERS:  # the pod is one member of its gang, so it runs this check once
         return groups[:1]
-    if check == names.DCGM_DIAG:  # it does not run on slices
+    if check == names.DCGM_DIAG:  # DCGM's diagnostics do not run on MIG slices
         return [group for group in groups if not group.sliced] or groups[:1]
     return groups
 
@@ -120,7 +125,8 @@ def _container(
     """Returns the container that runs one check on one group of devices."""
     settings = policy.settings
     kinds = settings.resource_names
-    # A resource that the node lacks would keep the pod pending, as in a fleet where only some have RDMA.
+    # Leave out the extended resources that the node lacks, as in a fleet where only some nodes have RDMA.
+    # They would keep the pod pending.
     stated = {
         name: n
         for name, n in settings.verify.resources.items()

@@ -6,7 +6,7 @@ from gpugate.kube.events import pod_reference
 from monitor.controller.cache.read_pods import read_owner
 from monitor.controller.cache.snapshot import Pod
 
-# By group and kind, the owners that gpugate may read, to find their own owners.
+# The kinds of owner, with their API groups, that gpugate may read in order to find the next owner up.
 _READABLE = {
     ("apps", "ReplicaSet"),
     ("apps", "Deployment"),
@@ -26,7 +26,7 @@ def event_targets(api: Api, pod: Pod) -> list[Json]:
         return [about]
     for _ in range(_MAX_DEPTH):
         group, _, version = top.api_version.rpartition("/")
-        if (group, top.kind) not in _READABLE or not version.isalnum():  # a pod's user wrote it
+        if (group, top.kind) not in _READABLE or not version.isalnum():  # the pod's user wrote these
             break
         path = namespaced(pod.namespace, f"{top.kind.lower()}s", top.name, group=group and top.api_version)
         try:

@@ -1,4 +1,4 @@
-"""Records the controller's Events apart from all other work, so that a slow or refused one delays nothing."""
+"""Records the controller's Events on a separate worker, so that a slow or refused Event delays nothing."""
 
 import logging
 import threading
@@ -18,7 +18,9 @@ from monitor.controller.reconciler import ControllerContext, Reconciler
 log = logging.getLogger(__name__)
 
 COMPONENT = "gpugate-controller"
+# The most Events that may wait, the most rate limits that are tracked, and the seconds of retries.
 _MAX_BACKLOG, _MAX_REMEMBERED, _MAX_AGE = 10_000, 10_000, 600.0
+# An object gets this many rate-limited Events of one reason. Its count expires after this many seconds.
 _MAX_PER_OWNER, _RATE_WINDOW = 5, 60.0
 
 
@@ -28,16 +30,16 @@ class Event:
     reason: str
     message: str
     warning: bool = True
-    rate_limited: bool = False  # an owner with hundreds of pods gets only the first few
+    rate_limited: bool = False  # if set, an owner with hundreds of pods gets only the first few such Events
     at: float = 0  # when it was queued
-    facts: EventFacts | None = None  # those that name the pod are added to them
+    facts: EventFacts | None = None  # for `gpugate why`; `facts_with_pod` adds the pod's own facts
 
     def annotations(self) -> dict[str, str] | None:
         facts = self.facts_with_pod()
         return facts.annotations() if facts else None
 
     def facts_with_pod(self) -> EventFacts | None:
-        """Returns the Event's facts, together with those of the pod that it is about."""
+        """Returns the Event's facts. If the Event is about a pod, the pod's name, node and rank are added."""
         if not isinstance(pod := self.about, Pod):
             return self.facts
         rank = int(pod.rank) if pod.rank else None
@@ -53,7 +55,7 @@ RecordEvent = Callable[[Event], None]
 
 
 def record_at_once(api: Api, event: Event) -> None:
-    """Records an Event with no retry. This is for a command, which has no work queue."""
+    """Records an Event with no retry. This is for the CLI's commands, which have no work queue."""
     targets = event_targets(api, event.about) if isinstance(event.about, Pod) else [event.about]
     for about in targets:
         record_event(
@@ -68,13 +70,15 @@ def record_at_once(api: Api, event: Event) -> None:
 
 
 class EventRecorder(Reconciler[Event]):
-    """Retries an Event for ten minutes. Those that still wait when the controller ends are lost."""
+    """Creates Events, and retries each for ten minutes. Events that still wait at shutdown are lost."""
 
     name = "events"
-    runs_in_standby = True  # only a leader records any, but its first ones must not be dropped
+    # Only a leader records Events, but a new leader's first Events must not be dropped.
+    runs_in_standby = True
 
     def __init__(self, context: ControllerContext) -> None:
         super().__init__(context)
+        # The number of recent rate-limited Events, by the object's uid and the reason.
         self._recent: TTLCache[tuple[str, str], int] = TTLCache(_MAX_REMEMBERED, _RATE_WINDOW)
 
     def needs(self) -> Sequence[threading.Event]:
@@ -106,7 +110,7 @@ class EventRecorder(Reconciler[Event]):
             log.warning("event not recorded", extra={"reason": key.reason, "error": str(error)})
 
     def _address(self, event: Event, pod: Pod) -> None:
-        """Queues the Event once for the pod and once for its owner, so that a retry repeats neither."""
+        """Queues one copy of the Event for the pod and one for its owner, so each is retried by itself."""
         for about in event_targets(self._api, pod):
             if event.rate_limited:
                 if (count := self._recent.get((about["uid"], event.reason), 0)) >= _MAX_PER_OWNER:

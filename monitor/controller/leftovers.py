@@ -9,7 +9,8 @@ from monitor.controller.manifests import jobs_path
 
 _AGENT = "gpugate-agent"
 _OWN_PODS = "app.kubernetes.io/name=gpugate"
-# An agent has 10 s to end. The pod on a node that is down never ends, but writes nothing either.
+# Seconds to wait for the agents' pods, which have a grace period of 10 s. A pod on a node that is down never
+# ends, but it writes no conditions either.
 _AGENTS_END_WITHIN = 30.0
 _NOT_FOUND = 404
 

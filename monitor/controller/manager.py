@@ -24,7 +24,8 @@ class Manager:
         self._queue, self._leading, self._clock = queue, leading, clock
         self._reconcilers = {reconciler.lane: reconciler for reconciler in reconcilers}
         self._threads: list[threading.Thread] = []
-        self._working: dict[int, tuple[Reconciler[Any], float]] = {}  # by thread, on what and since when
+        # By thread: its reconciler, and when the present work began.
+        self._working: dict[int, tuple[Reconciler[Any], float]] = {}
         self._failures: list[str] = []
 
     def start(self) -> None:
@@ -42,7 +43,10 @@ class Manager:
         self._start_reconcilers(in_standby=False)
 
     def _start_reconcilers(self, *, in_standby: bool) -> None:
-        """Starts first those that need nothing, since the others hand them keys."""
+        """Starts the reconcilers of the standby or of the leader.
+
+        Reconcilers that wait for nothing start first, because the others hand keys to them.
+        """
         chosen = [r for r in self._reconcilers.values() if r.runs_in_standby == in_standby]
         for reconciler in sorted(chosen, key=lambda reconciler: bool(reconciler.needs())):
             if reconciler.needs():
@@ -65,7 +69,7 @@ class Manager:
             pass
 
     def process_next(self, *, block: bool = True) -> bool:
-        """Has the most urgent keys reconciled. Returns False if there were none."""
+        """Takes the most urgent keys from the queue and reconciles them. Returns False if there were none."""
         if (taken := self._queue.take(block=block)) is None:
             return False
         lane, keys = taken

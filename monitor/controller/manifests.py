@@ -7,9 +7,9 @@ from gpugate.config.root import Settings
 from gpugate.kube.client import namespaced
 from monitor.controller.cache.snapshot import Node
 
-# It never preempts: a forged result must not be able to push another pod off the node.
+# This class never preempts. A forged check result can cause a test pod, which must not push out another pod.
 PRIORITY_CLASS = "gpugate-check"
-_JOB_TTL = 86400
+_JOB_TTL = 86400  # seconds
 
 
 def jobs_path(namespace: str) -> str:
@@ -30,6 +30,7 @@ def labels_of(component: str) -> dict[str, str]:
 
 
 def marks_of(step: str, node: Node, component: str) -> Json:
+    """Returns the labels and annotations that tie an object to its node, and to a test or repair (`step`)."""
     labels = {**labels_of(component), names.STEP_LABEL: step}
     return {"labels": labels, "annotations": {names.NODE_ANNOTATION: node.name}}
 
@@ -47,7 +48,7 @@ def own_pod_spec(settings: Settings) -> Json:
 
 
 def literal(text: str) -> str:
-    """Returns a container's argument or variable in which the kubelet expands no `$(NAME)`."""
+    """Escapes a container's argument or variable, so that the kubelet expands no `$(NAME)` in it."""
     return text.replace("$", "$$")
 
 

@@ -26,11 +26,11 @@ from monitor.controller.node.summary import FLAGS
 from monitor.controller.paging.details import as_label
 
 NO_RESULT, NOT_RUN = "no_result", "not_run"
-_OTHER_CHECK = "other"  # a pod can call its check anything
+_OTHER_CHECK = "other"  # the label for unknown checks, because a pod can give its check any name
 
 
 def set_aside(planner: Planner, cache: ClusterCache) -> dict[tuple[str, str], str]:
-    """Returns, by resource and name, why the controller cannot handle an object."""
+    """Returns why the controller cannot read or handle each such object, by resource and name."""
     records = {("gpunodes", name): why for name, why in planner.set_aside.copy().items()}
     return cache.unreadable() | records
 
@@ -38,7 +38,7 @@ def set_aside(planner: Planner, cache: ClusterCache) -> dict[tuple[str, str], st
 class Metrics(Collector):
     def __init__(self, settings: Settings, registry: CollectorRegistry) -> None:
         self._settings = settings
-        self._source: tuple[Planner, ClusterCache] | None = None
+        self._source: tuple[Planner, ClusterCache] | None = None  # None until this controller leads
         self._checks = {*CHECKS, *(check.name for check in settings.injection.custom)}
         self.leader = Gauge("gpugate_controller_leader", "1 on the elected controller.", registry=registry)
 
@@ -99,7 +99,7 @@ class Metrics(Collector):
 
     def count_checks(self, old: Pod | None, new: Pod) -> None:
         """Counts the checks that have ended in a pod since it was last seen."""
-        if self._source is None:  # the leader counts them
+        if self._source is None:  # only the leader counts checks
             return
         earlier = old.outcomes if old and old.uid == new.uid else ()
         for outcome in new.outcomes:
@@ -201,7 +201,8 @@ def _budgets(fleet: Fleet, settings: Settings) -> Iterator[Metric]:
 def _wait_deserves_alert(summary: NodeSummary) -> bool:
     """Says whether a node's wait for a budget should count towards the alert.
 
-    Maintenance drains its nodes one after another, and a fabric's fault has an alert of its own.
+    Two kinds of wait do not count. Maintenance drains its nodes one after another, so waiting is normal. A
+    fault of an NVLink fabric has an alert of its own.
     """
     return summary.state is not State.MAINTENANCE and not any(mark.is_fabric_fault for mark in summary.shared)
 
@@ -229,7 +230,7 @@ def _of_each_node(summaries: Mapping[str, NodeSummary]) -> Iterable[Metric]:
 def _never_passed(summaries: Mapping[str, NodeSummary]) -> Iterator[Metric]:
     """Yields the gauges of the nodes that fail a check which has never passed on their type.
 
-    The last error is a label. Its code is from a bounded set, whatever a user's pod has claimed.
+    The code of the last error is a label. A user's pod can report any code, so unknown codes become "other".
     """
     nodes: dict[tuple[NodeType, str], dict[str, PendingTest]] = {}
     below_minimum = set()

@@ -1,6 +1,7 @@
-"""Has the planner decide for the nodes that changed, and hands each decision to the writer.
+"""Asks the planner for a decision on each node that has changed, and hands the decision to the writer.
 
-It runs in a standby too. There it only keeps the fleet's counts, so that a new leader can act at once.
+This also runs in a standby. There it only keeps the fleet's counts, on which the budgets and the circuit
+breaker rest, so that a new leader can act at once. A "task" is the writer's work on one decision.
 """
 
 import logging
@@ -27,18 +28,23 @@ from monitor.controller.writer import STEP_INTERVAL, TakenSteps, Task, Writer
 
 log = logging.getLogger(__name__)
 
-_FLEET = ""  # the key for what concerns no single node
-_MAX_CACHE_LAG = 3.0  # for this long, a node is not decided again until the cache shows its last write
-# After a batch that led to writes, it rests for this long. The writers and the informer then have the
-# interpreter, and the next batch is larger. That takes a third off the time to taint a burst of faulty nodes.
+_FLEET = ""  # the queue's key for changes that concern no single node
+# A node's next decision waits at most this many seconds for the cache to show the node's last write.
+_MAX_CACHE_LAG = 3.0
+# Seconds that the reconciler sleeps after a batch that led to writes. The writers and the informer then have
+# the interpreter, and the next batch is larger. That takes a third off the time to taint a burst of faulty
+# nodes.
 _BATCH_PAUSE = 0.01
 
 
 class NodeReconciler(Reconciler[str]):
-    """Its keys are nodes. It has one worker, because the nodes share budgets. It never calls the API."""
+    """Decides for nodes, whose names are its keys. It never calls the API server.
+
+    It has one worker, because the nodes share budgets.
+    """
 
     name = "nodes"
-    batch = 200  # of these, the worst node is decided first
+    batch = 200  # within a batch, the node with the worst fault is decided first
     longest_pause = 3.0
     hangs_after = 120.0
     runs_in_standby = True
@@ -46,14 +52,14 @@ class NodeReconciler(Reconciler[str]):
     def __init__(self, context: ControllerContext, metrics: Metrics, writer: Writer, stream: Stream) -> None:
         super().__init__(context)
         self._metrics, self._writer, self._stream = metrics, writer, stream
-        self._at_rest: set[str] = set()  # these nodes are not decided again after a routine change
-        self._tasks: dict[str, Task] = {}
+        self._at_rest: set[str] = set()  # healthy nodes, which a routine change does not queue again
+        self._tasks: dict[str, Task] = {}  # by node, its latest task
         self._taken_steps: dict[str, TakenSteps] = {}
         self._leads = self._knows_pods = self._has_submitted = False
-        self._demand_ends = -math.inf
+        self._demand_ends = -math.inf  # until when pods count as waiting for GPUs; infinite while a pod waits
         self.planner = Planner(context.settings, context.cache.snapshot)
         self.planner.fleet.budgets.knows_past_drains = False
-        self.counted = threading.Event()  # every node is in the fleet's counts
+        self.counted = threading.Event()  # set once every node is in the fleet's counts
         context.cache.on_node.append(self._on_node)
         context.cache.on_fleet.append(self._on_fleet)
 
@@ -71,7 +77,7 @@ class NodeReconciler(Reconciler[str]):
 
     def _on_node(self, name: str, priority: Priority) -> None:
         if (task := self._tasks.get(name)) and task.ended is None:
-            self.enqueue(name)  # it can only be counted, and is decided when its task ends
+            self.enqueue(name)  # only updates the counts; the node is decided when its task ends
         elif priority is not Priority.BACKGROUND:
             self.enqueue(name, priority)
         elif self._leads and name not in self._at_rest and self._cache.has_gpus(name):
@@ -84,7 +90,7 @@ class NodeReconciler(Reconciler[str]):
             self._decide({*keys} - {_FLEET})
             if self._has_submitted:
                 time.sleep(_BATCH_PAUSE)
-        except Exception as error:  # the planner keeps one node's error to that node, so this is none's
+        except Exception as error:  # the planner catches each node's own errors, so this error is the batch's
             for key in keys:
                 self.retry(key, error)
 
@@ -92,13 +98,13 @@ class NodeReconciler(Reconciler[str]):
         self.process([key])
 
     def _decide(self, names: set[str]) -> None:
-        """Decides for these nodes as the leader. A standby only counts them."""
+        """Decides for these nodes if this controller leads. A standby only updates the fleet's counts."""
         now = self._api.now()
         if not self.counted.is_set():
             self._count_all(now)
         names |= self._follow_fleet(now)
         if self._leads:
-            self._at_rest -= names  # first, so that a change that comes while they are decided is not lost
+            self._at_rest -= names  # before deciding, so that a change during the decision is not lost
             for name in names:
                 self._release_task(name, now)
             for view, decision in self.planner.plan(names, now, is_busy=self._is_busy):
@@ -126,7 +132,7 @@ class NodeReconciler(Reconciler[str]):
             self.retry(name, error)
 
     def _follow_fleet(self, now: float) -> set[str]:
-        """Takes in what concerns no single node. Returns the nodes that must be decided at once for it."""
+        """Applies the changes that concern no single node. Returns the nodes that must now be decided too."""
         cache, fleet = self._cache, self.planner.fleet
         leads, knows_pods = self._leads or self._leading(), cache.pods_synced.is_set()
         if (leads, knows_pods) != (self._leads, self._knows_pods):
@@ -142,7 +148,10 @@ class NodeReconciler(Reconciler[str]):
         return fleet.set_demand(self._has_demand(now))
 
     def _has_demand(self, now: float) -> bool:
-        """Says whether a pod has lately waited for GPUs. A test between two such pods would be wasted."""
+        """Says whether a pod waits for GPUs, or has done so within `verify.retryAfter`.
+
+        An idle test that began in the short gap between two such pods would be wasted.
+        """
         if self._cache.has_demand:
             self._demand_ends = math.inf
         else:
@@ -152,7 +161,7 @@ class NodeReconciler(Reconciler[str]):
         return now < self._demand_ends
 
     def _enqueue_all(self) -> None:
-        """Has every node looked at. A new fault does not wait behind the healthy ones."""
+        """Queues every node. Nodes with trouble are urgent, so that they do not wait behind healthy nodes."""
         for name in self.planner.troubled_nodes():
             self.enqueue(name, Priority.URGENT)
         for name in self._cache.nodes.snapshot():
@@ -169,6 +178,7 @@ class NodeReconciler(Reconciler[str]):
         if task.ended is None:
             return math.inf
         node, record = self._cache.nodes.get(name), self._cache.records.get(name)
+        # The cache lags if it still has a version of the Node or the GpuNode that the task knows to be old.
         lagging = (node is not None and node.version in task.executor.old_nodes) or (
             task.executor.old_record == (record.version if record else "")
         )
@@ -179,7 +189,7 @@ class NodeReconciler(Reconciler[str]):
         return self._api.now() < self._busy_until(name)
 
     def _release_task(self, name: str, now: float) -> None:
-        """Forgets a node's last task once the node may be decided again. Until then, it looks again later."""
+        """Forgets a node's last task if the node may be decided again. If not, queues the node for later."""
         if now < (until := self._busy_until(name)):
             self.enqueue_after(name, until - now)
             return
@@ -209,7 +219,11 @@ class NodeReconciler(Reconciler[str]):
         self._has_submitted = True
 
     def _not_yet_taken(self, name: str, wanted: Sequence[actions.Action], now: float) -> list[actions.Action]:
-        """Leaves out the steps that have only just been taken. They are repeated while they are wanted."""
+        """Returns the wanted actions, without the steps that were taken a moment ago.
+
+        A step is an action that can be repeated, such as an eviction. It is taken again at intervals for as
+        long as decisions ask for it.
+        """
         if not (steps := [action for action in wanted if isinstance(action, actions.Step)]):
             self._taken_steps.pop(name, None)
             return list(wanted)
@@ -220,11 +234,11 @@ class NodeReconciler(Reconciler[str]):
         return [a for a in wanted if not (isinstance(a, actions.Step) and a in taken.not_before)]
 
     def _on_task_end(self, name: str, executor: Executor, error: Exception | None) -> None:
-        """Has the node decided again: at once after a success or a conflict, and else after a back-off."""
+        """Queues the node again: at once after a success or a conflict, and otherwise after a back-off."""
         conflict = isinstance(error, ApiError) and error.status == CONFLICT
         if error is None:
             self.forget(name)
         if error is None or (conflict and (executor.old_nodes or executor.old_record is not None)):
-            self.enqueue(name, Priority.URGENT)  # it is decided as soon as the cache has the newer objects
+            self.enqueue(name, Priority.URGENT)  # the decision still waits for the cache to catch up
         else:
             self.retry(name, error)

@@ -1,6 +1,7 @@
-"""Pauses, and the fleet's state that no single GpuNode can hold.
+"""Reads and writes operators' pauses of gpugate, and the fleet's state that belongs to no single GpuNode.
 
-Both are kept outside the objects that the chart manages, so that no upgrade or GitOps sync undoes them.
+A node's pause is an annotation on its GpuNode. The fleet's pause and state are in a ConfigMap. The chart
+manages neither object, so no upgrade or GitOps sync undoes them.
 """
 
 import getpass
@@ -27,8 +28,10 @@ _DRY_RUN: Query = {"dryRun": "All"}
 @dataclass(frozen=True)
 class FleetState:
     pause: OperatorAction | None = None
-    replacements: Mapping[str, float] = field(default_factory=dict)  # by step
-    resumed: Mapping[str, OperatorAction] = field(default_factory=dict)  # by `fault_key`, the latest action
+    # When each recent replacement of a node began, by the name of its repair step.
+    replacements: Mapping[str, float] = field(default_factory=dict)
+    # Each fault's last `gpugate resume --fault`, by `fault_key`.
+    resumed: Mapping[str, OperatorAction] = field(default_factory=dict)
 
     @classmethod
     def read(cls, configmap: Json) -> "FleetState":
@@ -55,7 +58,7 @@ def _write_state(api: Api, namespace: str, data: Mapping[str, str | None]) -> Js
 
 
 def _try_state(api: Api, namespace: str, data: Mapping[str, str | None]) -> None:
-    """Has the API server check what `_write_state` would send, and the caller's rights. Nothing is stored."""
+    """Does a dry run of `_write_state`, so that the API server checks the data and the caller's rights."""
     path = namespaced(namespace, "configmaps", names.STATE_CONFIGMAP)
     if api.find(path) is None:
         api.create(
@@ -64,7 +67,7 @@ def _try_state(api: Api, namespace: str, data: Mapping[str, str | None]) -> None
     try:
         _try_patch(api, path, {"data": data})
     except ApiError as error:
-        if error.status != 404:  # the right to patch is checked before the object is looked for
+        if error.status != 404:  # a 404 shows that the patch is allowed, as rights are checked first
             raise
 
 
@@ -73,7 +76,7 @@ def _try_patch(api: Api, path: str, body: Json) -> None:
 
 
 def patch_configmap(api: Api, namespace: str, name: str, data: Mapping[str, str | None]) -> Json:
-    """Sets these keys, or removes those whose value is None. It creates the ConfigMap if need be."""
+    """Sets the keys in `data`, and removes a key whose value is None. Creates the ConfigMap if need be."""
     path = namespaced(namespace, "configmaps", name)
     if api.find(path) is None:
         try:
@@ -85,6 +88,7 @@ def patch_configmap(api: Api, namespace: str, name: str, data: Mapping[str, str 
 
 
 def count_replacement(api: Api, namespace: str, step: str, at: float, *, keep: float) -> None:
+    """Records that a node's replacement began at `at`, and drops the entries older than `keep` seconds."""
     earlier = fleet_state(api, namespace).replacements
     expired = {_REPLACED + name: None for name, when in earlier.items() if when < at - keep}
     _write_state(api, namespace, {**expired, _REPLACED + step: str(int(at) + 1)})
@@ -103,7 +107,7 @@ def new_action(api: Api, reason: str) -> OperatorAction:
 
 
 def get_gpunode(api: Api, node: str) -> Json:
-    """Returns a node's GpuNode. For an unknown name, it raises an error that suggests similar ones."""
+    """Returns a node's GpuNode. For an unknown name, raises an error that suggests similar names."""
     found = api.find(_path(node)) if node.strip(".") else None
     if found is None:
         raise InputError(
@@ -114,7 +118,7 @@ def get_gpunode(api: Api, node: str) -> Json:
 
 
 def similar_nodes(api: Api, name: str) -> str:
-    """Returns a question that names the nodes with a similar name. It is empty if they cannot be listed."""
+    """Returns a "did you mean" question with the similar node names, or "" if the nodes cannot be listed."""
     try:
         return did_you_mean(name, [gpunode["metadata"]["name"] for gpunode in api.items(GPUNODES)])
     except ApiError:
@@ -135,7 +139,7 @@ def _path(node: str) -> str:
 
 
 def is_paused(api: Api, namespace: str, node: str | None) -> bool:
-    """Says whether a node has a pause of its own, or else whether the fleet has."""
+    """Says whether a node has a pause of its own. If `node` is None, says whether the fleet is paused."""
     if node is None:
         _require_installation(api, namespace)
         return fleet_state(api, namespace).pause is not None
@@ -145,7 +149,7 @@ def is_paused(api: Api, namespace: str, node: str | None) -> bool:
 def set_pause(
     api: Api, namespace: str, node: str | None, action: OperatorAction, *, paused: bool, dry_run: bool = False
 ) -> None:
-    """Pauses or resumes one node, or else the fleet."""
+    """Pauses or resumes one node, or the whole fleet if `node` is None."""
     if node is None:
         _set_fleet_pause(api, namespace, action, paused=paused, dry_run=dry_run)
         return
@@ -160,7 +164,10 @@ def set_pause(
 def resume_faults(
     api: Api, namespace: str, codes: Iterable[str], action: OperatorAction, *, dry_run: bool = False
 ) -> None:
-    """Lets drains and repairs go on wherever these faults have appeared so far."""
+    """Resets the circuit breaker for these fault codes.
+
+    Drains and repairs then go on for the nodes on which the faults have appeared so far.
+    """
     _require_installation(api, namespace)
     data = {_RESUMED + fault_key(code): action.encode() for code in codes}
     if dry_run:

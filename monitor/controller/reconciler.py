@@ -1,4 +1,4 @@
-"""The base class of all reconcilers. Each names keys, and brings each key's object up to date."""
+"""The base class of all reconcilers. A reconciler queues keys, and brings each key's object up to date."""
 
 import logging
 import threading
@@ -33,15 +33,15 @@ class ControllerContext:
 class Reconciler(ABC, Generic[K]):
     """Works on one key at a time. An error affects only that key, which is retried with back-off.
 
-    A subclass listens to the cache and calls `enqueue`. Keys are dropped until the manager starts it, so
-    `initial_keys` must find whatever has happened before.
+    A subclass listens to the cache and calls `enqueue`. Keys are dropped until the manager starts the
+    reconciler, so `initial_keys` must find whatever has happened before.
     """
 
     name: str
     workers: ClassVar[int] = 1
-    batch: ClassVar[int] = 1
-    longest_pause: ClassVar[float] = 30.0
-    # Liveness fails if one key takes longer. This is far more than a slow API server can cause.
+    batch: ClassVar[int] = 1  # the most keys that a worker takes at once
+    longest_pause: ClassVar[float] = 30.0  # the longest back-off, in seconds
+    # The liveness probe fails if one key takes more seconds than this. A slow API server causes far less.
     hangs_after: ClassVar[float] = 1800.0
     runs_in_standby: ClassVar[bool] = False
 
@@ -52,17 +52,17 @@ class Reconciler(ABC, Generic[K]):
 
     @abstractmethod
     def reconcile(self, key: K) -> None:
-        """Does what the present state of this key calls for. It raises an error to be called again."""
+        """Does what the present state of this key calls for. If it raises an error, the key is retried."""
 
     def initial_keys(self) -> Iterable[K]:
         return ()
 
     def needs(self) -> Sequence[threading.Event]:
-        """Returns what must have happened before it starts. By default, the pods must have been listed."""
+        """Returns what must have happened before the reconciler starts: by default, the list of all pods."""
         return [self._cache.pods_synced]
 
     def problems(self) -> list[str]:
-        """Returns what keeps it from seeing or acting, for the readiness probe."""
+        """Returns what keeps the reconciler from seeing or acting, for the readiness probe."""
         return []
 
     def start(self) -> None:
@@ -71,7 +71,7 @@ class Reconciler(ABC, Generic[K]):
             self.enqueue(key, Priority.BACKGROUND)
 
     def on_elected(self) -> None:
-        """Tells a reconciler that runs in a standby that it may now act. Most have no use for that."""
+        """Tells the reconciler that this controller now leads. Only one that runs in a standby needs this."""
         return
 
     def enqueue(self, key: K, priority: Priority = Priority.NORMAL) -> None:
@@ -81,7 +81,7 @@ class Reconciler(ABC, Generic[K]):
         self._queue.add_after(self.lane, key, delay)
 
     def process(self, keys: Sequence[K]) -> None:
-        """Reconciles each of these keys, and schedules a retry for those that fail."""
+        """Reconciles each of these keys, and schedules a retry for each key that fails."""
         for key in keys:
             try:
                 self.reconcile(key)
@@ -91,7 +91,7 @@ class Reconciler(ABC, Generic[K]):
                 self.forget(key)
 
     def retry(self, key: K, error: Exception) -> None:
-        """Logs an error, and has its key reconciled again, no sooner than a Retry-After header asks."""
+        """Logs an error, and queues the key again after its back-off or a longer Retry-After."""
         known = error if isinstance(error, ApiError) else None
         log.log(
             logging.DEBUG if known and known.status == CONFLICT else logging.WARNING,

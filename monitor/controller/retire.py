@@ -1,4 +1,7 @@
-"""Lifts every hold and puts every replica back before an uninstall, as nothing would do it afterwards."""
+"""Lifts every hold and puts every replica back into its Service before an uninstall.
+
+Nothing would undo these changes once the controller is gone.
+"""
 
 import threading
 from dataclasses import replace
@@ -21,7 +24,10 @@ from monitor.controller.stream import Stream
 
 
 def retire(api: Api, settings: Settings, namespace: str, *, timeout: float) -> list[str]:
-    """Returns the nodes that were held. Any that still is after `timeout` is named in an error."""
+    """Stops the controller, undoes its changes, and returns the nodes that were held.
+
+    If that takes more than `timeout` seconds, it raises an error that names the nodes which are still held.
+    """
     scale = namespaced(namespace, "deployments", "gpugate-controller", group="apps/v1") + "/scale"
     if api.find(scale):
         api.patch(scale, {"spec": {"replicas": 0}})
@@ -41,7 +47,7 @@ def retire(api: Api, settings: Settings, namespace: str, *, timeout: float) -> l
 def _release_all(
     api: Api, settings: Settings, namespace: str, cache: ClusterCache, expired: threading.Event
 ) -> list[str]:
-    """Takes the leader's Lease, and undoes gpugate's marks until none is left or the time is up."""
+    """Takes the leader's Lease, and removes gpugate's taints, cordons and labels until none is left."""
     election = Election(api, namespace, LEASE, duration=settings.controller.lease_duration)
     if not election.acquire(expired):
         raise _failure("a controller is still running", cache)
@@ -75,7 +81,7 @@ def _held(cache: ClusterCache) -> list[str]:
 
 
 def _lift_hold(api: Api, settings: Settings, namespace: str, cache: ClusterCache, name: str) -> bool:
-    """Treats the node as one that gpugate does not manage. Says whether nothing was left to do."""
+    """Releases a node as if gpugate did not manage it. Returns True if nothing was left to undo."""
 
     def retiring(name: str) -> NodeSnapshot | None:
         view = cache.snapshot(name)

@@ -14,7 +14,7 @@ from monitor.controller.node.methods import method_for
 from monitor.controller.reconciler import ControllerContext, Reconciler
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-_INTERVAL, _MIN_INTERVAL = 60.0, 2.0
+_INTERVAL, _MIN_INTERVAL = 60.0, 2.0  # seconds
 _OPERATORS_KINDS = ("gpumaintenances", "gpurequests")
 
 
@@ -60,7 +60,7 @@ def needed_rights(settings: Settings, namespace: str) -> list[Right]:
 
 
 class Rights(Reconciler[Right]):
-    """Asks about each right once a minute, and sooner while it is missing or a write has just been denied."""
+    """Checks each right once a minute, and sooner if the right is missing or a write has just been denied."""
 
     name = "rights"
     runs_in_standby = True

@@ -1,8 +1,11 @@
-"""Tells the pods on a node that its runner is still starting, so that their checks wait for it.
+"""Tells the pods on a node that the node's runner is still starting, so that their checks wait for it.
 
-A check's container cannot tell a runner that is pulling its image from one that will never come. The
-controller can, from the runner's pod. Each deadline counts from an event of that pod, and not from the
-arrival of the pod that waits, so a runner that never starts delays only the pods of its first minutes.
+The runner is gpugate's pod on each GPU node that runs the checks for other pods. A check's container cannot
+tell a runner that is pulling its image from a runner that will never come. The controller can tell, from the
+runner's pod.
+
+Each deadline counts from an event of the runner's pod, and not from the arrival of the waiting pod. So a
+runner that never starts delays only the pods that arrive in its first minutes.
 """
 
 from collections.abc import Iterable
@@ -22,7 +25,7 @@ _RUNNER_LABELS = {"app.kubernetes.io/name": "gpugate", "app.kubernetes.io/compon
 _PULL_RETRY_SECONDS = 120.0
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable")
 _PROCESS_START_SECONDS = 60.0
-_STATUS_LAG = 5.0  # the kubelet may mark a pod as not ready just after its container has started again
+_STATUS_LAG = 5.0  # seconds; the kubelet may mark a pod as not ready just after its container has restarted
 # The reason that the runtime gives for the end of a container that was running when its node went down.
 _ENDED_BY_REBOOT = "Unknown"
 
@@ -30,11 +33,11 @@ _ENDED_BY_REBOOT = "Unknown"
 class Runner(NamedTuple):
     node: str
     ready: bool
-    expected_until: float  # 0 if it is not starting
+    expected_until: float  # until when pods should wait for the runner; 0 if it is not starting
 
 
 def read_runner(pod: Json) -> Runner | None:
-    """Reads a runner's pod. Returns None for one that has no node yet or is being deleted."""
+    """Reads a runner's pod. Returns None if the pod has no node yet or is being deleted."""
     node = pod["spec"].get("nodeName")
     if not node or "deletionTimestamp" in pod["metadata"]:
         return None
@@ -50,7 +53,7 @@ def read_runner(pod: Json) -> Runner | None:
 
 
 def _has_been_ready(pod: Json, container_status: Json) -> bool:
-    """Says whether a runner that is not ready was ready since its process began, and so hangs."""
+    """Says whether an unready runner has been ready since its process began. Such a runner hangs."""
     running = container_status.get("state", {}).get("running")
     conditions = pod.get("status", {}).get("conditions", ())
     changed = (epoch(c.get("lastTransitionTime")) for c in conditions if c["type"] == "Ready")
@@ -58,7 +61,7 @@ def _has_been_ready(pod: Json, container_status: Json) -> bool:
 
 
 def _expected_until(container_status: Json, created: float) -> float:
-    """Returns until when a runner that is not ready counts as starting, or 0 if it does not."""
+    """Returns until when an unready runner counts as starting, or 0 if the runner is not starting."""
     state = container_status.get("state", {})
     if "running" in state:
         return epoch(state["running"].get("startedAt")) + _PROCESS_START_SECONDS
@@ -74,7 +77,11 @@ def _expected_until(container_status: Json, created: float) -> float:
 
 
 class RunnerStarts(Reconciler[str]):
-    """Its keys are nodes. A pod that an earlier leader told stops waiting at its deadline."""
+    """Writes the runner's deadline into an annotation on each waiting pod. The keys are node names.
+
+    A new leader does not know which pods an earlier leader has annotated. Such a pod stops waiting at its
+    deadline.
+    """
 
     name = "starting runners"
     workers = 4
@@ -83,7 +90,7 @@ class RunnerStarts(Reconciler[str]):
         super().__init__(context)
         self._by_node: ByNode[Runner] = ByNode(self._on_node)
         self._runners = context.cache.pods.add_store(self._read, self._by_node.update)
-        self._written: dict[str, dict[str, str]] = {}  # by node and then by the pod's uid, its annotation
+        self._written: dict[str, dict[str, str]] = {}  # the annotations written, by node and pod uid
         context.cache.on_node.append(self._on_node)
 
     def _read(self, pod: Json) -> Runner | None:
@@ -108,8 +115,8 @@ class RunnerStarts(Reconciler[str]):
         return deadline if deadline > self._api.now() else 0
 
     def reconcile(self, key: str) -> None:
-        """Gives each unstarted pod the deadline of its node's runner, or empties the one that it has."""
-        written = self._written.setdefault(key, {})  # first, so that a change from now on is not missed
+        """Annotates each unstarted pod with the runner's deadline, or clears it if there is no deadline."""
+        written = self._written.setdefault(key, {})  # first, so that `_on_node` misses no later change
         deadline = self._deadline(key)
         wanted = timestamp(deadline) if deadline else ""
         pods = {pod.uid: pod for pod in self._cache.pods_on(key) if pod.unstarted and not pod.unchecked}

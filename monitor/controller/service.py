@@ -47,8 +47,8 @@ from monitor.controller.writer import Writer
 
 log = logging.getLogger(__name__)
 
-_MAX_NAMED = 20
-_YOUNG_OBJECTS = 2000  # the default from Python 3.13 on
+_MAX_NAMED = 20  # the most unreadable objects that the Lease names
+_YOUNG_OBJECTS = 2000  # the garbage collector's first threshold; this is the default from Python 3.13 on
 
 
 class Controller:
@@ -76,7 +76,7 @@ class Controller:
     def _leaders_reconcilers(
         self, context: ControllerContext, record_event: RecordEvent
     ) -> list[Reconciler[Any]]:
-        """Returns the reconcilers that work beside the nodes' life cycle."""
+        """Returns the reconcilers for all of the leader's other work, besides the decisions about nodes."""
         group_writer, budgets = GroupWriter(context), self._nodes.planner.fleet.budgets
         context.cache.on_pod.append(PeerResults(context, record_event).on_pod)
         RollMetrics(context, self._registry)
@@ -97,7 +97,7 @@ class Controller:
         ]
 
     def serve(self, address: str, port: int) -> None:
-        """Returns on SIGTERM or SIGINT."""
+        """Runs the controller, as a standby and then as the leader, until SIGTERM or SIGINT."""
         stop = threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
@@ -113,7 +113,7 @@ class Controller:
             self._lead(stop)
 
     def _tune_garbage_collector(self) -> None:
-        """Keeps the garbage collector from going through the whole cache, which stalls a burst of taints."""
+        """Keeps the garbage collector from scanning the whole cache, as a scan stalls a burst of taints."""
         gc.set_threshold(_YOUNG_OBJECTS)
         self._cache.pods_synced.wait()
         gc.freeze()
@@ -125,7 +125,7 @@ class Controller:
         self._manager.lead()
         while not stop.wait(self._election.interval):
             if failures := self._manager.failures():
-                self._election.resign()  # the standby need not wait for the kubelet to notice
+                self._election.resign()  # so that the standby can take over at once
                 raise GpugateError(f"the controller cannot go on: {'; '.join(failures)}")
             if not self._election.renew():
                 _restart_as_standby()
@@ -154,6 +154,9 @@ class Controller:
 
 
 def _restart_as_standby() -> NoReturn:
-    """Ends every thread and call at once, as an exit would, but with no restart and no kubelet's back-off."""
+    """Replaces this process with a new one, which ends every thread and every API call at once.
+
+    Unlike an exit, this causes no container restart, and so no back-off by the kubelet.
+    """
     log.warning("the leader's lease has lapsed: standing by again")
     os.execv(sys.executable, sys.orig_argv)

@@ -8,7 +8,7 @@ from gpugate.api.record import Json
 from gpugate.api.request import RequestStatus
 from gpugate.kube.client import JSON_PATCH, MAINTENANCES, REQUESTS, STRATEGIC_PATCH, Api, ApiError, namespaced
 
-_GONE = (404, 409, 422)  # the last two are for a pod of the same name and another uid
+_GONE = (404, 409, 422)  # 409 and 422 mean that the pod of this name now has another uid
 
 
 class PodReference(Protocol):
@@ -21,7 +21,7 @@ class PodReference(Protocol):
 
 
 def set_request_status(api: Api, name: str, uid: str, status: RequestStatus) -> None:
-    """Answers a request, and never a newer one of the same name."""
+    """Writes a GpuRequest's status. The write fails if the name now belongs to a newer GpuRequest."""
     patch = [
         {"op": "test", "path": "/metadata/uid", "value": uid},
         {"op": "add", "path": "/status", "value": status.to_json()},
@@ -30,13 +30,14 @@ def set_request_status(api: Api, name: str, uid: str, status: RequestStatus) -> 
 
 
 def set_maintenance_progress(api: Api, name: str, nodes: Iterable[str], progress: NodeProgress) -> None:
-    """Sets the entries of these nodes, and leaves those of the others as they are."""
-    entry = progress.model_dump(mode="json")  # with null times, which a merge patch removes
+    """Sets these nodes' entries in a GpuMaintenance's status, and leaves the other entries as they are."""
+    # Keeps unset times as null, so that the merge patch removes them.
+    entry = progress.model_dump(mode="json")
     api.patch(f"{MAINTENANCES}/{name}/status", {"status": {"nodes": dict.fromkeys(nodes, entry)}})
 
 
 def replace_maintenance_status(api: Api, name: str, version: str, status: MaintenanceStatus) -> None:
-    """Writes the whole status. The API server refuses that if the object has changed since this version."""
+    """Writes the whole status. The write fails if the object has changed since resourceVersion `version`."""
     patch = [
         {"op": "add", "path": "/metadata/resourceVersion", "value": version},
         {"op": "add", "path": "/status", "value": status.to_json()},
@@ -47,9 +48,10 @@ def replace_maintenance_status(api: Api, name: str, version: str, status: Mainte
 def patch_pod_status(
     api: Api, pod: PodReference, *, annotations: Mapping[str, str], conditions: Sequence[Json] = ()
 ) -> None:
-    """Annotates a pod through its status, because the right to do that cannot change what a pod runs.
+    """Sets a pod's annotations and conditions through its status subresource.
 
-    A pod that is gone is no error, and a later pod of the same name is left alone.
+    The right to patch the status cannot change what a pod runs, unlike the right to patch the pod. A pod that
+    is gone is no error, and a later pod of the same name is left alone.
     """
     patch: Json = {"metadata": {"uid": pod.uid, "annotations": annotations}}
     if conditions:

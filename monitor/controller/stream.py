@@ -1,8 +1,8 @@
-"""The one stream of transitions. Events, metrics and the log are its subscribers.
+"""Publishes the nodes' transitions (changes of state) and notes to the Events, the metrics and the log.
 
-1. An entry is published only after the record that holds it has been saved.
-2. A node's entries come in order, and each at most once: a controller that is killed may lose the last.
-3. A subscriber that fails keeps no other from being called.
+1. An entry is published only after the GpuNode that holds it has been saved.
+2. A node's entries come in order, and each at most once. A controller that is killed may lose the last.
+3. If one subscriber fails, the others are still called.
 """
 
 import logging
@@ -15,7 +15,7 @@ from monitor.controller.node.actions import Publish
 
 log = logging.getLogger(__name__)
 
-Subscriber = Callable[[str, Publish], None]  # with the node's name
+Subscriber = Callable[[str, Publish], None]  # the first argument is the node's name
 
 
 class Stream:

@@ -1,4 +1,8 @@
-"""Carries out the decisions. A new hold is urgent, so that nothing else delays its taint."""
+"""Carries out the decisions about nodes. A new hold is urgent, so that nothing else delays its taint.
+
+A decision is a list of actions. A "step" is an action that can be repeated and that no other action depends
+on, such as an eviction.
+"""
 
 import logging
 import threading
@@ -18,16 +22,16 @@ from monitor.controller.reconciler import ControllerContext, Reconciler
 
 log = logging.getLogger(__name__)
 
-# How soon a step is taken again, such as an eviction that a disruption budget has refused.
+# Seconds before a step is taken again, such as an eviction that a disruption budget has refused.
 STEP_INTERVAL = 3.0
 
 
 @dataclass
 class TakenSteps:
-    """What keeps one node's steps, and complaints about them, from being repeated."""
+    """Remembers one node's recent steps, so that a step is not repeated too soon or reported twice."""
 
-    not_before: dict[actions.Step, float] = field(default_factory=dict)
-    refused: set[actions.Step] = field(default_factory=set)
+    not_before: dict[actions.Step, float] = field(default_factory=dict)  # when each step may be taken again
+    refused: set[actions.Step] = field(default_factory=set)  # the steps whose refusal has been reported
 
 
 @dataclass(eq=False)
@@ -37,23 +41,23 @@ class Task:
     executor: Executor
     left: deque[actions.Action]
     taken: TakenSteps
-    on_end: Callable[[Exception | None], None]  # with the error, if a write has failed
-    ended: float | None = None
-    retry_after: float = 0  # the pause that the API server has asked for
+    on_end: Callable[[Exception | None], None]  # gets the error if a write has failed, and otherwise None
+    ended: float | None = None  # when the task ended; None while it is under way
+    retry_after: float = 0  # the seconds that the API server has asked the controller to wait
 
     def __str__(self) -> str:
         return self.executor.view.node.name
 
 
 class Writer(Reconciler[Task]):
-    """Takes one action of a task at a time, so that the rest of it waits behind other nodes' taints.
+    """Takes one action of a task at a time, so that other nodes' taints can go ahead of the task's rest.
 
     A write that fails ends its task. The node is then decided again, since the write may no longer be right.
     """
 
     name = "writes"
     workers = 16
-    runs_in_standby = True  # only a leader submits tasks, but its first ones must not be dropped
+    runs_in_standby = True  # only a leader submits tasks, but a new leader's first tasks must not be dropped
 
     def __init__(self, context: ControllerContext, metrics: Metrics, on_denied: Callable[[], None]) -> None:
         super().__init__(context)
@@ -68,7 +72,7 @@ class Writer(Reconciler[Task]):
         if _begins_hold(action, task.executor.view.node):
             self.enqueue(task, Priority.URGENT)
         elif isinstance(action, actions.Save) and not action.spec.history:
-            self.enqueue(task, Priority.BACKGROUND)  # a new installation creates a record for every node
+            self.enqueue(task, Priority.BACKGROUND)  # a new installation creates a GpuNode for every node
         else:
             self.enqueue(task)
 
@@ -92,7 +96,10 @@ class Writer(Reconciler[Task]):
         task.on_end(error)
 
     def _take(self, task: Task, action: actions.Action) -> None:
-        """Raises an error unless the task may go on. It may after a step, since none depends on another."""
+        """Takes one action, and raises an error if the task must end.
+
+        A conflict always ends the task. Any other failure of a step does not, as no action depends on a step.
+        """
         pause = STEP_INTERVAL
         try:
             task.executor.apply(action)
@@ -112,7 +119,10 @@ class Writer(Reconciler[Task]):
             task.taken.not_before[action] = self._api.now() + pause
 
     def _report_refusal(self, task: Task, step: actions.Step, error: Exception) -> None:
-        """Logs a refusal and records its Event, once. To ask for a pause is not to refuse."""
+        """Logs a failed step. If the API server has refused the step, it also queues an Event.
+
+        A refusal is reported only once. No answer, or an answer with Retry-After, is not a refusal.
+        """
         if isinstance(error, ApiError) and error.status and not error.retry_after:
             if step in task.taken.refused:
                 return
@@ -125,7 +135,7 @@ class Writer(Reconciler[Task]):
 def _begins_hold(action: actions.Action, node: Node) -> bool:
     """Says whether an action taints or cordons a node, which is urgent.
 
-    Lifting a taint is not, since many releases at once would hold up all else.
+    Lifting a taint is not urgent, because many releases at once would delay all other work.
     """
     spec = action.patch.get("spec", {}) if isinstance(action, actions.PatchNode) else {}
     tainted = any(taint["key"] == UNHEALTHY_TAINT for taint in spec.get("taints", ()))
@@ -136,7 +146,8 @@ def _refusal_events(step: actions.Step, node: str, error: ApiError) -> list[acti
     """Returns the Event that tells of a refused step, if that step has one."""
     match step:
         case Evict(pod):
-            answer = str(error).rpartition("/eviction: ")[2]  # the request means nothing to the pod's owner
+            # Drops the URL, which would not help the pod's owner.
+            answer = str(error).rpartition("/eviction: ")[2]
             message = f"Pod {pod.name} must leave {node}, but its eviction was refused: {answer}"
             return [actions.EmitEvent("EvictionRefused", message, pod=pod)]
         case actions.RunChecks():

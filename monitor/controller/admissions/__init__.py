@@ -1,6 +1,6 @@
-"""Follows up on the webhook: it finds pods that were admitted unchecked, and checks that cannot start.
+"""Follows up on the webhook: finds pods that were admitted without checks, and checks that cannot start.
 
-This is the controller's work, because pods are admitted unchecked exactly when the webhook is down.
+The controller does this work, because pods are admitted without checks exactly when the webhook is down.
 """
 
 from collections.abc import Callable
@@ -24,7 +24,7 @@ def admissions(
     record_event: RecordEvent,
     fleet: Callable[[], int],
 ) -> list[Reconciler[Any]]:
-    """Returns the reconcilers. `fleet` returns the number of GPU nodes."""
+    """Returns this package's reconcilers. `fleet` returns the number of GPU nodes."""
     problem_pods = ProblemPods(context)
     metrics = Metrics(registry, Policies(context.settings).of("").catalogue)
     waiting = WaitingPods(context, problem_pods, record_event)

@@ -1,4 +1,7 @@
-"""Gives each pod that got in unchecked, or whose check cannot start, one Event, and counts it once."""
+"""Records one Event for each pod that was admitted without checks, or whose check cannot start.
+
+Each such pod is also counted once in a metric. The Event shows that the pod has been counted.
+"""
 
 import logging
 from collections.abc import Iterable
@@ -30,7 +33,7 @@ class AdmissionEvents(Reconciler[ProblemPod]):
             self.enqueue(new)
 
     def reconcile(self, key: ProblemPod) -> None:
-        """Records the pod's Event and counts the pod, unless it already has that Event."""
+        """Records the pod's Event and counts the pod, unless the pod already has that Event."""
         if key.by_claims and not self._problem_pods.live_pod(key):
             return
         if stuck := key.stuck:
@@ -53,7 +56,7 @@ class AdmissionEvents(Reconciler[ProblemPod]):
             counter.inc()
 
     def _create_event(self, pod: ProblemPod, reason: str, message: str) -> None:
-        """Creates a warning on the pod. Only a transient error is raised, so that only that is retried."""
+        """Creates a Warning Event on the pod. Only a transient error is raised, and so retried."""
         about, now = pod_reference(pod.namespace, pod.name, pod.uid), self._api.now()
         try:
             create_event(

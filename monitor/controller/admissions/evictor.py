@@ -1,4 +1,4 @@
-"""Finds the pods that wait for a check's image, or that got in unchecked, and has them evicted."""
+"""Evicts the pods that are stuck on a check's image, or were admitted without checks, before they start."""
 
 import logging
 from collections import deque
@@ -19,9 +19,11 @@ from monitor.controller.reconciler import ControllerContext, Reconciler
 
 log = logging.getLogger(__name__)
 
-# While the webhook is down, each replacement is unchecked too. So a workload loses its pods in rounds.
+# In seconds. An unchecked pod is evicted after `_UNCHECKED_AFTER`. While the webhook is down, each
+# replacement is unchecked too. So a workload's pods are evicted only in short rounds, with a long interval
+# between rounds.
 _UNCHECKED_AFTER, _ROUND_LENGTH, _ROUND_INTERVAL = 10.0, 5.0, 600.0
-_NO_ROOM_PAUSE = 5.0
+_NO_ROOM_PAUSE = 5.0  # seconds to wait when the limit on evictions per minute is reached
 
 
 class WaitingPods(Reconciler[ProblemPod]):
@@ -35,8 +37,8 @@ class WaitingPods(Reconciler[ProblemPod]):
         self._record_event = record_event
         self._problem_pods = problem_pods
         self._evictor = Evictor(context.api, context.settings, context.leading)
-        self._evicted: deque[str] = deque(maxlen=256)
-        self._rounds: dict[str, float] = {}  # by the owner's uid, when its latest round began
+        self._evicted: deque[str] = deque(maxlen=256)  # the uids of the latest evicted pods
+        self._rounds: dict[str, float] = {}  # by the workload's uid, when its latest round began
         problem_pods.listeners.append(self._on_problem)
 
     def initial_keys(self) -> Iterable[ProblemPod]:
@@ -66,7 +68,7 @@ class WaitingPods(Reconciler[ProblemPod]):
     def _consider(self, found: Json, now: float, *, for_image: bool) -> None:
         """Evicts a waiting pod if the eviction policy allows it, and tells the pod's owner."""
         self._rounds = {uid: at for uid, at in self._rounds.items() if now < at + _ROUND_INTERVAL}
-        # The pod may have no node yet, which `read_pod` takes for one that no decision depends on.
+        # `read_pod` drops a pod that has no node, so a pod that is not yet scheduled gets a placeholder.
         pod = read_pod(
             found | {"spec": {"nodeName": "none"} | found["spec"]}, self._settings, self._namespace
         )
@@ -83,7 +85,8 @@ class WaitingPods(Reconciler[ProblemPod]):
         try:
             evicted = self._evictor.evict(eviction, self._circumstances(found))
         except ApiError as error:
-            # A disruption budget refuses with no Retry-After. Retries would use up the limit on evictions.
+            # A disruption budget's refusal has no Retry-After. It is not retried, because the retries would
+            # use up the limit on evictions.
             if error.retry_after or not error.status:
                 raise
             log.warning("a waiting pod was not evicted", extra={"pod": pod.name, "error": str(error)})
@@ -114,11 +117,15 @@ class WaitingPods(Reconciler[ProblemPod]):
 
 
 def _waits(problem: ProblemPod) -> bool:
+    """Says whether a pod may be evicted: it has no checks, or is stuck on an image from the settings."""
     return problem.stuck is None or problem.stuck.lacks_known_image
 
 
 def _has_begun(pod: Json) -> bool:
-    """Says whether any of the pod's own containers has started. One may have fetched a model."""
+    """Says whether any of the pod's own containers has started.
+
+    Such a pod is not evicted, since an init container may already have done work, such as fetching a model.
+    """
     checks, statuses = check_containers(pod), pod["status"].get("initContainerStatuses", ())
     own = (status for status in statuses if status.get("name") not in checks)
     return pod["status"].get("phase") != "Pending" or any(status.get("containerID") for status in own)

@@ -1,4 +1,4 @@
-"""A pod in gpugate's own namespace that finds out whether an image can be pulled and run again."""
+"""Builds the probe: a pod in gpugate's namespace that tests whether an image can be pulled and run again."""
 
 from hashlib import sha256
 
@@ -19,7 +19,7 @@ def probe_name(image: str) -> str:
 def probe_pod(suspension: Suspension, images: Images, owner: Json) -> Json:
     """Returns the manifest of a probe.
 
-    It prefers a node where the pull failed, since other nodes may have the image already.
+    The probe prefers a node where the pull failed, since other nodes may have the image already.
     """
     on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [suspension.node]}]}
     preferred = [{"weight": 100, "preference": on_node}] if suspension.node else []
@@ -28,7 +28,7 @@ def probe_pod(suspension: Suspension, images: Images, owner: Json) -> Json:
         "name": "probe",
         "image": suspension.image,
         "imagePullPolicy": images.pull_policy,
-        # No command of a custom image is known to work without GPUs, so only its pull is tried.
+        # No command of a custom image is known to work without GPUs, so the probe tests only the pull.
         "command": _VERSION_COMMAND if suspension.image in (images.services, images.checks) else ["true"],
         "resources": {"limits": small, "requests": small | {"cpu": "1m"}},
         "securityContext": restricted() | {"runAsUser": IMAGE_USER},
@@ -48,7 +48,7 @@ def probe_pod(suspension: Suspension, images: Images, owner: Json) -> Json:
 
 
 def has_worked(probe: Json) -> bool:
-    """Says whether a probe has pulled its image and, if that is one of gpugate's, has run it."""
+    """Says whether a probe has pulled its image. An image of gpugate's own must also have run."""
     if probe["spec"]["containers"][0]["command"] == _VERSION_COMMAND:
         return bool(probe["status"].get("phase") == "Succeeded")
     return any(

@@ -1,4 +1,4 @@
-"""Metrics of what became of admissions."""
+"""The metrics of unchecked pods, of checks that cannot start, and of suspended injection."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""The pods of opted-in namespaces that got in unchecked, or whose check cannot start."""
+"""Tracks the pods of opted-in namespaces that were admitted without checks, or whose check cannot start."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,8 @@ from monitor.controller.admissions.read_admission import (
 )
 from monitor.controller.reconciler import ControllerContext
 
-# An Event is the record that a pod has been counted, and the API server keeps one for an hour.
+# Seconds for which a pod counts as recent. Only a pod's Event shows that the pod has been counted, and the
+# API server keeps an Event for an hour. So an older pod could be counted twice.
 RECENT = 3000
 
 
@@ -26,8 +27,8 @@ class ProblemPod(NamedTuple):
     name: str
     uid: str
     created: float
-    stuck: Stuck | None = None  # None: the pod got in unchecked
-    by_claims: bool = False  # only its claims can tell whether it should have had checks
+    stuck: Stuck | None = None  # None if the pod was admitted without checks
+    by_claims: bool = False  # only the pod's DRA claims can tell whether it should have had checks
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -47,11 +48,11 @@ class ProblemPods:
         return list(self._since.copy())
 
     def since(self, problem: ProblemPod) -> float | None:
-        """Returns when the pod was first seen like this, or None if it no longer is."""
+        """Returns when this problem of the pod was first seen, or None if the pod no longer has it."""
         return self._since.get(problem)
 
     def live_pod(self, problem: ProblemPod) -> Json | None:
-        """Returns the pod as the API server has it, unless it is gone or its claims hold no GPU."""
+        """Returns the pod from the API server, or None if it is gone or its claims call for no checks."""
         pod = self._api.find(namespaced(problem.namespace, "pods", problem.name))
         if pod is None or pod["metadata"]["uid"] != problem.uid:
             return None
@@ -67,7 +68,7 @@ class ProblemPods:
             self._since[new] = self._api.now()
 
     def _read_namespace(self, namespace: Json) -> float | None:
-        """Returns since when a namespace has been opted in."""
+        """Returns when a namespace opted in to checks, or None if it has not or is exempt."""
         metadata = namespace["metadata"]
         labelled = metadata.get("labels", {}).get(names.PREFLIGHT_LABEL) == names.PREFLIGHT_ENABLED
         exempt = metadata["name"] in ("kube-system", self._own_namespace)

@@ -1,4 +1,4 @@
-"""Reads what is wrong with one pod's admission."""
+"""Reads from one pod whether the webhook has missed it, or one of its checks cannot start."""
 
 import re
 from collections.abc import Mapping
@@ -26,6 +26,7 @@ _PULL_FAILURES = {
 CREATE_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
 _START_FAILURES = ("StartError", "ContainerCannotRun")
 _NOT_A_PROGRAM = re.compile(r"exec(:|utable file| format error)")
+# Exit codes. A code between these two means that a signal killed the process.
 _SIGNALLED, _WRONG_ARCHITECTURE = 128, 255
 _NOT_EXECUTED = (126, 127, _WRONG_ARCHITECTURE)
 
@@ -35,8 +36,8 @@ class Stuck:
     """A check that cannot start."""
 
     check: str
-    for_image: bool  # its image cannot be pulled or cannot run; otherwise its container cannot be created
-    image: str | None  # None unless it is an image in the settings: a pod's owner can change an image
+    for_image: bool  # True if the image cannot be pulled or run; False if the container cannot be created
+    image: str | None  # None unless the settings name this image, because a pod's owner can change an image
     node: str
 
     @property
@@ -71,14 +72,16 @@ def stuck_check(pod: Json, policy: Policy) -> Stuck | None:
 def _could_not_run(status: Json, *, built_in: bool) -> bool:
     """Says whether a check's container ended because its image cannot run.
 
-    A built-in check writes a result before all else, so one that left none never got that far.
+    A built-in check writes a result before it does anything else. So a built-in check that left no result
+    never ran.
     """
     ended = last_termination(status) or {"exitCode": 0}
     code = ended["exitCode"]
     if not code or _SIGNALLED < code < _WRONG_ARCHITECTURE or ended.get("reason") == "OOMKilled":
         return False
     if ended.get("reason") in _START_FAILURES:
-        # A runtime's hook also fails the start, as NVIDIA's does on a node with a lost GPU.
+        # The message must blame the program. A runtime's hook can fail the start too, as NVIDIA's hook does
+        # on a node with a lost GPU.
         return bool(_NOT_A_PROGRAM.search(ended.get("message", "")))
     return not ended.get("message") and (built_in or code in _NOT_EXECUTED)
 
@@ -86,7 +89,7 @@ def _could_not_run(status: Json, *, built_in: bool) -> bool:
 def is_unmarked(pod: Json) -> bool:
     """Says whether a pod shows no sign of the webhook.
 
-    The webhook leaves checks or reasons on every GPU pod that wants checks.
+    On every GPU pod that should have checks, the webhook leaves the checks or its reasons for skipping them.
     """
     return not (check_containers(pod) or SKIPPED_ANNOTATION in annotations_of(pod) or is_mirror(pod))
 
@@ -98,14 +101,14 @@ def wants_checks(pod: Json, policy: Policy, claims: Mapping[str, Claim]) -> bool
         return False
     try:
         return bool(policy.choose(annotations_of(pod).get(names.CHECKS_ANNOTATION)))
-    except InputError:  # the webhook would have refused it
+    except InputError:  # the webhook would have refused the pod
         return True
 
 
 def opted_in_since(namespace: Json) -> float:
-    """Returns when a namespace got its label, as far as the API server records that.
+    """Returns when a namespace got its opt-in label, as far as its managed fields show.
 
-    Older pods were not to be checked.
+    Pods from before that time were not meant to be checked.
     """
     times = [
         epoch(entry["time"])

@@ -1,4 +1,7 @@
-"""Suspends injection where a check's image cannot be pulled or run, until a probe has done both.
+"""Suspends the injection of a check whose image cannot be pulled or run.
+
+While a suspension lasts, the webhook leaves that check out of the namespace's new pods. The suspension ends
+once a probe pod has pulled and run the image.
 
 A namespace is suspended only for its own pods' failures. A tenant can make a pull fail, for example by
 deleting a pull secret, and must not be able to switch off anyone else's checks that way.
@@ -24,11 +27,12 @@ from monitor.controller.reconciler import ControllerContext, Reconciler
 
 log = logging.getLogger(__name__)
 
+# All times are in seconds. This is the limit to which a suspension's minimum length doubles.
 _MAX_SUSPENSION = 3600.0
 _MIN_FAILING_NODES = 2
 _PROBE_INTERVAL = 30.0
 _POLL_INTERVAL = 1.0
-# The failure of a pod that was evicted still counts, since its replacement may fail on another node.
+# An evicted pod's failure still counts for this long, since the pod's replacement may fail on another node.
 _FAILURE_MEMORY = 600.0
 
 
@@ -42,7 +46,7 @@ class PullFailure:
 
 @dataclass(frozen=True)
 class Ended:
-    """The latest suspension of one image in one namespace."""
+    """The latest suspension of one image in one namespace that has ended, and when it ended."""
 
     at: float
     suspension: Suspension
@@ -65,7 +69,8 @@ def to_suspend(
     groups: dict[tuple[str, str], list[PullFailure]] = defaultdict(list)
     for failure in failures:
         key = failure.namespace, failure.image
-        # A pod that was stuck before the image came back may be waiting out the kubelet's back-off.
+        # Ignore a pod that was already stuck when the last suspension ended. It may only be waiting out the
+        # kubelet's back-off.
         if key not in suspended and (key not in earlier or failure.since > earlier[key].at):
             groups[key].append(failure)
     return [
@@ -83,9 +88,10 @@ def to_suspend(
 
 
 def _min_length(earlier: Ended | None, settings: SuspensionSettings, now: float) -> float:
-    """Returns the minimum length of a suspension. It doubles when one soon follows another.
+    """Returns the minimum length of a suspension. The length doubles when a suspension soon follows another.
 
-    The probe cannot use a tenant's pull secret. If that secret is at fault, each resumption strands pods.
+    The probe cannot use a tenant's pull secret. If that secret is at fault, the probe succeeds, and new pods
+    get stuck again each time that injection resumes.
     """
     if earlier is None or now - earlier.at > _MAX_SUSPENSION:
         return settings.at_least
@@ -96,7 +102,7 @@ def _min_length(earlier: Ended | None, settings: SuspensionSettings, now: float)
 
 
 class Suspender(Reconciler[None]):
-    """Has only one key, since one ConfigMap holds all suspensions."""
+    """Begins and ends the suspensions. Its only key is None, since one ConfigMap holds all suspensions."""
 
     name = "suspensions"
     longest_pause = 5.0
@@ -116,6 +122,7 @@ class Suspender(Reconciler[None]):
         self._waiting, self._metrics, self._fleet = waiting, metrics, fleet
         self._record_event = record_event
         self._failures: dict[str, PullFailure] = {}  # by the pod's namespace and name
+        # The failures of the pods that gpugate has evicted, each with the time of the eviction.
         self._of_evicted: deque[tuple[float, PullFailure]] = deque(maxlen=256)
         problem_pods.listeners.append(self._on_problem)
         self._path = namespaced(namespace, "configmaps", CONFIG_MAP)
@@ -135,7 +142,7 @@ class Suspender(Reconciler[None]):
             self._of_evicted.append((self._api.now(), ended))
 
     def reconcile(self, key: None) -> None:
-        """Brings the suspensions up to date, and comes back soon while any pull fails or is suspended."""
+        """Brings the suspensions up to date. It runs again soon while a pull fails or a suspension lasts."""
         now, failures = self._api.now(), list(self._failures.copy().values())
         if failures:
             failures += [failure for at, failure in self._of_evicted.copy() if now < at + _FAILURE_MEMORY]
@@ -145,7 +152,7 @@ class Suspender(Reconciler[None]):
             self.enqueue_after(None, _POLL_INTERVAL)
 
     def _update(self, failures: list[PullFailure], now: float, fleet: int) -> tuple[Suspension, ...]:
-        """Begins and ends suspensions. Returns those that are now in force."""
+        """Begins and ends suspensions. Returns the suspensions that are now in force."""
         stored = self._api.get(self._path)
         before = read_suspensions(stored)
         selector = ",".join(f"{key}={value}" for key, value in LABELS.items())

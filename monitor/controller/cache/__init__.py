@@ -1,1 +1,1 @@
-"""The informers, and the few fields of each object that they keep. The commands read these too."""
+"""The informers, and the few fields of each object that they keep. The CLI's commands use these too."""

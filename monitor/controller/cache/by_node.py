@@ -15,12 +15,16 @@ T = TypeVar("T", bound=OnNode)
 
 
 class ByNode(Generic[T]):
-    """Each node's objects are replaced as a whole, so that another thread can read them with no lock."""
+    """Groups an informer's objects by node, and calls `changed` with each node whose objects change.
+
+    Each node's dict is replaced as a whole, so that another thread can read it with no lock. A change to an
+    object for which `is_routine` is true is reported with the priority `BACKGROUND`.
+    """
 
     def __init__(
         self, changed: Callable[[str, Priority], None], is_routine: Callable[[T], bool] = lambda item: False
     ) -> None:
-        self._items: dict[str, dict[str, T]] = {}
+        self._items: dict[str, dict[str, T]] = {}  # by node, and then by the informer's key
         self._changed = changed
         self._is_routine: Callable[[T], bool] = is_routine
 
@@ -28,7 +32,7 @@ class ByNode(Generic[T]):
         return tuple(self._items.get(node, {}).values())
 
     def update(self, key: str, old: T | None, new: T | None) -> None:
-        """Files an informer's change under the object's node, and reports each node that it concerns."""
+        """Applies an informer's change to the index, and reports the object's old and new node."""
         versions = [item for item in (old, new) if item]
         priority = Priority.BACKGROUND if all(map(self._is_routine, versions)) else Priority.URGENT
         for node in {item.node for item in versions}:

@@ -1,4 +1,8 @@
-"""Keeps an informer for each collection, indexes the objects by node, and builds each node's snapshot."""
+"""Keeps an informer for each collection, indexes the objects by node, and builds each node's snapshot.
+
+A node's "record" is its GpuNode. A hold is the taint or cordon that keeps new pods off a node. To "wake" a
+node is to pass its name to the `on_node` listeners, so that it is reconciled again.
+"""
 
 import threading
 import time
@@ -42,24 +46,28 @@ from monitor.controller.manifests import jobs_path, remediations_path
 from monitor.controller.pauses import FleetState
 
 _NO_BASELINES = Baselines()
-_DRA_POLL_INTERVAL = 0.02
+_DRA_POLL_INTERVAL = 0.02  # seconds
 
 
 def _short_backoff() -> Backoff:
-    """Returns a short back-off for the three watches that a hold needs.
+    """Returns a short back-off for the informers of Nodes, GpuNodes and pods.
 
-    After an outage, a hold waits for the slowest of them. Few clients retry this often.
+    After an outage of the API server, a hold waits for the slowest of the three to reconnect. Retrying this
+    often is affordable, because few clients do it.
     """
     return Backoff(0.1, 0.5)
 
 
 def _matters_only_to_a_drain(pod: Pod) -> bool:
-    """Says whether a pod matters only to a drain."""
+    """Says whether a pod has no GPUs, adapters or checks, and does not select nodes by probation."""
     return not (pod.uses_gpus or pod.rdma or pod.step or pod.outcomes or pod.reads_probation)
 
 
 def _by_own_clock(pod: Pod, lag: float) -> Pod:
-    """Converts the times that the API server stamped, so that a step of its clock ends no grace period."""
+    """Converts a pod's times from the API server's clock, which is `lag` seconds ahead, to the controller's.
+
+    A jump of the API server's clock then does not end a grace period early.
+    """
     if not lag:
         return pod
     deadline = None if pod.deletion_deadline is None else pod.deletion_deadline - lag
@@ -71,10 +79,12 @@ def _has_gpus(node: Node | None, record: GpuNode | None) -> TypeGuard[Node]:
 
 
 class ClusterCache:
-    """Calls the `on_node` listeners with a node's name whenever anything in its snapshot has changed.
+    """Holds the informers, and tells its listeners of changes.
 
-    They are also told how pressing that is. A heartbeat, or a pod that only a drain cares about, has the
-    priority `BACKGROUND`. The `on_fleet` listeners hear of what concerns no single node.
+    The `on_node` listeners get a node's name and a priority whenever anything in the node's snapshot has
+    changed. A heartbeat, or a pod that matters only to a drain, has the priority `BACKGROUND`. The `on_pod`
+    listeners get the old and the new version of a pod. The `on_fleet` listeners are called for changes that
+    concern no single node.
     """
 
     def __init__(self, api: Api, settings: Settings, namespace: str) -> None:
@@ -82,13 +92,13 @@ class ClusterCache:
         self.on_node: list[Callable[[str, Priority], None]] = []
         self.on_pod: list[Callable[[Pod | None, Pod], None]] = []
         self.on_fleet: list[Callable[[], None]] = []
-        self.nodes_synced = threading.Event()  # all that a hold needs has been listed
-        self.pods_synced = threading.Event()  # and so have the pods and their claims
+        self.nodes_synced = threading.Event()  # set once all that a hold needs has been listed
+        self.pods_synced = threading.Event()  # set once the pods and their claims have been listed too
         self._started = self._api.now()
         self._agent_timeout = settings.controller.agent_timeout
         self._may_repair = names.Mode.REPAIR in settings.modes
-        self._waiting_pods: set[str] = set()
-        self._heard: dict[str, float] = {}
+        self._waiting_pods: set[str] = set()  # the keys of the pods that `has_demand` is about
+        self._heard: dict[str, float] = {}  # by node, when its agent's heartbeat last changed
         self._pods_by_node: ByNode[Pod] = ByNode(self._pods_changed, _matters_only_to_a_drain)
         self._repairs: list[ByNode[RepairWork]] = []
         self.nodes = Informer(
@@ -129,6 +139,7 @@ class ClusterCache:
             on_change=self._on_baselines,
         )
         self._baselines_key = f"{namespace}/{names.BASELINES_CONFIGMAP}"
+        # The DaemonSets that GPUs or adapters need, and that do not tolerate gpugate's taint.
         self._intolerant = Informer(
             api, "/apis/apps/v1/daemonsets", transform=read_intolerant, on_change=self._wake_held
         )
@@ -168,7 +179,7 @@ class ClusterCache:
             listener(name, priority)
 
     def _pods_changed(self, name: str, priority: Priority) -> None:
-        if self.pods.synced.is_set():  # every node is looked at after the first list
+        if self.pods.synced.is_set():  # every node is reconciled anyway after the first list of pods
             self._changed(name, priority)
 
     def _fleet_changed(self) -> None:
@@ -176,7 +187,10 @@ class ClusterCache:
             listener()
 
     def wake_with_history(self) -> None:
-        """Wakes the nodes whose past has only now become known."""
+        """Wakes each node that has a GpuHistory, or a GPU with recent trouble.
+
+        Call this once the histories have been listed, as no decision has known them before.
+        """
         for name, record in self.records.snapshot().items():
             if self.histories.informer.get(name) or any(map(self.histories.has_trouble, record.gpus)):
                 self._changed(name, Priority.NORMAL)
@@ -191,14 +205,18 @@ class ClusterCache:
         return Informer(api, path, transform=transform, on_change=self._repairs[-1].update, query=query)
 
     def start(self, *, pods_wait_for: threading.Event | None = None) -> None:
-        """Lists what a hold needs first. The pods and the histories come later, as they would slow that."""
+        """Starts the informers that a hold needs.
+
+        The pods and the histories are listed afterwards, and not before `pods_wait_for` is set, because their
+        long lists would delay the first hold.
+        """
         self._started = self._api.now()
         for informer in (*self._for_holds, *self._optional):
             informer.start()
         threading.Thread(target=self._sync, args=[pods_wait_for], name="first lists", daemon=True).start()
 
     def _sync(self, pods_wait_for: threading.Event | None) -> None:
-        """Waits for each stage of the first lists, and then starts the next."""
+        """Waits for each stage of the initial lists to complete, and then starts the next stage."""
         for informer in self._for_holds:
             informer.synced.wait()
         self.nodes_synced.set()
@@ -232,7 +250,7 @@ class ClusterCache:
 
     @property
     def has_demand(self) -> bool:
-        """Whether a GPU pod that cannot preempt an idle test waits for a node."""
+        """Whether a GPU pod is waiting for a node, and cannot preempt gpugate's test of an idle node."""
         return bool(self._waiting_pods)
 
     @property
@@ -244,7 +262,7 @@ class ClusterCache:
         return list(filter(None, (self.dra.problem, *(informer.problem for informer in watched))))
 
     def unreadable(self) -> dict[tuple[str, str], str]:
-        """Returns, by resource and name, why an object could not be read."""
+        """Returns why each unreadable object could not be read, by resource and name."""
         informers = (*self._needed(), *self._optional)
         return {(i.resource, key): why for i in informers for key, why in i.unreadable.copy().items()}
 
@@ -252,7 +270,7 @@ class ClusterCache:
         """Counts the nodes whose agent has sent no heartbeat for `controller.agentTimeout`."""
         deadline = self._api.now() - self._agent_timeout
         silent = (self.records.get(name) for name, heard in self._heard.copy().items() if heard < deadline)
-        # Such a node may well be powered off, and a platform may keep it so for days.
+        # A node in one of these states may be powered off, and a platform may keep it off for days.
         expected = (names.State.MAINTENANCE, names.State.REPAIRING)
         return sum(record.state not in expected for record in silent if record)
 
@@ -298,7 +316,7 @@ class ClusterCache:
         return self.dra.offers_gpus(node.name) and not any(offer.capacity for offer in node.supply.offers)
 
     def _stack_lacks_toleration(self, node: Node) -> bool:
-        """Says whether a DaemonSet that the node's GPUs or adapters need does not tolerate the taint."""
+        """Says whether gpugate's taint would keep off a DaemonSet that the node's GPUs or adapters need."""
         return any(daemonset.selects(node.label_sums) for daemonset in self._intolerant.snapshot().values())
 
     def _drain_policies_of(self, pods: tuple[Pod, ...]) -> dict[str, DrainPolicy]:
@@ -306,6 +324,7 @@ class ClusterCache:
         return {pod.namespace: policy for pod in pods if (policy := self.namespaces.get(pod.namespace))}
 
     def _read_pod(self, settings: Settings, namespace: str, pod: Json) -> Pod | None:
+        """Returns what the cache keeps of a pod. A pod that counts for `has_demand` gets an empty `node`."""
         if settings.tests.idle.enabled and waits_without_preempting(pod, settings, namespace):
             metadata = pod["metadata"]
             return Pod(metadata["namespace"], metadata["name"], metadata["uid"], node="")
@@ -325,7 +344,7 @@ class ClusterCache:
         self._changed(name, Priority.BACKGROUND if routine else Priority.URGENT)
 
     def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
-        """Indexes a pod by its node, or notes that it waits for one."""
+        """Indexes a pod by its node, or notes that the pod is waiting for a node."""
         had_demand = self.has_demand
         if new and not new.node:
             self._waiting_pods.add(key)

@@ -1,4 +1,4 @@
-"""The ResourceSlices and ResourceClaims, in a cluster that serves Dynamic Resource Allocation."""
+"""Caches the ResourceSlices and ResourceClaims, in a cluster that has Dynamic Resource Allocation (DRA)."""
 
 import threading
 import time
@@ -24,7 +24,7 @@ class DraCache:
         self._slices: Informer[Slice] | None = None
         self._claims: Informer[AllocatedClaim] | None = None
         self.slices_by_node: Counter[str] = Counter()
-        self._discovered = False
+        self._discovered = False  # whether the API server has answered if it serves DRA
         self.problem: str | None = None
 
     @property
@@ -35,7 +35,10 @@ class DraCache:
         threading.Thread(target=self._start_informers, name="DRA discovery", daemon=True).start()
 
     def is_settled(self) -> bool:
-        """Says whether it has been listed, or cannot be. Without it, every pod with a claim is a GPU pod."""
+        """Says whether the slices and claims have been listed, or listing them has failed.
+
+        Without the claims, every pod that has a claim counts as a GPU pod.
+        """
         listed = all(informer.synced.is_set() or informer.problem for informer in self.informers)
         return self.problem is not None or (self._discovered and listed)
 
@@ -60,7 +63,7 @@ class DraCache:
         self._discovered = True
 
     def _find_api(self) -> str | None:
-        """Returns the path of the DRA API, or None if there is none. It retries until it knows."""
+        """Returns the path of the DRA API, or None if there is none. Retries until the API server answers."""
         backoff = Backoff(0.1, 5)
         while True:
             try:
@@ -86,7 +89,7 @@ class DraCache:
         return [claim.gpus for claim in self._claims.snapshot().values()] if self._claims else []
 
     def on_slice(self, key: str, old: Slice | None, new: Slice | None) -> None:
-        """Counts each node's slices, and wakes a node that has gained or lost one."""
+        """Counts each node's ResourceSlices, and reports a node that has gained or lost a slice."""
         before, after = (found[0] if found else "" for found in (old, new))
         if before == after:
             return

@@ -1,4 +1,4 @@
-"""Tells the pods whose DRA claims hold no GPU, such as an adapter alone, from GPU pods."""
+"""Distinguishes GPU pods from pods whose DRA claims hold only other devices, such as a network adapter."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,13 +12,13 @@ from monitor.controller.cache.snapshot import Pod
 
 
 class AllocatedClaim(NamedTuple):
-    gpus: tuple[DeviceId, ...]  # the devices of NVIDIA's driver that it keeps from others
+    gpus: tuple[DeviceId, ...]  # the devices of NVIDIA's DRA driver that no other claim can now get
     holds_no_gpu: bool
     node: str  # empty if its devices belong to no single node
 
 
 def read_allocated_claim(claim: Json, resources: ResourceNames) -> AllocatedClaim | None:
-    """Returns None for a ResourceClaim that is not allocated."""
+    """Returns what the cache keeps of a ResourceClaim, or None if the claim is not allocated."""
     if (allocation := claim.get("status", {}).get("allocation")) is None:
         return None
     terms = allocation.get("nodeSelector", {}).get("nodeSelectorTerms", ())
@@ -27,9 +27,9 @@ def read_allocated_claim(claim: Json, resources: ResourceNames) -> AllocatedClai
 
 
 def with_claims_resolved(pod: Pod, has_no_gpu: Callable[[str, str], bool]) -> Pod:
-    """Returns the pod as one without GPUs, if each of its claims is known to hold none.
+    """Returns the pod marked as using no GPUs, if each of its claims is known to hold no GPU.
 
-    `has_no_gpu` is given a claim's namespace and name.
+    Any other pod is returned unchanged. `has_no_gpu` is given a claim's namespace and name.
     """
     if pod.gpus or not pod.claims or not all(has_no_gpu(pod.namespace, name) for name in pod.claims):
         return pod

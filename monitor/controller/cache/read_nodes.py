@@ -1,4 +1,4 @@
-"""Turns Nodes, GpuNodes and repairs into the few fields that decisions need."""
+"""Turns Nodes, GpuNodes, and the Jobs and resources of repairs into the few fields that decisions need."""
 
 import json
 import logging
@@ -56,7 +56,7 @@ _STATES, _VERSIONS = tuple(names.State), range(1, VERSION + 1)
 _GPU_PRESENT = "nvidia.com/gpu.present"
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-_NO_TYPE = ("k3s", "rke2")  # these call every machine by their own name
+_NO_TYPE = ("k3s", "rke2")  # these distributions put their own name into every node's instance type label
 _GKE_POOL = "cloud.google.com/gke-nodepool"
 # The instance types that come with a set number of GPUs. Others, as on vSphere or GCE's n1, take any number.
 _FIXED_GPU_COUNT = re.compile(
@@ -121,7 +121,7 @@ def read_node(node: Json, settings: Settings) -> Node:
 
 
 def _watched_conditions(status: Json, settings: Settings) -> dict[str, NodeCondition]:
-    """Returns gpugate's own conditions, and those of other tools that the settings name."""
+    """Returns gpugate's own conditions, and the conditions that `quarantine.conditions` lists."""
     watched = _OWN_CONDITIONS.union(rule.type for rule in settings.quarantine.conditions)
     return {
         sys.intern(condition["type"]): _condition(condition)
@@ -140,6 +140,7 @@ def _type_of(labels: Json) -> str:
 
 
 def _condition(condition: Json) -> NodeCondition:
+    """Returns what is kept of a condition. A healthy condition of gpugate's keeps no reason or message."""
     status, since = sys.intern(condition["status"]), epoch(condition.get("lastTransitionTime"))
     if status == "False" and condition["type"] in _OWN_CONDITIONS:
         return NodeCondition(status, since)
@@ -194,6 +195,7 @@ def read_gpunode(gpunode: Json) -> GpuNode:
 
 
 def _awaits_verdict(spec: Json) -> bool:
+    """Says whether a check has failed on the node, and it is not yet known whether the node is to blame."""
     if not spec.get("pendingTests"):
         return False
     pending = open_spec({"v": spec.get("v"), "pendingTests": spec["pendingTests"]})[0].pending_tests
@@ -205,17 +207,20 @@ def _adapter_models(report: Report) -> str:
 
 
 def _read_runner(report: object) -> RunnerReport | None:
-    """Returns the runner's report, or None if it cannot be read. A pod then still reports its failure."""
+    """Returns the runner's report, or None if it is missing or cannot be read.
+
+    A failed check is not lost with an unreadable report, because the check's pod reports the failure too.
+    """
     try:
         read = RunnerReport.model_validate(report) if report else None
     except ValidationError:
         return None
-    # A check's result is this node's own, and the speeds in it have no hash.
+    # A report that has a check's result is not shared. It is unique to its node, and cannot be hashed.
     return _one_copy(read) if read and not (read.retest or read.failures) else read
 
 
 def _one_copy(record: R) -> R:
-    """Returns an equal record that other nodes already use, which saves memory in a large fleet."""
+    """Returns a shared object that equals `record`, which saves memory in a large fleet."""
     return cast(R, _first_of(record))
 
 
@@ -225,16 +230,16 @@ def _first_of(record: Record) -> Record:
 
 
 def read_report(gpunode: Json) -> Report:
-    """Returns the agent's report from a GpuNode, or an empty one if it cannot be read."""
+    """Returns the agent's report from a GpuNode, or an empty report if it cannot be read."""
     try:
         return Report.model_validate(gpunode.get("status", {}))
-    except ValidationError as error:  # the conditions alone still hold a faulty node
+    except ValidationError as error:  # the Node's conditions are enough to hold a faulty node
         extra = {"node": gpunode["metadata"]["name"], "error": printable(str(error))}
         log.warning("unreadable report", extra=extra)
         return Report()
 
 
-@lru_cache(maxsize=16)  # every step of an incident makes a new spec, and a parsed one is large
+@lru_cache(maxsize=16)  # small, because a parsed spec is large and an incident keeps changing the spec
 def read_spec(spec_json: str) -> tuple[GpuNodeSpec, Damage | None]:
     return open_spec(json.loads(spec_json))
 

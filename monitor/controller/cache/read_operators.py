@@ -1,4 +1,7 @@
-"""Turns GpuMaintenances and GpuRequests into what decisions need."""
+"""Turns GpuMaintenances and GpuRequests into what decisions need.
+
+A rolling maintenance takes only a few nodes out of service at a time. A node's "turn" is its time out.
+"""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -14,7 +17,11 @@ from monitor.controller.cache.snapshot import NodeMaintenance, Request
 
 @dataclass(frozen=True)
 class Maintenance:
-    """A whole GpuMaintenance. Its status has nothing of an earlier object, as a restored backup might."""
+    """A whole GpuMaintenance.
+
+    `read` drops the parts of the status that were written for an object with another uid, as happens when a
+    backup is restored.
+    """
 
     name: str
     uid: str
@@ -39,7 +46,10 @@ class Maintenance:
         return self.status.roll.turns if self.status.roll else {}
 
     def by_node(self) -> dict[str, NodeMaintenance]:
-        """Returns what it asks of each node. A selector has no nodes until the controller has chosen them."""
+        """Returns what the GpuMaintenance asks of each node.
+
+        A GpuMaintenance with a selector has no nodes until the controller has recorded them in the status.
+        """
         spec, selection = self.spec, self.status.selection
         common = NodeMaintenance(
             name=self.name,
@@ -59,6 +69,7 @@ class Maintenance:
         """Returns what the GpuMaintenance asks of one node, with that node's turn and progress."""
         progress, turn = self.status.nodes.get(node), self.turns.get(node)
         if turn is None:
+            # Progress is out of date if it was recorded for another start, or for an end that has changed.
             is_current = (
                 progress is not None
                 and _seconds(progress.observed_start) == common.start
@@ -66,20 +77,21 @@ class Maintenance:
             )
             return replace(common, node=node, progress=progress if is_current else None)
         if turn.ended and not (progress and progress.phase is MaintenancePhase.DONE):
-            # The node's slot has gone to another, so a late write of an older phase must not hold it again.
+            # The node's slot has gone to another node. A late write of an older phase must not hold this node
+            # again.
             progress = NodeProgress(phase=MaintenancePhase.DONE, observed_uid=self.uid)
         return replace(common, node=node, start=None, end=None, turn=_seconds(turn.began), progress=progress)
 
 
 def read_maintenance(obj: Json) -> dict[str, NodeMaintenance] | None:
-    """Returns what a GpuMaintenance asks of each of its nodes. One that is being deleted asks nothing."""
+    """Returns what a GpuMaintenance asks of each of its nodes, or None if it is being deleted."""
     return None if "deletionTimestamp" in obj["metadata"] else Maintenance.read(obj).by_node()
 
 
 def salvage_maintenance(obj: Json) -> dict[str, NodeMaintenance]:
-    """Takes a GpuMaintenance that cannot be read for a manual hold, as someone may be at work.
+    """Treats an unreadable GpuMaintenance as a manual hold, because someone may be working on the nodes.
 
-    Of a rolling maintenance, it holds only the nodes that have their turn.
+    For a rolling maintenance, only the nodes whose turn is under way are held.
     """
     name, uid = obj["metadata"]["name"], obj["metadata"]["uid"]
     spec, status = obj["spec"], obj.get("status", {})
@@ -95,11 +107,12 @@ def salvage_maintenance(obj: Json) -> dict[str, NodeMaintenance]:
 
 
 def _seconds(time: datetime | None) -> float | None:
+    """Returns a time in whole epoch seconds. The result is at least 1, so it is never taken for "unset"."""
     return None if time is None else min(max(1.0, time.timestamp() // 1), LATEST_TIME)
 
 
 def read_request(obj: Json) -> Request:
-    """Raises an error for a GpuRequest that cannot be read, so that none of it is carried out."""
+    """Reads a GpuRequest. Raises an error if any part is unreadable, so that no part is carried out."""
     metadata = obj["metadata"]
     status = RequestStatus.model_validate(obj.get("status", {}))
     return Request(

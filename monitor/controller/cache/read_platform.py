@@ -1,4 +1,8 @@
-"""Reads what a Node shows of its machine and of the platform that runs it."""
+"""Reads what a Node shows of its machine and of its platform, such as a cloud, that runs the machine.
+
+gpugate can ask the platform for a repair by putting a "mark" on the Node: a label, an annotation or a
+condition that the platform acts on.
+"""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,18 +22,18 @@ _SCALE_DOWN_TAINT = "ToBeDeletedByClusterAutoscaler"
 class Platform(NamedTuple):
     finalizers: tuple[str, ...] = ()
     deleting: bool = False
-    scaling_down: bool = False  # the Cluster Autoscaler is ending its machine
+    scaling_down: bool = False  # the Cluster Autoscaler is removing the machine
     silent_since: float | None = None  # when Kubernetes found that the kubelet no longer answers
-    request: RepairRequest | None = None
-    has_mark: bool = False  # that request's mark is still on the Node
-    status: str = ""  # what the platform says of that request
+    request: RepairRequest | None = None  # the repair that gpugate has asked the platform for
+    has_mark: bool = False  # the mark for `request` is still on the Node
+    status: str = ""  # the value of the label in which the platform reports on `request`
 
     @property
     def silent(self) -> bool:
         return self.silent_since is not None
 
 
-ORDINARY = Platform()
+ORDINARY = Platform()  # shared by all nodes that show nothing special, which saves memory
 
 
 def read_platform(node: Json, settings: Settings) -> Platform:
@@ -41,7 +45,7 @@ def read_platform(node: Json, settings: Settings) -> Platform:
         scaling_down=any(
             taint["key"] == _SCALE_DOWN_TAINT for taint in node.get("spec", {}).get("taints", ())
         ),
-        # A kubelet that says `False` still answers.
+        # Only `Unknown` means silence. A kubelet that reports `False` still answers.
         silent_since=epoch(ready.get("lastTransitionTime")) if ready.get("status") == "Unknown" else None,
     )
     if request := _request(node):

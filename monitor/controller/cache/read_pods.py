@@ -1,4 +1,7 @@
-"""Turns pods into the few fields that decisions need. Nearly all of a pod is written by its user."""
+"""Turns pods into the few fields that decisions need.
+
+Nearly all of a pod is written by its user, so any field may be forged or malformed.
+"""
 
 import sys
 from contextlib import suppress
@@ -27,9 +30,10 @@ from monitor.controller.gangs.launchers import needs_its_gang, rank_of, shared_w
 _LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io/name"
 _NETWORKS = {"k8s.v1.cni.cncf.io/networks", "networking.gke.io/interfaces"}
 _ENDED = ("Succeeded", "Failed")
-# A user can write any figure into a result. Beyond these it is no measurement, and would spoil a histogram.
+# A user can write any figure into a check's result. A figure above these limits (seconds, and GB/s) is no
+# real measurement, and would spoil a histogram.
 _MAX_CHECK_SECONDS, _MAX_BUS_BANDWIDTH = 86400.0, 100_000.0
-_MAX_TESTS = 48
+_MAX_TESTS = 48  # the most passed tests that are kept from one result
 
 
 def read_drain_policy(obj: Json) -> DrainPolicy | None:
@@ -49,7 +53,7 @@ class _Devices(NamedTuple):
 
     gpus: tuple[tuple[str, int], ...]
     rdma: tuple[tuple[str, int], ...]
-    has_others: bool  # it requests a device that is no GPU, and so may be an adapter
+    has_others: bool  # the pod also requests a device that is not a GPU, which may be an RDMA adapter
 
 
 def _read_devices(spec: Json, settings: Settings) -> _Devices:
@@ -61,7 +65,10 @@ def _read_devices(spec: Json, settings: Settings) -> _Devices:
 
 
 def _step_of(pod: Json, own_namespace: str) -> str:
-    """Returns the step for which gpugate created a pod. The label counts only in gpugate's namespace."""
+    """Returns the name of the test or repair step for which gpugate created a pod, or "" for a user's pod.
+
+    The label counts only in gpugate's own namespace.
+    """
     metadata = pod["metadata"]
     if metadata["namespace"] != own_namespace:
         return ""
@@ -82,7 +89,7 @@ def _keeps_state(spec: Json, owner: Owner | None) -> bool:
 def _matters_without_checks(pod: Json, devices: _Devices, *, daemon_or_mirror: bool) -> bool:
     """Says whether any decision can depend on a user's pod in which no check has ended."""
     spec, phase = pod["spec"], pod.get("status", {}).get("phase")
-    if phase in _ENDED:  # its owner may still need to hear of a fault
+    if phase in _ENDED:  # the owner of a failed GPU pod may still need to be told of a fault
         return phase == "Failed" and bool(devices.gpus or spec.get("resourceClaims"))
     return not daemon_or_mirror or bool(devices.gpus or devices.rdma or _reads_probation(spec))
 
@@ -92,7 +99,7 @@ def read_pod(pod: Json, settings: Settings, own_namespace: str) -> Pod | None:
     metadata, spec, phase = pod["metadata"], pod["spec"], pod.get("status", {}).get("phase")
     step, owner = _step_of(pod, own_namespace), read_owner(pod)
     node = spec.get("nodeName") or (step and annotations_of(pod).get(names.NODE_ANNOTATION))
-    if not node or (step and owner and owner.kind == "Job"):
+    if not node or (step and owner and owner.kind == "Job"):  # a repair is followed by its Job, not its pod
         return None
     devices, outcomes = _read_devices(spec, settings), _outcomes(pod, own=bool(step))
     daemon_or_mirror = _is_daemon_or_mirror(pod, owner)
@@ -137,9 +144,9 @@ def read_pod(pod: Json, settings: Settings, own_namespace: str) -> Pod | None:
 
 
 def waits_without_preempting(pod: Json, settings: Settings, own_namespace: str) -> bool:
-    """Says whether a GPU pod waits for a node and would not preempt an idle test.
+    """Says whether a GPU pod waits for a node, and would not preempt gpugate's test of an idle node.
 
-    Other schedulers than the default one, such as Volcano, preempt only their own pods.
+    Schedulers other than the default one, such as Volcano, preempt only their own pods.
     """
     spec = pod["spec"]
     gentle = spec.get("preemptionPolicy") == "Never" or spec.get("schedulerName") != "default-scheduler"
@@ -152,7 +159,7 @@ def waits_without_preempting(pod: Json, settings: Settings, own_namespace: str) 
 
 
 def salvage_pod(pod: Json) -> Pod | None:
-    """Reads the little that is needed of a pod that cannot be read whole.
+    """Reads only the fields that a drain needs, from a pod that `read_pod` cannot read.
 
     The pod counts as running on GPUs, so that a drain waits for it.
     """
@@ -204,6 +211,7 @@ def _reaches_devices(pod: Json) -> bool:
 
 
 def _reads_probation(spec: Json) -> bool:
+    """Says whether a pod's required node affinity refers to the probation label."""
     affinity = spec.get("affinity", {}).get("nodeAffinity", {})
     terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", ())
     return any(
@@ -212,9 +220,10 @@ def _reads_probation(spec: Json) -> bool:
 
 
 def _would_return(pod: Json) -> bool:
-    """Says whether a pod names its node or tolerates the taint, so that its replacement would too.
+    """Says whether a pod's replacement would come back to the held node.
 
-    A `nodeName` that the scheduler has set belongs to no field manager.
+    That is so if the pod's author set `nodeName`, or if the pod tolerates gpugate's taint by name. The
+    managed fields show who set `nodeName`: a value that the scheduler has set belongs to no field manager.
     """
     written = (
         entry.get("fieldsV1", {}).get("f:spec", ()) for entry in pod["metadata"].get("managedFields", ())
@@ -224,7 +233,10 @@ def _would_return(pod: Json) -> bool:
 
 
 def is_unstarted(pod: Json, settings: Settings) -> bool:
-    """Says whether none of a pod's app containers, or of its own init containers with GPUs, has begun."""
+    """Says whether none of a pod's work has begun.
+
+    The work is the app containers, and the init containers that have GPUs and are not gpugate's checks.
+    """
     spec, status, checks = pod["spec"], pod.get("status", {}), check_containers(pod)
     if status.get("phase") != "Pending":
         return False
@@ -245,7 +257,7 @@ def _outcomes(pod: Json, *, own: bool) -> tuple[Outcome, ...]:
     """Returns how each of a pod's checks last ended. An `own` pod is one of gpugate's test pods."""
     spec, status = pod["spec"], pod.get("status", {})
     containers, statuses = spec.get("initContainers", []), status.get("initContainerStatuses", [])
-    if own:  # its last check is its main container
+    if own:  # a test pod runs its last check as its main container
         containers, statuses = containers + spec["containers"], statuses + status.get("containerStatuses", [])
     checks = {container["name"]: check for container in containers if (check := check_of(container))}
     outcomes = []
@@ -265,7 +277,8 @@ def _outcome(check: str, ended: Json, *, own: bool) -> Outcome:
     unanswered = result is not None and result.code == RUNNER_UNAVAILABLE
     not_run = result is not None and bool(result.not_run) and verdict is Verdict.INCONCLUSIVE
     kept = result if own or not (verdict is Verdict.HEALTHY or not_run) else None
-    # A user's pod creates no baseline, so what the runner has passed for it is of no use here.
+    # Keep only the tests that ran in the pod itself. Tests that the runner ran were for a user's pod, and a
+    # user's pod creates no baseline.
     passed = tuple(test for test in result.tests_passed() if test.in_pod) if result else ()
     seconds = min(seconds, _MAX_CHECK_SECONDS)
     return Outcome(
@@ -284,14 +297,15 @@ def _outcome(check: str, ended: Json, *, own: bool) -> Outcome:
 
 @lru_cache(maxsize=64)
 def _one_copy(tests: tuple[Test, ...]) -> tuple[Test, ...]:
-    """Returns an equal tuple that other pods already use, which saves memory in a large fleet."""
+    """Returns a shared tuple that equals `tests`, which saves memory in a large fleet."""
     return tests
 
 
 def ignores_eviction(job: Json) -> bool:
-    """Says whether a Job spends no retry on a pod that is evicted.
+    """Says whether a Job's pod failure policy keeps an evicted pod from using up a retry.
 
-    The first rule that matches counts, and an evicted pod's exit codes could match any.
+    The first rule that matches applies. An evicted pod could match any rule on exit codes, so every rule
+    before the one for `DisruptionTarget` must be an `Ignore` too.
     """
     for rule in job["spec"].get("podFailurePolicy", {}).get("rules", ()):
         if rule["action"] != "Ignore":

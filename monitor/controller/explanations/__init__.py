@@ -1,1 +1,1 @@
-"""Records on a pod what `gpugate why` needs to know of nodes, because the pod's owner cannot read them."""
+"""Records on a pod what `gpugate why` needs to know about nodes, as a pod's owner cannot read nodes."""

@@ -1,7 +1,10 @@
-"""Reviews each exit with an error of a GPU pod, once a fault that caused it would have been noticed.
+"""Reviews each error exit of a GPU pod, to tell the pod's owner whether a hardware fault can be ruled out.
 
-The review goes into an annotation. One Event also goes to the pod's owner, which may delete the pod.
-A pod that never fails costs no write.
+A review waits until a fault that caused the exit would have been noticed. It goes into an annotation of the
+pod. An Event also goes to the pod's top-level owner, because the pod may soon be deleted. A pod that never
+fails costs no write.
+
+A gang is the pods of one distributed job. A "doubt" is the reason why a fault cannot be ruled out on a node.
 """
 
 import threading
@@ -44,16 +47,16 @@ _AGENT_LABELS = {"app.kubernetes.io/name": "gpugate", "app.kubernetes.io/compone
 _WAVE_SECONDS, _RETRY_SECONDS = 5, 5.0
 _MAX_REMEMBERED = 10_000
 
-WaveKey = tuple[str, int]  # the gang, or the uid of a pod that has none; and a slot of time
+WaveKey = tuple[str, int]  # the gang, or the uid of a pod with no gang; and the number of the time slot
 
 
 @dataclass
 class _Wave:
-    """The exits of one gang within a few seconds. They share a review, which covers all of its nodes."""
+    """The exits of one gang within a few seconds. They share a review, which covers all the gang's nodes."""
 
-    seen: float
-    nodes: dict[str, float] = field(default_factory=dict)  # by name, when the member there started
-    exits: dict[str, tuple[Pod, Exit]] = field(default_factory=dict)  # by uid
+    seen: float  # when the controller saw the first exit
+    nodes: dict[str, float] = field(default_factory=dict)  # by node, when the gang's member there started
+    exits: dict[str, tuple[Pod, Exit]] = field(default_factory=dict)  # by the pod's uid
 
 
 class ExitReviews(Reconciler[WaveKey]):
@@ -65,8 +68,9 @@ class ExitReviews(Reconciler[WaveKey]):
         self._record_event = record_event
         self._lock = threading.Lock()
         self._members = Members(self._api.now)
-        self._succeeded: LRUCache[str, None] = LRUCache(_MAX_REMEMBERED)  # by uid
+        self._succeeded: LRUCache[str, None] = LRUCache(_MAX_REMEMBERED)  # the uids of pods that succeeded
         self._waves: dict[WaveKey, _Wave] = {}
+        # The workloads that have recently had an Event, by uid.
         self._announced: TTLCache[str, bool] = TTLCache(_MAX_REMEMBERED, FAULT_LAG, self._api.now)
         self._agents: ByNode[Agent] = ByNode(lambda node, priority: None)
         self._fault_free = FaultFree()
@@ -87,8 +91,8 @@ class ExitReviews(Reconciler[WaveKey]):
         )
 
     def _read_program(self, pod: Json) -> Program | None:
-        """Keeps a pod that has an exit to review, or that is a running member of a gang."""
-        known, ended = self._cache.pods.get(key_of(pod)), error_exit(pod)  # that store is filled first
+        """Returns what is kept of a pod with an exit to review, or of a running GPU member of a gang."""
+        known, ended = self._cache.pods.get(key_of(pod)), error_exit(pod)  # the main store is updated first
         # A program that exits with 0 because its pod was deleted has not finished its work.
         if pod.get("status", {}).get("phase") == "Succeeded" and "deletionTimestamp" not in pod["metadata"]:
             with self._lock:
@@ -122,7 +126,10 @@ class ExitReviews(Reconciler[WaveKey]):
         return filter(None, set(map(self._add_to_wave, self._programs.snapshot().values())))
 
     def _add_to_wave(self, program: Program) -> WaveKey | None:
-        """Notes the gang's nodes at once, because an owner soon deletes the other members."""
+        """Adds a pod's exit to its wave, and returns the wave's key. Returns None if no review is needed.
+
+        The gang's nodes are noted at once, because the pods' owner soon deletes the other members.
+        """
         pod, now = program.pod, self._api.now()
         if program.exit is None or now >= program.exit.at + REVIEWED_WITHIN:
             return None
@@ -164,7 +171,7 @@ class ExitReviews(Reconciler[WaveKey]):
             if self._current(pod) and self._leading():
                 review = _review(pod, ended, doubts, wave.nodes)
                 patch_pod_status(self._api, pod, annotations={EXIT_REVIEW_ANNOTATION: review.encode()})
-            if len(wave.exits) > 1:  # a retry needs one to go by
+            if len(wave.exits) > 1:  # keep the last exit, since `_doubts` needs one after a retry
                 del wave.exits[pod.uid]
 
         for_each(exits, write)
@@ -172,7 +179,7 @@ class ExitReviews(Reconciler[WaveKey]):
             del self._waves[key]
 
     def _doubts(self, wave: _Wave) -> dict[str, str] | None:
-        """Returns why each doubtful node cannot be called healthy. None means that it is too soon to say."""
+        """Returns, by node, why a fault cannot be ruled out there. Returns None if it is too soon to say."""
         waited, exit_time = self._api.now() - wave.seen, min(ended.at for _, ended in wave.exits.values())
         is_overdue = waited > FAULT_LAG + 1.5 * self._settings.agent.heartbeat
         if self._cache.nodes.problem or self._cache.records.problem:
@@ -207,7 +214,7 @@ class ExitReviews(Reconciler[WaveKey]):
         return any(news.fatal_fault for notice in notices for news in (notice, *(notice.elsewhere or ())))
 
     def _announce(self, pod: Pod, ended: Exit, review: ExitReview) -> None:
-        """Records one Event for a workload whose pods fail together."""
+        """Records the Event about an exit. A workload whose pods fail together gets only one."""
         with self._lock:
             if pod.workload in self._announced:
                 return
@@ -223,7 +230,10 @@ class ExitReviews(Reconciler[WaveKey]):
 
 
 def _read_launcher(pod: Json) -> Pod:
-    """Reads a failed pod with no GPUs, which the cache drops. In an MPIJob, only the launcher fails."""
+    """Reads a failed pod with no GPUs, which the cache drops.
+
+    Such a pod can matter: in an MPIJob, only the launcher's pod fails.
+    """
     metadata = pod["metadata"]
     return Pod(
         metadata["namespace"],

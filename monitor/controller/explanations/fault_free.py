@@ -1,7 +1,7 @@
 """Remembers since when each of a node's conditions has shown no fault.
 
-A condition has only the time of its last change. That may be the end of a fault, or of a time in which the
-condition was Unknown.
+A condition stores only the time of its last change. That time does not tell whether a fault ended then, or
+only a period in which the condition was Unknown.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""Works out whether a Pending pod would fit on a node that gpugate holds. These functions are pure."""
+"""Works out whether a Pending pod would fit on a node that gpugate holds. These functions are pure.
+
+A hold is the taint or cordon with which gpugate keeps new pods off a node.
+"""
 
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -17,22 +20,22 @@ _HOLDS = (names.UNHEALTHY_TAINT, *names.UNVERIFIED_TAINTS)
 class HeldNode(NamedTuple):
     name: str
     labels: Mapping[str, str]
-    holds: tuple[Json, ...]  # the taints that are gpugate's doing
+    holds: tuple[Json, ...]  # the taints that gpugate has set, or that come from its cordon
     other_taints: tuple[Json, ...]
-    room: Amounts  # when it is empty
+    room: Amounts  # the resources that the node offers when it has no pods
 
 
 class Requirements(NamedTuple):
     """What a pod asks of a node."""
 
     selector: Mapping[str, str]
-    terms: list[Json]
+    terms: list[Json]  # of the pod's required node affinity
     tolerations: list[Json]
     requests: Amounts
 
 
 def read_held_node(node: Json) -> HeldNode | None:
-    """Returns None for a node that gpugate keeps no pod off."""
+    """Returns what is kept of a Node, or None if gpugate does not hold the node."""
     metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
     labels = metadata.get("labels", {})
     owned = metadata.get("annotations", {}).get(names.OWNED_ANNOTATION, "")
@@ -41,7 +44,8 @@ def read_held_node(node: Json) -> HeldNode | None:
     holds = tuple(taint for taint in taints if taint["key"] in own_keys)
     if not holds and names.HELD_LABEL not in labels:
         return None
-    # A held node may be rebooting, and its device plugin may have withdrawn the faulty GPU.
+    # A held node may be rebooting, so these taints are ignored. Its device plugin may have withdrawn the
+    # faulty GPU, so devices are counted by capacity.
     transient = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
     devices = {name: amount for name, amount in status.get("capacity", {}).items() if "/" in name}
     return HeldNode(
@@ -63,7 +67,10 @@ def read_requirements(spec: Json) -> Requirements:
 
 
 def free_room(node: HeldNode, pods: Iterable[Pod]) -> Amounts:
-    """Subtracts the GPUs and adapters that pods have. The cache does not keep their CPU and memory."""
+    """Returns the node's resources, less the GPUs and adapters that its pods have.
+
+    CPU and memory are not subtracted, because the cache does not keep those requests.
+    """
     room = dict(node.room)
     for pod in pods:
         if pod.finished or pod.step:

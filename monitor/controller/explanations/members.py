@@ -1,4 +1,7 @@
-"""The members of each gang, including those that have left and are not replaced."""
+"""Tracks the members of each gang, including those that have left and have not been replaced.
+
+A gang is the pods of one distributed job, and a rank is a pod's number in its gang.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,17 +19,18 @@ class Program(NamedTuple):
     """A member of a gang that runs on GPUs, or a pod whose exit has yet to be reviewed."""
 
     pod: Pod
-    started: float
-    exit: Exit | None
+    started: float  # when the pod's program started
+    exit: Exit | None  # None if the pod has no exit to review
 
 
-_Departures = dict[tuple[str, str], tuple[Program, float]]  # by rank and node, with the time
+_Departures = dict[tuple[str, str], tuple[Program, float]]  # by rank and node: the member, and when it left
 
 
 class Members:
-    """Remembers a member that left without succeeding, because the others may hang and time out much later.
+    """The members of all gangs. The caller must hold a lock.
 
-    Its user must hold a lock.
+    A member that left without succeeding is remembered, because the other members may hang and time out much
+    later.
     """
 
     def __init__(self, now: Callable[[], float]) -> None:
@@ -42,7 +46,7 @@ class Members:
         self._newest[pod.gang, pod.rank] = max(pod.created, self._newest.get((pod.gang, pod.rank), 0))
 
     def remove(self, member: Program, *, is_missed: bool) -> None:
-        """Takes a member out of its gang. One that `is_missed` is remembered until it is replaced."""
+        """Takes a member out of its gang. If `is_missed`, the member is remembered until it is replaced."""
         pod = member.pod
         del self._present[pod.gang][pod.uid]
         if not self._present[pod.gang]:
@@ -50,10 +54,10 @@ class Members:
         if is_missed:
             departures = self._departed.get(pod.gang, {})
             departures[pod.rank, pod.node] = (member, self._now())
-            self._departed[pod.gang] = departures  # this renews the gang's entry
+            self._departed[pod.gang] = departures  # assigning again restarts the entry's time to live
 
     def of(self, gang: str) -> list[Program]:
-        """Returns the members that are still missed, and then those that are present."""
+        """Returns the members that have left and are not yet replaced, and then the present members."""
         missed = [
             member
             for member, left in self._departed.get(gang, {}).values()

@@ -1,4 +1,7 @@
-"""Works out whether a node's GPUs were watched and healthy when a program exited. There is no I/O here."""
+"""Works out whether a node's GPUs were watched and healthy when a program exited. There is no I/O here.
+
+The agent is gpugate's pod on each GPU node that watches the hardware. The `record` is the node's GpuNode.
+"""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +17,7 @@ from monitor.controller.node.causes.fault import raised_conditions
 
 SILENT = "gpugate's agent there was silent"
 _PARTLY_WATCHED = "gpugate's agent there could not watch everything"
-# With these, DCGM has said nothing. NVML and the kernel log are enough for a verdict.
+# These reasons mean that DCGM has reported nothing. NVML and the kernel log are then enough for a verdict.
 _DCGM_IS_ABSENT = (names.NOTHING_TO_WATCH, names.DCGM_WARMING_UP, "DcgmUnreachable")
 
 
@@ -23,11 +26,11 @@ class Agent(NamedTuple):
 
     node: str
     ready: bool
-    running_since: float  # 0 while it does not run
+    running_since: float  # 0 while its container is not running
 
 
 class Window(NamedTuple):
-    """The time in which a fault could have caused an exit, by the node's clock."""
+    """The period in which a fault could have caused an exit, by the node's clock. It ends at the exit."""
 
     start: float
     exit: float
@@ -49,9 +52,9 @@ def doubt(
     settings: Settings,
     fault_free: Mapping[str, float],
 ) -> str:
-    """Returns why a node cannot be called watched and healthy throughout a window, or nothing if it can.
+    """Returns why a node cannot be called watched and healthy throughout `window`, or "" if it can.
 
-    `fault_free` has, by condition, since when it is known to have shown no fault.
+    `fault_free` has, for each condition, the time since which it is known to have shown no fault.
     """
     if node is None:
         return "the node is gone"
@@ -62,12 +65,14 @@ def doubt(
         return "the node has a fault, although gpugate has not traced it to this pod's devices"
     if record and any(echo.at >= window.start for echo in record.echoes):
         return "a GPU there has logged NVLink errors, which a fault on another node can cause"
+    # An Xid with no uid is one that the agent could not trace to a pod.
     if record and any(not xid.uid and xid.at >= window.exit - REVIEWED_WITHIN for xid in record.pod_xids):
         return "a GPU there had a memory error that ends a program, and gpugate could not tell whose"
     if not node.supply.ready:
         return "the node is not Ready"
     if node.supply.withdrawn:
         return "the device plugin there has withdrawn a GPU"
+    # One of the agent's pods must be running now, and must have started before the exit.
     if agents and not any(0 < agent.running_since <= window.exit for agent in agents):
         return "gpugate's agent there was not running, or has restarted since"
     doubts = (
@@ -84,7 +89,7 @@ def may_show_fault(name: str, condition: NodeCondition) -> bool:
 
 
 def _doubt_of(node: Node, name: str, window: Window, fault_free_since: float) -> str:
-    """Says why one condition does not show that the node was healthy throughout a window."""
+    """Returns why one condition does not show a healthy node throughout `window`, or "" if it does."""
     condition, had_no_fault = node.conditions.get(name), fault_free_since <= window.start
     if condition is None:
         return f"gpugate's agent there has not reported {name}"
@@ -100,11 +105,14 @@ def _doubt_of(node: Node, name: str, window: Window, fault_free_since: float) ->
 
 
 def has_reported_since(record: GpuNode | None, window: Window) -> bool:
-    """Says whether the agent has written its report late enough to have found any cause of the exit."""
+    """Says whether the agent has reported so long after the exit that it would have found any cause."""
     return record is not None and record.heartbeat >= window.exit + FAULT_LAG
 
 
 def is_alive(record: GpuNode | None, agents: tuple[Agent, ...], window: Window, settings: Settings) -> bool:
-    """Says whether the agent would have reported a fault by now. It writes seldom while nothing changes."""
+    """Says whether the agent is ready and its heartbeat is on time, so that it would have reported a fault.
+
+    The heartbeat may be older than the exit, because the agent seldom writes while nothing changes.
+    """
     on_time = record is not None and record.heartbeat >= window.exit - settings.agent.heartbeat - FAULT_LAG
     return on_time and any(agent.ready for agent in agents)

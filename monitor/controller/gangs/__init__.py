@@ -1,1 +1,1 @@
-"""Puts the pods that have reached `nccl-peers` into groups."""
+"""Puts the pods of a gang, one distributed job, into groups that run the check `nccl-peers` together."""

@@ -1,6 +1,7 @@
 """Reads which gang a pod belongs to, from the labels and annotations that each launcher sets.
 
-A gang is a group of pods that run one distributed job together.
+A gang is a group of pods that run one distributed job together. A launcher is the operator or scheduler that
+creates or groups those pods.
 """
 
 from typing import NamedTuple
@@ -12,18 +13,19 @@ from monitor.controller.gangs.rendezvous import shows_rendezvous
 
 
 class Launcher(NamedTuple):
-    """Each key is that of a label, an annotation, or a field of the spec."""
+    """How one launcher marks its pods. Each key names a label, an annotation, or a field of the spec."""
 
     name: str
-    gang: str
-    parts: tuple[str, ...] = ()  # what tells apart the gangs, or the attempts, that share the first key
-    only_with: str = ""
-    size: str = ""  # only where all members are sure to be created without waiting for each other
+    gang: str  # the key whose value names the gang
+    parts: tuple[str, ...] = ()  # keys that tell apart the gangs, or the attempts, that have the same name
+    only_with: str = ""  # if set, a key that the pod must also have
+    size: str = ""  # the key of the gang's size; set only if no member's creation waits for another member
 
 
 _LWS, _JOBSET, _KUBEFLOW = "leaderworkerset.sigs.k8s.io", "jobset.sigs.k8s.io", "training.kubeflow.org"
 
-# The first that fits counts. The owners come before the schedulers, which may mark a pod only later.
+# The first launcher that matches is used. The pods' owners come before the schedulers, because a scheduler
+# may mark a pod only later.
 LAUNCHERS = (
     Launcher("any", names.GANG_ANNOTATION, size=names.GANG_SIZE_ANNOTATION),
     Launcher("LeaderWorkerSet", f"{_LWS}/name", (f"{_LWS}/group-index",)),
@@ -43,8 +45,8 @@ LAUNCHERS = (
     Launcher("Coscheduling", "scheduling.x-k8s.io/pod-group"),
     Launcher("KAI", "pod-group-name"),
 )
-# The marks that a pod has only if it cannot work without the rest of its gang. The other marks above say no
-# more than that pods are created or scheduled together.
+# A pod has one of these keys only if it cannot work without the rest of its gang. The other keys above say
+# only that pods are created or scheduled together.
 _MARKS_OF_DEPENDENCE = (
     names.GANG_ANNOTATION,
     f"{_LWS}/group-index",
@@ -52,7 +54,8 @@ _MARKS_OF_DEPENDENCE = (
     f"{_KUBEFLOW}/job-name",
     "ray.io/worker-group-replica-name",
 )
-# Init containers that wait until another member is ready. Nobody waits for a pod that is behind one.
+# Init containers that wait until another member is ready. The gang does not wait for a pod that has yet to
+# pass such a container, because both would then wait for each other.
 WAITS_FOR_A_MEMBER = frozenset({"init-pytorch", "wait-gcs-ready", "wait-for-master", "grove-initc"})
 _RANKS = (
     f"{_LWS}/worker-index",
@@ -64,7 +67,7 @@ _MAX_SIZE_DIGITS = len("10000")
 
 
 def gang_of(pod: Json) -> tuple[tuple[str, ...], int]:
-    """Returns a pod's gang, or an empty tuple; and the gang's size, or 0 where that is not stated."""
+    """Returns a pod's gang, or () if it has none; and the gang's size, or 0 if that is not stated."""
     metadata, spec = pod["metadata"], pod["spec"]
     marks = annotations_of(pod) | metadata.get("labels", {})
     for field in ("schedulingGroup", "workloadRef"):
@@ -87,7 +90,7 @@ def gang_of(pod: Json) -> tuple[tuple[str, ...], int]:
 def shared_work_of(pod: Json) -> str:
     """Returns a key for the pods that may need each other to go on, or "" for a pod that works alone.
 
-    Some schedulers put the replicas of a Deployment into one group, but those do not need each other.
+    Some schedulers put the replicas of a Deployment into one group, but replicas do not need each other.
     """
     gang, _ = gang_of(pod)
     owners = {owner["kind"] for owner in pod["metadata"].get("ownerReferences", ())}
@@ -99,9 +102,10 @@ def shared_work_of(pod: Json) -> str:
 
 
 def needs_its_gang(pod: Json) -> bool:
-    """Says whether there is evidence that the pod cannot go on without the others that share its work.
+    """Says whether there is evidence that the pod cannot go on without the other pods of its gang.
 
-    It takes evidence to tell a pod to leave. To doubt what ended a pod, `shared_work_of` is enough.
+    Telling a pod of another member's disruption may make the pod leave, so that needs this evidence. The
+    review of an exit needs only `shared_work_of`.
     """
     if not shared_work_of(pod):
         return False
@@ -110,7 +114,7 @@ def needs_its_gang(pod: Json) -> bool:
 
 
 def rank_of(pod: Json) -> str:
-    """Returns a pod's number in its gang, where its launcher gives one."""
+    """Returns a pod's number in its gang, or "" if its launcher gives none."""
     marks = annotations_of(pod) | pod["metadata"].get("labels", {})
     rank = next((marks[key] for key in _RANKS if key in marks), "")
     return rank if rank.isdecimal() and len(rank) <= _MAX_SIZE_DIGITS else ""

@@ -1,4 +1,8 @@
-"""Follows the pods that have `nccl-peers`, and writes each one's group into its annotation."""
+"""Puts the pods that wait at the check `nccl-peers` into groups, and annotates each pod with its group.
+
+A gang is the pods of one distributed job. A group is those of its members that test the network together. A
+"suspect" is gpugate's test pod that repeats the check, and its "partners" are pods on healthy nodes.
+"""
 
 import logging
 import secrets
@@ -23,26 +27,27 @@ from monitor.controller.statuses import patch_pod_status
 
 log = logging.getLogger(__name__)
 
-_POLL_INTERVAL = 0.25
-# Clear of the ports of launchers, of NodePorts and of ephemeral ports, for pods on the host's network.
+_POLL_INTERVAL = 0.25  # seconds
+# A pod may use the host's network, so these avoid the launchers' ports, the NodePorts and the ephemeral
+# ports.
 _PORTS = range(21000, 22000)
 _NO_GANG = f"the pod is in no gang that gpugate knows; see the annotation {names.GANG_ANNOTATION}"
 _NO_MEMBER = "no other member of its gang is at this check on another node"
 _NO_PARTNER = "no healthy node of its model has a free GPU and adapters, to be its partner"
 
 
-Gang = tuple[str, ...]  # empty for the pods that are in none
+Gang = tuple[str, ...]  # empty for the pods that are in no gang
 
 
 @dataclass
 class _Entry:
-    """A member of a gang, and what has been done for it since it began to wait."""
+    """A member of a gang, and what has been done for the member since it reached its present stage."""
 
     pod: GangPod
-    since: float
-    assigned: bool = False
-    partner_nodes: list[NodeSnapshot] | None = None
-    partners: int | None = None  # how many of them have a pod
+    since: float  # when it reached that stage
+    assigned: bool = False  # its group has been chosen
+    partner_nodes: list[NodeSnapshot] | None = None  # for a suspect; None until they are chosen
+    partners: int | None = None  # how many of those nodes have a partner pod; None until the pods are created
 
 
 class _Message(NamedTuple):
@@ -55,7 +60,7 @@ class _Message(NamedTuple):
 
 
 class GroupWriter(Reconciler[_Message]):
-    """Writes each pod's group into its annotation. The rest of the group counts on that."""
+    """Writes each pod's group into its annotation. The group's other members wait for the pod to read it."""
 
     name = "groups"
     workers = 16
@@ -80,7 +85,7 @@ def _read_if_member(pod: Json) -> GangPod | None:
 
 
 class Matchmaker(Reconciler[Gang]):
-    """Its keys are gangs. What it has not written is worked out afresh after a restart."""
+    """Chooses the groups. Its keys are gangs. After a restart, it chooses any unwritten group again."""
 
     name = "gangs"
     longest_pause = 2.0
@@ -89,7 +94,7 @@ class Matchmaker(Reconciler[Gang]):
         super().__init__(context)
         self._policies, self._writer = Policies(context.settings), writer
         self._gangs: dict[Gang, dict[str, _Entry]] = {}  # by the pod's uid
-        self._waited_in_vain: set[Gang] = set()
+        self._waited_in_vain: set[Gang] = set()  # the gangs that have already waited for `longest_wait`
         writer.pods.listeners.append(self._on_pod)
 
     def initial_keys(self) -> Iterable[Gang]:
@@ -140,7 +145,7 @@ class Matchmaker(Reconciler[Gang]):
         waited, gang = now - min(entry.since for entry in waiting), members[0].gang
         if not is_due(members, waited, settings.wait, now):
             return
-        # Some gangs never have all of their members at once. Such a gang waits long only one time.
+        # Some gangs never have all of their members at once. Such a gang gets the longer wait only once.
         if not suspect and gang not in self._waited_in_vain and would_leave_one_alone(members):
             if waited < settings.longest_wait:
                 return
@@ -156,7 +161,7 @@ class Matchmaker(Reconciler[Gang]):
         return Member(node=pod.node, switch=node.switch if node else "")
 
     def _recruit(self, entry: _Entry) -> int:
-        """Creates the pods of a suspect's partners, and counts them. A retry chooses the same nodes."""
+        """Creates a suspect's partner pods, and returns how many exist. A retry uses the same nodes."""
         if entry.partner_nodes is None:
             suspect = self._cache.snapshot(entry.pod.node)
             others = filter(None, map(self._cache.snapshot, self._cache.nodes.snapshot()))

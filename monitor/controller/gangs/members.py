@@ -1,4 +1,7 @@
-"""Reads how far each member of a gang has come, and decides when the waiting ones are put into groups."""
+"""Reads how far each member of a gang has come, and decides when the waiting members are put into groups.
+
+A gang is the pods of one distributed job. A group is the members that run the check `nccl-peers` together.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,14 +13,14 @@ from gpugate.kube.events import epoch
 from gpugate.kube.pods import annotations_of, check_of, has_ended
 from monitor.controller.gangs.launchers import WAITS_FOR_A_MEMBER, gang_of
 
-# A launcher creates its pods, and a scheduler places them, within this time of each other.
+# A launcher creates its pods, and a scheduler places them, within this many seconds of each other.
 _MAX_ARRIVAL_GAP = 4.0
 
 
 class Stage(Enum):
-    UNPLACED = auto()
-    COMING = auto()
-    WAITING = auto()
+    UNPLACED = auto()  # the pod has no node yet
+    COMING = auto()  # it has a node, but has not reached the check
+    WAITING = auto()  # it has reached the check, and waits for its group
     AWAY = auto()  # it has its group, has gone past the check, or cannot reach it soon
 
 
@@ -27,13 +30,13 @@ class GangPod:
     name: str
     uid: str
     node: str
-    address: str
+    address: str  # the pod's IP; empty until it has one
     gang: tuple[str, ...]
-    size: int
+    size: int  # the gang's stated size; 0 if it is not stated
     stage: Stage
     created: float
-    step: str = ""  # its label, which means something only in gpugate's own namespace
-    gated: bool = False  # a scheduling gate holds it back, perhaps until another member is ready
+    step: str = ""  # the label `gpugate.io/step`, which counts only in gpugate's own namespace
+    gated: bool = False  # a scheduling gate holds the pod back, perhaps until another member is ready
 
 
 def read_gang_pod(pod: Json) -> GangPod:
@@ -56,7 +59,8 @@ def read_gang_pod(pod: Json) -> GangPod:
 def _stage(pod: Json) -> Stage:
     """Returns how near a pod is to running `nccl-peers`.
 
-    A pod counts as waiting once the check is its next container. The kubelet reports its start only later.
+    A pod counts as waiting once the check is its next container, because the kubelet reports a container's
+    start only later.
     """
     spec, status = pod["spec"], pod.get("status", {})
     containers = [*spec.get("initContainers", ()), *spec["containers"]]
@@ -82,15 +86,17 @@ def _stage(pod: Json) -> Stage:
 
 
 def _is_past(container: Json, status: Json) -> bool:
+    """Says whether a container lets the next one start: a sidecar has started, or another has succeeded."""
     if container.get("restartPolicy") == "Always":
         return bool(status.get("started"))
     return bool(status.get("state", {}).get("terminated", {}).get("exitCode") == 0)
 
 
 def is_due(members: Sequence[GangPod], waited: float, wait: float, now: float) -> bool:
-    """Says whether the members that wait should be put into groups now.
+    """Says whether the waiting members should be put into groups now.
 
-    Nobody waits for a member that does not exist, unless the gang states its size.
+    They have waited for `waited` seconds, and `wait` is the limit. They wait for a member whose pod does not
+    exist only if the gang states its size, or for a moment after the newest pod was created.
     """
     size = max(member.size for member in members)
     if waited >= wait:
@@ -104,8 +110,8 @@ def is_due(members: Sequence[GangPod], waited: float, wait: float, now: float) -
 def would_leave_one_alone(members: Sequence[GangPod]) -> bool:
     """Says whether a longer wait could give a partner to a member that would otherwise have none.
 
-    That is the only member that waits, or the only one that is still on its way. Two pods of one node cannot
-    be partners.
+    That is so if only one node has waiting members, or only one member is still on its way. Two pods on the
+    same node cannot be partners.
     """
     waiting = {member.node for member in members if member.stage is Stage.WAITING}
     late = [member for member in members if member.stage in (Stage.COMING, Stage.UNPLACED)]

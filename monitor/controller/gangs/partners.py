@@ -1,4 +1,7 @@
-"""Chooses the healthy nodes with which gpugate's test pod repeats `nccl-peers`, and builds their pods."""
+"""Chooses the healthy nodes with which gpugate's test pod repeats `nccl-peers`, and builds their pods.
+
+These nodes are the "partners" of the suspect node, on which the check has failed.
+"""
 
 from collections.abc import Iterable
 
@@ -15,7 +18,8 @@ from monitor.controller.node.causes.fault import raised_conditions
 from monitor.controller.node.diagnostics.plans import may_lend_gpus
 from monitor.controller.node.gpus import free_gpus, free_rdma
 
-# One would not do: only a pass with the second shows that the first is healthy.
+# One partner is not enough. If the suspect fails with it, only a pass between the two partners shows that the
+# partner is healthy.
 _MAX_PARTNERS = 2
 
 
@@ -24,11 +28,12 @@ def choose_partners(
 ) -> list[NodeSnapshot]:
     """Returns the healthy nodes with which a suspect node repeats `nccl-peers`.
 
-    Nodes on the suspect's own switch come first, so that a fault of the switch's uplinks is not blamed on it.
+    Nodes on the suspect's own switch come first, so that the suspect is not blamed for a fault of the
+    switch's uplinks.
     """
     model = suspect.record.inventory.model if suspect.record else ""
-    # The test would slow a job that uses the adapters. The job that reported the failure is not using
-    # them, as it waits for its last member.
+    # The test would slow a job that uses a partner's adapters. The job that reported the failure is not using
+    # them, because it waits for its last member.
     incident = suspect.spec.incident
     waiting = {report.workload for report in incident.reports} if incident else set()
     fit = [
@@ -54,7 +59,7 @@ def _is_idle(pod: Pod, waiting: set[str]) -> bool:
 def partner_pod(of: GangPod, number: int, view: NodeSnapshot, settings: Settings, runtime_class: str) -> Json:
     """Returns the manifest of the pod on a partner node.
 
-    Like an idle test, it gives way to any job. Its own result counts nowhere.
+    Like the test of an idle node, the pod gives way to any job. Its own result is not recorded anywhere.
     """
     plan = RunPlan(
         purpose=Purpose.IDLE, level=Level.QUICK, checks=(names.NCCL_PEERS,), rdma=True, gang=of.step

@@ -1,4 +1,4 @@
-"""Reads from a pod's spec whether its program meets programs on other nodes."""
+"""Reads from a pod's spec whether its program has a rendezvous, that is, connects to peers on other nodes."""
 
 import re
 from collections.abc import Iterator
@@ -16,12 +16,13 @@ _SETTING = re.compile(
 )
 _REFERENCE = re.compile(r"\$[({]?(\w+)[)}]?")
 _NODE_COUNT = re.compile(r"(?:\d+:)?(\d{1,6})")  # an elastic job gives a range
-# A value that starts with `$` is known only when the program runs.
+# Prefixes of addresses that show no other node. A value that starts with `$` or a backtick is known only when
+# the program runs.
 _LOCAL_OR_UNKNOWN = ("localhost", "127.", "0.0.0.0", "[::", ":", "$", "`")
 
 
 def shows_rendezvous(spec: Json) -> bool:
-    """Says whether a container is told of several nodes, or of an address at which it meets the others."""
+    """Says whether any container is configured for several nodes, or with the address of a remote peer."""
     return any(map(_meets_others, spec["containers"]))
 
 
@@ -41,7 +42,7 @@ def _meets_others(container: Json) -> bool:
 
 
 def _settings(command: str, variables: dict[str, str]) -> Iterator[tuple[str, str]]:
-    """Yields each setting's name and value. Those of the command come last, because they prevail."""
+    """Yields each setting's name and value. The command's settings come last, as they override variables."""
     for text in (*(f"{name}={value}" for name, value in variables.items()), command):
         for found in _SETTING.finditer(text):
             value = found["value"]

@@ -1,4 +1,4 @@
-"""Raises an Event when `nccl-peers` lets a pod start although it has not passed."""
+"""Records an Event when the check `nccl-peers` lets a pod start although the check has not passed."""
 
 from cachetools import TTLCache
 
@@ -12,13 +12,14 @@ from monitor.controller.events import Event, RecordEvent
 from monitor.controller.reconciler import ControllerContext
 
 PATH_FAILED_EVENT, NOT_TESTED_EVENT = "RdmaPathFailed", "PeersNotTested"
-# What fails for one member often fails for thousands. Only this many pods of a gang get an Event of one kind.
+# What fails for one member of a gang often fails for thousands. So only a few pods of a gang get an Event of
+# one kind. The count expires after `_WINDOW` seconds.
 _MAX_PER_GANG, _WINDOW = 4, 600.0
 _MAX_REMEMBERED = 10_000
 
 
 class PeerResults:
-    """Listens to the pods. A result is its pod's claim, so an Event is all that follows from it."""
+    """Listens to the pods. A pod can forge its result, so a result leads to nothing more than an Event."""
 
     def __init__(self, context: ControllerContext, record_event: RecordEvent) -> None:
         self._context, self._record_event = context, record_event
@@ -61,7 +62,7 @@ class PeerResults:
             self._record_event(Event(node_reference(pod.node), PATH_FAILED_EVENT, message))
 
     def _may_send(self, subject: str, reason: str, limit: int) -> bool:
-        """Counts an Event, unless its subject has had enough of them lately."""
+        """Says whether the subject is still below its limit of recent Events, and if so counts one more."""
         if (count := self._sent.get((subject, reason), 0)) >= limit:
             return False
         self._sent[subject, reason] = count + 1

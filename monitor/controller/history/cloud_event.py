@@ -1,4 +1,4 @@
-"""An entry of a history as a CloudEvent, in the structured mode."""
+"""Turns an entry of a node's history into a CloudEvent, in the specification's structured content mode."""
 
 import math
 
@@ -38,7 +38,7 @@ def cloud_event(settings: Settings, metadata: Json, history: History, entry: Ent
 
 
 def _episode_of(history: History, entry: Entry) -> Episode | None:
-    """Returns the incident that an entry belongs to. The entry that ends an incident is part of it."""
+    """Returns the incident that an entry belongs to. The entry that ends an incident belongs to it too."""
     around = (episode for episode in history.episodes if episode.opened <= entry.at <= _end_of(episode))
     return next(around, None)
 

@@ -1,6 +1,7 @@
 """Finds the drains and faults of deleted Nodes that still count towards a budget or the circuit breaker.
 
-A controller that starts rebuilds these counts from the histories.
+A controller that starts rebuilds these counts from the histories. An episode is what a node's history keeps
+of one incident.
 """
 
 from gpugate.api.findings import Remedy
@@ -19,7 +20,10 @@ def is_recent(episode: Episode, settings: Settings, now: float) -> bool:
 
 
 def departure_of(node: str, episode: Episode, created: float | None) -> Departure | None:
-    """Returns the part of the episode that the node's present GpuNode, created at that time, lacks."""
+    """Returns the episode's drain and faults that the node's present GpuNode does not know of, if any.
+
+    `created` is when that GpuNode was created, or None if the node has none.
+    """
     drained_at, onsets = episode.drained_at, _onsets(episode)
     if created is not None:
         if episode.opened >= created:
@@ -33,12 +37,12 @@ def departure_of(node: str, episode: Episode, created: float | None) -> Departur
 
 
 def _permanent_faults(episode: Episode) -> list[PastFault]:
-    """Returns the faults that are permanent. An older release did not store which those are."""
+    """Returns the permanent faults. A fault with no remedy, as an older release stored it, is left out."""
     return [fault for fault in episode.faults if fault.remedy not in (None, Remedy.WAIT)]
 
 
 def _onsets(episode: Episode) -> tuple[Onset, ...]:
-    """Returns one onset for each signature, so that a fault on several GPUs counts as one node."""
+    """Returns one onset for each condition and code, so that a fault on several GPUs counts only once."""
     onsets = {}
     for fault in _permanent_faults(episode):
         signature = f"{fault.condition}/{fault.code}"

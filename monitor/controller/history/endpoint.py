@@ -1,4 +1,4 @@
-"""Posts messages to one receiver, and counts what comes of them."""
+"""Posts messages to one receiver of notifications, and counts the outcomes."""
 
 import json
 from collections.abc import Callable
@@ -13,8 +13,8 @@ from gpugate.kube.client import ApiError, retry_after
 from monitor.controller.history.post import post
 
 SECRETS = Path("/etc/gpugate-receivers")
-_TIMEOUT = 10.0
-_MALFORMED = (400, 413, 422)
+_TIMEOUT = 10.0  # seconds
+_MALFORMED = (400, 413, 422)  # with these statuses the receiver rejects the message itself, so no retry helps
 _CONTENT_TYPES = {"cloudevents": "application/cloudevents+json", "slack": "application/json"}
 
 
@@ -26,13 +26,16 @@ class Endpoint:
         self._backlog, self._outcomes = backlog, outcomes
 
     def export_metrics(self, count_backlog: Callable[[], int]) -> None:
-        """Adds the receiver's metrics, which a standby does not have."""
+        """Creates the receiver's metrics. Only the leader calls this."""
         self._backlog.labels(self.receiver.name).set_function(count_backlog)
         for outcome in ("delivered", "failed", "dropped"):
             self._outcomes.labels(self.receiver.name, outcome)
 
     def send(self, body: Json, *, expired: bool = False) -> None:
-        """Drops a message that has expired or is called malformed. It raises if another try may help."""
+        """Posts a message, and raises an error if a retry may help.
+
+        A message is dropped if it has `expired`, or if the receiver rejects it as malformed.
+        """
         outcome = "failed"
         try:
             outcome = "delivered" if not expired and self._post(body) else "dropped"
@@ -40,7 +43,7 @@ class Endpoint:
             self._outcomes.labels(self.receiver.name, outcome).inc()
 
     def _post(self, body: Json) -> bool:
-        """Posts a message, and says whether it was accepted. It raises an error if another try may help."""
+        """Posts a message, and says whether it was accepted. Raises an error if a retry may help."""
         url, authorization = self._secret("url") or self.receiver.url, self._secret("authorization")
         if not url:
             raise ApiError(0, "its Secret is missing, or has no url")
@@ -55,7 +58,7 @@ class Endpoint:
         return answer.status < 300
 
     def _secret(self, key: str) -> str:
-        """Returns one key of the receiver's Secret. It is read each time, so a new value needs no restart."""
+        """Returns one key of the receiver's Secret. It is read each time, so a change needs no restart."""
         with suppress(OSError):
             return (SECRETS / self.receiver.name / key).read_text().strip() if self.receiver.secret else ""
         return ""

@@ -1,4 +1,8 @@
-"""Turns a GpuNode's incidents into episodes. An episode is what a node's history keeps of one incident."""
+"""Turns a GpuNode's incidents into episodes. An episode is what a node's history keeps of one incident.
+
+An incident is a node's trouble from the first sign until it is back in service. The `record` is the node's
+GpuNode, and `known` is the episode as the history has it so far.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,12 +18,13 @@ from monitor.controller.cache.snapshot import GpuNode
 
 _MAX_FAULTS, _MAX_PHASES = 8, 32
 _SERVICES = {State.DEFERRED: Service.NOT_HELD, State.MAINTENANCE: Service.MAINTENANCE}
-# A Node's label has the start of its hold in whole milliseconds.
+# In seconds. A Node's label stores the start of its hold in whole milliseconds, so times can differ that
+# much.
 _LABEL_PRECISION = 0.002
 
 
 def note_episodes(history: History, record: GpuNode, spec: GpuNodeSpec, pool: str, now: float) -> None:
-    """Brings the episodes of the record's incidents up to date, and closes any other that is open."""
+    """Brings the episodes of the GpuNode's incidents up to date, and closes any other open episode."""
     episodes = {episode.opened: episode for episode in history.episodes}
     still_open = None
     for incident in filter(None, (spec.last_incident, spec.incident)):
@@ -33,7 +38,10 @@ def note_episodes(history: History, record: GpuNode, spec: GpuNodeSpec, pool: st
 
 
 def close_episodes(history: History, now: float, *, but: float | None = None, deleted: bool = False) -> None:
-    """Closes the episodes whose Node or record has gone."""
+    """Closes every open episode, except the episode that opened at the time `but`.
+
+    `deleted` says that the Node or its GpuNode has been deleted.
+    """
     history.episodes = tuple(
         episode
         if episode.closed or episode.opened == but
@@ -43,7 +51,11 @@ def close_episodes(history: History, now: float, *, but: float | None = None, de
 
 
 def find_episode(episodes: Sequence[Episode], incident: Incident) -> Episode | None:
-    """Returns the incident's episode. One reopened after its record was lost is found by its hold."""
+    """Returns the incident's episode, or None if there is none.
+
+    An incident that was reopened after its GpuNode was lost has a new opening time. Its episode is found by
+    the start of the hold.
+    """
     for episode in episodes:
         if episode.opened == incident.opened:
             return episode
@@ -57,7 +69,7 @@ def has_hold(episode: Episode, held_since: float | None) -> bool:
 
 
 def nature_of(incident: Incident) -> Nature:
-    """Returns what an incident is put down to in reports."""
+    """Returns the category under which reports list an incident."""
     if incident.hardware_failures:
         return Nature.HARDWARE
     if any(cause.widespread for cause in incident.failures):
@@ -103,13 +115,17 @@ def _updated(
 
 
 def _was_reopened(known: Episode, incident: Incident, record: GpuNode, *, is_open: bool) -> bool:
-    """Says whether an incident continues an episode that an earlier GpuNode began, or that was closed."""
+    """Says whether an incident continues an episode that an earlier GpuNode began, or a closed episode."""
     lost_record = known.opened != incident.opened or incident.opened < record.created
     return lost_record or known.reopened is not None or bool(known.closed and is_open)
 
 
 def _phases(known: Episode, spec: GpuNodeSpec, incident: Incident, closed: float | None) -> tuple[Phase, ...]:
-    """Adds the record's transitions, of which it keeps only the latest, to the phases that are known."""
+    """Returns the episode's known phases, extended by the GpuNode's transitions.
+
+    A phase says whether the node took work. The GpuNode alone is not enough, as it keeps only the latest
+    transitions.
+    """
     services = {phase.at: phase.service for phase in known.known_phases}
     if incident.faulty_since:
         services[incident.faulty_since] = Service.NOT_HELD
@@ -120,14 +136,15 @@ def _phases(known: Episode, spec: GpuNodeSpec, incident: Incident, closed: float
     for at, service in sorted(services.items()):
         if not phases or phases[-1].service is not service:
             phases.append(Phase(at=at, service=service))
-    del phases[_MAX_PHASES - 1 : -1]
+    del phases[_MAX_PHASES - 1 : -1]  # over the limit, keep the first phases and the last
     return tuple(phases)
 
 
 def _continued(known: Episode, episode: Episode, incident: Incident) -> Episode:
     """Adds what only the lost record knew to the episode of a reopened incident."""
     faults = {(fault.condition, fault.code, fault.gpus): fault for fault in (*episode.faults, *known.faults)}
-    # A condition shows a moment before the agent's report names the part.
+    # A condition changes a moment before the agent's report names the GPU. Drop a fault that names no GPU if
+    # another fault of the same condition does.
     named = {fault.condition for fault in faults.values() if fault.gpus}
     described = [fault for fault in faults.values() if fault.gpus or fault.condition not in named]
     attempted = {attempt.at for attempt in incident.attempts}
@@ -167,14 +184,15 @@ def _failure_during_maintenance(incident: Incident) -> float | None:
 
 
 def _full_uuids(named: Iterable[str], inventory: set[str]) -> tuple[str, ...]:
-    """Completes abbreviated UUIDs. One that the node does not list stays as it is."""
+    """Completes abbreviated UUIDs. A UUID that is not in `inventory` stays as it is."""
     found = {next((gpu for gpu in inventory if same_gpu(gpu, name)), name) for name in named}
     return tuple(sorted(found))
 
 
 def _fault(cause: Cause, incident: Incident, inventory: set[str]) -> PastFault:
     """Returns what a history keeps of one failure."""
-    # The full text of a cause that has a part only repeats its condition and that part.
+    # If the cause names a part, its full text adds only the condition and the part, which have their own
+    # fields.
     message = cause.message if cause.part.uuid or cause.part.pci else str(cause)
     return PastFault(
         at=cause.noticed or incident.opened,
@@ -190,7 +208,7 @@ def _fault(cause: Cause, incident: Incident, inventory: set[str]) -> PastFault:
 
 
 def _most_informative(faults: Iterable[PastFault]) -> tuple[PastFault, ...]:
-    """Returns as many faults as an episode keeps, oldest first. Each GPU's first comes before any second."""
+    """Returns at most `_MAX_FAULTS` faults, oldest first. It prefers each GPU's first fault to later ones."""
     firsts: dict[tuple[str, ...], PastFault] = {}
     others = []
     for fault in sorted(faults, key=lambda fault: fault.at):
@@ -219,7 +237,7 @@ def _repairs(
 
 
 def _likely_outcome(attempt: Attempt, incident: Incident, spec: GpuNodeSpec) -> bool | None:
-    """Tells from what followed whether a repair worked, for an older release stored no outcome."""
+    """Infers from later events whether a repair worked, because an older release stored no outcome."""
     if attempt is not incident.effective_attempts[-1]:
         return False
     if incident is spec.incident:

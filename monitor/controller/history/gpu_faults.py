@@ -1,4 +1,4 @@
-"""Tracks the GPUs that have a permanent failure which nothing has cleared, whichever node they are in."""
+"""Tracks the GPUs that have an uncleared permanent failure, so that the failure follows a GPU to any node."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from gpugate.api.result import abbreviated, same_gpu
 
 
 def permanent_failures(gpu: str, incident: Incident | None) -> list[Cause]:
-    """Returns the failures of a GPU that only a test can clear. One that names no GPU counts for each."""
+    """Returns a GPU's failures that only a test can clear. A failure that names no GPU counts for all."""
     if incident is None:
         return []
     permanent = (cause for cause in incident.failures if cause.needs_proof)
@@ -18,13 +18,13 @@ def permanent_failures(gpu: str, incident: Incident | None) -> list[Cause]:
 
 
 def note_gpu_faults(history: History, gpus: Iterable[str], spec: GpuNodeSpec, now: float) -> None:
-    """Brings a node's history up to date for its GPUs. What it says of a GPU that has left stays."""
+    """Updates a history's failures of the node's GPUs. The entry of a GPU that has left the node is kept."""
     noted = {fault.uuid: fault for fault in history.gpu_faults}
     for gpu in gpus:
         failure = max(permanent_failures(gpu, spec.incident), key=lambda cause: cause.severity, default=None)
         if failure and spec.incident:
             failure = failure.replace(was_held=spec.incident.held_since is not None)
-        # A record that has never had the GPU's failure, as a new one, cannot say that it is cleared.
+        # A GpuNode that never had the GPU's failure, such as a new GpuNode, cannot say that it is cleared.
         knows = failure is not None or abbreviated(gpu) in spec.failed_gpus
         if knows and (gpu not in noted or noted[gpu].failure != failure):
             noted[gpu] = GpuFault(uuid=gpu, at=now, failure=failure)
@@ -32,6 +32,6 @@ def note_gpu_faults(history: History, gpus: Iterable[str], spec: GpuNodeSpec, no
 
 
 def unresolved(gpus: Iterable[str], faults: Iterable[GpuFault]) -> dict[str, Cause]:
-    """Returns the open failure of each of these GPUs. Of several histories, the one written last decides."""
+    """Returns the uncleared failure of each of these GPUs. If histories disagree, the latest entry wins."""
     latest = {fault.uuid: fault.failure for fault in sorted(faults, key=lambda fault: fault.at)}
     return {gpu: failure for gpu in gpus if (failure := latest.get(gpu))}

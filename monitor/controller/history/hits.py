@@ -1,4 +1,4 @@
-"""Notes the workloads that an incident has hit: those that had a faulty part, and those that were drained."""
+"""Records which workloads an incident has hit. A workload is "hit" if it had a faulty part or was drained."""
 
 import threading
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,9 @@ from monitor.controller.reconciler import ControllerContext
 
 _MAX_HITS = 32
 _MAX_NAME_LENGTH = 128
-_NOTICE_LEAD = 5.0  # a pod is told of a fault as soon as it shows, which can be before the incident opens
+# A pod is told of a fault as soon as the fault shows, which can be this many seconds before the incident
+# opens.
+_NOTICE_LEAD = 5.0
 
 
 def _has_fault(pod: Pod | None) -> bool:
@@ -28,20 +30,21 @@ def _is_leaving(pod: Pod | None) -> bool:
 
 
 class HitPods:
-    """Remembers the pods that were hit until their node's history is written. They may be gone by then."""
+    """Remembers the pods that were hit until their node's history is written, as they may be gone by then."""
 
     def __init__(self, context: ControllerContext) -> None:
         self._api, self._cache = context.api, context.cache
-        self._waiting: dict[str, dict[tuple[str, bool], tuple[float, Pod]]] = {}  # by node
+        # By node, and then by workload and whether it had a fault: when the hit happened, and the pod.
+        self._waiting: dict[str, dict[tuple[str, bool], tuple[float, Pod]]] = {}
         self._lock = threading.Lock()
 
     def notice(self, old: Pod | None, new: Pod) -> bool:
-        """Notes a pod that has just been hit, and says whether it has."""
+        """Remembers a pod if this change shows that it has just been hit, and says whether that is so."""
         is_news = (_has_fault(new) and not _has_fault(old)) or (_is_leaving(new) and not _is_leaving(old))
         return is_news and self._note(new)
 
     def look_at(self, node: str) -> None:
-        """Notes the pods that are hit now. That finds those which were hit before this controller led."""
+        """Remembers the node's pods that are hit now, including those hit before this controller led."""
         for pod in self._cache.pods_on(node):
             self._note(pod)
 
@@ -64,20 +67,23 @@ class HitPods:
         return bool(pod.notice and pod.notice.evict_after) or read_spec(record.spec_json)[0].is_evicting
 
     def _add(self, at: float, pod: Pod) -> None:
-        """Keeps the latest time for each workload, as a failed pod may be left from an earlier incident."""
+        """Remembers a workload's latest hit only, as a failed pod may remain from an earlier incident."""
         with self._lock:
             waiting, key = self._waiting.setdefault(pod.node, {}), (pod.workload, _has_fault(pod))
             if key not in waiting or waiting[key][0] < at:
                 waiting[key] = at, pod
 
     def _awaits_incident(self, node: str) -> bool:
-        """Says whether the node has a fault whose incident opens only after a pause."""
+        """Says whether the node has a fault, but an operator's pause keeps its incident from opening."""
         record = self._cache.records.get(node)
         return record is not None and read_spec(record.spec_json)[0].faulty_since is not None
 
     @contextmanager
     def taken(self, node: str) -> Iterator[list[Hit]]:
-        """Gives the hits that wait on a node. They wait on during a pause, or if a call is refused."""
+        """Takes the node's remembered hits, for the caller to write.
+
+        While a pause delays the incident, none is taken. If an API call fails, the hits are put back.
+        """
         with self._lock:
             is_due = node in self._waiting and not self._awaits_incident(node)
             waiting = list(self._waiting.pop(node).values()) if is_due else []
@@ -95,10 +101,11 @@ class HitPods:
 
 
 def note_hits(history: History, hits: Iterable[Hit]) -> None:
-    """Adds each hit to the incident of its time, unless it is there. One with no incident is dropped."""
+    """Adds each new hit to the incident that was open at its time. A hit with no incident is dropped."""
     episodes = list(history.episodes)
     for hit in hits:
         for place, episode in reversed(list(enumerate(episodes))):
+            # The hit is between shortly before the incident's start and its end. An open incident has no end.
             if episode.start - _NOTICE_LEAD <= hit.at <= (episode.closed or hit.at):
                 is_known = any(other.replace(at=hit.at) == hit for other in episode.hits)
                 if not is_known and len(episode.hits) < _MAX_HITS:

@@ -17,28 +17,30 @@ from monitor.controller.history.gpu_faults import unresolved
 
 
 class Summary(NamedTuple):
-    digest: int
-    updated: float
-    spans: tuple[Span, ...]  # the recent ones
-    backlog: tuple[tuple[str, int], ...]  # by receiver, the entries that it has yet to get
+    """What the controller keeps in memory of one GpuHistory. Times are epoch seconds."""
+
+    digest: int  # a checksum of what was last copied from the GpuNode
+    updated: float  # the time of the newest item
+    spans: tuple[Span, ...]  # the recent hardware incidents
+    backlog: tuple[tuple[str, int], ...]  # each receiver that is behind, with its number of unsent entries
     open: bool  # an incident has not ended
-    troubled: bool
-    oldest: float
+    troubled: bool  # the history has a hardware incident, of any age
+    oldest: float  # the time of the oldest entry, test run or tenure; infinite if there is none
     gpu_faults: tuple[GpuFault, ...] = ()
-    recent: tuple[Episode, ...] = ()  # those that may still count towards a budget or the circuit breaker
-    paged: tuple[tuple[str, Paged], ...] = ()  # by receiver
-    workloads: tuple[str, ...] = ()  # those that had a faulty part in the open incident
+    recent: tuple[Episode, ...] = ()  # the incidents that may still count for a budget or the circuit breaker
+    paged: tuple[tuple[str, Paged], ...] = ()  # each Slack receiver, with what it has been told
+    workloads: tuple[str, ...] = ()  # the workloads that had a faulty part in the open incident
 
     @property
     def gpus(self) -> set[str]:
-        """The GPUs whose past it matters to."""
+        """The UUIDs of the GPUs for which this history has a recent incident or a permanent failure."""
         return {gpu for span in self.spans for gpu in span.gpus} | {fault.uuid for fault in self.gpu_faults}
 
 
 class HistoryIndex:
     def __init__(self, api: Api, settings: Settings, changed: Callable[[str], None]) -> None:
         self._api, self._settings = api, settings
-        self._nodes: dict[str, frozenset[str]] = {}  # by UUID, where a GPU has had a recent incident
+        self._nodes: dict[str, frozenset[str]] = {}  # by a GPU's UUID, the nodes whose `Summary.gpus` has it
         self._changed = changed
         self.informer = Informer(api, HISTORIES, transform=self._summarise, on_change=self._on_change)
 
@@ -70,13 +72,13 @@ class HistoryIndex:
         return is_recent(episode, self._settings, self._api.now())
 
     def _on_change(self, name: str, old: Summary | None, new: Summary | None) -> None:
-        """Updates the index of GPUs, and wakes the node."""
+        """Updates the index of GPUs, and reports the node as changed."""
         before, after = (summary.gpus if summary else set() for summary in (old, new))
         for gpu in before ^ after:
             self._nodes[gpu] = self._nodes.get(gpu, frozenset()) ^ {name}
             if not self._nodes[gpu]:
                 del self._nodes[gpu]
-        if self.informer.synced.is_set():  # no decision reads the histories before that
+        if self.informer.synced.is_set():  # no decision reads the histories before they are all listed
             self._changed(name)
 
     def departures(self, created_of: Callable[[str], float | None]) -> list[Departure]:
@@ -95,7 +97,7 @@ class HistoryIndex:
         return gpu in self._nodes
 
     def unresolved(self, gpus: tuple[str, ...]) -> Mapping[str, Cause] | None:
-        """Returns the open failure of each of these GPUs, or None while that cannot be known."""
+        """Returns the uncleared failure of each of these GPUs, or None while that cannot be known."""
         if not (self.informer.synced.is_set() and gpus):
             return None
         summaries = (self.informer.get(name) for gpu in gpus for name in self._nodes.get(gpu, ()))
@@ -104,7 +106,7 @@ class HistoryIndex:
     def past(self, node: str, gpus: tuple[str, ...]) -> tuple[Span, ...] | None:
         """Returns the recent incidents of a node and of its GPUs, or None while they cannot be known.
 
-        An incident of a GPU goes where the GPU goes. Any other stays with the node.
+        An incident that names GPUs follows those GPUs to other nodes. Any other incident stays with the node.
         """
         if not (self.informer.synced.is_set() and gpus):
             return None

@@ -1,4 +1,7 @@
-"""Adds what a GpuNode says now to its node's history. It is pure, and doing it twice adds nothing."""
+"""Adds what a GpuNode (the `record`) says now to its node's history.
+
+These functions edit the history in place, and do no I/O. Merging the same GpuNode twice adds nothing.
+"""
 
 import zlib
 
@@ -21,14 +24,14 @@ from monitor.controller.history import episodes
 from monitor.controller.history.gpu_faults import note_gpu_faults
 
 PART_ADDED, PART_REMOVED, NODE_DELETED = "PartAdded", "PartRemoved", "NodeDeleted"
-# With these, a record that is full of the longest texts stays under 500 KB, a third of what etcd takes.
+# With these limits, a history full of the longest texts stays under 500 KB, a third of etcd's limit.
 _MAX_ENTRIES, _MAX_RUNS, _MAX_STAYS, _MAX_TENURES = 120, 6, 64, 400
 _MAX_GPU_FAULTS = 32
-_MAX_NOTIFICATION_AGE = 86400.0
+_MAX_NOTIFICATION_AGE = 86400.0  # seconds; a new receiver is not sent older transitions
 
 
 def parts_of(record: GpuNode) -> dict[str, str]:
-    """Returns the serial number of each of a node's GPUs, by UUID. It is empty if there is none."""
+    """Returns the serial number of each of a node's GPUs, by UUID. A GPU with no valid serial gets ""."""
     serials = (*record.serials.split("\t"), *[""] * len(record.gpus))
     pairs = zip(record.gpus, serials, strict=False)
     return {uuid: serial if is_part_name(serial) else "" for uuid, serial in pairs if is_part_name(uuid)}
@@ -55,7 +58,7 @@ def merge(
     history: History, record: GpuNode, spec: GpuNodeSpec, settings: Settings, now: float, pool: str = ""
 ) -> None:
     """Adds a GpuNode's new transitions, GPUs, incidents and tests to its node's history."""
-    told = history.last
+    told = history.last  # a new receiver is sent only the entries after this number
     for change in _unseen(history, spec):
         planned = _was_planned(spec, change.at)
         _add(history, change.at, change.state, change.reason, change.message, planned=planned)
@@ -79,9 +82,10 @@ def merge(
 
 
 def _unseen(history: History, spec: GpuNodeSpec) -> list[Transition]:
-    """Returns the transitions that the history lacks.
+    """Returns the GpuNode's transitions that the history lacks.
 
-    It goes by their place where that is known, because the clocks of two leaders can differ by a moment.
+    If the last copied transition is still in the GpuNode's list, all transitions after it are new. Times are
+    only the fallback, because the clocks of two leaders can differ by a moment.
     """
     # Several transitions can have the same time.
     reasons = {entry.reason for entry in history.entries if entry.at == history.through}
@@ -113,9 +117,10 @@ def _add(
 
 
 def note_deletion(history: History, held_since: float | None, now: float) -> None:
-    """Ends the incident of a GpuNode that is gone. `held_since` is from the Node that now has the name.
+    """Ends the incident of a GpuNode that is gone.
 
-    While that Node carries the same hold, the controller will reopen the incident, so no entry ends it.
+    `held_since` is the start of the hold on the Node that now has this name. If that Node still has the
+    incident's hold, the controller will reopen the incident, so no entry announces its end.
     """
     episodes.close_episodes(history, now, deleted=True)
     still_held = any(episodes.has_hold(episode, held_since) for episode in history.episodes)
@@ -124,27 +129,30 @@ def note_deletion(history: History, held_since: float | None, now: float) -> Non
 
 
 def note_tenure(history: History, record: GpuNode, now: float) -> None:
-    """Notes how long a GpuNode that is gone was there, since a report counts those GPU-hours too."""
+    """Records how long a deleted GpuNode was in the fleet, since reports count its GPU-hours too."""
     if record.gpus and record.created:
         new = Tenure(since=record.created, until=now, gpus=len(record.gpus), model=record.inventory.model)
         history.tenures = (*(tenure for tenure in history.tenures if tenure.since != new.since), new)
 
 
 def missed_deletion(history: History, record: GpuNode, spec: GpuNodeSpec) -> bool:
-    """Says whether the history ends in an earlier GpuNode's incident that this one does not continue."""
+    """Says whether an earlier GpuNode was deleted during an incident, and the history has not recorded that.
+
+    That is so if the history ends in an incident from before this GpuNode, which does not continue it.
+    """
     if not (history.ends_in_incident and history.episodes):
         return False
     latest = history.episodes[-1]
     incidents = filter(None, (spec.incident, spec.last_incident))
     continued = any(episodes.find_episode([latest], incident) for incident in incidents)
-    # A creation time is in whole seconds.
+    # A creation time is rounded down to whole seconds, so one second is added.
     return not continued and latest.opened < record.created + 1
 
 
 def note_parts(history: History, parts: dict[str, str], spec: GpuNodeSpec, now: float) -> None:
-    """Notes the GPUs that have come into a node, and those that have left it.
+    """Records the GPUs that have come into a node, and the GPUs that have left it.
 
-    The agent goes on listing a GPU that is missing, so one leaves only when another takes its place.
+    The agent goes on listing a missing GPU, so a GPU counts as gone only when another takes its place.
     """
     state, planned = spec.state, _was_planned(spec, now)
     present = {stay.uuid: stay for stay in history.stays if stay.until is None}
@@ -161,7 +169,8 @@ def note_parts(history: History, parts: dict[str, str], spec: GpuNodeSpec, now: 
 def trim(history: History, start: float) -> None:
     """Drops what is older than `start`, and what exceeds the limits.
 
-    Incidents that were not the hardware's, and runs with no figures, are dropped first.
+    Over a limit, incidents that were not the hardware's fault go first, as do test runs with no speeds. The
+    last two incidents and the last test run are not dropped for a limit.
     """
     history.entries = tuple(entry for entry in history.entries if entry.at > start)[-_MAX_ENTRIES:]
     stays = [stay for stay in history.stays if stay.until is None or stay.until > start]

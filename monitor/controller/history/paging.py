@@ -7,15 +7,16 @@ from gpugate.api.names import State
 
 
 def entries_for(states: Collection[str], entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Yields every entry, or only the pages and their all-clears if the receiver has named states.
+    """Yields every entry if `states` is empty, and otherwise only the pages and their all-clears.
 
-    An incident pages once in each of those states, however often it returns to one. So an operator who tests
-    or releases the node pages nobody again. The all-clear is the entry that ends the incident.
+    A page is an incident's first entry into one of the `states`. Returning to that state does not page again,
+    so an operator who tests or releases the node pages nobody. The all-clear is the entry that ends the
+    incident.
     """
     if not states:
         yield from entries
         return
-    entered: set[str] = set()  # the states of the present incident that may page
+    entered: set[str] = set()  # the states that the present incident has entered, and that may page
     for entry in entries:
         if entry.in_incident:
             if entry.state not in entered and _may_page(entry):
@@ -30,5 +31,9 @@ def entries_for(states: Collection[str], entries: Iterable[Entry]) -> Iterator[E
 
 
 def _may_page(entry: Entry) -> bool:
-    """Says no for maintenance, unless it needs a human. A receiver can still ask for that state by name."""
+    """Says whether an entry may page.
+
+    During planned maintenance, only the states `NeedsHuman` and `Maintenance` may, if the receiver names
+    them.
+    """
     return not entry.planned or entry.state in (State.NEEDS_HUMAN, State.MAINTENANCE)

@@ -12,9 +12,10 @@ from gpugate.kube.client import ApiError
 
 
 def post(url: str, body: str, headers: dict[str, str], *, timeout: float) -> BaseHTTPResponse:
-    """Returns the status and the headers of the answer.
+    """Posts the body, and returns the answer's status and headers. Raises `ApiError` if there is no answer.
 
-    urllib3's time-out applies to each read, so a server that drips its answer could take any time.
+    A timer enforces the deadline. urllib3's own time-out applies to each read, so a server that sends its
+    answer slowly could take any time.
     """
     expired = threading.Event()
     try:
@@ -31,7 +32,7 @@ def post(url: str, body: str, headers: dict[str, str], *, timeout: float) -> Bas
             finally:
                 timer.cancel()
     except Exception as error:
-        # The error's own words could hold the secret URL.
+        # Name only the error's type, because its message could contain the secret URL.
         cause = "TimeoutError" if expired.is_set() else type(error).__name__
         raise ApiError(0, f"it did not answer: {cause}") from None
     if expired.is_set():  # headers that were cut short can look complete

@@ -1,8 +1,10 @@
-"""Sends the histories' entries to the receivers of CloudEvents. `paging/pager.py` serves Slack's.
+"""Sends the histories' entries to the receivers of CloudEvents. `paging/pager.py` serves Slack receivers.
 
-1. An entry counts as delivered only once its history says so. So it arrives at least once, with one id.
-2. A node's entries arrive in order. One that is a day old, or is called malformed, is dropped.
-3. Each receiver has a worker of its own, and nothing waits for one.
+1. An entry counts as delivered only once its history records that. So it arrives at least once, always with
+   the same id.
+2. A node's entries arrive in order. An entry is dropped if it is a day old, or the receiver rejects it as
+   malformed.
+3. Each receiver has a worker of its own, so a slow receiver delays nothing else.
 """
 
 import random
@@ -86,17 +88,17 @@ class Notifications(Reconciler[str]):
     def reconcile(self, key: str) -> None:
         """Delivers the waiting entries of a few nodes, and comes back for the rest."""
         nodes = list(self._waiting())
-        random.shuffle(nodes)  # so that one node whose entry always fails keeps no other waiting for ever
+        random.shuffle(nodes)  # so that a node whose entry always fails does not block the others for ever
         delivered = 0
         for node in nodes:
             delivered += self._deliver(node)
             self.forget(key)
-            if delivered == _MAX_NODES_PER_PASS:  # a long backlog must not look like a hang
+            if delivered == _MAX_NODES_PER_PASS:  # yield, so that a long backlog does not look like a hang
                 self.enqueue(key)
                 return
 
     def _deliver(self, node: str) -> bool:
-        """Delivers a node's entries. Says whether any was left, as the cache may be behind."""
+        """Delivers a node's unsent entries, and says whether there were any. The cache may be out of date."""
         if (found := self._api.find(f"{HISTORIES}/{node}")) is None:
             return False
         history, receiver = open_history(found)[0], self._receiver

@@ -1,6 +1,6 @@
-"""Writes the histories, a moment after the GpuNodes.
+"""Writes each node's GpuHistory, a moment after its GpuNode (the `record`) has changed.
 
-1. It copies from what is recorded, so a controller that is killed loses nothing.
+1. The history is copied from what the GpuNode has stored, so a controller that is killed loses nothing.
 2. A node gets a history only once something has happened to it, or it has left the fleet.
 """
 
@@ -20,18 +20,18 @@ from monitor.controller.history.hits import HitPods, note_hits
 from monitor.controller.history.store import HistoryStore
 from monitor.controller.reconciler import ControllerContext, Reconciler
 
-_WRITE_DELAY = 0.5  # a hold changes its GpuNode several times in a moment
+_WRITE_DELAY = 0.5  # seconds; a hold changes its GpuNode several times in a moment
 
 
 @dataclass
 class _Change:
     """What has happened to one GpuNode since its history was last written."""
 
-    before: GpuNode
-    record: GpuNode  # as it was last seen, which may have been just before it was deleted
+    before: GpuNode  # the GpuNode before the change
+    record: GpuNode  # the GpuNode as last seen, which may have been just before it was deleted
     pool: str  # noted at once, because the Node may be gone when the history is written
-    label_sums: bytes  # likewise
-    has_predecessor: bool = False  # an earlier GpuNode of this name was waiting to be written
+    label_sums: bytes  # checksums of the Node's labels, noted at once for the same reason
+    has_predecessor: bool = False  # a change of an earlier GpuNode of this name was queued before this one
 
 
 def _is_same_object(one: GpuNode, other: GpuNode) -> bool:
@@ -39,7 +39,7 @@ def _is_same_object(one: GpuNode, other: GpuNode) -> bool:
 
 
 class Recorder(Reconciler[str]):
-    """Its keys are nodes."""
+    """Keeps the histories up to date. Its keys are node names."""
 
     name = "histories"
     longest_pause = 5.0
@@ -47,11 +47,11 @@ class Recorder(Reconciler[str]):
     def __init__(self, context: ControllerContext) -> None:
         super().__init__(context)
         self._index, self._store = context.cache.histories, HistoryStore(context)
-        self._latest: dict[str, GpuNode] = {}
-        # By node, a change for each GpuNode that it has had, oldest first.
+        self._latest: dict[str, GpuNode] = {}  # by node, the GpuNode as it was last seen
+        # By node, the changes that wait to be written: one for each GpuNode of that name, oldest first.
         self._due: dict[str, list[_Change]] = {}
-        self._label_sums: dict[str, bytes] = {}  # a Node is deleted a moment before its GpuNode
-        self._lock = threading.Lock()  # guards those three
+        self._label_sums: dict[str, bytes] = {}  # kept, as a Node is deleted a moment before its GpuNode
+        self._lock = threading.Lock()  # guards the three dicts above
         self._hit_pods = HitPods(context)
         context.cache.on_node.append(self._on_node)
         context.cache.on_pod.append(self._on_pod)
@@ -92,7 +92,7 @@ class Recorder(Reconciler[str]):
             return name in self._due
 
     def _add_change(self, name: str, before: GpuNode, record: GpuNode) -> None:
-        """Queues a change, or merges it into the one that waits for the same GpuNode."""
+        """Queues a change, or merges it into the change that already waits for the same GpuNode."""
         node, changes = self._cache.nodes.get(name), self._due.setdefault(name, [])
         pool = node.pool.name if node and node.pool and record.belongs_to(node) else ""
         label_sums = node.label_sums if node else self._label_sums.get(name, b"")
@@ -103,7 +103,7 @@ class Recorder(Reconciler[str]):
             changes.append(_Change(before, record, pool, label_sums, has_predecessor=bool(changes)))
 
     def reconcile(self, key: str) -> None:
-        """Writes a node's changes one after another, and keeps those that the API server has refused."""
+        """Writes a node's changes one after another. If an API call fails, the rest are kept for a retry."""
         with self._lock:
             changes = self._due.pop(key, [])
         try:
@@ -117,10 +117,10 @@ class Recorder(Reconciler[str]):
                 self._put_back(key, changes)
 
     def _record_changes(self, name: str, changes: list[_Change], hits: Sequence[Hit]) -> bool:
-        """Writes the changes, and takes each out of the list. Says whether the hits went along with one."""
+        """Writes the changes, and removes each from the list. Says whether the hits were written too."""
         has_noted_hits = False
         while changes:
-            change = changes.pop(0)  # one that fails for any other reason would fail again
+            change = changes.pop(0)  # only an ApiError puts it back, as any other error would recur
             try:
                 has_noted_hits |= self._record(name, change, hits)
             except ApiError:
@@ -129,7 +129,7 @@ class Recorder(Reconciler[str]):
         return has_noted_hits
 
     def _put_back(self, name: str, changes: list[_Change]) -> None:
-        """Queues the changes that could not be written again, ahead of any that have come since."""
+        """Queues the unwritten changes again, ahead of any changes that have come since."""
         with self._lock:
             newer = self._due.get(name, [])
             if newer and _is_same_object(changes[-1].record, newer[0].record):
@@ -139,7 +139,7 @@ class Recorder(Reconciler[str]):
             self._due[name] = changes + newer
 
     def _is_stale(self, name: str, change: _Change, spec: GpuNodeSpec, *, gone: bool) -> bool:
-        """Says whether a change has anything new for the node's history, or is worth creating one."""
+        """Says whether a change has anything new for the node's history, or justifies creating a history."""
         before, record = change.before, change.record
         if gone and record.gpus:
             return True
@@ -147,12 +147,12 @@ class Recorder(Reconciler[str]):
             return known.digest != merge.digest(record, spec) or (gone and known.open)
         swapped = bool(before.gpus and record.gpus) and set(before.gpus) != set(record.gpus)
         troubled = any(map(self._index.has_trouble, record.gpus))
-        # Every node has a boot test, so that alone is not worth one more object for each.
+        # Every node has a boot test, so a boot test alone does not justify one more object for each node.
         tested = spec.last_test is not None and spec.last_test.purpose is not Purpose.BOOT
         return bool(spec.history or tested or swapped or troubled)
 
     def _record(self, name: str, change: _Change, hits: Sequence[Hit]) -> bool:
-        """Merges one change and the hits into the node's history, if need be. Says whether it did."""
+        """Merges one change and the hit workloads into the node's history if need be, and says if it did."""
         before, record, present = change.before, change.record, self._cache.records.get(name)
         gone = present is None or not _is_same_object(present, record)
         spec, damage = read_spec(record.spec_json)
@@ -174,7 +174,7 @@ class Recorder(Reconciler[str]):
                 merge.note_tenure(history, record, now)
                 self._store.note_deletion(name, history, now)
 
-        # The index may not yet show what has just been written for the predecessor.
+        # After a predecessor, `stale` is not reliable: the index may not yet show the predecessor's write.
         if not damage and (stale or change.has_predecessor):
             self._store.update(name, update, create=stale)
         return has_merged

@@ -22,7 +22,11 @@ class HistoryStore:
         merge.note_deletion(history, node.held_since if node else None, now)
 
     def update(self, name: str, change: Callable[[History, float], None], *, create: bool = False) -> None:
-        """Reads a history from the API server, lets `change` edit it, and writes it if it has changed."""
+        """Reads a history from the API server, lets `change` edit it, and writes it if it has changed.
+
+        A missing history is created only if `create` is set. A history that a later release wrote is left
+        alone.
+        """
         found = self._api.find(f"{HISTORIES}/{name}")
         if (found is None and not create) or (found and is_newer(found)):
             return
@@ -39,7 +43,8 @@ class HistoryStore:
         change(history, self._api.now())
         labels = {k: v for k, v in obj["metadata"].get("labels", {}).items() if not k.startswith(PART_LABEL)}
         parts = {PART_LABEL + part: "" for stay in history.stays for part in (stay.uuid, stay.name)}
-        # The API server would otherwise list each field's manager, which is as long as the record.
+        # `managedFields: [{}]` clears the list of field managers, which would be as long as the history
+        # itself.
         metadata = obj["metadata"] | {"labels": labels | parts, "managedFields": [{}]}
         body = obj | {"metadata": metadata, "spec": history.to_json()}
         if found is None:

@@ -15,14 +15,14 @@ _INTERVAL = 3600.0
 
 
 class Sweeper(Reconciler[str | None]):
-    """Its keys are the names of histories, and None for the hourly search."""
+    """Trims, closes and deletes histories. Its keys are their names, and None for the hourly search."""
 
     name = "old histories"
 
     def __init__(self, context: ControllerContext) -> None:
         super().__init__(context)
         self._summaries, self._store = context.cache.histories.informer, HistoryStore(context)
-        self._surplus: set[str] = set()
+        self._surplus: set[str] = set()  # the histories of departed nodes that exceed `MAX_DEPARTED`
 
     def needs(self) -> Sequence[threading.Event]:
         return [self._cache.nodes_synced, self._summaries.synced]
@@ -41,13 +41,13 @@ class Sweeper(Reconciler[str | None]):
         return self._cache.records.get(name) is None
 
     def _search(self) -> None:
-        """Queues the histories of nodes that are gone, and those that have anything too old."""
+        """Queues the histories of nodes that are gone, and the histories that contain anything too old."""
         summaries, start = self._summaries.snapshot(), self._api.now() - self._settings.history.keep_for
         departed = sorted(
             filter(self._has_departed, summaries),
             key=lambda name: (summaries[name].troubled, summaries[name].updated),
         )
-        self._surplus = set(departed[:-MAX_DEPARTED])  # those that have had an incident are the last to go
+        self._surplus = set(departed[:-MAX_DEPARTED])  # histories with a hardware incident are the last to go
         for name in {*departed, *(name for name, summary in summaries.items() if summary.oldest < start)}:
             self.enqueue(name)
 

@@ -1,1 +1,1 @@
-"""Looks after the GpuRequests and GpuMaintenances that no node's reconciler will touch."""
+"""Cleans up finished GpuRequests and GpuMaintenances, and writes their status for unknown nodes."""

@@ -1,4 +1,8 @@
-"""Decides what the janitor does. There is no I/O here."""
+"""Decides what the janitor does for GpuRequests and GpuMaintenances. There is no I/O here.
+
+Each thing to do is a "chore". A chore is carried out once it has been needed without a break for its `delay`,
+in seconds.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,9 +11,9 @@ from typing import ClassVar
 from gpugate.api.maintenance import MaintenancePhase, NodeProgress
 from monitor.controller.cache.snapshot import NodeMaintenance, Request
 
-# A Node that has just registered, or that registers again, is known well within this time.
+# Seconds before a node counts as unknown. A Node that has just registered is known well within this time.
 GRACE = 15.0
-KEEP_FOR = 24 * 3600.0
+KEEP_FOR = 24 * 3600.0  # seconds for which a finished object is kept
 UNKNOWN_NODE = "gpugate knows no GPU node of this name"
 
 
@@ -61,10 +65,10 @@ def request_chores(
     is_known: Callable[[str], bool],
     has_incident: Callable[[str, str], bool],
 ) -> Iterator[Chore]:
-    """Yields what the GpuRequests need.
+    """Yields the chores that the GpuRequests need.
 
-    One is kept for as long as its node has the incident that it names. GitOps would create it again, and it
-    would then be carried out a second time.
+    A finished GpuRequest is kept for as long as its node has the incident that it names. If it were deleted
+    sooner, GitOps would create it again, and it would be carried out a second time.
     """
     for request in requests:
         status, incident = request.status, request.spec.incident
@@ -80,10 +84,11 @@ def request_chores(
 def maintenance_chores(
     maintenances: Iterable[Mapping[str, NodeMaintenance]], now: float, *, is_known: Callable[[str], bool]
 ) -> Iterator[Chore]:
-    """Yields what the GpuMaintenances need.
+    """Yields the chores that the GpuMaintenances need.
 
-    Until the maintenance ends, an unknown node is Ignored and not Done, so that it is held if it registers.
-    A rolling maintenance writes the progress of the nodes that wait for their turn itself.
+    Until the maintenance ends, an unknown node is Ignored and not Done, so that the node is held if it
+    registers. Nodes that wait for their turn in a rolling maintenance are skipped, because `rolls/` writes
+    their progress.
     """
     for by_node in maintenances:
         first = min(by_node.values(), key=lambda part: part.awaits_turn, default=None)
@@ -115,6 +120,6 @@ def _phase(part: NodeMaintenance) -> MaintenancePhase | None:
 def due_chores(
     wanted: Iterable[Chore], wanted_since: Mapping[Chore, float], now: float
 ) -> tuple[list[Chore], dict[Chore, float]]:
-    """Returns the chores that were wanted throughout their delay, and the next `wanted_since`."""
+    """Returns the chores that have been wanted throughout their delay, and the next `wanted_since`."""
     since = {chore: wanted_since.get(chore, now) for chore in wanted}
     return [chore for chore, began in since.items() if now >= began + chore.delay], since

@@ -16,7 +16,10 @@ _SEARCH_INTERVAL = 5.0
 
 
 class Janitor(Reconciler[chores.Chore | None]):
-    """Its keys are the chores, and None for the search. A new leader counts each delay from its own start."""
+    """Carries out chores. Its keys are the chores, and None for the search that finds them.
+
+    The delays are not stored, so a new leader counts each delay from its own start.
+    """
 
     name = "chores"
 
@@ -42,7 +45,7 @@ class Janitor(Reconciler[chores.Chore | None]):
     def due_chores(self, now: float) -> list[chores.Chore]:
         """Returns the chores that have been needed throughout their delay."""
         cache = self._cache
-        if cache.nodes.problem or cache.records.problem:  # a node may only seem to be unknown
+        if cache.nodes.problem or cache.records.problem:  # with a stale cache, a node may only seem unknown
             self._wanted_since = {}
             return []
         requests, maintenances = cache.requests.snapshot().values(), cache.maintenances.snapshot().values()
@@ -74,14 +77,17 @@ class Janitor(Reconciler[chores.Chore | None]):
                 self._delete_maintenance(chore)
 
     def _delete_maintenance(self, chore: chores.DeleteMaintenance) -> None:
-        """Checks the live object first, because deleting one that was just planned again would end it."""
+        """Deletes a GpuMaintenance that gpugate created, if the live object is still done on all nodes.
+
+        Someone may just have planned it again, and deleting it would then cancel the new plan.
+        """
         path = f"{MAINTENANCES}/{chore.name}"
         live = self._api.find(path)
         if live is None or live["metadata"].get("labels", {}).get(names.MANAGED_BY_LABEL) != names.MANAGED_BY:
             return
         try:
             by_node = read_maintenance(live)
-        except ValueError:  # the cache names it as unreadable
+        except ValueError:  # the cache reports the object as unreadable
             return
         if by_node and chores.is_done(by_node):
             preconditions = {"uid": chore.uid, "resourceVersion": live["metadata"]["resourceVersion"]}

@@ -1,1 +1,4 @@
-"""Tells pods of the faults that touch them, of their own Xids, of coming drains, and of their gang's."""
+"""Tells each pod of faults in its devices, its own Xids, coming drains, and disruptions in its gang.
+
+What a pod has been told is its "notice", in the annotation `gpugate.io/notice`.
+"""

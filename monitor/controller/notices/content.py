@@ -1,4 +1,8 @@
-"""Works out what each pod of a node should have been told. These functions are pure."""
+"""Works out what each pod of a node should have been told. These functions are pure.
+
+A pod's "notice" is the annotation that tells it of a fault, a coming eviction or maintenance. "News" is a
+changed notice, with the Events that go with the change.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -30,9 +34,10 @@ from monitor.controller.node.context import Context
 from monitor.controller.node.gpus import gpus_named
 from monitor.controller.notices.source import Source
 
-# An eviction that is nearer than this needs no Event beside its own, and a smaller change no write.
+# In seconds. An eviction that is nearer than this gets no warning Event, as the eviction has its own Event. A
+# time of eviction that moves by less than this is not written again.
 SOON = 30.0
-_EVICTING = (State.QUARANTINED, State.MAINTENANCE)  # and any state in which a drain has begun
+_EVICTING = (State.QUARANTINED, State.MAINTENANCE)  # besides these, any state in which a drain has begun
 _NOT_YOURS = "This is a problem of the machine, not of your program."
 
 
@@ -40,11 +45,13 @@ class News(NamedTuple):
     pod: Pod
     notice: Notice
     reason: str  # the fault's code, for the pod's condition
-    events: tuple[tuple[str, str], ...]  # each with its reason and message
+    events: tuple[tuple[str, str], ...]  # each Event's reason and message
 
 
 class _Harm(NamedTuple):
-    cause: str
+    """A fault that affects one pod."""
+
+    cause: str  # the type of the node's condition
     code: str
     message: str
 
@@ -60,7 +67,7 @@ class _NoticeUpdate:
 
 
 def news_for(ctx: Context, pods: Sequence[Pod]) -> Iterator[News]:
-    """Yields the news for each pod whose notice is out of date. No message has another pod's name."""
+    """Yields the news for each pod whose notice is out of date. No message names another pod."""
     if not ctx.managed:
         return
     causes = [policy.cause for policy in ctx.problems if policy.harms_jobs]
@@ -80,7 +87,10 @@ def news_for(ctx: Context, pods: Sequence[Pod]) -> Iterator[News]:
 
 
 def _update_fault(ctx: Context, update: _NoticeUpdate, harm: _Harm | None, *, is_certain: bool) -> None:
-    """Tells a pod of a new or a worse fault, and takes back a fault that the pod has outlived."""
+    """Tells a pod of a new or a worse fault, and withdraws a fault that has ended while the pod still runs.
+
+    `is_certain` says that every active fault is known either to affect the pod or not to.
+    """
     old, has_outlived_fault = update.old, is_certain and not update.pod.has_ended
     if harm is None:
         if has_outlived_fault:
@@ -91,7 +101,8 @@ def _update_fault(ctx: Context, update: _NoticeUpdate, harm: _Harm | None, *, is
     if is_worse or is_now_only_slow:
         update.changes |= {"fault": harm.message, "cause": harm.cause}
         update.events.append((FAULT_EVENT, f"{describe(update.pod)}: {harm.message}"))
-    # Otherwise `since` stays, so that a crash during the fatal fault is still known to be the hardware's.
+    # `since` changes only for a worse fault. If a fatal fault gives way to one that only slows the pod, the
+    # old time stays, so that a crash during the fatal fault is still known to be the hardware's.
     if is_worse:
         update.changes["since"] = to_datetime(ctx.now)
 
@@ -131,7 +142,10 @@ def _update_maintenance(ctx: Context, update: _NoticeUpdate, begins: datetime | 
 def add_news_from_elsewhere(
     own_news: Iterable[News], pods: Iterable[Pod], sources: Sequence[Source]
 ) -> Iterator[News]:
-    """Adds what the sources report to the news of the pods' own node. A pod that has ended loses nothing."""
+    """Adds the sources' news, about other pods and nodes, to the news from the pods' own node.
+
+    A pod that has ended keeps what it has been told.
+    """
     by_uid = {news.pod.uid: news for news in own_news}
     for pod in pods:
         old = pod.notice or Notice()
@@ -151,7 +165,7 @@ def add_news_from_elsewhere(
 def _severity(cause: str | None) -> int:
     """Ranks a condition by how likely its fault is to end a program.
 
-    A program may outlive one fault and die of the next, which its owner then needs to hear of.
+    A program may survive one fault and die of a worse fault. Its owner must then hear of the second too.
     """
     if cause in SLOWING:
         return 0
@@ -168,7 +182,10 @@ def _xids(ctx: Context, pod: Pod) -> list[int]:
 
 
 def _harm(ctx: Context, causes: list[Cause], pod: Pod) -> tuple[_Harm | None, bool]:
-    """Returns the worst that has touched the pod, and whether it is sure that nothing else has."""
+    """Returns the worst fault that affects the pod, if any, and whether that answer is certain.
+
+    It is uncertain if some fault may or may not be in the pod's devices.
+    """
     touches = [pod.uses_gpus and kind_of(cause).touches(cause, pod, ctx) for cause in causes]
     harms = [_harm_of(ctx, cause) for cause, touched in zip(causes, touches, strict=True) if touched]
     if CONTAINED in _xids(ctx, pod):
@@ -195,7 +212,7 @@ def _what_failed(ctx: Context, cause: Cause) -> str:
 
 
 def _what_follows(ctx: Context, cause: Cause) -> str:
-    """Says what gpugate has done so far. A notice is urgent, so it often comes before the hold."""
+    """Returns the sentences on what gpugate has done so far. A notice often comes before the hold."""
     transient = "It may clear by itself. " if cause.remedy is Remedy.WAIT else ""
     if not ctx.node.held:
         return f"{transient}{_why_not_held(ctx)}, so a re-created pod may land on the same fault."
@@ -224,7 +241,7 @@ def _application_error_message(ctx: Context, xid: int) -> str:
 
 
 def _evictions(ctx: Context) -> dict[str, float]:
-    """Returns, by uid, when each pod is to be evicted."""
+    """Returns when each pod is to be evicted, by the pod's uid."""
     spec = ctx.spec
     evicting = spec.state in _EVICTING or spec.is_evicting
     if not (evicting and ctx.may_act) or ctx.view.pause:

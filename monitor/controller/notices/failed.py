@@ -10,7 +10,7 @@ _MAX_NODES, _MAX_PER_NODE = 10_000, 64
 
 
 class FailedPods:
-    """Finds a node's pods without a look at those of other nodes. Its user must hold a lock."""
+    """Keeps each failed pod for `kept` seconds, indexed by node. The caller must hold a lock."""
 
     def __init__(self, kept: float, now: Callable[[], float]) -> None:
         self._kept, self._now = kept, now
@@ -19,7 +19,7 @@ class FailedPods:
     def add(self, pod: Pod) -> None:
         pods = self._by_node.get(pod.node) or TTLCache(_MAX_PER_NODE, self._kept, self._now)
         pods[pod.uid] = pod
-        self._by_node[pod.node] = pods  # this renews the node's own entry
+        self._by_node[pod.node] = pods  # assigning again restarts the entry's time to live
 
     def on(self, node: str) -> dict[str, Pod]:
         """Returns the node's pods by uid."""

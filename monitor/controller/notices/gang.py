@@ -1,4 +1,9 @@
-"""Passes a member's fault, eviction or maintenance on to the rest of its gang."""
+"""Passes a member's fault, eviction or maintenance on to the rest of its gang.
+
+A gang is the pods of one distributed job. A member's "report" is what its own notice says. The gang's "news"
+is one chosen report for each topic. A "plan" is a coming eviction or maintenance, and its "last call" is the
+last few minutes before it is due.
+"""
 
 import itertools
 import math
@@ -13,44 +18,49 @@ from monitor.controller.notices.gang_news import VIA, Topic, last_call, most_pre
 from monitor.controller.notices.source import Source, WakeNode
 from monitor.controller.reconciler import ControllerContext, Reconciler
 
-# How long the gang hears of a member that has ended and is not replaced. This is longer than the ten minutes
-# for which PyTorch lets the other ranks hang.
+# Seconds for which the gang hears of a member that has ended and is not replaced. This is longer than the ten
+# minutes for which PyTorch lets the other ranks hang.
 MAX_LINGER = 900.0
-# To name another member costs a write to every pod of the gang, so that happens at most this often.
+# Naming another member costs a write to every pod of the gang, so it happens at most once in this many
+# seconds.
 RENAME_INTERVAL = 60.0
 
 
 @dataclass(slots=True)
 class _Member:
-    """A pod whose work has begun. `started` and `ended` are serial numbers, which order those changes."""
+    """A pod whose work has begun.
+
+    `started` and `ended` are not times. They are serial numbers, which give the order of all starts and ends.
+    """
 
     pod: Pod
     started: int
-    ended: float = math.inf
-    forget_at: float = math.inf
+    ended: float = math.inf  # infinite while the pod runs
+    forget_at: float = math.inf  # the time at which an ended member is forgotten
 
 
 @dataclass(slots=True)
 class _Gang:
-    members: dict[str, _Member] = field(default_factory=dict)  # by uid, as is the next
-    reports: dict[str, dict[Topic, Elsewhere]] = field(default_factory=dict)  # of the members with news
-    last_start: int = 0
+    members: dict[str, _Member] = field(default_factory=dict)  # by the pod's uid
+    reports: dict[str, dict[Topic, Elsewhere]] = field(default_factory=dict)  # by uid, for members with news
+    last_start: int = 0  # the serial number of the latest start of a member
     news: dict[Topic, Elsewhere] = field(default_factory=dict)  # what its members are to be told
-    announced: dict[Topic, float] = field(default_factory=dict)  # a member created after this came late
+    announced: dict[Topic, float] = field(default_factory=dict)  # a member created after this time is late
     called: frozenset[Topic] = frozenset()  # the plans whose last call has begun
-    newest_faults: tuple[Elsewhere, ...] = ()  # for the members that came late for the fault in `news`
-    news_covers: int = 0  # `last_start`, as it was when the news was chosen
-    news_changed: float = -math.inf
+    newest_faults: tuple[Elsewhere, ...] = ()  # for members created after the fault in `news` began
+    news_covers: int = 0  # the value of `last_start` when the news was chosen
+    news_changed: float = -math.inf  # when `news` last changed
 
 
 class GangNews(Source, Reconciler[str]):
-    """Chooses what each gang is told. Its keys are gangs, and it writes nothing itself.
+    """Chooses what each gang is told. Its keys are gangs. It writes nothing: `PodNotices` does.
 
     1. Only members that need their gang, and whose work has begun, take part.
     2. A member that has failed or was deleted still counts, until another member has started after it.
-    3. No pod gets an Event. The member's own Event already goes to the gang's owner.
-    4. A member that came after the news may replace one that left for it, and would only leave again. So it
-       hears of no older fault, and of an older plan only at the last call.
+    3. No pod gets an Event. The affected member's own Event already goes to the gang's owner.
+    4. A member that was created after the news is "late". It may replace a pod that left because of the news,
+       and would leave too if it were told. So a late member hears of no older fault, and hears of an older
+       plan only at the last call.
     """
 
     via = VIA
@@ -69,7 +79,7 @@ class GangNews(Source, Reconciler[str]):
         return self._gangs.copy()
 
     def touching(self, pod: Pod, notice: Notice) -> list[Elsewhere]:
-        """Returns the news of its gang that this pod should have."""
+        """Returns the news of the pod's gang that this pod should have."""
         if not pod.gang or pod.has_ended:
             return []
         with self._lock:
@@ -77,13 +87,13 @@ class GangNews(Source, Reconciler[str]):
             if not (gang and (gang.reports or gang.news) and (member := gang.members.get(pod.uid))):
                 return []
             told = [entry for entry in notice.elsewhere or () if entry.via == self.via]
-            if member.started > gang.news_covers:  # it is woken once the news has been chosen again
+            if member.started > gang.news_covers:  # too new; `reconcile` will queue the member's node
                 return told
             news = [(topic, entry) for topic in gang.news if (entry := self._for(pod, told, gang, topic))]
         return [entry for topic, entry in news if entry.pod != pod.name and topic.outranks(entry, notice)]
 
     def _for(self, pod: Pod, told: list[Elsewhere], gang: _Gang, topic: Topic) -> Elsewhere | None:
-        """Returns the news on this topic for one member. `told` is what it has heard so far."""
+        """Returns the news on this topic for one member. `told` is what the member has heard so far."""
         news = gang.news[topic]
         if pod.created <= gang.announced[topic]:
             return news
@@ -97,7 +107,7 @@ class GangNews(Source, Reconciler[str]):
         return news if is_called and (is_ahead or known) else None
 
     def on_told(self, pod: Pod, notice: Notice) -> None:
-        """Hears of a fault that was found only after the pod had died of it. The pod may be gone by now."""
+        """Takes in a fault that was found only after the pod had died of it. The pod may be gone by now."""
         with self._lock:
             if (gang := self._gangs.get(pod.gang)) and pod.uid in gang.members and pod.has_ended:
                 self._note_report(gang, pod, notice)
@@ -136,7 +146,7 @@ class GangNews(Source, Reconciler[str]):
             self._note_report(gang, pod, pod.notice)
 
     def _leave(self, pod: Pod) -> None:
-        """Forgets a member that has done its work. One that has failed or was deleted is forgotten later."""
+        """Forgets a member that has done its work. A member that failed or was deleted is forgotten later."""
         gang = self._gangs.get(pod.gang)
         if gang and (member := gang.members.get(pod.uid)) and member.ended == math.inf:
             del gang.members[pod.uid]
@@ -151,7 +161,7 @@ class GangNews(Source, Reconciler[str]):
             gang.reports[pod.uid] = report
 
     def reconcile(self, key: str) -> None:
-        """Chooses a gang's news again, and wakes the nodes of the members for which it has changed."""
+        """Chooses a gang's news again, and queues the nodes of the members whose news has changed."""
         with self._lock:
             if (gang := self._gangs.get(key)) is None:
                 return
@@ -173,7 +183,11 @@ class GangNews(Source, Reconciler[str]):
             self._wake(node)
 
     def _prepare_for_late_members(self, key: str, gang: _Gang, news: dict[Topic, Elsewhere]) -> float:
-        """Works out what they hear. Returns the time after which a member was created if that has changed."""
+        """Updates what the late members hear.
+
+        If that has changed, it returns the time after which a member must have been created to be affected.
+        Otherwise it returns infinity.
+        """
         now, called = self._api.now(), set()
         for topic, entry in news.items():
             if topic is Topic.FAULT:
@@ -196,6 +210,7 @@ class GangNews(Source, Reconciler[str]):
         """Forgets the members that have been replaced, or that ended long ago."""
         now, next_due = self._api.now(), math.inf
         for uid, member in list(gang.members.items()):
+            # A member counts as replaced once any member has started after it ended.
             if member.ended < gang.last_start or member.forget_at <= now:
                 del gang.members[uid]
                 gang.reports.pop(uid, None)
@@ -205,7 +220,11 @@ class GangNews(Source, Reconciler[str]):
             self.enqueue_after(key, next_due - now)
 
     def _choose_news(self, key: str, gang: _Gang) -> dict[Topic, Elsewhere]:
-        """Chooses a member's report for each topic. It keeps to what the gang has been told where it can."""
+        """Chooses one member's report for each topic.
+
+        To save writes, the gang keeps the report that it has been told, unless another is more pressing. If
+        that report no longer applies, an equal one replaces it, but at most once in `RENAME_INTERVAL`.
+        """
         if not any(member.pod.uses_gpus for member in gang.members.values()):
             return {}
         news, may_rename_in = {}, gang.news_changed + RENAME_INTERVAL - self._api.now()

@@ -1,4 +1,7 @@
-"""What the members of a gang are told about each other, as pure functions."""
+"""Pure functions for what the members of a gang, the pods of one distributed job, hear about each other.
+
+A "plan" is a coming eviction or maintenance.
+"""
 
 from collections.abc import Iterator, Sequence
 from enum import Enum
@@ -9,12 +12,15 @@ from monitor.controller.cache.snapshot import Pod
 from monitor.controller.notices.content import SOON, describe
 
 VIA = "gang"
-# A member that came after a plan was announced hears of it this long before its time.
+# A member that was created after a plan was announced hears of the plan this many seconds before it is due.
 LAST_CALL = 300.0
 
 
 class Topic(Enum):
-    """A gang hears of one member for each topic, however many members that topic concerns."""
+    """A kind of news. For each topic, a gang hears of only one member, however many are affected.
+
+    Each value is the name of a field of `Notice` and `Elsewhere`.
+    """
 
     FAULT = "fault"
     EVICTION = "evict_after"
@@ -31,7 +37,7 @@ class Topic(Enum):
         return seconds_of(news.since if self is Topic.FAULT else getattr(news, self.value))
 
     def outranks(self, news: Notice | Elsewhere, other: Notice | Elsewhere) -> bool:
-        """Says whether the news is so much more pressing than the other that it is worth a write."""
+        """Says whether `news` is enough more pressing than `other` to be worth a write."""
         urgency, known = self.urgency(news), self.urgency(other)
         margin = 0 if self is Topic.FAULT else SOON
         return urgency is not None and (known is None or urgency > known + margin)
@@ -43,7 +49,7 @@ def news_of(pod: Pod, notice: Notice) -> Iterator[tuple[Topic, Elsewhere]]:
         return
     member = Elsewhere(via=VIA, node=pod.node, pod=pod.name)
     if notice.fault:
-        cause = printable(notice.cause or "", 100) or None  # the pod's owner may have written it
+        cause = printable(notice.cause or "", 100) or None  # the pod's owner may have forged the notice
         message = _fault_message(pod, cause)
         yield Topic.FAULT, member.replace(fault=message, cause=cause, since=notice.since)
     if notice.evict_after:
@@ -64,7 +70,7 @@ def _fault_message(pod: Pod, cause: str | None) -> str:
 def most_pressing(topic: Topic, candidates: Sequence[Elsewhere]) -> Elsewhere | None:
     """Returns the most urgent of these entries.
 
-    Of equal faults, it takes the newest. That one is likely to last longest, which saves writes.
+    Among equal faults it takes the newest, which is likely to last longest and so saves writes.
     """
     return max(
         candidates,
@@ -74,7 +80,7 @@ def most_pressing(topic: Topic, candidates: Sequence[Elsewhere]) -> Elsewhere | 
 
 
 def newest_faults(faults: Sequence[Elsewhere]) -> tuple[Elsewhere, ...]:
-    """Returns the newest fatal fault and the newest other one. No member needs to hear of a third."""
+    """Returns the newest fatal fault and the newest non-fatal fault. No member needs to hear of a third."""
     kinds = ([fault for fault in faults if bool(fault.fatal_fault) is fatal] for fatal in (True, False))
     return tuple(filter(None, (most_pressing(Topic.FAULT, kind) for kind in kinds)))
 

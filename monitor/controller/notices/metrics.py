@@ -1,4 +1,4 @@
-"""Counts the pods that were interrupted, and the GPU time that they had had."""
+"""Counts the pods that were interrupted, and the GPU-hours for which they had run."""
 
 import threading
 
@@ -15,7 +15,7 @@ _OTHER = "(other)"  # no namespace can have this name
 
 class Interruptions:
     def __init__(self, registry: CollectorRegistry) -> None:
-        labels = ("workload_namespace", "cause")  # Prometheus gives `namespace` to the scraped pod's own
+        labels = ("workload_namespace", "cause")  # Prometheus uses `namespace` for the scraped pod
         self._pods = Counter(
             "gpugate_interruptions_total", "GPU pods that failed or were evicted.", labels, registry=registry
         )
@@ -26,7 +26,7 @@ class Interruptions:
             registry=registry,
         )
         self._namespaces: set[str] = set()
-        self._counted: LRUCache[str, None] = LRUCache(4096)
+        self._counted: LRUCache[str, None] = LRUCache(4096)  # the uids of the pods already counted
         self._lock = threading.Lock()
 
     def count(self, pod: Pod, notice: Notice, gpus: int, now: float) -> None:

@@ -1,8 +1,8 @@
-"""Tells a pod which other node's dead NVLink has caused the errors that its own GPUs logged.
+"""Tells a pod which other node's dead NVLink has caused the errors that the pod's own GPUs logged.
 
-Such an error is an *echo*. It proves nothing alone, so a pod is told only while a node of the same clique has
-a fault that began at the same time. Both times are by the nodes' own clocks. If those disagree, nobody is
-told.
+Such an error is an *echo*, and the other node's fault is its *origin*. An echo proves nothing alone. So a pod
+is told only while a node of the same clique (a partition of an NVLink domain) has a fault that began at the
+same time. Each time is by its own node's clock. If the clocks disagree, no pod is told.
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,11 +17,12 @@ from monitor.controller.cache.snapshot import GpuNode, Pod
 from monitor.controller.notices.source import Source, WakeNode
 from monitor.controller.reconciler import ControllerContext
 
-# A fault that a poll finds is dated some seconds after its echo, and a GPU may use a dead link only later.
+# An echo and its origin may be this many seconds apart, in either order. A fault that a poll finds is dated
+# after its echo. A GPU that uses a dead link only later logs its echo after the fault.
 _MAX_GAP = 120.0
-_LOG_LAG = 2.0  # the agent may read an echo this long after the end of the pod that it has ended
+_LOG_LAG = 2.0  # the agent may read an echo this many seconds after the pod has died of it
 
-_Clique = tuple[str, int]
+_Clique = tuple[str, int]  # the NVLink domain's UUID, and the clique's number
 
 
 class NvLinkNews(Source):
@@ -35,7 +36,7 @@ class NvLinkNews(Source):
         self._records.listeners.append(self._on_record)
 
     def _on_record(self, node: str, old: GpuNode | None, new: GpuNode | None) -> None:
-        """Tracks each clique's nodes, and wakes those with echoes when a possible origin changes."""
+        """Tracks each clique's nodes, and queues the nodes with echoes when a possible origin changes."""
         left, joined = _clique_of(old), _clique_of(new)
         if left != joined:
             if left and (rest := self._members.pop(left, frozenset()) - {node}):
@@ -58,7 +59,8 @@ class NvLinkNews(Source):
             return []
         if found := origin_of(echoes_heard_by(pod, record), self._records_of(_clique_of(record))):
             return [found]
-        # A rank may hang until long after the origin's repair, so it keeps the news while the echo is known.
+        # A rank may hang until long after the origin's repair. So the pod keeps what it was told for as long
+        # as the agent reports echoes.
         return [entry for entry in notice.elsewhere or () if entry.via == self.via]
 
 
@@ -67,32 +69,33 @@ def _clique_of(record: GpuNode | None) -> _Clique | None:
 
 
 def _possible_origins(record: GpuNode | None) -> list[ReportedFinding]:
-    """Returns the faults that peers can hear. A lost GPU takes its links with it."""
+    """Returns a node's faults that can cause echoes. A lost GPU counts, because its links die with it."""
     findings = record.findings if record and record.domain else ()
     return [fault for fault in findings if is_nvlink_fault(fault.code) or fault.code in GPU_LOST]
 
 
 def _has_the_faulty_gpu(pod: Pod, record: GpuNode) -> bool:
-    """Says whether the fault is the pod's own. Other pods on its node hear the echo as on any node."""
+    """Says whether the pod itself has a GPU that is an origin. The node's other pods get only the echo."""
     gpus = {gpu for user in record.users if user.uid == pod.uid for gpu in user.gpus}
     return any(fault.part.uuid in gpus for fault in _possible_origins(record))
 
 
 def echoes_heard_by(pod: Pod, record: GpuNode) -> list[Echo]:
-    """Returns the echoes that a GPU of the pod logged while the pod had it."""
+    """Returns the echoes that the pod's GPUs logged while the pod had them."""
     user = next((user for user in record.users if user.uid == pod.uid), None)
     if user:
         gpus, ended = user.gpus, user.ended
     elif not pod.finished and sum(count for _, count in pod.gpus) == len(record.gpus):
-        gpus, ended = record.gpus, None  # it has the whole node
+        gpus, ended = record.gpus, None  # the pod has all of the node's GPUs
     else:
         return []
+    # Keep the echoes between the pod's creation and shortly after its end. A running pod has no end.
     during = (echo for echo in record.echoes if pod.created <= echo.at <= (ended or echo.at) + _LOG_LAG)
     return [echo for echo in during if echo.gpu in gpus]
 
 
 def origin_of(echoes: Iterable[Echo], peers: Mapping[str, GpuNode]) -> Elsewhere | None:
-    """Returns the first fault of these nodes that began together with one of the echoes."""
+    """Returns the earliest fault on these nodes that began at about the same time as one of the echoes."""
     matches = [
         (fault.since, node, fault, echo)
         for echo in echoes

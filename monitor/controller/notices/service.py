@@ -1,6 +1,7 @@
-"""Writes the notices. They are urgent, since a pod's condition is in a race with the pod's exit.
+"""Writes the pods' notices: the annotation and conditions that tell a pod of a fault or a coming disruption.
 
-What a pod was told is kept on the pod, so a new leader repeats nothing.
+The writes are urgent, since a pod's condition must be set before the pod exits. What a pod was told is kept
+on the pod, so a new leader repeats nothing.
 """
 
 import threading
@@ -28,13 +29,14 @@ from monitor.controller.reconciler import ControllerContext, Reconciler, for_eac
 from monitor.controller.statuses import patch_pod_status
 
 _MAX_REMEMBERED = 10_000
-# Some operators delete a pod as soon as it has failed, and a poll may find the fault only later.
+# Seconds for which a failed pod is remembered. Some operators delete a pod as soon as it has failed, and the
+# agent's poll may find the fault only later.
 _FAILED_POD_MEMORY = 300.0
 _NO_NOTICE = Notice()
 
 
 class PodNotices(Reconciler[str]):
-    """Its keys are nodes."""
+    """Keeps the notices of each node's pods up to date. Its keys are node names."""
 
     name = "notices"
     workers = 8
@@ -48,9 +50,8 @@ class PodNotices(Reconciler[str]):
         self._record_event = record_event
         self._lock = threading.Lock()  # even reading a TTLCache changes it
         self._failed = FailedPods(_FAILED_POD_MEMORY, context.api.now)
-        self._written: TTLCache[str, Notice] = TTLCache(
-            _MAX_REMEMBERED, _FAILED_POD_MEMORY
-        )  # by uid; ahead of the cache
+        # By the pod's uid, the notices that have been written but that the cache does not show yet.
+        self._written: TTLCache[str, Notice] = TTLCache(_MAX_REMEMBERED, _FAILED_POD_MEMORY)
         self.sources = [source(context, self.enqueue) for source in SOURCES]
         context.cache.on_node.append(self._on_node)
         context.cache.on_pod.append(self._on_pod)
@@ -70,15 +71,15 @@ class PodNotices(Reconciler[str]):
         return in_incident or any(map(self._has_or_needs_notice, self._cache.pods_on(name)))
 
     def _has_or_needs_notice(self, pod: Pod) -> bool:
-        """Says whether a pod has a notice, or a source has news for it.
+        """Says whether a pod has a notice, or a source has news for the pod.
 
-        A notice that was withdrawn does not count, or a large gang would be looked at for ever.
+        A withdrawn notice does not count. Otherwise a large gang's nodes would be reconciled for ever.
         """
         has_notice = pod.notice not in (None, _NO_NOTICE)
         return has_notice or any(source.touching(pod, _NO_NOTICE) for source in self.sources)
 
     def _on_pod(self, old: Pod | None, new: Pod) -> None:
-        """Remembers a failed GPU pod, and counts one that has ended after a notice."""
+        """Remembers a failed GPU pod, and counts a pod that has ended after a notice."""
         with self._lock:
             if new.notice and self._written.get(new.uid) == new.notice:
                 self._written.pop(new.uid, None)
@@ -96,11 +97,11 @@ class PodNotices(Reconciler[str]):
         self._interruptions.count(pod, notice, claimed or sum(n for _, n in pod.gpus), self._api.now())
 
     def reconcile(self, key: str) -> None:
-        """Brings the notices of one node's pods up to date. Those with a fault are written first."""
+        """Brings the notices of one node's pods up to date. Notices of a fault are written first."""
         node = self._cache.nodes.get(key)
         if not (node and node.managed and self._may_have_news(key)):
             return
-        view = self._cache.snapshot(key)  # a node without GPUs has none, but can run a member of a gang
+        view = self._cache.snapshot(key)  # None for a node without GPUs, which can still run a gang's member
         present = view.pods if view else [pod for pod in self._cache.pods_on(key) if not pod.step]
         with self._lock:
             pods = self._failed.on(key)
@@ -130,13 +131,13 @@ class PodNotices(Reconciler[str]):
 def notices(
     context: ControllerContext, registry: CollectorRegistry, record_event: RecordEvent
 ) -> list[Reconciler[Any]]:
-    """Returns the reconciler that writes the notices, and those sources that are reconcilers too."""
+    """Returns the reconciler that writes the notices, and the sources that are reconcilers too."""
     writer = PodNotices(context, registry, record_event)
     return [*(source for source in writer.sources if isinstance(source, Reconciler)), writer]
 
 
 def _may_be_told(pod: Pod) -> bool:
-    """Says whether a pod has failed by itself. One that is deleted while it runs ends as Failed too."""
+    """Says whether a pod has failed by itself, and not because it was deleted, which also ends as Failed."""
     return pod.failed and pod.deletion_deadline is None
 
 
@@ -155,9 +156,10 @@ def pod_condition(news: News, now: float) -> Json | None:
 
 
 def peer_condition(news: News, now: float) -> Json | None:
-    """Returns the pod's new PeerDisruption condition, or None if it stays as it is.
+    """Returns the pod's new PeerDisruption condition, or None if the condition stays as it is.
 
-    It is not HardwareFault, because a JobSet may count on the failure of the other ranks to restart them all.
+    This is a separate condition from HardwareFault, because a JobSet may rely on the other ranks' failure to
+    restart all ranks.
     """
     disrupted = news.notice.is_disrupted_elsewhere
     if disrupted == bool(news.pod.notice and news.pod.notice.is_disrupted_elsewhere):

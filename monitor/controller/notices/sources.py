@@ -1,4 +1,4 @@
-"""The sources of news from other devices than a pod's own."""
+"""Lists the sources that tell a pod of disruptions outside its own devices."""
 
 from collections.abc import Callable
 

@@ -1,1 +1,1 @@
-"""Calls people: the pages in Slack, the metrics behind the alerts that page, and what each says."""
+"""Pages people about incidents: the messages in Slack, and the metrics behind the alerts that page."""

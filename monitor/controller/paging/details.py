@@ -19,8 +19,8 @@ _MAX_LABEL_LENGTH = 200
 
 class FaultDetails(NamedTuple):
     code: str
-    gpus: tuple[str, ...]  # the UUIDs of those at fault; empty if it names none
-    serials: tuple[str, ...]  # of those of them that have one
+    gpus: tuple[str, ...]  # the UUIDs of the faulty GPUs; empty if the fault names none
+    serials: tuple[str, ...]  # the serial numbers of those GPUs, as far as they are known
 
 
 def fault_details(code: str, gpus: Iterable[str], serials: Mapping[str, str]) -> FaultDetails:
@@ -43,6 +43,6 @@ def alert_for(state: str) -> str:
 
 
 def runbook_link(settings: Settings, alert: str) -> str:
-    """Returns an empty text unless the site has said where its copy of the runbook is."""
+    """Returns the link to an alert's section of the runbook, or "" if the site has set no runbook URL."""
     url = settings.metrics.alerts.runbook_url
     return url and f"{url}#{alert.lower()}"

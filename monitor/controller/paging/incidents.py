@@ -1,4 +1,4 @@
-"""The open incidents, as the cache shows them."""
+"""Reads the nodes' open incidents from the cache. An incident lasts until its node is back in service."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -18,18 +18,22 @@ class OpenIncident(NamedTuple):
     state: State
     opened: float
     changed: float  # the time of the node's latest transition or note
-    attention: Attention
-    serials: dict[str, str]  # by UUID
+    attention: Attention  # whether the incident needs a person, and for which faults
+    serials: dict[str, str]  # the GPUs' serial numbers, by UUID
 
     def details_of(self, causes: Iterable[Cause]) -> list[FaultDetails]:
         return [fault_details(cause.code, cause.named_gpus, self.serials) for cause in causes]
 
 
 class Incidents:
-    """Parses a record only when it has changed, as each scrape asks for all of them."""
+    """Caches each node's open incident.
+
+    A GpuNode is parsed only when it has changed, because each scrape of the metrics asks for all incidents.
+    """
 
     def __init__(self, cache: ClusterCache) -> None:
         self._records, self._histories = cache.records, cache.histories.informer
+        # By node: the GpuNode's fields that were parsed, and the result.
         self._known: dict[str, tuple[tuple[object, ...], OpenIncident | None]] = {}
 
     def of(self, node: str) -> OpenIncident | None:

@@ -21,7 +21,8 @@ class IncidentMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         if not (self._leading() and self._cache.nodes_synced.is_set()):
             return
-        # A series lasts until its incident ends, and a worse fault adds one. So no alert changes its labels.
+        # A series lasts until its incident ends, and a worse fault adds another series. So the labels of a
+        # firing alert never change.
         needs_human = GaugeMetricFamily(
             "gpugate_incident_needs_human",
             "1 from when an incident needs a human until it ends or is acknowledged.",
@@ -50,5 +51,5 @@ class IncidentMetrics(Collector):
                     workloads.add_metric([node, workload], 1)
         for node, record in self._cache.records.snapshot().items():
             if record.state == State.NEEDS_HUMAN and self._incidents.of(node) is None:
-                needs_human.add_metric([node, "", "", ""], 1)  # its record cannot be read
+                needs_human.add_metric([node, "", "", ""], 1)  # the node's GpuNode cannot be read
         yield from (needs_human, shared, workloads)

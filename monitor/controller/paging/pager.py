@@ -1,9 +1,10 @@
 """Pages a Slack receiver when an incident needs someone, when it gets worse, and when it is resolved.
 
-1. A node's history records what the receiver has been told, after it was told. So a new leader repeats at
+1. After each message, the node's history records what the receiver has been told. So a new leader repeats at
    most the last message.
 2. A page waits for `quarantine.correlation.delay`, in case other nodes get the same fault.
-3. A shared fault's page goes out with the first node that has it, and its resolution with the last.
+3. A fault that many nodes share gets one page, sent for the first node that has the fault. Its resolution is
+   sent when the last node's incident ends.
 """
 
 import threading
@@ -26,7 +27,10 @@ from monitor.controller.reconciler import ControllerContext, Reconciler
 
 
 class Pager(Reconciler[str]):
-    """Its keys are nodes. It has one worker, so no two nodes can both be the first with a shared fault."""
+    """Pages one receiver. Its keys are node names.
+
+    It has one worker, so two nodes cannot both count as the first with a shared fault.
+    """
 
     longest_pause = 120.0
 
@@ -35,8 +39,9 @@ class Pager(Reconciler[str]):
         self._receiver, self._endpoint, self._incidents = endpoint.receiver, endpoint, incidents
         self.name = f"pages to {self._receiver.name}"
         self._histories = context.cache.histories.informer
-        self._shared: dict[str, frozenset[str]] = {}  # `Paged.shared` by node, ahead of the cache
-        self._seen: dict[str, OpenIncident] = {}  # by node, as it was last reconciled
+        # `Paged.shared` by node, which the cache may not show yet.
+        self._shared: dict[str, frozenset[str]] = {}
+        self._seen: dict[str, OpenIncident] = {}  # by node, the incident when it was last reconciled
         self._histories.listeners.append(self._on_history)
         context.cache.on_node.append(self._on_node)
 
@@ -60,9 +65,9 @@ class Pager(Reconciler[str]):
             self._wake(node)
 
     def _on_node(self, node: str, priority: Priority) -> None:
-        """Wakes a node whose incident has changed in a way that leaves no mark in its history.
+        """Queues a node whose incident has changed in a way that leaves no mark in its history.
 
-        A fault that is no longer shared is such a change.
+        For example, its fault may no longer be shared with other nodes.
         """
         if node in self._seen and self._incidents.of(node) is not self._seen.get(node):
             self._wake(node)
@@ -83,12 +88,12 @@ class Pager(Reconciler[str]):
             return
         self._seen[key] = incident
         if history.through != incident.changed:
-            return  # the history is a moment behind, and may lack the end of the incident before this one
+            return  # the history is a moment behind, and may lack the end of the previous incident
         paged = paged or Paged(incident=incident.attention.incident)
         self._page_for_node(incident, self._page_for_shared_fault(incident, paged))
 
     def _resolve_ended(self, node: str, history: History) -> Paged | None:
-        """Tells of the incidents that have ended. Returns what has been told of the one that is open."""
+        """Sends the resolutions of incidents that have ended. Returns what was told of the open incident."""
         name = self._receiver.name
         paged, done = history.paged.get(name), history.delivered.get(name, history.last)
         for before, entry in zip((None, *history.entries), history.entries, strict=False):
@@ -112,7 +117,7 @@ class Pager(Reconciler[str]):
         self._endpoint.send(message, expired=self._api.now() >= end.at + DAY)
 
     def _page_for_shared_fault(self, incident: OpenIncident, paged: Paged) -> Paged:
-        """Sends a shared fault's page, unless another node has. Returns what has been told."""
+        """Sends a shared fault's page, unless it was sent for another node. Returns what has been told."""
         shared, states = incident.attention.shared, set(self._receiver.states)
         codes = incident.attention.shared_codes
         if codes <= set(paged.shared) or (states and states <= {State.HEALTHY, State.MAINTENANCE}):
@@ -130,7 +135,7 @@ class Pager(Reconciler[str]):
         return paged
 
     def _page_for_node(self, incident: OpenIncident, paged: Paged) -> None:
-        """Sends a node's own page if it has entered a state that calls someone, or has got worse."""
+        """Sends a node's own page if the node has entered a state that pages, or has got worse."""
         node, attention = incident.node, incident.attention
         calling = self._calling_states(incident)
         new_states = [change for change in calling if change.state not in paged.states]
@@ -148,7 +153,7 @@ class Pager(Reconciler[str]):
         self._record(node, paged.replace(states=states, faults=tuple(c.identity for c in attention.own)))
 
     def _calling_states(self, incident: OpenIncident) -> list[Transition]:
-        """Returns the incident's entries into the states that this receiver is paged for, oldest first."""
+        """Returns the incident's transitions into the states that page this receiver, oldest first."""
         attention, wanted = incident.attention, self._receiver.states
         if not wanted:
             is_permanent = any(cause.remedy is not Remedy.WAIT for cause in attention.own)
@@ -157,7 +162,7 @@ class Pager(Reconciler[str]):
         return [change for state, change in attention.entered.items() if state in wanted]
 
     def _has_waited(self, node: str, causes: Sequence[Cause]) -> bool:
-        """Says whether other nodes have had time to show these failures. If not, it comes back then."""
+        """Says whether other nodes have had time to show these failures. If not, queues the node for then."""
         first = min((cause.noticed for cause in causes), default=0)
         remaining = first + self._settings.quarantine.correlation.delay - self._api.now()
         if remaining > 0:

@@ -1,4 +1,4 @@
-"""The words of the messages in Slack."""
+"""Builds the messages that are sent to Slack."""
 
 import html
 from collections.abc import Iterable, Sequence
@@ -76,9 +76,9 @@ def _listed(items: Sequence[str]) -> str:
 
 
 def _message(settings: Settings, headline: str, facts: dict[str, str]) -> Json:
-    """Returns the body of a message, with all of its text escaped.
+    """Returns the body of a message.
 
-    So no text can mention a person, disguise a link or start a line.
+    All of the text is escaped, so that no text can mention a person, disguise a link or start a new line.
     """
     facts = {"Cluster": settings.cluster_name} | facts
     lines = [f"gpugate: {headline}", *(f"{name}: {value}" for name, value in facts.items() if value)]

@@ -14,8 +14,11 @@ from monitor.controller.reconciler import ControllerContext
 
 
 def _stopped_by(obj: Json) -> tuple[str, ...] | None:
-    """Returns the nodes that have stopped a roll, or one empty name if the cause is no node."""
-    with suppress(ValueError):  # the cache names such an object as unreadable
+    """Returns the nodes that have stopped a rolling maintenance, or None if it is not stopped.
+
+    If it has stopped for a reason other than a node, the result is one empty name.
+    """
+    with suppress(ValueError):  # the cache reports such an object as unreadable
         maintenance = Maintenance.read(obj)
         is_roll = maintenance.spec.max_unavailable and "deletionTimestamp" not in obj["metadata"]
         if is_roll and (roll := maintenance.status.roll) and roll.phase is RollPhase.STOPPED:

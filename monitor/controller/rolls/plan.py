@@ -1,11 +1,15 @@
 """Decides whose turn it is in a rolling maintenance. There is no I/O here.
 
+A rolling maintenance (`roll` in the API) takes at most `maxUnavailable` of its nodes out of service at a
+time. A node's "turn" is its time out of service, and takes one of those slots. A `part` is what the
+GpuMaintenance asks of one node.
+
 The limit rests on `status.roll.turns` alone. A node is held only once its turn is recorded there, and that
 turn ends only once the node is back in service. The status is written only to the version of the object from
-which it was computed. So neither a restart nor a cache that is behind can give a slot away twice.
+which it was computed. So neither a restart nor a stale cache can give a slot away twice.
 
-A roll also passes over the nodes whose NVLink domain has no room. That only saves its turns for others: the
-node's own decision, in `windows.py`, is what keeps to `budgets.perDomain`.
+Nodes whose NVLink domain has no room are passed over, but only so that the turns go to nodes that can use
+them. The node's own decision, in `node/windows.py`, is what enforces `budgets.perDomain`.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -34,9 +38,10 @@ def advance(
     is_held: Callable[[str], bool],
     problem: str = "",
 ) -> MaintenanceStatus:
-    """Returns the roll's next status.
+    """Returns the next status of a rolling maintenance.
 
-    `look` reads a node from the cache, and `is_held` asks the API server. A `problem` stops the roll.
+    `look` reads a node from the cache, and `is_held` asks the API server whether a node is held. A non-empty
+    `problem` stops the rolling maintenance, and becomes its message.
     """
     roll = _RollUpdate(maintenance, now, look, is_held)
     if not (problem or roll.stuck_nodes() or roll.overdue):
@@ -80,7 +85,7 @@ class _RollUpdate:
         return [node for node in with_progress if self.progress[node].phase in _STUCK]
 
     def give_turns(self) -> None:
-        """Fills the free slots with the nodes that may begin, those with the fewest GPUs in use first."""
+        """Gives the free slots to nodes that may begin. Nodes with the fewest GPUs in use go first."""
         ready = [
             facts for node, facts in self._waiting.items() if facts and _may_begin(self.parts[node], facts)
         ]
@@ -123,7 +128,10 @@ def _turns_after_returns(
     now: float,
     is_held: Callable[[str], bool],
 ) -> dict[str, Turn]:
-    """Ends the turns of the nodes that are back in service, and drops those of nodes that were taken out."""
+    """Returns the turns, with those ended whose node is back in service.
+
+    An unfinished turn is dropped if its node is no longer part of the GpuMaintenance.
+    """
     turns = {node: turn for node, turn in recorded.items() if turn.ended or node in parts}
     for node in _under_way(turns):
         if parts[node].is_done and not is_held(node):
@@ -151,19 +159,22 @@ def _is_overdue(turn: Turn, facts: Facts) -> bool:
 
 
 def _domain_shortage(facts: Facts, in_turn: Iterable[Facts] = ()) -> Shortage | None:
-    """Returns the limit of the node's NVLink domain. A node that has its turn may not be held yet."""
+    """Returns the budget of the node's NVLink domain if it has no room for the node, and otherwise None.
+
+    The nodes in `in_turn` count against the budget, even if they are not held yet.
+    """
     domain = facts.view.domain
     promised = [other.node.name for other in in_turn if other.view.domain == domain] if domain else []
     return facts.fleet.budgets.domain_shortage(domain, facts.node.name, promised=promised)
 
 
 def _obstacle(part: NodeMaintenance, facts: Facts) -> str:
-    """Returns what a node must wait for, even if the roll has room for it."""
+    """Returns what a node must wait for even if a slot is free, or "" if there is nothing."""
     if part.start is not None and facts.now < part.start:
         return f"the start at {timestamp(part.start)}"
     if facts.paused:
         return "`gpugate resume`"
-    if facts.others_work or facts.node.upgrading:  # that work's reboot would be taken for the roll's
+    if facts.others_work or facts.node.upgrading:  # that work's reboot would be mistaken for this work
         return "someone else's work on the node to end"
     if shortage := _domain_shortage(facts):
         return f"room in {shortage.name}"
@@ -175,10 +186,10 @@ def _may_begin(part: NodeMaintenance, facts: Facts) -> bool:
 
 
 def _cost(view: NodeSnapshot) -> tuple[bool, int, str]:
-    """Orders the nodes by how many of their GPUs are in use.
+    """Returns the key that orders the nodes for their turns: by how many of their GPUs are in use.
 
-    One that is already out of service comes last. It is often idle, but it would stop the roll for a fault
-    that the roll has not caused.
+    A node that is already out of service comes last. It is often idle, but its fault would stop the rolling
+    maintenance, which has not caused that fault.
     """
     pods = (pod for pod in view.pods if pod.uses_gpus and not pod.finished)
     in_use = sum(max(1, sum(count for _, count in pod.gpus)) for pod in pods)  # a DRA claim has no count
@@ -220,7 +231,7 @@ def _why_no_room(
     waiting: Iterable[Facts | None],
     turns: Mapping[str, Turn],
 ) -> str:
-    """Says why a roll has stopped, if a full NVLink domain has left it with no turn for too long."""
+    """Returns why the maintenance has stopped, if a full NVLink domain has blocked all turns for too long."""
     if _under_way(turns):
         return ""
     last_turn = max((turn.ended.timestamp() for turn in turns.values() if turn.ended), default=0)
@@ -238,7 +249,7 @@ def _why_no_room(
 
 
 def _describe(under_way: list[str], left: Mapping[str, NodeProgress]) -> tuple[RollPhase, str]:
-    """Describes a roll that has not stopped. `left` has the nodes that have had no turn."""
+    """Describes a rolling maintenance that has not stopped. `left` has the nodes that have had no turn."""
     if under_way:
         return RollPhase.ROLLING, f"it is the turn of {_some(under_way)}"
     if waiting := [entry for entry in left.values() if entry.phase is MaintenancePhase.WAITING]:

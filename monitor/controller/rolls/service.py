@@ -1,4 +1,7 @@
-"""Chooses the nodes of a GpuMaintenance that has a selector, and gives the nodes of a roll their turns."""
+"""Chooses the nodes of a GpuMaintenance that has a selector, and gives out a rolling maintenance's turns.
+
+A node's "turn" is its time out of service. The API calls a rolling maintenance a `roll`.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,26 +19,30 @@ from monitor.controller.node.fleet import Fleet
 from monitor.controller.reconciler import ControllerContext, Reconciler
 from monitor.controller.rolls import plan
 
-# A start, a pause, a mode or a node's labels can let a roll go on with no change to its own object.
+# Seconds between reconciles. A waiting maintenance may be able to go on although its own object has not
+# changed: its start has come, or a pause, a mode or a node's labels have changed.
 _INTERVAL = 10.0
 _BAD_REQUEST = 400
 
 
 def _version(obj: Json) -> str | None:
-    """Keeps only the GpuMaintenances that this reconciler has work for."""
+    """Returns the resourceVersion of a GpuMaintenance that has a selector or is rolling, or else None."""
     has_work = "selector" in obj["spec"] or "maxUnavailable" in obj["spec"]
     return obj["metadata"]["resourceVersion"] if has_work else None
 
 
 class Rolls(Reconciler[str]):
-    """Its keys are the names of GpuMaintenances. It reads each from the API server, never from the cache."""
+    """Updates the status of GpuMaintenances, whose names are its keys.
+
+    It reads each GpuMaintenance from the API server, never from the cache.
+    """
 
     name = "rolls"
 
     def __init__(
         self, context: ControllerContext, record_event: RecordEvent, fleet: Fleet | None = None
     ) -> None:
-        """`fleet` has the counts of the NVLink domains. Another thread keeps them up to date."""
+        """`fleet` counts the nodes that are out in each NVLink domain. Another thread keeps it up to date."""
         super().__init__(context)
         self._record_event = record_event
         self._fleet = fleet or Fleet(context.settings)
@@ -53,7 +60,7 @@ class Rolls(Reconciler[str]):
             return
         try:
             before = Maintenance.read(live)
-        except ValueError:  # the cache names it as unreadable
+        except ValueError:  # the cache reports the object as unreadable
             return
         status, problem = self._with_selection(before)
         if before.spec.max_unavailable:
@@ -67,9 +74,9 @@ class Rolls(Reconciler[str]):
             self._tell(before, status, problem)
 
     def _with_selection(self, maintenance: Maintenance) -> tuple[MaintenanceStatus, str]:
-        """Returns the status with the selector's nodes, and what is wrong with the selector.
+        """Returns the status with the selector's nodes, and what is wrong with the selector, or "".
 
-        After a change to a selector that is wrong, the nodes stay those that were chosen before.
+        If the selector is changed to an invalid one, the nodes that were chosen before stay chosen.
         """
         selector, status = maintenance.spec.selector, maintenance.status
         if selector is None or (status.selection and status.selection.selector == selector):
@@ -81,7 +88,10 @@ class Rolls(Reconciler[str]):
         return status.replace(message="", selection=selection), ""
 
     def _select(self, selector: dict[str, str]) -> tuple[tuple[str, ...], str]:
-        """Asks the API server, as the cache keeps few of a Node's labels."""
+        """Returns the GPU nodes that a selector matches, and what is wrong with the selector, or "".
+
+        It asks the API server, because the cache keeps few of a Node's labels.
+        """
         query = ",".join(f"{key}={value}" for key, value in selector.items())
         try:
             found = [node["metadata"] for node in self._api.items(NODES, {"labelSelector": query})]
@@ -89,7 +99,7 @@ class Rolls(Reconciler[str]):
             if error.status != _BAD_REQUEST:
                 raise
             return (), printable(f"the selector is not valid: {error}", 400)
-        # A comma or a `!` in a label would have changed what the query means.
+        # Check the labels again, because a comma or a `!` in the selector would change what the query means.
         matching = (node["name"] for node in found if selector.items() <= node.get("labels", {}).items())
         nodes = tuple(sorted(filter(self._cache.has_gpus, matching)))
         if len(nodes) > MAX_NODES:
@@ -108,7 +118,7 @@ class Rolls(Reconciler[str]):
         return node is not None and names.HELD_LABEL in node["metadata"].get("labels", {})
 
     def _tell(self, before: Maintenance, status: MaintenanceStatus, problem: str) -> None:
-        """Records an Event on the GpuMaintenance when a roll changes its phase, or a selector is wrong."""
+        """Records an Event on the GpuMaintenance when its rolling phase changes, or its selector is wrong."""
         about = {"apiVersion": names.API_VERSION, "kind": KIND, "name": before.name, "uid": before.uid}
         was, roll = before.status.roll, status.roll
         if problem and problem != before.status.message:

@@ -1,6 +1,7 @@
-"""Asks the API server what else selects a pod by the label `gpugate.io/serving`.
+"""Asks the API server what selects a pod by the label `gpugate.io/serving`.
 
-The pod's owner or one of its Services can be a reason to leave the label alone.
+gpugate sets the label to "false" to take a replica with an unusable GPU out of its Services. An "objection"
+is a reason to leave the label alone. It comes from the pod's owner or from one of the pod's Services.
 """
 
 import re
@@ -16,26 +17,27 @@ from gpugate.kube.selectors import selects
 from monitor.controller.cache.read_pods import read_owner
 from monitor.controller.serving.replica import FALSE, labels_of
 
-# A pod's user writes its owner's kind and version, and both become part of a path.
+# A pod's user writes the owner's kind and version, and both become part of a URL, so both are validated.
 _KIND, _API_VERSION = re.compile(r"\w+"), re.compile(r"([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+")
 
 
 class Objection(NamedTuple):
     reason: Reason
-    about: str  # the kind and name of the object
+    about: str  # the kind and name of the owner or the Service
 
 
 class Budgets(NamedTuple):
-    """The names of a pod's disruption budgets, by what they do once its label is "false"."""
+    """The names of a pod's PodDisruptionBudgets, by what they do once the pod's label is "false"."""
 
-    letting_go: tuple[str, ...] = ()
-    protecting: tuple[str, ...] = ()
+    letting_go: tuple[str, ...] = ()  # these no longer select the pod
+    protecting: tuple[str, ...] = ()  # these still select it
 
 
 def owners_objection(api: Api, pod: Json) -> Objection | None:
-    """Asks the API server whether the pod's owner selects it by the label.
+    """Returns an objection if the pod's owner selects the pod by the label, or the owner cannot be read.
 
-    Such an owner would let the pod go and create another, and later delete one.
+    If the label changed, such an owner would orphan the pod and create another. When the label changed back,
+    the owner would have one pod too many, and delete one.
     """
     if (owner := read_owner(pod)) is None:
         return None
@@ -53,7 +55,7 @@ def owners_objection(api: Api, pod: Json) -> Objection | None:
 
 
 def services_that_drop(api: Api, pod: Json) -> list[Json]:
-    """Returns the Services that select the pod now, and not once its label is "false"."""
+    """Returns the Services that select the pod now, but would not once its label is "false"."""
     services = api.items(namespaced(_namespace(pod), "services"))
     return [service for service in services if _would_drop(_selector_of(service), pod)]
 
@@ -61,9 +63,10 @@ def services_that_drop(api: Api, pod: Json) -> list[Json]:
 def services_objection(
     api: Api, pod: Json, services: list[Json], *, at_once_since: float
 ) -> Objection | None:
-    """Keeps a Service's last replica if several nodes fail at once, which may be gpugate's own mistake.
+    """Returns an objection if the pod is a Service's last ready replica, and others have just failed too.
 
-    Another replica's fault counts as simultaneous with this one's if it began after `at_once_since`.
+    Faults on several nodes at once may be gpugate's own mistake. Another replica's fault counts as
+    simultaneous if it is on another node and began at `at_once_since` or later.
     """
     for service in services:
         selector = service["spec"]["selector"]
@@ -105,7 +108,10 @@ def _would_drop(selector: Json | None, pod: Json) -> bool:
 
 
 def _others(api: Api, pod: Json, labels: Json) -> Iterator[Json]:
-    """Yields the other running pods with these labels. The cache could lack the controller's last write."""
+    """Yields the other running pods with these labels.
+
+    It asks the API server, because the cache may lack the controller's last write.
+    """
     query = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())}
     for other in api.items(namespaced(_namespace(pod), "pods"), query):
         if other["metadata"]["uid"] != pod["metadata"]["uid"] and not has_ended(other):

@@ -1,4 +1,4 @@
-"""The Events that tell a replica's owner what gpugate has done with the label, and why."""
+"""The Events that tell a replica's owner what gpugate has done with `gpugate.io/serving`, and why."""
 
 from gpugate.api.causes import Cause
 from gpugate.api.names import SERVING_LABEL
@@ -32,7 +32,7 @@ _WHY_KEPT = {
 def stopped(pod: Pod, fault: Cause, services: list[str] | None, budgets: Budgets) -> Event:
     """Returns the Event for a pod whose label is now "false".
 
-    `services` are those that the pod has left, or None if that is not known.
+    `services` names the Services that the pod has left, or is None if they are not known.
     """
     message = f'The label {SERVING_LABEL} of pod {pod.name} is now "false". {_unusable(pod, fault)}'
     if services:

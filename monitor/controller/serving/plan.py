@@ -1,4 +1,8 @@
-"""Decides whether a replica should get traffic. These functions are pure."""
+"""Decides whether a replica should get traffic. These functions are pure.
+
+A replica is a pod with the label `gpugate.io/serving`. It is "out" while gpugate has set that label to
+"false", which takes the pod out of its Service. Its status is the annotation that records why.
+"""
 
 from typing import NamedTuple
 
@@ -18,10 +22,11 @@ class Plan(NamedTuple):
 
 
 def plan_for(ctx: Context, pod: Pod, replica: Replica) -> Plan:
-    """Returns the status that a replica should have. `guards.py` may yet keep it in its Service."""
+    """Returns the status that a replica should have. `guards.py` may still keep it in its Service."""
     old = replica.status
     is_out = old is not None and old.is_out and replica.label == FALSE
-    # Any other value of the label is its owner's own.
+    # Leave the label alone unless it is "true", or is a "false" that gpugate set. The pod's owner has set any
+    # other value.
     if not (ctx.may_act and (is_out or replica.label == TRUE)):
         return Plan(None)
     if faults := _faults_of(ctx, pod):
@@ -35,7 +40,8 @@ def plan_for(ctx: Context, pod: Pod, replica: Replica) -> Plan:
 def _during_fault(
     ctx: Context, pod: Pod, old: ServingStatus | None, fault: Cause, *, is_out: bool, is_widespread: bool
 ) -> ServingStatus | None:
-    """Returns the status of a replica whose GPU is unusable. It `is_out` if gpugate has set its label."""
+    """Returns the status of a replica whose GPU is unusable. `is_out` says that gpugate has set "false"."""
+    # Someone has set the label back after gpugate took the replica out. That decision outranks gpugate's.
     if old and not is_out and (old.is_out or old.reason is Reason.SET_BY_OWNER):
         return old.replace(reason=Reason.SET_BY_OWNER)
     if is_widespread:
@@ -61,7 +67,7 @@ def _after_fault(ctx: Context, pod: Pod, replica: Replica, *, is_out: bool) -> S
 
 
 def _is_unusable(ctx: Context, cause: Cause) -> bool:
-    """Says whether a cause makes a known GPU unusable. One that names no GPU takes out no replica."""
+    """Says whether a cause makes a known GPU unusable. A cause that names no GPU takes out no replica."""
     named = cause.is_failure and cause.is_described and gpus_named(ctx.view, cause)
     return bool(named) and makes_gpu_unusable(cause.code, cause.remedy, cause.message)
 
@@ -73,7 +79,7 @@ def _faults_of(ctx: Context, pod: Pod) -> list[Cause]:
 
 
 def _may_still_be_unusable(ctx: Context, pod: Pod) -> bool:
-    """Says whether the agent cannot read the GPU, or has yet to say whose part is at fault."""
+    """Says whether a fault may still affect the pod: the agent cannot read the GPU, or has yet to name it."""
     causes = (policy.cause for policy in ctx.policies if policy.may_be_present)
     return any(
         (_is_unusable(ctx, cause) or not cause.is_described)
@@ -83,20 +89,25 @@ def _may_still_be_unusable(ctx: Context, pod: Pod) -> bool:
 
 
 def _may_take_out(ctx: Context, fault: Cause) -> bool:
-    """Waits until the node's record has the fault, because the circuit breaker has then been asked."""
+    """Says whether the replica may be taken out for this fault now.
+
+    The node's incident must list the fault first, because only then has the circuit breaker judged whether
+    many nodes share it. A pause, someone else's work or a driver upgrade also defers the change.
+    """
     recorded = ctx.spec.incident.causes if ctx.spec.incident else ()
     is_recorded = any(cause.signature == fault.signature for cause in recorded)
     return is_recorded and not (ctx.frozen or ctx.node.upgrading)
 
 
 def _awaits_restart(ctx: Context, replica: Replica, status: ServingStatus) -> bool:
-    """Says whether the program from before the fault still runs. No repair gives it its GPU back.
+    """Says whether the replica must stay out because its program from before the fault still runs.
 
-    An operator who releases the node by force says that the fault was not real.
+    No repair gives such a program its GPU back. The exception is a node that an operator has released by
+    force, which declares that the fault was not real.
     """
     last = None if ctx.spec.incident else ctx.spec.last_incident
     forced = last and not last.passed and any(cause.code == status.code for cause in last.causes)
-    # The API's times are whole seconds.
+    # A container's start time is in whole seconds, so the fault's time is rounded down.
     return status.needs_restart and not forced and replica.running_since < int(status.since)
 
 

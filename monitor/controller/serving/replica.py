@@ -1,4 +1,4 @@
-"""Reads and writes a pod that has the label."""
+"""Reads and writes a replica, which is a pod that has the label `gpugate.io/serving`."""
 
 import math
 from dataclasses import dataclass
@@ -22,12 +22,13 @@ class Replica:
     uid: str
     node: str
     label: str | None  # the value of `gpugate.io/serving`
-    status: ServingStatus | None = None
-    running_since: float = math.inf  # the start of its oldest running GPU container, by the node's clock
+    status: ServingStatus | None = None  # the annotation in which gpugate records what it has done
+    # When its oldest running GPU container started, by the node's clock. It is infinite if none runs.
+    running_since: float = math.inf
 
 
 def read_replica(pod: Json, kinds: ResourceNames) -> Replica | None:
-    """Returns None for a pod that has not opted in, that has no node yet, or that is ending."""
+    """Reads a replica. Returns None for a pod that has not opted in, has no node yet, or is ending."""
     label, node = labels_of(pod).get(names.SERVING_LABEL), pod["spec"].get("nodeName")
     if not (node and _is_marked(pod)) or has_ended(pod):
         return None
@@ -71,7 +72,7 @@ def write_status(api: Api, pod: Json, status: ServingStatus | None) -> bool:
     elif before and before.is_out and labels_of(pod).get(names.SERVING_LABEL) == FALSE:
         changes["labels"] = {names.SERVING_LABEL: TRUE}
     try:
-        # The right to patch a pod's status cannot change what the pod runs.
+        # Patch through the status subresource, as the right to do that cannot change what a pod runs.
         api.patch(
             f"{namespaced(metadata['namespace'], 'pods', metadata['name'])}/status", {"metadata": changes}
         )
@@ -83,7 +84,7 @@ def write_status(api: Api, pod: Json, status: ServingStatus | None) -> bool:
 
 
 def restore_all(api: Api) -> None:
-    """Sets back every label that gpugate has set, and removes its annotation. An uninstall calls this."""
+    """Resets each label that gpugate has set to "false", and removes the annotations, before an uninstall."""
     marked = [
         pod for pod in api.items(PODS, {"labelSelector": names.SERVING_LABEL}) if serving_status_of(pod)
     ]

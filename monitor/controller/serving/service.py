@@ -1,4 +1,7 @@
-"""Writes the label. What gpugate has done is kept on the pod, so a new leader can undo it."""
+"""Writes the label `gpugate.io/serving`, which takes a replica with an unusable GPU out of its Service.
+
+What gpugate has done is recorded on the pod, so a new leader can undo it.
+"""
 
 import logging
 from collections.abc import Iterable
@@ -28,7 +31,8 @@ from monitor.controller.serving.replica import FALSE, Replica, read_replica, wri
 
 log = logging.getLogger(__name__)
 
-# Owners and Services are not watched, so it asks this often whether their objection still applies.
+# Owners and Services are not watched. So a reason to leave the label alone is checked again at this interval,
+# in seconds.
 _OBJECTION_POLL_INTERVAL = 10.0
 
 
@@ -36,11 +40,14 @@ class _Review(NamedTuple):
     """What the API server has said about taking a pod out of its Services."""
 
     objection: Objection | None = None
-    services: list[str] | None = None  # those that the pod would leave; None if they were not listed
+    services: list[str] | None = None  # the Services that the pod would leave; None if not listed
 
 
 class ServingLabels(Reconciler[str]):
-    """Its keys are nodes. It has one worker, so that two nodes cannot each take a Service's last but one."""
+    """Keeps the replicas' labels up to date. Its keys are node names.
+
+    It has one worker. With two, each could take out one of a Service's last two replicas at the same time.
+    """
 
     name = "serving"
     longest_pause = 3.0
@@ -110,7 +117,7 @@ class ServingLabels(Reconciler[str]):
     def _event(
         self, ctx: Context, pod: Pod, live: Json, replica: Replica, plan: Plan, review: _Review
     ) -> Event | None:
-        """Returns the Event that tells the pod's owner of a new status, if that is worth one."""
+        """Returns the Event that tells the pod's owner of a new status, or None if the change needs none."""
         old, new = replica.status, plan.status
         if new is None:
             was_out = old and old.is_out and replica.label == FALSE
@@ -128,7 +135,7 @@ class ServingLabels(Reconciler[str]):
     def _budgets(self, pod: Json) -> Budgets:
         """Returns the pod's disruption budgets, or none if they cannot be listed.
 
-        The label is written by now, so the Event is not given up for the sake of this detail.
+        The label is already written. A retry would not record the Event, so the Event goes out without them.
         """
         try:
             return budgets_of(self._api, pod)
