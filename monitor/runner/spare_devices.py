@@ -1,5 +1,6 @@
 """Finds the GPUs and adapters that no pod has, for a test. A device that may be in use is left alone."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -105,16 +106,19 @@ def unallocated_adapters(
 def bytes_carried(rdma_folder: Path) -> dict[str, int]:
     """Returns the bytes that each adapter has carried so far, by PCI address.
 
-    Traffic reveals users that allocate no adapter, such as storage and pods in the host's network.
+    Traffic reveals users that allocate no adapter, such as storage and pods in the host's network. A virtual
+    function gets the count of its whole physical adapter, because they share a cable.
     """
     reader = Reader(rdma_folder)
-    carried: dict[str, int] = {}
+    carried: Counter[str] = Counter()
+    physical_of = {}
     with suppress(OSError):
         for port in reader.ports():
             reader.read_counters(port, _BYTES_PER_COUNT)
             total = sum(port.counters.get(name, 0) * size for name, size in _BYTES_PER_COUNT.items())
-            carried[port.adapter.physical_pci] = carried.get(port.adapter.physical_pci, 0) + total
-    return carried
+            carried[port.adapter.physical_pci] += total
+            physical_of[port.adapter.pci] = port.adapter.physical_pci
+    return {address: carried[physical] for address, physical in physical_of.items()}
 
 
 def spare_devices(

@@ -25,7 +25,7 @@ from monitor.runner.boot_test import BootTestRun, is_confirmed
 from monitor.runner.node_state import NodeState
 from monitor.runner.pods import BoundPod, read_bound_pod
 from monitor.runner.session import Services
-from monitor.runner.spare_devices import Allocations, gpus_to_skip
+from monitor.runner.spare_devices import Allocations, bytes_carried, gpus_to_skip
 from sandbox.hardware.machine import Machine
 from sandbox.hardware.sysfs import adapter_address, gpu_address, write
 from sandbox.shell import wait_for
@@ -297,3 +297,13 @@ def test_nothing_is_tested_while_a_pods_devices_cannot_be_told(node, resources, 
 
     with pytest.raises(GpugateError, match=words):
         node.gpus_to_skip()
+
+
+def test_a_virtual_function_is_as_busy_as_the_adapter_that_it_shares(tmp_path):
+    sysfs = Machine.create(tmp_path / "node", gpus=2, ports=2).sysfs
+    sysfs.add_virtual_function(2, parent=0)
+    before = bytes_carried(sysfs.infiniband)
+    (sysfs.port(0) / "counters/port_xmit_data").write_text("1000")
+    after = bytes_carried(sysfs.infiniband)
+    busy = {address for address in after if after[address] > before[address]}
+    assert busy == {adapter_address(0), adapter_address(2)}
