@@ -229,7 +229,8 @@ class Examination:
         if result.outcome is not Outcome.OK or listed is None:
             return result
         servers = if_allowed(lambda: self._api.find("/apis/monitoring.coreos.com/v1/prometheuses")) or {}
-        labels = listed["items"][0]["metadata"].get("labels", {})
+        own = next(monitor for monitor in listed["items"] if monitor["metadata"]["name"] in monitoring.JOBS)
+        labels = own["metadata"].get("labels", {})
         return monitoring.judge_selectors(servers.get("items", []), labels, self._settings) or result
 
     def _scraping(self) -> Result:

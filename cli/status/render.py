@@ -231,7 +231,8 @@ def _left_out(nodes: Sequence[NodeStatus], troubled: Sequence[NodeStatus], shown
     if others := sum(list(groups.values())[_MAX_EXTRA_LINES:]):
         yield Text(f"+ {others:,} with other reasons", "yellow")
     if shown < len(nodes):
-        yield Text(f"+ {len(nodes) - len(troubled):,} Healthy; --all lists every node", "dim")
+        healthy = len(nodes) - len(troubled)
+        yield Text((f"+ {healthy:,} Healthy; " if healthy else "") + "--all lists every node", "dim")
 
 
 def _model_table(status: Status, width: int) -> list[Text]:

@@ -60,7 +60,7 @@ class Writer(ABC):
     def _note_failure(self, error: ApiError | OSError, *, quietly: bool) -> None:
         self.outcomes["error"] += 1
         if isinstance(error, ApiError) and error.denied:
-            self.problem = f"the agent may not write its {self.name}: {error}"
+            self.problem = f"this pod may not write its {self.name}: {error}"
         if not quietly:
             log.warning("a write failed, and will be retried", extra={"what": self.name, "error": str(error)})
 

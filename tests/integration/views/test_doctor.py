@@ -189,18 +189,44 @@ def test_a_driver_that_does_not_tolerate_the_taints_is_named_as_the_reason_for_c
     assert "held by the taint" in checks(site)["tolerations"]["message"]
 
 
-def test_monitors_fail_when_the_operator_came_after_the_chart(site):
+def install_operator_crd(site, kind, plural):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     spec = {
         "group": POD_MONITORS.partition(".")[2],
         "scope": "Namespaced",
-        "names": {"kind": "PodMonitor", "plural": "podmonitors"},
+        "names": {"kind": kind, "plural": plural},
         "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
     }
+    name = f"{plural}.{spec['group']}"
     site.api.create(
-        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-        {"metadata": {"name": POD_MONITORS}, "spec": spec},
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", {"metadata": {"name": name}, "spec": spec}
     )
+    site.cluster.kubectl("wait", "--for=condition=Established", f"crd/{name}")
+    return name
+
+
+def test_monitors_are_judged_by_their_own_labels_and_not_by_a_neighbours(site):
+    version, labels = "monitoring.coreos.com/v1", {"release": "graphs"}
+    selectors = {field: {"matchLabels": labels} for field in ("podMonitorSelector", "ruleSelector")}
+    rendered = site.cluster.render({"metrics": {"monitors": True, "labels": labels}})
+    monitors = [obj for obj in rendered if obj["kind"] == "PodMonitor"]
+    neighbour = {"apiVersion": version, "kind": "PodMonitor", "metadata": {"name": "dcgm-exporter"}}
+    server = {"apiVersion": version, "kind": "Prometheus", "metadata": {"name": "main"}, "spec": selectors}
+    crds = [
+        install_operator_crd(site, "PodMonitor", "podmonitors"),
+        install_operator_crd(site, "Prometheus", "prometheuses"),
+    ]
+    try:
+        for monitor in (neighbour, *monitors):
+            site.api.create(namespaced(NAMESPACE, "podmonitors", group=version), monitor)
+        site.api.create(namespaced(NAMESPACE, "prometheuses", group=version), server)
+        assert as_json(site.cluster.kubeconfig, "doctor")["checks"]["monitors"]["outcome"] == "ok"
+    finally:
+        site.cluster.kubectl("delete", "crd", *crds)
+
+
+def test_monitors_fail_when_the_operator_came_after_the_chart(site):
+    install_operator_crd(site, "PodMonitor", "podmonitors")
     try:
         assert "no PodMonitor gpugate-webhook" in until_failing(site, "monitors")
         for obj in site.cluster.render({"metrics": {"monitors": True}}):

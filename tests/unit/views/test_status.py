@@ -63,6 +63,12 @@ def test_five_thousand_nodes_fit_a_screen_and_none_goes_uncounted():
     assert len(status.to_json()["nodes"]) == 5000
 
 
+def test_no_healthy_nodes_are_counted_when_every_node_is_in_trouble():
+    status = large_fleet()
+    troubled = status.replace(nodes=tuple(node for node in status.nodes if node.state != "Healthy"))
+    assert "--all lists every node" in shown(troubled).splitlines()
+
+
 def test_healthy_nodes_are_summed_up_unless_all_are_asked_for():
     status = status_of(*(healthy_node(f"node-{i}") for i in range(30)))
     assert "all healthy" in shown(status)
