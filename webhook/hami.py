@@ -71,10 +71,10 @@ def hami_version(schedulers: Iterable[Scheduler]) -> Version | None:
     return min(versions) if versions and len(versions) == len(counted) else None
 
 
-def hami_obstacle(version: Version | None, *, pod_was_chosen: bool) -> str | None:
+def hami_obstacle(version: Version | None, *, run_in_pod_is_set: bool) -> str | None:
     """Returns why a pod that HAMi schedules cannot have checks that ask for GPUs, or None if it can.
 
-    `pod_was_chosen` says that the settings or the pod's annotation explicitly ask for checks in the pod. That
+    `run_in_pod_is_set` says that the settings or the pod's annotation explicitly ask for checks in the pod. That
     choice is trusted if HAMi's version is unknown.
     """
     harm = "would give this check GPUs of its own besides the app's"
@@ -82,7 +82,7 @@ def hami_obstacle(version: Version | None, *, pod_was_chosen: bool) -> str | Non
         if version >= _FIRST_TO_REUSE_GPUS:
             return None
         return f"HAMi {version[0]}.{version[1]} {harm}; upgrade HAMi"
-    if pod_was_chosen:
+    if run_in_pod_is_set:
         return None
     return (
         f"HAMi's version is unknown, and before 2.10 it {harm}. With 2.10 or later, "

@@ -190,7 +190,7 @@ def _scheduler_obstacle(check: Check, pod: Json, policy: Policy, facts: Facts) -
     if check.on_node or not is_scheduled_by_hami(pod["spec"]):
         return None
     wish = (annotations_of(pod).get(names.RUN_IN_ANNOTATION) or "").strip().lower()
-    return hami_obstacle(facts.hami_version, pod_was_chosen="pod" in (wish, policy.run_in))
+    return hami_obstacle(facts.hami_version, run_in_pod_is_set="pod" in (wish, policy.run_in))
 
 
 def _obstacle(check: Check, spec: Json, needs: Needs, facts: Facts, observe: bool) -> str | None:

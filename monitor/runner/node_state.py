@@ -42,7 +42,7 @@ class NodeState:
         return known if known and known.driver == self.report.driver_version else None
 
     @property
-    def driver_wanted(self) -> bool:
+    def driver_must_be_free(self) -> bool:
         """Says whether a reset or a driver upgrade is under way. Both fail while a process uses a GPU.
 
         While a node waits for an operator, the agent also releases the driver, in case the operator wants to
@@ -55,7 +55,7 @@ class NodeState:
     def is_calm(self) -> bool:
         """Says whether the node has no fault, no incident, and no reset or upgrade under way."""
         faulty = any(finding.verdict is Verdict.UNHEALTHY for finding in self.report.findings)
-        return not (faulty or self.spec.incident or self.driver_wanted)
+        return not (faulty or self.spec.incident or self.driver_must_be_free)
 
     def facts(self, devices: Devices) -> NodeFacts:
         """Returns what a check on these devices needs to know about the node."""

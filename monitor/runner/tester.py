@@ -175,7 +175,7 @@ class Tester:
 
         def watch() -> None:
             tick()
-            if self._node_state().driver_wanted or self._host.release_request.exists():
+            if self._node_state().driver_must_be_free or self._host.release_request.exists():
                 raise _DriverWanted
 
         try:

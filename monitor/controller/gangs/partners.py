@@ -15,7 +15,7 @@ from monitor.controller.check_pod import check_pod
 from monitor.controller.gangs.members import GangPod
 from monitor.controller.node.actions import RunChecks
 from monitor.controller.node.causes.fault import raised_conditions
-from monitor.controller.node.diagnostics.plans import may_lend_gpus
+from monitor.controller.node.diagnostics.plans import allows_preemptible_test
 from monitor.controller.node.gpus import free_gpus, free_rdma
 
 # One partner is not enough. If the suspect fails with it, only a pass between the two partners shows that the
@@ -42,7 +42,7 @@ def choose_partners(
         if view.node.name != suspect.node.name
         and view.record
         and view.record.inventory.model == model
-        and may_lend_gpus(view)
+        and allows_preemptible_test(view)
         and not raised_conditions(view, settings)
         and free_gpus(view, settings)
         and free_rdma(view, settings)

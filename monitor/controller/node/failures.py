@@ -68,7 +68,9 @@ def has_new_failure(ctx: Context) -> bool:
     result = result_of(ctx)
     # The runner's failures do not count on a frozen node. They are recorded only once the freeze ends, so
     # until then no operator could see them.
-    return bool((result and result.failure) or _inherited(ctx) or (_unseen_by_runner(ctx) and not ctx.frozen))
+    return bool(
+        (result and result.failure) or _inherited(ctx) or (_new_runner_failures(ctx) and not ctx.frozen)
+    )
 
 
 def _add(ctx: Context, new: Sequence[Cause], replacing: Sequence[Cause] = ()) -> Effects:
@@ -156,14 +158,14 @@ def _published_by_runner(ctx: Context) -> tuple[ProvenFailure, ...]:
     return ctx.record.runner.failures if ctx.record and ctx.record.runner else ()
 
 
-def _unseen_by_runner(ctx: Context) -> list[ProvenFailure]:
+def _new_runner_failures(ctx: Context) -> list[ProvenFailure]:
     """Returns the failures that the runner has published, and that the controller has not yet dealt with."""
     return [failure for failure in _published_by_runner(ctx) if failure.id not in ctx.spec.seen_failures]
 
 
 def take_from_runner(ctx: Context) -> Effects:
     """Records the checks that failed in the node's runner in a way that no tenant could have influenced."""
-    if not (unseen := _unseen_by_runner(ctx)):
+    if not (unseen := _new_runner_failures(ctx)):
         return
     yield Update(seen_failures=tuple(failure.id for failure in _published_by_runner(ctx)))
     # Where gpugate only observes, the failure is not recorded as confirmed. The pod's own report shows it,

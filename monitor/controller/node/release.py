@@ -299,7 +299,7 @@ def _has_passed_again(failed: FailedCheck, repeat: Outcome) -> bool:
     return speeds_only or (code == RDMA_PREFIX + SLOW and failed.code == SLOW)
 
 
-def sort_checks(
+def split_checks(
     ctx: Context, checks: list[FailedCheck], run: RunResult
 ) -> tuple[list[FailedCheck], list[str]]:
     """Returns the failed checks that a run clears, and why it does not clear the others that it repeated."""

@@ -198,4 +198,4 @@ def test_the_runner_stops_testing_only_for_a_reset_that_is_under_way(mode, yield
     verify(model, "unhealthy", only=names.NCCL_LOOPBACK, code="WrongSums", remedy="reset")
     model.wait(MINUTE)
 
-    assert (model.spec().release_driver, node_state(model).driver_wanted) == (True, yields)
+    assert (model.spec().release_driver, node_state(model).driver_must_be_free) == (True, yields)

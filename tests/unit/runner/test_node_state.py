@@ -124,7 +124,7 @@ def test_maintenance_stops_no_pod_but_no_earlier_pass_is_trusted():
 
     known = node_state(model)
 
-    assert (known.spec.state, known.is_calm, known.driver_wanted) == ("Maintenance", False, False)
+    assert (known.spec.state, known.is_calm, known.driver_must_be_free) == ("Maintenance", False, False)
     assert known.faults_of(OWN, evict_after=600, now=0) == []
 
 

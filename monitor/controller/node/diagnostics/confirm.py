@@ -56,7 +56,7 @@ def _plan(ctx: Context, to_repeat: list[FailedCheck]) -> RunPlan:
 
 def judge(ctx: Context, run: RunResult) -> Effects:
     """Clears the reports whose check has passed, and returns the node to service once all have."""
-    passed, doubts = release.sort_checks(ctx, ctx.incident.reports, run)
+    passed, doubts = release.split_checks(ctx, ctx.incident.reports, run)
     for report in passed:
         yield UpdateCause(report, cleared=ctx.now)
     if refuted := [report for report in passed if not report.explained]:

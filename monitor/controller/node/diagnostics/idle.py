@@ -22,7 +22,7 @@ def is_under_way(ctx: Context) -> bool:
 
 
 def _may_test(ctx: Context) -> bool:
-    return ctx.settings.tests.idle.enabled and plans.may_lend_gpus(ctx.view)
+    return ctx.settings.tests.idle.enabled and plans.allows_preemptible_test(ctx.view)
 
 
 def _backoff(ctx: Context) -> float:

@@ -83,7 +83,7 @@ def note_test(ctx: Context, run: RunResult) -> Effects:
 def judge(ctx: Context, run: RunResult) -> Effects:
     """Clears the failed checks that this run has passed, and ends the run."""
     if ctx.spec.incident:
-        for check in release.sort_checks(ctx, ctx.incident.clearable, run)[0]:
+        for check in release.split_checks(ctx, ctx.incident.clearable, run)[0]:
             yield UpdateCause(check, cleared=ctx.now)
     yield EndRun()
 

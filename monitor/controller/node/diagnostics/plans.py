@@ -86,7 +86,7 @@ def may_run_unasked(view: NodeSnapshot) -> bool:
     )
 
 
-def may_lend_gpus(view: NodeSnapshot) -> bool:
+def allows_preemptible_test(view: NodeSnapshot) -> bool:
     """Says whether a test that any job can preempt may use the node's free GPUs.
 
     The GPUs must be whole and come from a device plugin. The scheduler cannot preempt for a DRA claim, and

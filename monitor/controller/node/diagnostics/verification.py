@@ -54,8 +54,8 @@ def _plan(ctx: Context, proof: Proof) -> RunPlan:
 def judge(ctx: Context, run: RunResult) -> Effects:
     """Clears the failed checks that have passed, and ends the verification if nothing is missing."""
     incident = ctx.incident
-    cleared, doubts = release.sort_checks(ctx, incident.clearable, run)
-    for check in (*cleared, *release.sort_checks(ctx, incident.reports, run)[0]):
+    cleared, doubts = release.split_checks(ctx, incident.clearable, run)
+    for check in (*cleared, *release.split_checks(ctx, incident.reports, run)[0]):
         yield UpdateCause(check, cleared=ctx.now)
     if run.plan.settings_of:
         yield EndRun(doubts[0] if doubts else "")
