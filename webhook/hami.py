@@ -74,8 +74,8 @@ def hami_version(schedulers: Iterable[Scheduler]) -> Version | None:
 def hami_obstacle(version: Version | None, *, run_in_pod_is_set: bool) -> str | None:
     """Returns why a pod that HAMi schedules cannot have checks that ask for GPUs, or None if it can.
 
-    `run_in_pod_is_set` says that the settings or the pod's annotation explicitly ask for checks in the pod. That
-    choice is trusted if HAMi's version is unknown.
+    `run_in_pod_is_set` says that the settings or the pod's annotation explicitly ask for checks in the pod.
+    That choice is trusted if HAMi's version is unknown.
     """
     harm = "would give this check GPUs of its own besides the app's"
     if version:

@@ -85,7 +85,7 @@ class PodNotices(Reconciler[str]):
                 self._written.pop(new.uid, None)
             if not new.uses_gpus or new.step:
                 return
-            if _may_be_told(new):
+            if _has_failed_by_itself(new):
                 self._failed.add(new)
         was_running = old and old.uid == new.uid and not old.has_ended
         if new.notice and was_running and self._leading():
@@ -105,7 +105,7 @@ class PodNotices(Reconciler[str]):
         present = view.pods if view else [pod for pod in self._cache.pods_on(key) if not pod.step]
         with self._lock:
             pods = self._failed.on(key)
-            pods |= {pod.uid: pod for pod in present if not pod.finished or _may_be_told(pod)}
+            pods |= {pod.uid: pod for pod in present if not pod.finished or _has_failed_by_itself(pod)}
             told = [replace(pod, notice=self._written.get(uid, pod.notice)) for uid, pod in pods.items()]
         own = news_for(Context.of_node_alone(view, self._settings, self._api.now()), told) if view else ()
         news = add_news_from_elsewhere(own, told, self.sources)
@@ -136,7 +136,7 @@ def notices(
     return [*(source for source in writer.sources if isinstance(source, Reconciler)), writer]
 
 
-def _may_be_told(pod: Pod) -> bool:
+def _has_failed_by_itself(pod: Pod) -> bool:
     """Says whether a pod has failed by itself, and not because it was deleted, which also ends as Failed."""
     return pod.failed and pod.deletion_deadline is None
 
