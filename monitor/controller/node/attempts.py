@@ -84,7 +84,8 @@ def _is_stopped_by_breaker(ctx: Context) -> bool:
         return False
     # Choose the repair again, as if the latest attempt had not been made.
     *earlier, latest = ctx.incident.attempts
-    spec = ctx.spec.replace(incident=ctx.incident.replace(attempts=tuple(earlier)))
+    # This is the record as it would be without the latest attempt, so the node is not being repaired.
+    spec = ctx.spec.replace(state=State.QUARANTINED, incident=ctx.incident.replace(attempts=tuple(earlier)))
     repair = repairs.mildest_repair(replace(ctx, view=replace(ctx.view, spec=spec)))
     return repair is None or repair.rank < latest.repair.rank
 

@@ -481,6 +481,20 @@ def test_a_hold_a_pause_and_the_breaker_withdraw_only_a_request_that_is_not_take
     assert (gke.REPORT in model.node().labels) == taken_up
 
 
+def test_the_breaker_leaves_the_first_request_for_a_node_that_alone_has_fallen_silent():
+    model = fleet("gke", repair={"unresponsive": {"enabled": True, "after": "2m"}})
+    model.fail("n0", "replace")
+    model.set_answering("n0", False)
+    model.wait(3 * MINUTE)
+    assert gke.REPORT in model.node().labels
+    for index in range(1, 8):
+        model.fail(f"n{index}", "replace")
+    model.wait(MINUTE)
+
+    assert gke.REPORT in model.node().labels
+    assert (model.state(), model.repairs()) == ("Repairing", ["replace"])
+
+
 @pytest.mark.parametrize("how", ["pause", "release"])
 def test_a_request_that_an_operator_has_withdrawn_is_made_again_and_no_harsher_one(how):
     model = fleet("hyperpod", repair={"reboot": {"cap": 1}})
