@@ -44,10 +44,10 @@ def minutes(seconds):
     return "{:2} min {:02} s".format(*divmod(round(seconds), 60))
 
 
-def pytest_tier(name, folder, markers="", **variables):
+def pytest_tier(name, folder, markers="", *options, **variables):
     """Returns a tier with a sandbox of its own name, so that it waits for no other tier's cluster."""
     command = (sys.executable, "-m", "pytest", "-p", "no:cacheprovider", f"tests/{folder}", "-m", markers)
-    return Tier(name, command, {SANDBOX_VARIABLE: name, **variables})
+    return Tier(name, (*command, *options), {SANDBOX_VARIABLE: name, **variables})
 
 
 def in_background(tier):
@@ -64,8 +64,13 @@ LANES = {
     "test": [
         [pytest_tier("e2e", "e2e", "essential")],
         [pytest_tier("integration", "integration", "not slow")],
-        [in_background(pytest_tier("unit", "unit", "not slow"))],
-        [in_background(LINT), in_background(pytest_tier("package", "package", "not slow"))],
+        # The unit tests are in two lanes, so that both cores have work once the clusters have ended.
+        [in_background(pytest_tier("unit", "unit", "not slow", "--ignore=tests/unit/controller"))],
+        [
+            in_background(LINT),
+            in_background(pytest_tier("package", "package", "not slow")),
+            in_background(pytest_tier("controller", "unit/controller", "not slow")),
+        ],
     ],
     # The end-to-end tests take about as long as all the others together, so more lanes would gain nothing.
     "test-all": [

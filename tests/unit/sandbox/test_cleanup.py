@@ -30,7 +30,7 @@ def test_nothing_outlives_the_owner_and_nothing_old_greets_it(tmp_path, end):
     (tmp_path / "run/left-by-a-crash").mkdir(parents=True)
     with subprocess.Popen(
         [sys.executable, "-c", OWNER],
-        env={**os.environ, "GPUGATE_CACHE": str(tmp_path)},
+        env={**os.environ, "GPUGATE_CACHE": str(tmp_path), "GPUGATE_SANDBOX": ""},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
