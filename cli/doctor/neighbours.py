@@ -39,7 +39,11 @@ def judge_autoscaler(
     `reports_status` says that the autoscaler's status ConfigMap exists. The ConfigMap reveals an autoscaler
     even where the cloud hides its pod.
 
-    `cordons` says that gpugate holds nodes with a cordon even if `quarantine.cordon` is false.
+    `cordons` says that gpugate falls back to a cordon, because the drivers' pods do not tolerate its taint.
+
+    A site can have new nodes register with a *start-up taint*, which gpugate removes once the node has passed
+    its test. The autoscaler models a group's new nodes on an existing node, the *template*. If that node has
+    a taint that the autoscaler was not told about, it concludes that no pod would fit on a new node.
     """
     if stuck := [member.node.name for member in fleet if member.node.unverified and _is_admitted(member)]:
         return warning(
@@ -79,7 +83,7 @@ def _autoscaler_commands(deployments: Iterable[Json]) -> list[str]:
 
 def _all_have_flag(commands: list[str], flag_pattern: str, taint: str) -> bool:
     """Says whether every command passes the taint to this flag. It is false if there are no commands."""
-    pattern = rf"--{flag_pattern}[= ]{re.escape(taint)}"
+    pattern = rf"--{flag_pattern}[= ]{re.escape(taint)}(?![\w.-])"
     return bool(commands) and all(re.search(pattern, command) for command in commands)
 
 
@@ -115,6 +119,8 @@ def _remediation_agent_failure(daemon_sets: Iterable[Json], fleet: Sequence[Flee
     agents = [found for found in daemon_sets if found["metadata"]["name"] == _REMEDIATION_AGENT]
     if not agents:
         return failed(f"there is no DaemonSet {_REMEDIATION_AGENT}", fix="install self-node-remediation")
+    # The agent must tolerate gpugate's taint and the GPU pools' own. A DaemonSet's pods get tolerations for
+    # Kubernetes' built-in taints by themselves.
     taints = {(names.UNHEALTHY_TAINT, "")} | {
         (taint["key"], taint.get("value", ""))
         for member in fleet
@@ -139,7 +145,7 @@ def judge_dra(version: Json, classes: Iterable[Json], slices: Sequence[Json]) ->
     by_resource = any(device_class["spec"].get("extendedResourceName") for device_class in classes)
     if by_resource and version["gitVersion"].startswith("v1.34."):
         return failed(
-            "on Kubernetes 1.34, DRAExtendedResource gives each check GPUs of its own, besides the app's",
+            "on Kubernetes 1.34, DRAExtendedResource gives each check other GPUs than the app gets",
             fix="upgrade to 1.35, or turn that feature gate off and use ResourceClaims",
         )
     shared = {
@@ -149,7 +155,7 @@ def judge_dra(version: Json, classes: Iterable[Json], slices: Sequence[Json]) ->
             device.get("allowMultipleAllocations") for device in resource_slice["spec"].get("devices") or ()
         )
     }
-    if shared:
+    if shared:  # a plain claim is one that asks for a whole device, and names no `capacity`
         return warning(
             "the DRA driver lets plain claims share a GPU, and a check notices that only while the other pod "
             "is using the GPU",
@@ -181,6 +187,7 @@ def judge_tolerations(
             f"{counted(len(found), 'DaemonSet')} could not start a pod on a node that registers as unverified"
         )
         return failed(message, found, fix=_ADD_TOLERATION.format(taint=unverified))
+    # The controller makes the same test, and then uses a cordon by itself. So this is no failure.
     if found := without_toleration(daemon_sets, names.UNHEALTHY_TAINT):
         return ok(
             f"nodes are held by a cordon, as the taint would keep out {counted(len(found), 'DaemonSet')}",

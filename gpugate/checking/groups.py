@@ -55,7 +55,8 @@ class Assignment(Record):
 def form_groups(members: Sequence[tuple[T, Member]]) -> list[list[tuple[T, Member]]]:
     """Returns groups of nearly equal size. Each member comes with a value of the caller's, such as its pod.
 
-    Neighbours in a group are paired in the first round. The groups follow three rules:
+    A group tests the network in rounds of pairs. The first round pairs its members 0 and 1, 2 and 3, and so
+    on. The groups follow three rules:
     1. A node is in a group only once, since two pods of one node would not use the network.
     2. A switch's nodes join a group two at a time, so that a switch's fault can be told from a node's.
     3. The first pairs are across switches, where the group has several.

@@ -1,7 +1,7 @@
 """A Kubernetes API client that speaks plain JSON and gives every call a time-out.
 
-The `kubernetes` package reads kubeconfig files for it. Its typed models are left out because they cost
-far more memory on a large list, and a service in a pod never imports it at all.
+The official `kubernetes` package is used only to read kubeconfig files, so a service in a pod never imports
+that package. Its typed models would cost far more memory on a large list.
 """
 
 import json

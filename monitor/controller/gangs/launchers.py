@@ -19,13 +19,15 @@ class Launcher(NamedTuple):
     gang: str  # the key whose value names the gang
     parts: tuple[str, ...] = ()  # keys that tell apart the gangs, or the attempts, that have the same name
     only_with: str = ""  # if set, a key that the pod must also have
-    size: str = ""  # the key of the gang's size; set only if no member's creation waits for another member
+    # The key of the gang's size. It is left empty for a launcher that creates some pods only after others
+    # have started, because waiting for the whole gang would then never end.
+    size: str = ""
 
 
 _LWS, _JOBSET, _KUBEFLOW = "leaderworkerset.sigs.k8s.io", "jobset.sigs.k8s.io", "training.kubeflow.org"
 
-# The first launcher that matches is used. The pods' owners come before the schedulers, because a scheduler
-# may mark a pod only later.
+# The first row that matches is used. The rows of operators that create pods come before those of schedulers,
+# because a scheduler may label a pod only later. "any" is gpugate's own annotation, for any launcher.
 LAUNCHERS = (
     Launcher("any", names.GANG_ANNOTATION, size=names.GANG_SIZE_ANNOTATION),
     Launcher("LeaderWorkerSet", f"{_LWS}/name", (f"{_LWS}/group-index",)),
@@ -104,8 +106,9 @@ def shared_work_of(pod: Json) -> str:
 def needs_its_gang(pod: Json) -> bool:
     """Says whether there is evidence that the pod cannot go on without the other pods of its gang.
 
-    Telling a pod of another member's disruption may make the pod leave, so that needs this evidence. The
-    review of an exit needs only `shared_work_of`.
+    Telling a pod of another member's disruption may make the pod leave, so gpugate tells it only with
+    this evidence. Explaining a pod's exit by another member's fault is harmless, and needs only
+    `shared_work_of`.
     """
     if not shared_work_of(pod):
         return False
