@@ -231,7 +231,10 @@ class Examination:
         servers = if_allowed(lambda: self._api.find("/apis/monitoring.coreos.com/v1/prometheuses")) or {}
         own = next(monitor for monitor in listed["items"] if monitor["metadata"]["name"] in monitoring.JOBS)
         labels = own["metadata"].get("labels", {})
-        return monitoring.judge_selectors(servers.get("items", []), labels, self._settings) or result
+        return (
+            monitoring.judge_selectors(servers.get("items", []), labels, self._settings, self._namespace)
+            or result
+        )
 
     def _scraping(self) -> Result:
         if self._prometheus is None:

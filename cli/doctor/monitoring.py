@@ -52,10 +52,13 @@ def judge_monitors(monitors: Collection[str] | None, settings: MetricsSettings) 
     return ok("each service has its PodMonitor")
 
 
-def judge_selectors(servers: list[Json], labels: Mapping[str, str], settings: Settings) -> Result | None:
+def judge_selectors(
+    servers: list[Json], labels: Mapping[str, str], settings: Settings, namespace: str
+) -> Result | None:
     """Returns a warning if no Prometheus would scrape gpugate, or None.
 
     `servers` are the cluster's Prometheus objects, and `labels` are those of gpugate's monitors and rules.
+    `namespace` is gpugate's, whose pods the default NetworkPolicy always admits.
     """
     fields = ["podMonitorSelector"]
     if settings.metrics.alerts.enabled:
@@ -75,7 +78,11 @@ def judge_selectors(servers: list[Json], labels: Mapping[str, str], settings: Se
             fix="set metrics.labels to match",
         )
     namespaces = [server["metadata"]["namespace"] for server in selecting]
-    if namespaces and _default_policy_blocks(settings.network_policy, namespaces):
+    if (
+        namespaces
+        and namespace not in namespaces
+        and _default_policy_blocks(settings.network_policy, namespaces)
+    ):
         message = f"the NetworkPolicy may keep out the Prometheus in the namespace {namespaces[0]}"
         return warning(message, fix="add that namespace to networkPolicy.metricsFrom")
     return None

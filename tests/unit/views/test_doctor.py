@@ -209,7 +209,7 @@ def test_a_prometheus_that_would_not_scrape_gpugate_is_noticed(labels, home, exp
     spec = {"podMonitorSelector": selector, "ruleSelector": selector}
 
     found = monitoring.judge_selectors(
-        [{"metadata": {"name": "p", "namespace": home}, "spec": spec}], labels, SETTINGS
+        [{"metadata": {"name": "p", "namespace": home}, "spec": spec}], labels, SETTINGS, "gpugate"
     )
 
     assert expected in says(found) if expected else found is None

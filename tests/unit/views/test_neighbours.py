@@ -34,6 +34,7 @@ def autoscaler(flags, image="registry.example/autoscaling/cluster-autoscaler:v1"
         (autoscaler("", "x/cluster-autoscaler-operator:1"), False, [], False, "skipped"),
         (autoscaler(""), True, [], False, f"give it {STATUS}"),
         (autoscaler(STATUS), True, [], False, "ok"),
+        (autoscaler(f"{STATUS}-disk"), True, [], False, f"give it {STATUS}"),
         ([], True, [], False, "up  set quarantine.cordon=true"),
         ([], True, [names.UNVERIFIED_TAINT], True, f"or use the taint {names.UNVERIFIED_TAINTS[1]}"),
         ([], True, [names.UNVERIFIED_TAINTS[1]], True, "ok"),
