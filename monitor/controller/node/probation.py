@@ -103,12 +103,20 @@ def _update_probation(ctx: Context) -> Effects:
     spec, until, ended = ctx.spec, ctx.spec.probation_until, _newly_ended(ctx)
     if ended and spec.forgiven and all(cause.noticed <= spec.forgiven for cause in ended.failures):
         ended = None  # `release --accept-hardware` has forgiven the incident, so no probation follows
-    # If a node passes its tests after a permanent fault, a person must have repaired it.
-    repaired_by_hand = ended and ended.passed and ended.needs_proof and ended.hardware_failures
-    if ended and (ended.effective_attempts or repaired_by_hand):
+    if ended and (ended.effective_attempts or _was_repaired_by_hand(ended)):
         until = max(until or 0, spec.since + ctx.settings.history.probation)
     yield Update(probation_until=until if until and ctx.now < until else None)
     yield WakeAt(until or 0)
+
+
+def _was_repaired_by_hand(ended: Incident) -> bool:
+    """Says whether a person has repaired the hardware of a closed incident.
+
+    A node that passes its tests after a permanent fault must have been repaired. A failed check can also pass
+    by itself, so it counts only if a reboot or a release came first.
+    """
+    had_permanent_cause = ended.needs_proof or any(check.repaired for check in ended.checks)
+    return ended.passed and had_permanent_cause and bool(ended.hardware_failures)
 
 
 def _note_unstable_link(ctx: Context) -> Effects:

@@ -10,6 +10,9 @@ from gpugate.api.names import Condition
 from gpugate.fleet.offenders import joined
 from monitor.controller.history import merge
 from monitor.controller.node import actions
+from monitor.controller.node.causes import kind_of
+from monitor.controller.node.context import Context
+from monitor.controller.node.fleet import Fleet
 from tests.unit.controller.model import GPUS, HOUR, MINUTE, Model
 
 DAY = 24 * HOUR
@@ -207,3 +210,40 @@ def test_damage_costs_a_history_only_the_damaged_items():
         {"spec": spec | {"entries": [{"n": "x"}, *spec["entries"]], "last": [], "runs": 5}}
     )
     assert (whole, history.entries, history.last) == (False, model.histories["n0"].entries, spec["last"])
+
+
+def fails_a_check(model):
+    """Has a pod's check fail and gpugate confirm it, and returns the pod."""
+    pod = model.claim("n0", finished=True)
+    model.wait(1)
+    model.answer("n0", "unhealthy", only=names.NCCL_LOOPBACK, remedy="reset")
+    model.wait(MINUTE)
+    return pod
+
+
+def is_repaired_by_hand(model):
+    model.release("n0", force=False, accept=False)
+    model.wait(1)
+    model.answer("n0")
+    model.wait(1)
+    return model.state() == "Healthy"
+
+
+def test_a_node_that_was_repaired_by_hand_after_a_failed_check_is_on_probation():
+    model = Remembering()
+    fails_a_check(model)
+
+    assert is_repaired_by_hand(model)
+    assert model.marks() == (True, "repaired")
+
+
+def test_a_pod_that_failed_in_an_earlier_incident_is_not_touched_by_the_same_failure_later():
+    model = Remembering()
+    earlier = fails_a_check(model)
+    assert is_repaired_by_hand(model)
+    model.wait(HOUR)
+    later = fails_a_check(model)
+
+    ctx = Context.of(model.views["n0"], Fleet(model.settings), model.settings, model.now)
+    [cause] = ctx.incident.confirmed
+    assert [kind_of(cause).touches(cause, pod, ctx) for pod in (earlier, later)] == [False, True]

@@ -67,7 +67,7 @@ class FailedChecks(CauseKind[FailedCheck]):
         return cause.replace(repaired=not cause.gpus)
 
     def touches(self, cause: FailedCheck, pod: Pod, facts: Facts) -> bool | None:
-        return _failed_alike(pod, cause) or super().touches(cause, pod, facts)
+        return _failed_alike(pod, cause, facts) or super().touches(cause, pod, facts)
 
 
 def _is_explained_by_a_port(cause: FailedCheck, facts: Facts) -> bool:
@@ -77,9 +77,21 @@ def _is_explained_by_a_port(cause: FailedCheck, facts: Facts) -> bool:
     return any(fault.concerns_adapters for fault in active_faults(facts.view, facts.settings, facts.now))
 
 
-def _failed_alike(pod: Pod, cause: FailedCheck) -> bool:
+def _failed_alike(pod: Pod, cause: FailedCheck, facts: Facts) -> bool:
     """Says whether the pod's own check failed, and `cause` is gpugate's confirmation of that failure."""
-    result = pod.failure.result if pod.failure else None
-    if result is None or result.check != cause.check:
-        return pod.uid == cause.pod_uid
-    return pod.uid == cause.pod_uid or any(same_gpu(a, b) for a in result.gpus for b in cause.gpus)
+    if pod.uid == cause.pod_uid:
+        return True
+    failure = pod.failure
+    if failure is None or failure.result is None or failure.check != cause.check:
+        return False
+    if _is_of_earlier_incident(failure.finished, facts):
+        return False
+    return any(same_gpu(a, b) for a in failure.result.gpus for b in cause.gpus)
+
+
+def _is_of_earlier_incident(failed_at: float, facts: Facts) -> bool:
+    """Says whether a pod's check failed before the node's last incident, or before a pass that ended it."""
+    last = facts.spec.last_incident
+    return last is not None and failed_at <= max(
+        [last.opened, *(check.cleared or 0 for check in last.checks)]
+    )
