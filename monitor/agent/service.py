@@ -153,7 +153,7 @@ class Agent:
             node, gpunode = self._nodes.get(name), self._gpunodes.get(name)
             instructions = gpunode.instructions if gpunode else AgentInstructions()
             if instructions.release_driver:
-                loops.nvml.release("a GPU is to be reset")
+                loops.nvml.release("a GPU needs a reset, which fails while the driver is open")
             else:
                 loops.nvml.release(node.release_reason if node else "")
             monitor.facts.usual_shape = instructions.usual_shape

@@ -87,7 +87,9 @@ def _limit_wait(ctx: Context) -> Effects:
     start = max([ctx.spec.since + release.hold_time(ctx), *cleared])
     deadline = start + timeout + (plans.longest(ctx, run.plan) if run else 0)
     if ctx.now < deadline:
-        yield Deadline(deadline, "it needs a human")
+        yield Deadline(
+            deadline, "it needs a human" if run else "it needs a human, unless its test is running"
+        )
         return
     yield EndRun()
     yield UpdateIncident(free_gpus=free_gpus(ctx.view, ctx.settings))
