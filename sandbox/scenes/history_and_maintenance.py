@@ -213,7 +213,7 @@ def maintenance(stage: Stage) -> None:
         own = {
             notification["id"]: notification["data"]["reason"]
             for notification in cluster.notifications()
-            if notification["subject"] == "h100"
+            if notification.get("subject") == "h100"
         }
         return list(own.values())[-len(history.reasons()) :]
 

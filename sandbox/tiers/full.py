@@ -73,7 +73,7 @@ class FullCluster(InstalledCluster):
         super()._install(merged({"notifications": {"receivers": receivers}}, values))
 
     def notifications(self) -> list[Json]:
-        """Returns the CloudEvents that the sandbox's own receiver has got."""
+        """Returns all that the sandbox's own receiver has got, as CloudEvents or in Slack's format."""
         return [json.loads(line) for line in self._receiver.log().splitlines() if line.endswith("}")]
 
     def _start_node(self, name: str, model: str, *, dra: bool = False) -> None:
