@@ -87,10 +87,14 @@ class DeviceUser(Record):
     ended: float | None = None
 
 
+# Seconds. A `PodXid` that was traced to no pod also stands for any repeats within this time.
+UNTRACED_XID_INTERVAL = 120.0
+
+
 class PodXid(Record):
     """An Xid that is no fault of the node, but that has most likely ended this pod's work."""
 
-    uid: str
+    uid: str  # empty if the agent could not trace the Xid to a pod
     xid: int
     at: float
 

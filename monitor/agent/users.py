@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gpugate.api.findings import Finding
 from gpugate.api.names import Condition
 from gpugate.api.record import Json
-from gpugate.api.report import DeviceUser, PodXid, Report
+from gpugate.api.report import UNTRACED_XID_INTERVAL, DeviceUser, PodXid, Report
 from gpugate.config.resources import ResourceNames
 from gpugate.config.root import Settings
 from gpugate.hardware.kernel_log.policy import CONTAINED, XIDS
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 # some faults must last for minutes to count.
 _RETENTION = 600.0
 _JUST_ENDED = 10.0  # an Xid may still belong to a pod that ended up to this many seconds ago
-_UNTRACED_INTERVAL = 120.0  # seconds between reports of a memory error that belongs to no known pod
 _MAX_ENDED_PODS, _MAX_XIDS = 64, 16
 _MIN_RETRY, _MAX_RETRY = 0.5, 30.0
 # The Xids that are no fault of the node, but that explain a pod's failure.
@@ -229,7 +228,7 @@ class DeviceUsers:
             return
         # A memory error that was traced to no pod is recorded with an empty uid. The controller then does not
         # tell a pod that failed at that time that the hardware was healthy.
-        uid, repeats_after = (user.uid, _RETENTION) if user else ("", _UNTRACED_INTERVAL)
+        uid, repeats_after = (user.uid, _RETENTION) if user else ("", UNTRACED_XID_INTERVAL)
         with self._lock:
             if any((old.uid, old.xid) == (uid, xid) and now < old.at + repeats_after for old in self._xids):
                 return

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gpugate.api import names
 from gpugate.api.explanations import FAULT_LAG, REVIEWED_WITHIN
 from gpugate.api.record import Json
+from gpugate.api.report import UNTRACED_XID_INTERVAL, PodXid
 from gpugate.config.root import Settings
 from gpugate.kube.events import epoch
 from monitor.controller.cache.snapshot import GpuNode, Node, NodeCondition, NodeSnapshot
@@ -65,8 +66,7 @@ def doubt(
         return "the node has a fault, although gpugate has not traced it to this pod's devices"
     if record and any(echo.at >= window.start for echo in record.echoes):
         return "a GPU there has logged NVLink errors, which a fault on another node can cause"
-    # An Xid with no uid is one that the agent could not trace to a pod.
-    if record and any(not xid.uid and xid.at >= window.exit - REVIEWED_WITHIN for xid in record.pod_xids):
+    if record and any(_may_have_ended_program(xid, window) for xid in record.pod_xids):
         return "a GPU there had a memory error that ends a program, and gpugate could not tell whose"
     if not node.supply.ready:
         return "the node is not Ready"
@@ -79,6 +79,12 @@ def doubt(
         _doubt_of(node, name, window, fault_free.get(name, math.inf)) for name in names.AGENT_CONDITIONS
     )
     return next(filter(None, doubts), "")
+
+
+def _may_have_ended_program(xid: PodXid, window: Window) -> bool:
+    """Says whether an Xid that was traced to no pod can have come while the program ran, and lately."""
+    earliest = max(window.start - UNTRACED_XID_INTERVAL, window.exit - REVIEWED_WITHIN)
+    return not xid.uid and xid.at >= earliest
 
 
 def may_show_fault(name: str, condition: NodeCondition) -> bool:

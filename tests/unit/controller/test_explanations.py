@@ -36,7 +36,7 @@ def agent(node="n1", *, since=START - 9000, ready=True):
     return pod
 
 
-def program(node="n1", *, code=1, at=START, gang=False, gpus=8, **metadata):
+def program(node="n1", *, code=1, at=START, ran_for=600, gang=False, gpus=8, **metadata):
     pod = objects.pod({GPU: gpus}, node, name=f"train-{node}", phase="Failed" if code else "Running")
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "job", "controller": True}
     pod["metadata"] |= {
@@ -44,7 +44,7 @@ def program(node="n1", *, code=1, at=START, gang=False, gpus=8, **metadata):
         "ownerReferences": [owner],
     }
     pod["metadata"] |= metadata
-    ran = {"startedAt": timestamp(START - 600)}
+    ran = {"startedAt": timestamp(START - ran_for)}
     state = (
         {"terminated": ran | {"exitCode": code, "finishedAt": timestamp(at)}} if code else {"running": ran}
     )
@@ -197,13 +197,21 @@ def test_an_exit_after_a_notice_gets_its_own_event(plan):
     assert review.after_notice in event.message
 
 
-@pytest.mark.parametrize(("uid", "healthy"), [("", False), ("another-pod", True)])
-def test_a_memory_error_that_was_traced_to_no_pod_leaves_doubt(uid, healthy):
+@pytest.mark.parametrize(
+    ("uid", "age", "healthy"),
+    [
+        ("", 1, False),
+        ("another-pod", 1, True),
+        ("", 100, False),  # it came before the start, but the agent would not have reported a repeat
+        ("", 200, True),
+    ],
+)
+def test_a_memory_error_that_was_traced_to_no_pod_leaves_doubt(uid, age, healthy):
     running = Reviewing()
     running.add(watched_node(), agent())
-    report = objects.report(heartbeat=START).replace(pod_xids=(PodXid(uid=uid, xid=94, at=START - 1),))
+    report = objects.report(heartbeat=START).replace(pod_xids=(PodXid(uid=uid, xid=94, at=START - age),))
     running.put(running.cache.records, objects.gpunode("n1", report))
-    running.put(running.cache.pods, program())
+    running.put(running.cache.pods, program(ran_for=50))
     running.wait(60)
 
     assert [review.healthy for review in running.reviews] == [healthy]
