@@ -8,7 +8,7 @@ from certs.bundle import trusts
 from certs.issue import Identity
 from cli.doctor.protections import OPT_IN
 from cli.doctor.result import Result, failed, ok, warning
-from cli.views.terminal import age, counted, some
+from cli.views.terminal import counted, some
 from gpugate.api import names
 from gpugate.api.record import Json
 from gpugate.checking.policy import RESTART_RISK, restart_risks
@@ -17,6 +17,7 @@ from gpugate.config.services import TlsSettings
 from gpugate.kube.check_container import IMAGE_USER, restricted
 from gpugate.kube.pods import SKIPPED_ANNOTATION, annotations_of, check_containers
 from gpugate.util.errors import GpugateError
+from gpugate.util.text import age
 
 _NEAR_EXPIRY = 14 * 86400.0  # seconds
 _HOW_TO_RENEW = {

@@ -6,10 +6,11 @@ from cli.doctor.result import Result, failed, grouped, names_by, ok, skipped, wa
 from cli.views.causes import why_unwatched
 from cli.views.fleet import FleetNode
 from cli.views.never_passed import find_never_passed
-from cli.views.terminal import age, counted, some
+from cli.views.terminal import counted, some
 from gpugate.api.names import State
 from gpugate.config.root import Settings
 from gpugate.fleet.supply import REPLICAS_LABEL
+from gpugate.util.text import age
 
 _DCGM = "dcgm"
 _NO_REPORTS = "no agent has reported"

@@ -11,12 +11,13 @@ from rich.console import Group
 from rich.text import Text
 
 from cli.history.find import Subject
-from cli.views.terminal import age, columns, counted, plain
+from cli.views.terminal import columns, counted, plain
 from gpugate.api.history import Episode, Nature, PastRun
 from gpugate.api.record import Record
 from gpugate.api.speeds import Metric
 from gpugate.fleet.offenders import joined
 from gpugate.kube.events import timestamp
+from gpugate.util.text import age
 
 _WORKED = {True: "worked", False: "did not work", None: "outcome not known"}
 

@@ -96,7 +96,7 @@ class Release:
         """Says what the release would do. Raises an error if the controller would refuse it."""
         if refusal := self._predict_refusal():
             raise GpugateError(refusal)
-        how = "untested" if self.force else "once it passes verification"
+        how = "untested" if self.force else "once it passes any checks that are due"
         sentence = f"{self.live.name} would be released {how}."
         state = self._state()
         say(f"{sentence} It is {state}" if state else sentence)

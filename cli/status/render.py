@@ -13,11 +13,12 @@ from rich.text import Text
 
 from cli.status.domains import domain_table
 from cli.status.summary import NodeStatus, Status
-from cli.views.terminal import GAP, age, aligned, counted, number, paragraphs, plain
+from cli.views.terminal import GAP, aligned, counted, number, paragraphs, plain
 from gpugate.api.findings import Verdict
 from gpugate.api.names import State
 from gpugate.fleet.capacity import Count
 from gpugate.fleet.supply import Standing
+from gpugate.util.text import age
 
 MAX_ROWS = 20
 _MAX_EXTRA_LINES = 5  # the most lines about waits, and the most about groups of nodes that are not listed

@@ -8,7 +8,7 @@ from pydantic import Field
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cli.views.terminal import age, columns, counted, plain
+from cli.views.terminal import columns, counted, plain
 from gpugate.api.checks import Level
 from gpugate.api.findings import Verdict
 from gpugate.api.gpunode import GpuNodeSpec
@@ -17,6 +17,7 @@ from gpugate.api.record import Record
 from gpugate.api.request import RequestPhase, RequestStatus
 from gpugate.api.runs import CheckSummary, LastTest
 from gpugate.api.speeds import Outlier, unless_slow
+from gpugate.util.text import age
 from monitor.controller.cache.snapshot import Request
 
 _STYLES = {Verdict.UNHEALTHY: "bold red", Verdict.INCONCLUSIVE: "yellow", Verdict.HEALTHY: "green"}

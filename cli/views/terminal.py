@@ -96,14 +96,6 @@ def aligned(
     return lines
 
 
-def age(seconds: float) -> str:
-    """Writes a duration in one unit, as kubectl does: `90s`, `5m`, `3h` or `2d`."""
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{int(seconds // size)}{unit}"
-    return f"{max(0, int(seconds))}s"
-
-
 def number(value: float) -> str:
     """Writes a number with thousands separators and at most one decimal, as in `1,200` or `2.5`."""
     return f"{value:,.1f}".removesuffix(".0")

@@ -27,7 +27,7 @@ from gpugate.kube.events import timestamp
 from monitor.controller.node import attempts, drain, release, repairs
 from monitor.controller.node.context import Context
 from monitor.controller.node.drain import Delay
-from monitor.controller.node.gpus import free_gpus
+from monitor.controller.node.gpus import free_gpus, has_any
 
 # The operator's own steps end these waits, so the advice does not tell the operator to wait them out.
 _WAITS_ENDED_BY_ADVICE = (
@@ -159,6 +159,7 @@ def _about_incident(ctx: Context) -> Iterator[Advice]:
     if ctx.spec.state is State.DEFERRED and ctx.problems and not ctx.node.cordoned:
         yield Advice(text="Keep new pods off it yourself:", command=f"kubectl cordon {name}")
     yield from _about_obstacle(ctx)
+    yield from _about_gpus_to_test(ctx)
     if incident.shared:
         yield from _about_shared_fault(ctx)
     if _needs_repair_by_hand(ctx):
@@ -218,6 +219,22 @@ def _about_obstacle(ctx: Context) -> Iterator[Advice]:
             )
         case Obstacle.RECORD:
             yield Advice(text="See its earlier faults and repairs:", command=f"gpugate history {name}")
+
+
+def _about_gpus_to_test(ctx: Context) -> Iterator[Advice]:
+    """Yields the steps that free the GPUs which must pass a test before the node returns to service."""
+    awaits_test = ctx.spec.state is State.VERIFYING or ctx.incident.obstacle is Obstacle.TEST
+    proof = release.required_proof(ctx) if awaits_test and not ctx.observed_problems else None
+    if proof is None:
+        return
+    gpus = ctx.inventory if proof.whole_node else proof.gpus
+    for pod in ctx.view.pods:
+        keeps_its_gpus = not (pod.finished or pod.failure or pod.lends_gpus or pod.deletion_deadline)
+        if keeps_its_gpus and has_any(ctx.view, pod, gpus):
+            yield Advice(
+                text=f"{pod.name} has a GPU that must be tested. Once the work of that pod is saved:",
+                command=f"kubectl delete pod --namespace {pod.namespace} {pod.name}",
+            )
 
 
 def _about_draining(ctx: Context) -> Iterator[Advice]:
@@ -322,7 +339,7 @@ def _about_optional_release(ctx: Context, windows: Sequence[Window]) -> Iterator
     if any(window.has_begun(ctx.now) or not window.by_operator for window in windows):
         yield Advice(text="When the work is done, have it verified and returned to service:", command=command)
     elif skipped := release.skipped_by_release(ctx.spec, ctx.now):
-        yield Advice(text=f"To have it tested now, and skip {skipped}:", command=command)
+        yield Advice(text=f"To skip {skipped}:", command=command)
     elif _has_only_transient_faults(ctx) and not windows:
         yield Advice(
             text="To return it to service untested, in spite of the fault:", command=f"{command} --force"

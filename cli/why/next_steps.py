@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from cli.views.causes import ShownCause
-from cli.views.terminal import age
 from cli.why.explanation import Waiting
 from cli.why.node_facts import NodeFacts
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.transitions import Wait
 from gpugate.kube.events import timestamp
+from gpugate.util.text import age
 
 
 def describe_future_time(time: float, now: float) -> str:

@@ -18,7 +18,7 @@ from cli.views.causes import (
     track_record,
 )
 from cli.views.never_passed import inconclusive_failures
-from cli.views.terminal import age, counted
+from cli.views.terminal import counted
 from cli.views.turns import describe_turn
 from cli.why.advice import advise
 from cli.why.explanation import (
@@ -41,6 +41,7 @@ from gpugate.api.names import State
 from gpugate.api.record import Json
 from gpugate.api.report import Report, ReportedGpu
 from gpugate.fleet.supply import Standing
+from gpugate.util.text import age
 from monitor.controller.cache.snapshot import NodeSnapshot
 
 _GPU_IN_MESSAGE = re.compile(

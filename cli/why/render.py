@@ -6,11 +6,12 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from cli.views.terminal import age, columns, plain
+from cli.views.terminal import columns, plain
 from cli.why.blame import CAUSE_TITLES
 from cli.why.explanation import Advice, Blame, Explanation, NodePod, ShownFinding, TimelineEntry
 from gpugate.api.findings import Verdict
 from gpugate.api.history import Hit
+from gpugate.util.text import age
 
 # The word and the style that mark a finding.
 _TAGS = {

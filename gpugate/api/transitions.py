@@ -357,7 +357,7 @@ _WORDS = {
     Wait.PODS: "pods to leave",
     Wait.RELEASE: "`gpugate release {}`",
     Wait.REPAIR: "the {}",
-    Wait.RESUME: "`gpugate resume{}`",
+    Wait.RESUME: "`{}`",
     Wait.RUNNER: "the node's runner to test the GPUs that the pod {} still has",
     Wait.SETTLE: "the fault to clear after the {}",
     Wait.SHARED_FAULT: "{} to clear: other nodes have it too",

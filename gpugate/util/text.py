@@ -51,3 +51,11 @@ def did_you_mean(word: str, choices: list[str]) -> str:
 
     matches = get_close_matches(word[:100], choices)
     return f" Did you mean {' or '.join(matches)}?" if matches else ""
+
+
+def age(seconds: float) -> str:
+    """Writes a duration in one unit, as kubectl does: `90s`, `5m`, `3h` or `2d`."""
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{max(0, int(seconds))}s"

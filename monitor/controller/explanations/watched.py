@@ -55,26 +55,27 @@ def doubt(
 ) -> str:
     """Returns why a node cannot be called watched and healthy throughout `window`, or "" if it can.
 
-    `fault_free` has, for each condition, the time since which it is known to have shown no fault.
+    `fault_free` has, for each condition, the time since which it is known to have shown no fault. The
+    reason is stored on the pod and read long afterwards, so it is in the past tense.
     """
     if node is None:
-        return "the node is gone"
+        return "the node was gone"
     if not node.managed:
-        return "gpugate does not manage the node"
+        return "gpugate did not manage the node"
     check = node.conditions.get(names.Condition.PREFLIGHT)
     if raised_conditions(NodeSnapshot(node), settings) or (check and check.status == "True"):
-        return "the node has a fault, although gpugate has not traced it to this pod's devices"
+        return "the node had a fault, although gpugate had not traced it to this pod's devices"
     if record and any(echo.at >= window.start for echo in record.echoes):
-        return "a GPU there has logged NVLink errors, which a fault on another node can cause"
+        return "a GPU there had logged NVLink errors, which a fault on another node can cause"
     if record and any(_may_have_ended_program(xid, window) for xid in record.pod_xids):
         return "a GPU there had a memory error that ends a program, and gpugate could not tell whose"
     if not node.supply.ready:
-        return "the node is not Ready"
+        return "the node was not Ready"
     if node.supply.withdrawn:
-        return "the device plugin there has withdrawn a GPU"
+        return "the device plugin there had withdrawn a GPU"
     # One of the agent's pods must be running now, and must have started before the exit.
     if agents and not any(0 < agent.running_since <= window.exit for agent in agents):
-        return "gpugate's agent there was not running, or has restarted since"
+        return "gpugate's agent there was not running, or had restarted since"
     doubts = (
         _doubt_of(node, name, window, fault_free.get(name, math.inf)) for name in names.AGENT_CONDITIONS
     )
@@ -98,16 +99,16 @@ def _doubt_of(node: Node, name: str, window: Window, fault_free_since: float) ->
     """Returns why one condition does not show a healthy node throughout `window`, or "" if it does."""
     condition, had_no_fault = node.conditions.get(name), fault_free_since <= window.start
     if condition is None:
-        return f"gpugate's agent there has not reported {name}"
+        return f"gpugate's agent there had not reported {name}"
     if name == names.Condition.DCGM and had_no_fault and not may_show_fault(name, condition):
         return ""
     if condition.status != "False" and condition.reason != names.NOTHING_TO_WATCH:
-        return SILENT if condition.reason == "AgentSilent" else f"{_PARTLY_WATCHED} ({name} is Unknown)"
+        return SILENT if condition.reason == "AgentSilent" else f"{_PARTLY_WATCHED} ({name} was Unknown)"
     if condition.since <= window.start:
         return ""
     if had_no_fault:
         return f"no fault was seen, but {_PARTLY_WATCHED} for some of that time ({name} was Unknown)"
-    return f"the node had a fault or was not watched for some of that time ({name} has changed)"
+    return f"the node had a fault or was not watched for some of that time ({name} had changed)"
 
 
 def has_reported_since(record: GpuNode | None, window: Window) -> bool:

@@ -70,6 +70,11 @@ class Facts:
         return self.may_act and self.view.pause is not None
 
     @property
+    def resume_command(self) -> str:
+        """The command that ends the node's own pause if it has one, and otherwise the fleet's."""
+        return f"gpugate resume {self.node.name}" if self.record and self.record.pause else "gpugate resume"
+
+    @property
     def frozen(self) -> bool:
         """Whether gpugate must take no further step on the node for now.
 

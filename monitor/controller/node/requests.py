@@ -149,7 +149,9 @@ def _have_verified(ctx: Context, request: Request) -> Effects:
         return
     if ctx.spec.state is State.REPAIRING:
         yield attempts.call_off(ctx)
-    message = f"to be released once it passes, {_signature(request)}{_skipped_wait(ctx)}"
+    message = (
+        f"to be released once it passes any checks that are due, {_signature(request)}{_skipped_wait(ctx)}"
+    )
     yield Then(moves.begin_verifying, Reason.RELEASE_REQUESTED, message, repaired=True)
 
 
@@ -164,7 +166,9 @@ def _answer_release(ctx: Context, request: Request, ended: list[Window]) -> Effe
         window = next(window for window in ctx.spec.maintenance if window.near)
         message = f"it stays out of service for {window.source}: {window}"
     elif ctx.spec.state is State.VERIFYING and ctx.frozen:
-        until = "the pause is ended with `gpugate resume`" if ctx.paused else "the work on it has ended"
+        until = (
+            f"the pause is ended with `{ctx.resume_command}`" if ctx.paused else "the work on it has ended"
+        )
         message = f"it stays held, and is verified only after {until}"
     elif ctx.spec.state is State.VERIFYING:
         message = f"it is being verified, and returns to service if it passes{_skipped_wait(ctx)}"

@@ -167,7 +167,7 @@ def _tell_of_change(old: Window | None, new: Window, now: float) -> Effects:
     if new.over:
         if old and not old.over:
             on_time = new.until is not None and now >= new.until
-            yield _ended(new, "has reached its end time" if on_time else "has ended with the node's reboot")
+            yield _ended(new, "has reached its end time" if on_time else _after_reboot(new))
     elif old is None or str(old) != str(new):
         if new.problem:
             yield Note(NoteReason.MAINTENANCE_UNREADABLE, str(new), warning=True)
@@ -175,6 +175,13 @@ def _tell_of_change(old: Window | None, new: Window, now: float) -> Effects:
             yield Note(
                 NoteReason.HOLD_ADDED if new.is_manual_hold else NoteReason.MAINTENANCE_PLANNED, str(new)
             )
+
+
+def _after_reboot(window: Window) -> str:
+    """Says what a reboot means for a window. A turn goes on until the node has passed verification."""
+    if window.turn:
+        return "goes on with verification, as the node has rebooted"
+    return "has ended with the node's reboot"
 
 
 def _ended(window: Window, how: str) -> Note:

@@ -173,7 +173,7 @@ def _obstacle(part: NodeMaintenance, facts: Facts) -> str:
     if part.start is not None and facts.now < part.start:
         return f"the start at {timestamp(part.start)}"
     if facts.paused:
-        return "`gpugate resume`"
+        return f"`{facts.resume_command}`"
     if facts.others_work or facts.node.upgrading:  # that work's reboot would be mistaken for this work
         return "someone else's work on the node to end"
     if shortage := _domain_shortage(facts):

@@ -61,7 +61,7 @@ def test_a_dry_run_succeeds_if_the_release_does(capsys):
     model.release("n0", force=False, accept=False)
 
     assert model.status().phase == "Done"
-    assert capsys.readouterr().out.startswith("n0 would be released once it passes verification.")
+    assert capsys.readouterr().out.startswith("n0 would be released once it passes any checks that are due.")
 
 
 def test_a_refusal_says_if_it_rests_on_settings_that_were_only_assumed():

@@ -202,7 +202,7 @@ def test_a_repaired_node_is_not_told_to_be_repaired():
 
     [step] = why(model).advice
 
-    assert step.text.startswith("To have it tested now, and skip the remaining ")
+    assert step.text.startswith("To skip the remaining ")
     model.wait(model.settings.verify.hold)
     assert (model.spec().wait, why(model).advice) == ("CheckPod", ())
 

@@ -147,6 +147,64 @@ def test_a_healthy_node_in_a_roll_has_had_no_incident():
 
     assert text.startswith("Node n0 is Verifying after maintenance (for 60s), and shows no fault")
     assert "its turn ends when it passes verification" in text
-    assert "its turn in a rolling maintenance (roll) has ended with the node's reboot" in text
+    assert (
+        "its turn in a rolling maintenance (roll) goes on with verification, as the node has rebooted" in text
+    )
     assert "its work in the rolling maintenance roll is done" in status(model)
     assert "incident" not in text
+
+
+def test_a_roll_and_a_release_name_the_command_that_ends_the_nodes_own_pause():
+    model, pause = Rolling(nodes=2, limit=1), OperatorAction(by="ops")
+    model.settle()
+    for name in ("n0", "n1"):
+        model.edit(name, pause=pause, record=replace(model.views[name].record, pause=pause))
+    model.settle()
+    request = model.release("n0", force=False, accept=False)
+
+    assert "`gpugate resume n1`" in model.progress("n1").message
+    assert "`gpugate resume n0`" in model.status(request).message
+
+
+def test_a_gpu_that_has_cooled_is_promised_no_test():
+    model = Model(mode="block")
+    model.heat("n0")
+    model.settle()
+    told = said(model)
+    model.recover("n0")
+    model.wait(10)
+    told += said(model)
+    model.wait(model.settings.verify.hold)
+
+    assert (model.state(), model.spec().reason) == ("Healthy", "Recovered")
+    assert "is verified" not in told
+    assert "tested now" not in told
+
+
+@pytest.mark.parametrize(("passed", "left"), [(10, "110s"), (42, "78s")])
+def test_one_wait_is_given_one_length(passed, left):
+    model = Model(mode="block")
+    model.heat("n0")
+    model.settle()
+    model.recover("n0")
+    model.settle()
+    model.wait(passed - 0.5)
+
+    assert f"The wait ends in {left} " in said(model)
+    assert f"To skip the remaining {left} " in said(model)
+
+
+def test_the_pod_that_keeps_a_gpu_from_its_test_is_named():
+    model = Model(mode="block")
+    on_faulty_gpu = model.place(model.add_pod("n0"), GPUS[0])
+    model.place(model.add_pod("n0"), GPUS[1])
+    model.fail("n0")
+    model.settle()
+    model.recover("n0")
+    model.reboot("n0")
+    model.wait(5 * MINUTE)
+
+    assert model.state() == "Verifying"
+    assert [step.command for step in why(model).advice] == [
+        f"kubectl delete pod --namespace team {on_faulty_gpu.name}"
+    ]

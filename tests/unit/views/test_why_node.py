@@ -52,7 +52,7 @@ def test_a_release_says_which_wait_it_skips():
 
     model.release("n0", force=False, accept=False)
 
-    skips = "the release skips the remaining 1h of its wait for the conditions to stay healthy"
+    skips = "the release skips the remaining 59m of its wait for the conditions to stay healthy"
     assert model.status().message.endswith(skips)
     assert model.spec().message.endswith(skips)
 

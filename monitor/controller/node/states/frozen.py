@@ -64,8 +64,7 @@ def _freeze(ctx: Context) -> Effects:
     """Records what a frozen node waits for."""
     worker, frozen_at = ctx.others_work, ctx.spec.frozen_at or ctx.now
     if ctx.paused:
-        argument = f" {ctx.node.name}" if ctx.record and ctx.record.pause else ""
-        why, wait = f"paused {ctx.view.pause}", WaitFor(Wait.RESUME, argument)
+        why, wait = f"paused {ctx.view.pause}", WaitFor(Wait.RESUME, ctx.resume_command)
     elif worker:
         why, wait = f"someone else is working on it ({worker})", WaitFor(Wait.OTHERS_WORK, worker)
     else:

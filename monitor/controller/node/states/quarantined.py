@@ -134,4 +134,7 @@ def next_step(ctx: Context) -> str:
     else:
         meanwhile = f"Running pods are left alone (mode {ctx.mode})."
     also = " and its maintenance is over" if ctx.maintenance else ""
-    return f"{meanwhile} Once the fault clears{also}, the node is verified and returns to service."
+    return (
+        f"{meanwhile} Once the fault clears{also}, and the node passes any checks that are due, "
+        "it returns to service."
+    )
