@@ -85,7 +85,7 @@ def test_a_failed_job_is_cleared_of_hardware_only_where_the_gpus_were_watched(cl
         assert "must be submitted again" in account["next"][0]
     assert "It has no pods" in gpugate(user, "why", "job/deleted").output
     account = wait_for(
-        "the review on the unwatched node", lambda: reviewed("unseen", "GpuXidFault is Unknown")
+        "the review on the unwatched node", lambda: reviewed("unseen", "GpuXidFault was Unknown")
     )
     assert account["failure"]["cause"] == "unknown"
     assert "must be submitted again" in gpugate(user, "why", "pod", account["failure"]["pod"]).output
