@@ -18,7 +18,6 @@ from gpugate.api.request import RequestAction, RequestPhase, RequestSpec, Reques
 from gpugate.kube.events import timestamp
 from gpugate.util.errors import GpugateError
 from monitor.controller.cache.snapshot import NodeMaintenance, NodeSnapshot
-from monitor.controller.node.causes.fault import active_faults
 from monitor.controller.node.context import Context
 from monitor.controller.node.fleet import Fleet
 from monitor.controller.node.release import skipped_by_release
@@ -141,12 +140,16 @@ class Release:
                 f"`gpugate hold --cancel {entry.name}` cancels it."
             )
 
+    def _context(self) -> Context:
+        """Returns the node as the controller would judge it."""
+        return Context.of(self.live.view, Fleet(self.live.settings), self.live.settings, self.now)
+
     def _predict_refusal(self) -> str:
         """Returns why the controller would refuse the release, by its own rule, or else an empty string."""
         live = self.live
         if live.view.damage and live.view.damage.newer:
             return ""  # the controller has set this node aside, and `plan` has already required --force
-        why = why_not_releasable(Context.of(live.view, Fleet(live.settings), live.settings, self.now))
+        why = why_not_releasable(self._context())
         if not why:
             return ""
         refusal = f"{live.name} would not be released, as {why}. See `gpugate why {live.name}`"
@@ -155,9 +158,8 @@ class Release:
         return refusal
 
     def _warn_of_faults(self) -> None:
-        """Names the faults that are still active and need a repair."""
-        active = active_faults(self.live.view, self.live.settings, 0)
-        faults = [fault for fault in active if fault.remedy in REPAIRS]
+        """Names the active faults and the failed checks that need a repair."""
+        faults = [policy.cause for policy in self._context().problems if policy.cause.remedy in REPAIRS]
         if not faults:
             return
         codes = some(sorted({fault.code for fault in faults}))

@@ -126,7 +126,7 @@ def _gets_no_repair(ctx: Context) -> bool:
 
 def _needs_repair_by_hand(ctx: Context) -> bool:
     """Says whether the node has a permanent fault that an operator must repair."""
-    return _needs_operator(ctx) and any(policy.cause.remedy is not Remedy.WAIT for policy in ctx.problems)
+    return _needs_operator(ctx) and ctx.has_permanent_problem
 
 
 def _about_blockers(pods: Sequence[NodePod]) -> Iterator[Advice]:
@@ -250,6 +250,8 @@ def _about_draining(ctx: Context) -> Iterator[Advice]:
         return
     elif ctx.incident.opted_out or ctx.incident.drains >= drain.MAX_DRAINS:
         yield Advice(text="Move its work away:", command=f"kubectl drain {name} --ignore-daemonsets")
+    elif any(window.drain and window.near for window in open_windows(spec)):
+        yield Advice(text=f"Wait for the drain that was requested. Then run `gpugate why {name}` again.")
     else:
         spares_running_jobs = all(policy.cause.code in DRIVER_STACK for policy in ctx.problems)
         text = (
@@ -334,9 +336,14 @@ def _about_optional_release(ctx: Context, windows: Sequence[Window]) -> Iterator
     Such a release ends maintenance, shortens a wait, or overrides a transient fault.
     """
     command = _release_command(ctx.node.name)
+    if any(window.turn for window in windows):
+        yield Advice(
+            text="When the work is done, reboot the node. If it needs no reboot, end its turn:",
+            command=command,
+        )
     # A release ends a cloud's maintenance window as soon as the window keeps new work off the node. It ends
     # an operator's window only after that window's start time.
-    if any(window.has_begun(ctx.now) or not window.by_operator for window in windows):
+    elif any(window.has_begun(ctx.now) or not window.by_operator for window in windows):
         yield Advice(text="When the work is done, have it verified and returned to service:", command=command)
     elif skipped := release.skipped_by_release(ctx.spec, ctx.now):
         yield Advice(text=f"To skip {skipped}:", command=command)
@@ -348,7 +355,7 @@ def _about_optional_release(ctx: Context, windows: Sequence[Window]) -> Iterator
 
 def _has_only_transient_faults(ctx: Context) -> bool:
     """Says whether the node has a problem, and each of its problems can clear by itself."""
-    return bool(ctx.problems) and all(policy.cause.remedy is Remedy.WAIT for policy in ctx.problems)
+    return bool(ctx.problems) and not ctx.has_permanent_problem
 
 
 def _about_hold_without_incident(facts: NodeFacts) -> Iterator[Advice]:

@@ -355,7 +355,7 @@ _WORDS = {
     Wait.OTHER_NODES: "other nodes to show the same fault, before a drain",
     Wait.PLATFORM: "{}",
     Wait.PODS: "pods to leave",
-    Wait.RELEASE: "`gpugate release {}`",
+    Wait.RELEASE: "{}",
     Wait.REPAIR: "the {}",
     Wait.RESUME: "`{}`",
     Wait.RUNNER: "the node's runner to test the GPUs that the pod {} still has",

@@ -78,10 +78,16 @@ class EventWriter(Writer):
         begun = [fault for key, fault in self._faults.items() if key not in before]
         ended = [fault for key, fault in before.items() if key not in self._faults]
         return [_Event(fault.code, describe(fault)) for fault in begun] + [
-            _Event("FaultCleared", f"{fault.code} on {fault.part} has cleared", is_warning=False)
-            for fault in ended
+            _Event("FaultCleared", describe_end(fault), is_warning=False) for fault in ended
         ]
 
     def _active_faults(self) -> dict[tuple[str, str, float], ReportedFinding]:
         faults = self._monitor.faults()
         return {(fault.code, fault.part.pci or str(fault.part), fault.since): fault for fault in faults}
+
+
+def describe_end(fault: ReportedFinding) -> str:
+    """Says that a fault has ended. A latched fault also ends when an operator releases an unrepaired node."""
+    if fault.latched:
+        return f"{fault.code} on {fault.part} is no longer on record, which does not prove a repair"
+    return f"{fault.code} on {fault.part} has cleared"

@@ -51,6 +51,11 @@ class Context(Facts):
         return [policy for policy in self.problems if policy.is_observed]
 
     @property
+    def has_permanent_problem(self) -> bool:
+        """Whether one of the problems cannot clear by itself."""
+        return any(policy.cause.remedy is not Remedy.WAIT for policy in self.problems)
+
+    @property
     def maintenance(self) -> list[Policy]:
         """The manual holds and the maintenance windows that are in effect."""
         return [policy for policy in self.policies if policy.active and policy.cause.is_planned]

@@ -180,7 +180,7 @@ def _answer_release(ctx: Context, request: Request, ended: list[Window]) -> Effe
         message = "it is released" if ctx.recorded.incident else "it is not held"
     if unknown := _unknown_maintenance(ctx, request):
         message += f"; the node has no hold or maintenance window named {min(unknown)}"
-    descriptions = tuple(printable(f"{window.source}: {window}", 400) for window in ended)
+    descriptions = tuple(printable(f"{window.source} for {ctx.node.name}: {window}", 400) for window in ended)
     yield _record(ctx, request, final_status(RequestPhase.DONE, message, ctx.now, descriptions))
 
 

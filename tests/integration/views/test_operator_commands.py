@@ -80,7 +80,7 @@ def test_a_hold_of_two_nodes_is_released_one_node_at_a_time(cluster, rig, operat
     assert "is in maintenance" in succeeds(operator, "why", "a")
 
     said = succeeds(operator, "release", "a", "--force")
-    assert (f"Ended {name}: held by " in said, said.splitlines()[-1]) == (True, "a is released.")
+    assert (f"Ended {name} for a: held by " in said, said.splitlines()[-1]) == (True, "a is released.")
     assert (cluster.taints("a"), cluster.taints("b")) == (set(), {names.UNHEALTHY_TAINT})
     wait_for("the list to show it", lambda: listed(operator) == [(name, "b", "Held")])
 

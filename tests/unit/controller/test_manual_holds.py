@@ -82,7 +82,7 @@ def test_a_release_ends_a_hold_that_the_controller_has_not_seen_and_says_so():
     model.release("n0", force=False, accept=False)
 
     assert (model.done(actions.PatchNode), model.evicted(), model.phase(hold)) == ([], set(), "Done")
-    assert model.status().ended == (f"{hold}: held by ops: a hunch",)
+    assert model.status().ended == (f"{hold} for n0: held by ops: a hunch",)
 
 
 def test_a_release_waits_for_a_hold_that_its_cache_does_not_have_yet():

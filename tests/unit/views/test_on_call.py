@@ -11,6 +11,7 @@ from cli.views.fleet import FleetNode
 from gpugate.api.names import Condition
 from gpugate.api.operator_action import OperatorAction
 from gpugate.fleet.capacity import Capacity, Count
+from monitor.agent.publish.events import describe_end
 from monitor.controller.pauses import FleetState
 from tests.unit.controller.model import GPUS, MINUTE, Model
 from tests.unit.controller.test_rolls import Rolling
@@ -208,3 +209,62 @@ def test_the_pod_that_keeps_a_gpu_from_its_test_is_named():
     assert [step.command for step in why(model).advice] == [
         f"kubectl delete pod --namespace team {on_faulty_gpu.name}"
     ]
+
+
+def test_a_release_warns_of_a_failed_check(capsys):
+    model = Model(mode="block")
+    model.claim("n0")
+    model.settle()
+    model.end_pods("n0")
+    model.settle()
+    model.answer("n0", "unhealthy")
+    assert model.state() == "NeedsHuman"
+    live = LiveNode(model.look("n0"), model.settings)
+
+    Release.plan(live, [], model.now, force=False, accept=False).report_start()
+
+    assert "a release repairs nothing" in capsys.readouterr().out
+
+
+def test_a_release_in_a_roll_ends_the_roll_for_one_node_only():
+    model = Rolling(nodes=2, limit=1)
+    model.settle()
+    assert "reboot the node. If it needs no reboot, end its turn" in said(model)
+
+    request = model.release("n0", force=False, accept=False)
+
+    [ended] = model.status(request).ended
+    assert ended.startswith("roll for n0: held for its turn")
+
+
+def test_a_held_node_with_a_permanent_fault_still_waits_for_its_repair():
+    model = Model(mode="block")
+    model.fail("n0")
+    model.hold("n0")
+    model.wait(2 * MINUTE)
+
+    assert "n0 waits for a repair by hand, and then `gpugate release n0`." in status(model)
+
+
+def test_a_drain_that_was_requested_is_not_advised_again():
+    model = Model(mode="block")
+    model.add_pod("n0")
+    model.fail("n0")
+    model.wait(2 * MINUTE)
+    model.pause()
+    assert "gpugate hold n0 --drain" in said(model)
+
+    model.hold("n0", drain=True)
+    model.settle()
+
+    assert "gpugate hold n0 --drain" not in said(model)
+    assert "Wait for the drain that was requested" in said(model)
+
+
+@pytest.mark.parametrize("latched", [True, False])
+def test_a_latched_fault_is_not_said_to_have_cleared(latched):
+    model = Model()
+    model.fail("n0")
+    [fault] = model.look("n0").findings
+
+    assert ("has cleared" in describe_end(fault.replace(latched=latched))) == (not latched)

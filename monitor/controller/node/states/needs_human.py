@@ -24,15 +24,18 @@ def reconcile(ctx: Context) -> Effects:
     elif ctx.problems and _can_continue(ctx):
         yield from moves.quarantine(ctx, Reason.RESUMED)
     else:
-        yield WaitFor(_wait(ctx), ctx.node.name)
+        yield _wait(ctx)
         yield WakeAt(repairs.startable_at(ctx))
         yield from _continue_evicting(ctx)
 
 
-def _wait(ctx: Context) -> Wait:
+def _wait(ctx: Context) -> WaitFor:
     if ctx.incident.obstacle is Obstacle.DRAIN and drain.blockers(ctx, repairs.startable(ctx)):
-        return Wait.PODS
-    return Wait.RELEASE if ctx.awaits_release else Wait.HUMAN
+        return WaitFor(Wait.PODS)
+    if not ctx.awaits_release:
+        return WaitFor(Wait.HUMAN, ctx.node.name)
+    repair = "a repair by hand, and then " if ctx.has_permanent_problem else ""
+    return WaitFor(Wait.RELEASE, f"{repair}`gpugate release {ctx.node.name}`")
 
 
 def _can_continue(ctx: Context) -> bool:
