@@ -640,7 +640,7 @@ quarantine:
     # for a repair. The delay shows whether other nodes get the same fault.
     delay: 1m
     # The circuit breaker also trips when any one fault begins on this share of the fleet or of a pool
-    # within `shareWindow`. The fault must still be on at least as many nodes as `nodes` gives.
+    # within `shareWindow`. However small the share, it takes at least `nodes` nodes.
     share: 2%
     # The time within which the fault must have begun on the share of nodes that `share` gives.
     shareWindow: 1h

@@ -107,10 +107,9 @@ def _resume_fault(api: Api, namespace: str, fault: str, reason: str, *, dry_run:
     related = sorted(other for other in tripped if other != code and tripped[other] <= tripped[code])
     pauses.resume_faults(api, namespace, [code, *related], pauses.new_action(api, reason), dry_run=dry_run)
     nodes = sorted(tripped[code])
-    go_on = "would go on" if dry_run else "go on"
-    click.echo(
-        printable(f"Drains and repairs for {code} {go_on}, on {counted(len(nodes), 'node')}: {some(nodes)}.")
-    )
+    is_reset = "would be reset" if dry_run else "is reset"
+    where = f"{counted(len(nodes), 'node')}: {some(nodes)}"
+    click.echo(printable(f"The circuit breaker {is_reset} for {code}, on {where}."))
     if related:
         codes = ", ".join(related)
-        click.echo(printable(f"They {go_on} for {codes} too, which only the same nodes have."))
+        click.echo(printable(f"It {is_reset} for {codes} too, which only the same nodes have."))

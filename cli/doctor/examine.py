@@ -78,11 +78,14 @@ class Examination:
         """Says which protections are on, and which are still off."""
         try:
             opted_in = bool(self._opted_in)
+            paused = bool(fleet_state(self._api, self._namespace).pause)
             modes = {self._settings.mode_of(member.node.pool) for member in self._fleet}
         except ApiError:  # one of the checks has reported this error
             return Summary()
         has_rules = self._settings.metrics.alerts.enabled and monitors.outcome is Outcome.OK
-        return summarize(self._settings, opted_in=opted_in, has_alert_rules=has_rules, modes_in_use=modes)
+        return summarize(
+            self._settings, opted_in=opted_in, has_alert_rules=has_rules, modes_in_use=modes, paused=paused
+        )
 
     @cached_property
     def _own_pods(self) -> list[Json]:

@@ -35,6 +35,11 @@ class Protection:
     ] = "always"
     mode: Mode = Mode.OBSERVE
 
+    @property
+    def acts_on_nodes(self) -> bool:
+        """Whether a pause stops this protection."""
+        return self.mode is not Mode.OBSERVE or self.needs == "bootTest"
+
 
 def _set_mode(mode: Mode) -> str:
     return f"set `mode: {mode}` in your values, for one pool first; see docs/roll-out.md"
@@ -92,10 +97,18 @@ PROTECTIONS = (
         mode=Mode.REPAIR,
     ),
 )
+_PAUSE = Protection(
+    "", "The fleet is paused, so no faulty node is held, tested, drained or repaired", "gpugate resume"
+)
 
 
 def summarize(
-    settings: Settings, *, opted_in: bool, has_alert_rules: bool, modes_in_use: Set[Mode] = frozenset()
+    settings: Settings,
+    *,
+    opted_in: bool,
+    has_alert_rules: bool,
+    modes_in_use: Set[Mode] = frozenset(),
+    paused: bool = False,
 ) -> Summary:
     """Sorts the protections into those that are on and those that are off.
 
@@ -113,13 +126,13 @@ def summarize(
         "told": bool(settings.notifications.receivers) or has_alert_rules,
     }
     modes = modes_in_use or settings.modes
-    on, off = [], []
+    on, off = [], [_PAUSE] if paused else []
     for protection in PROTECTIONS:
         allowed = {mode for mode in modes if mode.allows(protection.mode)}
         if not (allowed and facts[protection.needs]):
             if protection.off:
                 off.append(protection)
-        elif protection.on:
+        elif protection.on and not (paused and protection.acts_on_nodes):
             on.append(protection.on if allowed == modes else f"{protection.on}, but only in some pools")
     return Summary(
         on=tuple(on), off=tuple(protection.off for protection in off), next_step=off[0].step if off else ""

@@ -13,7 +13,7 @@ from gpugate.api.causes import Cause, FailedCheck, Fault
 from gpugate.api.findings import Part, Remedy
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.maintenance import Window
-from gpugate.api.names import Condition, State
+from gpugate.api.names import AGENT_CONDITIONS, Condition, State
 from gpugate.api.report import ReportedWatch
 from gpugate.api.result import same_gpu
 from gpugate.api.transitions import Reason
@@ -232,7 +232,9 @@ def why_unwatched(view: NodeSnapshot) -> str:
     A watch is one of the agent's continuous readings. No watch can read a GPU that is lost, is being reset or
     is being serviced.
     """
-    if view.spec.incident and view.spec.incident.failures:
+    conditions = view.node.conditions  # a paused node gets no incident for its fault
+    has_fault = any(conditions[name].status == "True" for name in AGENT_CONDITIONS if name in conditions)
+    if has_fault or (view.spec.incident and view.spec.incident.failures):
         return "with a fault"
     if view.spec.state is State.MAINTENANCE:
         return "in maintenance"

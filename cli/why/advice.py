@@ -27,7 +27,7 @@ from gpugate.kube.events import timestamp
 from monitor.controller.node import attempts, drain, release, repairs
 from monitor.controller.node.context import Context
 from monitor.controller.node.drain import Delay
-from monitor.controller.node.gpus import free_gpus, has_any
+from monitor.controller.node.gpus import free_gpus, has_any, has_gpu_pods
 
 # The operator's own steps end these waits, so the advice does not tell the operator to wait them out.
 _WAITS_ENDED_BY_ADVICE = (
@@ -191,11 +191,12 @@ def _about_shared_fault(ctx: Context) -> Iterator[Advice]:
     )
     if ctx.incident.opted_out:
         return
-    for code in sorted({shared.code for shared in ctx.incident.shared}):
-        yield Advice(
-            text="If there is no common cause, have gpugate treat it as each node's own fault:",
-            command=f"gpugate resume --fault {quote(code)}",
-        )
+    # One failure of a GPU often has several codes, and the command resumes them together.
+    code = max(shared.code for shared in ctx.incident.shared)
+    yield Advice(
+        text="If there is no common cause, have gpugate treat it as each node's own fault:",
+        command=f"gpugate resume --fault {quote(code)}",
+    )
 
 
 def _about_obstacle(ctx: Context) -> Iterator[Advice]:
@@ -336,6 +337,11 @@ def _about_optional_release(ctx: Context, windows: Sequence[Window]) -> Iterator
     Such a release ends maintenance, shortens a wait, or overrides a transient fault.
     """
     command = _release_command(ctx.node.name)
+    if any(window.turn or window.drain for window in windows) and has_gpu_pods(ctx.view):
+        yield Advice(
+            text="Do not begin the work while the node has GPU pods. To follow its drain:",
+            command="gpugate hold --list",
+        )
     if any(window.turn for window in windows):
         yield Advice(
             text="When the work is done, reboot the node. If it needs no reboot, end its turn:",

@@ -184,7 +184,9 @@ def _about_eviction(
         what_follows = f"It is evicted after {timestamp(time)}, unless the node is back in service by then."
         return what_follows, [Advice(text="Save its work before then.")]
     if budgets is not None and not budgets:
-        return describe_due_eviction(budgets), []
+        return describe_due_eviction(budgets), [
+            Advice(text="If it stays, see what the drain waits for:", command=f"gpugate why {_node(pod)}")
+        ]
     namespace = pod["metadata"]["namespace"]
     show = " ".join(["kubectl describe poddisruptionbudget", *(budgets or ()), "-n", namespace])
     remedy = (

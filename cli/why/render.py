@@ -40,8 +40,8 @@ def _sections(explanation: Explanation, now: float) -> Iterator[tuple[str, Rende
     if explanation.pods:
         yield "Pods", columns(*map(_pod_row, explanation.pods), indent=2)
     if hits := explanation.hits:
-        incident = f"the incident that ended {age(now - hits.closed)} ago" if hits.closed else "this incident"
-        yield f"Workloads hit by {incident}", _lines(map(_hit_line, hits.workloads))
+        when = f" earlier, until {age(now - hits.closed)} ago" if hits.closed else ""
+        yield f"Workloads hit{when}", _lines(map(_hit_line, hits.workloads))
     if explanation.timeline:
         yield "Timeline", columns(*(_timeline_row(entry, now) for entry in explanation.timeline), indent=2)
     if explanation.next:

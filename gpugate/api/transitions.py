@@ -341,7 +341,7 @@ _WORDS = {
     Wait.AGENT: "the agent to see whether the fault has cleared",
     Wait.ANSWER: "the node to answer again",
     Wait.BOOT_TEST: "the node's runner to test the free GPUs",
-    Wait.BREAKER: "`gpugate resume --fault {}`: other nodes have the same fault",
+    Wait.BREAKER: "`gpugate resume --fault {}`: other nodes have had the same fault",
     Wait.CHECK_POD: "gpugate's test pod {}",
     Wait.DRIVER_UPGRADE: "the driver upgrade to end",
     Wait.FAILED_POD: "the failed pod to give up its GPUs",
@@ -360,5 +360,5 @@ _WORDS = {
     Wait.RESUME: "`{}`",
     Wait.RUNNER: "the node's runner to test the GPUs that the pod {} still has",
     Wait.SETTLE: "the fault to clear after the {}",
-    Wait.SHARED_FAULT: "{} to clear: other nodes have it too",
+    Wait.SHARED_FAULT: "{} to clear: other nodes have had it too",
 }

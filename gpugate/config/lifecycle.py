@@ -92,7 +92,7 @@ class Correlation(Section):
     share: Limit = setting(
         "2%",
         "The circuit breaker also trips when any one fault begins on this share of the fleet or of a pool "
-        "within `shareWindow`. The fault must still be on at least as many nodes as `nodes` gives.",
+        "within `shareWindow`. However small the share, it takes at least `nodes` nodes.",
     )
     share_window: Duration = setting(
         HOUR, "The time within which the fault must have begun on the share of nodes that `share` gives."

@@ -299,3 +299,19 @@ def test_the_summary_names_only_the_ways_in_which_a_fault_is_really_told(receive
     assert any("Prometheus" in line for line in summary.on) == has_rules
     assert any("Nobody" in line for line in summary.off) == (not receivers and not has_rules)
     assert all((*summary.on, *summary.off))
+
+
+def test_a_paused_fleet_is_not_said_to_be_protected():
+    settings = Settings(mode="repair")
+    running = summarize(settings, opted_in=True, has_alert_rules=True)
+    paused = summarize(settings, opted_in=True, has_alert_rules=True, paused=True)
+
+    assert "A faulty node takes no new work" in running.on
+    assert not [sentence for sentence in paused.on if "faulty" in sentence]
+    assert (paused.off[0].startswith("The fleet is paused"), paused.next_step) == (True, "gpugate resume")
+
+
+def test_a_lost_gpu_on_a_node_that_is_not_held_is_not_blamed_on_the_installation():
+    lost = healthy_node("lost", report(blind={"device": "the GPU cannot be read"}), GpuDeviceFault="True")
+    result = nodes.judge_watches(fleet_of(healthy_node("a"), lost))
+    assert says(result).startswith("ok: all watches that apply work on a; 1 node with a fault left out")

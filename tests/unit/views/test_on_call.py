@@ -268,3 +268,27 @@ def test_a_latched_fault_is_not_said_to_have_cleared(latched):
     [fault] = model.look("n0").findings
 
     assert ("has cleared" in describe_end(fault.replace(latched=latched))) == (not latched)
+
+
+def test_work_is_not_advised_before_the_drain_has_ended():
+    model = Model(mode="block")
+    model.add_pod("n0")
+    model.pause()
+    model.hold("n0", drain=True)
+    model.hold("n1", drain=True)
+    model.settle()
+
+    warning = "Do not begin the work while the node has GPU pods"
+    assert (warning in said(model, "n0"), warning in said(model, "n1")) == (True, False)
+
+
+def test_one_failure_with_two_codes_is_resumed_with_one_command():
+    model = Model(mode="block", budgets={"held": "100%"})
+    for name in ("n0", "n1", "n2"):
+        model.fail(name, code="Xid79")
+        model.fail(name, condition=Condition.DEVICE, code="GpuLost")
+    model.wait(MINUTE)
+
+    commands = [step.command for step in why(model).advice if "--fault" in step.command]
+    assert commands == ["gpugate resume --fault Xid79"]
+    assert "other nodes have had it too" in status(model)

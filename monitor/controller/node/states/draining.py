@@ -14,7 +14,7 @@ def reconcile(ctx: Context) -> Effects:
     if recovery.has_recovered(ctx):
         yield from recovery.recover(ctx)
     elif not drain.is_due(ctx):
-        why = "other nodes have the same fault" if ctx.incident.shared else "it is no longer called for"
+        why = "other nodes have had the same fault" if ctx.incident.shared else "it is no longer called for"
         yield from stop(why)
     else:
         yield WakeAt(repairs.startable_at(ctx))
