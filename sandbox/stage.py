@@ -124,6 +124,10 @@ class Stage:
     def is_held(self, node: str) -> bool:
         return holds.has_hold(self.cluster.node(node))
 
+    def is_held_on_record(self, node: str) -> bool:
+        """Says whether the node is held and its GpuNode says why. gpugate writes the hold first."""
+        return self.is_held(node) and node in holds.open_incidents(self.cluster)
+
     def delete_namespaces(self) -> None:
         while self._namespaces:
             self.cluster.delete_namespace(self._namespaces.pop())

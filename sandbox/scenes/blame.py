@@ -77,7 +77,7 @@ def born_broken(stage: Stage) -> None:
         cluster.add_node(name, machine=machine, labels=_INSTANCE_TYPE)
         cluster.start_service("agent", node=name)
 
-    stage.expect("that node is held", lambda: stage.is_held("broken"))
+    stage.expect("that node is held", lambda: stage.is_held_on_record("broken"))
     stage.quote(lifecycle(cluster, "broken").message)
     stage.check(
         f"it has {Condition.RDMA_PORT}=True", cluster.condition("broken", Condition.RDMA_PORT) == "True"

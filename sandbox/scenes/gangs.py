@@ -76,7 +76,7 @@ def bad_nic(stage: Stage) -> None:
         status, table = stage.try_gpugate("verify", *nodes[1:], "--peers", "--wait")
         stage.quote(table)
         stage.check("it fails", status == names.EXIT_UNHEALTHY)
-        stage.expect("h100-c is held", lambda: stage.is_held("h100-c"))
+        stage.expect("h100-c is held", lambda: stage.is_held_on_record("h100-c"))
         stage.check("for that adapter", "mlx5_5 port 1" in lifecycle(cluster, "h100-c").message)
         stage.check("its partners are not", not (stage.is_held("h100-b") or stage.is_held("h100-d")))
         stage.force_release("h100", "h100-c")

@@ -28,7 +28,7 @@ def _overheat_once(stage: Stage, gpu: int) -> None:
     history = History(stage.cluster, "h100")
     stage.inject("overheat", "h100", gpu)
     # The taint comes before the record, and a record with no incident would look like the node's return.
-    wait_for("the hold", lambda: stage.is_held("h100") and lifecycle(stage.cluster, "h100").incident)
+    wait_for("the hold", lambda: stage.is_held_on_record("h100"))
     stage.clear("overheat", "h100", gpu)
     stage.expect("h100 is held, and comes back", lambda: lifecycle(stage.cluster, "h100").incident is None)
     wait_for(

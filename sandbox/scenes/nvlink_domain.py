@@ -114,7 +114,7 @@ def _dead_link(rack: _Rack) -> None:
     stage.inject("nvlink-dead", _ORIGIN, 2)
     for node, gpu in ((node, gpu) for node in _JOB for gpu in range(_GPUS) if (node, gpu) != (_ORIGIN, 2)):
         stage.inject("nvlink-echo", node, gpu)
-    stage.expect(f"{_ORIGIN} is held", lambda: stage.is_held(_ORIGIN), _TIMEOUT)
+    stage.expect(f"{_ORIGIN} is held", lambda: stage.is_held_on_record(_ORIGIN), _TIMEOUT)
     stage.expect(
         f"all {len(_JOB)} pods are told which node it was",
         lambda: rack.told_of(team, _ORIGIN) == set(_JOB),

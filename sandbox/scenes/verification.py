@@ -126,7 +126,7 @@ def verify_by_hand(stage: Stage) -> None:
     stage.act("Run `gpugate hold h100`, as users have complained of it")
     stage.inject("gpu-slow", "h100", 1)
     stage.quote(stage.gpugate("hold", "h100", "--reason=jobs are slow here"))
-    stage.expect("h100 is held", lambda: stage.is_held("h100"))
+    stage.expect("h100 is held", lambda: stage.is_held_on_record("h100"))
     stage.check("its state is Maintenance", lifecycle(cluster, "h100").state is names.State.MAINTENANCE)
     stage.check("its history says who held it, and why", "held by admin: jobs are slow here" in str(history))
 
