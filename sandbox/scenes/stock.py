@@ -53,6 +53,12 @@ def _plugin_pod(stage: Stage, namespace: str, node: str) -> Json | None:
     return stage.find_pod(namespace, lambda pod: node_of(pod) == node and is_running(pod))
 
 
+def _is_replaced(stage: Stage, plugin: Json) -> bool:
+    """Says whether another pod runs in this one's place. A node may offer its GPUs before that shows."""
+    present = _plugin_pod(stage, plugin["metadata"]["namespace"], plugin["spec"]["nodeName"])
+    return present is not None and present["metadata"]["uid"] != plugin["metadata"]["uid"]
+
+
 @contextmanager
 def _gpu_operator(stage: Stage) -> Iterator[str]:
     cluster, namespace = stage.cluster, stage.namespace(opted_in=False)
@@ -131,10 +137,9 @@ def stock_operator(stage: Stage) -> None:
         )
         stage.expect("its GPU is reset", lambda: history.find("ResetDone"))
         stage.expect("it is verified", lambda: history.find("Verified"), 180)
-        after = _plugin_pod(stage, operator, "h100")
-        stage.check(
+        stage.expect(
             "the device plugin, which had to leave for the reset, is back",
-            before and after and after["metadata"]["uid"] != before["metadata"]["uid"],
+            lambda: before and _is_replaced(stage, before),
         )
         stage.expect("the cordon and the labels are gone", lambda: _is_left_as_it_was(cluster.node("h100")))
         stage.quote(str(history))
@@ -163,10 +168,7 @@ def plugin_restart(stage: Stage) -> None:
         command = f"kubectl delete pod --namespace {operator} {before['metadata']['name']}"
         stage.check("`why` gives the command that restarts it", command in stage.gpugate("why", "h100"))
         stage.expect("gpugate restarts it, and the GPU is offered again", lambda: offered() == all_gpus, 90)
-        after = _plugin_pod(stage, operator, "h100")
-        stage.check(
-            "the plugin has a new pod", after and after["metadata"]["uid"] != before["metadata"]["uid"]
-        )
+        stage.expect("the plugin has a new pod", lambda: _is_replaced(stage, before))
         still = stage.find_pod(team, is_running)
         stage.check("the job has run on", still and still["status"] == job["status"])
         stage.check("the node is not held", not stage.is_held("h100"))
