@@ -26,7 +26,7 @@ from sandbox.tiers.local import LocalCluster, Service
 CHURN, FAULTS, COLD_STARTS = 100, 150, 3
 VALUES = {"logLevel": "warning", "tests": {"idle": {"enabled": True}}, "controller": {"leaseDuration": 15}}
 _SCRAPE, _BETWEEN_FAULTS = 30, 0.5
-_FLOOR = "example.com/floor"
+_FLOOR = "gpugate.io/floor"  # the floor writes as the controller, which may set only gpugate's own labels
 _LEASE = namespaced(NAMESPACE, "leases", names.LEASE, group="coordination.k8s.io/v1")
 # The API server and etcd may each use 40% of the memory, and so spend less of the cores on collecting it.
 _SPARE_THE_CORES = {
