@@ -19,6 +19,7 @@ from cli.doctor.services import judge_controller, judge_images, judge_versions
 from cli.views import fleet
 from cli.views.installation import FORBIDDEN, chart_version, controller_term, if_allowed, installed_settings
 from gpugate.api import names
+from gpugate.api.operator_action import OperatorAction
 from gpugate.api.record import Json
 from gpugate.kube.client import NAMESPACES, NODES, Api, ApiError, namespaced
 from gpugate.kube.election import Term
@@ -78,7 +79,7 @@ class Examination:
         """Says which protections are on, and which are still off."""
         try:
             opted_in = bool(self._opted_in)
-            paused = bool(fleet_state(self._api, self._namespace).pause)
+            paused = bool(self._pause)
             modes = {self._settings.mode_of(member.node.pool) for member in self._fleet}
         except ApiError:  # one of the checks has reported this error
             return Summary()
@@ -86,6 +87,10 @@ class Examination:
         return summarize(
             self._settings, opted_in=opted_in, has_alert_rules=has_rules, modes_in_use=modes, paused=paused
         )
+
+    @cached_property
+    def _pause(self) -> OperatorAction | None:
+        return fleet_state(self._api, self._namespace).pause
 
     @cached_property
     def _own_pods(self) -> list[Json]:
@@ -145,7 +150,7 @@ class Examination:
 
     def _controller(self) -> Result:
         term = self._renewed_term()
-        pause = fleet_state(self._api, self._namespace).pause if term else None
+        pause = self._pause if term else None
         return judge_controller(term, pause, self._settings, self._namespace)
 
     def _renewed_term(self) -> Term | None:

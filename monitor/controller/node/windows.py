@@ -158,7 +158,7 @@ def _note_service(ctx: Context, has_begun: bool) -> Effects:
         yield UpdateIncident(serviced=True)
     in_effect = ctx.others_work or any(window.near for window in ctx.spec.maintenance)
     # Just after its reboot, the node may still show what the work left behind.
-    if not (in_effect or has_begun) and any(p.cause.remedy is not Remedy.WAIT for p in ctx.problems):
+    if not (in_effect or has_begun) and ctx.has_permanent_problem:
         yield UpdateIncident(serviced=False)
 
 
