@@ -144,14 +144,12 @@ def _note_speeds(run: CheckRun, passes: list[list[Pass]], watts: tuple[int, ...]
     }
     run.speeds = Speeds(figures=figures, watts=watts)
     first = passes[0][0]
-    run.note(
-        "AnswersRight",
-        f"all {first.sms} SMs of a GPU are right, as are {first.memory_bytes / 2**20:,.1f} MiB of its memory",
-    )
+    whose = "the GPU" if len(by_gpu) == 1 else "each GPU"
+    mib = first.memory_bytes / 2**20
+    run.note("AnswersRight", f"all {first.sms} SMs of {whose} are right, as are {mib:,.1f} MiB of its memory")
     for metric in (Metric.TENSOR, Metric.TO_GPU):
-        run.note(
-            "Speed", f"{metric.words}: {min(figures[metric]):g} to {max(figures[metric]):g} {metric.unit}"
-        )
+        ends = sorted({min(figures[metric]), max(figures[metric])})
+        run.note("Speed", f"{metric.words}: {' to '.join(f'{end:,g}' for end in ends)} {metric.unit}")
 
 
 def _power_limits(indices: Sequence[int]) -> tuple[int, ...]:

@@ -208,7 +208,7 @@ checks:
   compute:
     # Run this check in every checked pod, unless the pod chooses its own checks.
     enabled: false
-    # The level of the check in users' pods. `quick` takes about 2s, and `deep` about 1m.
+    # The level of the check in users' pods. `quick` takes about 3s, and `deep` about 1m.
     level: quick
     # How long the check runs at the level `burn-in`.
     burnIn: 1h

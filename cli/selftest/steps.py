@@ -258,4 +258,5 @@ def _describe_all_reduce(measurement: Measurement) -> str:
     gpus = "1 GPU" if measurement.ranks == 1 else f"{measurement.ranks} GPUs"
     if measurement.busbw is None:
         return f"an all-reduce on {gpus} failed"
-    return f"an all-reduce of {measurement.size // MIB} MiB on {gpus} ended, at {measurement.busbw:.1f} GB/s"
+    speed = "" if measurement.ranks == 1 else f", at {measurement.busbw:.1f} GB/s"  # one GPU uses no bus
+    return f"an all-reduce of {measurement.size // MIB} MiB on {gpus} ended{speed}"

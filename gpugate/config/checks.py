@@ -94,7 +94,7 @@ class ComputeCheck(Section):
         "Run this check in every checked pod, unless the pod chooses its own checks.",
     )
     level: Level = setting(
-        Level.QUICK, "The level of the check in users' pods. `quick` takes about 2s, and `deep` about 1m."
+        Level.QUICK, "The level of the check in users' pods. `quick` takes about 3s, and `deep` about 1m."
     )
     burn_in: Timeout = setting(3600.0, "How long the check runs at the level `burn-in`.")
     drain: bool = setting(

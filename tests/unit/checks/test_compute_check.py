@@ -1,5 +1,7 @@
 """The `compute` check, with its own kernels run by the stand-in driver."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -28,6 +30,13 @@ def test_healthy_gpus_pass_with_a_new_seed_each_time_and_report_their_speeds(mac
     ]
     assert first.result.seed != second.result.seed
     assert f"the seed {first.result.seed}" in first.log
+    assert re.search(r"SMs of each GPU .*BF16 products: [\d,.]+ to [\d,.]+ GFLOPS", first.result.message)
+
+
+def test_a_single_gpu_gets_one_speed_and_not_a_range(machine):
+    message = run(machine, "compute", [4]).result.message
+
+    assert re.search(r"SMs of the GPU .*BF16 products: [\d,.]+ GFLOPS", message), message
 
 
 @pytest.mark.parametrize("form", [form.name for form in FORMATS])
