@@ -55,10 +55,7 @@ def timeline_of(subject: Subject) -> Timeline:
     moments = [
         *_transitions(subject),
         *_moves(subject),
-        *(
-            TimelineEntry(at=episode.start, node=node, reason="Incident", message=describe(subject, episode))
-            for node, episode in episodes
-        ),
+        *(_summary(subject, node, episode) for node, episode in episodes),
         *(
             TimelineEntry(at=run.at, node=node, reason="Tested", message=_describe_test(subject, run))
             for node, run in runs
@@ -74,6 +71,11 @@ def timeline_of(subject: Subject) -> Timeline:
         incidents=tuple(episode for _, episode in episodes),
         runs=tuple(run for _, run in runs),
     )
+
+
+def _summary(subject: Subject, node: str, episode: Episode) -> TimelineEntry:
+    reason = "Maintenance" if episode.nature is Nature.PLANNED else "Incident"
+    return TimelineEntry(at=episode.start, node=node, reason=reason, message=describe(subject, episode))
 
 
 def _transitions(subject: Subject) -> Iterator[TimelineEntry]:

@@ -18,7 +18,7 @@ from gpugate.api.findings import Verdict
 from gpugate.api.names import State
 from gpugate.fleet.capacity import Count
 from gpugate.fleet.supply import Standing
-from gpugate.util.text import age
+from gpugate.util.text import age, time_left
 
 MAX_ROWS = 20
 _MAX_EXTRA_LINES = 5  # the most lines about waits, and the most about groups of nodes that are not listed
@@ -103,9 +103,9 @@ def _wait_line(node: NodeStatus, now: float) -> Text:
     """Says what a node waits for, for how long, and what happens at its deadline."""
     line = f"{node.name} waits for {node.waiting_for}"
     if node.wait_ends and node.wait_ends > now:
-        line += f", for up to {age(node.wait_ends - now)} more"
+        line += f", for up to {time_left(node.wait_ends - now)} more"
     if node.deadline and node.deadline > now:
-        line += f"; if it is still {node.state} in {age(node.deadline - now)}, {node.on_deadline}"
+        line += f"; if it is still {node.state} in {time_left(node.deadline - now)}, {node.on_deadline}"
     return plain(f"{line}. {node.wait_cause}".rstrip(), "dim")
 
 

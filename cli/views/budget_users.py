@@ -8,15 +8,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from cli.views.fleet import FleetNode, read_once, sources
-from cli.views.terminal import some
+from cli.views.terminal import describe_future_time, some
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.transitions import Wait
 from gpugate.config.root import Settings
 from gpugate.kube.client import Api
-from monitor.controller.node.budgets import FLEET, Budget, Claim, claims_of
+from monitor.controller.node.budgets import FLEET, HOUR, Budget, Claim, claims_of
 
 _BUDGETS = {
     Wait.DISRUPTED_BUDGET: Budget.DISRUPTED,
+    Wait.HOURLY_BUDGET: Budget.DISRUPTED_PER_HOUR,
     Wait.HELD_BUDGET: Budget.HELD,
     Wait.POOL_HELD_BUDGET: Budget.HELD,
 }
@@ -27,16 +28,26 @@ def budget_users(fleet: Sequence[FleetNode], now: float) -> dict[str, str]:
     waiting = {member.node.name: claim for member in fleet if (claim := _wanted_slot(member))}
     if not waiting:
         return {}
-    users: defaultdict[Claim, list[str]] = defaultdict(list)
+    users: defaultdict[Claim, list[FleetNode]] = defaultdict(list)
     for member in fleet:
-        if member.spec.incident:
+        if member.spec.incident or member.spec.disrupted_at:
             for claim in claims_of(member.view, member.spec, now):
-                users[claim].append(member.node.name)
-    return {
-        name: f"That budget is used by {some(users[claim])}."
-        for name, claim in waiting.items()
-        if users[claim]
-    }
+                users[claim].append(member)
+    sentences = {}
+    for name, claim in waiting.items():
+        if others := [member for member in users[claim] if member.node.name != name]:
+            sentences[name] = _describe_users(claim[0], others, now)
+    return sentences
+
+
+def _describe_users(budget: Budget, users: Sequence[FleetNode], now: float) -> str:
+    """Names the users of a budget. Only a slot of the hourly budget has an end that is known."""
+    text = f"That budget is used by {some([member.node.name for member in users])}."
+    if budget is not Budget.DISRUPTED_PER_HOUR:
+        return text
+    began, first = min((member.spec.disrupted_at or now, member.node.name) for member in users)
+    end = describe_future_time(began + HOUR, now)
+    return f"{text} Each drain counts for an hour, so the slot of {first} is free again {end}."
 
 
 def read_budget_users(api: Api, settings: Settings, now: float) -> dict[str, str]:

@@ -15,7 +15,8 @@ from rich.table import Table
 from rich.text import Text
 
 from gpugate.api.record import Record
-from gpugate.util.text import printable
+from gpugate.kube.events import timestamp
+from gpugate.util.text import printable, time_left
 
 _PIPE_WIDTH = 100_000  # so that `grep` finds a message on one line, and whole
 _MAX_NAMES = 3  # how many names `some` lists
@@ -118,3 +119,8 @@ def some(names: Sequence[str]) -> str:
     if rest <= 0 or wants_json():
         return ", ".join(names)
     return f"{', '.join(names[:_MAX_NAMES])} and {rest:,} more"
+
+
+def describe_future_time(time: float, now: float) -> str:
+    """Writes a time both ways, as in `in 5m (2027-01-05T22:00:00Z)`."""
+    return f"in {time_left(time - now)} ({timestamp(time)})"

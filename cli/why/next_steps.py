@@ -3,17 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from cli.views.causes import ShownCause
+from cli.views.terminal import describe_future_time
 from cli.why.explanation import Waiting
 from cli.why.node_facts import NodeFacts
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.transitions import Wait
-from gpugate.kube.events import timestamp
-from gpugate.util.text import age
-
-
-def describe_future_time(time: float, now: float) -> str:
-    """Writes a time both ways, as in `in 5m (2027-01-05T22:00:00Z)`."""
-    return f"in {age(time - now)} ({timestamp(time)})"
 
 
 def recorded_wait(spec: GpuNodeSpec) -> Waiting | None:

@@ -5,9 +5,9 @@ It says which pods a fault affects, and which pods a drain still waits for.
 
 from typing import assert_never
 
+from cli.views.terminal import describe_future_time
 from cli.why.disruption_budgets import describe_due_eviction
 from cli.why.explanation import NodePod
-from cli.why.next_steps import describe_future_time
 from cli.why.node_facts import NodeFacts
 from gpugate.api import names
 from gpugate.hardware.codes import DRIVER_STACK

@@ -1,12 +1,15 @@
 """Decodes text from users and hardware, and makes it safe to print. Every package uses it."""
 
+import math
 import re
+from itertools import pairwise
 
 # Colours, in the form with colons too, and the "erase to the end of the line" that grep adds to each.
 # JSON and rsyslog spell the escape character out.
 _TERMINAL_CODE = re.compile(r"(?:\x1b|\\u001[bB]|#033)(?:\[[0-?]*[@-~]|\(B)")
 # The control characters other than NUL, the bell, backspace, white space and escape.
 _CONTROL_CHARACTER = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+_TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def printable(text: str, limit: int = 1000) -> str:
@@ -55,7 +58,20 @@ def did_you_mean(word: str, choices: list[str]) -> str:
 
 def age(seconds: float) -> str:
     """Writes a duration in one unit, as kubectl does: `90s`, `5m`, `3h` or `2d`."""
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+    for unit, size in _TIME_UNITS[:-1]:
         if seconds >= 2 * size:
             return f"{int(seconds // size)}{unit}"
     return f"{max(0, int(seconds))}s"
+
+
+def time_left(seconds: float) -> str:
+    """Writes the time until something happens, in up to two units: `45s`, `2m59s` or `3h5m`.
+
+    It rounds up, so that the thing has happened when that time has passed.
+    """
+    seconds = max(0, math.ceil(seconds))
+    for (unit, size), (small_unit, small_size) in pairwise(_TIME_UNITS):
+        if seconds >= size:
+            whole, rest = divmod(math.ceil(seconds / small_size), size // small_size)
+            return f"{whole}{unit}{rest}{small_unit}" if rest else f"{whole}{unit}"
+    return f"{seconds}s"

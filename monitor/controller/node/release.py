@@ -21,7 +21,7 @@ from gpugate.api.result import RDMA_NOT_TESTED, RDMA_PREFIX, same_gpu
 from gpugate.api.transitions import Wait
 from gpugate.config.base import format_duration
 from gpugate.hardware.nccl.judge import SLOW
-from gpugate.util.text import age, printable
+from gpugate.util.text import printable, time_left
 from monitor.controller.cache.snapshot import Outcome
 from monitor.controller.node import reports
 from monitor.controller.node.causes.base import Proof
@@ -96,7 +96,7 @@ def skipped_by_release(spec: GpuNodeSpec, now: float) -> str:
     """Describes the wait that a release would cut short. Empty if the record shows no such wait."""
     if spec.wait is not Wait.HOLD_TIME or spec.wait_ends is None or spec.wait_ends <= now:
         return ""
-    return f"the remaining {age(spec.wait_ends - now)} of its wait for {spec.waiting_for}"
+    return f"the remaining {time_left(spec.wait_ends - now)} of its wait for {spec.waiting_for}"
 
 
 def testable_at(ctx: Context) -> float:

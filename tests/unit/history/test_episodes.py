@@ -43,8 +43,8 @@ def gpu(index, history):
     return Subject(SERIALS[index], False, "a", {GPUS[index]: SERIALS[index]}, {"a": history})
 
 
-def incidents_of(subject):
-    return [moment.message for moment in timeline_of(subject).moments if moment.reason == "Incident"]
+def incidents_of(subject, reason="Incident"):
+    return [moment.message for moment in timeline_of(subject).moments if moment.reason == reason]
 
 
 def test_each_gpu_has_only_its_own_faults_and_repairs():
@@ -142,9 +142,9 @@ def test_maintenance_counts_in_no_statistic_of_failures():
     history = merged(spec(incident(Maintenance(noticed=START)), *steps))
     fleet = summary_of({"a": history}, START + DAY)
     assert (fleet.hardware_incidents, fleet.faults, fleet.gpu_hours_lost) == (0, (), 0)
-    assert incidents_of(Subject("a", True, "a", {}, {"a": history})) == [
-        "planned: maintenance; over after 60m"
-    ]
+    subject = Subject("a", True, "a", {}, {"a": history})
+    assert incidents_of(subject) == []
+    assert incidents_of(subject, "Maintenance") == ["planned: maintenance; over after 60m"]
 
 
 def test_a_fault_during_a_hold_counts_only_from_when_it_was_found():

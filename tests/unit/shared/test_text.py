@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpugate.util.text import clean_output, decode, is_binary, printable
+from gpugate.util.text import clean_output, decode, is_binary, printable, time_left
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -45,3 +45,9 @@ def test_compressed_data_is_binary_wherever_it_is_in_the_file(compress, before):
 def test_a_few_odd_bytes_do_not_make_a_log_binary(data):
     assert not is_binary(decode(data))
     assert clean_output(decode(data)).startswith(LOG)
+
+
+def test_the_time_left_is_never_understated():
+    texts = {-1: "0s", 0.2: "1s", 59.5: "1m", 179: "2m59s", 3601: "1h1m", 86_399: "24h", 90_000: "1d1h"}
+
+    assert {seconds: time_left(seconds) for seconds in texts} == texts

@@ -49,6 +49,38 @@ def test_a_drain_by_hand_that_waits_says_for_whom_and_keeps_the_cure():
     assert "Repair it by hand: reboot the node." in text
 
 
+def test_a_wait_for_the_hourly_budget_names_the_drain_that_used_it_and_ends_when_it_says():
+    model = Model(mode="block", budgets={"disruptedPerHour": 1})
+    model.add_pod("n1")
+    model.hold("n1", drain=True)
+    model.settle()
+    model.end_pods("n1")
+    model.wait(20 * MINUTE)
+    model.add_pod("n0")
+    model.hold("n0", drain=True)
+
+    (cause,) = [node.wait_cause for node in fleet_status(model).nodes if node.wait_cause]
+
+    assert cause.startswith("That budget is used by n1. Each drain counts for an hour, so the slot of n1 is ")
+    assert "free again in 40m (" in cause
+    model.wait(40 * MINUTE - 1)
+    assert model.spec().disrupted_at is None
+    model.wait(1)
+    assert model.spec().disrupted_at is not None
+
+
+def test_a_node_that_no_longer_needs_a_human_is_told_why():
+    model = Model(mode="block")
+    model.add_pod("n0")
+    model.fail("n0")
+    model.wait(2 * MINUTE)
+    model.hold("n0", drain=True)
+    model.settle()
+
+    (message,) = [entry.message for entry in model.spec().history if entry.reason == "Resumed"]
+    assert message.startswith("a drain or a repair has become possible; ")
+
+
 def test_an_ack_outlasts_the_drain_that_the_operator_has_requested():
     model = waiting_for_a_drain()
     model.request("n0", "acknowledge")
@@ -182,7 +214,7 @@ def test_a_gpu_that_has_cooled_is_promised_no_test():
     assert "tested now" not in told
 
 
-@pytest.mark.parametrize(("passed", "left"), [(10, "110s"), (42, "78s")])
+@pytest.mark.parametrize(("passed", "left"), [(10, "1m51s"), (42, "1m19s")])
 def test_one_wait_is_given_one_length(passed, left):
     model = Model(mode="block")
     model.heat("n0")

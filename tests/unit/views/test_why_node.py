@@ -38,8 +38,8 @@ def test_the_doubled_wait_is_shown_with_its_cause_and_ends_when_it_says():
 
     for text in (said(model), status(model)):
         assert "The wait lasts 64m, as the node has had 5 earlier faults within 24h." in text
-    assert "The wait ends in 64m" in said(model)
-    assert "for up to 64m more" in status(model)
+    assert "The wait ends in 1h4m" in said(model)
+    assert "for up to 1h4m more" in status(model)
     model.wait(wait.ends - model.now - 1)
     assert not model.unfinished_checks("n0")
     model.wait(1)
@@ -52,7 +52,7 @@ def test_a_release_says_which_wait_it_skips():
 
     model.release("n0", force=False, accept=False)
 
-    skips = "the release skips the remaining 59m of its wait for the conditions to stay healthy"
+    skips = "the release skips the remaining 1h of its wait for the conditions to stay healthy"
     assert model.status().message.endswith(skips)
     assert model.spec().message.endswith(skips)
 
@@ -90,7 +90,7 @@ def test_a_stuck_drain_lists_every_pod_that_blocks_it():
     assert [pods[pod.name].disruption_budgets for pod in replicas] == [("web",)] * 4
     assert (pods[notebook.name].blocks_drain, pods[notebook.name].until) == ("noOwner", began + 24 * HOUR)
     assert said(model).count("The PodDisruptionBudget web allows no disruption") == 4
-    assert "It has no owner that would create it again, so it is evicted only in 23h" in said(model)
+    assert "It has no owner that would create it again, so it is evicted only in 24h" in said(model)
     assert "n0 waits for pods to leave." in status(model)
     assert " more" not in json.dumps(why(model).to_json())
 

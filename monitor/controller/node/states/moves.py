@@ -34,13 +34,16 @@ def take_out_of_service(ctx: Context) -> Effects:
     return quarantine(ctx) if ctx.problems else begin_maintenance(ctx)
 
 
-def quarantine(ctx: Context, reason: Reason = Reason.FAULT_FOUND) -> Effects:
-    """Moves a node that has a problem to Quarantined, or defers it if it cannot be held."""
+def quarantine(ctx: Context, reason: Reason = Reason.FAULT_FOUND, *, prefix: str = "") -> Effects:
+    """Moves a node that has a problem to Quarantined, or defers it if it cannot be held.
+
+    The message names the problem, after `prefix`.
+    """
     problem = str(ctx.problems[0].cause)
     for report in ctx.incident.reports:
         yield UpdateCause(report, explained=True)
     yield UpdateIncident(release_ordered=False, free_gpus=None)
-    yield from _if_held(ctx, problem, [EndRun(), Move(State.QUARANTINED, reason, problem)])
+    yield from _if_held(ctx, problem, [EndRun(), Move(State.QUARANTINED, reason, prefix + problem)])
 
 
 def begin_maintenance(ctx: Context) -> Effects:

@@ -22,7 +22,7 @@ def reconcile(ctx: Context) -> Effects:
     elif obstacle is Obstacle.UPGRADE and not ctx.node.upgrading:
         yield from moves.begin_verifying(ctx, Reason.RESUMED, "the driver upgrade has ended")
     elif ctx.problems and _can_continue(ctx):
-        yield from moves.quarantine(ctx, Reason.RESUMED)
+        yield from moves.quarantine(ctx, Reason.RESUMED, prefix="a drain or a repair has become possible; ")
     else:
         yield _wait(ctx)
         yield WakeAt(repairs.startable_at(ctx))
