@@ -7,7 +7,6 @@ import ctypes
 import multiprocessing
 import os
 import signal
-import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -133,7 +132,7 @@ class Worker:
                 try:
                     answer = function(*arguments)
                 except Exception as error:
-                    answer = WorkerFailed(traceback.format_exception_only(error)[-1].strip())
+                    answer = WorkerFailed(f"{type(error).__name__}: {error}")
                 ctypes.CDLL(None).fflush(None)  # C buffers what it prints to a pipe
                 parent.send(answer)
         finally:

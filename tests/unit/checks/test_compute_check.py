@@ -121,3 +121,12 @@ def test_each_adapter_is_timed_by_itself_in_a_survey(machine):
 
     speeds = {adapter.name: adapter.busbw for adapter in ended.result.speeds.adapters}
     assert (ended.status, len(speeds), round(speeds["mlx5_3"] / speeds["mlx5_2"], 1)) == (0, 8, 0.6)
+
+
+def test_a_gpu_with_no_free_memory_is_not_blamed_and_the_message_names_no_module(machine):
+    machine.set(defect(4, cuda_out_of_memory=1))
+
+    done = run(machine, "compute", [4])
+
+    assert done.outcome == (0, "inconclusive", "ComputeFailed")
+    assert "did not finish: CudaError: CUDA_ERROR_OUT_OF_MEMORY" in done.result.message
