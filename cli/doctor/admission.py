@@ -17,7 +17,7 @@ from gpugate.config.services import TlsSettings
 from gpugate.kube.check_container import IMAGE_USER, restricted
 from gpugate.kube.pods import SKIPPED_ANNOTATION, annotations_of, check_containers
 from gpugate.util.errors import GpugateError
-from gpugate.util.text import age, time_left
+from gpugate.util.text import age
 
 _NEAR_EXPIRY = 14 * 86400.0  # seconds
 _HOW_TO_RENEW = {
@@ -145,5 +145,5 @@ def judge_certificate(
     if tls.source == "gpugate":
         margin = min(margin, tls.validity / 4)
     if left < margin:
-        return warning(f"the certificate expires in {time_left(left)}", fix=fix)
+        return warning(f"the certificate expires in {age(left)}", fix=fix)
     return ok(f"trusted, and valid until {datetime.fromtimestamp(identity.expiry, UTC):%Y-%m-%d}")

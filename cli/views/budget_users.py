@@ -41,13 +41,19 @@ def budget_users(fleet: Sequence[FleetNode], now: float) -> dict[str, str]:
 
 
 def _describe_users(budget: Budget, users: Sequence[FleetNode], now: float) -> str:
-    """Names the users of a budget. Only a slot of the hourly budget has an end that is known."""
-    text = f"That budget is used by {some([member.node.name for member in users])}."
+    """Names the users of a budget.
+
+    The hourly budget also counts the drains of deleted Nodes, which are not known here. So its sentence
+    claims neither to name all users nor to give the end of the wait.
+    """
     if budget is not Budget.DISRUPTED_PER_HOUR:
-        return text
-    began, first = min((member.spec.disrupted_at or now, member.node.name) for member in users)
-    end = describe_future_time(began + HOUR, now)
-    return f"{text} Each drain counts for an hour, so the slot of {first} is free again {end}."
+        return f"That budget is used by {some([member.node.name for member in users])}."
+    drains = sorted((member.spec.disrupted_at or now, member.node.name) for member in users)
+    began, first = drains[0]
+    return (
+        f"The drains of the last hour include those of {some([name for _, name in drains])}. "
+        f"The drain of {first} stops counting {describe_future_time(began + HOUR, now)}."
+    )
 
 
 def read_budget_users(api: Api, settings: Settings, now: float) -> dict[str, str]:

@@ -40,6 +40,8 @@ _NOTABLE_SPEC_KEYS = (
     "maintenance",
     "pendingTests",
 )
+# The views need these keys even from a healthy node.
+_ALWAYS_PARSED_KEYS = ("lastTest", "disruptedAt")
 
 # The parsed objects of each source, by the source's name and then by the object's key.
 Collections = Mapping[str, Mapping[str, Any]]
@@ -92,8 +94,8 @@ def parse_gpunode(gpunode: Json) -> ParsedGpuNode:
     record, stored = read.read_gpunode(gpunode), gpunode.get("spec", {})
     if _needs_whole_spec(record, stored):
         spec, damage = read.read_spec(record.spec_json)
-    elif "lastTest" in stored:
-        spec, damage = open_spec({"v": stored.get("v"), "lastTest": stored["lastTest"]})[0], None
+    elif shown := {key: stored[key] for key in _ALWAYS_PARSED_KEYS if key in stored}:
+        spec, damage = open_spec({"v": stored.get("v"), **shown})[0], None
     else:
         spec, damage = _HEALTHY, None
     return ParsedGpuNode(record, spec, damage, _watches_not_working(gpunode) if record.heartbeat else ())

@@ -7,7 +7,10 @@ import pytest
 from cli.requests.live_node import LiveNode
 from cli.requests.release import Release
 from cli.status.summary import summarise
+from cli.views.budget_users import budget_users
 from cli.views.fleet import FleetNode
+from gpugate.api.causes import Maintenance
+from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.names import Condition
 from gpugate.api.operator_action import OperatorAction
 from gpugate.fleet.capacity import Capacity, Count
@@ -15,7 +18,9 @@ from monitor.agent.publish.events import describe_end
 from monitor.controller.pauses import FleetState
 from tests.unit.controller.model import GPUS, MINUTE, Model
 from tests.unit.controller.test_rolls import Rolling
+from tests.unit.views.fleets import fleet_of
 from tests.unit.views.live import said, status, why
+from tests.unit.views.objects import gpunode, node
 
 
 def fleet_status(model):
@@ -61,12 +66,28 @@ def test_a_wait_for_the_hourly_budget_names_the_drain_that_used_it_and_ends_when
 
     (cause,) = [node.wait_cause for node in fleet_status(model).nodes if node.wait_cause]
 
-    assert cause.startswith("That budget is used by n1. Each drain counts for an hour, so the slot of n1 is ")
-    assert "free again in 40m (" in cause
+    assert "include those of n1. The drain of n1 stops counting in 40m (" in cause
     model.wait(40 * MINUTE - 1)
     assert model.spec().disrupted_at is None
     model.wait(1)
     assert model.spec().disrupted_at is not None
+
+
+def test_the_drains_of_nodes_that_are_back_in_service_are_named_oldest_first():
+    now = 1_000_000
+    incident = {"opened": now, "heldSince": now, "causes": [Maintenance(noticed=now)]}
+    waiting = {"state": "Maintenance", "wait": "HourlyBudget", "incident": incident}
+    specs = {
+        "waiting": waiting,
+        "newer": {"disruptedAt": now - 10 * MINUTE},
+        "older": {"disruptedAt": now - 50 * MINUTE},
+        "too-old": {"disruptedAt": now - 61 * MINUTE},
+    }
+    fleet = fleet_of(*((node(name), gpunode(name, spec=GpuNodeSpec(**spec))) for name, spec in specs.items()))
+
+    (sentence,) = budget_users(fleet, now).values()
+
+    assert "include those of older, newer. The drain of older stops counting in 10m (" in sentence
 
 
 def test_a_node_that_no_longer_needs_a_human_is_told_why():
