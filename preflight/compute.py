@@ -149,7 +149,7 @@ def _note_speeds(run: CheckRun, passes: list[list[Pass]], watts: tuple[int, ...]
     run.note("AnswersRight", f"all {first.sms} SMs of {whose} are right, as are {mib:,.1f} MiB of its memory")
     for metric in (Metric.TENSOR, Metric.TO_GPU):
         ends = sorted({min(figures[metric]), max(figures[metric])})
-        run.note("Speed", f"{metric.words}: {' to '.join(f'{end:,g}' for end in ends)} {metric.unit}")
+        run.note("Speed", f"{metric.words}: {' to '.join(f'{end:,.9g}' for end in ends)} {metric.unit}")
 
 
 def _power_limits(indices: Sequence[int]) -> tuple[int, ...]:

@@ -45,13 +45,13 @@ def _key(argument):
 
 
 def replay_nvml(folder, monkeypatch):
-    """Returns the snapshot that today's reader makes of the recorded answers. A new call is unsupported."""
+    """Returns the snapshot that today's reader makes of the recorded answers. Any other call is an error."""
     calls = [json.loads(line) for line in (folder / "nvml.jsonl").read_text().splitlines()]
     answers = {json.dumps([call["call"], call["arguments"]]): call for call in calls}
 
     def answering(name):
         def call(*arguments):
-            entry = answers.get(json.dumps([name, list(map(_key, arguments))]), {"error": 3})
+            entry = answers[json.dumps([name, list(map(_key, arguments))])]
             if "error" in entry:
                 raise pynvml.NVMLError(entry["error"])
             for target in (argument._obj for argument in arguments if hasattr(argument, "_obj")):

@@ -112,6 +112,12 @@ def test_it_times_each_part_of_a_check_and_gives_the_limits(machine):
     assert re.search(r"bus bandwidth [\d.]+ GB/s; the minimum is \d+", plain)
 
 
+def test_a_single_gpu_is_not_given_a_bandwidth_of_zero(tmp_path):
+    done = selftest(Machine.create(tmp_path / "node", gpus=1, ports=0), wrapper=UNCONFINED)
+
+    assert "on 1 GPU ended\n" in done.stdout, done.stdout
+
+
 @pytest.mark.parametrize(
     ("state", "words"),
     [({"cuda.init_error": 999}, "CUDA_ERROR_UNKNOWN"), ({"nccl.nvlink_share": 0.5}, "below the minimum")],
