@@ -84,8 +84,16 @@ class Examination:
         except ApiError:  # one of the checks has reported this error
             return Summary()
         has_rules = self._settings.metrics.alerts.enabled and monitors.outcome is Outcome.OK
+        exempt = [
+            member.node.name for member in self._fleet if member.record.pause or not member.node.managed
+        ]
         return summarize(
-            self._settings, opted_in=opted_in, has_alert_rules=has_rules, modes_in_use=modes, paused=paused
+            self._settings,
+            opted_in=opted_in,
+            has_alert_rules=has_rules,
+            modes_in_use=modes,
+            paused=paused,
+            exempt=exempt,
         )
 
     @cached_property

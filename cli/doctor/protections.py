@@ -4,11 +4,12 @@
 `PROTECTIONS` that `make generate` writes.
 """
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Literal
 
 from cli.doctor.result import Summary
+from cli.views.terminal import some
 from gpugate.api import names
 from gpugate.api.names import Mode
 from gpugate.config.root import Settings
@@ -39,6 +40,13 @@ class Protection:
     def acts_on_nodes(self) -> bool:
         """Whether a pause stops this protection."""
         return self.mode is not Mode.OBSERVE or self.needs == "bootTest"
+
+    def describe_on(self, *, in_all_pools: bool, exempt: Sequence[str]) -> str:
+        """Returns the sentence `on`, with the pools and nodes to which it does not apply."""
+        text = self.on if in_all_pools else f"{self.on}, but only in some pools"
+        if exempt and self.acts_on_nodes:
+            return f"{text} (except the paused or opted-out {some(exempt)})"
+        return text
 
 
 def _set_mode(mode: Mode) -> str:
@@ -109,11 +117,13 @@ def summarize(
     has_alert_rules: bool,
     modes_in_use: Set[Mode] = frozenset(),
     paused: bool = False,
+    exempt: Sequence[str] = (),
 ) -> Summary:
     """Sorts the protections into those that are on and those that are off.
 
     `modes_in_use` holds the modes of the existing nodes, and is empty if they are not known. These modes
-    override the ones in the settings, because a pool that has no node protects nothing.
+    override the ones in the settings, because a pool that has no node protects nothing. `exempt` names the
+    nodes that are paused or have opted out.
     """
     facts = {
         "always": True,
@@ -133,7 +143,7 @@ def summarize(
             if protection.off:
                 off.append(protection)
         elif protection.on and not (paused and protection.acts_on_nodes):
-            on.append(protection.on if allowed == modes else f"{protection.on}, but only in some pools")
+            on.append(protection.describe_on(in_all_pools=allowed == modes, exempt=exempt))
     return Summary(
         on=tuple(on), off=tuple(protection.off for protection in off), next_step=off[0].step if off else ""
     )

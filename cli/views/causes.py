@@ -234,8 +234,10 @@ def why_unwatched(view: NodeSnapshot) -> str:
     """
     conditions = view.node.conditions  # a paused node gets no incident for its fault
     has_fault = any(conditions[name].status == "True" for name in AGENT_CONDITIONS if name in conditions)
-    if has_fault or (view.spec.incident and view.spec.incident.failures):
+    if has_fault:
         return "with a fault"
+    if view.spec.incident and view.spec.incident.failures:  # the fault may have cleared since
+        return "with an open incident"
     if view.spec.state is State.MAINTENANCE:
         return "in maintenance"
     return "with the driver released" if view.record and view.record.driver_released else ""

@@ -163,7 +163,7 @@ def _notes(facts: NodeFacts, view: NodeSnapshot) -> Iterator[str]:
 def _ages(spec: GpuNodeSpec, now: float) -> str:
     """Says how long the node has been in its state, as `status` does, and how old its incident is."""
     in_state = age(now - state_since(spec))
-    in_all = age(now - spec.incident.opened) if spec.incident and not spec.incident.only_planned else in_state
+    in_all = age(now - spec.incident.start) if spec.incident and not spec.incident.only_planned else in_state
     return f"for {in_state}" if in_state == in_all else f"for {in_state}; the incident began {in_all} ago"
 
 

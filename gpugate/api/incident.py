@@ -225,6 +225,11 @@ class Incident(Record):
         return not all(cause.is_report or cause.is_planned for cause in self.causes)
 
     @property
+    def start(self) -> float:
+        """When the incident opened, or when its fault was seen if a pause delayed the opening."""
+        return self.faulty_since or self.opened
+
+    @property
     def only_planned(self) -> bool:
         """Whether the node is out of service only for maintenance."""
         return all(cause.is_planned for cause in self.causes)

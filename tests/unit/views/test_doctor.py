@@ -311,6 +311,13 @@ def test_a_paused_fleet_is_not_said_to_be_protected():
     assert (paused.off[0].startswith("The fleet is paused"), paused.next_step) == (True, "gpugate resume")
 
 
+def test_a_paused_node_is_named_as_an_exception():
+    summary = summarize(Settings(), opted_in=True, has_alert_rules=True, exempt=["n1"])
+
+    assert "A faulty node takes no new work (except the paused or opted-out n1)" in summary.on
+    assert "A fault raises an alert in Prometheus" in summary.on
+
+
 def test_a_lost_gpu_on_a_node_that_is_not_held_is_not_blamed_on_the_installation():
     lost = healthy_node("lost", report(blind={"device": "the GPU cannot be read"}), GpuDeviceFault="True")
     result = nodes.judge_watches(fleet_of(healthy_node("a"), lost))

@@ -8,6 +8,7 @@ from cli.requests.live_node import LiveNode
 from cli.requests.release import Release
 from cli.status.summary import summarise
 from cli.views.budget_users import budget_users
+from cli.views.causes import why_unwatched
 from cli.views.fleet import FleetNode
 from gpugate.api.causes import Maintenance
 from gpugate.api.gpunode import GpuNodeSpec
@@ -165,6 +166,28 @@ def test_a_release_during_a_pause_promises_no_test_yet():
     request = model.release("n0", force=False, accept=False)
 
     assert "is verified only after the pause is ended" in model.status(request).message
+
+
+def test_an_incident_that_a_pause_has_delayed_began_with_its_fault():
+    model = Model(mode="block")
+    model.pause()
+    model.heat("n0")
+    model.wait(10 * MINUTE)
+    model.pause(False)
+    model.wait(3 * MINUTE)
+
+    assert "(for 3m; the incident began 13m ago)" in why(model).summary
+
+
+def test_a_node_whose_fault_has_cleared_is_not_said_to_have_one():
+    model = Model(mode="block")
+    model.heat("n0")
+    model.settle()
+    assert why_unwatched(model.look("n0")) == "with a fault"
+    model.recover("n0")
+    model.settle()
+
+    assert (model.state(), why_unwatched(model.look("n0"))) == ("Verifying", "with an open incident")
 
 
 def test_a_nodes_own_pause_is_ended_by_its_name():

@@ -60,4 +60,4 @@ def test_why_sends_to_doctor_only_if_doctor_has_something_to_say(has_fault):
     result = nodes.judge_watches(fleet_of(healthy_node("a"), pair))
 
     assert (result.outcome, sends_to_doctor(pair)) == (("ok", False) if has_fault else ("failed", True))
-    assert result.message.endswith("1 node with a fault left out (n1)") is has_fault
+    assert result.message.endswith("1 node with an open incident left out (n1)") is has_fault

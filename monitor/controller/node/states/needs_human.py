@@ -71,7 +71,7 @@ def next_step(ctx: Context) -> str:
     elif incident.obstacle is Obstacle.DRAIN and ctx.spec.wait is Wait.PODS:
         return "gpugate goes on evicting each pod when it is due, and carries on once all have left."
     elif incident.confirmed and not ctx.observed_problems:  # no condition tells when a check would pass
-        meanwhile = "It repeats the failed check only after a reboot or a release."
+        meanwhile = "It repeats the failed check only after a reboot, a release or `gpugate verify`."
     else:
         meanwhile = "It verifies the node once it is rebooted or the fault clears."
     return f"gpugate can do no more. {meanwhile}"
