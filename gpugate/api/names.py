@@ -28,6 +28,7 @@ NOTICE_ANNOTATION = f"{GROUP}/notice"
 # A replica's owner sets the label to "true". gpugate sets it to "false", and says why in the annotation.
 SERVING_LABEL = f"{GROUP}/serving"
 SERVING_ANNOTATION = f"{GROUP}/serving-status"
+REPLICA_LEFT_ANNOTATION = f"{GROUP}/replica-left"
 
 NVML = "nvml"
 DCGM_DIAG = "dcgm-diag"

@@ -53,7 +53,8 @@ spec:
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         variables.before.all(key, key in variables.after || key == "gpugate.io/serving-status") &&
         variables.after.all(key, key in ["gpugate.io/peers", "gpugate.io/notice", "gpugate.io/runner-expected-until",
-          "gpugate.io/exit-review", "gpugate.io/waits-for-held-nodes", "gpugate.io/serving-status"] ||
+          "gpugate.io/exit-review", "gpugate.io/waits-for-held-nodes", "gpugate.io/serving-status",
+          "gpugate.io/replica-left"] ||
           variables.before[?key] == variables.after[?key])
     - message: >-
         the controller may change nothing of a pod's labels but gpugate.io/serving, from "true" to "false" and back

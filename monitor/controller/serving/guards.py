@@ -6,6 +6,7 @@ is a reason to leave the label alone. It comes from the pod's owner or from one 
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from gpugate.api import names
@@ -15,7 +16,7 @@ from gpugate.kube.client import Api, ApiError, namespaced
 from gpugate.kube.pods import has_ended
 from gpugate.kube.selectors import selects
 from monitor.controller.cache.read_pods import read_owner
-from monitor.controller.serving.replica import FALSE, labels_of
+from monitor.controller.serving.replica import FALSE, TRUE, labels_of
 
 # A pod's user writes the owner's kind and version, and both become part of a URL, so both are validated.
 _KIND, _API_VERSION = re.compile(r"\w+"), re.compile(r"([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+")
@@ -79,12 +80,25 @@ def services_objection(
 
 def budgets_of(api: Api, pod: Json) -> Budgets:
     """Returns the pod's disruption budgets, by whether they still select it once its label is "false"."""
-    found = api.items(namespaced(_namespace(pod), "poddisruptionbudgets", group="policy/v1"))
-    selectors = {budget["metadata"]["name"]: budget["spec"].get("selector") for budget in found}
+    selectors = _budget_selectors(api, pod)
     return Budgets(
         tuple(name for name, selector in selectors.items() if _would_drop(selector, pod)),
         tuple(name for name, selector in selectors.items() if selects(selector, _labels_when_out(pod))),
     )
+
+
+def pods_left_in_budgets(api: Api, pod: Json) -> Iterator[Json]:
+    """Yields one remaining pod of each disruption budget that has lost this pod to the label "false"."""
+    when_serving = {"metadata": {"labels": labels_of(pod) | {names.SERVING_LABEL: TRUE}}}
+    for selector in _budget_selectors(api, pod).values():
+        if selector and _would_drop(selector, when_serving):
+            others = _others(api, pod, selector.get("matchLabels", {}))
+            yield from islice((other for other in others if selects(selector, labels_of(other))), 1)
+
+
+def _budget_selectors(api: Api, pod: Json) -> dict[str, Json | None]:
+    found = api.items(namespaced(_namespace(pod), "poddisruptionbudgets", group="policy/v1"))
+    return {budget["metadata"]["name"]: budget["spec"].get("selector") for budget in found}
 
 
 def _namespace(pod: Json) -> str:

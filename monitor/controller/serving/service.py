@@ -27,6 +27,7 @@ from monitor.controller.serving.guards import (
     services_that_drop,
 )
 from monitor.controller.serving.plan import Plan, plan_for
+from monitor.controller.serving.recount import Recounts
 from monitor.controller.serving.replica import FALSE, Replica, read_replica, write_status
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ class ServingLabels(Reconciler[str]):
         super().__init__(context)
         self._record_event = record_event
         self._replicas: ByNode[Replica] = ByNode(self._on_node)
+        self._recounts = Recounts(self._api)
         self._read = partial(read_replica, kinds=context.settings.resource_names)
         context.cache.pods.add_store(self._read, self._replicas.update)
         context.cache.on_node.append(self._on_node)
@@ -83,6 +85,11 @@ class ServingLabels(Reconciler[str]):
             if (replica := replicas.get(pod.uid)) and plan_for(ctx, pod, replica).status != replica.status
         ]
         for_each(outdated, partial(self._update, ctx))
+        statuses = ((pod, replicas[pod.uid].status) for pod in view.pods if pod.uid in replicas)
+        if self._leading():
+            self._recounts.ask_for(
+                key, [(pod, status) for pod, status in statuses if status and status.is_out]
+            )
 
     def _update(self, ctx: Context, pod: Pod) -> None:
         """Decides again for the pod as the API server has it, and writes the result."""

@@ -128,6 +128,22 @@ def test_a_drain_evicts_the_replica_only_if_its_budget_no_longer_counts_it(rig, 
     assert not rig.is_leaving(pods[neighbour])
 
 
+def test_with_no_drain_the_budget_protects_the_other_replicas_as_soon_as_one_is_out(rig, namespace):
+    rig.start("a", "b")
+    service = Service(rig, namespace, "a", "b", "b")
+    _, *healthy = service.names
+    budget = namespaced(namespace, "poddisruptionbudgets", NAME, group="policy/v1")
+    create_budget(rig.api, namespace, SERVING)
+    rig.api.patch(budget, {"spec": {"maxUnavailable": 1}})
+    wait_for("room in the budget", lambda: rig.api.get(budget)["status"]["disruptionsAllowed"] == 1)
+
+    rig.fail("a", "reboot")
+
+    service.is_served_by(*healthy)
+    wait_for("the recount", lambda: rig.api.get(budget)["status"]["currentHealthy"] == 2, 10)
+    assert rig.api.get(budget)["status"]["disruptionsAllowed"] == 0
+
+
 def test_faults_on_many_nodes_never_empty_a_service(rig, namespace, gpugate):
     rig.start("a", "b", "c", values={"mode": "drain", "drain": {"policy": "wait"}})
     service = Service(rig, namespace, "a", "b")
