@@ -250,7 +250,10 @@ def _about_draining(ctx: Context) -> Iterator[Advice]:
     elif ctx.node.platform.silent or not drain.in_the_way(ctx.view.pods, None, ctx.now):
         return
     elif ctx.incident.opted_out or ctx.incident.drains >= drain.MAX_DRAINS:
-        yield Advice(text="Move its work away:", command=f"kubectl drain {name} --ignore-daemonsets")
+        yield Advice(
+            text="Move its work away:",
+            command=f"kubectl drain {name} --ignore-daemonsets --delete-emptydir-data",
+        )
     elif any(window.drain and window.near for window in open_windows(spec)):
         yield Advice(text=f"Wait for the drain that was requested. Then run `gpugate why {name}` again.")
     else:

@@ -160,7 +160,7 @@ def _disrupted(pod: Json, now: float, budgets: Sequence[str] | None, *, evicted:
         return None
     what_follows, advice = _about_eviction(pod, seconds_of(notice.evict_after), now, budgets)
     if is_eviction_due(pod, now):
-        state, group = f"is due to be evicted from node {node}", "due to be evicted"
+        state, group = f"is to be evicted from node {node}", "to be evicted"
     else:
         state, group = f"is on node {node}, which gpugate is to drain", "on a node that is to be drained"
     return PodSummary(Verdict.INCONCLUSIVE, state, group, [what_follows], advice)
@@ -184,7 +184,12 @@ def _about_eviction(
         what_follows = f"It is evicted after {timestamp(time)}, unless the node is back in service by then."
         return what_follows, [Advice(text="Save its work before then.")]
     if budgets is not None and not budgets:
-        return describe_due_eviction(budgets), [
+        # The notice gives only the earliest time. It does not say whether the drain has begun.
+        what_follows = (
+            "It can be evicted at any time, and no PodDisruptionBudget refuses it now. "
+            "The drain of its node may first have to wait for its turn."
+        )
+        return what_follows, [
             Advice(text="If it stays, see what the drain waits for:", command=f"gpugate why {_node(pod)}")
         ]
     namespace = pod["metadata"]["namespace"]
@@ -194,7 +199,7 @@ def _about_eviction(
         if budgets and len(budgets) > 1
         else "Make room in its budget, for instance with one more replica."
     )
-    return f"{describe_due_eviction(budgets)} The drain of its node waits for it.", [
+    return f"{describe_due_eviction(budgets)} The drain of its node cannot end until it has left.", [
         Advice(text=f"{remedy} To see the current status:", command=show),
         Advice(text="Or, if you can spare the pod, delete it yourself:", command=_kubectl("delete", pod)),
     ]

@@ -156,7 +156,7 @@ class Tester:
             return None
         age, earlier = round(found[0]), found[1]
         message = (
-            f"not repeated: these GPUs passed {format_duration(age)} ago, and nothing has happened since"
+            f"not repeated: these GPUs had passed {format_duration(age)} earlier, with no trouble in between"
         )
         finding = Finding(code="PassReused", verdict=Verdict.HEALTHY, message=message)
         return CheckOutcome(findings=(finding,), gpus=earlier.gpus, reused=age)

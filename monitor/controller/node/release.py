@@ -88,7 +88,7 @@ def explain_hold_time(ctx: Context) -> str:
     faults = "1 earlier fault" if earlier == 1 else f"{earlier} earlier faults"
     return (
         f"{lasts}, as the node has had {faults} {within(settings.quarantine.relapse_window)}. Each doubles "
-        f"verify.hold ({format_duration(settings.verify.hold)}), up to {_MAX_DOUBLINGS} times."
+        f"verify.hold ({format_duration(settings.verify.hold)}), up to {2**_MAX_DOUBLINGS} times its length."
     )
 
 

@@ -122,9 +122,12 @@ def _update_application_xids(ctx: Context, update: _NoticeUpdate, harm: _Harm | 
 
 def _update_eviction(ctx: Context, update: _NoticeUpdate, time: float | None) -> None:
     """Tells a pod when it will be evicted, or that it no longer will be."""
+    told = seconds_of(update.old.evict_after)
     if time is None and not update.pod.has_ended:
         update.changes["evict_after"] = None
-    elif time and abs(time - seconds_of(update.old.evict_after)) > SOON:
+    elif time and told and max(time, told) <= ctx.now:
+        return  # while a drain waits for a budget, its earliest time is always the present
+    elif time and abs(time - told) > SOON:
         update.changes["evict_after"] = to_datetime(time)
         if time > ctx.now + SOON:
             update.events.append((DRAIN_EVENT, _eviction_message(ctx, update.pod, time)))
@@ -230,7 +233,7 @@ def _why_not_held(ctx: Context) -> str:
         return "Tell the cluster's operators: gpugate is paused and has not held the node"
     if ctx.spec.state is State.DEFERRED:
         return "Tell the cluster's operators: gpugate has had to put off holding the node"
-    return "At this moment gpugate has not yet held the node"
+    return "When this was written, gpugate had not yet held the node"
 
 
 def _application_error_message(ctx: Context, xid: int) -> str:

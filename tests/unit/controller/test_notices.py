@@ -167,6 +167,23 @@ def test_a_coming_drain_is_announced_with_each_pods_own_time_and_taken_back():
     assert notice(model, neighbour) == Notice()
 
 
+def test_the_notice_of_a_drain_that_waits_for_a_budget_is_written_once():
+    model = Model(mode="block", budgets={"disrupted": 1})
+    model.add_pod("n1")
+    model.hold("n1", drain=True)
+    model.settle()
+    pod = model.add_pod("n0")
+    model.hold("n0", drain=True)
+    tell(model)
+    first = notice(model, pod).evict_after
+
+    model.wait(5 * MINUTE)
+    tell(model)
+
+    assert (model.spec().wait, first is not None) == ("DisruptedBudget", True)
+    assert notice(model, pod).evict_after == first
+
+
 def test_an_interruption_counts_once_and_the_labels_are_bounded():
     registry, model = CollectorRegistry(), Model()
     counter, pod = Interruptions(registry), model.add_pod("n0", created=0)

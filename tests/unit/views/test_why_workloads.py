@@ -556,7 +556,7 @@ def test_an_eviction_that_is_due_names_what_refuses_it(refusing, words, has_advi
 
     text = told(explain_pod(guarded, [], opted_in=True, now=NOW, budgets=budgets))
 
-    assert ("is due to be evicted" in text, words in text, "evicted after" in text) == (True, True, False)
+    assert ("is to be evicted" in text, words in text, "evicted after" in text) == (True, True, False)
     assert ("kubectl describe poddisruptionbudget" in text) is has_advice
     assert "It is evicted after" in told(explain_pod(guarded, [], opted_in=True, now=NOW - 200))
 
