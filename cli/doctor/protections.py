@@ -37,14 +37,14 @@ class Protection:
     mode: Mode = Mode.OBSERVE
 
     @property
-    def acts_on_nodes(self) -> bool:
-        """Whether a pause stops this protection."""
-        return self.mode is not Mode.OBSERVE or self.needs == "bootTest"
+    def stops_in_a_pause(self) -> bool:
+        """Whether a pause stops this protection. A paused node gets no incident, so nobody is told of one."""
+        return self.mode is not Mode.OBSERVE or self.needs in ("bootTest", "receivers", "alertRules")
 
     def describe_on(self, *, in_all_pools: bool, exempt: Sequence[str]) -> str:
         """Returns the sentence `on`, with the pools and nodes to which it does not apply."""
         text = self.on if in_all_pools else f"{self.on}, but only in some pools"
-        if exempt and self.acts_on_nodes:
+        if exempt and self.stops_in_a_pause:
             return f"{text} (except the paused or opted-out {some(exempt)})"
         return text
 
@@ -106,7 +106,9 @@ PROTECTIONS = (
     ),
 )
 _PAUSE = Protection(
-    "", "The fleet is paused, so no faulty node is held, tested, drained or repaired", "gpugate resume"
+    "",
+    "The fleet is paused, so a new fault pages nobody, and no hold, test, drain or repair begins for it",
+    "gpugate resume",
 )
 
 
@@ -142,7 +144,7 @@ def summarize(
         if not (allowed and facts[protection.needs]):
             if protection.off:
                 off.append(protection)
-        elif protection.on and not (paused and protection.acts_on_nodes):
+        elif protection.on and not (paused and protection.stops_in_a_pause):
             on.append(protection.describe_on(in_all_pools=allowed == modes, exempt=exempt))
     return Summary(
         on=tuple(on), off=tuple(protection.off for protection in off), next_step=off[0].step if off else ""

@@ -60,7 +60,9 @@ _CAUSE_BY_EVENT_REASON: dict[str, Cause] = {
 _MAY_BE_UNUSABLE = (Condition.XID, Condition.DEVICE)
 # The sentences of plans and advice in the controller's Events, notices and conditions. A unit test checks
 # that this pattern still matches them.
-_PLANS = re.compile(r"(?<=not of your program\.) .*|gpugate is looking into the node\.|Save the work .*")
+_PLANS = re.compile(
+    r"(?<=not of your program\.) .*|gpugate (is looking into|keeps new pods off) the node\.|Save the work .*"
+)
 
 
 class Failure(NamedTuple):

@@ -8,6 +8,7 @@ from cli.why.explanation import Waiting
 from cli.why.node_facts import NodeFacts
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.transitions import Wait
+from gpugate.fleet.supply import Standing
 
 
 def recorded_wait(spec: GpuNodeSpec) -> Waiting | None:
@@ -34,6 +35,8 @@ def next_steps(facts: NodeFacts, causes: Sequence[ShownCause], now: float) -> It
         yield f"gpugate only maintains the node's hold, because {facts.damage.problem}."
     elif facts.pause:
         yield f"Nothing, until {_resume_commands(facts)}: it is paused {facts.pause}."
+        if causes and facts.node.supply.standing is not Standing.HELD and facts.context(now).may_act:
+            yield "To keep new pods off the node during the pause, use `gpugate hold`."
     elif spec.incident or not (causes or facts.damage):
         yield from _recorded_plan(spec, facts.budget_users, now)
     elif causes and all(cause.waived for cause in causes):

@@ -197,7 +197,10 @@ def _about_eviction(
     remedy = (
         "Let only one budget select the pod."
         if budgets and len(budgets) > 1
-        else "Make room in its budget, for instance with one more replica."
+        else (
+            "Make room in its budget: replace its pods that are not ready or not serving, or loosen it. "
+            "More replicas help only with minAvailable."
+        )
     )
     return f"{describe_due_eviction(budgets)} The drain of its node cannot end until it has left.", [
         Advice(text=f"{remedy} To see the current status:", command=show),
@@ -347,7 +350,9 @@ def _checked(pod: Json, runs: list[CheckRun]) -> PodSummary:
     where, phase = f"on node {_node(pod)}", f"and is {pod['status'].get('phase', 'Pending')}"
     passed = [run.check for run in runs if run.status is CheckStatus.PASSED]
     if len(passed) == len(runs):
-        return PodSummary(Verdict.HEALTHY, f"passed its GPU checks {where}, {phase}", "on GPUs that passed")
+        has_failed = pod["status"].get("phase") == "Failed"
+        group = "that failed on GPUs that had passed" if has_failed else "on GPUs that passed"
+        return PodSummary(Verdict.HEALTHY, f"passed its GPU checks {where}, {phase}", group)
     gaps = describe_statuses([run for run in runs if run.status is not CheckStatus.PASSED])
     did = f"passed only {', '.join(passed)}" if passed else "was let through"
     is_tested = any(run.status in (CheckStatus.PASSED, CheckStatus.REUSED) for run in runs)

@@ -56,11 +56,11 @@ def _lines(lines: Iterable[str]) -> RenderableType:
 
 
 def _cause_lines(failure: Blame, *, is_one_pod: bool) -> list[str]:
-    """Returns the text of a failure. For a workload, a line before it names the pod that failed first."""
+    """Returns the text of a failure. For a workload, a line before it names the pod with which it began."""
     if is_one_pod or not failure.node:
         return [failure.text]
     rank = "" if failure.rank is None else f"rank {failure.rank}, "
-    return [f"First to fail: {rank}pod {failure.pod}, on node {failure.node}.", failure.text]
+    return [f"The latest failure began with {rank}pod {failure.pod}, on node {failure.node}.", failure.text]
 
 
 def _findings(findings: Iterable[ShownFinding]) -> RenderableType:

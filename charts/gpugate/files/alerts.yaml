@@ -124,7 +124,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: gpugate has been paused for four hours.
-          description: No faulty node is held until someone runs `gpugate resume`.
+          description: No new fault gets its node held or raises an alert until someone runs `gpugate resume`.
 
       # Gaps in what gpugate can observe
 

@@ -119,7 +119,7 @@ def _advice(ctx: Context, pod: Pod, report: FailedCheck) -> str:
         return (
             "The pod is kept, as nothing would re-create it. Delete it and create it again to run elsewhere."
         )
-    return "gpugate is looking into the node."
+    return "gpugate keeps new pods off the node." if ctx.node.held else "gpugate is looking into the node."
 
 
 def is_trusted(ctx: Context, report: FailedCheck) -> bool:

@@ -307,7 +307,7 @@ def test_a_paused_fleet_is_not_said_to_be_protected():
     paused = summarize(settings, opted_in=True, has_alert_rules=True, paused=True)
 
     assert "A faulty node takes no new work" in running.on
-    assert not [sentence for sentence in paused.on if "faulty" in sentence]
+    assert not [sentence for sentence in paused.on if "fault" in sentence]
     assert (paused.off[0].startswith("The fleet is paused"), paused.next_step) == (True, "gpugate resume")
 
 
@@ -315,7 +315,7 @@ def test_a_paused_node_is_named_as_an_exception():
     summary = summarize(Settings(), opted_in=True, has_alert_rules=True, exempt=["n1"])
 
     assert "A faulty node takes no new work (except the paused or opted-out n1)" in summary.on
-    assert "A fault raises an alert in Prometheus" in summary.on
+    assert "An agent watches each GPU node, and a pod is told when its hardware fails" in summary.on
 
 
 def test_a_lost_gpu_on_a_node_that_is_not_held_is_not_blamed_on_the_installation():

@@ -179,6 +179,17 @@ def test_an_incident_that_a_pause_has_delayed_began_with_its_fault():
     assert "(for 3m; the incident began 13m ago)" in why(model).summary
 
 
+@pytest.mark.parametrize(("mode", "can_hold"), [("block", True), ("observe", False)])
+def test_a_node_that_fails_during_a_pause_can_be_held_by_hand_where_why_says_so(mode, can_hold):
+    model = Model(mode=mode)
+    model.pause()
+    model.fail("n0")
+
+    assert ("use `gpugate hold`" in said(model)) is can_hold
+    model.hold("n0")
+    assert ("use `gpugate hold`" in said(model), model.held() == {"n0"}) == (False, can_hold)
+
+
 def test_a_node_whose_fault_has_cleared_is_not_said_to_have_one():
     model = Model(mode="block")
     model.heat("n0")
