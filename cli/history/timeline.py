@@ -75,7 +75,7 @@ def timeline_of(subject: Subject) -> Timeline:
 
 def _summary(subject: Subject, node: str, episode: Episode) -> TimelineEntry:
     reason = "Maintenance" if episode.nature is Nature.PLANNED else "Incident"
-    return TimelineEntry(at=episode.start, node=node, reason=reason, message=describe(subject, episode))
+    return TimelineEntry(at=episode.began, node=node, reason=reason, message=describe(subject, episode))
 
 
 def _transitions(subject: Subject) -> Iterator[TimelineEntry]:
@@ -144,7 +144,7 @@ def describe(subject: Subject, episode: Episode) -> str:
         f"{with_gpus(repair.repair, 'for', repair.gpus)}: {_WORKED[repair.worked]}"
         for repair in episode.repairs
     ]
-    end = f"over after {age(episode.closed - episode.start)}" if episode.closed else "not over"
+    end = f"over after {age(episode.closed - episode.began)}" if episode.closed else "not over"
     return "; ".join([f"{episode.nature}: {faults}", *repairs, end])
 
 

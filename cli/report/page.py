@@ -90,7 +90,7 @@ def _gpu_lines(subject: Subject, report: Report, uuid: str) -> Iterator[str]:
 def _episode_lines(subject: Subject, node: str, episode: Episode) -> Iterator[str]:
     """Yields one incident, with its faults and its repairs."""
     driver = episode.driver or "not known"
-    yield f"  {timestamp(episode.start)} on {node}, driver {driver}: {describe(subject, episode)}"
+    yield f"  {timestamp(episode.began)} on {node}, driver {driver}: {describe(subject, episode)}"
     for fault in episode.faults:
         part = subject.name_gpus(fault.gpus) or fault.pci or "the node"
         message, evidence = _message_and_evidence(fault)

@@ -163,7 +163,9 @@ def _notes(facts: NodeFacts, view: NodeSnapshot) -> Iterator[str]:
 def _ages(spec: GpuNodeSpec, now: float) -> str:
     """Says how long the node has been in its state, as `status` does, and how old its incident is."""
     in_state = age(now - state_since(spec))
-    in_all = age(now - spec.incident.start) if spec.incident and not spec.incident.only_planned else in_state
+    in_all, incident = in_state, spec.incident
+    if incident and not incident.only_planned:
+        in_all = age(now - (incident.failed_at or incident.opened))
     return f"for {in_state}" if in_state == in_all else f"for {in_state}; the incident began {in_all} ago"
 
 

@@ -216,7 +216,7 @@ def _after_fault(
     if has_ended(pod):
         successor = f"Whether another takes its place is up to its {owner}." if owner else "It has no owner."
         return f"The pod has ended. {successor}", [_ask_about_node(pod)]
-    what_follows, advice = "No eviction is planned for it so far, so it stays on its node.", list[Advice]()
+    what_follows, advice = "It has had no notice of an eviction so far.", list[Advice]()
     if notice.evict_after:
         what_follows, advice = _about_eviction(pod, seconds_of(notice.evict_after), now, budgets)
     delete = _kubectl("delete", pod)

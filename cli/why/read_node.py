@@ -136,7 +136,7 @@ class _Reader:
         """Adds the PodDisruptionBudgets and owners of the shown pods, and the notes on unread parts."""
         blocking = [blocker.pod for blocker in drain_blockers(facts.context(self._now))]
         budgets = self._optional("the disruption budgets", lambda: self._refusing_budgets(blocking, listed))
-        shown = [pod for pod in facts.pods if pod.uses_gpus or pod in blocking] if facts.spec.incident else []
+        shown = [pod for pod in facts.pods if pod.uses_gpus or pod in blocking]
         return replace(
             facts, budgets=budgets, workloads=self._workloads(shown), unread=tuple(self._unread.values())
         )

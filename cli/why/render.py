@@ -84,7 +84,9 @@ def _pod_row(pod: NodePod) -> list[Text]:
 
 
 def _hit_line(hit: Hit) -> str:
-    how = "a drain moved it" if hit.drained else "it had the faulty part"
+    how = (
+        "its pod left during a drain, or after the notice of one" if hit.drained else "it had the faulty part"
+    )
     return f"{hit.workload} in the namespace {hit.namespace}: {how}"
 
 

@@ -225,9 +225,14 @@ class Incident(Record):
         return not all(cause.is_report or cause.is_planned for cause in self.causes)
 
     @property
-    def start(self) -> float:
-        """When the incident opened, or when its fault was seen if a pause delayed the opening."""
-        return self.faulty_since or self.opened
+    def failed_at(self) -> float | None:
+        """When the first failure was seen, if that differs from `opened`.
+
+        It is earlier if a pause delayed the opening, and later if the incident opened as maintenance.
+        """
+        unplanned = min((cause.noticed for cause in self.causes if not cause.is_planned), default=0)
+        opened_as_maintenance = self.failures and any(cause.noticed < unplanned for cause in self.causes)
+        return self.faulty_since or (unplanned if opened_as_maintenance else None)
 
     @property
     def only_planned(self) -> bool:

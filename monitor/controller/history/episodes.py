@@ -100,7 +100,7 @@ def _updated(
         faults=tuple(_fault(cause, incident, inventory) for cause in incident.failures),
         repairs=_repairs(incident, spec, inventory, known),
         drained_at=_drain_of(incident, spec),
-        failed_at=incident.faulty_since or _failure_during_maintenance(incident),
+        failed_at=incident.failed_at,
         hits=known.hits if known else (),
     )
     episode = episode.replace(phases=_phases(known or episode, spec, incident, episode.closed))
@@ -173,14 +173,6 @@ def _drain_of(incident: Incident, spec: GpuNodeSpec) -> float | None:
     if present and present is not incident and began >= present.opened:
         return None
     return began
-
-
-def _failure_during_maintenance(incident: Incident) -> float | None:
-    """Returns when the first failure was found, if the incident opened as maintenance."""
-    unplanned = min((cause.noticed for cause in incident.causes if not cause.is_planned), default=0)
-    if incident.failures and any(cause.noticed < unplanned for cause in incident.causes):
-        return unplanned
-    return None
 
 
 def _full_uuids(named: Iterable[str], inventory: set[str]) -> tuple[str, ...]:

@@ -51,7 +51,7 @@ def _essentials(incident: Incident) -> tuple[object, ...]:
         for cause in incident.failures
     ]
     repairs = [(attempt.at, attempt.worked) for attempt in incident.effective_attempts]
-    return incident.start, episodes.nature_of(incident), failures, repairs
+    return incident.faulty_since or incident.opened, episodes.nature_of(incident), failures, repairs
 
 
 def merge(

@@ -103,3 +103,15 @@ def test_a_pod_whose_claim_holds_only_an_adapter_is_no_gpu_pod(cluster, rig, nam
     rig.reaches("a", "NeedsHuman")
 
     assert list(by_name(as_json(user_with(cluster, "gpugate-viewer"), "why", "a"))) == ["gpu"]
+
+
+def test_the_pods_of_a_node_that_fails_during_a_pause_are_shown_with_their_workloads(cluster, rig, namespace):
+    rig.start("a")
+    rig.create_pod(namespace, "llm-0", gpu_pod(node="a"), annotations={}, ownerReferences=[OWNER])
+    viewer = user_with(cluster, "gpugate-viewer")
+    assert gpugate(cluster.kubeconfig, "pause", "a").exit_code == 0
+
+    rig.fail("a", "reboot")
+
+    pods = wait_for("the pods", lambda: as_json(viewer, "why", "a").get("pods"))
+    assert [pod["workload"] for pod in pods] == ["Trainer/llm"]

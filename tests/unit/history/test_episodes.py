@@ -137,6 +137,14 @@ def test_a_fault_that_returns_every_23_hours_makes_a_repeat_offender():
     assert len(joined(spans)) == 14
 
 
+def test_a_fault_during_maintenance_is_timed_from_the_fault():
+    causes = Maintenance(noticed=START), fault("Xid119", 2, START + 50 * 60)
+    steps = [(0, "Maintenance", "HeldByHand"), (HOUR, "Healthy", "Verified")]
+    history = merged(spec(incident(*causes), *steps))
+
+    assert incidents_of(Subject("a", True, "a", {}, {"a": history})) == ["hardware: Xid119; over after 10m"]
+
+
 def test_maintenance_counts_in_no_statistic_of_failures():
     steps = [(0, "Maintenance", "HeldByHand"), (HOUR, "Healthy", "Verified")]
     history = merged(spec(incident(Maintenance(noticed=START)), *steps))

@@ -190,6 +190,16 @@ def test_a_node_that_fails_during_a_pause_can_be_held_by_hand_where_why_says_so(
     assert ("use `gpugate hold`" in said(model), model.held() == {"n0"}) == (False, can_hold)
 
 
+def test_an_incident_during_maintenance_began_with_its_fault():
+    model = Model(mode="block")
+    model.hold("n0")
+    model.wait(10 * MINUTE)
+    model.heat("n0")
+    model.wait(3 * MINUTE)
+
+    assert ("3m" in why(model).summary, "13m" in why(model).summary) == (True, False)
+
+
 def test_a_node_whose_fault_has_cleared_is_not_said_to_have_one():
     model = Model(mode="block")
     model.heat("n0")

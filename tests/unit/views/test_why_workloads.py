@@ -571,5 +571,5 @@ def test_a_live_replica_on_a_lost_gpu_is_to_be_deleted():
 
     assert account.advice[0].command == "kubectl delete pod model-x-aaaaa -n team"
     assert all(
-        words in told(account) for words in ("can run no work", "has a fault", "No eviction is planned")
+        words in told(account) for words in ("can run no work", "has a fault", "no notice of an eviction")
     )
