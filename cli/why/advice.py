@@ -165,9 +165,7 @@ def _about_incident(ctx: Context) -> Iterator[Advice]:
     if _needs_repair_by_hand(ctx):
         yield from _about_draining(ctx)
         if not ctx.node.platform.silent:
-            yield Advice(
-                text="Before any reboot, run nvidia-bug-report.sh on the drained node, for the vendor."
-            )
+            yield Advice(text="Before any reboot, run nvidia-bug-report.sh on the node, for the vendor.")
         yield Advice(text=f"Repair it by hand: {_how_to_repair(ctx)}.")
     elif _has_only_transient_faults(ctx):
         yield _about_transient_fault(ctx)
@@ -283,6 +281,11 @@ def _how_to_repair(ctx: Context) -> str:
         return "the node does not answer, so restart it from its console or its platform"
     if is_hold_only(cause.code, remedy):
         return "reboot the node; `agent.kernelLog.builtin` can have gpugate do the reboot"
+    if remedy is Remedy.RESET and not ctx.spec.release_driver:
+        return (
+            f"{_HOW_TO_REPAIR[remedy]}. A reset fails while the agent has the driver open, so create "
+            "the file /run/gpugate/release-driver on the node first, and delete it afterwards"
+        )
     if remedy in REPAIRS:
         return _HOW_TO_REPAIR.get(remedy, f"the fault calls for a {remedy}")
     return "the findings above say what is wrong"

@@ -389,3 +389,14 @@ def test_one_failure_with_two_codes_is_resumed_with_one_command():
     commands = [step.command for step in why(model).advice if "--fault" in step.command]
     assert commands == ["gpugate resume --fault Xid79"]
     assert "other nodes have had it too" in status(model)
+
+
+@pytest.mark.parametrize("latched", [True, False])
+def test_a_reset_by_hand_is_told_how_to_close_the_driver_unless_the_agent_has_done_so(latched):
+    model = Model(mode="block")
+    model.fail("n0", "reset")
+    [finding] = model.views["n0"].record.findings
+    model.edit_record("n0", findings=(finding.model_copy(update={"latched": latched}),))
+
+    assert "reset the GPU, or reboot the node" in said(model)
+    assert ("/run/gpugate/release-driver" in said(model)) is not latched
