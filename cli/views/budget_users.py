@@ -6,6 +6,7 @@ controller does not record these names, because each change would then cost a wr
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 
 from cli.views.fleet import FleetNode, read_once, sources
 from cli.views.terminal import describe_future_time, some
@@ -28,16 +29,22 @@ def budget_users(fleet: Sequence[FleetNode], now: float) -> dict[str, str]:
     waiting = {member.node.name: claim for member in fleet if (claim := _wanted_slot(member))}
     if not waiting:
         return {}
-    users: defaultdict[Claim, list[FleetNode]] = defaultdict(list)
+    users: defaultdict[Claim, dict[str, FleetNode]] = defaultdict(dict)
     for member in fleet:
         if member.spec.incident or member.spec.disrupted_at:
             for claim in claims_of(member.view, member.spec, now):
-                users[claim].append(member)
-    sentences = {}
-    for name, claim in waiting.items():
-        if others := [member for member in users[claim] if member.node.name != name]:
-            sentences[name] = _describe_users(claim[0], others, now)
-    return sentences
+                users[claim][member.node.name] = member
+
+    @cache  # the nodes that wait for one budget share a sentence, unless they use that budget themselves
+    def describe(claim: Claim, besides: str) -> str:
+        others = [member for name, member in users[claim].items() if name != besides]
+        return _describe_users(claim[0], others, now) if others else ""
+
+    return {
+        name: sentence
+        for name, claim in waiting.items()
+        if (sentence := describe(claim, name if name in users[claim] else ""))
+    }
 
 
 def _describe_users(budget: Budget, users: Sequence[FleetNode], now: float) -> str:
