@@ -1,5 +1,6 @@
 """`gpugate resume` ends a pause, or resumes a fault for which the circuit breaker has tripped."""
 
+import time
 from collections.abc import Collection
 
 import click
@@ -11,7 +12,8 @@ from cli.requests.targets import Targets
 from cli.views import fleet
 from cli.views.installation import if_allowed, installed_settings
 from cli.views.terminal import counted, say, some
-from gpugate.kube.client import Api
+from gpugate.api.stored import open_spec
+from gpugate.kube.client import GPUNODES, Api
 from gpugate.util.errors import InputError
 from gpugate.util.text import printable
 from monitor.controller import pauses
@@ -86,30 +88,47 @@ def _tripped_faults(api: Api, namespace: str) -> dict[str, set[str]]:
     return fleet.nodes_by_tripped_fault(fleet.read_once(api, sources))
 
 
-def _matching_code(typed: str, codes: Collection[str]) -> str:
-    """Returns the one of `codes` that the operator means. For example, `xid-79` matches Xid79."""
-    wanted = fault_key(typed.rpartition("/")[2]).replace("_", "")
+def _excused_faults(api: Api) -> dict[str, set[str]]:
+    """Returns, by fault code, the nodes with an incident that counts as widespread until it is resumed."""
+    found: dict[str, set[str]] = {}
+    for gpunode in api.items(GPUNODES):
+        spec, _ = open_spec(gpunode.get("spec", {}))
+        for code in spec.resumable_codes(time.time()):
+            found.setdefault(code, set()).add(gpunode["metadata"]["name"])
+    return found
+
+
+def _matching_code(typed: str, tripped: Collection[str], excused: Collection[str]) -> str:
+    """Returns the code that the operator means. For example, `xid-79` matches Xid79."""
+    wanted, codes = fault_key(typed.rpartition("/")[2]).replace("_", ""), sorted({*tripped, *excused})
     for code in codes:
         if fault_key(code).replace("_", "") == wanted:
             return code
-    others = f"; it has tripped for {', '.join(sorted(codes))}" if codes else ", or for any other fault"
-    raise InputError(printable(f"the circuit breaker has not tripped for {typed[:80]!r}{others}"))
+    others = f"; these faults can be resumed: {', '.join(codes)}" if codes else ", or for any other fault"
+    problem = f"there is nothing to resume, as the circuit breaker is not tripped for {typed[:80]!r}"
+    raise InputError(printable(problem + others))
 
 
 def _resume_fault(api: Api, namespace: str, fault: str, reason: str, *, dry_run: bool) -> None:
     """Resumes the fault, and also each tripped fault whose nodes all have this fault too.
 
     One failure of a GPU often has several codes, and any code that stayed tripped would keep the repairs
-    stopped.
+    stopped. A fault that no node has any more can be resumed too, which only changes the nodes' histories.
     """
-    tripped = _tripped_faults(api, namespace)
-    code = _matching_code(fault, tripped)
-    related = sorted(other for other in tripped if other != code and tripped[other] <= tripped[code])
+    tripped, excused = _tripped_faults(api, namespace), _excused_faults(api)
+    code = _matching_code(fault, tripped, excused)
+    nodes = tripped.get(code, set())
+    related = sorted(other for other in tripped if other != code and tripped[other] <= nodes)
     pauses.resume_faults(api, namespace, [code, *related], pauses.new_action(api, reason), dry_run=dry_run)
-    nodes = sorted(tripped[code])
     is_reset = "would be reset" if dry_run else "is reset"
-    where = f"{counted(len(nodes), 'node')}: {some(nodes)}"
-    click.echo(printable(f"The circuit breaker {is_reset} for {code}, on {where}."))
+    if nodes:
+        say(f"The circuit breaker {is_reset} for {code}, on {_listed(nodes)}.")
     if related:
-        codes = ", ".join(related)
-        click.echo(printable(f"It {is_reset} for {codes} too, which only the same nodes have."))
+        say(f"It {is_reset} for {', '.join(related)} too, which only the same nodes have.")
+    if earlier := excused.get(code, set()) - nodes:
+        counts = "would count" if dry_run else "now counts"
+        say(f"An earlier {code} {counts} as the node's own fault on {_listed(earlier)}.")
+
+
+def _listed(nodes: Collection[str]) -> str:
+    return f"{counted(len(nodes), 'node')}: {some(sorted(nodes))}"

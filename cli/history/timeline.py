@@ -14,6 +14,7 @@ from cli.history.find import Subject
 from cli.views.terminal import columns, counted, plain
 from gpugate.api.history import Episode, Nature, PastRun
 from gpugate.api.record import Record
+from gpugate.api.runs import left_out
 from gpugate.api.speeds import Metric
 from gpugate.fleet.offenders import joined
 from gpugate.kube.events import timestamp
@@ -121,6 +122,8 @@ def _tests_of(subject: Subject, node: str, runs: tuple[PastRun, ...]) -> Iterato
 def _describe_test(subject: Subject, run: PastRun) -> str:
     """Gives a test's verdict, and for a GPU also the speeds that the test measured."""
     parts = [f"a {run.level} test of the node was {run.verdict}"]
+    if run.untested:
+        parts.append(left_out(run.untested))
     if not subject.is_node:
         for speeds in run.speeds.values():
             parts += [f"{metric} {value:g} {Metric(metric).unit}" for metric, value in speeds.items()]

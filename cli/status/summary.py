@@ -96,7 +96,7 @@ class NodeStatus(Record):
     on_deadline: str = ""  # in words, what happens at the deadline
     tested_at: float | None = None  # when gpugate last tested it, in epoch seconds
     tested_level: Level | None = None
-    tested_verdict: Verdict | None = None  # the verdict on the GPUs that the test covered
+    tested_verdict: Verdict | None = None  # inconclusive if the test passed but left GPUs out
     untested_gpus: tuple[int, ...] = ()  # the indices of the GPUs that the test left out
     acknowledged_by: str = ""
     rma_candidates: tuple[str, ...] = ()  # the UUIDs of the GPUs that meet a criterion for a return
@@ -268,7 +268,7 @@ def _node_status(member: FleetNode, settings: Settings, users_of_budget: str, no
         on_deadline=spec.on_deadline,
         tested_at=test.at if test else None,
         tested_level=test.level if test else None,
-        tested_verdict=test.verdict if test else None,
+        tested_verdict=test.node_verdict if test else None,
         untested_gpus=test.untested if test else (),
         acknowledged_by=spec.ack.order.by if spec.ack else "",
         rma_candidates=tuple(dict.fromkeys(candidate.gpu for candidate in spec.rma)),

@@ -227,7 +227,22 @@ def _all_failures(pods: Sequence[Json], events: Sequence[Json], now: float) -> l
         for failure in failures_of_pod(pod, by_uid[pod["metadata"]["uid"]], now)
         if not has_better_source(failure, pod)
     ]
-    return sorted([*from_pods, *from_events], key=lambda failure: failure.at)
+    shown = {failure.blame.pod for failure in from_pods} | succeeded
+    hanging = _hanging_since_a_cleared_fault([p for p in pods if p["metadata"]["name"] not in shown], events)
+    return sorted([*from_pods, *from_events, *hanging], key=lambda failure: failure.at)
+
+
+def _hanging_since_a_cleared_fault(pods: Sequence[Json], events: Sequence[Json]) -> list[Failure]:
+    """Returns the failures of those pods whose program has lost its GPU for good, and has not exited.
+
+    `pods` show no failure themselves. Once a fault has cleared, only its Event says how bad it was.
+    """
+    starts = {pod["metadata"]["name"]: program_start(pod) for pod in pods}
+    fatal = sorted(
+        (failure for failure in failures_in_events(events) if failure.unusable), key=lambda f: f.at
+    )
+    latest = {f.blame.pod: f for f in fatal if 0 < starts.get(f.blame.pod or "", 0) <= f.at}
+    return list(latest.values())
 
 
 def _failures_known_only_from_events(events: Sequence[Json], created: Mapping[str, float]) -> list[Failure]:

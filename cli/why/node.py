@@ -40,6 +40,7 @@ from gpugate.api.maintenance import Window
 from gpugate.api.names import State
 from gpugate.api.record import Json
 from gpugate.api.report import Report, ReportedGpu
+from gpugate.api.runs import left_out
 from gpugate.fleet.supply import Standing
 from gpugate.util.text import age
 from monitor.controller.cache.snapshot import NodeSnapshot
@@ -247,7 +248,7 @@ def _last_test(facts: NodeFacts, now: float) -> Iterator[ShownFinding]:
         when = f"{age(now - last.at)} ago at the level {last.level}"
         text = f"gpugate's last test, {when}, was {last.node_verdict}"
         if last.untested:
-            text += f"; it left out GPU {', '.join(map(str, last.untested))}"
+            text += f"; {left_out(last.untested)}"
         results = (f"{check.check}: {check.verdict or 'not run'}" for check in last.checks)
         yield ShownFinding(verdict=last.node_verdict, text=text, evidence=(", ".join(results),))
 

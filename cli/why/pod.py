@@ -17,6 +17,7 @@ from gpugate.api.explanations import waits_for_held_nodes
 from gpugate.api.findings import Verdict
 from gpugate.api.notice import Notice, fault_condition, notice_of, seconds_of
 from gpugate.api.record import Json
+from gpugate.api.serving import Reason, serving_status_of
 from gpugate.config.resources import ResourceNames
 from gpugate.hardware.unusable import UNUSABLE
 from gpugate.kube.events import timestamp
@@ -56,6 +57,7 @@ def summarise_pod(
     summary = (
         _failed_check(pod, runs, ignored="PreflightFailureIgnored" in reasons)
         or _disrupted(pod, now, refusing, evicted=not reasons.isdisjoint(EVICTION_EVENTS))
+        or _awaits_restart(pod)
         or _unscheduled(pod)
         or _unchecked(pod, runs, opted_in)
         or _unfinished_checks(pod, runs)
@@ -242,6 +244,20 @@ def _affected_by_fault(pod: Json, notice: Notice) -> PodSummary:
     if has_ended(pod):
         return PodSummary(Verdict.INCONCLUSIVE, f"was {effect} {where}", effect, findings=[note])
     return PodSummary(Verdict.UNHEALTHY, f"is {effect} {where}", effect, findings=[fault])
+
+
+def _awaits_restart(pod: Json) -> PodSummary | None:
+    """Sums up a replica that stays out of its Service although its GPU's fault is over."""
+    status = serving_status_of(pod)
+    if not (status and status.reason is Reason.AWAITS_RESTART) or has_ended(pod):
+        return None
+    return PodSummary(
+        Verdict.UNHEALTHY,
+        f"lost its GPU to {status.code} on node {_node(pod)}, and has not restarted since",
+        "that lost a GPU and must restart",
+        ["The fault is over, but the pod stays out of its Service until its program has restarted."],
+        [Advice(text="Delete the pod, so that a new one starts:", command=_kubectl("delete", pod))],
+    )
 
 
 def _unscheduled(pod: Json) -> PodSummary | None:

@@ -11,6 +11,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from gpugate.api.baselines import NodeType, PendingTest
+from gpugate.api.causes import Cause
 from gpugate.api.incident import Attempt, Incident, Obstacle
 from gpugate.api.maintenance import Window
 from gpugate.api.names import State
@@ -25,6 +26,7 @@ from gpugate.api.transitions import Wait
 
 VERSION = 3  # of the stored format; `migrations.py` converts older ones
 HISTORY_LENGTH = 20  # how many transitions `GpuNodeSpec.history` keeps
+RESUMABLE_FOR = 24 * 3600  # for how many seconds the fault of a closed incident can still be resumed
 
 
 class Transition(Record):
@@ -135,6 +137,8 @@ class GpuNodeSpec(Record):
     faulty_since: Time | None = None
     incident: Incident | None = None
     last_incident: Incident | None = None
+    # Incidents before the last one whose faults may yet be found widespread, or be resumed; oldest first.
+    earlier_incidents: tuple[Incident, ...] = ()
     run: Run | None = None
     history: tuple[Transition, ...] = ()  # oldest first
     repairs: tuple[Attempt, ...] = ()  # the repair attempts of earlier incidents
@@ -178,6 +182,29 @@ class GpuNodeSpec(Record):
     release_driver: bool = False
     report_users: bool = False
     usual_shape: Shape | None = None
+
+    @property
+    def closed_incidents(self) -> tuple[Incident, ...]:
+        """The incidents that have ended and are still recorded, oldest first."""
+        return (*self.earlier_incidents, self.last_incident) if self.last_incident else ()
+
+    def resumable_failures(self, incident: Incident, now: float) -> list[Cause]:
+        """Returns the failures of an incident that `gpugate resume --fault` would count against the node.
+
+        The incident must have had a widespread fault. If it has ended, the failure must be recent, as an old
+        one is unlikely to be what the operator means. A fault of the NVLink fabric is never the node's own.
+        """
+        if incident.resumed or not any(cause.widespread for cause in incident.failures):
+            return []
+        since = 0 if incident is self.incident else now - RESUMABLE_FOR
+        recent = (cause for cause in incident.failures if cause.noticed > since)
+        return [c for c in recent if c.counts_against_hardware and not incident.puts_down_to_fabric(c)]
+
+    def resumable_codes(self, now: float) -> set[str]:
+        """Returns the codes of the widespread faults that can still be counted against the node."""
+        incidents = filter(None, (*self.closed_incidents, self.incident))
+        failures = (cause for incident in incidents for cause in self.resumable_failures(incident, now))
+        return {cause.code for cause in failures if cause.widespread}
 
     @property
     def is_distrusted(self) -> bool:

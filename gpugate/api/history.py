@@ -211,6 +211,7 @@ class PastRun(Record):
     at: Time
     level: str
     verdict: str
+    untested: tuple[int, ...] = ()  # the indices of the GPUs that the test left out
     # By GPU UUID or adapter name, and then by metric.
     speeds: dict[str, dict[str, float]] = Field(default_factory=dict)
 

@@ -1,5 +1,6 @@
 """gpugate's own tests of a node, as a GpuNode's `spec` records them."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from gpugate.api.checks import Level
@@ -89,6 +90,11 @@ class CheckSummary(Record):
     check: str
     verdict: Verdict | None = None  # None if the check does not apply
     message: str = ""
+
+
+def left_out(indices: Iterable[int]) -> str:
+    """Says which of a node's GPUs a test did not have."""
+    return f"it left out GPU {', '.join(map(str, indices))}"
 
 
 class LastTest(Record):

@@ -1375,6 +1375,641 @@ spec:
                         description: 'Type: string.'
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
+              earlierIncidents:
+                description: 'Type: array.'
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+                items:
+                  description: 'The time from a node''s first cause until it is back in service, with all that was
+                    done about it. Type: object.'
+                  nullable: true
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    opened:
+                      description: 'Type: number.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    causes:
+                      description: 'Type: array.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                      items:
+                        description: 'A fault that a NodeCondition reported. It clears when the condition is `False`
+                          again. A check that failed. It clears when a later run passes that check on the same GPUs
+                          and settings. A manual hold or a maintenance window is in effect. It clears when that
+                          ends. The node registered with the unverified taint. It clears when the node passes its
+                          checks. The node is held, but the record of why is gone. It clears when all GPUs pass
+                          the deep checks. The node stopped answering during its incident. It clears when the node
+                          answers and passes. Type: object.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          condition:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          code:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          message:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          remedy:
+                            description: 'The action that fixes a fault, mildest first. `wait` marks a transient
+                              fault. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          part:
+                            description: 'A GPU (uuid, pci, serial) or an RDMA port (device, port, pci), as far
+                              as it is known. Type: object.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              uuid:
+                                description: 'Type: string.'
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              pci:
+                                description: 'Type: string.'
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              serial:
+                                description: 'Type: string.'
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              device:
+                                description: 'Type: string.'
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              port:
+                                description: 'Type: integer.'
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                          evidence:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          noticed:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          resumeOrder:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          widespread:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          wasHeld:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          kind:
+                            description: 'Type: string. Values: fault, check, maintenance, newNode, lostRecord,
+                              unresponsive.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          since:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          key:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          latched:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          check:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          gpus:
+                            description: 'Type: array.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                            items:
+                              description: 'Type: string.'
+                              nullable: true
+                              x-kubernetes-preserve-unknown-fields: true
+                          rdma:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          level:
+                            description: 'How deeply a node is tested, lightest first. Type: string. Values: quick,
+                              deep, burn-in.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          settingsOf:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          confirmed:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          byRunner:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          repaired:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          needsPerson:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          explained:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          cleared:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          namespace:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          pod:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          podUid:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          workload:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          source:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          manual:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          byOperator:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                    faultySince:
+                      description: 'Type: number.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    heldSince:
+                      description: 'Type: number.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    leftMaintenance:
+                      description: 'Type: number.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    bootId:
+                      description: 'Type: string.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    driverVersion:
+                      description: 'Type: string.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    shared:
+                      description: 'Type: array.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                      items:
+                        description: 'The node''s part in a fault that several nodes have. No drain or repair is
+                          started for that fault. Type: object.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          signature:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          pool:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          domain:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          latched:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          resumeOrder:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          lapsed:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                    resumed:
+                      description: 'Type: boolean.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    drainBegan:
+                      description: 'Type: number.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    drainGpus:
+                      description: 'Type: array.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                      items:
+                        description: 'Type: string.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                    drains:
+                      description: 'Type: integer.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    attempts:
+                      description: 'Type: array.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                      items:
+                        description: 'One attempt to repair the node. It is recorded before anything is done. Type:
+                          object.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          rung:
+                            description: 'The action that fixes a fault, mildest first. `wait` marks a transient
+                              fault. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          at:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          method:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          bootId:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          gpus:
+                            description: 'Type: array.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                            items:
+                              description: 'Type: string.'
+                              nullable: true
+                              x-kubernetes-preserve-unknown-fields: true
+                          forGpus:
+                            description: 'Type: array.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                            items:
+                              description: 'Type: string.'
+                              nullable: true
+                              x-kubernetes-preserve-unknown-fields: true
+                          seen:
+                            description: 'Type: array.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                            items:
+                              description: 'Type: array.'
+                              nullable: true
+                              x-kubernetes-preserve-unknown-fields: true
+                          launched:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          calledOff:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          exemptFromCap:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          awaitingTakeUpSince:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          takenUpAt:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          returnedAt:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          leftDisruptionBudget:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          worked:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                    platformMarks:
+                      description: 'Type: array.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                      items:
+                        description: 'Type: string.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                    healthySince:
+                      description: 'Type: number.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    earlierFailures:
+                      description: 'Type: array.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                      items:
+                        description: 'Type: string.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                    releaseOrdered:
+                      description: 'Type: boolean.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    serviced:
+                      description: 'Type: boolean.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    freeGpus:
+                      description: 'Type: integer.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    optedOut:
+                      description: 'Type: boolean.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    passed:
+                      description: 'Type: boolean.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    obstacle:
+                      description: 'What gpugate has given up on. While a node has an obstacle, no new drain or
+                        repair starts. Type: string. Values: drain, repair, test, reports, upgrade, relapses, record.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    settling:
+                      description: 'Type: boolean.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    evicting:
+                      description: 'Type: boolean.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    overdue:
+                      description: 'Type: boolean.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    id:
+                      description: 'Names the incident in a GpuRequest. Type: string.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    faults:
+                      description: 'The causes that NodeConditions reported. Type: array.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                      items:
+                        description: 'A fault that a NodeCondition reported. It clears when the condition is `False`
+                          again. Type: object.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          condition:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          code:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          message:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          remedy:
+                            description: 'The action that fixes a fault, mildest first. `wait` marks a transient
+                              fault. Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          part:
+                            description: 'A GPU (uuid, pci, serial) or an RDMA port (device, port, pci), as far
+                              as it is known. Type: object.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              uuid:
+                                description: 'Type: string.'
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              pci:
+                                description: 'Type: string.'
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              serial:
+                                description: 'Type: string.'
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              device:
+                                description: 'Type: string.'
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              port:
+                                description: 'Type: integer.'
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                          evidence:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          noticed:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          resumeOrder:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          widespread:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          wasHeld:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          kind:
+                            description: 'Type: string. Values: fault.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          since:
+                            description: 'Type: number.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          key:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          latched:
+                            description: 'Type: boolean.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                    failedCheck:
+                      description: 'The failed check that matters most: open before cleared, and confirmed before
+                        reported. Type: object.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        condition:
+                          description: 'Type: string.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        code:
+                          description: 'Type: string.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        message:
+                          description: 'Type: string.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        remedy:
+                          description: 'The action that fixes a fault, mildest first. `wait` marks a transient fault.
+                            Type: string. Values: none, wait, reset, reboot, powerCycle, replace.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        part:
+                          description: 'A GPU (uuid, pci, serial) or an RDMA port (device, port, pci), as far as
+                            it is known. Type: object.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            uuid:
+                              description: 'Type: string.'
+                              nullable: true
+                              x-kubernetes-preserve-unknown-fields: true
+                            pci:
+                              description: 'Type: string.'
+                              nullable: true
+                              x-kubernetes-preserve-unknown-fields: true
+                            serial:
+                              description: 'Type: string.'
+                              nullable: true
+                              x-kubernetes-preserve-unknown-fields: true
+                            device:
+                              description: 'Type: string.'
+                              nullable: true
+                              x-kubernetes-preserve-unknown-fields: true
+                            port:
+                              description: 'Type: integer.'
+                              nullable: true
+                              x-kubernetes-preserve-unknown-fields: true
+                        evidence:
+                          description: 'Type: string.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        noticed:
+                          description: 'Type: number.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        resumeOrder:
+                          description: 'Type: number.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        widespread:
+                          description: 'Type: boolean.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        wasHeld:
+                          description: 'Type: boolean.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        kind:
+                          description: 'Type: string. Values: check.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        check:
+                          description: 'Type: string.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        gpus:
+                          description: 'Type: array.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                          items:
+                            description: 'Type: string.'
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                        rdma:
+                          description: 'Type: boolean.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        level:
+                          description: 'How deeply a node is tested, lightest first. Type: string. Values: quick,
+                            deep, burn-in.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        settingsOf:
+                          description: 'Type: string.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        confirmed:
+                          description: 'Type: boolean.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        byRunner:
+                          description: 'Type: boolean.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        since:
+                          description: 'Type: number.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        repaired:
+                          description: 'Type: boolean.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        needsPerson:
+                          description: 'Type: boolean.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        explained:
+                          description: 'Type: boolean.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        cleared:
+                          description: 'Type: number.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        namespace:
+                          description: 'Type: string.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        pod:
+                          description: 'Type: string.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        podUid:
+                          description: 'Type: string.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        workload:
+                          description: 'Type: string.'
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
               run:
                 description: 'The latest run of gpugate''s own checks. It is recorded before its pod is created.
                   Type: object.'

@@ -26,6 +26,9 @@ _LABEL_PRECISION = 0.002
 def note_episodes(history: History, record: GpuNode, spec: GpuNodeSpec, pool: str, now: float) -> None:
     """Brings the episodes of the GpuNode's incidents up to date, and closes any other open episode."""
     episodes = {episode.opened: episode for episode in history.episodes}
+    for earlier in spec.earlier_incidents:  # only the nature of these can still change
+        if known := find_episode(history.episodes, earlier):
+            episodes[known.opened] = known.replace(nature=nature_of(earlier))
     still_open = None
     for incident in filter(None, (spec.last_incident, spec.incident)):
         known = find_episode(list(episodes.values()), incident)

@@ -39,7 +39,8 @@ def parts_of(record: GpuNode) -> dict[str, str]:
 
 def digest(record: GpuNode, spec: GpuNodeSpec) -> int:
     """Returns a number that changes whenever the record has something new for the history."""
-    incidents = [_essentials(incident) for incident in (spec.incident, spec.last_incident) if incident]
+    recorded = (spec.incident, *spec.closed_incidents)
+    incidents = [_essentials(incident) for incident in recorded if incident]
     latest = [(change.at, change.reason) for change in spec.history[-1:]]
     tested = spec.last_test.at if spec.last_test else None
     return zlib.crc32(repr((record.gpus, incidents, latest, tested, spec.disrupted_at)).encode())
@@ -74,7 +75,8 @@ def merge(
             part: {str(m): s.latest for m, s in part_speeds.series.items()}
             for part, part_speeds in surveyed.items()
         }
-        history.runs += (PastRun(at=test.at, level=test.level, verdict=test.node_verdict, speeds=speeds),)
+        run = PastRun(at=test.at, level=test.level, verdict=test.node_verdict, untested=test.untested)
+        history.runs += (run.replace(speeds=speeds),)
     receivers = settings.notifications.receivers
     history.delivered = {receiver.name: history.delivered.get(receiver.name, told) for receiver in receivers}
     history.model, history.digest = record.inventory.model or history.model, digest(record, spec)

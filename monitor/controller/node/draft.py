@@ -4,11 +4,11 @@ A *decision* is one reconcile of one node. `effects.py` describes the effects.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, assert_never
 
-from gpugate.api.gpunode import HISTORY_LENGTH, Transition
+from gpugate.api.gpunode import HISTORY_LENGTH, RESUMABLE_FOR, Transition
 from gpugate.api.incident import Incident
 from gpugate.api.names import State
 from gpugate.api.record import LATEST_TIME
@@ -23,6 +23,7 @@ from monitor.controller.node.eviction import Evict
 
 _STATES_WITHOUT_WARNING = (State.HEALTHY, State.VERIFYING, State.MAINTENANCE)
 _MAX_RECOVERIES = 32
+_MAX_EARLIER_INCIDENTS = 3
 NO_WAIT = {
     "wait": None,
     "waiting_for": "",
@@ -219,10 +220,19 @@ class Draft:
         self._update(
             incident=None,
             last_incident=ended,
+            earlier_incidents=self._still_relevant(spec.closed_incidents),
             repairs=tuple(a for a in (*spec.repairs, *attempts) if a.counts_towards_cap and a.at > start),
             recoveries=tuple(recoveries[-_MAX_RECOVERIES:]),
         )
         self._move(effects.Move(State.HEALTHY, close.reason, close.message, close.private))
+
+    def _still_relevant(self, closed: Sequence[Incident]) -> tuple[Incident, ...]:
+        """Returns the incidents with a failure that the circuit breaker may count or an operator resume."""
+        start = self.ctx.now - max(RESUMABLE_FOR, self.ctx.settings.quarantine.correlation.share_window)
+        recent = [
+            incident for incident in closed if any(cause.noticed > start for cause in incident.failures)
+        ]
+        return tuple(recent[-_MAX_EARLIER_INCIDENTS:])
 
     def _add_entry(
         self, reason: Reason | NoteReason, message: str, *, warning: bool, public: str = ""

@@ -4,6 +4,8 @@ A node is on *probation* for a while after a repair or an unstable NVLink, and i
 *widespread* fault is one that many nodes had at once.
 """
 
+from collections.abc import Callable
+
 from gpugate.api.causes import Cause
 from gpugate.api.gpunode import Offender, RmaCandidate
 from gpugate.api.incident import Incident
@@ -29,22 +31,28 @@ def update(ctx: Context) -> Effects:
     yield from _update_rma(ctx)
 
 
+def _edit_closed_incidents(ctx: Context, edit: Callable[[Incident], Incident]) -> Effects:
+    if ctx.spec.closed_incidents:
+        *earlier, last = map(edit, ctx.spec.closed_incidents)
+        yield Update(earlier_incidents=tuple(earlier), last_incident=last)
+
+
 def _note_widespread(ctx: Context) -> Effects:
     """Marks the causes that many nodes had at once.
 
-    The last closed incident is marked too, as the first node can be back in service before the circuit
-    breaker trips.
+    Closed incidents are marked too, as the first node can be back in service before the circuit breaker
+    trips.
     """
-    incident, last = ctx.spec.incident, ctx.spec.last_incident
-    if incident:
+
+    def marked(closed: Incident) -> Incident:
+        causes = (c.replace(widespread=True) if _has_spread(ctx, c) else c for c in closed.causes)
+        return closed.replace(causes=tuple(causes))
+
+    if incident := ctx.spec.incident:
         for cause in incident.failures:
             if any(mark.covers(cause.signature) for mark in incident.shared):
                 yield UpdateCause(cause, widespread=True)
-    if last:
-        causes = (
-            cause.replace(widespread=True) if _has_spread(ctx, cause) else cause for cause in last.causes
-        )
-        yield Update(last_incident=last.replace(causes=tuple(causes)))
+    yield from _edit_closed_incidents(ctx, marked)
 
 
 def _has_spread(ctx: Context, cause: Cause) -> bool:
@@ -53,27 +61,18 @@ def _has_spread(ctx: Context, cause: Cause) -> bool:
 
 
 def _note_resumed(ctx: Context) -> Effects:
-    """Counts a widespread fault against the node once an operator has run `gpugate resume --fault` for it.
-
-    This applies to a node that is back in service too, if its fault is less than a day old. An older fault is
-    unlikely to be the one that the operator means.
-    """
-    incident, last = ctx.spec.incident, ctx.spec.last_incident
-    if incident and _has_resumed_fault(ctx, incident, since=0):
+    """Counts a widespread fault against the node once an operator has run `gpugate resume --fault` for it."""
+    if ctx.spec.incident and _has_resumed_fault(ctx, ctx.spec.incident):
         yield UpdateIncident(resumed=True)
-    if last and _has_resumed_fault(ctx, last, since=ctx.now - DAY):
-        yield Update(last_incident=last.replace(resumed=True))
+    yield from _edit_closed_incidents(
+        ctx, lambda closed: closed.replace(resumed=True) if _has_resumed_fault(ctx, closed) else closed
+    )
 
 
-def _has_resumed_fault(ctx: Context, incident: Incident, since: float) -> bool:
-    """Says whether the incident had a widespread fault, and one of its failures has been resumed.
-
-    Only failures noticed after `since` count. A failure that is attributed to the NVLink fabric never counts.
-    """
-    return any(cause.widespread for cause in incident.failures) and any(
+def _has_resumed_fault(ctx: Context, incident: Incident) -> bool:
+    return any(
         last_resume_time(ctx.view.resumed, cause.code) not in (0, cause.resume_order)
-        for cause in incident.failures
-        if cause.counts_against_hardware and cause.noticed > since and not incident.puts_down_to_fabric(cause)
+        for cause in ctx.spec.resumable_failures(incident, ctx.now)
     )
 
 
@@ -89,22 +88,20 @@ def _note_fault_during_pause(ctx: Context) -> Effects:
         yield Update(faulty_since=None)
 
 
-def _newly_ended(ctx: Context) -> Incident | None:
-    """Returns the incident that this decision has closed, or the closed one that it has marked as resumed."""
-    last, before = ctx.spec.last_incident, ctx.recorded.last_incident
-    if ctx.spec.incident or last is None:
-        return None
-    just_resumed = last.resumed and before is not None and not before.resumed
-    return last if ctx.recorded.incident or just_resumed else None
+def _newly_ended(ctx: Context) -> list[Incident]:
+    """Returns the incident that this decision has closed, and the closed ones that it has marked resumed."""
+    known = {(closed.opened, closed.resumed) for closed in ctx.recorded.closed_incidents}
+    return [closed for closed in ctx.spec.closed_incidents if (closed.opened, closed.resumed) not in known]
 
 
 def _update_probation(ctx: Context) -> Effects:
     """Begins a probation after a repair, and ends one whose time is up."""
-    spec, until, ended = ctx.spec, ctx.spec.probation_until, _newly_ended(ctx)
-    if ended and spec.forgiven and all(cause.noticed <= spec.forgiven for cause in ended.failures):
-        ended = None  # `release --accept-hardware` has forgiven the incident, so no probation follows
-    if ended and (ended.effective_attempts or _was_repaired_by_hand(ended)):
-        until = max(until or 0, spec.since + ctx.settings.history.probation)
+    spec, until = ctx.spec, ctx.spec.probation_until
+    for ended in _newly_ended(ctx):
+        # `release --accept-hardware` forgives an incident, so that no probation follows.
+        is_forgiven = spec.forgiven and all(cause.noticed <= spec.forgiven for cause in ended.failures)
+        if not is_forgiven and (ended.effective_attempts or _was_repaired_by_hand(ended)):
+            until = max(until or 0, spec.since + ctx.settings.history.probation)
     yield Update(probation_until=until if until and ctx.now < until else None)
     yield WakeAt(until or 0)
 

@@ -18,6 +18,7 @@ from gpugate.api.checks import BUILT_IN
 from gpugate.api.findings import Verdict
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.result import RDMA_NOT_TESTED, RDMA_PREFIX, same_gpu
+from gpugate.api.runs import left_out
 from gpugate.api.transitions import Wait
 from gpugate.config.base import format_duration
 from gpugate.hardware.nccl.judge import SLOW
@@ -28,7 +29,13 @@ from monitor.controller.node.causes.base import Proof
 from monitor.controller.node.context import Context
 from monitor.controller.node.diagnostics.result import RunResult
 from monitor.controller.node.facts import within
-from monitor.controller.node.gpus import adapters_are_shared, free_gpus, has_gpu_pods, why_unavailable
+from monitor.controller.node.gpus import (
+    adapters_are_shared,
+    free_gpus,
+    has_gpu_pods,
+    in_inventory,
+    why_unavailable,
+)
 
 CUDA_CHECKS = (names.NCCL_LOOPBACK, names.COMPUTE, names.NCCL_PEERS)
 _MAX_DOUBLINGS = 5
@@ -139,6 +146,9 @@ def judge(ctx: Context, proof: Proof, run: RunResult) -> Judgement:
             missing.append(_why_no_rdma(run))
         else:
             untested.append(_why_no_rdma(run))
+    tested = in_inventory(ctx.view, run.gpus)
+    if tested and (others := [index for index, gpu in enumerate(ctx.inventory) if gpu not in tested]):
+        untested.append(left_out(others))
     return Judgement(
         missing[0] if missing else "",
         tuple(outcome.check for outcome in run.outcomes if _has_done_its_work(outcome)),

@@ -107,14 +107,12 @@ def _counted_failures(ctx: Context) -> list[tuple[Cause, bool]]:
 
 
 def _recent_failures(ctx: Context) -> list[Cause]:
-    """Returns the last incident's failures that are within `shareWindow`, and all of the open incident's."""
-    last, incident = ctx.spec.last_incident, ctx.spec.incident
+    """Returns the failures of closed incidents within `shareWindow`, and all of the open incident."""
     start = ctx.now - ctx.settings.quarantine.correlation.share_window
-    failures: list[Cause] = []
-    if last:
-        failures += [
-            cause for cause in last.failures if cause.noticed >= start and not last.puts_down_to_fabric(cause)
-        ]
-    if incident:
-        failures += incident.failures
-    return failures
+    past = [
+        cause
+        for closed in ctx.spec.closed_incidents
+        for cause in closed.failures
+        if cause.noticed >= start and not closed.puts_down_to_fabric(cause)
+    ]
+    return past + (ctx.spec.incident.failures if ctx.spec.incident else [])

@@ -253,7 +253,8 @@ def test_a_tripped_breaker_outlives_a_restart_and_is_resumed_by_its_code(cluster
     assert "`gpugate resume --fault Xid79` allows them again" in " ".join(gpugate("status")[1].split())
     assert gpugate("resume", "--fault=Xid48") == (
         2,
-        "Error: the circuit breaker has not tripped for 'Xid48'; it has tripped for Xid79\n",
+        "Error: there is nothing to resume, as the circuit breaker is not tripped for 'Xid48'; "
+        "these faults can be resumed: Xid79\n",
     )
     assert not rig.is_leaving(pod)
     assert gpugate("resume", "--fault=xid-79")[0] == 0

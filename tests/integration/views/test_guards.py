@@ -24,7 +24,7 @@ def test_a_dry_run_of_resume_names_the_nodes_and_leaves_the_breaker_tripped(clus
 
     assert said == "The circuit breaker would be reset for Xid79, on 3 nodes: a, b, c.\n"
     assert (pauses.fleet_state(cluster.api, NAMESPACE).resumed, len(stopped_nodes())) == ({}, 3)
-    assert "it has tripped for Xid79" in fails(admin, *resume, "Xid48", "--dry-run", status=2)
+    assert "can be resumed: Xid79" in fails(admin, *resume, "Xid48", "--dry-run", status=2)
     assert succeeds(admin, *resume, "Xid79") == said.replace("would be reset", "is reset")
     wait_for("the fault to be resumed", lambda: not stopped_nodes())
 

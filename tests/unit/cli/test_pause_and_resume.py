@@ -66,6 +66,16 @@ def test_a_dry_run_is_refused_if_the_real_command_would_be(server, command):
     assert (status, "would" in output, "no right" in output) == (1, False, True)
 
 
+def test_resuming_a_past_fault_leaves_the_present_fault_of_the_same_nodes_alone(server, monkeypatch):
+    monkeypatch.setattr("cli.commands.resume._excused_faults", lambda _: {"Xid119": {"a100", "h100"}})
+
+    assert run("resume --fault xid119 --dry-run") == (
+        0,
+        "An earlier Xid119 would count as the node's own fault on 2 nodes: a100, h100.\n",
+    )
+    assert "can be resumed: Xid119, Xid79" in run("resume --fault Xid48")[1]
+
+
 def test_a_bare_resume_names_the_nodes_that_stay_paused(server):
     assert run("resume")[1].splitlines()[:2] == [
         "The fleet as a whole was not paused.",

@@ -77,6 +77,33 @@ def test_a_node_that_came_back_under_the_circuit_breaker_gets_the_rest_of_its_pr
     assert fleet.spec("n1").probation_until == returned + DAY
 
 
+def test_a_fault_still_counts_and_can_be_resumed_after_the_node_has_had_another_incident():
+    fleet = fleet_of(6)
+    lose_gpu(fleet, "n0")
+    reboot_by_hand(fleet, "n0")
+    fleet.fail("n0", "reset", code="Xid48")
+    fleet.wait(30)
+    reboot_by_hand(fleet, "n0")
+    lose_gpu(fleet, "n1")
+    lose_gpu(fleet, "n2")
+
+    assert "on 3 nodes" in fleet.told("CorrelatedFault")[0].message
+    assert sorted(natures(fleet)) == ["hardware", *["widespread"] * 3]
+    fleet.resume("Xid79")
+    assert natures(fleet) == ["hardware"] * 4
+
+
+def test_a_fault_can_be_resumed_for_a_day_after_all_of_its_nodes_are_back():
+    fleet = burst()
+    for node in NODES[1:]:
+        reboot_by_hand(fleet, node)
+
+    assert [fleet.spec(node).resumable_codes(fleet.now) for node in NODES] == [{"GpuLost", "Xid79"}] * 3
+    assert not fleet.spec("n2").resumable_codes(fleet.now + DAY)
+    fleet.resume("Xid79")
+    assert (natures(fleet), fleet.spec("n2").resumable_codes(fleet.now)) == (["hardware"] * 3, set())
+
+
 def test_a_resume_leaves_an_old_burst_and_other_codes_alone():
     fleet = burst()
     fleet.resume("Xid119")

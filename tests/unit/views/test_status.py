@@ -170,7 +170,7 @@ def test_settings_of_another_release_are_read_as_far_as_they_are_known():
     ("verdict", "untested", "cell"),
     [
         ("healthy", (), "5m quick"),
-        ("healthy", (0, 1, 2), "5m quick, 5 of 8 GPUs"),
+        ("healthy", (0, 1, 2), "5m quick, 5 of 8 GPUs, inconclusive"),
         ("inconclusive", (), "5m quick, inconclusive"),
     ],
 )

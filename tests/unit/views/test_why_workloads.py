@@ -12,6 +12,7 @@ from gpugate.api.explanations import EXIT_REVIEW_ANNOTATION, WAITS_ANNOTATION, E
 from gpugate.api.notice import Elsewhere, Notice
 from gpugate.api.nvlink import Echo
 from gpugate.api.result import CheckResult
+from gpugate.api.serving import ServingStatus
 from gpugate.kube.events import timestamp
 from monitor.controller.cache.snapshot import GpuNode, Pod
 from monitor.controller.events import Event
@@ -66,6 +67,36 @@ def job_status(failed_ago=None, parent=None, kind="Failed"):
 
 def why(pods, events=(), **status):
     return explain_workload("Job", "train", pods, events, opted_in=True, status=job_status(**status), now=NOW)
+
+
+def running_since(name, ago):
+    made = pod({GPU: 1}, "n1", name=name, phase="Running")
+    made["metadata"]["creationTimestamp"] = timestamp(NOW - 1000)
+    made["status"]["containerStatuses"] = [
+        {"name": "app", "state": {"running": {"startedAt": timestamp(NOW - ago)}}}
+    ]
+    return made
+
+
+@pytest.mark.parametrize(
+    ("code", "started_ago", "latest"),
+    [("Xid79", 900, "new"), ("Xid79", 30, "old"), ("GpuLost", 900, "old"), ("PcieWidth", 900, "old")],
+)
+def test_a_program_that_lost_its_gpu_for_good_has_failed_although_the_fault_has_cleared(
+    code, started_ago, latest
+):
+    account = why([running_since("new", started_ago)], [hit("old", 600), hit("new", 60, code=code)])
+
+    assert account.failure.pod == latest
+
+
+def test_a_replica_that_awaits_a_restart_is_told_so():
+    replica = running_since("model", 900)
+    status = ServingStatus(uid=replica["metadata"]["uid"], reason="AwaitsRestart", code="Xid79", since=NOW)
+    account = explain_pod(annotated(replica, names.SERVING_ANNOTATION, status.encode()), [], opted_in=False)
+
+    assert account.summary == "Pod model lost its GPU to Xid79 on node n1, and has not restarted since."
+    assert [step.command.split()[:4] for step in account.advice] == [["kubectl", "delete", "pod", "model"]]
 
 
 def annotated(the_pod, key, value):

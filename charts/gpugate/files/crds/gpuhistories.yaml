@@ -313,6 +313,14 @@ spec:
                       description: 'Type: string.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
+                    untested:
+                      description: 'Type: array.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                      items:
+                        description: 'Type: integer.'
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
                     speeds:
                       description: 'Type: object.'
                       nullable: true
