@@ -101,6 +101,7 @@ class NodeStatus(Record):
     acknowledged_by: str = ""
     rma_candidates: tuple[str, ...] = ()  # the UUIDs of the GPUs that meet a criterion for a return
     repeat_offender: str = ""  # why the node counts as a repeat offender; empty if it does not
+    unstable_link: str = ""  # describes the NVLink for which the node is on probation
     probation_until: float | None = None
     planned: bool = False  # the node is listed only for present or future maintenance, and nothing is wrong
     maintenance: tuple[WindowStatus, ...] = ()
@@ -109,7 +110,7 @@ class NodeStatus(Record):
     @property
     def needs_attention(self) -> bool:
         """Says whether the node counts among the nodes "to look at"."""
-        return bool(self.reason) and not self.planned
+        return not (self.planned or _needs_nobody(self.reason, self.unstable_link))
 
     @property
     def in_maintenance(self) -> bool:
@@ -273,6 +274,7 @@ def _node_status(member: FleetNode, settings: Settings, users_of_budget: str, no
         acknowledged_by=spec.ack.order.by if spec.ack else "",
         rma_candidates=tuple(dict.fromkeys(candidate.gpu for candidate in spec.rma)),
         repeat_offender=spec.offender.why if spec.offender else "",
+        unstable_link=str(spec.unstable_link or ""),
         probation_until=spec.probation_until,
         planned=why.planned,
         maintenance=tuple(maintenance),
@@ -308,13 +310,19 @@ def _why(
         reason, messages = spec.reason, [spec.message]
     else:
         reason, *messages = _warning(member, settings, now)
-    if reason or not maintenance:
+    if not (maintenance and _needs_nobody(reason, spec.unstable_link)):
         return _Why(reason, messages, planned)
+    about_maintenance += filter(None, messages)
     windows = open_windows(spec)
     # A maintenance window needs attention if it has a problem. It also does if it is in effect (`near`),
     # because a node that gets this far has not been taken out of service.
     is_on_course = not any(window.problem or window.near for window in windows)
     return _Why("Maintenance" if windows else "AwaitsTurn", about_maintenance, planned=is_on_course)
+
+
+def _needs_nobody(reason: str, unstable_link: object) -> bool:
+    """Says whether there is nothing to report, or only the probation that follows every repair."""
+    return not reason or (reason == "Probation" and not unstable_link)
 
 
 def _faulty_gpus(causes: Sequence[ShownCause]) -> tuple[int, ...]:

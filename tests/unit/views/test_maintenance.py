@@ -14,6 +14,7 @@ from gpugate.api.findings import Part
 from gpugate.api.gpunode import GpuNodeSpec
 from gpugate.api.incident import Incident
 from gpugate.api.maintenance import Window
+from gpugate.api.nvlink import UnstableLink
 from monitor.controller.node import causes as cause_kinds
 from monitor.controller.node.causes.base import CauseKind, Policy
 from tests.unit.views.fleets import SETTINGS, fleet_of, healthy_node, text_of
@@ -152,6 +153,22 @@ def test_a_new_kind_of_cause_is_shown_by_its_properties(monkeypatch, leaking, me
 
     assert (only.reason, only.message, only.faulty_gpus) == ("CoolantLeak", message, faulty_gpus)
     assert only.needs_attention
+
+
+@pytest.mark.parametrize(
+    ("fields", "to_look_at"),
+    [
+        ({}, False),
+        ({"unstable_link": UnstableLink(gpu="GPU-0", link=1, at=NOW)}, True),
+        ({"maintenance": (Window(source="mark", problem="no time can be read"),)}, True),
+    ],
+)
+def test_the_probation_after_a_repair_is_shown_but_asks_for_nobody(fields, to_look_at):
+    spec = GpuNodeSpec(probation_until=NOW + 3600, **fields)
+    status = status_of((node("a"), gpunode("a", spec=spec)))
+
+    assert ("1 node to look at" in shown(status)) == to_look_at
+    assert "on probation" in " ".join((status.nodes[0].message, *status.nodes[0].more_messages))
 
 
 def test_a_lost_record_keeps_its_code_and_is_not_shown_as_cleared():
