@@ -59,7 +59,7 @@ class WorkQueue:
         self._urgent_since: float | None = None  # since when urgent keys have been waiting
         self._serial = itertools.count()
         self._lock = threading.RLock()
-        self._work_added = threading.Condition(self._lock)
+        self._idle_workers: list[threading.Condition] = []  # in the order in which they fell idle
         self._timer_added = threading.Condition(self._lock)
 
     def open(self, lane: Lane) -> None:
@@ -79,7 +79,7 @@ class WorkQueue:
                 del lane.ready[earlier][key]
             lane.ready[priority][key] = None
             if lane.has_work(priority):
-                self._work_added.notify()
+                self._wake_a_worker()
 
     def add_after(self, lane: Lane, key: Hashable, delay: float) -> None:
         """Adds a key later. A key has one timer, and the earliest one wins."""
@@ -108,7 +108,7 @@ class WorkQueue:
             while (found := self._next()) is None:
                 if not block:
                     return None
-                self._work_added.wait(None if self._urgent_since is None else _MAX_URGENT_ONLY_SECONDS)
+                self._wait_for_work(None if self._urgent_since is None else _MAX_URGENT_ONLY_SECONDS)
             lane, priority = found
             keys = list(itertools.islice(lane.ready[priority], lane.batch))
             for key in keys:
@@ -116,8 +116,23 @@ class WorkQueue:
             lane.taken.update(keys)
             lane.busy_workers += 1
             if self._next():
-                self._work_added.notify()
+                self._wake_a_worker()
             return lane, keys
+
+    def _wait_for_work(self, timeout: float | None) -> None:
+        wake_up = threading.Condition(self._lock)
+        self._idle_workers.append(wake_up)
+        if not wake_up.wait(timeout) and wake_up in self._idle_workers:
+            self._idle_workers.remove(wake_up)
+
+    def _wake_a_worker(self) -> None:
+        """Wakes the worker that fell idle last.
+
+        A thread keeps all the stack memory that it has ever used. In this order, a few threads do all the
+        work of a quiet cluster, and the stacks of the others stay small.
+        """
+        if self._idle_workers:
+            self._idle_workers.pop().notify()
 
     def _next(self) -> tuple[Lane, Priority] | None:
         """Returns the lane and the priority from which to take keys next, or None if no worker may start."""

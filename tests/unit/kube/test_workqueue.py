@@ -4,6 +4,7 @@ import random
 import threading
 import time
 from collections import Counter
+from queue import SimpleQueue
 
 import pytest
 
@@ -163,3 +164,23 @@ def test_with_real_threads_no_key_is_lost_or_held_by_two_workers():
             assert changed.wait_for(lambda: seen == latest, timeout=60)
 
     assert shared == []
+
+
+def test_a_trickle_of_work_stays_with_one_worker():
+    queue, workers = Queue(workers=8), SimpleQueue()
+
+    def work():
+        while True:
+            queue.done(*queue.take())
+            workers.put(threading.get_ident())
+
+    for _ in range(8):
+        threading.Thread(target=work, daemon=True).start()
+    used = set()
+    for key in range(16):
+        while len(queue._idle_workers) < 8:
+            time.sleep(0.001)
+        queue.add(queue.lane, key)
+        used.add(workers.get(timeout=60))
+
+    assert len(used) == 1
