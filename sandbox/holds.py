@@ -16,7 +16,15 @@ from sandbox.cluster import Cluster, has_taint
 from sandbox.shell import wait_for
 
 # These fields of a GpuNode's spec count towards a budget, the circuit breaker or a stricter treatment.
-_PAST = ("lastIncident", "disruptedAt", "repairs", "recoveries", "relapses", "settledReports")
+_PAST = (
+    "lastIncident",
+    "earlierIncidents",
+    "disruptedAt",
+    "repairs",
+    "recoveries",
+    "relapses",
+    "settledReports",
+)
 
 
 class LeakedHoldError(GpugateError):

@@ -1,4 +1,4 @@
-"""`gpugate resume` ends a pause, or resumes a fault for which the circuit breaker has tripped."""
+"""`gpugate resume` ends a pause, or resumes a fault that many nodes have had."""
 
 import time
 from collections.abc import Collection
@@ -47,7 +47,8 @@ def command(
     until you name it.
 
     The circuit breaker trips when many nodes get the same fault, and stops the drains and repairs for that
-    fault. --fault lets them go on.
+    fault. --fault lets them go on, and counts the fault against each node's hardware. That works for a day
+    after the fault, even if the nodes are back in service.
 
     \b
     Examples:
@@ -88,7 +89,7 @@ def _tripped_faults(api: Api, namespace: str) -> dict[str, set[str]]:
     return fleet.nodes_by_tripped_fault(fleet.read_once(api, sources))
 
 
-def _excused_faults(api: Api) -> dict[str, set[str]]:
+def _widespread_faults(api: Api) -> dict[str, set[str]]:
     """Returns, by fault code, the nodes with an incident that counts as widespread until it is resumed."""
     found: dict[str, set[str]] = {}
     for gpunode in api.items(GPUNODES):
@@ -98,9 +99,9 @@ def _excused_faults(api: Api) -> dict[str, set[str]]:
     return found
 
 
-def _matching_code(typed: str, tripped: Collection[str], excused: Collection[str]) -> str:
+def _matching_code(typed: str, tripped: Collection[str], widespread: Collection[str]) -> str:
     """Returns the code that the operator means. For example, `xid-79` matches Xid79."""
-    wanted, codes = fault_key(typed.rpartition("/")[2]).replace("_", ""), sorted({*tripped, *excused})
+    wanted, codes = fault_key(typed.rpartition("/")[2]).replace("_", ""), sorted({*tripped, *widespread})
     for code in codes:
         if fault_key(code).replace("_", "") == wanted:
             return code
@@ -113,10 +114,10 @@ def _resume_fault(api: Api, namespace: str, fault: str, reason: str, *, dry_run:
     """Resumes the fault, and also each tripped fault whose nodes all have this fault too.
 
     One failure of a GPU often has several codes, and any code that stayed tripped would keep the repairs
-    stopped. A fault that no node has any more can be resumed too, which only changes the nodes' histories.
+    stopped. A fault that no node has any more can be resumed too.
     """
-    tripped, excused = _tripped_faults(api, namespace), _excused_faults(api)
-    code = _matching_code(fault, tripped, excused)
+    tripped, widespread = _tripped_faults(api, namespace), _widespread_faults(api)
+    code = _matching_code(fault, tripped, widespread)
     nodes = tripped.get(code, set())
     related = sorted(other for other in tripped if other != code and tripped[other] <= nodes)
     pauses.resume_faults(api, namespace, [code, *related], pauses.new_action(api, reason), dry_run=dry_run)
@@ -125,9 +126,10 @@ def _resume_fault(api: Api, namespace: str, fault: str, reason: str, *, dry_run:
         say(f"The circuit breaker {is_reset} for {code}, on {_listed(nodes)}.")
     if related:
         say(f"It {is_reset} for {', '.join(related)} too, which only the same nodes have.")
-    if earlier := excused.get(code, set()) - nodes:
+    if earlier := widespread.get(code, set()) - nodes:
         counts = "would count" if dry_run else "now counts"
         say(f"An earlier {code} {counts} as the node's own fault on {_listed(earlier)}.")
+        say("Such a fault can put its node on probation, and no longer counts towards the circuit breaker.")
 
 
 def _listed(nodes: Collection[str]) -> str:

@@ -37,7 +37,7 @@ from gpugate.api.notice import (
 from gpugate.api.record import Json
 from gpugate.checking.termination import last_termination, read_termination
 from gpugate.hardware.kernel_log.policy import CONTAINED, XIDS
-from gpugate.hardware.unusable import MAY_BE_SURVIVED, UNUSABLE
+from gpugate.hardware.unusable import UNUSABLE
 from gpugate.kube.events import epoch, timestamp
 from gpugate.kube.exits import Exit, disruption, error_exit
 from gpugate.kube.pods import check_containers
@@ -132,7 +132,7 @@ def failures_in_events(events: Sequence[Json]) -> Iterator[Failure]:
             # program, although the GPU stays usable.
             ended=facts.code in (None, f"Xid{CONTAINED}") or facts.code in UNUSABLE,
             is_indirect=facts.elsewhere,
-            unusable=facts.code in UNUSABLE and facts.code not in MAY_BE_SURVIVED,
+            unusable=facts.needs_restart,
         )
 
 

@@ -55,6 +55,7 @@ class EventFacts(Record):
     # These are set for a fault.
     condition: str | None = None
     code: str | None = None
+    needs_restart: bool = False  # a program that was using the GPU cannot use it again
     elsewhere: bool = False  # the fault is on another node
 
     def annotations(self) -> dict[str, str]:

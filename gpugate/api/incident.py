@@ -107,6 +107,7 @@ class Incident(Record):
     """The time from a node's first cause until it is back in service, with all that was done about it."""
 
     opened: Time
+    closed: Time | None = None  # None while the incident is open, and if an older release closed it
     causes: tuple[Cause, ...] = Field(min_length=1)  # cleared ones included
     # When the fault was first seen, if a pause delayed the incident's opening.
     faulty_since: Time | None = None

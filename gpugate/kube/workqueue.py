@@ -108,7 +108,7 @@ class WorkQueue:
             while (found := self._next()) is None:
                 if not block:
                     return None
-                self._wait_for_work(None if self._urgent_since is None else _MAX_URGENT_ONLY_SECONDS)
+                self._wait_for_work(self._longest_wait())
             lane, priority = found
             keys = list(itertools.islice(lane.ready[priority], lane.batch))
             for key in keys:
@@ -118,6 +118,13 @@ class WorkQueue:
             if self._next():
                 self._wake_a_worker()
             return lane, keys
+
+    def _longest_wait(self) -> float | None:
+        """Returns when an idle worker must look again: once urgent keys no longer hold back the others."""
+        if self._urgent_since is None:
+            return None
+        left = self._urgent_since + _MAX_URGENT_ONLY_SECONDS - self._clock()
+        return left if left > 0 else _MAX_URGENT_ONLY_SECONDS
 
     def _wait_for_work(self, timeout: float | None) -> None:
         wake_up = threading.Condition(self._lock)

@@ -50,7 +50,9 @@ def _forget_and_age(stage: Stage) -> None:
     times = {key: at - 3 * DAY for key in ("opened", "closed", "held_since") if (at := getattr(episode, key))}
     api.patch(path, {"spec": {"episodes": [episode.model_copy(update=times).to_json()]}})
     for node in stage.cluster.machines:
-        api.patch(f"{GPUNODES}/{node}", {"spec": {"forgiven": None, "lastIncident": None}})
+        api.patch(
+            f"{GPUNODES}/{node}", {"spec": {"forgiven": None, "lastIncident": None, "earlierIncidents": None}}
+        )
     api.delete(f"{HISTORIES}/a100")
 
 

@@ -125,6 +125,10 @@ spec:
                     description: 'Type: number.'
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
+                  closed:
+                    description: 'Type: number.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
                   causes:
                     description: 'Type: array.'
                     nullable: true
@@ -752,6 +756,10 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
                   opened:
+                    description: 'Type: number.'
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  closed:
                     description: 'Type: number.'
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
@@ -1386,6 +1394,10 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
                     opened:
+                      description: 'Type: number.'
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    closed:
                       description: 'Type: number.'
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true

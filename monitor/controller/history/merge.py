@@ -103,7 +103,7 @@ def _unseen(history: History, spec: GpuNodeSpec) -> list[Transition]:
 
 def _was_planned(spec: GpuNodeSpec, at: float) -> bool:
     """Says whether maintenance was all that kept the node out of service at that time."""
-    for incident in (spec.incident, spec.last_incident):
+    for incident in (spec.incident, *reversed(spec.closed_incidents)):
         if incident and incident.opened <= at:
             causes = [cause for cause in incident.causes if cause.noticed <= at]
             return bool(causes) and all(cause.is_planned for cause in causes)

@@ -4,11 +4,11 @@ A *decision* is one reconcile of one node. `effects.py` describes the effects.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, assert_never
 
-from gpugate.api.gpunode import HISTORY_LENGTH, RESUMABLE_FOR, Transition
+from gpugate.api.gpunode import HISTORY_LENGTH, Transition
 from gpugate.api.incident import Incident
 from gpugate.api.names import State
 from gpugate.api.record import LATEST_TIME
@@ -23,7 +23,7 @@ from monitor.controller.node.eviction import Evict
 
 _STATES_WITHOUT_WARNING = (State.HEALTHY, State.VERIFYING, State.MAINTENANCE)
 _MAX_RECOVERIES = 32
-_MAX_EARLIER_INCIDENTS = 3
+_MAX_EARLIER = 3  # how many incidents before the last one are kept
 NO_WAIT = {
     "wait": None,
     "waiting_for": "",
@@ -211,7 +211,7 @@ class Draft:
         spec, incident, now = self.ctx.spec, self.ctx.incident, self.ctx.now
         start = now - self.ctx.settings.quarantine.relapse_window
         attempts = tuple(attempt.replace(seen=()) for attempt in incident.attempts)
-        ended = incident.replace(attempts=attempts, passed=close.passed)
+        ended = incident.replace(attempts=attempts, passed=close.passed, closed=now)
         recoveries = [at for at in spec.recoveries if at > start]
         if incident.held_since is not None and incident.faults:
             recoveries.append(now)
@@ -220,19 +220,11 @@ class Draft:
         self._update(
             incident=None,
             last_incident=ended,
-            earlier_incidents=self._still_relevant(spec.closed_incidents),
+            earlier_incidents=tuple(past for past in spec.closed_incidents if past.failures)[-_MAX_EARLIER:],
             repairs=tuple(a for a in (*spec.repairs, *attempts) if a.counts_towards_cap and a.at > start),
             recoveries=tuple(recoveries[-_MAX_RECOVERIES:]),
         )
         self._move(effects.Move(State.HEALTHY, close.reason, close.message, close.private))
-
-    def _still_relevant(self, closed: Sequence[Incident]) -> tuple[Incident, ...]:
-        """Returns the incidents with a failure that the circuit breaker may count or an operator resume."""
-        start = self.ctx.now - max(RESUMABLE_FOR, self.ctx.settings.quarantine.correlation.share_window)
-        recent = [
-            incident for incident in closed if any(cause.noticed > start for cause in incident.failures)
-        ]
-        return tuple(recent[-_MAX_EARLIER_INCIDENTS:])
 
     def _add_entry(
         self, reason: Reason | NoteReason, message: str, *, warning: bool, public: str = ""

@@ -7,7 +7,7 @@ A node is on *probation* for a while after a repair or an unstable NVLink, and i
 from collections.abc import Callable
 
 from gpugate.api.causes import Cause
-from gpugate.api.gpunode import Offender, RmaCandidate
+from gpugate.api.gpunode import RESUMABLE_FOR, Offender, RmaCandidate
 from gpugate.api.incident import Incident
 from gpugate.api.transitions import NoteReason
 from gpugate.config.base import DAY
@@ -24,6 +24,7 @@ def update(ctx: Context) -> Effects:
     """Brings the node's probation, its mark as a repeat offender and its RMA candidates up to date."""
     yield from _note_widespread(ctx)
     yield Then(_note_resumed)
+    yield Then(_forget_old_incidents)
     yield Then(_note_fault_during_pause)
     yield Then(_update_probation)
     yield Then(_note_unstable_link)
@@ -76,6 +77,18 @@ def _has_resumed_fault(ctx: Context, incident: Incident) -> bool:
     )
 
 
+def _forget_old_incidents(ctx: Context) -> Effects:
+    """Drops the earlier incidents that the circuit breaker no longer counts, and that nobody can resume."""
+    span = max(RESUMABLE_FOR, ctx.settings.quarantine.correlation.share_window)
+    kept = []
+    for incident in ctx.spec.earlier_incidents:
+        end = max((cause.noticed for cause in incident.failures), default=0) + span
+        if ctx.now < end:
+            kept.append(incident)
+            yield WakeAt(end)
+    yield Update(earlier_incidents=tuple(kept))
+
+
 def _note_fault_during_pause(ctx: Context) -> Effects:
     """Remembers when a paused node's fault was first seen, and copies the time to the incident later."""
     incident, since = ctx.spec.incident, ctx.spec.faulty_since
@@ -101,7 +114,7 @@ def _update_probation(ctx: Context) -> Effects:
         # `release --accept-hardware` forgives an incident, so that no probation follows.
         is_forgiven = spec.forgiven and all(cause.noticed <= spec.forgiven for cause in ended.failures)
         if not is_forgiven and (ended.effective_attempts or _was_repaired_by_hand(ended)):
-            until = max(until or 0, spec.since + ctx.settings.history.probation)
+            until = max(until or 0, (ended.closed or spec.since) + ctx.settings.history.probation)
     yield Update(probation_until=until if until and ctx.now < until else None)
     yield WakeAt(until or 0)
 

@@ -64,7 +64,7 @@ def summarise(ctx: Context) -> NodeSummary:
         domain=ctx.view.domain,
         state=State.NEEDS_HUMAN if ctx.view.damage else spec.state,
         flags=tuple(name for name, (_, applies) in FLAGS.items() if applies(spec)),
-        last_test=(last.at, last.level, last.verdict) if last else None,
+        last_test=(last.at, last.level, last.node_verdict) if last else None,
     )
 
 

@@ -25,6 +25,7 @@ from gpugate.api.notice import (
 from gpugate.api.record import to_datetime
 from gpugate.hardware.codes import is_hold_only
 from gpugate.hardware.kernel_log.policy import CONTAINED, XIDS
+from gpugate.hardware.unusable import MAY_BE_SURVIVED, makes_gpu_unusable
 from gpugate.kube.events import timestamp
 from gpugate.util.text import printable
 from monitor.controller.cache.snapshot import Pod
@@ -46,6 +47,7 @@ class News(NamedTuple):
     notice: Notice
     reason: str  # the fault's code, for the pod's condition
     events: tuple[tuple[str, str], ...]  # each Event's reason and message
+    needs_restart: bool = False  # the fault has taken the GPU from the pod's program for good
 
 
 class _Harm(NamedTuple):
@@ -54,6 +56,7 @@ class _Harm(NamedTuple):
     cause: str  # the type of the node's condition
     code: str
     message: str
+    needs_restart: bool = False
 
 
 @dataclass
@@ -83,7 +86,8 @@ def news_for(ctx: Context, pods: Sequence[Pod]) -> Iterator[News]:
         _update_eviction(ctx, update, evictions.get(pod.uid))
         _update_maintenance(ctx, update, maintenance_begins)
         if (notice := update.old.model_copy(update=update.changes)) != update.old:
-            yield News(pod, notice, harm.code if harm else "", tuple(update.events))
+            code, needs_restart = (harm.code, harm.needs_restart) if harm else ("", False)
+            yield News(pod, notice, code, tuple(update.events), needs_restart)
 
 
 def _update_fault(ctx: Context, update: _NoticeUpdate, harm: _Harm | None, *, is_certain: bool) -> None:
@@ -202,7 +206,8 @@ def _harm(ctx: Context, causes: list[Cause], pod: Pod) -> tuple[_Harm | None, bo
 
 def _harm_of(ctx: Context, cause: Cause) -> _Harm:
     message = printable(f"{_what_failed(ctx, cause)}. {_NOT_YOURS} {_what_follows(ctx, cause)}", 600)
-    return _Harm(cause.condition, cause.code, message)
+    is_unusable = makes_gpu_unusable(cause.code, cause.remedy, cause.message)
+    return _Harm(cause.condition, cause.code, message, is_unusable and cause.code not in MAY_BE_SURVIVED)
 
 
 def _what_failed(ctx: Context, cause: Cause) -> str:
@@ -277,5 +282,5 @@ def fault_facts(news: News, reason: str, message: str) -> EventFacts | None:
     if reason != FAULT_EVENT:
         return None
     if news.notice.fault and news.notice.fault in message:
-        return EventFacts(condition=news.notice.cause, code=news.reason)
+        return EventFacts(condition=news.notice.cause, code=news.reason, needs_restart=news.needs_restart)
     return EventFacts(elsewhere=True)

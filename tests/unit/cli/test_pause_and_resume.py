@@ -67,11 +67,12 @@ def test_a_dry_run_is_refused_if_the_real_command_would_be(server, command):
 
 
 def test_resuming_a_past_fault_leaves_the_present_fault_of_the_same_nodes_alone(server, monkeypatch):
-    monkeypatch.setattr("cli.commands.resume._excused_faults", lambda _: {"Xid119": {"a100", "h100"}})
+    monkeypatch.setattr("cli.commands.resume._widespread_faults", lambda _: {"Xid119": {"a100", "h100"}})
 
     assert run("resume --fault xid119 --dry-run") == (
         0,
-        "An earlier Xid119 would count as the node's own fault on 2 nodes: a100, h100.\n",
+        "An earlier Xid119 would count as the node's own fault on 2 nodes: a100, h100.\n"
+        "Such a fault can put its node on probation, and no longer counts towards the circuit breaker.\n",
     )
     assert "can be resumed: Xid119, Xid79" in run("resume --fault Xid48")[1]
 

@@ -67,11 +67,14 @@ def test_a_resumed_fault_counts_against_each_node_and_its_repair_brings_probatio
     assert pick(fleet.report(), "hardwareIncidents", "gpuHoursWidespread") == (3, 0)
 
 
-def test_a_node_that_came_back_under_the_circuit_breaker_gets_the_rest_of_its_probation():
+@pytest.mark.parametrize("is_held_since", [False, True])
+def test_a_node_that_came_back_under_the_circuit_breaker_gets_the_rest_of_its_probation(is_held_since):
     fleet = burst()
     reboot_by_hand(fleet, "n1")
     returned = fleet.now
     fleet.wait(HOUR)
+    if is_held_since:
+        fleet.hold("n1")
     assert fleet.spec("n1").probation_until is None
     fleet.resume("GpuLost")
     assert fleet.spec("n1").probation_until == returned + DAY
@@ -91,6 +94,8 @@ def test_a_fault_still_counts_and_can_be_resumed_after_the_node_has_had_another_
     assert sorted(natures(fleet)) == ["hardware", *["widespread"] * 3]
     fleet.resume("Xid79")
     assert natures(fleet) == ["hardware"] * 4
+    fleet.wait(DAY)
+    assert fleet.spec("n0").earlier_incidents == ()
 
 
 def test_a_fault_can_be_resumed_for_a_day_after_all_of_its_nodes_are_back():

@@ -76,7 +76,9 @@ def test_other_keys_give_way_to_a_backlog_of_urgent_ones_but_not_for_ever():
         queue.add(queue.lane, key, Priority.URGENT)
     assert [queue.keys(), queue.keys()] == [["a"], []]
 
-    queue.now += 5
+    queue.now += 4.5
+    assert (queue.keys(), queue._longest_wait()) == ([], 0.5)
+    queue.now += 0.5
 
     assert queue.keys() == ["other"]
 

@@ -16,8 +16,10 @@ from gpugate.api.serving import ServingStatus
 from gpugate.kube.events import timestamp
 from monitor.controller.cache.snapshot import GpuNode, Pod
 from monitor.controller.events import Event
-from monitor.controller.notices.content import News, fault_facts
+from monitor.controller.node.context import Context
+from monitor.controller.notices.content import News, fault_facts, news_for
 from monitor.controller.notices.nvlink import origin_of
+from tests.unit.controller.model import GPUS, Model
 from tests.unit.views.fleets import text_of
 from tests.unit.views.objects import GPU, NOW, container, finding, pod
 from tests.unit.views.test_blame import member
@@ -79,13 +81,27 @@ def running_since(name, ago):
 
 
 @pytest.mark.parametrize(
-    ("code", "started_ago", "latest"),
-    [("Xid79", 900, "new"), ("Xid79", 30, "old"), ("GpuLost", 900, "old"), ("PcieWidth", 900, "old")],
+    ("code", "remedy", "started_ago", "latest"),
+    [
+        ("Xid79", "reboot", 900, "new"),
+        ("Xid79", "reboot", 30, "old"),
+        ("Xid79", "wait", 900, "old"),
+        ("GpuLost", "reboot", 900, "old"),
+        ("PcieWidth", "reboot", 900, "old"),
+    ],
 )
 def test_a_program_that_lost_its_gpu_for_good_has_failed_although_the_fault_has_cleared(
-    code, started_ago, latest
+    code, remedy, started_ago, latest
 ):
-    account = why([running_since("new", started_ago)], [hit("old", 600), hit("new", 60, code=code)])
+    model = Model()
+    user = model.place(model.add_pod("n0"), GPUS[0])
+    model.fail("n0", remedy, code=code)
+    [news] = news_for(Context.of(model.look("n0"), model.planner.fleet, model.settings, model.now), [user])
+    facts = fault_facts(news, *news.events[0]).replace(pod="new")
+
+    account = why(
+        [running_since("new", started_ago)], [hit("old", 600), event("HardwareFault", XID, 60, facts)]
+    )
 
     assert account.failure.pod == latest
 
