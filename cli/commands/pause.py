@@ -27,8 +27,9 @@ def command(
 ) -> None:
     """Stop gpugate from acting on some nodes, or on all.
 
-    While a node is paused, gpugate does not taint, drain or repair it. A node that is held stays held. If you
-    name no node, the whole fleet is paused. `gpugate resume` ends a pause.
+    While a node is paused, gpugate does not taint it for a fault, and does not drain or repair it. A node
+    that is held stays held, and `gpugate hold` still taints a node. If you name no node, the whole fleet is
+    paused. `gpugate resume` ends a pause.
 
     \b
     Examples:

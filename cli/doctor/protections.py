@@ -107,7 +107,8 @@ PROTECTIONS = (
 )
 _PAUSE = Protection(
     "",
-    "The fleet is paused, so a new fault pages nobody, and no hold, test, drain or repair begins for it",
+    "The fleet is paused, so a node in service that gets a fault pages nobody, "
+    "and no hold, test, drain or repair begins for that fault",
     "gpugate resume",
 )
 

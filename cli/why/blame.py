@@ -97,7 +97,8 @@ def latest_failure(
     `failed_at` is when the whole workload failed for good. If it is given, only the failures that can have
     led to that end count.
     """
-    failures, starts = _all_failures(pods, events, now), _Starts(pods, events)
+    starts = _Starts(pods, events)
+    failures = _with_lost_gpus(_all_failures(pods, events, now), pods, events, starts)
     if failed_at is not None:
         failures = [failure for failure in failures if _can_have_ended_workload(failure, failed_at, starts)]
     failures = _without_retries(failures, starts)
@@ -199,7 +200,7 @@ def events_by_uid(events: Sequence[Json]) -> dict[str, list[Json]]:
 
 
 def _all_failures(pods: Sequence[Json], events: Sequence[Json], now: float) -> list[Failure]:
-    """Returns the failures that the pods and the Events show, in order of time.
+    """Returns the failures that the pods and the Events show.
 
     A failure is read from the failed pod itself while that pod exists. An eviction is read from its Event.
     """
@@ -227,22 +228,32 @@ def _all_failures(pods: Sequence[Json], events: Sequence[Json], now: float) -> l
         for failure in failures_of_pod(pod, by_uid[pod["metadata"]["uid"]], now)
         if not has_better_source(failure, pod)
     ]
-    shown = {failure.blame.pod for failure in from_pods} | succeeded
-    hanging = _hanging_since_a_cleared_fault([p for p in pods if p["metadata"]["name"] not in shown], events)
-    return sorted([*from_pods, *from_events, *hanging], key=lambda failure: failure.at)
+    return [*from_pods, *from_events]
 
 
-def _hanging_since_a_cleared_fault(pods: Sequence[Json], events: Sequence[Json]) -> list[Failure]:
-    """Returns the failures of those pods whose program has lost its GPU for good, and has not exited.
+def _with_lost_gpus(
+    failures: Sequence[Failure], pods: Sequence[Json], events: Sequence[Json], starts: _Starts
+) -> list[Failure]:
+    """Returns the failures in order of time, with each fault that took a program's GPU for good.
 
-    `pods` show no failure themselves. Once a fault has cleared, only its Event says how bad it was.
+    Such a fault is the program's failure even after it has cleared, whether the program still hangs or has
+    exited since. By then, only the fault's Event says how bad it was.
     """
-    starts = {pod["metadata"]["name"]: program_start(pod) for pod in pods}
-    fatal = sorted(
-        (failure for failure in failures_in_events(events) if failure.unusable), key=lambda f: f.at
-    )
-    latest = {f.blame.pod: f for f in fatal if 0 < starts.get(f.blame.pod or "", 0) <= f.at}
-    return list(latest.values())
+    in_order = sorted(failures_in_events(events), key=lambda failure: failure.at)
+    losses = {failure.blame.pod: failure for failure in in_order if failure.unusable}
+
+    def explained(failure: Failure) -> Failure:
+        loss = losses.get(failure.blame.pod)
+        is_unexplained = failure.blame.cause in ("unknown", "noFault")
+        return loss if loss and is_unexplained and starts.of(failure) <= loss.at <= failure.at else failure
+
+    found, have_failed = list(map(explained, failures)), {failure.blame.pod for failure in failures}
+    for pod in pods:
+        loss = losses.get(pod["metadata"]["name"])
+        hangs = loss and pod["status"].get("phase") == "Running" and 0 < program_start(pod) <= loss.at
+        if loss and hangs and loss.blame.pod not in have_failed:
+            found.append(loss)
+    return sorted(found, key=lambda failure: failure.at)
 
 
 def _failures_known_only_from_events(events: Sequence[Json], created: Mapping[str, float]) -> list[Failure]:

@@ -49,7 +49,7 @@ def progress_after_work(ctx: Context, window: Window) -> tuple[MaintenancePhase,
     spec = ctx.spec
     match window.outcome:
         case TurnOutcome.PASSED:
-            return MaintenancePhase.DONE, "the node has passed verification, and is back in service"
+            return MaintenancePhase.DONE, "the node passed verification, and returned to service"
         case TurnOutcome.UNTESTED:
             return MaintenancePhase.DONE, "the node was returned to service untested"
         case TurnOutcome.FAILED:

@@ -103,7 +103,7 @@ def test_idle_nodes_go_first_and_each_next_one_only_after_a_pass():
     for name in ("n5", "n1", "n4", "n2", "n0"):
         model.end_pods(name)
         model.finish(name)
-        assert "has passed verification" in model.progress(name).message
+        assert "node passed verification" in model.progress(name).message
     assert model.tainted == ["n3", "n5", "n1", "n4", "n2", "n0"]
     assert (model.roll.phase, model.roll.done, model.held()) == ("Complete", "6/6", set())
     assert not any(news.warning for news in model.done(actions.Publish))
@@ -123,7 +123,7 @@ def test_a_node_that_waits_for_its_turn_is_left_alone_and_its_reboot_counts_for_
     assert (model.progress("n1").phase, model.evicted()) == ("Draining", {pod.name})
 
 
-@pytest.mark.parametrize(("force", "words"), [(False, "has passed"), (True, "untested")])
+@pytest.mark.parametrize(("force", "words"), [(False, "passed verification"), (True, "untested")])
 def test_a_release_ends_the_work_as_a_reboot_does(force, words):
     model = Rolling(2, limit=1)
     model.settle()

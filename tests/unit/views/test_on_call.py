@@ -367,6 +367,13 @@ def test_a_latched_fault_is_not_said_to_have_cleared(latched):
     assert ("has cleared" in describe_end(fault.replace(latched=latched))) == (not latched)
 
 
+def test_a_node_in_rolling_maintenance_is_not_promised_a_return_without_a_test():
+    model = Rolling(nodes=2, limit=1)
+    model.settle()
+
+    assert "That test waits for a free GPU" in model.spec("n0").next_step
+
+
 def test_work_is_not_advised_before_the_drain_has_ended():
     model = Model(mode="block")
     model.add_pod("n0")

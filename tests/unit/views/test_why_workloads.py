@@ -106,6 +106,14 @@ def test_a_program_that_lost_its_gpu_for_good_has_failed_although_the_fault_has_
     assert account.failure.pod == latest
 
 
+@pytest.mark.parametrize(("started_ago", "cause"), [(900, "hardware"), (300, "unknown")])
+def test_a_lost_gpu_explains_a_much_later_exit_unless_the_program_has_restarted(started_ago, cause):
+    exited = event("ExitUnexplained", "Any words.", 60, EventFacts(pod="model", node="n1"))
+    events = [started("model", started_ago), hit("model", 600, needs_restart=True), exited]
+
+    assert why([], events).failure.cause == cause
+
+
 def test_a_replica_that_awaits_a_restart_is_told_so():
     replica = running_since("model", 900)
     status = ServingStatus(uid=replica["metadata"]["uid"], reason="AwaitsRestart", code="Xid79", since=NOW)

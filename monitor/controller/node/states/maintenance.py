@@ -28,6 +28,11 @@ def reconcile(ctx: Context) -> Effects:
 
 
 def next_step(ctx: Context) -> str:
+    if any(window.turn for window in ctx.spec.maintenance):
+        return (
+            "It returns to service once the work on it is over, no other hold remains, and it has passed a "
+            "test. That test waits for a free GPU."
+        )
     return (
         "It returns to service when its last hold or maintenance window ends. "
         "It is tested first if the maintenance had begun and a GPU is free."
