@@ -28,3 +28,8 @@ def makes_gpu_unusable(code: str, remedy: Remedy, message: str) -> bool:
     A site that gives the fault a milder remedy than a reset thereby says that the GPU still works.
     """
     return code in UNUSABLE and remedy.rank >= Remedy.RESET.rank and _DRAIN_AND_RESET not in message
+
+
+def needs_program_restart(code: str, remedy: Remedy, message: str) -> bool:
+    """Says whether a program that was using a GPU with this fault cannot use it again, even once it works."""
+    return makes_gpu_unusable(code, remedy, message) and code not in MAY_BE_SURVIVED

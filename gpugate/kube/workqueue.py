@@ -120,7 +120,7 @@ class WorkQueue:
             return lane, keys
 
     def _longest_wait(self) -> float | None:
-        """Returns when an idle worker must look again: once urgent keys no longer hold back the others."""
+        """Returns the seconds that an idle worker may sleep, or None if no urgent key is waiting."""
         if self._urgent_since is None:
             return None
         left = self._urgent_since + _MAX_URGENT_ONLY_SECONDS - self._clock()

@@ -75,8 +75,10 @@ def merge(
             part: {str(m): s.latest for m, s in part_speeds.series.items()}
             for part, part_speeds in surveyed.items()
         }
-        run = PastRun(at=test.at, level=test.level, verdict=test.node_verdict, untested=test.untested)
-        history.runs += (run.replace(speeds=speeds),)
+        run = PastRun(
+            at=test.at, level=test.level, verdict=test.node_verdict, untested=test.untested, speeds=speeds
+        )
+        history.runs += (run,)
     receivers = settings.notifications.receivers
     history.delivered = {receiver.name: history.delivered.get(receiver.name, told) for receiver in receivers}
     history.model, history.digest = record.inventory.model or history.model, digest(record, spec)

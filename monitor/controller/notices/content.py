@@ -25,7 +25,7 @@ from gpugate.api.notice import (
 from gpugate.api.record import to_datetime
 from gpugate.hardware.codes import is_hold_only
 from gpugate.hardware.kernel_log.policy import CONTAINED, XIDS
-from gpugate.hardware.unusable import MAY_BE_SURVIVED, makes_gpu_unusable
+from gpugate.hardware.unusable import needs_program_restart
 from gpugate.kube.events import timestamp
 from gpugate.util.text import printable
 from monitor.controller.cache.snapshot import Pod
@@ -206,8 +206,8 @@ def _harm(ctx: Context, causes: list[Cause], pod: Pod) -> tuple[_Harm | None, bo
 
 def _harm_of(ctx: Context, cause: Cause) -> _Harm:
     message = printable(f"{_what_failed(ctx, cause)}. {_NOT_YOURS} {_what_follows(ctx, cause)}", 600)
-    is_unusable = makes_gpu_unusable(cause.code, cause.remedy, cause.message)
-    return _Harm(cause.condition, cause.code, message, is_unusable and cause.code not in MAY_BE_SURVIVED)
+    needs_restart = needs_program_restart(cause.code, cause.remedy, cause.message)
+    return _Harm(cause.condition, cause.code, message, needs_restart)
 
 
 def _what_failed(ctx: Context, cause: Cause) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpugate.api.causes import Cause
 from gpugate.api.serving import Reason, ServingStatus
-from gpugate.hardware.unusable import MAY_BE_SURVIVED, makes_gpu_unusable
+from gpugate.hardware.unusable import MAY_BE_SURVIVED, makes_gpu_unusable, needs_program_restart
 from monitor.controller.cache.snapshot import Pod
 from monitor.controller.node.causes import kind_of
 from monitor.controller.node.context import Context
@@ -118,7 +118,7 @@ def _onset(ctx: Context, fault: Cause) -> float:
 
 
 def _status(ctx: Context, pod: Pod, fault: Cause, reason: Reason) -> ServingStatus:
-    needs_restart = fault.code not in MAY_BE_SURVIVED
+    needs_restart = needs_program_restart(fault.code, fault.remedy, fault.message)
     return ServingStatus(
         uid=pod.uid, reason=reason, code=fault.code, since=_onset(ctx, fault), needs_restart=needs_restart
     )
