@@ -8,6 +8,7 @@ import json
 import math
 import os
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -311,6 +312,9 @@ class Api:
                     response.status, f"{method} {path}: {_reason(response)}", retry_after(response)
                 )
         except (urllib3.exceptions.HTTPError, OSError) as error:
+            # urllib3's frames refer to the error, and so keep the failed connection and its TLS context
+            # until the garbage collector runs. In an outage, that adds up to megabytes.
+            traceback.clear_frames(error.__traceback__)
             raise ApiError(0, f"no answer from the API server at {self.host}: {error}") from error
         return response
 

@@ -1,6 +1,9 @@
 """The client's parts under odd answers, from a server on loopback."""
 
+import gc
 import json
+import socket
+import ssl
 import threading
 import time
 from email.utils import formatdate
@@ -12,7 +15,7 @@ import urllib3
 from prometheus_client import CollectorRegistry
 
 from gpugate.kube import informer
-from gpugate.kube.client import Api
+from gpugate.kube.client import Api, ApiError
 from gpugate.kube.informer import Informer
 from gpugate.kube.probes import serve_probes
 from gpugate.util.nesting import parse_json
@@ -111,3 +114,21 @@ def test_a_thread_that_dies_fails_liveness_but_a_problem_fails_only_readiness(mo
 
         assert ask("/healthz") == (503, "the thread doomed has died\n")
         probes.shutdown()
+
+
+def test_a_call_that_gets_no_answer_frees_its_connection_without_the_garbage_collector():
+    def contexts():
+        return sum(isinstance(found, ssl.SSLContext) for found in gc.get_objects())
+
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        api = Api(f"https://127.0.0.1:{refusing.getsockname()[1]}", authorization=lambda: None)
+        gc.disable()
+        try:
+            before = contexts()
+            for _ in range(5):
+                with pytest.raises(ApiError, match="no answer"):
+                    api.get("/version")
+            assert contexts() <= before
+        finally:
+            gc.enable()
