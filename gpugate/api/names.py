@@ -1,4 +1,4 @@
-"""The public names of labels, annotations, taints, conditions and states.
+"""The public names of labels, annotations, taints, conditions, states and files.
 
 Users' programs depend on each of these names, so none may change.
 """
@@ -7,6 +7,9 @@ from enum import StrEnum
 
 GROUP = "gpugate.io"
 API_VERSION = f"{GROUP}/v1alpha1"
+
+# While this file exists on a node, the agent closes NVML, so that an operator can reset a GPU.
+RELEASE_DRIVER_FILE = "/run/gpugate/release-driver"
 
 PREFLIGHT_LABEL = f"{GROUP}/preflight"
 PREFLIGHT_ENABLED = "enabled"

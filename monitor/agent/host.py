@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpugate.api.names import RELEASE_DRIVER_FILE
 from gpugate.util.paths import resolve
 
 _LOCAL_ADDRESS = re.compile(r"(\d+\.\d+\.\d+\.\d+)\s+/32 host LOCAL")
@@ -63,7 +64,7 @@ class Host:
         self.kernel_log = root / "dev/kmsg"
         self.infiniband = root / "sys/class/infiniband"
         self.state_file = root / "var/lib/gpugate/agent.json"
-        self.release_request = root / "run/gpugate/release-driver"  # if it exists, the agent closes NVML
+        self.release_request = root / RELEASE_DRIVER_FILE.lstrip("/")
         self._pci = root / "sys/bus/pci/devices"
         self._boot_id = root / "proc/sys/kernel/random/boot_id"
         self._boot: Boot | None = None

@@ -11,6 +11,7 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 
 from gpugate.api.findings import Finding
+from gpugate.api.names import RELEASE_DRIVER_FILE
 from gpugate.config.agent import AgentSettings
 from gpugate.hardware.nvml.judges import judge_library
 from gpugate.hardware.nvml.readings import Snapshot, Status
@@ -125,7 +126,7 @@ class NvmlSource(Source):
 
     def _release_reason(self) -> str:
         requested = self._host.release_request.exists()
-        return self._requested_release or ("/run/gpugate/release-driver exists" if requested else "")
+        return self._requested_release or (f"{RELEASE_DRIVER_FILE} exists" if requested else "")
 
     def _start(self) -> _Worker | None:
         """Starts a child with the installed NVML. Returns None if no driver is installed."""
