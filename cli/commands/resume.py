@@ -23,9 +23,7 @@ from monitor.controller.node.breaker import fault_key
 @click.command()
 @options.nodes
 @options.selector
-@click.option(
-    "--fault", metavar="CODE", help="Let the drains and repairs for this fault go on. This ends no pause."
-)
+@click.option("--fault", metavar="CODE", help="Reset the circuit breaker for this fault. This ends no pause.")
 @options.reason
 @options.dry_run
 @options.namespace
@@ -47,8 +45,8 @@ def command(
     until you name it.
 
     The circuit breaker trips when many nodes get the same fault, and stops the drains and repairs for that
-    fault. --fault lets them go on, and counts the fault against each node's hardware. That works for a day
-    after the fault, even if the nodes are back in service.
+    fault. --fault lets them go on where the node's mode allows them, and counts the fault against each
+    node's hardware. That works for a day after the fault, even if the nodes are back in service.
 
     \b
     Examples:

@@ -166,7 +166,7 @@ class Release:
         repair = max((fault.remedy for fault in faults), key=lambda remedy: remedy.rank)
         outcome = "new pods may get the faulty part" if self.force else "expect it to fail verification"
         say(
-            f"Warning: {self.live.name} still has {codes}, and a release repairs nothing. "
+            f"Warning: gpugate last saw {codes} on {self.live.name}, and a release repairs nothing. "
             f"Unless it has had a {repair.noun}, {outcome}."
         )
 

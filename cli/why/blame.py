@@ -69,9 +69,10 @@ class _Starts:
         starts = self._by_replica[replica_name(pod)]
         return max((at for name, at in starts if name == pod and at < failure.at), default=0)
 
-    def never_started(self, pod: str, time: float) -> bool:
-        """Says whether no start is known of this pod at all, nor of any pod of its replica after `time`."""
-        return not any(at and (name == pod or at > time) for name, at in self._by_replica[replica_name(pod)])
+    def never_started(self, pod: str, since: float, until: float) -> bool:
+        """Says whether no start is known of this pod at all, nor of its replica between these two times."""
+        starts = self._by_replica[replica_name(pod)]
+        return not any(at and (name == pod or since < at < until) for name, at in starts)
 
     def was_replaced_before(self, failure: Failure, time: float) -> bool:
         """Says whether the failure ended its pod's program, and a replacement had started before `time`."""
@@ -160,7 +161,8 @@ def _without_retries(failures: Sequence[Failure], starts: _Starts) -> list[Failu
         if earlier and earlier.blame.pod == pod:
             continue
         latest[replica_name(pod), node] = failure
-        if earlier and failure.at < earlier.at + _MAX_BACKOFF and starts.never_started(pod, earlier.at):
+        follows_soon = earlier and failure.at < earlier.at + _MAX_BACKOFF
+        if earlier and follows_soon and starts.never_started(pod, earlier.at, failure.at):
             retries.add(pod)
     return [
         failure

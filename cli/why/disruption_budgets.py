@@ -13,8 +13,8 @@ from gpugate.kube.selectors import selects
 def refusing_budgets(api: Api, pods: Sequence[Json]) -> dict[str, list[str]]:
     """Returns, by pod uid, the names of the PodDisruptionBudgets that refuse the pod's eviction.
 
-    Kubernetes refuses if a pod's only budget allows no disruption, and always if several budgets select the
-    pod.
+    Kubernetes refuses if a pod's only budget protects it, and always if several budgets select the pod. It
+    asks no budget about a pod that is Pending or has ended.
     """
     by_namespace = {
         namespace: list(api.items(namespaced(namespace, "poddisruptionbudgets", group="policy/v1")))
@@ -22,14 +22,25 @@ def refusing_budgets(api: Api, pods: Sequence[Json]) -> dict[str, list[str]]:
     }
     refusing = {}
     for pod in pods:
+        if pod["status"].get("phase") in ("Pending", "Succeeded", "Failed"):
+            continue
         metadata = pod["metadata"]
         budgets, labels = by_namespace[metadata["namespace"]], metadata.get("labels", {})
         selecting = [budget for budget in budgets if selects(budget["spec"].get("selector"), labels)]
-        if len(selecting) > 1 or not all(
-            budget.get("status", {}).get("disruptionsAllowed") for budget in selecting
-        ):
+        if len(selecting) > 1 or any(_protects(budget, pod) for budget in selecting):
             refusing[metadata["uid"]] = [budget["metadata"]["name"] for budget in selecting]
     return refusing
+
+
+def _protects(budget: Json, pod: Json) -> bool:
+    """Says whether the budget refuses the pod's eviction now. An unready pod may need no room in it."""
+    status = budget.get("status", {})
+    conditions = pod["status"].get("conditions", ())
+    is_ready = any((found["type"], found["status"]) == ("Ready", "True") for found in conditions)
+    spares_unready = budget["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow" or (
+        0 < status.get("desiredHealthy", 0) <= status.get("currentHealthy", 0)
+    )
+    return not status.get("disruptionsAllowed") and (is_ready or not spares_unready)
 
 
 def describe_due_eviction(budgets: Sequence[str] | None) -> str:
@@ -39,5 +50,5 @@ def describe_due_eviction(budgets: Sequence[str] | None) -> str:
     if not budgets:
         return "Its eviction is due, and no PodDisruptionBudget refuses it now."
     if len(budgets) == 1:
-        return f"The PodDisruptionBudget {budgets[0]} allows no disruption, so its eviction is refused."
+        return f"The PodDisruptionBudget {budgets[0]} allows no disruption now, so the pod cannot be evicted."
     return f"Kubernetes evicts no pod that has several PodDisruptionBudgets: {', '.join(budgets)}."

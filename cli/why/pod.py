@@ -185,13 +185,10 @@ def _about_eviction(
     if now < time:
         what_follows = f"It is evicted after {timestamp(time)}, unless the node is back in service by then."
         return what_follows, [Advice(text="Save its work before then.")]
+    # The notice gives only the earliest time. It does not say whether the drain has begun.
+    may_wait = "The drain of its node may first have to wait for its turn"
     if budgets is not None and not budgets:
-        # The notice gives only the earliest time. It does not say whether the drain has begun.
-        what_follows = (
-            "It can be evicted at any time, and no PodDisruptionBudget refuses it now. "
-            "The drain of its node may first have to wait for its turn."
-        )
-        return what_follows, [
+        return f"It can be evicted at any time, and no PodDisruptionBudget refuses it now. {may_wait}.", [
             Advice(text="If it stays, see what the drain waits for:", command=f"gpugate why {_node(pod)}")
         ]
     namespace = pod["metadata"]["namespace"]
@@ -204,7 +201,7 @@ def _about_eviction(
             "More replicas help only with minAvailable."
         )
     )
-    return f"{describe_due_eviction(budgets)} The drain of its node cannot end until it has left.", [
+    return f"{describe_due_eviction(budgets)} {may_wait}, and cannot end until the pod has left.", [
         Advice(text=f"{remedy} To see the current status:", command=show),
         Advice(text="Or, if you can spare the pod, delete it yourself:", command=_kubectl("delete", pod)),
     ]

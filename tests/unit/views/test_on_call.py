@@ -138,7 +138,9 @@ def test_a_release_warns_of_a_fault_that_needs_a_repair(capsys, remedy, warned):
 
     for report in (release.report_start, release.report_dry_run):
         report()
-        assert ("n0 still has GpuLost, and a release repairs nothing" in capsys.readouterr().out) == warned
+        assert (
+            "gpugate last saw GpuLost on n0, and a release repairs nothing" in capsys.readouterr().out
+        ) == warned
 
 
 def test_a_release_is_not_called_a_repair():

@@ -590,6 +590,13 @@ def test_replacements_that_never_started_hide_neither_the_pod_that_died_nor_the_
     assert [step.command for step in account.advice] == ["kubectl describe pod train-0-waits -n team"]
 
 
+@pytest.mark.parametrize(("recovered", "blamed"), [(50, "train-0-first"), (250, "train-0-retry")])
+def test_only_a_recovery_before_a_failed_replacement_makes_that_a_new_failure(recovered, blamed):
+    events = [hit("train-0-first", 300), hit("train-0-retry", 200), started("train-0-works", recovered)]
+
+    assert why([], events).failure.pod == blamed
+
+
 def test_a_replacement_that_ran_has_a_failure_of_its_own():
     events = [hit("train-0-aaaaa", 300), started("train-0-bbbbb", 200), hit("train-0-bbbbb", 100)]
 
