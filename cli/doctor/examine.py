@@ -24,6 +24,7 @@ from gpugate.api.record import Json
 from gpugate.kube.client import NAMESPACES, NODES, Api, ApiError, namespaced
 from gpugate.kube.election import Term
 from gpugate.kube.informer import key_of
+from gpugate.kube.pods import is_ready
 from gpugate.util.errors import GpugateError
 from monitor.controller.capacity import SLICE_QUERY, dra_root
 from monitor.controller.pauses import fleet_state
@@ -185,7 +186,7 @@ class Examination:
         return {
             pod["spec"].get("nodeName")
             for pod in self._own_pods
-            if pod["metadata"]["labels"].get("app.kubernetes.io/component") == component and _is_ready(pod)
+            if pod["metadata"]["labels"].get("app.kubernetes.io/component") == component and is_ready(pod)
         }
 
     def _agents(self) -> Result:
@@ -281,10 +282,3 @@ def _run_check(check: Callable[[], Result]) -> Result:
         return failed(
             f"not proven: {error}", fix=fixes.get(error.status, "try again when the API server answers")
         )
-
-
-def _is_ready(pod: Json) -> bool:
-    return any(
-        (condition["type"], condition["status"]) == ("Ready", "True")
-        for condition in pod["status"].get("conditions", ())
-    )

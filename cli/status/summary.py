@@ -218,8 +218,8 @@ def _circuit_breaker_warnings(fleet: Sequence[FleetNode]) -> list[str]:
     """Returns a warning for each fault that has tripped the circuit breaker."""
     return [
         f"The circuit breaker has tripped for {code}, so this fault starts no drain or repair on "
-        f"{some(sorted(nodes))}. After `gpugate resume --fault {code}`, gpugate treats it as each node's own "
-        "fault, and does what the node's mode allows."
+        f"{some(sorted(nodes))}. After `gpugate resume --fault {code}`, gpugate drains and repairs "
+        "these nodes if their mode allows it."
         for code, nodes in distinct(nodes_by_tripped_fault(fleet)).items()
     ]
 

@@ -69,10 +69,12 @@ class _Starts:
         starts = self._by_replica[replica_name(pod)]
         return max((at for name, at in starts if name == pod and at < failure.at), default=0)
 
-    def never_started(self, pod: str, since: float, until: float) -> bool:
-        """Says whether no start is known of this pod at all, nor of its replica between these two times."""
-        starts = self._by_replica[replica_name(pod)]
-        return not any(at and (name == pod or since < at < until) for name, at in starts)
+    def has_started(self, pod: str) -> bool:
+        return any(at and name == pod for name, at in self._by_replica[replica_name(pod)])
+
+    def replica_started_between(self, pod: str, since: float, until: float) -> bool:
+        """Says whether any pod of this pod's replica started between these two times."""
+        return any(since < at < until for _, at in self._by_replica[replica_name(pod)])
 
     def was_replaced_before(self, failure: Failure, time: float) -> bool:
         """Says whether the failure ended its pod's program, and a replacement had started before `time`."""
@@ -161,8 +163,9 @@ def _without_retries(failures: Sequence[Failure], starts: _Starts) -> list[Failu
         if earlier and earlier.blame.pod == pod:
             continue
         latest[replica_name(pod), node] = failure
-        follows_soon = earlier and failure.at < earlier.at + _MAX_BACKOFF
-        if earlier and follows_soon and starts.never_started(pod, earlier.at, failure.at):
+        if not earlier or failure.at >= earlier.at + _MAX_BACKOFF:
+            continue
+        if not (starts.has_started(pod) or starts.replica_started_between(pod, earlier.at, failure.at)):
             retries.add(pod)
     return [
         failure

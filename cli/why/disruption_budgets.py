@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from gpugate.api.record import Json
 from gpugate.kube.client import Api, namespaced
+from gpugate.kube.pods import has_finished, is_ready
 from gpugate.kube.selectors import selects
 
 
@@ -22,7 +23,7 @@ def refusing_budgets(api: Api, pods: Sequence[Json]) -> dict[str, list[str]]:
     }
     refusing = {}
     for pod in pods:
-        if pod["status"].get("phase") in ("Pending", "Succeeded", "Failed"):
+        if pod["status"].get("phase") == "Pending" or has_finished(pod):
             continue
         metadata = pod["metadata"]
         budgets, labels = by_namespace[metadata["namespace"]], metadata.get("labels", {})
@@ -33,14 +34,16 @@ def refusing_budgets(api: Api, pods: Sequence[Json]) -> dict[str, list[str]]:
 
 
 def _protects(budget: Json, pod: Json) -> bool:
-    """Says whether the budget refuses the pod's eviction now. An unready pod may need no room in it."""
+    """Says whether the budget refuses the pod's eviction now.
+
+    Kubernetes evicts an unready pod if the budget's policy always allows that, or if enough pods are healthy.
+    """
     status = budget.get("status", {})
-    conditions = pod["status"].get("conditions", ())
-    is_ready = any((found["type"], found["status"]) == ("Ready", "True") for found in conditions)
-    spares_unready = budget["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow" or (
-        0 < status.get("desiredHealthy", 0) <= status.get("currentHealthy", 0)
+    has_enough_healthy = 0 < status.get("desiredHealthy", 0) <= status.get("currentHealthy", 0)
+    may_evict_unready = (
+        has_enough_healthy or budget["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
     )
-    return not status.get("disruptionsAllowed") and (is_ready or not spares_unready)
+    return not status.get("disruptionsAllowed") and (is_ready(pod) or not may_evict_unready)
 
 
 def describe_due_eviction(budgets: Sequence[str] | None) -> str:

@@ -40,7 +40,7 @@ from gpugate.hardware.kernel_log.policy import CONTAINED, XIDS
 from gpugate.hardware.unusable import UNUSABLE
 from gpugate.kube.events import epoch, timestamp
 from gpugate.kube.exits import Exit, disruption, error_exit
-from gpugate.kube.pods import check_containers
+from gpugate.kube.pods import check_containers, has_finished
 from monitor.controller.gangs.launchers import needs_its_gang, rank_of
 
 # "notice" means that the program exited after it was told of a coming drain or maintenance.
@@ -102,12 +102,7 @@ def in_past_tense(message: str) -> str:
 
 def fault_text(pod: Json, message: str) -> str:
     """Returns a fault's message in the tense that is known to be true."""
-    return in_past_tense(message) if has_ended(pod) else without_plans(message)
-
-
-def has_ended(pod: Json) -> bool:
-    """Says whether the pod has succeeded or failed."""
-    return pod["status"].get("phase") in ("Succeeded", "Failed")
+    return in_past_tense(message) if has_finished(pod) else without_plans(message)
 
 
 def failures_in_events(events: Sequence[Json]) -> Iterator[Failure]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from cli.why.checks import CheckRun, CheckStatus, check_runs, describe_statuses, skipped_checks
 from cli.why.disruption_budgets import describe_due_eviction
 from cli.why.explanation import Advice, ShownFinding, TimelineEntry
-from cli.why.failures import EVICTION_EVENTS, fault_text, has_ended
+from cli.why.failures import EVICTION_EVENTS, fault_text
 from cli.why.owner import controller_kind
 from gpugate.api import names
 from gpugate.api.explanations import waits_for_held_nodes
@@ -21,7 +21,7 @@ from gpugate.api.serving import Reason, serving_status_of
 from gpugate.config.resources import ResourceNames
 from gpugate.hardware.unusable import UNUSABLE
 from gpugate.kube.events import timestamp
-from gpugate.kube.pods import SKIPPED_ANNOTATION, annotations_of, gpu_requests
+from gpugate.kube.pods import SKIPPED_ANNOTATION, annotations_of, gpu_requests, has_finished
 from gpugate.kube.scheduling import may_be_kept_off, refusal
 from webhook.neighbours import unknown_gpu_notes
 
@@ -129,7 +129,7 @@ def _after_failed_check(pod: Json, run: CheckRun, *, ignored: bool) -> tuple[str
             [Advice(text="Look at the pod's own settings, such as its NCCL variables.")],
         )
     if owner:
-        fate = "has ended" if has_ended(pod) else "cannot start here"
+        fate = "has ended" if has_finished(pod) else "cannot start here"
         what_follows = f"The pod {fate}. Whether another takes its place is up to its {owner}."
         return what_follows, [_ask_about_node(pod)]
     return (
@@ -155,10 +155,10 @@ def _disrupted(pod: Json, now: float, budgets: Sequence[str] | None, *, evicted:
         what_follows, advice = _after_fault(pod, notice, now, budgets)
         return replace(summary, next=[what_follows], advice=advice)
     if evicted:
-        if has_ended(pod):
+        if has_finished(pod):
             return PodSummary(Verdict.INCONCLUSIVE, f"was evicted from node {node}", "evicted")
         return PodSummary(Verdict.INCONCLUSIVE, f"is being evicted from node {node}", "being evicted")
-    if not (notice and notice.evict_after) or has_ended(pod):
+    if not (notice and notice.evict_after) or has_finished(pod):
         return None
     what_follows, advice = _about_eviction(pod, seconds_of(notice.evict_after), now, budgets)
     if is_eviction_due(pod, now):
@@ -172,7 +172,7 @@ def is_eviction_due(pod: Json, now: float) -> bool:
     """Says whether the time that the pod's notice gives for its eviction has come."""
     notice = notice_of(pod)
     return bool(
-        notice and notice.evict_after and seconds_of(notice.evict_after) <= now and not has_ended(pod)
+        notice and notice.evict_after and seconds_of(notice.evict_after) <= now and not has_finished(pod)
     )
 
 
@@ -186,7 +186,7 @@ def _about_eviction(
         what_follows = f"It is evicted after {timestamp(time)}, unless the node is back in service by then."
         return what_follows, [Advice(text="Save its work before then.")]
     # The notice gives only the earliest time. It does not say whether the drain has begun.
-    may_wait = "The drain of its node may first have to wait for its turn"
+    may_wait = "The drain of its node may not have begun yet"
     if budgets is not None and not budgets:
         return f"It can be evicted at any time, and no PodDisruptionBudget refuses it now. {may_wait}.", [
             Advice(text="If it stays, see what the drain waits for:", command=f"gpugate why {_node(pod)}")
@@ -212,7 +212,7 @@ def _after_fault(
 ) -> tuple[str, list[Advice]]:
     """Returns what follows for a pod whose devices have a fault, and the advice."""
     owner = controller_kind(pod)
-    if has_ended(pod):
+    if has_finished(pod):
         successor = f"Whether another takes its place is up to its {owner}." if owner else "It has no owner."
         return f"The pod has ended. {successor}", [_ask_about_node(pod)]
     what_follows, advice = "It has had no notice of an eviction so far.", list[Advice]()
@@ -238,7 +238,7 @@ def _affected_by_fault(pod: Json, notice: Notice) -> PodSummary:
         return PodSummary(Verdict.INCONCLUSIVE, state, f"that succeeded although {effect}", findings=[note])
     if notice.fatal_fault:
         return PodSummary(Verdict.UNHEALTHY, f"was {effect} {where}", effect, findings=[fault])
-    if has_ended(pod):
+    if has_finished(pod):
         return PodSummary(Verdict.INCONCLUSIVE, f"was {effect} {where}", effect, findings=[note])
     return PodSummary(Verdict.UNHEALTHY, f"is {effect} {where}", effect, findings=[fault])
 
@@ -246,7 +246,7 @@ def _affected_by_fault(pod: Json, notice: Notice) -> PodSummary:
 def _awaits_restart(pod: Json) -> PodSummary | None:
     """Sums up a replica that stays out of its Service although its GPU's fault is over."""
     status = serving_status_of(pod)
-    if not (status and status.reason is Reason.AWAITS_RESTART) or has_ended(pod):
+    if not (status and status.reason is Reason.AWAITS_RESTART) or has_finished(pod):
         return None
     return PodSummary(
         Verdict.UNHEALTHY,
@@ -271,7 +271,7 @@ def _unscheduled(pod: Json) -> PodSummary | None:
     if not (waits_for_held_nodes(pod) and may_be_kept_off(pod)):
         what_follows = "It waits until the scheduler finds a node for it."
         advice = [Advice(text="See what the scheduler has tried:", command=_kubectl("describe", pod))]
-        if has_ended(pod):
+        if has_finished(pod):
             return PodSummary(Verdict.INCONCLUSIVE, "ended before it had a node", "that ended with no node")
         return PodSummary(
             Verdict.INCONCLUSIVE, "has no node yet", "with no node yet", [what_follows], advice, findings
@@ -342,7 +342,7 @@ def _unfinished_checks(pod: Json, runs: list[CheckRun]) -> PodSummary | None:
     """Sums up a pod whose checks are stuck or have not all run. Returns None once they are over."""
     node = _node(pod)
     if stuck := next((run for run in runs if run.blocks), None):
-        retry = "The pod has ended." if has_ended(pod) else "The kubelet tries again, unless the pod ends."
+        retry = "The pod has ended." if has_finished(pod) else "The kubelet tries again, unless the pod ends."
         advice = [_read_check_log(pod, stuck)] if stuck.ended else []
         advice.append(Advice(text="If this lasts, show these findings to the cluster's operators."))
         state = f"is held up on node {node} by a check with no answer"
@@ -350,7 +350,7 @@ def _unfinished_checks(pod: Json, runs: list[CheckRun]) -> PodSummary | None:
         return PodSummary(Verdict.INCONCLUSIVE, state, "held up by a check", [what_follows], advice)
     if not any(run.status is CheckStatus.PENDING for run in runs):
         return None
-    if has_ended(pod):
+    if has_finished(pod):
         return PodSummary(
             Verdict.INCONCLUSIVE, f"ended on node {node} before its checks did", "that ended unchecked"
         )

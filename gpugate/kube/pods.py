@@ -93,6 +93,11 @@ def has_ended(pod: Json) -> bool:
     return has_finished(pod) or "deletionTimestamp" in pod["metadata"]
 
 
+def is_ready(pod: Json) -> bool:
+    conditions = pod["status"].get("conditions", ())
+    return any((condition["type"], condition["status"]) == ("Ready", "True") for condition in conditions)
+
+
 def is_mirror(pod: Json) -> bool:
     """Says whether it is the API's copy of a static pod, which the kubelet runs from a file on its disk."""
     return _MIRROR_ANNOTATION in annotations_of(pod)

@@ -97,7 +97,7 @@ groups:
             {{ range printf "max by (shared) (gpugate_braked_nodes{fault=%q})" $labels.fault | query }}It is on
             {{ .Value }} nodes, which share {{ .Labels.shared }}. {{ end }}The circuit breaker has tripped.
             Look for a common cause, such as a driver, a switch or the cooling.
-            Run `gpugate resume --fault {{ $labels.fault }}` to treat it as each node's own fault.
+            Run `gpugate resume --fault {{ $labels.fault }}` to allow the drains and repairs that their mode permits.
           workloads: >-
             {{ range $n, $found := query "topk(10, count by (workload) (gpugate_incident_workload and on (node) gpugate_node_shared_fault))"
             | sortByLabel "workload" }}{{ if $n }}, {{ end }}{{ $found.Labels.workload }}{{ end }}

@@ -104,10 +104,10 @@ def _announcement(ctx: Context, mark: SharedFault) -> str:
         return (
             f"{len(onsets)} nodes of the NVLink domain {ctx.view.domain} have NVLink faults at once. They "
             "are not drained or repaired for these faults. Look at the domain's switches and its fabric "
-            f"manager; `gpugate resume --fault {mark.code}` lets gpugate go on."
+            f"manager; `gpugate resume --fault {mark.code}` resets the circuit breaker."
         )
     return (
         f"{mark.signature} has appeared on {len(onsets)} nodes, which share {in_common(onsets)}. The "
         "circuit breaker stops drains and repairs for this fault. Look for a common cause, such as a driver "
-        f"or a switch; `gpugate resume --fault {mark.code}` lets gpugate go on."
+        f"or a switch; `gpugate resume --fault {mark.code}` resets the circuit breaker."
     )

@@ -13,7 +13,7 @@ from gpugate.api import names
 from gpugate.api.record import Json
 from gpugate.api.serving import Reason, serving_status_of
 from gpugate.kube.client import Api, ApiError, namespaced
-from gpugate.kube.pods import has_ended
+from gpugate.kube.pods import has_ended, is_ready
 from gpugate.kube.selectors import selects
 from monitor.controller.cache.read_pods import read_owner
 from monitor.controller.serving.replica import FALSE, TRUE, labels_of
@@ -73,7 +73,7 @@ def services_objection(
         selector = service["spec"]["selector"]
         out = _others(api, pod, selector | {names.SERVING_LABEL: FALSE})
         others_have_failed = any(_has_failed_elsewhere(other, pod, at_once_since) for other in out)
-        if others_have_failed and not any(map(_is_ready, _others(api, pod, selector))):
+        if others_have_failed and not any(map(is_ready, _others(api, pod, selector))):
             return Objection(Reason.LAST_REPLICA, f"Service {service['metadata']['name']}")
     return None
 
@@ -136,8 +136,3 @@ def _has_failed_elsewhere(other: Json, pod: Json, since: float) -> bool:
     status = serving_status_of(other)
     is_recent = status is not None and status.reason is Reason.GPU_UNUSABLE and status.since >= since
     return is_recent and other["spec"].get("nodeName") != pod["spec"]["nodeName"]
-
-
-def _is_ready(pod: Json) -> bool:
-    conditions = pod["status"].get("conditions", ())
-    return any((condition["type"], condition["status"]) == ("Ready", "True") for condition in conditions)

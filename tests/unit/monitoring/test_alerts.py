@@ -334,7 +334,7 @@ def test_a_shared_faults_alert_says_what_its_nodes_share_and_whom_it_has_hit(rul
             "summary": "Many GPU nodes have the fault Xid79, so they are neither drained nor repaired.",
             "description": "It is on 3 nodes, which share pool a. The circuit breaker has tripped. "
             "Look for a common cause, such as a driver, a switch or the cooling. "
-            "Run `gpugate resume --fault Xid79` to treat it as each node's own fault.",
+            "Run `gpugate resume --fault Xid79` to allow the drains and repairs that their mode permits.",
             "workloads": "a/job/train, b/job/tune",
         },
     }
