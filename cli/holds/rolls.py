@@ -24,7 +24,8 @@ def describe_roll(maintenance: Maintenance) -> str:
     if status.roll is None:
         return f"{maintenance.name} is Pending: no controller has taken it yet."
     pace = f"{status.roll.done} done, {maintenance.spec.max_unavailable} at a time"
-    return f"{maintenance.name} is {status.roll.phase} ({pace}): {status.message}."
+    skipped = f" It skips {some(sorted(maintenance.spec.skip))}." if maintenance.spec.skip else ""
+    return f"{maintenance.name} is {status.roll.phase} ({pace}): {status.message}.{skipped}"
 
 
 def start_roll(api: Api, name_prefix: str, spec: MaintenanceSpec) -> None:

@@ -7,6 +7,7 @@ one incident in the node's stored history.
 import re
 from collections.abc import Iterator, Sequence
 
+from cli.history.downtime import is_by_maintenance
 from cli.views.causes import (
     ShownCause,
     describe_watch_problems,
@@ -35,7 +36,7 @@ from cli.why.node_facts import NodeFacts
 from cli.why.node_pods import node_pods
 from gpugate.api.findings import Part, Remedy, Verdict
 from gpugate.api.gpunode import GpuNodeSpec
-from gpugate.api.history import Episode
+from gpugate.api.history import Episode, Nature
 from gpugate.api.maintenance import Window
 from gpugate.api.names import State
 from gpugate.api.record import Json
@@ -132,11 +133,18 @@ def explain_absent_gpu(uuid: str, last_node: str, episode: Episode | None) -> Ex
 
 
 def _hits(episode: Episode | None) -> Hits | None:
-    """Returns the workloads that an incident has affected. The ones that had the faulty part come first."""
-    if episode is None or not episode.hits:
+    """Returns the workloads that an incident has affected. The ones that had the faulty part come first.
+
+    If maintenance has turned into a fault, the workloads that only the maintenance moved are left out.
+    """
+    if episode is None:
         return None
-    workloads = sorted(episode.hits, key=lambda hit: (bool(hit.drained), hit.namespace, hit.workload))
-    return Hits(opened=episode.opened, closed=episode.closed, workloads=tuple(workloads))
+    is_planned = episode.nature is Nature.PLANNED
+    hits = (hit for hit in episode.hits if is_planned or not is_by_maintenance(episode, hit))
+    workloads = sorted(hits, key=lambda hit: (bool(hit.drained), hit.namespace, hit.workload))
+    return (
+        Hits(opened=episode.opened, closed=episode.closed, workloads=tuple(workloads)) if workloads else None
+    )
 
 
 def _note(text: str) -> ShownFinding:

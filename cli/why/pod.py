@@ -130,7 +130,7 @@ def _after_failed_check(pod: Json, run: CheckRun, *, ignored: bool) -> tuple[str
         )
     if owner:
         fate = "has ended" if has_finished(pod) else "cannot start here"
-        what_follows = f"The pod {fate}. Whether another takes its place is up to its {owner}."
+        what_follows = f"The pod {fate}. Its {owner}, not gpugate, decides about replacements."
         return what_follows, [_ask_about_node(pod)]
     return (
         "The pod is kept, as nothing would re-create it.",
@@ -213,9 +213,9 @@ def _after_fault(
     """Returns what follows for a pod whose devices have a fault, and the advice."""
     owner = controller_kind(pod)
     if has_finished(pod):
-        successor = f"Whether another takes its place is up to its {owner}." if owner else "It has no owner."
+        successor = f"Its {owner}, not gpugate, decides about replacements." if owner else "It has no owner."
         return f"The pod has ended. {successor}", [_ask_about_node(pod)]
-    what_follows, advice = "It has had no notice of an eviction so far.", list[Advice]()
+    what_follows, advice = "It has no notice of an eviction now.", list[Advice]()
     if notice.evict_after:
         what_follows, advice = _about_eviction(pod, seconds_of(notice.evict_after), now, budgets)
     delete = _kubectl("delete", pod)

@@ -256,7 +256,7 @@ def _describe(under_way: list[str], left: Mapping[str, NodeProgress]) -> tuple[R
         return RollPhase.WAITING, waiting[0].message
     if left:
         return RollPhase.EXPIRED, f"its end came before the turn of {_some(sorted(left))}"
-    return RollPhase.COMPLETE, "every node has had its turn"
+    return RollPhase.COMPLETE, "every node that is not skipped has had its turn"
 
 
 def _some(nodes: list[str]) -> str:

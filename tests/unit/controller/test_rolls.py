@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from cli.holds.rolls import describe_roll
 from gpugate.api import names
 from gpugate.api.names import Condition
 from gpugate.api.operator_action import OperatorAction
@@ -183,6 +184,8 @@ def test_skipping_a_failed_node_lets_the_roll_go_on_and_leaves_it_held_for_its_f
     model.finish("n1")
 
     assert (model.roll.phase, model.roll.done, model.held()) == ("Complete", "1/1", {"n0"})
+    said = describe_roll(Maintenance.read(model.object))
+    assert said.endswith("every node that is not skipped has had its turn. It skips n0.")
 
 
 @pytest.mark.parametrize("paused", [False, True])

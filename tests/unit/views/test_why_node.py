@@ -146,6 +146,17 @@ def test_a_drain_for_maintenance_lists_its_pods_too():
     assert "may be refusing it" in why(model, budgets=None).pods[0].text
 
 
+def test_a_fault_found_during_maintenance_has_not_hit_the_workloads_that_the_maintenance_moved():
+    model = Model()
+    model.fail("n0", "reset")
+    opened = model.now - 10 * MINUTE
+    moved = Hit(at=opened + 1, namespace="speech", workload="Job/moved", drained=True)
+    episode = Episode(opened=opened, held_since=opened, nature="planned", hits=[moved])
+
+    assert "Job/moved" in said(model, episode=episode)
+    assert "Job/moved" not in said(model, episode=episode.replace(nature="hardware", failed_at=model.now))
+
+
 def test_the_pods_and_workloads_that_a_fault_touches_are_listed_for_the_node_and_for_its_gpu():
     model = Model()
     hit, spared = model.add_pod("n0", namespace="vision"), model.add_pod("n0")
