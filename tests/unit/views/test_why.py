@@ -198,7 +198,7 @@ def test_what_follows_depends_on_the_mode_and_on_a_pause():
         (
             checked({"waiting": {"reason": "CrashLoopBackOff"}}, last=ended(LOST, 86), owner="Job"),
             "unhealthy",
-            "its Job",
+            "Its Job",
         ),
         (checked(ended(LOST), phase="Running"), "unhealthy", "was let through"),
         (checked(ended(BUSY), phase="Running"), "inconclusive", "nvml could not tell: the driver is busy"),
