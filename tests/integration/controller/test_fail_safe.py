@@ -250,7 +250,8 @@ def test_a_tripped_breaker_outlives_a_restart_and_is_resumed_by_its_code(cluster
 
     gauge = 'gpugate_braked_nodes{fault="Xid79",shared="no driver version, pool or model"}'
     wait_for("the gauge", lambda: rig.metric(gauge) == 3)
-    assert "After `gpugate resume --fault Xid79`, gpugate drains" in " ".join(gpugate("status")[1].split())
+    advice = "`gpugate resume --fault Xid79`, gpugate drains and repairs these nodes if their mode allows it"
+    assert advice in " ".join(gpugate("status")[1].split())
     assert gpugate("resume", "--fault=Xid48") == (
         2,
         "Error: there is nothing to resume, as the circuit breaker is not tripped for 'Xid48'; "

@@ -316,7 +316,9 @@ def test_a_failed_job_is_promised_nothing():
         assert account.next == (
             "Job train has failed for good, and creates no more pods. It must be submitted again.",
         )
-        assert not any(words in told(account) for words in ("elsewhere", "replacement", "repeats"))
+        assert not any(
+            words in told(account) for words in ("elsewhere", "replacement", "repeats", "takes its place")
+        )
 
 
 def test_a_job_that_has_an_owner_is_not_to_be_submitted_by_hand():
